@@ -1,0 +1,1 @@
+from abreast.errors import AbreastError

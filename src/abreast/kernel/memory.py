@@ -1,0 +1,235 @@
+"""Indexed memory inside a kernel: the launch's arrays, scratch space and constant tables."""
+
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from abreast.errors import AbreastError, whole_number
+from abreast.kernel import dtypes
+from abreast.kernel.checks import check
+from abreast.kernel.dtypes import DType
+from abreast.kernel.flow import assignable, loop
+from abreast.kernel.graph import Graph, Storage, current
+from abreast.kernel.value import Scalar, Value, where
+
+
+class Access(NamedTuple):
+    """The data of a load, store or atomic node, whose arguments start with an element offset and a lane mask."""
+
+    storage: Storage
+    # uniform: one element for the group. consecutive: lane k has the element k after the offset.
+    # scattered: each lane has its own offset.
+    pattern: str
+    operation: str = ""  # of an atomic
+
+
+@dataclass(frozen=True)
+class Layout:
+    """What a kernel is compiled for, of an array. The rest is run-time data."""
+
+    dtype: DType
+    shape: tuple[int | None, ...]  # None where the length is not compiled in
+    unit_axis: int | None  # the axis whose elements are adjacent
+    padded: bool = False  # The first axis has the launch's length, with room to fill the last group.
+
+
+@dataclass
+class Demands:
+    """What a kernel needs of an array, as far as tracing can tell. Every launch is checked against it."""
+
+    least_shape: list[int]
+    indexed_by_world: set[int] = field(default_factory=set)
+    written: bool = False
+
+
+def _as_index(graph: Graph, index: Scalar, length: Scalar) -> Scalar:
+    """`index`, checked now if it is a constant, or at run time in debug mode."""
+    if isinstance(index, slice) or graph.dtype_of(index).kind not in "iu":
+        raise AbreastError(f"An index in a kernel is one integer, not {index!r}. Convert floats with astype(K.int32).")
+    if not isinstance(index, Value):
+        if index < 0 or (isinstance(length, int) and index >= length):
+            raise AbreastError(f"Index {index} is out of range. Kernels count from 0, up to the axis's length.")
+        return int(index)
+    index = index.astype(dtypes.int32)
+    if graph.debug:
+        inside = (index >= 0) & (index < length)
+        check(inside, "index out of range")
+        return where(inside, index, 0)
+    return index
+
+
+def _start_of_run(graph: Graph, index: Scalar) -> Scalar | None:
+    """u, if `index` is u + lane for a uniform u."""
+    if index is graph.lane:
+        return 0
+    if isinstance(index, Value) and index.op == "add":
+        for uniform, varying in (index.args, index.args[::-1]):
+            if uniform.uniform and (start := _start_of_run(graph, varying)) is not None:
+                return uniform + start
+    return None
+
+
+def _widened(index: Scalar) -> Scalar:
+    return index.astype(dtypes.offset) if isinstance(index, Value) else index
+
+
+class Array:
+    """An array argument. Index it with integers, constant or traced, one for each axis.
+
+    The trailing axes of a `Batch` may be left out, to load or store nested lists.
+    """
+
+    def __init__(self, layout: Layout) -> None:
+        self._graph = graph = current()
+        self._layout = layout
+        self.dtype = layout.dtype
+        self.storage = Storage("array", layout.dtype, slot=len(graph.slots))
+        graph.slots.append(None)
+        lengths = [graph.argument(dtypes.int32) for _ in layout.shape]
+        strides = [graph.argument(dtypes.offset) for _ in layout.shape]
+        self.shape = tuple(traced if fixed is None else fixed for fixed, traced in zip(layout.shape, lengths, strict=True))
+        self._strides = [1 if axis == layout.unit_axis else stride for axis, stride in enumerate(strides)]
+        self.demands = Demands([0] * len(layout.shape))
+
+    def __getitem__(self, key: Any) -> Any:
+        key = key if isinstance(key, tuple) else (key,)
+        if (length := self._omitted_length(key)) is not None:
+            return [self[(*key, k)] for k in range(length)]
+        offset, pattern = self._locate(key)
+        whole = pattern == "uniform" or self._owns_group(key)
+        mask = self._graph.as_value(True if whole else self._graph.active)
+        return self._graph.ordered("load", self.dtype, (offset, mask), Access(self.storage, pattern), pattern == "uniform")
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        key, graph = key if isinstance(key, tuple) else (key,), self._graph
+        if (length := self._omitted_length(key)) is not None:
+            values = value if isinstance(value, (list, tuple, np.ndarray)) else [value] * length
+            if len(values) != length:
+                raise AbreastError(f"{len(values)} values cannot be stored along an axis of length {length}.")
+            for k, element in enumerate(values):
+                self[(*key, k)] = element
+            return
+        offset, pattern = self._locate(key)
+        node = assignable(graph, value, Storage("array", self.dtype, uniform=pattern == "uniform"))
+        mask = True if pattern == "uniform" else graph.active
+        if self._owns_group(key):
+            # A blend and a whole store beat a masked store on most processors.
+            mask = True
+            if isinstance(graph.region.mask, Value):
+                node = where(graph.region.mask, node, self[key])
+        self.demands.written = True
+        graph.ordered("store", self.dtype, (offset, graph.as_value(mask), node), Access(self.storage, pattern))
+
+    def atomic_add(self, key: Any, value: Scalar) -> Value:
+        """Add `value` and return what was there. With a uniform index and value, once for the whole group."""
+        return self._atomic("add", key, value)
+
+    def atomic_min(self, key: Any, value: Scalar) -> Value:
+        return self._atomic("min", key, value)
+
+    def atomic_max(self, key: Any, value: Scalar) -> Value:
+        return self._atomic("max", key, value)
+
+    def atomic_exchange(self, key: Any, value: Scalar) -> Value:
+        return self._atomic("exchange", key, value)
+
+    def atomic_compare_exchange(self, key: Any, expected: Scalar, value: Scalar) -> Value:
+        """Store `value` if the element equals `expected`, and return what was there."""
+        return self._atomic("compare_exchange", key, expected, value)
+
+    def atomic_load(self, key: Any) -> Value:
+        """Read an element that another group may be writing."""
+        return self._atomic("load", key)
+
+    def _atomic(self, operation: str, key: Any, *values: Scalar) -> Value:
+        key, graph = key if isinstance(key, tuple) else (key,), self._graph
+        if self.dtype.kind == "b" or (self.dtype.kind == "f" and operation not in ("add", "exchange", "load")):
+            raise AbreastError(f"atomic_{operation} does not work on {self.dtype}. Use an int32 or uint32 array.")
+        offset, _ = self._locate(key, runs=False)
+        nodes = [assignable(graph, value, self.storage) for value in values]
+        uniform = all(node.uniform for node in (offset, *nodes))
+        access = Access(self.storage, "uniform" if uniform else "scattered", operation)
+        self.demands.written |= operation != "load"
+        mask = graph.as_value(True if uniform else graph.active)
+        return graph.ordered("atomic", self.dtype, (offset, mask, *nodes), access, uniform)
+
+    def _omitted_length(self, key: tuple[Any, ...]) -> int | None:
+        return self._layout.shape[len(key)] if len(key) < len(self.shape) else None
+
+    def _owns_group(self, key: tuple[Any, ...]) -> bool:
+        """Whether every lane, even one switched off, may touch its element."""
+        uniform_rest = all(not isinstance(index, Value) or index.uniform for index in key[1:])
+        return self._layout.padded and key[0] is self._graph.index and uniform_rest
+
+    def _locate(self, key: tuple[Any, ...], runs: bool = True) -> tuple[Value, str]:
+        graph = self._graph
+        if len(key) != len(self.shape):
+            raise AbreastError(f"An array with {len(self.shape)} axes needs as many indices, not {len(key)}.")
+        indices = []
+        for axis, index in enumerate(key):
+            if index is graph.index:
+                self.demands.indexed_by_world.add(axis)
+            else:
+                index = _as_index(graph, index, self.shape[axis])
+                if isinstance(index, int):
+                    self.demands.least_shape[axis] = max(self.demands.least_shape[axis], index + 1)
+            indices.append(index)
+        varying = [axis for axis, index in enumerate(indices) if isinstance(index, Value) and not index.uniform]
+        pattern = "scattered" if varying else "uniform"
+        if runs and varying == [self._layout.unit_axis]:
+            start = _start_of_run(graph, indices[varying[0]])
+            if start is not None:
+                pattern, indices[varying[0]] = "consecutive", start
+        offset = sum(_widened(index) * stride for index, stride in zip(indices, self._strides, strict=True))
+        return graph.as_value(offset, dtypes.offset), pattern
+
+
+class Scratch:
+    """A short-lived array for each lane, or one for the group if `uniform`. Its contents start unspecified.
+
+    A uniform index is a plain vector load. One that varies by lane is a gather, which is several times slower.
+    """
+
+    def __init__(self, length: int, dtype: Any = None, *, fill: Scalar = None, uniform: bool = False) -> None:
+        self._graph = graph = current()
+        self._mask = graph.region.mask
+        length = whole_number("A scratch array's length", length, 1, 2**20)
+        self.storage = Storage("scratch", graph.real if dtype is None else dtypes.as_dtype(dtype), uniform, length)
+        if fill is not None:
+            for k in range(length) if length <= 32 else loop(length):
+                self[k] = fill
+
+    def __len__(self) -> int:
+        return self.storage.length
+
+    def __getitem__(self, index: Scalar) -> Value:
+        return load_private(self._graph, self.storage, index)
+
+    def __setitem__(self, index: Scalar, value: Scalar) -> None:
+        graph, storage = self._graph, self.storage
+        node = assignable(graph, value, storage)
+        offset, mask, access = _locate_private(graph, storage, index)
+        if storage.uniform and not offset.uniform:
+            raise AbreastError("A uniform scratch array is written at a uniform index. Drop uniform=True.")
+        if offset.uniform and not storage.uniform and graph.region.mask is not self._mask:
+            node = where(graph.region.mask, node, self[index])
+        graph.ordered("store", storage.dtype, (offset, mask, node), access)
+
+
+def load_private(graph: Graph, storage: Storage, index: Scalar) -> Value:
+    """An element of scratch space or of a constant table."""
+    offset, mask, access = _locate_private(graph, storage, index)
+    return graph.ordered("load", storage.dtype, (offset, mask), access, offset.uniform and storage.uniform)
+
+
+def _locate_private(graph: Graph, storage: Storage, index: Scalar) -> tuple[Value, Value, Access]:
+    offset = graph.as_value(_as_index(graph, index, storage.length), dtypes.offset)
+    if offset.uniform:
+        return offset, graph.as_value(True), Access(storage, "uniform")
+    return offset, graph.as_value(graph.active), Access(storage, "scattered")
+
+
+def fence() -> None:
+    """Order this group's loads and stores: other lanes and groups see those before it ahead of those after it."""
+    current().ordered("fence", dtypes.bool_, ())
