@@ -1,0 +1,1 @@
+"""Vectors, rotations, spatial algebra and shapes. The arithmetic works on plain and on traced numbers."""

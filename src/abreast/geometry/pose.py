@@ -1,0 +1,82 @@
+"""Poses as users give and get them."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from abreast.errors import AbreastError
+from abreast.geometry.rotation import Quat
+from abreast.geometry.spatial import Transform
+from abreast.geometry.vector import Vec3, tidy
+
+
+@dataclass(frozen=True, eq=False)
+class Pose:
+    """A position (..., 3) and an orientation as a quaternion (..., 4), scalar first. Poses compose with `@`."""
+
+    position: Any = (0.0, 0.0, 0.0)
+    wxyz: Any = (1.0, 0.0, 0.0, 0.0)
+
+    def __post_init__(self) -> None:
+        position, wxyz = _finite("position", self.position, 3), _finite("wxyz", self.wxyz, 4)
+        length = np.linalg.norm(wxyz, axis=-1, keepdims=True)
+        if (length < 1e-9).any():
+            raise AbreastError("A pose's wxyz is all zeros. No rotation is (1, 0, 0, 0).")
+        try:
+            batch = np.broadcast_shapes(position.shape[:-1], wxyz.shape[:-1])
+        except ValueError:
+            raise AbreastError(f"A pose's position {position.shape} and wxyz {wxyz.shape} differ in number.") from None
+        object.__setattr__(self, "position", np.broadcast_to(position, (*batch, 3)))
+        object.__setattr__(self, "wxyz", np.broadcast_to(wxyz / length, (*batch, 4)))
+
+    @classmethod
+    def computed(cls, position: Any, wxyz: Any) -> Pose:
+        """A pose around arrays that a kernel wrote, on any device, as they are."""
+        pose = object.__new__(cls)
+        pose.__dict__.update(position=position, wxyz=wxyz)
+        return pose
+
+    def __getitem__(self, index: Any) -> Pose:
+        return Pose.computed(self.position[index], self.wxyz[index])
+
+    def __matmul__(self, other: Pose) -> Pose:
+        (p, q), (other_p, other_q) = self._components(), other._components()
+        return Pose(_stacked(q.matrix().apply(other_p, p)), _stacked(q @ other_q))
+
+    def inverse(self) -> Pose:
+        p, q = self._components()
+        return Pose(_stacked(-q.matrix().apply_transposed(p)), _stacked(q.inverse()))
+
+    def matrix(self) -> np.ndarray:
+        """Homogeneous matrices, (..., 4, 4)."""
+        p, q = self._components()
+        return np.stack([*(_stacked((*axis, 0.0)) for axis in q.matrix()), _stacked((*p, 1.0))], axis=-1)
+
+    def quat(self) -> Quat:
+        """A single pose's orientation, as constants for a kernel."""
+        return Quat(*map(tidy, self.wxyz.tolist()))
+
+    def transform(self) -> Transform:
+        """A single pose, as constants for a kernel."""
+        return Transform(Vec3(*map(tidy, self.position.tolist())), Quat(*self.wxyz.tolist()).matrix().tidied())
+
+    def _components(self) -> tuple[Vec3, Quat]:
+        position, wxyz = (np.moveaxis(np.asarray(part, float), -1, 0) for part in (self.position, self.wxyz))
+        return Vec3(*position), Quat(*wxyz)
+
+
+def _stacked(components: Any) -> np.ndarray:
+    return np.stack(np.broadcast_arrays(*components), axis=-1)
+
+
+def _finite(name: str, values: Any, length: int) -> np.ndarray:
+    try:
+        array = np.array(values, float)
+    except (TypeError, ValueError):
+        array = np.empty(0)
+    if array.shape[-1:] != (length,) or not np.isfinite(array).all():
+        raise AbreastError(f"A pose's {name} must be {length} finite numbers, or rows of them, not {values!r}.")
+    return array

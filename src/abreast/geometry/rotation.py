@@ -1,0 +1,70 @@
+"""Rotations: unit quaternions (wxyz) and matrices."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from abreast import kernel as K
+from abreast.geometry.vector import TINY, Mat3, Vec3, X, Y, Z, dot
+from abreast.kernel import Scalar
+
+
+class Quat(NamedTuple):
+    w: Scalar = 1.0
+    x: Scalar = 0.0
+    y: Scalar = 0.0
+    z: Scalar = 0.0
+
+    @staticmethod
+    def about(axis: Vec3, angle: Scalar) -> Quat:
+        sine, cosine = K.sincos(0.5 * angle)
+        return Quat(cosine, *(axis * sine))
+
+    @staticmethod
+    def exp(turn: Vec3) -> Quat:
+        """The rotation about `turn` by its length."""
+        angle = K.clip(turn.norm(), TINY)
+        return Quat.about(turn / angle, angle)
+
+    @staticmethod
+    def from_rpy(roll: Scalar, pitch: Scalar, yaw: Scalar) -> Quat:
+        """Turns about the fixed x, y and z axes, in that order, as in URDF."""
+        return Quat.about(Z, yaw) @ Quat.about(Y, pitch) @ Quat.about(X, roll)
+
+    def __matmul__(self, other: Quat) -> Quat:
+        vector = (self.vector * other.w + other.vector * self.w).plus_cross(self.vector, other.vector)
+        return Quat(self.w * other.w - self.vector.dot(other.vector), *vector)
+
+    @property
+    def vector(self) -> Vec3:
+        return Vec3(self.x, self.y, self.z)
+
+    def inverse(self) -> Quat:
+        return Quat(self.w, -self.x, -self.y, -self.z)
+
+    def normalised(self) -> Quat:
+        """Of unit length. All zeros give no rotation, as in MuJoCo."""
+        length = K.sqrt(dot(self, self))
+        scale = 1.0 / K.clip(length, TINY)
+        return Quat(K.where(length < TINY, 1.0, self.w * scale), *(self.vector * scale))
+
+    def log(self) -> Vec3:
+        """The axis times the angle, which is at most π."""
+        sine = K.clip(self.vector.norm(), TINY)
+        return self.vector * (K.copysign(2.0 * K.atan2(sine, abs(self.w)), self.w) / sine)
+
+    def matrix(self) -> Mat3:
+        w, x, y, z = self
+        x2, y2, z2 = x + x, y + y, z + z
+        return Mat3(
+            Vec3(1.0 - y * y2 - z * z2, x * y2 + w * z2, x * z2 - w * y2),
+            Vec3(x * y2 - w * z2, 1.0 - x * x2 - z * z2, y * z2 + w * x2),
+            Vec3(x * z2 + w * y2, y * z2 - w * x2, 1.0 - x * x2 - y * y2),
+        )
+
+
+def rotation_about(axis: Vec3, angle: Scalar) -> Mat3:
+    """Rodrigues' formula, arranged so that a constant axis along x, y or z leaves only a sine and a cosine."""
+    sine, cosine = K.sincos(angle)
+    along = [axis * component for component in axis]
+    return Mat3(*(a + (e - a) * cosine + axis.cross(e) * sine for a, e in zip(along, (X, Y, Z), strict=True)))

@@ -1,0 +1,126 @@
+"""Spatial algebra (Featherstone 2008): transforms, motions, forces and inertias."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from abreast.geometry.vector import Mat3, Vec3, dot, symmetric
+from abreast.kernel import Scalar
+
+_ZERO = Vec3()
+
+
+class Transform(NamedTuple):
+    """`T_a_b` takes points in frame b to frame a."""
+
+    position: Vec3 = _ZERO
+    rotation: Mat3 = Mat3()
+
+    def __matmul__(self, other: Transform) -> Transform:
+        return Transform(self.apply(other.position), self.rotation @ other.rotation)
+
+    def apply(self, point: Vec3) -> Vec3:
+        return self.rotation.apply(point, self.position)
+
+
+class Spatial(NamedTuple):
+    """A motion (angular velocity, and that of the point at the origin) or a force (moment about it, and force)."""
+
+    angular: Vec3 = _ZERO
+    linear: Vec3 = _ZERO
+
+    @staticmethod
+    def along(direction: Vec3, point: Vec3) -> Spatial:
+        """The force `direction` acting at `point`."""
+        return Spatial(point.cross(direction), direction)
+
+    @staticmethod
+    def of(six: list[Scalar]) -> Spatial:
+        return Spatial(Vec3(*six[:3]), Vec3(*six[3:]))
+
+    @property
+    def flat(self) -> list[Scalar]:
+        return [*self.angular, *self.linear]
+
+    def __add__(self, other: Spatial) -> Spatial:  # type: ignore[override]
+        return Spatial(self.angular + other.angular, self.linear + other.linear)
+
+    def __mul__(self, scale: Scalar) -> Spatial:  # type: ignore[override]
+        return Spatial(self.angular * scale, self.linear * scale)
+
+    def dot(self, other: Spatial, start: Scalar = 0.0) -> Scalar:
+        return dot(self.flat, other.flat, start)
+
+    def at(self, point: Vec3) -> Vec3:
+        """A motion's linear part at `point`."""
+        return self.linear.plus_cross(self.angular, point)
+
+    def plus_motion_cross(self, v: Spatial, motion: Spatial) -> Spatial:
+        """self + v × motion."""
+        linear = self.linear.plus_cross(v.angular, motion.linear).plus_cross(v.linear, motion.angular)
+        return Spatial(self.angular.plus_cross(v.angular, motion.angular), linear)
+
+    def plus_force_cross(self, v: Spatial, force: Spatial) -> Spatial:
+        """self + v ×* force."""
+        angular = self.angular.plus_cross(v.angular, force.angular).plus_cross(v.linear, force.linear)
+        return Spatial(angular, self.linear.plus_cross(v.angular, force.linear))
+
+
+class Inertia(NamedTuple):
+    """A rigid body's inertia about the origin."""
+
+    mass: Scalar = 0.0
+    moment: Vec3 = _ZERO  # mass × centre of mass
+    rotational: Mat3 = symmetric(0.0, 0.0, 0.0)
+
+    def __add__(self, other: Inertia) -> Inertia:  # type: ignore[override]
+        return Inertia(self.mass + other.mass, self.moment + other.moment, self.rotational + other.rotational)
+
+    def apply(self, motion: Spatial, start: Spatial = Spatial()) -> Spatial:  # noqa: B008
+        """start + the momentum of `motion`."""
+        angular = self.rotational.apply(motion.angular, start.angular).plus_cross(self.moment, motion.linear)
+        return Spatial(angular, (start.linear + motion.linear * self.mass).plus_cross(motion.angular, self.moment))
+
+
+class MassProperties(NamedTuple):
+    """A rigid body's mass, its centre, and its rotational inertia about that centre."""
+
+    mass: Scalar = 0.0
+    centre: Vec3 = _ZERO
+    rotational: Mat3 = symmetric(0.0, 0.0, 0.0)
+
+    def moved(self, T_new_old: Transform) -> MassProperties:
+        # A multiple of the identity does not turn. Setting one aside makes a zero, which saves operations.
+        (xx, xy, xz), (_, yy, yz), (_, _, zz) = self.rotational
+        rows = T_new_old.rotation.T
+        half = (T_new_old.rotation @ symmetric(xx - zz, yy - zz, 0.0, xy, xz, yz)).T
+        diagonal = [dot(half[k], rows[k], zz) for k in range(3)]
+        turned = symmetric(*diagonal, half.x.dot(rows.y), half.x.dot(rows.z), half.y.dot(rows.z))
+        return MassProperties(self.mass, T_new_old.apply(self.centre), turned)
+
+    def about_origin(self) -> Inertia:
+        moment = self.centre * self.mass
+        return Inertia(self.mass, moment, _shifted(self.rotational, moment, self.centre))
+
+    @staticmethod
+    def joined(parts: list[MassProperties]) -> MassProperties:
+        """Several bodies, given in one frame, as one."""
+        massive = [part for part in parts if part.has_inertia]
+        if len(massive) <= 1:
+            return massive[0] if massive else MassProperties()
+        whole = sum((part.about_origin() for part in massive), Inertia())
+        centre = _ZERO if isinstance(whole.mass, float) and whole.mass == 0.0 else whole.moment / whole.mass
+        return MassProperties(whole.mass, centre, _shifted(whole.rotational, -whole.moment, centre))
+
+    @property
+    def has_inertia(self) -> bool:
+        """False only if it is known, while tracing, to have none."""
+        entries = (self.mass, *(entry for column in self.rotational for entry in column))
+        return not all(isinstance(entry, float) and entry == 0.0 for entry in entries)
+
+
+def _shifted(rotational: Mat3, h: Vec3, c: Vec3) -> Mat3:
+    """The parallel-axis theorem, for a mass at `c` with first moment `h`."""
+    (xx, xy, xz), (_, yy, yz), (_, _, zz) = rotational
+    diagonal = xx + h.y * c.y + h.z * c.z, yy + h.x * c.x + h.z * c.z, zz + h.x * c.x + h.y * c.y
+    return symmetric(*diagonal, xy - h.x * c.y, xz - h.x * c.z, yz - h.y * c.z)

@@ -1,0 +1,130 @@
+"""Where primitive shapes touch. The choice of points is MuJoCo's, so that contact forces agree with it.
+
+Sizes are MuJoCo's: radii and half lengths. A plane is the z = 0 plane of its frame, solid below.
+"""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+from abreast import kernel as K
+from abreast.geometry.vector import Mat3, Vec3, X, Y, Z, choose
+from abreast.kernel import Scalar
+
+
+class Solid(NamedTuple):
+    centre: Vec3
+    axes: Mat3
+    size: Vec3
+
+
+class Touch(NamedTuple):
+    """A place where two shapes are, or come, nearest."""
+
+    distance: Scalar  # negative when they overlap; infinite when the place does not exist
+    point: Vec3  # midway between the surfaces
+    normal: Vec3  # from the first shape to the second
+    tangent: Vec3  # The friction pyramid is aligned with it.
+
+
+def _negligible() -> float:
+    """A sine below this is rounding."""
+    return 1e-6 if K.real() is K.float32 else 1e-14
+
+
+def _any_tangent(normal: Vec3) -> Vec3:
+    guess = choose(abs(normal.y) < 0.5, Y, Z)
+    across = guess - normal * normal.dot(guess)
+    return across / across.norm()
+
+
+def _ball_on_plane(plane: Solid, centre: Vec3, radius: Scalar, tangent: Vec3 | None = None) -> Touch:
+    normal = plane.axes.z
+    distance = normal.dot(centre - plane.centre) - radius
+    return Touch(distance, centre - normal * (radius + 0.5 * distance), normal, tangent or _any_tangent(normal))
+
+
+def plane_sphere(plane: Solid, sphere: Solid) -> list[Touch]:
+    return [_ball_on_plane(plane, sphere.centre, sphere.size.x)]
+
+
+def plane_capsule(plane: Solid, capsule: Solid) -> list[Touch]:
+    normal, axis = plane.axes.z, capsule.axes.z
+    tangent = (axis - normal * normal.dot(axis)).unit(_any_tangent(normal), _negligible())
+    ends = capsule.centre + axis * capsule.size.y, capsule.centre - axis * capsule.size.y
+    return [_ball_on_plane(plane, end, capsule.size.x, tangent) for end in ends]
+
+
+def plane_box(plane: Solid, box: Solid) -> list[Touch]:
+    """The lower corner of each of the four long diagonals."""
+    x, y, z = (axis * half for axis, half in zip(box.axes, box.size, strict=True))
+    diagonals = z + x + y, z + x - y, z - x + y, z - x - y
+    corners = [box.centre + choose(plane.axes.z.dot(d) > 0, -d, d) for d in diagonals]
+    return [_ball_on_plane(plane, corner, 0.0) for corner in corners]
+
+
+def plane_cylinder(plane: Solid, cylinder: Solid) -> list[Touch]:
+    """The lowest point of each rim, and two more on the lower rim that make an equilateral triangle."""
+    radius, half_length, _ = cylinder.size
+    down = cylinder.axes.apply_transposed(-plane.axes.z)
+    outward = cylinder.axes.apply(Vec3(down.x, down.y, 0.0).unit(X, _negligible())) * radius
+    axis = choose(down.z < 0, -cylinder.axes.z, cylinder.axes.z)
+    lower, upper = cylinder.centre + axis * half_length, cylinder.centre - axis * half_length
+    back, sideways = lower - outward * 0.5, outward.cross(axis) * (math.sqrt(3) / 2)
+    return [_ball_on_plane(plane, p, 0.0) for p in (lower + outward, upper + outward, back + sideways, back - sideways)]
+
+
+def _balls(a: Solid, centre_a: Vec3, b: Solid, centre_b: Vec3) -> Touch:
+    """Between balls of the two shapes' radii."""
+    apart = centre_b - centre_a
+    normal = apart.unit(a.axes.z.cross(b.axes.z).unit(X))
+    distance = apart.norm() - a.size.x - b.size.x
+    return Touch(distance, centre_a + normal * (a.size.x + 0.5 * distance), normal, _any_tangent(normal))
+
+
+def _nearest_on_axis(capsule: Solid, point: Vec3) -> Vec3:
+    along = K.clip(capsule.axes.z.dot(point - capsule.centre), -capsule.size.y, capsule.size.y)
+    return capsule.centre + capsule.axes.z * along
+
+
+def sphere_sphere(a: Solid, b: Solid) -> list[Touch]:
+    return [_balls(a, a.centre, b, b.centre)]
+
+
+def sphere_capsule(sphere: Solid, capsule: Solid) -> list[Touch]:
+    return [_balls(sphere, sphere.centre, capsule, _nearest_on_axis(capsule, sphere.centre))]
+
+
+def capsule_capsule(a: Solid, b: Solid) -> list[Touch]:
+    """The nearest points of the two axes; if these are parallel, both ends of their overlap."""
+    u, v, apart, reach = a.axes.z, b.axes.z, b.centre - a.centre, a.size.y
+    across = u.cross(v)
+    sine_squared = across.dot(across)
+    parallel = sine_squared < _negligible() ** 2
+    crossing = apart.cross(v).dot(across) / K.where(parallel, 1.0, sine_squared)
+
+    def nearest_pair(along: Scalar) -> tuple[Vec3, Vec3]:
+        on_b = _nearest_on_axis(b, a.centre + u * K.clip(along, -reach, reach))
+        return _nearest_on_axis(a, on_b), on_b
+
+    on_a, on_b = nearest_pair(K.where(parallel, reach, crossing))
+    other_a, other_b = nearest_pair(-reach)
+    second = _balls(a, other_a, b, other_b)
+    overlap = parallel & ((on_a - other_a).dot(u) > _negligible() * reach)
+    return [_balls(a, on_a, b, on_b), second._replace(distance=K.where(overlap, second.distance, math.inf))]
+
+
+class Collider(NamedTuple):
+    touches: Callable[[Solid, Solid], list[Touch]]
+    most: int  # how many it returns
+
+
+COLLIDERS = {
+    ("plane", "sphere"): Collider(plane_sphere, 1),
+    ("plane", "capsule"): Collider(plane_capsule, 2),
+    ("plane", "cylinder"): Collider(plane_cylinder, 4),
+    ("plane", "box"): Collider(plane_box, 4),
+    ("sphere", "sphere"): Collider(sphere_sphere, 1),
+    ("sphere", "capsule"): Collider(sphere_capsule, 1),
+    ("capsule", "capsule"): Collider(capsule_capsule, 2),
+}

@@ -1,0 +1,107 @@
+"""Three-vectors and 3×3 matrices."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from abreast import kernel as K
+from abreast.kernel import Scalar
+
+TINY = 1e-15  # Lengths below this count as zero, as in MuJoCo.
+
+
+def dot(a: Iterable[Scalar], b: Iterable[Scalar], start: Scalar = 0.0) -> Scalar:
+    """start + a·b. Adding to `start` term by term makes every product a fused multiply-add."""
+    for x, y in zip(a, b, strict=True):
+        start = start + x * y
+    return start
+
+
+def tidy(number: float) -> float:
+    """Round to 0 or ±1 what only differs by rounding, as cos 90° does, so that it folds."""
+    nearest = round(number)
+    return float(nearest) if abs(nearest) <= 1 and abs(number - nearest) < 1e-11 else float(number)
+
+
+class Vec3(NamedTuple):
+    x: Scalar = 0.0
+    y: Scalar = 0.0
+    z: Scalar = 0.0
+
+    def __add__(self, other: Vec3) -> Vec3:  # type: ignore[override]
+        return Vec3(self.x + other.x, self.y + other.y, self.z + other.z)
+
+    def __sub__(self, other: Vec3) -> Vec3:
+        return Vec3(self.x - other.x, self.y - other.y, self.z - other.z)
+
+    def __neg__(self) -> Vec3:
+        return Vec3(-self.x, -self.y, -self.z)
+
+    def __mul__(self, scale: Scalar) -> Vec3:  # type: ignore[override]
+        return Vec3(self.x * scale, self.y * scale, self.z * scale)
+
+    def __rmul__(self, scale: Scalar) -> Vec3:  # type: ignore[override]
+        return self * scale
+
+    def __truediv__(self, divisor: Scalar) -> Vec3:
+        return self * (1.0 / divisor)
+
+    def dot(self, other: Vec3) -> Scalar:
+        return dot(self, other)
+
+    def cross(self, other: Vec3) -> Vec3:
+        return Vec3().plus_cross(self, other)
+
+    def plus_cross(self, a: Vec3, b: Vec3) -> Vec3:
+        """self + a × b, in six fused operations."""
+        return Vec3(self.x + a.y * b.z - a.z * b.y, self.y + a.z * b.x - a.x * b.z, self.z + a.x * b.y - a.y * b.x)
+
+    def norm(self) -> Scalar:
+        return K.sqrt(self.dot(self))
+
+    def unit(self, fallback: Vec3, least: float = TINY) -> Vec3:
+        """The direction, or `fallback` if the length is below `least`."""
+        length = self.norm()
+        return choose(length < least, fallback, self / K.clip(length, least))
+
+
+X, Y, Z = Vec3(1.0, 0.0, 0.0), Vec3(0.0, 1.0, 0.0), Vec3(0.0, 0.0, 1.0)
+
+
+def choose(condition: Scalar, a: Vec3, b: Vec3) -> Vec3:
+    return Vec3(*(K.where(condition, x, y) for x, y in zip(a, b, strict=True)))
+
+
+class Mat3(NamedTuple):
+    """By columns: those of a rotation are the turned frame's axes."""
+
+    x: Vec3 = X
+    y: Vec3 = Y
+    z: Vec3 = Z
+
+    def __add__(self, other: Mat3) -> Mat3:  # type: ignore[override]
+        return Mat3(self.x + other.x, self.y + other.y, self.z + other.z)
+
+    def __matmul__(self, other: Mat3) -> Mat3:
+        return Mat3(self.apply(other.x), self.apply(other.y), self.apply(other.z))
+
+    def apply(self, v: Vec3, start: Vec3 = Vec3()) -> Vec3:  # noqa: B008
+        """start + self·v."""
+        return start + self.x * v.x + self.y * v.y + self.z * v.z
+
+    def apply_transposed(self, v: Vec3) -> Vec3:
+        """For a rotation, `v` in the turned frame."""
+        return Vec3(self.x.dot(v), self.y.dot(v), self.z.dot(v))
+
+    @property
+    def T(self) -> Mat3:
+        return Mat3(*(Vec3(*row) for row in zip(*self, strict=True)))
+
+    def tidied(self) -> Mat3:
+        return Mat3(*(Vec3(*map(tidy, column)) for column in self))
+
+
+def symmetric(xx: Scalar, yy: Scalar, zz: Scalar, xy: Scalar = 0.0, xz: Scalar = 0.0, yz: Scalar = 0.0) -> Mat3:
+    """Mirrored entries are the same traced value, so sums of such matrices do six additions."""
+    return Mat3(Vec3(xx, xy, xz), Vec3(xy, yy, yz), Vec3(xz, yz, zz))

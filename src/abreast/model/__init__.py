@@ -1,0 +1,1 @@
+"""Robots as data: the readers, the link tree and its kinematics."""

@@ -1,0 +1,81 @@
+"""MJCF files and MuJoCo models, read by MuJoCo and changed as `load` was asked."""
+
+import copy
+import itertools
+from pathlib import Path
+from typing import Any
+
+import mujoco
+
+from abreast.errors import AbreastError
+from abreast.model.options import Options
+
+
+def read_mjcf(path: Path, text: str, options: Options) -> Any:
+    _refuse(options, "an MJCF file", "floating", "actuators")
+    try:
+        # MuJoCo picks its reader by the extension.
+        spec = mujoco.MjSpec.from_file(str(path)) if path.suffix == ".xml" else _from_text(path, text)
+    except (ValueError, mujoco.FatalError) as error:
+        raise AbreastError(f"{path}: {str(error).strip()}") from None
+    if options.floor and not any(geom.type == mujoco.mjtGeom.mjGEOM_PLANE for geom in spec.geoms):
+        add_floor(spec)
+    if options.floor is False and any(geom.type == mujoco.mjtGeom.mjGEOM_PLANE for geom in spec.geoms):
+        raise AbreastError(f"{path} has a floor of its own, which floor=False does not remove. Edit the file.")
+    if options.repair_inertia:
+        spec.compiler.balanceinertia = True
+    if options.self_collision is False:
+        _exclude_self_collisions(spec)
+    return _adjusted(compile_spec(spec, str(path)), options)
+
+
+def _from_text(path: Path, text: str) -> Any:
+    spec = mujoco.MjSpec.from_string(text)
+    spec.modelfiledir = f"{path.absolute().parent}/"
+    return spec
+
+
+def copy_mujoco(model: Any, options: Options) -> Any:
+    _refuse(options, "a compiled MjModel", "floating", "actuators", "floor", "self_collision", "repair_inertia")
+    return _adjusted(copy.copy(model), options)
+
+
+def compile_spec(spec: Any, source: str) -> Any:
+    try:
+        return spec.compile()
+    except (ValueError, mujoco.FatalError) as error:
+        raise AbreastError(f"{source}: {str(error).strip()}") from None
+
+
+def add_floor(spec: Any) -> None:
+    spec.worldbody.add_geom(name="floor", type=mujoco.mjtGeom.mjGEOM_PLANE, size=[0, 0, 0.05], contype=1, conaffinity=1)
+
+
+def _refuse(options: Options, source: str, *names: str) -> None:
+    for name in names:
+        if getattr(options, name) is not None:
+            raise AbreastError(f"{name}= cannot change {source}. Leave it out, and make the change in the MJCF.")
+
+
+def _adjusted(model: Any, options: Options) -> Any:
+    model.opt.timestep = options.timestep or model.opt.timestep
+    if options.armature is not None:
+        model.dof_armature[model.jnt_type[model.dof_jntid] != int(mujoco.mjtJoint.mjJNT_FREE)] = options.armature
+        mujoco.mj_setConst(model, mujoco.MjData(model))
+    return model
+
+
+def _exclude_self_collisions(spec: Any) -> None:
+    """Each body on the world, with all that hangs from it, is one robot."""
+    for index, body in enumerate(spec.bodies):
+        body.name = body.name or f"body{index}"
+    excluded = {frozenset((exclude.bodyname1, exclude.bodyname2)) for exclude in spec.excludes}
+    for root in spec.worldbody.bodies:
+        bodies = [body for body in (root, *root.find_all("body")) if body.geoms]
+        for first, second in itertools.combinations(bodies, 2):
+            if frozenset((first.name, second.name)) not in excluded:
+                spec.add_exclude(bodyname1=first.name, bodyname2=second.name)
+        geoms = {geom.name for body in bodies for geom in body.geoms}
+        for pair in list(spec.pairs):
+            if {pair.geomname1, pair.geomname2} <= geoms:
+                spec.delete(pair)

@@ -1,0 +1,54 @@
+"""What `load` may add to a robot file."""
+
+import math
+import numbers
+from dataclasses import dataclass
+
+from abreast.errors import AbreastError, unknown_name
+
+
+@dataclass(frozen=True)
+class Servo:
+    """A position servo on every joint: force = kp (target − position) − kd velocity, within the joint's effort.
+
+    Without `kp`, a joint reaches its effort at an error of 0.5 rad or 2 cm. Without `kd`, it is critically damped.
+    """
+
+    kp: float | None = None
+    kd: float | None = None
+
+    def __post_init__(self) -> None:
+        _check_number("kp", self.kp)
+        _check_number("kd", self.kd)
+
+
+@dataclass(frozen=True)
+class Options:
+    """`None` leaves a thing as the file has it."""
+
+    floating: bool | None = None
+    floor: bool | None = None
+    actuators: Servo | str | None = None
+    armature: float | None = None
+    timestep: float | None = None
+    self_collision: bool | None = None
+    repair_inertia: bool | None = None
+
+    def __post_init__(self) -> None:
+        for name in ("floating", "floor", "self_collision", "repair_inertia"):
+            if getattr(self, name) not in (None, True, False):
+                raise AbreastError(f"{name} must be True or False, not {getattr(self, name)!r}.")
+        if not isinstance(self.actuators, Servo) and self.actuators not in (None, "servo", "torque", "none"):
+            raise AbreastError(
+                f"{unknown_name('kind of actuators', self.actuators, ['servo', 'torque', 'none'])} "
+                "For your own gains, pass ab.Servo(kp, kd)."
+            )
+        _check_number("armature", self.armature)
+        _check_number("timestep", self.timestep)
+        if self.timestep == 0:
+            raise AbreastError("timestep must be above zero.")
+
+
+def _check_number(name: str, value: object) -> None:
+    if value is not None and (isinstance(value, bool) or not isinstance(value, numbers.Real) or not 0 <= float(value) < math.inf):
+        raise AbreastError(f"{name} must be a finite number that is not negative, not {value!r}.")

@@ -1,0 +1,193 @@
+"""A URDF's description as a MuJoCo model, for dynamics and export."""
+
+import math
+from typing import Any
+
+import mujoco
+import numpy as np
+
+from abreast.errors import AbreastError
+from abreast.geometry.spatial import MassProperties
+from abreast.model.description import Description, Shape
+from abreast.model.mjcf import add_floor, compile_spec
+from abreast.model.options import Options, Servo
+from abreast.model.tree import JOINT_KINDS, Joint, Tree
+
+_LEAST_MASS, _LEAST_INERTIA = 1e-3, 1e-7  # what a repair gives a moving link that has none
+_FULL_EFFORT_ERROR = {"hinge": 0.5, "slide": 0.02}
+_STIFFNESS_WITHOUT_EFFORT = 100.0
+
+
+def actuated_joints(tree: Tree, options: Options) -> list[Joint]:
+    if options.actuators in (None, "none"):
+        return []
+    return [placed.joint for placed in tree.joints if placed.joint.nq == 1 and placed.joint.mimic is None]
+
+
+def build_mujoco(robot: Description, options: Options) -> Any:
+    spec = mujoco.MjSpec()
+    spec.modelname = robot.name
+    spec.compiler.degree = False
+    spec.compiler.inertiafromgeom = mujoco.mjtInertiaFromGeom.mjINERTIAFROMGEOM_FALSE
+    spec.option.integrator = mujoco.mjtIntegrator.mjINT_IMPLICITFAST
+    spec.option.timestep = options.timestep or spec.option.timestep
+    if options.floor:
+        add_floor(spec)
+    _add_links(spec, robot, options)
+    _add_exclusions(spec, robot)
+    for placed in robot.tree.joints:
+        if (mimic := placed.joint.mimic) is not None:
+            tie = spec.add_equality(name=placed.joint.name, name1=placed.joint.name, name2=mimic.leader)
+            tie.type, tie.objtype = mujoco.mjtEq.mjEQ_JOINT, mujoco.mjtObj.mjOBJ_JOINT
+            tie.data[:5] = mimic.offset, mimic.multiplier, 0, 0, 0
+    for joint in actuated_joints(robot.tree, options):
+        _add_actuator(spec, joint, options.actuators)
+    base = next((robot.tree.links[placed.link] for placed in robot.tree.joints if placed.joint.kind == "free"), None)
+    if base is not None:
+        _add_imu(spec, base.name)
+        if options.floor:
+            spec.body(base.name).pos[2] += _depth_in_floor(compile_spec(spec, robot.name))
+    _add_keyframes(spec, robot, options)
+    return compile_spec(spec, robot.name)
+
+
+def _add_links(spec: Any, robot: Description, options: Options) -> None:
+    """A fixed link keeps its name and shapes, but its inertia goes to the link that carries it."""
+    tree = robot.tree
+    parts: dict[int, list[MassProperties]] = {}
+    for carrier, pose, body in zip(tree.carriers, tree.fixed_poses, robot.bodies, strict=True):
+        parts.setdefault(carrier, []).append(body.inertia.moved(pose))
+    bodies = [spec.worldbody]
+    for index, link in enumerate(tree.links[1:], 1):
+        body = bodies[link.parent].add_body(name=link.name, pos=link.pose.position, quat=link.pose.wxyz)
+        bodies.append(body)
+        body.explicitinertial, body.ipos = True, [0, 0, 0]
+        if link.joints:
+            _set_inertia(body, parts[index], robot.bodies[index].place, bool(options.repair_inertia))
+        for joint in link.joints:
+            _add_joint(body, joint, options.armature or 0.0)
+    for link, body, matter in zip(tree.links, bodies, robot.bodies, strict=True):
+        for number, shape in enumerate(matter.collisions):
+            if shape.mesh is not None or shape.size[0] > 0:
+                name = f"{link.name}/{number}"
+                _add_shape(spec, body, name, shape).conaffinity = int(options.self_collision is not False)
+
+
+def inertia_fault(parts: list[MassProperties]) -> str:
+    """Why no rigid body has the inertia of these parts together, or nothing."""
+    whole = MassProperties.joined(parts)
+    least, middle, greatest = np.linalg.eigvalsh(np.array(whole.rotational))
+    if any(part.mass < 0 for part in parts):
+        return "has a negative mass"
+    if whole.mass < 1e-14:
+        return "moves but has no mass"
+    if least < 1e-14 or least + middle < greatest * (1 - 1e-9):
+        return (
+            f"has an impossible inertia: its principal moments {least:.3g}, {middle:.3g} and {greatest:.3g} "
+            "must be positive, and none above the sum of the others"
+        )
+    return ""
+
+
+def _set_inertia(body: Any, parts: list[MassProperties], place: str, repair: bool) -> None:
+    fault = inertia_fault(parts)
+    if fault and not repair:
+        raise AbreastError(
+            f"{place}: with the links fixed to it, it {fault}. "
+            "Correct its <inertial>, or pass repair_inertia=True to load() for the nearest possible values."
+        )
+    whole = MassProperties.joined([part._replace(mass=max(part.mass, 0.0)) for part in parts])
+    moments, axes = np.linalg.eigh(np.array(whole.rotational))
+    if fault:
+        moments = np.maximum(moments, _LEAST_INERTIA)
+    # This also absorbs the rounding of a flat body, whose greatest moment equals the sum of the others.
+    moments[:2] += max(0.0, moments[2] * (1 + 1e-12) - moments[0] - moments[1]) / 2
+    orientation = np.empty(4)
+    mujoco.mju_mat2Quat(orientation, (axes * [1, 1, np.linalg.det(axes)]).ravel())
+    body.mass = max(whole.mass, _LEAST_MASS) if fault else whole.mass
+    body.ipos, body.iquat, body.inertia = whole.centre, orientation, moments
+
+
+def _add_joint(body: Any, joint: Joint, armature: float) -> None:
+    added = body.add_joint(name=joint.name, type=JOINT_KINDS.index(joint.kind), axis=joint.axis)
+    if joint.nq == 1:
+        added.armature, added.frictionloss = armature, joint.friction
+        added.damping[0] = joint.damping
+        low, high = joint.limits
+        if math.isfinite(low):
+            added.range = low, max(high, np.nextafter(low, math.inf))
+
+
+def _add_shape(spec: Any, body: Any, name: str, shape: Shape) -> Any:
+    kind = getattr(mujoco.mjtGeom, f"mjGEOM_{shape.kind.upper()}")
+    geom = body.add_geom(name=name, type=kind, pos=shape.pose.position, quat=shape.pose.wxyz)
+    if shape.mesh is not None:
+        vertices, faces = shape.mesh.read()
+        mesh = spec.add_mesh(name=name, uservert=vertices.ravel(), userface=faces.ravel())
+        mesh.inertia, geom.meshname = mujoco.mjtMeshInertia.mjMESH_INERTIA_SHELL, name
+    else:
+        halved = [0.5, 0.5, 0.5] if shape.kind == "box" else [1.0, 0.5][: len(shape.size)]
+        geom.size[: len(shape.size)] = np.maximum(np.multiply(shape.size, halved), 1e-9)
+    return geom
+
+
+def _add_exclusions(spec: Any, robot: Description) -> None:
+    tree = robot.tree
+    solid = [index for index, body in enumerate(robot.bodies) if body.collisions and index]
+    pairs = set(robot.semantics.ignored_pairs)
+    # MuJoCo keeps neighbours from colliding, except where one is fixed to the world.
+    first_moving = [k for k in solid if tree.carriers[k] and not tree.carriers[tree.links[tree.carriers[k]].parent]]
+    fixed = [k for k in solid if not tree.carriers[k]]
+    pairs |= {frozenset((tree.links[a].name, tree.links[b].name)) for a in fixed for b in first_moving}
+    names = {tree.links[index].name for index in solid}
+    for first, second in sorted(sorted(pair) for pair in pairs if pair <= names):
+        spec.add_exclude(bodyname1=first, bodyname2=second)
+
+
+def _add_actuator(spec: Any, joint: Joint, kind: Servo | str | None) -> None:
+    actuator = spec.add_actuator(name=joint.name, target=joint.name, trntype=mujoco.mjtTrn.mjTRN_JOINT)
+    limited = math.isfinite(joint.max_effort)
+    if limited:
+        actuator.forcerange = -joint.max_effort, joint.max_effort
+    if kind == "torque":
+        actuator.ctrlrange = actuator.forcerange
+        return
+    servo = kind if isinstance(kind, Servo) else Servo()
+    derived = joint.max_effort / _FULL_EFFORT_ERROR[joint.kind] if limited else _STIFFNESS_WITHOUT_EFFORT
+    kp = derived if servo.kp is None else servo.kp
+    actuator.biastype = mujoco.mjtBias.mjBIAS_AFFINE
+    # MuJoCo reads a positive third entry as a damping ratio.
+    actuator.gainprm[0], actuator.biasprm[:3] = kp, (0.0, -kp, 1.0 if servo.kd is None else -servo.kd)
+
+
+def _add_imu(spec: Any, link: str) -> None:
+    spec.body(link).add_site(name="imu")
+    for name in ("gyro", "accelerometer"):
+        kind = getattr(mujoco.mjtSensor, f"mjSENS_{name.upper()}")
+        spec.add_sensor(name=name, type=kind, objtype=mujoco.mjtObj.mjOBJ_SITE, objname="imu")
+
+
+def _depth_in_floor(model: Any) -> float:
+    """How far the moving shapes reach below the floor in the zero pose."""
+    data = mujoco.MjData(model)
+    mujoco.mj_kinematics(model, data)
+    moving = model.body_weldid[model.geom_bodyid] > 0
+    upward = data.geom_xmat[:, 6:]
+    centres = data.geom_xpos[:, 2] + (upward * model.geom_aabb[:, :3]).sum(1)
+    return -float((centres - (abs(upward) * model.geom_aabb[:, 3:]).sum(1))[moving].min(initial=0.0))
+
+
+def _add_keyframes(spec: Any, robot: Description, options: Options) -> None:
+    if not robot.semantics.poses:
+        return
+    zero = compile_spec(spec, robot.name).qpos0
+    where = {placed.joint.name: placed.positions for placed in robot.tree.joints}
+    servos = [] if options.actuators == "torque" else actuated_joints(robot.tree, options)
+    for name, pose in robot.semantics.poses.items():
+        qpos = zero.copy()
+        for joint, values in pose.items():
+            qpos[where[joint]] = values
+        for placed in robot.tree.joints:
+            if (mimic := placed.joint.mimic) is not None:
+                qpos[placed.positions] = mimic.multiplier * qpos[where[mimic.leader]] + mimic.offset
+        spec.add_key(name=name, qpos=qpos, ctrl=[qpos[where[joint.name].start] for joint in servos])

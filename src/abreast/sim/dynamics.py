@@ -1,0 +1,93 @@
+"""Rigid-body dynamics without constraints: inertia, and every force but the actuators'."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from abreast.geometry.rotation import Quat
+from abreast.geometry.spatial import Inertia, MassProperties, Spatial, Transform
+from abreast.geometry.vector import Vec3, symmetric, tidy
+from abreast.kernel import Scalar
+from abreast.model.frames import Frames
+from abreast.sim.matrix import TreeMatrix
+from abreast.sim.mechanism import Mechanism
+from abreast.sim.state import Parameters
+
+
+def centre_of_mass(parameters: Parameters, link: int) -> Vec3:
+    centre = parameters("body_ipos", link)
+    return Vec3(*(centre if parameters.varies("body_ipos") else map(tidy, centre)))
+
+
+def local_inertias(mechanism: Mechanism, parameters: Parameters) -> dict[int, MassProperties]:
+    """Each link that has joints, together with the links fixed to it, in its own frame."""
+    tree, parts = mechanism.tree, defaultdict(list)
+    for link, (carrier, pose) in enumerate(zip(tree.carriers, tree.fixed_poses, strict=True)):
+        if carrier:
+            axes = Quat(*parameters("body_iquat", link)).normalised().matrix()
+            T_link_principal = Transform(centre_of_mass(parameters, link), axes if parameters.varies("body_iquat") else axes.tidied())
+            principal = MassProperties(parameters("body_mass", link), Vec3(), symmetric(*parameters("body_inertia", link)))
+            parts[carrier].append(principal.moved(pose @ T_link_principal))
+    return {carrier: MassProperties.joined(own) for carrier, own in parts.items()}
+
+
+def link_inertias(mechanism: Mechanism, parameters: Parameters, frames: Frames) -> dict[int, Inertia]:
+    local = local_inertias(mechanism, parameters)
+    return {link: inertia.moved(frames.poses[link]).about_origin() for link, inertia in local.items()}
+
+
+def mass_matrix(parameters: Parameters, frames: Frames, inertias: dict[int, Inertia]) -> TreeMatrix:
+    rotors = {(dof, dof): parameters("dof_armature", dof) for dof in range(frames.tree.nv)}
+    return TreeMatrix.zeros(frames.tree).plus(rotors).plus_links(frames, inertias)
+
+
+def bias_accelerations(mechanism: Mechanism, parameters: Parameters, frames: Frames, qvel: Sequence[Scalar]) -> list[Spatial]:
+    """Each link's acceleration when no joint accelerates. The world accelerates upward, in place of gravity."""
+    tree, velocities = frames.tree, frames.motions(qvel)
+    accelerations = [Spatial(linear=-Vec3(*parameters("gravity")) if mechanism.enabled("gravity") else Vec3())]
+    for link, joints in zip(tree.links[1:], tree.joints_of[1:], strict=True):
+        v, a = velocities[link.parent], accelerations[link.parent]
+        for placed in joints:
+            # A ball's axes turn together, and a free joint is a translation followed by a ball.
+            for dofs in filter(None, (placed.dofs[:3], placed.dofs[3:])):
+                a = a.plus_motion_cross(v, sum((frames.axes[dof] * qvel[dof] for dof in dofs), Spatial()))
+                v = sum((frames.axes[dof] * qvel[dof] for dof in dofs), v)
+        accelerations.append(a)
+    return accelerations
+
+
+def inertial_and_applied_forces(
+    parameters: Parameters,
+    frames: Frames,
+    inertias: dict[int, Inertia],
+    velocities: list[Spatial],
+    accelerations: list[Spatial],
+) -> list[Scalar]:
+    """Gravity, Coriolis and external forces, by recursive Newton-Euler (Featherstone 2008, table 5.1)."""
+    needed = {
+        link: inertia.apply(accelerations[link]).plus_force_cross(velocities[link], inertia.apply(velocities[link]))
+        for link, inertia in inertias.items()
+    }
+    for link in range(1, len(frames.tree.links)) if parameters.varies("xfrc_applied") else ():
+        force, torque = Spatial.of(parameters("xfrc_applied", link))
+        centre = frames.poses[link].apply(centre_of_mass(parameters, link))
+        needed[link] = needed.get(link, Spatial()) + Spatial(torque.plus_cross(centre, force), force) * -1.0
+    return [-force for force in frames.joint_forces(needed, [-force for force in parameters("qfrc_applied")])]
+
+
+def damping(mechanism: Mechanism, parameters: Parameters) -> list[Scalar]:
+    return parameters("dof_damping") if mechanism.enabled("damper") else [0.0] * mechanism.tree.nv
+
+
+def passive_forces(mechanism: Mechanism, parameters: Parameters, qpos: Sequence[Scalar], qvel: Sequence[Scalar]) -> list[Scalar]:
+    """Joint springs and dampers."""
+    forces = [-(coefficient * speed) for coefficient, speed in zip(damping(mechanism, parameters), qvel, strict=True)]
+    for index, placed in enumerate(mechanism.tree.joints if mechanism.enabled("spring") else ()):
+        q, rest = qpos[placed.positions], mechanism.mujoco.qpos_spring[placed.positions].tolist()
+        straight = len(q) % 4  # Any coordinates but a quaternion's.
+        stretch = [q[k] - rest[k] for k in range(straight)]
+        if len(q) >= 4:
+            stretch += (Quat(*rest[straight:]).inverse() @ Quat(*q[straight:])).log()
+        stiffness = parameters("jnt_stiffness", index)
+        for dof, amount in zip(placed.dofs, stretch, strict=True):
+            forces[dof] = forces[dof] - stiffness * amount
+    return forces

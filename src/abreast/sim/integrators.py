@@ -1,0 +1,129 @@
+"""From accelerations to the next state: semi-implicit Euler, implicitfast and RK4, as MuJoCo has them."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from abreast import kernel as K
+from abreast.geometry.rotation import Quat
+from abreast.geometry.spatial import MassProperties
+from abreast.geometry.vector import Vec3, X, Y, Z
+from abreast.kernel import Scalar
+from abreast.model.tree import PlacedJoint, Tree
+from abreast.sim import dynamics
+from abreast.sim.forward import Forward
+from abreast.sim.matrix import TreeMatrix
+from abreast.sim.mechanism import Mechanism
+from abreast.sim.state import Parameters
+
+
+class Phase(NamedTuple):
+    qpos: list[Scalar]
+    qvel: list[Scalar]
+    qacc: list[Scalar]  # the solver's last answer, which is its next warm start
+
+
+# Forward dynamics at a phase. The flags say whether it is the step's first evaluation, and its last.
+Evaluate = Callable[[Phase, Scalar, Scalar], Forward]
+
+
+def moved(tree: Tree, qpos: Sequence[Scalar], rates: Sequence[Scalar], time: Scalar) -> list[Scalar]:
+    """The positions after `time` at constant `rates`."""
+    result = []
+    for placed in tree.joints:
+        q, v = qpos[placed.positions], [rates[dof] for dof in placed.dofs]
+        straight = len(q) % 4  # Any coordinates but a quaternion's.
+        result += [q[k] + time * v[k] for k in range(straight)]
+        if len(q) >= 4:
+            result += Quat(*q[straight:]).normalised() @ Quat.exp(Vec3(*v[straight:]) * time)
+    return result
+
+
+def _plus(start: Sequence[Scalar], scale: Scalar, change: Sequence[Scalar]) -> list[Scalar]:
+    return [a + scale * b for a, b in zip(start, change, strict=True)]
+
+
+def euler(mechanism: Mechanism, parameters: Parameters, load: Callable[[], Phase], evaluate: Evaluate) -> Phase:
+    """Velocity first, then position. Damping is implicit: the joints', and for implicitfast the actuators' too."""
+    tree, h, fast = mechanism.tree, mechanism.timestep, mechanism.integrator == "implicitfast"
+    found = evaluate(load(), True, True)
+    qacc, _, imbalance = found.solution
+    qpos, qvel, _ = load()
+    joint_damping = dynamics.damping(mechanism, parameters)
+    damped = [isinstance(b, K.Value) or b > 0 for b in joint_damping]
+    change = qacc
+    if fast or (mechanism.enabled("eulerdamp") and any(damped)):
+        # (M + hB)·change = all forces = M·qacc − imbalance. Solving for change − qacc keeps float32's digits.
+        damping = TreeMatrix.zeros(tree).plus({(dof, dof): b for dof, b in enumerate(joint_damping)})
+        damping = damping.plus(found.actuation.damping if fast else {})
+        scaled = {(i, j): h * entry for i, row in enumerate(damping.rows) for j, entry in row.items()}
+        implicit, excess = found.problem.mass.plus(scaled), _plus(imbalance, h, damping.times(qacc))
+        correction = implicit.factor().solve(excess)
+        local = dynamics.local_inertias(mechanism, parameters)
+        for placed in filter(lambda placed: _is_lone_body(tree, placed), tree.joints if fast else ()):
+            dofs = placed.dofs
+            block = [[implicit.rows[max(i, j)][min(i, j)] for j in dofs] for i in dofs]
+            own_excess = [excess[dof] for dof in dofs]
+            for j, column in enumerate(_gyroscopic(found, placed, local[placed.link]), 3):
+                own_excess = _plus(own_excess, h * qacc[dofs[j]], column)
+                for i, entry in enumerate(column):
+                    block[i][j] = block[i][j] + h * entry
+            correction[dofs.start : dofs.stop] = _solve_unsymmetric(block, own_excess)
+        change = _plus(qacc, -1.0, correction)
+    qvel = _plus(qvel, h, change)
+    return Phase(moved(tree, qpos, qvel, h), qvel, qacc)
+
+
+def _is_lone_body(tree: Tree, placed: PlacedJoint) -> bool:
+    return placed.joint.kind == "free" and all(len(chain) == 6 for chain in tree.chains if placed.dofs.start in chain)
+
+
+def _gyroscopic(found: Forward, placed: PlacedJoint, body: MassProperties) -> list[list[Scalar]]:
+    """The columns of ∂ bias / ∂ ω for a lone free body. Left explicit, a fast spin would gain energy."""
+    spin = Vec3(*(found.qvel[dof] for dof in placed.dofs[3:]))
+    _, moment, rotational = body.about_origin()
+    to_world = found.motion.frames.poses[placed.link].rotation
+    columns = []
+    for axis in (X, Y, Z):
+        force = axis.cross(spin.cross(moment)).plus_cross(spin, axis.cross(moment))
+        torque = axis.cross(rotational.apply(spin)).plus_cross(spin, rotational.apply(axis))
+        columns.append([*to_world.apply(force), *torque])
+    return columns
+
+
+def _solve_unsymmetric(matrix: list[list[Scalar]], b: list[Scalar]) -> list[Scalar]:
+    """Gauss-Jordan elimination. The matrix is close to an inertia, so it needs no pivoting."""
+    rows = [[*row, entry] for row, entry in zip(matrix, b, strict=True)]
+    for k in range(len(rows)):
+        scale = 1.0 / rows[k][k]
+        pivot_row = [entry * scale for entry in rows[k]]
+        rows = [pivot_row if i == k else _plus(row, -row[k], pivot_row) for i, row in enumerate(rows)]
+    return [row[-1] for row in rows]
+
+
+def runge_kutta(mechanism: Mechanism, parameters: Parameters, load: Callable[[], Phase], evaluate: Evaluate) -> Phase:
+    """The classical fourth-order method, with Munthe-Kaas's correction for rotations."""
+    tree, h, zeros = mechanism.tree, mechanism.timestep, [0.0] * mechanism.tree.nv
+    rates, slopes, warm_start = K.Var(zeros), K.Var(zeros), K.Var(load().qacc)
+    mean_rates, mean_slopes = K.Var(zeros), K.Var(zeros)
+    for stage, ahead, share in K.Table([(0, 0.0, 1 / 6), (1, h / 2, 1 / 3), (2, h / 2, 1 / 3), (3, h, 1 / 6)]):
+        start = load()
+        qpos, qvel = moved(tree, start.qpos, rates.value, ahead), _plus(start.qvel, ahead, slopes.value)
+        rates.value = _in_tangent_space(tree, qvel, [ahead * rate for rate in rates.value])
+        mean_rates.value = _plus(mean_rates.value, share, rates.value)
+        # MuJoCo starts every stage from the last step's answer. The previous stage's is nearer, if that is free.
+        phase = Phase(qpos, qvel, warm_start.value if mechanism.converges else start.qacc)
+        slopes.value = warm_start.value = evaluate(phase, stage == 0, stage == 3).solution.qacc
+        mean_slopes.value = _plus(mean_slopes.value, share, slopes.value)
+    start = load()
+    return Phase(moved(tree, start.qpos, mean_rates.value, h), _plus(start.qvel, h, mean_slopes.value), slopes.value)
+
+
+def _in_tangent_space(tree: Tree, qvel: list[Scalar], travelled: list[Scalar]) -> list[Scalar]:
+    """How fast `travelled` changes: for a rotation, the inverse derivative of the exponential, to second order."""
+    rates = list(qvel)
+    for placed in tree.joints:
+        if placed.joint.nv >= 3:
+            turning = slice(placed.dofs.stop - 3, placed.dofs.stop)
+            turn, spin = Vec3(*travelled[turning]), Vec3(*qvel[turning])
+            rates[turning] = spin + turn.cross(spin) * 0.5 + turn.cross(turn.cross(spin)) * (1 / 12)
+    return rates

@@ -1,0 +1,53 @@
+"""MuJoCo scales each constraint's softness by an inverse inertia in the zero pose. These follow varying masses."""
+
+from abreast import kernel as K
+from abreast.geometry.spatial import Spatial
+from abreast.geometry.vector import X, Y, Z
+from abreast.kernel.structure import leaves
+from abreast.model.frames import Frames
+from abreast.sim import dynamics
+from abreast.sim.mechanism import Mechanism
+from abreast.sim.state import Parameters, State
+
+
+def refresh_inverse_inertias(mechanism: Mechanism, state: State) -> None:
+    """Do what `mj_setConst` does, in the worlds whose inertial parameters have changed."""
+    if not state.derived or not mechanism.tree.nv:
+        return
+    i, changed = K.index(), False
+    for name, old in state.derived_from.items():
+        for now, before in zip(leaves(state.params[name][i]), leaves(old[i]), strict=True):
+            changed = changed | (now != before)
+    with K.when(changed):
+        for name, old in state.derived_from.items():
+            old[i] = state.params[name][i]
+        _compute(mechanism, Parameters(mechanism, state), state)
+
+
+def _compute(mechanism: Mechanism, parameters: Parameters, state: State) -> None:
+    mj, tree, i = mechanism.mujoco, mechanism.tree, K.index()
+    frames = Frames(tree, mj.qpos0.tolist())
+    inertias = dynamics.link_inertias(mechanism, parameters, frames)
+    factor = dynamics.mass_matrix(parameters, frames, inertias).factor()
+    links, dofs = state.derived["body_invweight0"], state.derived["dof_invweight0"]
+
+    probes = []
+    for link in sorted({int(mj.geom_bodyid[geom]) for geom in mechanism.touching_geoms}):
+        centre = frames.poses[link].apply(dynamics.centre_of_mass(parameters, link))
+        probes.append((link, centre, [float(dof in tree.chains[link]) for dof in range(tree.nv)]))
+    for link, centre, moves in K.Table(probes) if probes else ():
+        mean = K.Var(0.0)
+        for direction in K.Table([X, Y, Z]):
+            push = Spatial.along(direction, centre)
+            mean.value += factor.inverse_form([axis.dot(push) * on for axis, on in zip(frames.axes, moves, strict=True)]) / 3
+        links[i, link] = mean.value
+
+    for dof in K.loop(tree.nv):
+        dofs[i, dof] = factor.inverse_form([K.where(dof == other, 1.0, 0.0) for other in range(tree.nv)])
+    for placed in tree.joints:
+        for three in filter(lambda group: len(group) == 3, (placed.dofs[:3], placed.dofs[3:])):
+            shared = sum(dofs[i, dof] for dof in three) / 3
+            for dof in three:
+                dofs[i, dof] = shared
+        if mj.body_simple[placed.link] == 2:  # A lone body on sliders, for which MuJoCo takes the plain mass.
+            links[i, placed.link] = dofs[i, placed.dofs.start] = 1.0 / parameters("body_mass", placed.link)

@@ -1,0 +1,250 @@
+"""`ab.Sim`: many worlds of one model."""
+
+import warnings
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from types import MappingProxyType
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from abreast import kernel as K
+from abreast.errors import AbreastError, AbreastWarning, unknown_name, whole_number
+from abreast.geometry.pose import Pose
+from abreast.geometry.vector import Vec3
+from abreast.kernel.dtypes import as_real
+from abreast.model.model import Model
+from abreast.sim.inverse_inertias import refresh_inverse_inertias
+from abreast.sim.mechanism import Mechanism
+from abreast.sim.motion import Motion, Velocity
+from abreast.sim.state import VARIABLE, State, allocate
+from abreast.sim.step import advance, flag_failures, restart, step
+
+
+class Rollout(NamedTuple):
+    """Arrays of shape (worlds, steps, n): what `Sim` would hold after each step."""
+
+    qpos: Any
+    qvel: Any
+    sensordata: Any
+
+
+def assign(name: str, batch: K.Batch, values: Any) -> None:
+    """Copy `values` into a batch, broadcasting as NumPy does."""
+    try:
+        batch.array[...] = values
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise AbreastError(f"{name} takes numbers of shape {batch.array.shape}, or that broadcast to it: {error}") from None
+
+
+class _View:
+    """A state array as an attribute. Assigning to it copies, so that the kernels' memory stays in place."""
+
+    def __init__(self, meaning: str) -> None:
+        self.__doc__ = meaning
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._name = name
+
+    def __get__(self, sim: "Sim | None", owner: type | None = None) -> Any:
+        return self if sim is None else getattr(sim._state, self._name).array
+
+    def __set__(self, sim: "Sim", values: Any) -> None:
+        assign(self._name, getattr(sim._state, self._name), values)
+
+
+class _Params(Mapping[str, Any]):
+    def __init__(self, batches: dict[str, K.Batch]) -> None:
+        self._batches = MappingProxyType(batches)
+
+    def _batch(self, name: str) -> K.Batch:
+        if name in self._batches:
+            return self._batches[name]
+        if name in VARIABLE:
+            raise AbreastError(f"{name!r} is compiled into this simulation. To change it, pass vary=[{name!r}].")
+        raise unknown_name("parameter that can vary", name, VARIABLE)
+
+    def __getitem__(self, name: str) -> Any:
+        return self._batch(name).array
+
+    def __setitem__(self, name: str, values: Any) -> None:
+        assign(name, self._batch(name), values)
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._batches
+
+    def __iter__(self) -> Any:
+        return iter(self._batches)
+
+    def __len__(self) -> int:
+        return len(self._batches)
+
+
+class Sim:
+    """`worlds` independent copies of a model, stepped together. They start in the zero pose.
+
+    Args:
+        device: where to run.
+        threads: on a CPU, how many to use; by default, every core that the process is allowed.
+        dtype: "float32" or "float64".
+        vary: the parameters, by MuJoCo's names, that each world has its own copy of in `params`.
+    """
+
+    time = _View("(worlds,), in seconds; always float64.")
+    qpos = _View("(worlds, nq)")
+    qvel = _View("(worlds, nv)")
+    ctrl = _View("(worlds, nu)")
+    qacc_warmstart = _View("(worlds, nv): the last step's acceleration, from which the solver starts the next.")
+    sensordata = _View("(worlds, nsensordata), from the last step's solve.")
+    actuator_force = _View("(worlds, nu), from the last step's solve.")
+    failed = _View("(worlds,): whether the last step left a world's qpos or qvel non-finite.")
+
+    def __init__(
+        self,
+        model: Model,
+        worlds: int = 1,
+        device: str | K.Device = "cpu",
+        threads: int | None = None,
+        dtype: Any = "float32",
+        vary: Iterable[str] = (),
+    ) -> None:
+        if not isinstance(model, Model):
+            raise AbreastError(f"Sim takes a Model, not {type(model).__name__}. Write ab.Sim(ab.load(...)).")
+        self.model, self.worlds = model, whole_number("worlds", worlds, 1, 2**30)
+        self.device, self._real = K.get_device(device, threads), as_real(dtype)
+        self._mechanism = Mechanism(model)
+        self._state = allocate(self._mechanism, self.worlds, self._real, self.device, vary)
+        self.params = _Params(self._state.params)
+        self._kernels: dict[Hashable, K.Kernel] = {}
+        self._launches: dict[Hashable, Any] = {}
+        self._failures_reported = 0
+
+    def __repr__(self) -> str:
+        return f"Sim({self.model!r}, worlds={self.worlds}, device={self.device.name!r}, dtype={self._real.name!r})"
+
+    def reset(self, keyframe: int | str | None = None, mask: Any = None) -> None:
+        """Put worlds in a keyframe, or in the zero pose. `mask` has a bool for each world. `params` stay."""
+        start = self._mechanism.keyframe(keyframe)
+        if "reset" not in self._launches:
+            chosen = K.Batch(self.worlds, (), bool, self.device)
+            values = {name: self.device.zeros(np.shape(value), K.float64) for name, value in start.items()}
+            self._launches["reset"] = chosen, values, self._kernel("reset", _reset).bind(self.worlds, self._state, chosen, values, device=self.device)
+        chosen, values, launch = self._launches["reset"]
+        if mask is not None:
+            mask = mask if hasattr(mask, "dtype") else np.asarray(mask)
+            if tuple(mask.shape) != (self.worlds,) or "bool" not in str(mask.dtype):
+                raise AbreastError(f"mask needs one bool for each of {self.worlds} worlds, not {mask.dtype} of shape {tuple(mask.shape)}.")
+        assign("mask", chosen, True if mask is None else mask)
+        for name, value in start.items():
+            values[name][...] = value
+        launch()
+
+    def step(self, steps: int = 1) -> None:
+        """Advance every world by `steps` time steps, holding `ctrl`."""
+        steps = whole_number("steps", steps, 0)
+        if "step" not in self._launches:
+            self._launches["step"] = self._step_kernel().bind(self.worlds, self._state, steps, device=self.device)
+        self._launches["step"](steps)
+        self._report_failures()
+
+    def rollout(self, ctrl: Any) -> Rollout:
+        """Take one step for each row of `ctrl`, of shape (worlds, steps, nu), in one launch."""
+        mechanism, nu = self._mechanism, self.model.nu
+        shape = tuple(ctrl.shape) if hasattr(ctrl, "shape") else np.shape(ctrl)
+        if len(shape) != 3 or shape[0] not in (1, self.worlds) or shape[2] != nu:
+            raise AbreastError(f"rollout takes controls of shape ({self.worlds}, steps, {nu}), not {shape}.")
+        controls = self._batch(shape[1], nu)
+        assign("rollout", controls, ctrl)
+        result = Rollout(*(self._batch(shape[1], *getattr(self._state, name).shape).array for name in Rollout._fields))
+
+        def roll_out(state: State, controls: K.Array, result: Rollout) -> None:
+            i = K.index()
+            refresh_inverse_inertias(mechanism, state)
+            for t in K.loop(controls.shape[1]):
+                state.ctrl[i] = [controls[i, t, k] for k in range(nu)]
+                step(mechanism, state, observed=True)
+                for name, record in result._asdict().items():
+                    for k in K.loop(record.shape[2]):
+                        record[i, t, k] = getattr(state, name)[i, k]
+            flag_failures(state)
+
+        self._kernel("rollout", roll_out).launch(self.worlds, self._state, controls.array, result, device=self.device)
+        self._report_failures()
+        return result
+
+    def pose(self, name: str) -> Pose:
+        """Where a link, site or geom is at the present `qpos`."""
+
+        def compute(state: State) -> list[Sequence[K.Scalar]]:
+            motion, marker = self._motion(state), self._mechanism.named_marker(name)
+            return [motion.pose(marker).position, motion.orientation(marker)]
+
+        return Pose.computed(*self._read(("pose", str(name)), (3, 4), compute))
+
+    def velocity(self, name: str, frame: str = "world") -> Velocity:
+        """The `linear` and `angular` velocity of a link, site or geom, in "world" or "local" axes."""
+
+        def compute(state: State) -> list[Sequence[K.Scalar]]:
+            return list(self._motion(state).velocity(self._mechanism.named_marker(name), frame))
+
+        return Velocity(*self._read(("velocity", str(name), str(frame)), (3, 3), compute))
+
+    def contact_force(self, name: str) -> Any:
+        """(worlds, 3): the net contact force on a link or geom in the last step, in the world's axes."""
+        return self._read(("force", str(name)), (3,), lambda state: [contact_force(self._mechanism, state, name)])[0]
+
+    def sensor(self, name: str) -> Any:
+        """One sensor's columns of `sensordata`, as a view."""
+        columns = self._mechanism.sensor_columns(name)
+        return self.sensordata[:, columns.start : columns.stop]
+
+    def source(self, form: str = "llvm") -> str:
+        """The step kernel's code: "llvm" or "asm"."""
+        return self._step_kernel().source(self.worlds, self._state, 1, device=self.device, form=form)
+
+    def _step_kernel(self) -> K.Kernel:
+        mechanism = self._mechanism
+        return self._kernel("step", lambda state, steps: advance(mechanism, state, steps))
+
+    def _kernel(self, key: Hashable, function: Callable[..., None]) -> K.Kernel:
+        if key not in self._kernels:
+            self._kernels[key] = K.Kernel(function, self._real)
+        return self._kernels[key]
+
+    def _batch(self, *shape: int) -> K.Batch:
+        return K.Batch(self.worlds, shape, self._real, self.device)
+
+    def _motion(self, state: State) -> Motion:
+        return Motion(self._mechanism.tree, state.qpos[K.index()], state.qvel[K.index()])
+
+    def _read(self, key: Hashable, widths: tuple[int, ...], compute: Callable[[State], list[Any]]) -> list[Any]:
+        """New arrays, filled by a small kernel that is compiled on first use."""
+
+        def fill(state: State, outputs: list[K.Array]) -> None:
+            for output, values in zip(outputs, compute(state), strict=True):
+                output[K.index()] = values
+
+        outputs = [self._batch(width) for width in widths]
+        self._kernel(key, fill).launch(self.worlds, self._state, outputs, device=self.device)
+        return [output.array for output in outputs]
+
+    def _report_failures(self) -> None:
+        count = int(self._state.failure_count[0])
+        if count != self._failures_reported:
+            self._failures_reported = count
+            worlds = np.flatnonzero(self._state.failed.numpy())
+            warnings.warn(
+                f"{len(worlds)} of {self.worlds} worlds are not finite, among them {worlds[:5].tolist()}. The others are "
+                "unharmed. Check their ctrl and params, or shorten the time step; then sim.reset(mask=sim.failed).",
+                AbreastWarning,
+                stacklevel=3,
+            )
+
+
+def contact_force(mechanism: Mechanism, state: State, name: str) -> Vec3:
+    return sum((Vec3(*state.contact_force[K.index(), row]) for row in mechanism.contact_rows(name)), Vec3())
+
+
+def _reset(state: State, chosen: K.Array, values: dict[str, K.Array]) -> None:
+    with K.when(chosen[K.index()]):
+        vectors = {name: [values[name][k] for k in range(getattr(state, name).shape[1])] for name in ("qpos", "qvel", "ctrl")}
+        restart(state, values["time"][()], **vectors)

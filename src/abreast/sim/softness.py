@@ -1,0 +1,52 @@
+"""How a constraint yields: MuJoCo's `solref` and `solimp` (its documentation, Modeling: solver parameters)."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from abreast import kernel as K
+from abreast.geometry.vector import TINY
+from abreast.kernel import Scalar
+
+_LEAST_IMPEDANCE, _GREATEST_IMPEDANCE = 0.0001, 0.9999
+_DEFAULT_SOLREF = (0.02, 1.0)
+
+
+class Softness(NamedTuple):
+    spring: Scalar
+    damper: Scalar
+    # The impedance rises by `rise` from `least`, along two power curves that meet at `midpoint`.
+    least: Scalar
+    rise: Scalar
+    inverse_width: Scalar
+    midpoint: Scalar
+    power: Scalar
+    below_scale: Scalar
+    above_scale: Scalar
+
+    @staticmethod
+    def of(solref: Sequence[float], solimp: Sequence[float], shortest_time: float) -> "Softness":
+        least, greatest, midpoint = (min(max(float(solimp[k]), _LEAST_IMPEDANCE), _GREATEST_IMPEDANCE) for k in (0, 1, 3))
+        width, power = float(solimp[2]), max(float(solimp[4]), 1.0)
+        time, ratio = map(float, solref if (solref[0] > 0) == (solref[1] > 0) else _DEFAULT_SOLREF)
+        if time > 0:
+            time = max(time, shortest_time)
+            spring, damper = 1 / (greatest * time * ratio) ** 2, 2 / (greatest * time)
+        else:
+            spring, damper = -time / greatest**2, -ratio / greatest
+        if width <= TINY:
+            least = greatest = (least + greatest) / 2
+            width = 1.0
+        scales = midpoint ** (1 - power), (1 - midpoint) ** (1 - power)
+        return Softness(spring, damper, least, greatest - least, 1 / width, midpoint, power, *scales)
+
+    def impedance(self, violation: Scalar) -> Scalar:
+        x = K.clip(abs(violation) * self.inverse_width, high=1.0)
+        below = x <= self.midpoint
+        curve = K.power(K.where(below, x, 1.0 - x), self.power)
+        return self.least + self.rise * K.where(below, self.below_scale * curve, 1.0 - self.above_scale * curve)
+
+    def response(self, violation: Scalar, inverse_inertia: Scalar) -> tuple[Scalar, Scalar]:
+        """The weight D of a row with that violation, and its reference acceleration when at rest."""
+        impedance = self.impedance(violation)
+        weight = impedance / K.clip((1.0 - impedance) * inverse_inertia, TINY)
+        return weight, -(self.spring * impedance * violation)

@@ -1,0 +1,103 @@
+"""The arrays that hold every world, and a kernel's view of one world's parameters."""
+
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from abreast import kernel as K
+from abreast.errors import AbreastError, unknown_name
+from abreast.sim.mechanism import Mechanism
+
+INERTIAL = ("body_mass", "body_inertia", "body_ipos", "body_iquat", "dof_armature")
+VARIABLE = (
+    *INERTIAL,
+    *("geom_friction", "pair_friction", "dof_damping", "dof_frictionloss", "jnt_stiffness"),
+    *("actuator_gainprm", "actuator_biasprm", "actuator_forcerange", "gravity", "qfrc_applied", "xfrc_applied"),
+)
+
+
+class State(NamedTuple):
+    """`K.Batch` arrays outside a kernel, and `K.Array` inside one."""
+
+    time: Any
+    qpos: Any
+    qvel: Any
+    ctrl: Any
+    qacc_warmstart: Any
+    sensordata: Any
+    actuator_force: Any
+    contact_force: Any  # on each geom that can touch another, in the world's axes
+    failed: Any
+    failure_count: Any  # one number for all worlds, so that Python can see a failure without a search
+    params: dict[str, Any]  # what varies by world, under MuJoCo's names
+    derived: dict[str, Any]  # the constraints' inverse inertias, if inertial parameters vary,
+    derived_from: dict[str, Any]  # and the values that they were last computed from
+
+
+def nominal(mechanism: Mechanism, name: str) -> np.ndarray:
+    """A parameter as the model has it."""
+    mj = mechanism.mujoco
+    match name:
+        case "gravity":
+            return mj.opt.gravity
+        case "qfrc_applied":
+            return np.zeros(mj.nv)
+        case "xfrc_applied":
+            return np.zeros((mj.nbody, 6))
+        case "body_invweight0":
+            return mj.body_invweight0[:, 0]  # Pyramidal cones need only the translational one.
+    return getattr(mj, name)
+
+
+def allocate(mechanism: Mechanism, worlds: int, real: K.DType, device: K.Device, vary: Iterable[str]) -> State:
+    """Every world in the zero pose, with the model's parameters."""
+    if isinstance(vary, str) or not isinstance(vary, Iterable):
+        raise AbreastError(f'vary= takes a list of names, as in vary=["body_mass"], not {vary!r}.')
+    names = list(vary)
+    for name in names:
+        if name not in VARIABLE:
+            raise unknown_name("parameter that can vary", name, VARIABLE)
+    mj = mechanism.mujoco
+
+    def zeros(*shape: int, dtype: K.DType = real) -> K.Batch:
+        return K.Batch(worlds, shape, dtype, device)
+
+    def filled(name: str) -> K.Batch:
+        values = nominal(mechanism, name)
+        batch = zeros(*values.shape)
+        batch.array[...] = values
+        return batch
+
+    inertial = [name for name in INERTIAL if name in names]
+    return State(
+        time=zeros(dtype=K.float64),  # float32 would stop counting after an hour or so
+        qpos=filled("qpos0"),
+        qvel=zeros(mj.nv),
+        ctrl=zeros(mj.nu),
+        qacc_warmstart=zeros(mj.nv),
+        sensordata=zeros(mj.nsensordata),
+        actuator_force=zeros(mj.nu),
+        contact_force=zeros(len(mechanism.touching_geoms), 3),
+        failed=zeros(dtype=K.bool_),
+        failure_count=device.zeros((1,), K.int32),
+        params={name: filled(name) for name in VARIABLE if name in names},
+        derived={name: filled(name) for name in ("body_invweight0", "dof_invweight0") if inertial},
+        derived_from={name: filled(name) for name in inertial},
+    )
+
+
+class Parameters:
+    """`parameters(name, *index)` is a constant, or nested lists of them, unless that parameter varies by world."""
+
+    def __init__(self, mechanism: Mechanism, state: State | None) -> None:
+        self._mechanism = mechanism
+        self._arrays = state.params | state.derived if state else {}
+
+    def __call__(self, name: str, *index: int) -> Any:
+        if name in self._arrays:
+            return self._arrays[name][K.index(), *index]
+        return nominal(self._mechanism, name)[index].tolist()
+
+    def varies(self, name: str) -> bool:
+        return name in self._arrays

@@ -1,0 +1,89 @@
+"""Scenes, and MuJoCo as the oracle for them."""
+
+import copy
+from pathlib import Path
+
+import mujoco
+import numpy as np
+import pytest
+
+import abreast as ab
+
+SHARED_MODELS = Path(__file__).parents[2] / "shared" / "data" / "models"
+SCENE_FILES = {
+    "go1-feet": SHARED_MODELS / "unitree_go1/playground/scene_mjx_feetonly_flat_terrain.xml",
+    "go2-mjx": SHARED_MODELS / "unitree_go2/scene_mjx.xml",
+}
+SCENES = [*SCENE_FILES, "ant", "half_cheetah", "hopper", "walker2d", "go1"]
+
+
+def scene(name):
+    """An MjModel that the test may change. Files are read by MuJoCo alone."""
+    if name not in SCENE_FILES:
+        return ab.load(name).to_mujoco()
+    if not SCENE_FILES[name].exists():
+        pytest.skip(f"needs the robot models in {SHARED_MODELS}")
+    return mujoco.MjModel.from_xml_path(str(SCENE_FILES[name]))
+
+
+def converged(model):
+    model = copy.copy(model)
+    model.opt.iterations, model.opt.ls_iterations, model.opt.tolerance = 100, 50, 1e-14
+    return model
+
+
+def random_controls(model, rng, spread=0.3):
+    """Position targets near the first keyframe's, or else anywhere in range."""
+    if model.nkey:
+        return model.key_ctrl[0] + rng.uniform(-spread, spread, model.nu)
+    low, high = np.where(model.actuator_ctrllimited, model.actuator_ctrlrange.T, [[-1], [1]])
+    return rng.uniform(low, high)
+
+
+def visited_states(model, rng, count=101, steps=300, spread=0.3, shake=0.0):
+    """States along MuJoCo's own rollouts, rounded so that float32 holds them exactly."""
+    data, states = mujoco.MjData(model), []
+    while len(states) < count:
+        mujoco.mj_resetDataKeyframe(model, data, 0 if model.nkey else -1)
+        data.qvel += shake * rng.normal(size=model.nv)
+        for number in range(steps):
+            if number % max(1, round(0.02 / model.opt.timestep)) == 0:
+                data.ctrl = random_controls(model, rng, spread)
+            mujoco.mj_step(model, data)
+            if rng.random() < 12 / steps:
+                states.append({name: getattr(data, name).astype(np.float32) for name in ("qpos", "qvel", "ctrl", "qacc_warmstart")})
+    return {name: np.array([state[name] for state in states[:count]], float) for name in states[0]}
+
+
+def mujoco_steps(model, states, prepare=None):
+    """MuJoCo's data after one step from each state. `prepare(world, model, data)` may change both first."""
+    results = []
+    for world in range(len(states["qpos"])):
+        own, data = copy.copy(model) if prepare else model, mujoco.MjData(model)
+        if prepare:
+            prepare(world, own, data)
+        for name, values in states.items():
+            setattr(data, name, values[world])
+        mujoco.mj_step(own, data)
+        results.append(data)
+    return results
+
+
+def sim_at(model, states, **options):
+    sim = ab.Sim(ab.load(model), len(states["qpos"]), **options)
+    for name, values in states.items():
+        setattr(sim, name, values)
+    return sim
+
+
+def stacked(results, name):
+    return np.array([getattr(data, name) for data in results])
+
+
+def relative_errors(got, expected, start=0.0):
+    """For each world, the error in the change from `start`, relative to that change."""
+    return np.linalg.norm(np.asarray(got) - expected, axis=1) / np.linalg.norm(expected - start, axis=1).clip(1e-12)
+
+
+def velocity_errors(sim, results, states):
+    return relative_errors(sim.qvel, stacked(results, "qvel"), states["qvel"])
