@@ -48,7 +48,7 @@ class Region:
 class Graph:
     """One kernel, as it is traced."""
 
-    def __init__(self, real: DType, lanes: int, debug: bool) -> None:
+    def __init__(self, real: DType, lanes: int, debug: bool, whole_groups: bool = False) -> None:
         self.real, self.lanes, self.debug = real, lanes, debug
         self.root = self.region = Region(self, "root", None, 0, np.True_)
         self.slots: list[DType | None] = []  # the launch's arguments; None is an address
@@ -60,7 +60,7 @@ class Graph:
         self.first = self.pure("first", dtypes.int32, (), uniform=True)
         self.lane = self.pure("lane", dtypes.int32, (), uniform=False)
         self.index = self.first + self.lane
-        self.live = self.index < self.launched
+        self.live = np.True_ if whole_groups else self.index < self.launched
 
     def argument(self, dtype: DType) -> Value:
         self.slots.append(dtype)

@@ -24,10 +24,16 @@ _NO_FAILURE = 2**31 - 1
 
 
 class Kernel:
-    """A Python function that is run once on symbolic values, and then as native code on every lane."""
+    """A Python function that is run once on symbolic values, and then as native code on every lane.
 
-    def __init__(self, function: Callable[..., None], dtype: Any = "float32", debug: bool | None = None) -> None:
-        self._function, self._real = function, dtypes.as_real(dtype)
+    Args:
+        dtype: the type of its floats.
+        debug: check every index at run time. The default is the `ABREAST_DEBUG` environment variable.
+        groups: a launch counts whole groups instead of lanes, for work that a group's lanes share.
+    """
+
+    def __init__(self, function: Callable[..., None], dtype: Any = "float32", debug: bool | None = None, groups: bool = False) -> None:
+        self._function, self._real, self._groups = function, dtypes.as_real(dtype), groups
         self._debug = os.environ.get("ABREAST_DEBUG", "0") not in ("", "0") if debug is None else debug
         self._name = getattr(function, "__name__", "kernel")
         self._compiled: dict[Hashable, tuple[_Traced, Program]] = {}
@@ -38,7 +44,9 @@ class Kernel:
 
     def bind(self, count: int, *args: Any, device: str | Device = "cpu") -> "Launch":
         """Compile and check now, and return a cheap call that launches on these arguments."""
-        count, device = whole_number("A launch's count", count, 0, 2**30), get_device(device)
+        device = get_device(device)
+        lanes = device.lanes(self._real) if self._groups else 1
+        count = whole_number("A launch's count", count, 0, 2**30 // lanes) * lanes
         values, kinds = self._describe(count, args, device)
         key = (device.compiles_like, kinds, repr(rebuild(args, [0] * len(kinds))))
         if key not in self._compiled:
@@ -50,6 +58,11 @@ class Kernel:
             if demands is not None:
                 _check_array(f"{self._name}: {name}", demands, value, count)
         return Launch(traced, program, device, count, values)
+
+    def trace(self, count: int, *args: Any, device: str | Device = "cpu") -> None:
+        """Run the Python function on symbolic arguments, and compile nothing."""
+        device = get_device(device)
+        self._trace(args, self._describe(count, args, device)[1], device)
 
     def source(self, count: int, *args: Any, device: str | Device = "cpu", form: str = "llvm") -> str:
         """The code that `launch` would run, as "llvm" IR or "asm"."""
@@ -82,7 +95,7 @@ class Kernel:
             named = inspect.signature(self._function).bind(*args).arguments
         except TypeError as error:
             raise AbreastError(f"{self._name}: {error}. Pass the count first, then the kernel's arguments.") from None
-        graph = Graph(self._real, device.lanes(self._real), self._debug)
+        graph = Graph(self._real, device.lanes(self._real), self._debug, self._groups)
         with graph.recording():
             symbols = [Array(kind) if isinstance(kind, Layout) else graph.argument(kind) for kind in kinds]
             if graph.debug:
@@ -158,13 +171,13 @@ class Launch:
 
 
 @overload
-def kernel(function: Callable[..., None], *, dtype: Any = ..., debug: bool | None = ...) -> Kernel: ...
+def kernel(function: Callable[..., None], **options: Any) -> Kernel: ...
 
 
 @overload
-def kernel(*, dtype: Any = ..., debug: bool | None = ...) -> Callable[[Callable[..., None]], Kernel]: ...
+def kernel(**options: Any) -> Callable[[Callable[..., None]], Kernel]: ...
 
 
-def kernel(function: Callable[..., None] | None = None, *, dtype: Any = "float32", debug: bool | None = None) -> Any:
-    """Decorate a function as a `Kernel`. `dtype` is the type of its floats; `debug` defaults to `ABREAST_DEBUG`."""
-    return functools.partial(Kernel, dtype=dtype, debug=debug) if function is None else Kernel(function, dtype, debug)
+def kernel(function: Callable[..., None] | None = None, **options: Any) -> Any:
+    """Decorate a function as a `Kernel`, with or without its options."""
+    return functools.partial(Kernel, **options) if function is None else Kernel(function, **options)

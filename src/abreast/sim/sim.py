@@ -1,23 +1,21 @@
 """`ab.Sim`: many worlds of one model."""
 
-import warnings
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from types import MappingProxyType
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from abreast import kernel as K
-from abreast.errors import AbreastError, AbreastWarning, unknown_name, whole_number
+from abreast.errors import AbreastError, whole_number
 from abreast.geometry.pose import Pose
-from abreast.geometry.vector import Vec3
 from abreast.kernel.dtypes import as_real
 from abreast.model.model import Model
 from abreast.sim.inverse_inertias import refresh_inverse_inertias
 from abreast.sim.mechanism import Mechanism
 from abreast.sim.motion import Motion, Velocity
-from abreast.sim.state import VARIABLE, State, allocate
-from abreast.sim.step import advance, flag_failures, restart, step
+from abreast.sim.state import State, allocate
+from abreast.sim.views import FailureWatch, Params, assign, assign_mask
+from abreast.sim.step import advance, contact_force, flag_failures, restart, step
 
 
 class Rollout(NamedTuple):
@@ -26,14 +24,6 @@ class Rollout(NamedTuple):
     qpos: Any
     qvel: Any
     sensordata: Any
-
-
-def assign(name: str, batch: K.Batch, values: Any) -> None:
-    """Copy `values` into a batch, broadcasting as NumPy does."""
-    try:
-        batch.array[...] = values
-    except (TypeError, ValueError, RuntimeError) as error:
-        raise AbreastError(f"{name} takes numbers of shape {batch.array.shape}, or that broadcast to it: {error}") from None
 
 
 class _View:
@@ -50,33 +40,6 @@ class _View:
 
     def __set__(self, sim: "Sim", values: Any) -> None:
         assign(self._name, getattr(sim._state, self._name), values)
-
-
-class _Params(Mapping[str, Any]):
-    def __init__(self, batches: dict[str, K.Batch]) -> None:
-        self._batches = MappingProxyType(batches)
-
-    def _batch(self, name: str) -> K.Batch:
-        if name in self._batches:
-            return self._batches[name]
-        if name in VARIABLE:
-            raise AbreastError(f"{name!r} is compiled into this simulation. To change it, pass vary=[{name!r}].")
-        raise unknown_name("parameter that can vary", name, VARIABLE)
-
-    def __getitem__(self, name: str) -> Any:
-        return self._batch(name).array
-
-    def __setitem__(self, name: str, values: Any) -> None:
-        assign(name, self._batch(name), values)
-
-    def __contains__(self, name: object) -> bool:
-        return name in self._batches
-
-    def __iter__(self) -> Any:
-        return iter(self._batches)
-
-    def __len__(self) -> int:
-        return len(self._batches)
 
 
 class Sim:
@@ -113,10 +76,10 @@ class Sim:
         self.device, self._real = K.get_device(device, threads), as_real(dtype)
         self._mechanism = Mechanism(model)
         self._state = allocate(self._mechanism, self.worlds, self._real, self.device, vary)
-        self.params = _Params(self._state.params)
+        self.params = Params(self._state.params)
         self._kernels: dict[Hashable, K.Kernel] = {}
         self._launches: dict[Hashable, Any] = {}
-        self._failures_reported = 0
+        self._failures = FailureWatch(self._state.failure_count, self._state.failed, "Check their ctrl and params, or shorten the time step; then sim.reset(mask=sim.failed).")
 
     def __repr__(self) -> str:
         return f"Sim({self.model!r}, worlds={self.worlds}, device={self.device.name!r}, dtype={self._real.name!r})"
@@ -129,11 +92,7 @@ class Sim:
             values = {name: self.device.zeros(np.shape(value), K.float64) for name, value in start.items()}
             self._launches["reset"] = chosen, values, self._kernel("reset", _reset).bind(self.worlds, self._state, chosen, values, device=self.device)
         chosen, values, launch = self._launches["reset"]
-        if mask is not None:
-            mask = mask if hasattr(mask, "dtype") else np.asarray(mask)
-            if tuple(mask.shape) != (self.worlds,) or "bool" not in str(mask.dtype):
-                raise AbreastError(f"mask needs one bool for each of {self.worlds} worlds, not {mask.dtype} of shape {tuple(mask.shape)}.")
-        assign("mask", chosen, True if mask is None else mask)
+        assign_mask("mask", chosen, mask)
         for name, value in start.items():
             values[name][...] = value
         launch()
@@ -144,7 +103,7 @@ class Sim:
         if "step" not in self._launches:
             self._launches["step"] = self._step_kernel().bind(self.worlds, self._state, steps, device=self.device)
         self._launches["step"](steps)
-        self._report_failures()
+        self._failures.report()
 
     def rollout(self, ctrl: Any) -> Rollout:
         """Take one step for each row of `ctrl`, of shape (worlds, steps, nu), in one launch."""
@@ -168,7 +127,7 @@ class Sim:
             flag_failures(state)
 
         self._kernel("rollout", roll_out).launch(self.worlds, self._state, controls.array, result, device=self.device)
-        self._report_failures()
+        self._failures.report()
         return result
 
     def pose(self, name: str) -> Pose:
@@ -226,22 +185,6 @@ class Sim:
         outputs = [self._batch(width) for width in widths]
         self._kernel(key, fill).launch(self.worlds, self._state, outputs, device=self.device)
         return [output.array for output in outputs]
-
-    def _report_failures(self) -> None:
-        count = int(self._state.failure_count[0])
-        if count != self._failures_reported:
-            self._failures_reported = count
-            worlds = np.flatnonzero(self._state.failed.numpy())
-            warnings.warn(
-                f"{len(worlds)} of {self.worlds} worlds are not finite, among them {worlds[:5].tolist()}. The others are "
-                "unharmed. Check their ctrl and params, or shorten the time step; then sim.reset(mask=sim.failed).",
-                AbreastWarning,
-                stacklevel=3,
-            )
-
-
-def contact_force(mechanism: Mechanism, state: State, name: str) -> Vec3:
-    return sum((Vec3(*state.contact_force[K.index(), row]) for row in mechanism.contact_rows(name)), Vec3())
 
 
 def _reset(state: State, chosen: K.Array, values: dict[str, K.Array]) -> None:

@@ -35,6 +35,12 @@ class State(NamedTuple):
     derived_from: dict[str, Any]  # and the values that they were last computed from
 
 
+def parameter_not_varied(name: str) -> AbreastError:
+    if name in VARIABLE:
+        return AbreastError(f"{name!r} is compiled in as a constant. To change it, add it to vary=[...].")
+    return unknown_name("parameter that can vary", name, VARIABLE)
+
+
 def nominal(mechanism: Mechanism, name: str) -> np.ndarray:
     """A parameter as the model has it."""
     mj = mechanism.mujoco
@@ -57,7 +63,7 @@ def allocate(mechanism: Mechanism, worlds: int, real: K.DType, device: K.Device,
     names = list(vary)
     for name in names:
         if name not in VARIABLE:
-            raise unknown_name("parameter that can vary", name, VARIABLE)
+            raise parameter_not_varied(name)
     mj = mechanism.mujoco
 
     def zeros(*shape: int, dtype: K.DType = real) -> K.Batch:

@@ -1,6 +1,7 @@
 """One world's steps, traced. Every kernel that simulates calls these."""
 
 from abreast import kernel as K
+from abreast.geometry.vector import Vec3
 from abreast.kernel import Scalar
 from abreast.sim.contact_rows import ContactRows
 from abreast.sim.forward import Forward, forward
@@ -72,3 +73,8 @@ def restart(state: State, time: Scalar, qpos: list[Scalar], qvel: list[Scalar], 
     for array in (state.qacc_warmstart, state.sensordata, state.actuator_force, state.contact_force):
         for row in K.loop(array.shape[1]):
             array[i, row] = 0.0
+
+
+def contact_force(mechanism: Mechanism, state: State, name: str) -> Vec3:
+    """The last step's net force on a link or geom."""
+    return sum((Vec3(*state.contact_force[K.index(), row]) for row in mechanism.contact_rows(name)), Vec3())

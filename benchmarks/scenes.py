@@ -1,0 +1,46 @@
+"""The benchmark scenes and their workload."""
+
+import os
+import platform
+from pathlib import Path
+
+import numpy as np
+
+import abreast as ab
+from abreast import kernel as K
+
+# A folder with MuJoCo Menagerie's robots, and MuJoCo Playground's scenes under each one's playground/.
+MODELS = Path(os.environ.get("ABREAST_MODELS", Path(__file__).parents[2] / "shared" / "data" / "models"))
+SCENES = {
+    "Go1, feet only": MODELS / "unitree_go1/playground/scene_mjx_feetonly_flat_terrain.xml",
+    "Go2, scene_mjx.xml": MODELS / "unitree_go2/scene_mjx.xml",
+    "Ant": "ant",
+    "HalfCheetah": "half_cheetah",
+    "Hopper": "hopper",
+    "Walker2d": "walker2d",
+    "Go1, URDF": "go1",
+}
+STEPS, CONTROL_PERIOD = 200, 0.02
+
+
+def available(wanted=()):
+    """The scenes whose names contain any of `wanted`, or all, as (name, model)."""
+    for name, source in SCENES.items():
+        if wanted and not any(part.lower() in name.lower() for part in wanted):
+            continue
+        if isinstance(source, Path) and not source.exists():
+            print(f"{name}: skipped, since {source} is missing. Set ABREAST_MODELS.")
+        else:
+            yield name, ab.load(source)
+
+
+def workload(mj, worlds):
+    """Controls (periods, worlds, nu), and the steps in a period: targets within 0.3 rad of home, or any torque."""
+    hold = round(CONTROL_PERIOD / mj.opt.timestep)
+    low, high = (mj.key_ctrl[0] - 0.3, mj.key_ctrl[0] + 0.3) if mj.nkey else mj.actuator_ctrlrange.T
+    return np.random.default_rng(0).uniform(low, high, (STEPS // hold, worlds, mj.nu)), hold
+
+
+def machine():
+    cpu = K.Cpu()
+    return f"{platform.system()}, {cpu.target.processor}, {cpu.threads} cores, {cpu.lanes(K.float32)} lanes"

@@ -1,0 +1,83 @@
+"""Physics steps per second, beside the faster of MuJoCo's two batch steppers."""
+
+import time
+
+import mujoco
+import mujoco.batch
+import mujoco.rollout
+import numpy as np
+import tyro
+from scenes import STEPS, available, machine, workload
+
+import abreast as ab
+
+
+def best_rate(worlds, prepare, run, repeats):
+    times = []
+    for _ in range(repeats):
+        prepare()
+        start = time.perf_counter()
+        run()
+        times.append(time.perf_counter() - start)
+    return worlds * STEPS / min(times)
+
+
+def abreast_rate(model, worlds, device, repeats=5):
+    mj, sim = model.to_mujoco(), ab.Sim(model, worlds, device)
+    controls, hold = workload(mj, worlds)
+    # Like MuJoCo, it is given controls in its own type and layout.
+    controls = [sim.device.asarray(np.ascontiguousarray(ctrl.T, np.float32)).transpose(1, 0) for ctrl in controls]
+
+    def run():
+        for ctrl in controls:
+            sim.ctrl[:] = ctrl
+            sim.step(hold)
+        assert not sim.device.to_numpy(sim.failed).any()
+
+    sim.step()
+    return best_rate(worlds, lambda: sim.reset(0 if mj.nkey else None), run, repeats)
+
+
+def mujoco_rate(model, worlds, threads, repeats=2):
+    mj = model.to_mujoco()
+    controls, hold = workload(mj, worlds)
+    data = mujoco.MjData(mj)
+    mujoco.mj_resetDataKeyframe(mj, data, 0 if mj.nkey else -1)
+
+    batch = mujoco.batch.Batch(mj, worlds, threads)
+    ctrl, qpos = batch.bind("ctrl"), batch.bind("qpos")
+
+    def reset():
+        batch.reset()
+        qpos[:] = data.qpos
+
+    def run_batch():
+        for values in controls:
+            ctrl[:] = values
+            batch.step(nstep=hold)
+
+    start = np.empty(mujoco.mj_stateSize(mj, mujoco.mjtState.mjSTATE_FULLPHYSICS))
+    mujoco.mj_getState(mj, data, start, mujoco.mjtState.mjSTATE_FULLPHYSICS)
+    sequences = np.ascontiguousarray(controls.repeat(hold, axis=0).transpose(1, 0, 2))
+    states, sensors = np.empty((worlds, STEPS, len(start))), np.empty((worlds, STEPS, mj.nsensordata))
+    datas = [mujoco.MjData(mj) for _ in range(threads)]
+    with mujoco.rollout.Rollout(nthread=threads) as pool:
+
+        def run_rollout():
+            pool.rollout(mj, datas, start, sequences, state=states, sensordata=sensors)
+
+        return max(best_rate(worlds, reset, run_batch, repeats), best_rate(worlds, lambda: None, run_rollout, repeats))
+
+
+def main(scenes: tuple[str, ...] = (), worlds: int = 4096, threads: int = 2, peer_worlds: int = 512) -> None:
+    """MuJoCo's rate does not depend on the number of worlds, so it gets fewer."""
+    print(f"{machine()}; MuJoCo {mujoco.__version__}; {worlds} worlds; {threads} threads\n")
+    print("| Scene | abreast, steps/s | MuJoCo, steps/s | Ratio | Gain over one thread |\n|---|---|---|---|---|")
+    for name, model in available(scenes):
+        one, ours = (abreast_rate(model, worlds, ab.kernel.Cpu(count)) for count in (1, threads))
+        theirs = mujoco_rate(model, peer_worlds, threads)
+        print(f"| {name} | {ours:,.0f} | {theirs:,.0f} | {ours / theirs:.1f}× | {ours / one:.2f}× |", flush=True)
+
+
+if __name__ == "__main__":
+    tyro.cli(main)

@@ -1,0 +1,64 @@
+"""A run's logs for people: TensorBoard events, a table and a picture. Checkpoints hold the record itself."""
+
+import csv
+import io
+import time
+from typing import Any
+
+from abreast.learn.run import Run
+
+_PANEL_COLUMNS = 3
+
+
+class Logs:
+    def __init__(self, run: Run, history: list[dict[str, float]]) -> None:
+        from tensorboard.compat.proto import event_pb2, summary_pb2
+        from tensorboard.summary.writer.event_file_writer import EventFileWriter
+
+        self._run, self._history = run, history
+        self._event, self._summary = event_pb2.Event, summary_pb2.Summary
+        self._writer = EventFileWriter(str(run.folder / "tensorboard"), flush_secs=5)
+        # This has TensorBoard drop what a killed process logged after its last checkpoint.
+        restart = event_pb2.SessionLog(status=event_pb2.SessionLog.START)
+        self._write(history[-1]["samples"] + 1 if history else 0, session_log=restart)
+
+    def _write(self, step: float, **content: Any) -> None:
+        self._writer.add_event(self._event(wall_time=time.time(), step=int(step), **content))
+
+    def add(self, record: dict[str, float]) -> None:
+        values = [self._summary.Value(tag=name, simple_value=value) for name, value in record.items()]
+        self._write(record["samples"], summary=self._summary(value=values))
+
+    def close(self) -> None:
+        self._writer.close()
+        if self._history:
+            self._run.write("progress.csv", _table(self._history))
+            self._run.write("learning_curve.png", _picture(self._run.task_name, self._history))
+
+
+def _table(history: list[dict[str, float]]) -> bytes:
+    text = io.StringIO()
+    writer = csv.DictWriter(text, list(dict.fromkeys(name for record in history for name in record)))
+    writer.writeheader()
+    writer.writerows(history)
+    return text.getvalue().encode()
+
+
+def _picture(title: str, history: list[dict[str, float]]) -> bytes:
+    from matplotlib.figure import Figure
+
+    panels = {"reward": "reward per step", "episode/return": "episode return"}
+    panels |= {name: name.removeprefix("measure/") for name in history[-1] if name.startswith("measure/")}
+    columns = min(len(panels), _PANEL_COLUMNS)
+    rows = -(-len(panels) // columns)
+    figure = Figure(figsize=(3.6 * columns, 2.6 * rows + 0.4), layout="constrained")
+    figure.suptitle(f"{title}: {history[-1]['seconds']:.0f} s of training, with exploration noise", parse_math=False)
+    for place, (name, heading) in enumerate(panels.items(), 1):
+        axes, records = figure.add_subplot(rows, columns, place), [record for record in history if name in record]
+        axes.plot([record["samples"] / 1e6 for record in records], [record[name] for record in records], linewidth=1.2)
+        axes.set_title(heading, parse_math=False)
+        axes.set_xlabel("million samples")
+        axes.grid(alpha=0.3)
+    picture = io.BytesIO()
+    figure.savefig(picture, format="png", dpi=110)
+    return picture.getvalue()

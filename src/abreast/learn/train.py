@@ -1,0 +1,153 @@
+"""`ab.train`: the loop around a learner, with its run folder."""
+
+import contextlib
+import dataclasses
+import json
+import os
+import signal
+import threading
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+from abreast import kernel as K
+from abreast.errors import AbreastError, import_extra, unknown_name, whole_number
+from abreast.learn.config import PPOConfig
+from abreast.learn.logs import Logs
+from abreast.learn.run import Checkpoint, Run
+from abreast.settings import updated
+from abreast.tasks.registry import build, make
+from abreast.tasks.task import Task
+
+Progress = Callable[[dict[str, float], int], None]  # an iteration's record, and the number of iterations in all
+
+_SAVE_SECONDS = 20.0
+
+
+def train(
+    task: str | Task,
+    out: str | os.PathLike[str],
+    *,
+    seed: int | None = None,
+    algo: str = "ppo",
+    resume: bool = False,
+    config: Any = None,
+    ppo: PPOConfig | dict[str, Any] | None = None,
+    device: str = "cpu",
+    threads: int | None = None,
+    progress: Progress | None = None,
+) -> Run:
+    """Train a policy, and keep it in the folder `out`. Ctrl-C saves, then raises `KeyboardInterrupt`.
+
+    Args:
+        task: a name, or a `Task` of your own.
+        seed: 0 by default.
+        resume: continue the run in `out`, with its settings. Only `ppo["samples"]` may change.
+        config: the task's settings, or a dict of those to change.
+        ppo: the learner's settings, or a dict of those to change.
+        progress: called after each iteration with its statistics and the number of iterations in all.
+    """
+    if algo != "ppo":
+        raise unknown_name("algorithm", algo, ["ppo"])
+    run, built = _resumed(task, Path(out), seed, config, ppo) if resume else _new(task, Path(out), seed, config, ppo)
+    physics, cpu = K.get_device(device, threads), K.get_device("cpu", threads)
+    for module in ("torch", "safetensors", "tensorboard", "matplotlib"):
+        import_extra(module, "learn")
+    from abreast.learn.ppo import PPO
+
+    env = make(built, run.ppo.worlds, physics, copy=False)
+    with run.locked(), _one_torch_thread(), _deferred_stop() as stop:
+        if not resume:
+            _refuse_existing(run.folder)  # Again, now that no other trainer can be starting.
+        learner, history = PPO(env, run.ppo, run.seed, cpu), []
+        if (checkpoint := run.latest()) is not None:
+            history = checkpoint.history
+            try:
+                learner.set_state(checkpoint.tensors)
+            except (AbreastError, KeyError, RuntimeError) as error:
+                raise AbreastError(f"The checkpoint in {out} does not fit this task: {error}") from None
+        run.write_settings()
+
+        total, each = run.ppo.iterations, run.ppo.worlds * run.ppo.steps
+        saved_at = time.perf_counter()
+        with contextlib.closing(Logs(run, history)) as logs:
+            while len(history) < total and not stop.is_set():
+                start = time.perf_counter()
+                statistics = learner.iterate(len(history) / total)
+                now, iteration = time.perf_counter(), len(history) + 1
+                seconds = now - start + (history[-1]["seconds"] if history else 0.0)
+                record = {"iteration": iteration, "samples": iteration * each, "seconds": seconds, "samples_per_second": each / (now - start)}
+                history.append(record | statistics)
+                logs.add(history[-1])
+                if progress:
+                    progress(history[-1], total)
+                if iteration == total or now - saved_at > _SAVE_SECONDS:
+                    run.save(Checkpoint(learner.get_state(), history))
+                    saved_at = now
+            if stop.is_set() and history:
+                run.save(Checkpoint(learner.get_state(), history))
+    if stop.is_set():
+        raise KeyboardInterrupt
+    return run
+
+
+def _new(task: str | Task, out: Path, seed: int | None, config: Any, ppo: Any) -> tuple[Run, Task]:
+    _refuse_existing(out)
+    built, seed = build(task, config), whole_number("seed", 0 if seed is None else seed, 0)
+    own = task if isinstance(task, Task) else None
+    return Run(out, built.name, None if own else _stored(built.config), seed, updated(PPOConfig(), ppo, "ppo."), own), built
+
+
+def _resumed(task: str | Task, out: Path, seed: int | None, config: Any, ppo: Any) -> tuple[Run, Task]:
+    run = Run.open(out, task if isinstance(task, Task) else None)
+    built, wanted = run.task(), updated(run.ppo, ppo, "ppo.")
+    same = {
+        "task": (task.name if isinstance(task, Task) else task) == run.task_name and isinstance(task, Task) == (run.task_config is None),
+        "seed": seed in (None, run.seed),
+        "task settings": config is None or (run.own_task is None and updated(built.config, config) == built.config),
+        "learner settings": dataclasses.replace(wanted, samples=run.ppo.samples) == run.ppo,
+    }
+    if differing := [name for name, agrees in same.items() if not agrees]:
+        raise AbreastError(
+            f"The run in {out} was started with other {' and '.join(differing)} (see its run.json). "
+            "On resuming, only the number of samples may change. For anything else, start a new run."
+        )
+    return dataclasses.replace(run, ppo=wanted), built
+
+
+def _stored(config: Any) -> dict[str, Any]:
+    return json.loads(json.dumps(dataclasses.asdict(config)))
+
+
+def _refuse_existing(out: Path) -> None:
+    if (out / "run.json").exists():
+        raise AbreastError(f"{out} already holds a run. Continue it with --resume (resume=True), or choose another folder.")
+    if out.exists() and (not out.is_dir() or any(out.iterdir())):
+        raise AbreastError(f"{out} exists and is not an empty folder. Choose another.")
+
+
+@contextlib.contextmanager
+def _one_torch_thread() -> Iterator[None]:
+    """The heavy work is in abreast's kernels. PyTorch's idle threads would spin, and take the cores from them."""
+    import torch
+
+    before = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
+
+
+@contextlib.contextmanager
+def _deferred_stop() -> Iterator[threading.Event]:
+    """Turn Ctrl-C and SIGTERM into a flag, so that training stops between iterations, where it can be saved."""
+    stop = threading.Event()
+    signals = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
+    before = {number: signal.signal(number, lambda *_: stop.set()) for number in signals}
+    try:
+        yield stop
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)

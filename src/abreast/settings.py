@@ -1,0 +1,56 @@
+"""Typed settings: frozen dataclasses, changed by checked mappings from Python, files or flags."""
+
+import dataclasses
+import math
+import numbers
+import types
+import typing
+from collections.abc import Mapping
+from typing import Any, TypeVar
+
+from abreast.errors import AbreastError, unknown_name
+
+T = TypeVar("T")
+
+
+def updated(settings: T, changes: T | Mapping[str, Any] | None, prefix: str = "") -> T:
+    """`settings` with `changes`: a whole replacement, or a mapping of some of its fields, nested like them."""
+    kind: Any = type(settings)
+    if isinstance(changes, kind):
+        changes = dataclasses.asdict(changes)
+    if not isinstance(changes or {}, Mapping):
+        raise AbreastError(f"{prefix.rstrip('.') or 'The settings'} must be a {kind.__name__} or a dict, not {changes!r}.")
+    hints, values = typing.get_type_hints(kind), {}
+    for name, value in dict(changes or {}).items():  # type: ignore[call-overload]
+        if name not in hints:
+            raise unknown_name("setting", f"{prefix}{name}", [prefix + known for known in hints])
+        if dataclasses.is_dataclass(hints[name]):
+            values[name] = updated(getattr(settings, name), value, f"{prefix}{name}.")
+            continue
+        try:
+            values[name] = _converted(value, hints[name])
+        except (TypeError, ValueError, OverflowError):
+            wanted = hints[name].__name__ if isinstance(hints[name], type) else hints[name]
+            raise AbreastError(f"The setting {prefix}{name} takes {wanted}, not {value!r}.") from None
+    return dataclasses.replace(typing.cast(Any, settings), **values)
+
+
+def _converted(value: Any, hint: Any) -> Any:
+    origin, inner = typing.get_origin(hint), typing.get_args(hint)
+    if origin in (types.UnionType, typing.Union):
+        return None if value is None and type(None) in inner else _converted(value, inner[0])
+    if origin is tuple and not isinstance(value, (str, Mapping)):
+        items = list(value)
+        return tuple(_converted(*pair) for pair in zip(items, inner[:1] * len(items) if ... in inner else inner, strict=True))
+    if hint in (float, int) and isinstance(value, numbers.Real) and not isinstance(value, bool):
+        if math.isfinite(value) and hint(value) == value:
+            return hint(value)
+    elif hint not in (float, int) and origin is not tuple and isinstance(value, origin or hint):
+        return value
+    raise TypeError
+
+
+def require(condition: bool, name: str, value: object, wanted: str) -> None:
+    """For a settings class's own checks."""
+    if not condition:
+        raise AbreastError(f"The setting {name} must be {wanted}, not {value!r}.")

@@ -1,0 +1,76 @@
+"""How Python reads and writes the worlds' arrays, with errors that name what was wrong."""
+
+import warnings
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from abreast import kernel as K
+from abreast.errors import AbreastError, AbreastWarning
+from abreast.sim.state import parameter_not_varied
+
+
+def assign(name: str, batch: K.Batch, values: Any) -> None:
+    """Copy `values` into a batch, broadcasting as NumPy does."""
+    try:
+        if values is None:  # NumPy would store NaN.
+            raise TypeError("got None")
+        batch.array[...] = values
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise AbreastError(f"{name} takes numbers of shape {batch.array.shape}, or that broadcast to it: {error}") from None
+
+
+def assign_mask(name: str, batch: K.Batch, mask: Any) -> None:
+    """`None` picks every world. Indices are refused, for they would pass as bools."""
+    if mask is not None:
+        mask = mask if hasattr(mask, "dtype") else np.asarray(mask)
+        if tuple(mask.shape) != (batch.worlds,) or "bool" not in str(mask.dtype):
+            raise AbreastError(f"{name} needs a bool for each of {batch.worlds} worlds, not {mask.dtype} of shape {tuple(mask.shape)}.")
+    assign(name, batch, True if mask is None else mask)
+
+
+class Params(Mapping[str, Any]):
+    """The parameters that vary by world, as writable arrays."""
+
+    def __init__(self, batches: dict[str, K.Batch]) -> None:
+        self._batches = batches
+
+    def _batch(self, name: str) -> K.Batch:
+        if name not in self._batches:
+            raise parameter_not_varied(name)
+        return self._batches[name]
+
+    def __getitem__(self, name: str) -> Any:
+        return self._batch(name).array
+
+    def __setitem__(self, name: str, values: Any) -> None:
+        assign(name, self._batch(name), values)
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._batches
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._batches)
+
+    def __len__(self) -> int:
+        return len(self._batches)
+
+
+class FailureWatch:
+    """Warns when worlds have newly become non-finite."""
+
+    def __init__(self, count: Any, failed: K.Batch, advice: str) -> None:
+        self._count, self._failed, self._advice = count, failed, advice
+        self._reported = 0
+
+    def report(self) -> None:
+        if (count := int(self._count[0])) != self._reported:
+            self._reported = count
+            worlds = np.flatnonzero(self._failed.numpy())
+            warnings.warn(
+                f"{len(worlds)} of {self._failed.worlds} worlds are not finite, among them {worlds[:5].tolist()}. "
+                f"The others are unharmed. {self._advice}",
+                AbreastWarning,
+                stacklevel=3,
+            )

@@ -1,0 +1,148 @@
+"""A task's kernels: its terms, in order, around the physics."""
+
+import zlib
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from abreast import kernel as K
+from abreast.errors import AbreastError
+from abreast.kernel import Scalar
+from abreast.kernel.structure import leaves
+from abreast.sim.mechanism import Mechanism
+from abreast.sim.state import State
+from abreast.sim.step import advance, flag_failures, restart
+from abreast.tasks.task import Task, Term
+from abreast.tasks.world import Episode, World
+
+
+class Outputs(NamedTuple):
+    observation: Any  # the policy's, then the privileged
+    final_observation: Any  # the same before any reset
+    reward: Any
+    reward_terms: Any  # weighted
+    measures: Any
+    terminations: Any
+    terminated: Any
+    truncated: Any
+    done: Any
+    failed: Any  # The physics, an observation or a reward was not finite.
+
+
+class Arrays(NamedTuple):
+    state: State
+    episode: Episode
+    given_action: Any
+    weights: Any  # one row for all worlds
+    outputs: Outputs
+
+
+class ControlStep:
+    """Its methods are kernels."""
+
+    def __init__(self, task: Task, mechanism: Mechanism) -> None:
+        self._task, self._mechanism = task, mechanism
+
+    def whole(self, arrays: Arrays) -> None:
+        self.act(arrays)
+        advance(self._mechanism, arrays.state, self._task.substeps)
+        self.conclude(arrays)
+
+    def act(self, arrays: Arrays) -> None:
+        task, episode, i = self._task, arrays.episode, K.index()
+        episode.tick[i] += 1
+        episode.previous_action[i] = episode.action[i]
+        episode.action[i] = [K.clip(a, -task.action_limit, task.action_limit) for a in arrays.given_action[i]]
+        (ctrl,) = self._call(self.world(arrays.state, episode), episode, "action", {"action": task.action or (lambda w: w.action)})
+        if len(ctrl) != task.model.nu:
+            raise AbreastError(f"The action term returns {len(ctrl)} controls, but the model has {task.model.nu}.")
+        arrays.state.ctrl[i] = ctrl
+
+    def conclude_other_physics(self, arrays: Arrays) -> None:
+        flag_failures(arrays.state)
+        self.conclude(arrays)
+
+    def conclude(self, arrays: Arrays) -> None:
+        task, (state, episode, _, weights, out), i = self._task, arrays, K.index()
+        world = self.world(state, episode)
+        episode.step[i] += 1
+        unweighted = self._numbers(world, episode, "rewards", {name: reward.term for name, reward in task.rewards.items()})
+        rewards = [weights[k] * value for k, value in enumerate(unweighted)]
+        endings = self._numbers(world, episode, "terminations", task.terminations)
+        measures = self._numbers(world, episode, "measures", task.measures)
+        self._call(world, episode, "events", task.events)
+        observation = leaves(self.observe(world, episode))
+
+        # A world that is not finite ends its episode, and gives a learner nothing that could poison it.
+        broken = K.logical_not(K.isfinite(sum(abs(value) for value in (*rewards, *observation))))
+        with K.when(broken & ~state.failed[i]):
+            state.failure_count.atomic_add(0, K.count_lanes(True))
+        failed = out.failed[i] = broken | state.failed[i]
+        rewards, measures, observation = ([K.where(failed, 0.0, x) for x in part] for part in (rewards, measures, observation))
+        terminated = failed
+        for name, ending in zip(task.terminations, endings, strict=True):
+            if not isinstance(ending, (bool, np.bool_)) and getattr(ending, "dtype", None) is not K.bool_:
+                raise AbreastError(f"terminations[{name!r}] must return a bool, such as a comparison.")
+            terminated = terminated | ending
+        timed_out = episode.step[i] >= task.episode_steps
+        out.reward[i], out.reward_terms[i], out.measures[i], out.terminations[i] = sum(rewards), rewards, measures, endings
+        out.terminated[i], out.truncated[i], out.done[i] = terminated, timed_out & ~terminated, terminated | timed_out
+        out.observation[i] = out.final_observation[i] = observation
+        with K.when(terminated | timed_out):
+            self._begin_episode(arrays)
+
+    def reset(self, arrays: Arrays, chosen: K.Array, staggered: Scalar) -> None:
+        episode, i = arrays.episode, K.index()
+        with K.when(chosen[i]):
+            episode.tick[i] += 1
+            self._begin_episode(arrays)
+            with K.when(staggered):
+                episode.step[i] = self._stream(episode, "stagger").integer(self._task.episode_steps)
+
+    def observe(self, world: World, episode: Episode, occasion: str = "") -> list[list[list[Scalar]]]:
+        """The policy's terms and the privileged ones, each as a list of numbers."""
+        return [self._call(world, episode, section, getattr(self._task, section), occasion) for section in ("observations", "privileged")]
+
+    def world(self, state: State, episode: Episode) -> World:
+        return World(self._mechanism, state, episode, self._task.dt)
+
+    def _begin_episode(self, arrays: Arrays) -> None:
+        state, episode, i = arrays.state, arrays.episode, K.index()
+        start = self._mechanism.keyframe(self._task.keyframe)
+        restart(state, 0.0, *(start[name].tolist() for name in ("qpos", "qvel", "ctrl")))
+        for array in (episode.step, episode.action, episode.previous_action, *episode.memory.values()):
+            array[i] = 0
+        world = self.world(state, episode)
+        self._call(world, episode, "resets", self._task.resets)
+        arrays.outputs.observation[i] = leaves(self.observe(world, episode, "at reset"))
+
+    def _stream(self, episode: Episode, name: str) -> K.Random:
+        """By name, so that adding a term changes no other term's draws."""
+        i = K.index()
+        return K.Random(episode.seed[i], i, episode.tick[i], start=zlib.crc32(name.encode()) >> 2)
+
+    def _call(self, world: World, episode: Episode, section: str, terms: Mapping[str, Term], occasion: str = "") -> list[list[Scalar]]:
+        results = []
+        for name, term in terms.items():
+            world.random = self._stream(episode, f"{section} {name} {occasion}")
+            try:
+                result = term(world)
+                values = leaves(result.tolist() if isinstance(result, np.ndarray) else result)
+                if section not in ("events", "resets") and (not values or not all(map(_is_scalar, values))):
+                    raise AbreastError(f"it must return numbers, not {result!r}.")
+            except AbreastError as error:
+                raise AbreastError(f"{section}[{name!r}]: {error}") from error
+            results.append(values)
+        return results
+
+    def _numbers(self, world: World, episode: Episode, section: str, terms: Mapping[str, Term]) -> list[Scalar]:
+        results = self._call(world, episode, section, terms)
+        for name, values in zip(terms, results, strict=True):
+            if len(values) != 1:
+                raise AbreastError(f"{section}[{name!r}] returns {len(values)} values. It must return one: add them up.")
+        return [values[0] for values in results]
+
+
+def _is_scalar(value: object) -> bool:
+    return isinstance(value, (K.Value, float, int, np.number, np.bool_))

@@ -1,0 +1,203 @@
+"""A task as a Gymnasium vector environment."""
+
+import math
+import numbers
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+from gymnasium.spaces import Box
+from gymnasium.vector import AutoresetMode, VectorEnv
+from gymnasium.vector.utils import batch_space
+
+from abreast import kernel as K
+from abreast.errors import AbreastError, unknown_name, whole_number
+from abreast.sim.mechanism import Mechanism
+from abreast.sim.state import State, allocate
+from abreast.sim.views import FailureWatch, Params, assign, assign_mask
+from abreast.tasks.control_step import Arrays, ControlStep, Outputs
+from abreast.tasks.task import Task
+from abreast.tasks.world import Episode
+
+ENGINES = ("abreast", "mujoco")
+
+
+class Weights(Mapping[str, float]):
+    """The rewards' weights. Assigning one takes effect at the next step, with no compilation."""
+
+    def __init__(self, task: Task, device: K.Device) -> None:
+        self._values = {name: float(reward.weight) for name, reward in task.rewards.items()}
+        self.array = device.asarray(np.array(list(self._values.values()), np.float32))
+
+    def __getitem__(self, name: str) -> float:
+        if name not in self._values:
+            raise unknown_name("reward", name, self._values)
+        return self._values[name]
+
+    def __setitem__(self, name: str, weight: float) -> None:
+        if name not in self._values:
+            raise unknown_name("reward", name, self._values)
+        if not isinstance(weight, numbers.Real) or not math.isfinite(weight):
+            raise AbreastError(f"The weight of {name!r} must be a finite number, not {weight!r}.")
+        self.array[list(self._values).index(name)] = self._values[name] = float(weight)
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._values
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._values)
+
+    def __len__(self) -> int:
+        return len(self._values)
+
+
+class TaskEnv(VectorEnv):
+    """Made by `ab.make`. One launch does a whole step, and a world whose episode ends is reset in that same step.
+
+    Attributes:
+        qpos, qvel, params, memory: writable views of the worlds' state.
+        observation_layout, critic_layout: each term's columns.
+    """
+
+    metadata = {"autoreset_mode": AutoresetMode.SAME_STEP, "render_modes": []}  # noqa: RUF012
+
+    def __init__(self, task: Task, worlds: int, device: K.Device, engine: str = "abreast", copy: bool = True) -> None:
+        if engine not in ENGINES:
+            raise unknown_name("engine", engine, ENGINES)
+        if engine == "mujoco" and device.name != "cpu":
+            raise AbreastError('engine="mujoco" runs on the CPU. Leave device= out.')
+        self.task, self.device, self._copy = task, device, copy
+        self.num_envs = whole_number("worlds", worlds, 1, 2**30)
+        mechanism = Mechanism(task.model)
+        control = ControlStep(task, mechanism)
+        state = allocate(mechanism, worlds, K.float32, device, task.vary)
+        episode = Episode(
+            *(self._batch(dtype=dtype) for dtype in (K.uint32, K.uint32, K.int32)),
+            action=self._batch(task.actions),
+            previous_action=self._batch(task.actions),
+            memory={name: self._batch(length) for name, length in task.memory.items()},
+        )
+        self._describe_spaces(control, state, episode)
+        self.weights = Weights(task, device)
+        outputs = Outputs(
+            *(self._batch(*self.single_critic_space.shape) for _ in range(2)),
+            reward=self._batch(),
+            reward_terms=self._batch(len(task.rewards)),
+            measures=self._batch(len(task.measures)),
+            terminations=self._batch(len(task.terminations), dtype=K.bool_),
+            **{name: self._batch(dtype=K.bool_) for name in ("terminated", "truncated", "done", "failed")},
+        )
+        self._arrays = arrays = Arrays(state, episode, self._batch(task.actions), self.weights.array, outputs)
+        self.params, self.memory = Params(state.params), {name: batch.array for name, batch in episode.memory.items()}
+        self._failures = FailureWatch(state.failure_count, outputs.failed, "Their episodes end here, with no reward. Check the actions and the terms.")
+
+        self._chosen, self._started = self._batch(dtype=K.bool_), False
+        self._reset = K.Kernel(control.reset).bind(worlds, arrays, self._chosen, False, device=device)
+        if engine == "abreast":
+            self._stages: list[Any] = [K.Kernel(control.whole).bind(worlds, arrays, device=device)]
+        else:
+            from abreast.tasks.mujoco_engine import MujocoEngine
+
+            physics = MujocoEngine(mechanism, state)
+            act, conclude = (K.Kernel(part).bind(worlds, arrays, device=device) for part in (control.act, control.conclude_other_physics))
+            self._stages = [act, lambda: physics.advance(task.substeps), conclude]
+
+    @property
+    def qpos(self) -> Any:
+        return self._arrays.state.qpos.array
+
+    @property
+    def qvel(self) -> Any:
+        return self._arrays.state.qvel.array
+
+    def _batch(self, *shape: int, dtype: K.DType = K.float32) -> K.Batch:
+        return K.Batch(self.num_envs, shape, dtype, self.device)
+
+    def _describe_spaces(self, control: ControlStep, state: State, episode: Episode) -> None:
+        """The terms' sizes are found by tracing them."""
+        task, sizes = self.task, []
+
+        def measure(state: State, episode: Episode) -> None:
+            sizes.extend(len(term) for section in control.observe(control.world(state, episode), episode) for term in section)
+
+        K.Kernel(measure).trace(self.num_envs, state, episode, device=self.device)
+        if shared := set(task.observations) & set(task.privileged):
+            raise AbreastError(f"{sorted(shared)} are both observations and privileged. The critic sees both: keep one.")
+        ends = np.cumsum(sizes).tolist()
+        names = [*task.observations, *task.privileged]
+        self.critic_layout = {name: slice(end - size, end) for name, size, end in zip(names, sizes, ends, strict=True)}
+        self.observation_layout = {name: self.critic_layout[name] for name in task.observations}
+        self._policy_columns = ends[len(task.observations) - 1]
+        self.single_observation_space = Box(-np.inf, np.inf, (self._policy_columns,))
+        self.single_critic_space = Box(-np.inf, np.inf, (ends[-1],))
+        self.single_action_space = Box(-task.action_limit, task.action_limit, (task.actions,))
+        self.observation_space = batch_space(self.single_observation_space, self.num_envs)
+        self.action_space = batch_space(self.single_action_space, self.num_envs)
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
+        """Start new episodes. The options are "reset_mask", a bool for each world, and "stagger", which cuts each
+        first episode short at random so that the worlds do not all time out together."""
+        options = dict(options or {})
+        mask, staggered = options.pop("reset_mask", None), bool(options.pop("stagger", False))
+        if options:
+            raise unknown_name("reset option", next(iter(options)), ["reset_mask", "stagger"])
+        if mask is not None and (seed is not None or not self._started):
+            raise AbreastError("reset_mask goes without a seed, and after one reset() of all the worlds.")
+        assign_mask("reset_mask", self._chosen, mask)
+        if seed is not None or not self._started:
+            super().reset(seed=None if seed is None else whole_number("seed", seed, 0, 2**64 - 1))
+            episode = self._arrays.episode
+            episode.seed.array[...], episode.tick.array[...] = self.np_random.integers(2**32, dtype=np.uint32), 0
+        self._started = True
+        self._reset(staggered)
+        observation = self._handed_out(self._arrays.outputs.observation)
+        return observation[:, : self._policy_columns], {"critic_obs": observation}
+
+    def step(self, actions: Any) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
+        if not self._started:
+            raise AbreastError("Call env.reset() before env.step().")
+        shape = tuple(actions.shape) if hasattr(actions, "shape") else np.shape(actions)
+        if shape != self.action_space.shape:
+            raise AbreastError(f"step() takes actions of shape {self.action_space.shape}, not {shape}.")
+        assign("step()", self._arrays.given_action, actions)
+        for stage in self._stages:
+            stage()
+        self._failures.report()
+        task, out, seen = self.task, Outputs(*map(self._handed_out, self._arrays.outputs)), self._policy_columns
+        info = {
+            "critic_obs": out.observation,
+            "final_obs": out.final_observation[:, :seen],
+            "_final_obs": out.done,
+            "final_critic_obs": out.final_observation,
+            "failed": out.failed,
+            "reward_terms": {name: out.reward_terms[:, k] for k, name in enumerate(task.rewards)},
+            "measures": {name: out.measures[:, k] for k, name in enumerate(task.measures)},
+            "terminations": {name: out.terminations[:, k] for k, name in enumerate(task.terminations)},
+        }
+        return out.observation[:, :seen], out.reward, out.terminated, out.truncated, info
+
+    def _handed_out(self, batch: K.Batch) -> Any:
+        return batch.array.copy(order="K") if self._copy else batch.array
+
+    def _lasting(self) -> dict[str, K.Batch]:
+        """The arrays that decide what happens next."""
+        state, episode = self._arrays.state, self._arrays.episode
+        found = {}
+        for name, value in (state._asdict() | episode._asdict()).items():
+            if isinstance(value, dict):
+                found |= {f"{name}.{inner}": batch for inner, batch in value.items()}
+            elif isinstance(value, K.Batch):
+                found[name] = value
+        return found
+
+    def get_state(self) -> dict[str, np.ndarray]:
+        """A copy of every world, from which `set_state` continues with the same bits."""
+        return {name: np.array(batch.numpy(), order="C") for name, batch in self._lasting().items()}
+
+    def set_state(self, state: Mapping[str, np.ndarray]) -> None:
+        lasting = self._lasting()
+        if {name: np.shape(array) for name, array in state.items()} != {name: batch.array.shape for name, batch in lasting.items()}:
+            raise AbreastError("This state comes from another task, or from another number of worlds.")
+        for name, batch in lasting.items():
+            assign(name, batch, state[name])
+        self._started = True

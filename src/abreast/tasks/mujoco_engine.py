@@ -1,0 +1,55 @@
+"""A task's physics done by MuJoCo itself, to check that a policy carries over."""
+
+import copy
+
+import mujoco
+import numpy as np
+
+from abreast.sim.mechanism import Mechanism
+from abreast.sim.state import State
+
+_CARRIED = ("time", "qpos", "qvel", "qacc_warmstart")
+_APPLIED = ("qfrc_applied", "xfrc_applied")
+
+
+class MujocoEngine:
+    """Reads and writes the same arrays as abreast's own step, so the task's terms cannot tell the difference."""
+
+    def __init__(self, mechanism: Mechanism, state: State) -> None:
+        self._state, self._rows = state, {geom: row for row, geom in enumerate(mechanism.touching_geoms)}
+        self._models = [copy.copy(mechanism.mujoco) for _ in range(state.qpos.worlds)]
+        for model in self._models:
+            model.opt.disableflags |= int(mujoco.mjtDisableBit.mjDSBL_AUTORESET)  # A failure must show.
+        self._data = mujoco.MjData(mechanism.mujoco)
+        self._in_models = {name: batch.array.copy() for name, batch in state.params.items() if name not in _APPLIED}
+
+    def advance(self, steps: int) -> None:
+        state, data = self._state, self._data
+        self._update_models()
+        inputs = {name: getattr(state, name).array for name in (*_CARRIED, "ctrl")}
+        inputs |= {name: batch.array for name, batch in state.params.items() if name in _APPLIED}
+        outputs = {name: getattr(state, name).array for name in (*_CARRIED, "sensordata", "actuator_force")}
+        forces, wrench = state.contact_force.array, np.empty(6)
+        forces[...] = 0.0
+        for world, model in enumerate(self._models):
+            for name, array in inputs.items():
+                setattr(data, name, array[world])
+            mujoco.mj_step(model, data, steps)
+            for name, array in outputs.items():
+                array[world] = getattr(data, name)
+            for k, ((first, second), frame) in enumerate(zip(data.contact.geom.tolist(), data.contact.frame, strict=True)):
+                mujoco.mj_contactForce(model, data, k, wrench)
+                force = wrench[:3] @ frame.reshape(3, 3)
+                forces[world, self._rows[first]] -= force
+                forces[world, self._rows[second]] += force
+
+    def _update_models(self) -> None:
+        changed = set()
+        for name, old in self._in_models.items():
+            new = self._state.params[name].array
+            for world in np.flatnonzero((new != old).reshape(len(new), -1).any(axis=1)):
+                model = self._models[world]
+                getattr(model.opt if name == "gravity" else model, name)[:] = old[world] = new[world]
+                changed.add(world)
+        for world in changed:
+            mujoco.mj_setConst(self._models[world], self._data)

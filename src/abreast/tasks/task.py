@@ -1,0 +1,113 @@
+"""A task: a model, and the named terms that make it a learning problem."""
+
+import dataclasses
+import math
+import numbers
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from types import MappingProxyType
+from typing import Any, NamedTuple
+
+from abreast.errors import AbreastError, unknown_name, whole_number
+from abreast.model.model import Model
+from abreast.tasks.world import World
+
+Term = Callable[[World], Any]
+
+_SECTIONS = ("resets", "events", "observations", "privileged", "rewards", "terminations", "measures", "memory")
+
+
+class Reward(NamedTuple):
+    term: Term
+    weight: float = 1.0  # the first value of `env.weights[name]`
+
+
+@dataclass(frozen=True, kw_only=True)
+class Task:
+    """Each term is a traced function of one `World`. A step runs them in the order of the fields below.
+
+    Attributes:
+        action: returns `ctrl`, which is held for `substeps` physics steps. By default, the action is `ctrl`.
+        rewards: each returns a number. The reward is their weighted sum.
+        terminations: each returns whether the episode has failed.
+        measures: numbers that `eval` averages over the episode. They do not affect learning.
+        events: may change the world or its memory: pushes, new commands.
+        observations: each returns numbers that the policy sees.
+        privileged: more of them, for the critic alone.
+        resets: start an episode, from the keyframe and zeroed memory. Observations then run again.
+        memory: how many floats each world keeps under each name.
+        vary: the parameters that terms may set, as in `Sim`.
+    """
+
+    name: str
+    model: Model
+    action: Term | None = None
+    rewards: Mapping[str, Reward]
+    terminations: Mapping[str, Term] = field(default_factory=dict)
+    measures: Mapping[str, Term] = field(default_factory=dict)
+    events: Mapping[str, Term] = field(default_factory=dict)
+    observations: Mapping[str, Term]
+    privileged: Mapping[str, Term] = field(default_factory=dict)
+    resets: Mapping[str, Term] = field(default_factory=dict)
+    memory: Mapping[str, int] = field(default_factory=dict)
+    vary: tuple[str, ...] = ()
+    keyframe: int | str | None = None
+    action_size: int | None = None  # by default, the model's nu
+    action_limit: float = 1.0  # Actions are clipped to ± this.
+    substeps: int = 1
+    episode_seconds: float = 20.0
+    config: Any = None  # the settings that the task was built from
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.model, Model):
+            raise AbreastError(f"A task's model comes from ab.load(), not {type(self.model).__name__}.")
+        whole_number("substeps", self.substeps, 1)
+        whole_number("action_size, or the number of the model's actuators,", self.actions, 1)
+        for name in ("episode_seconds", "action_limit"):
+            if not isinstance(value := getattr(self, name), numbers.Real) or not value > 0:
+                raise AbreastError(f"A task's {name} must be above zero, not {value!r}.")
+        for section in _SECTIONS:
+            terms = getattr(self, section)
+            if not isinstance(terms, Mapping):
+                raise AbreastError(f"A task's {section} are a dict by name, not {type(terms).__name__}.")
+            checked = {name: _checked(section, name, term) for name, term in terms.items()}
+            object.__setattr__(self, section, MappingProxyType(checked))
+        if not self.observations:
+            raise AbreastError("A task needs at least one observation.")
+
+    @property
+    def actions(self) -> int:
+        return self.model.nu if self.action_size is None else self.action_size
+
+    @property
+    def dt(self) -> float:
+        """Seconds per control step."""
+        return self.model.timestep * self.substeps
+
+    @property
+    def episode_steps(self) -> int:
+        return max(1, round(min(self.episode_seconds / self.dt, 2**31 - 1)))
+
+    def with_terms(self, **sections: Mapping[str, Any]) -> "Task":
+        """A copy with terms added, replaced, or removed by `None`: `with_terms(rewards={"energy": Reward(f, -1)})`."""
+        changes = {}
+        for section, terms in sections.items():
+            if section not in _SECTIONS:
+                raise unknown_name("kind of term", section, _SECTIONS)
+            old = getattr(self, section)
+            for name, term in terms.items():
+                if term is None and name not in old:
+                    raise unknown_name(f"term in {section}", name, old)
+            changes[section] = {name: term for name, term in {**old, **terms}.items() if term is not None}
+        return dataclasses.replace(self, **changes)  # type: ignore[arg-type]
+
+
+def _checked(section: str, name: str, term: Any) -> Any:
+    if section == "memory":
+        return whole_number(f"memory[{name!r}]", term, 1)
+    if section == "rewards":
+        if not isinstance(term, Reward) or not isinstance(term.weight, numbers.Real) or not math.isfinite(term.weight):
+            raise AbreastError(f"rewards[{name!r}] must be Reward(function, weight), with a finite weight.")
+    if not callable(term.term if section == "rewards" else term):
+        raise AbreastError(f"{section}[{name!r}] must be a function of a World.")
+    return term

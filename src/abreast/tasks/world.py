@@ -1,0 +1,137 @@
+"""One world, as a task's terms see it while they are traced."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from abreast import kernel as K
+from abreast.errors import AbreastError, unknown_name
+from abreast.geometry.rotation import Quat
+from abreast.geometry.spatial import Transform
+from abreast.geometry.vector import Vec3
+from abreast.kernel import Scalar
+from abreast.kernel.graph import current
+from abreast.sim.mechanism import Mechanism
+from abreast.sim.motion import Motion, Velocity
+from abreast.sim.state import State, nominal, parameter_not_varied
+from abreast.sim.step import contact_force
+
+
+class Episode(NamedTuple):
+    """What a task keeps for each world, beside the physics."""
+
+    seed: Any
+    tick: Any  # counts every step and reset: with the seed, it keys the random numbers
+    step: Any  # within the episode
+    action: Any
+    previous_action: Any
+    memory: dict[str, Any]
+
+
+class Memory:
+    """`memory[name]` is a list of floats that lasts until the episode ends. Assign the whole list to change it."""
+
+    def __init__(self, arrays: dict[str, K.Array]) -> None:
+        self._arrays = arrays
+
+    def _array(self, name: str) -> K.Array:
+        if name not in self._arrays:
+            error = unknown_name("memory", name, self._arrays)
+            raise AbreastError(f"{error} Declare it with its length: memory={{{name!r}: 1}}.")
+        return self._arrays[name]
+
+    def __getitem__(self, name: str) -> tuple[Scalar, ...]:
+        return tuple(self._array(name)[K.index()])
+
+    def __setitem__(self, name: str, values: Sequence[Scalar] | Scalar) -> None:
+        self._array(name)[K.index()] = values
+
+
+class World:
+    """Vectors are tuples of traced values. To change `qpos` or `qvel`, assign the whole of it."""
+
+    random: K.Random  # Each term has a stream of its own.
+
+    def __init__(self, mechanism: Mechanism, state: State, episode: Episode, dt: float) -> None:
+        self._mechanism, self._state, self._episode = mechanism, state, episode
+        self._motion_in: tuple[object, Motion] | None = None
+        self.dt = dt
+        self.memory = Memory(episode.memory)
+
+    @property
+    def qpos(self) -> tuple[Scalar, ...]:
+        return tuple(self._state.qpos[K.index()])
+
+    @qpos.setter
+    def qpos(self, values: Sequence[Scalar]) -> None:
+        self._state.qpos[K.index()], self._motion_in = values, None
+
+    @property
+    def qvel(self) -> tuple[Scalar, ...]:
+        return tuple(self._state.qvel[K.index()])
+
+    @qvel.setter
+    def qvel(self, values: Sequence[Scalar]) -> None:
+        self._state.qvel[K.index()], self._motion_in = values, None
+
+    @property
+    def ctrl(self) -> tuple[Scalar, ...]:
+        return tuple(self._state.ctrl[K.index()])
+
+    @property
+    def actuator_force(self) -> tuple[Scalar, ...]:
+        return tuple(self._state.actuator_force[K.index()])
+
+    @property
+    def action(self) -> tuple[Scalar, ...]:
+        """The latest, after clipping; zeros at the start of an episode."""
+        return tuple(self._episode.action[K.index()])
+
+    @property
+    def previous_action(self) -> tuple[Scalar, ...]:
+        return tuple(self._episode.previous_action[K.index()])
+
+    @property
+    def time(self) -> Scalar:
+        """Seconds since the episode began."""
+        return self._state.time[K.index()].astype(K.real())
+
+    def pose(self, name: str) -> Transform:
+        """The `position` and `rotation` of a link, site or geom."""
+        return self._motion().pose(self._mechanism.named_marker(name))
+
+    def orientation(self, name: str) -> Quat:
+        return self._motion().orientation(self._mechanism.named_marker(name))
+
+    def velocity(self, name: str, frame: str = "world") -> Velocity:
+        return self._motion().velocity(self._mechanism.named_marker(name), frame)
+
+    def contact_force(self, name: str) -> Vec3:
+        """On a link or geom in the last physics step, in the world's axes; zero at the start of an episode."""
+        return contact_force(self._mechanism, self._state, name)
+
+    def sensor(self, name: str) -> tuple[Scalar, ...]:
+        """From the last physics step; zeros at the start of an episode."""
+        return tuple(self._state.sensordata[K.index(), column] for column in self._mechanism.sensor_columns(name))
+
+    def nominal(self, name: str) -> Any:
+        """A parameter as the model has it, as nested lists."""
+        return nominal(self._mechanism, name).tolist()
+
+    def param(self, name: str, *index: int) -> Any:
+        """This world's value of a parameter that varies, or of a part of it."""
+        return self._varying(name)[K.index(), *index]
+
+    def set_param(self, name: str, index: int | tuple[int, ...], value: Any) -> None:
+        """Set a part of a parameter that varies; `()` is the whole. It lasts across episodes."""
+        self._varying(name)[K.index(), *(index if isinstance(index, tuple) else (index,))] = value
+
+    def _varying(self, name: str) -> K.Array:
+        if name not in self._state.params:
+            raise parameter_not_varied(name)
+        return self._state.params[name]
+
+    def _motion(self) -> Motion:
+        # Terms in the same block share the kinematics.
+        if self._motion_in is None or self._motion_in[0] is not current().region:
+            self._motion_in = current().region, Motion(self._mechanism.tree, self.qpos, self.qvel)
+        return self._motion_in[1]
