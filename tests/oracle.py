@@ -51,7 +51,12 @@ def visited_states(model, rng, count=101, steps=300, spread=0.3, shake=0.0):
                 data.ctrl = random_controls(model, rng, spread)
             mujoco.mj_step(model, data)
             if rng.random() < 12 / steps:
-                states.append({name: getattr(data, name).astype(np.float32) for name in ("qpos", "qvel", "ctrl", "qacc_warmstart")})
+                states.append(
+                    {
+                        name: getattr(data, name).astype(np.float32)
+                        for name in ("qpos", "qvel", "ctrl", "qacc_warmstart")
+                    }
+                )
     return {name: np.array([state[name] for state in states[:count]], float) for name in states[0]}
 
 

@@ -17,7 +17,19 @@ if TYPE_CHECKING:
     from abreast.tasks.registry import make
 
 __version__ = "0.1.0"
-__all__ = ["AbreastError", "AbreastWarning", "Model", "Pose", "Servo", "Sim", "evaluate", "load", "make", "robot_names", "train"]
+__all__ = [
+    "AbreastError",
+    "AbreastWarning",
+    "Model",
+    "Pose",
+    "Servo",
+    "Sim",
+    "evaluate",
+    "load",
+    "make",
+    "robot_names",
+    "train",
+]
 
 # Each name is imported on first use, so that a program pays only for the parts it needs.
 _HOMES = {

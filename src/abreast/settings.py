@@ -19,7 +19,9 @@ def updated(settings: T, changes: T | Mapping[str, Any] | None, prefix: str = ""
     if isinstance(changes, kind):
         changes = dataclasses.asdict(changes)
     if not isinstance(changes or {}, Mapping):
-        raise AbreastError(f"{prefix.rstrip('.') or 'The settings'} must be a {kind.__name__} or a dict, not {changes!r}.")
+        raise AbreastError(
+            f"{prefix.rstrip('.') or 'The settings'} must be a {kind.__name__} or a dict, not {changes!r}."
+        )
     hints, values = typing.get_type_hints(kind), {}
     for name, value in dict(changes or {}).items():  # type: ignore[call-overload]
         if name not in hints:
@@ -41,7 +43,9 @@ def _converted(value: Any, hint: Any) -> Any:
         return None if value is None and type(None) in inner else _converted(value, inner[0])
     if origin is tuple and not isinstance(value, (str, Mapping)):
         items = list(value)
-        return tuple(_converted(*pair) for pair in zip(items, inner[:1] * len(items) if ... in inner else inner, strict=True))
+        return tuple(
+            _converted(*pair) for pair in zip(items, inner[:1] * len(items) if ... in inner else inner, strict=True)
+        )
     if hint in (float, int) and isinstance(value, numbers.Real) and not isinstance(value, bool):
         if math.isfinite(value) and hint(value) == value:
             return hint(value)

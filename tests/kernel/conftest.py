@@ -16,6 +16,10 @@ def run(device):
     def launch(function, count, *args, dtype="float32", debug=False):
         placed = [device.asarray(arg) if isinstance(arg, np.ndarray) else arg for arg in args]
         K.Kernel(function, dtype, debug).launch(count, *placed, device=device)
-        return [device.to_numpy(on_device) for arg, on_device in zip(args, placed, strict=True) if isinstance(arg, np.ndarray)]
+        return [
+            device.to_numpy(on_device)
+            for arg, on_device in zip(args, placed, strict=True)
+            if isinstance(arg, np.ndarray)
+        ]
 
     return launch

@@ -56,7 +56,9 @@ def test_functions_of_two_arguments(run, rng, dtype):
     *_, out = run(evaluate, len(a), a, b, np.full((6, len(a)), 77, dtype), dtype=dtype)
     eps = np.finfo(dtype).eps
     np.testing.assert_allclose(out[0], np.atan2(a, b), rtol=4 * eps)
-    np.testing.assert_array_equal(out[[1, 2, 3, 5]], [np.minimum(a, b), np.maximum(a, b), np.copysign(a, b), a.clip(-0.5, 0.25)])
+    np.testing.assert_array_equal(
+        out[[1, 2, 3, 5]], [np.minimum(a, b), np.maximum(a, b), np.copysign(a, b), a.clip(-0.5, 0.25)]
+    )
     np.testing.assert_allclose(out[4, :500], abs(a[:500]) ** b[:500], rtol=30 * eps)
 
 

@@ -36,7 +36,15 @@ class Traced:
 class Eager:
     """The same on NumPy arrays, with an explicit mask."""
 
-    where, minimum, maximum, sqrt, sin, tanh, atan2 = np.where, np.minimum, np.maximum, np.sqrt, np.sin, np.tanh, np.atan2
+    where, minimum, maximum, sqrt, sin, tanh, atan2 = (
+        np.where,
+        np.minimum,
+        np.maximum,
+        np.sqrt,
+        np.sin,
+        np.tanh,
+        np.atan2,
+    )
     where = staticmethod(where)
 
     def __init__(self):
@@ -76,25 +84,37 @@ class Eager:
 def real_expression(x, pick, pool):
     a, b, c = (pick.choice(pool) for _ in range(3))
     constant = pick.choice([0.0, 1.0, -1.0, 0.5, -2.25])
-    return a + pick.choice(
-        [
-            lambda: x.sin(a * b + c),
-            lambda: x.tanh(-a * constant - (-b)),
-            lambda: x.tanh(constant - a * -b) - a,
-            lambda: x.sin(-(a * b) - c * constant),
-            lambda: b / (1.0 + c**2) - a,
-            lambda: x.sqrt(abs(b) + 0.5) - a,
-            lambda: x.minimum(b, constant) - x.maximum(a, c),
-            lambda: x.atan2(b, 1.0 + c * c),
-            lambda: (b - b) * c + (0.0 - a),
-        ]
-    )()
+    return (
+        a
+        + pick.choice(
+            [
+                lambda: x.sin(a * b + c),
+                lambda: x.tanh(-a * constant - (-b)),
+                lambda: x.tanh(constant - a * -b) - a,
+                lambda: x.sin(-(a * b) - c * constant),
+                lambda: b / (1.0 + c**2) - a,
+                lambda: x.sqrt(abs(b) + 0.5) - a,
+                lambda: x.minimum(b, constant) - x.maximum(a, c),
+                lambda: x.atan2(b, 1.0 + c * c),
+                lambda: (b - b) * c + (0.0 - a),
+            ]
+        )()
+    )
 
 
 def integer_expression(x, pick, pool):
     a, b, c = (pick.choice(pool) for _ in range(3))
     binary = pick.choice(
-        [operator.add, operator.sub, operator.mul, operator.and_, operator.or_, operator.xor, operator.floordiv, operator.mod]
+        [
+            operator.add,
+            operator.sub,
+            operator.mul,
+            operator.and_,
+            operator.or_,
+            operator.xor,
+            operator.floordiv,
+            operator.mod,
+        ]
     )
     return pick.choice(
         [

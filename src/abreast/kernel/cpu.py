@@ -4,7 +4,7 @@ import ctypes
 import math
 import threading
 import time
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from typing import Any
 
 import numpy as np
@@ -58,11 +58,20 @@ class Cpu(Device):
         return ir if form == "llvm" else self.target.assembly(ir)
 
     def zeros(self, shape: tuple[int, ...], dtype: DType) -> np.ndarray:
+        return self._allocate(np.zeros, shape, dtype)
+
+    def empty(self, shape: tuple[int, ...], dtype: DType) -> np.ndarray:
+        """Like NumPy's, but aligned for whole vectors."""
+        return self._allocate(np.empty, shape, dtype)
+
+    def _allocate(self, make: Callable[..., np.ndarray], shape: tuple[int, ...], dtype: DType) -> np.ndarray:
         size = math.prod(shape) * dtype.size
         try:
-            return _aligned_bytes(size).view(dtype.name).reshape(shape)
+            return _aligned_bytes(make, size).view(dtype.name).reshape(shape)
         except (MemoryError, ValueError):
-            raise AbreastError(f"There is not enough memory for an array of {size:,} bytes. Use fewer worlds.") from None
+            raise AbreastError(
+                f"There is not enough memory for an array of {size:,} bytes. Use fewer worlds."
+            ) from None
 
     def memory(self, array: Any) -> Memory:
         if not isinstance(array, np.ndarray):
@@ -113,8 +122,8 @@ class CpuProgram:
         self._seconds_per_group = (time.perf_counter() - start) * (helpers + 1) / groups
 
 
-def _aligned_bytes(size: int) -> np.ndarray:
-    raw = np.zeros(size + ALIGNMENT, np.uint8)
+def _aligned_bytes(make: Callable[..., np.ndarray], size: int) -> np.ndarray:
+    raw = make(size + ALIGNMENT, np.uint8)
     skip = -raw.ctypes.data % ALIGNMENT
     return raw[skip : skip + size]
 
@@ -122,6 +131,6 @@ def _aligned_bytes(size: int) -> np.ndarray:
 def _scratch(size: int) -> int:
     """The address of this thread's scratch space, grown to `size` bytes if need be."""
     if getattr(_per_thread, "size", -1) < size:
-        _per_thread.space = _aligned_bytes(size)
+        _per_thread.space = _aligned_bytes(np.zeros, size)
         _per_thread.size, _per_thread.address = size, _per_thread.space.ctypes.data
     return _per_thread.address

@@ -32,7 +32,12 @@ _COMPARISONS = {
     "eq": ("fcmp oeq", "icmp eq", "icmp eq"),
     "ne": ("fcmp une", "icmp ne", "icmp ne"),
 }
-_ATOMICS = {"add": ("fadd", "add", "add"), "min": ("", "min", "umin"), "max": ("", "max", "umax"), "exchange": ("xchg",) * 3}
+_ATOMICS = {
+    "add": ("fadd", "add", "add"),
+    "min": ("", "min", "umin"),
+    "max": ("", "max", "umax"),
+    "exchange": ("xchg",) * 3,
+}
 _COLUMN = {"f": 0, "i": 1, "u": 2, "b": 2}
 _INTRINSICS = {
     "abs": "fabs",

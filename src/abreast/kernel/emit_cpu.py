@@ -146,7 +146,9 @@ class CpuEmitter(Emitter):
         uniform = pattern == "uniform" and (storage.kind == "array" or storage.uniform)
         kind, value = self.shaped(stored_type(node.dtype), uniform), self.to_memory(node.args[2], uniform)
         if self._is_plain(node):
-            self.lines.append(f"store {kind} {value}, ptr {self._address(node)}, align {self._alignment(node, uniform)}")
+            self.lines.append(
+                f"store {kind} {value}, ptr {self._address(node)}, align {self._alignment(node, uniform)}"
+            )
         else:
             self._masked(node, kind, value)
 

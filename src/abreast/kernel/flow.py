@@ -12,8 +12,8 @@ import numpy as np
 
 from abreast.errors import AbreastError
 from abreast.kernel import dtypes
-from abreast.kernel.graph import Graph, Storage, current
 from abreast.kernel.crosslane import any_lane
+from abreast.kernel.graph import Graph, Storage, current
 from abreast.kernel.structure import leaves, rebuild
 from abreast.kernel.value import Scalar, Value, as_condition, where
 

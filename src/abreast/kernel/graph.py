@@ -100,13 +100,13 @@ class Graph:
         # Work that does not change in a loop is done before it. Work under an `if` may be rare, so it stays.
         while region.kind == "loop" and region.depth > depth and region.parent is not None:
             region = region.parent
-        node = self._shared[key] = self._node(op, dtype, args, data, all_uniform if uniform is None else uniform, region)
+        node = self._shared[key] = self._node(
+            op, dtype, args, data, all_uniform if uniform is None else uniform, region
+        )
         region.body.append(node)
         return node
 
-    def ordered(
-        self, op: str, dtype: DType, args: tuple[Value, ...], data: Any = None, uniform: bool = False
-    ) -> Value:
+    def ordered(self, op: str, dtype: DType, args: tuple[Value, ...], data: Any = None, uniform: bool = False) -> Value:
         """A node that reads or writes something, and so keeps its place."""
         self._inspect(args)
         node = self._node(op, dtype, args, data, uniform, self.region)

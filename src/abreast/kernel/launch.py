@@ -32,7 +32,9 @@ class Kernel:
         groups: a launch counts whole groups instead of lanes, for work that a group's lanes share.
     """
 
-    def __init__(self, function: Callable[..., None], dtype: Any = "float32", debug: bool | None = None, groups: bool = False) -> None:
+    def __init__(
+        self, function: Callable[..., None], dtype: Any = "float32", debug: bool | None = None, groups: bool = False
+    ) -> None:
         self._function, self._real, self._groups = function, dtypes.as_real(dtype), groups
         self._debug = os.environ.get("ABREAST_DEBUG", "0") not in ("", "0") if debug is None else debug
         self._name = getattr(function, "__name__", "kernel")
@@ -113,7 +115,9 @@ class _Traced:
         self.graph: Any = graph
         self.names, self.checks, self.debug = names, graph.checks, graph.debug
         self.demands = [symbol.demands if isinstance(symbol, Array) else None for symbol in symbols]
-        self.packer = struct.Struct("=" + "".join("Q" if slot is None else _SLOT_FORMATS[slot.name] for slot in graph.slots))
+        self.packer = struct.Struct(
+            "=" + "".join("Q" if slot is None else _SLOT_FORMATS[slot.name] for slot in graph.slots)
+        )
 
 
 def _check_array(name: str, demands: Demands, memory: Memory, count: int) -> None:

@@ -88,7 +88,9 @@ class Array:
         graph.slots.append(None)
         lengths = [graph.argument(dtypes.int32) for _ in layout.shape]
         strides = [graph.argument(dtypes.offset) for _ in layout.shape]
-        self.shape = tuple(traced if fixed is None else fixed for fixed, traced in zip(layout.shape, lengths, strict=True))
+        self.shape = tuple(
+            traced if fixed is None else fixed for fixed, traced in zip(layout.shape, lengths, strict=True)
+        )
         self._strides = [1 if axis == layout.unit_axis else stride for axis, stride in enumerate(strides)]
         self.demands = Demands([0] * len(layout.shape))
 
@@ -99,7 +101,9 @@ class Array:
         offset, pattern = self._locate(key)
         whole = pattern == "uniform" or self._owns_group(key)
         mask = self._graph.as_value(True if whole else self._graph.active)
-        return self._graph.ordered("load", self.dtype, (offset, mask), Access(self.storage, pattern), pattern == "uniform")
+        return self._graph.ordered(
+            "load", self.dtype, (offset, mask), Access(self.storage, pattern), pattern == "uniform"
+        )
 
     def __setitem__(self, key: Any, value: Any) -> None:
         key, graph = key if isinstance(key, tuple) else (key,), self._graph

@@ -57,7 +57,9 @@ class Table(Generic[T]):
         if not isinstance(index, Value):
             return self._rows[index]
         graph = self._graph
-        row = [load_private(graph, column, index) if isinstance(column, Storage) else column for column in self._columns]
+        row = [
+            load_private(graph, column, index) if isinstance(column, Storage) else column for column in self._columns
+        ]
         return rebuild(self._rows[0], row)
 
     def __iter__(self) -> Iterator[T]:

@@ -9,23 +9,23 @@ from abreast.settings import require
 class PPOConfig:
     """Proximal policy optimisation."""
 
-    samples: int = 6_000_000
+    samples: int = 4_000_000
     """Environment steps in all, over all worlds."""
     worlds: int = 1024
-    steps: int = 24
+    steps: int = 16
     """Steps of each world between updates."""
     epochs: int = 4
-    minibatches: int = 6
+    minibatches: int = 8
     hidden: tuple[int, ...] = (128, 128)
     """The widths of the actor's and the critic's ELU layers."""
     discount: float = 0.97
-    gae_lambda: float = 0.95
+    gae_lambda: float = 0.9
     clip: float = 0.2
     entropy: float = 0.002
     """The weight of the bonus for exploring."""
     initial_noise: float = 0.7
     """The standard deviation of the actions at the start."""
-    learning_rate: float = 1e-3
+    learning_rate: float = 2e-3
     """The critic's, and the actor's first."""
     target_kl: float = 0.02
     """The actor's learning rate is steered toward this change of policy in each update."""
@@ -39,7 +39,12 @@ class PPOConfig:
                 require(0 <= value <= 1, name, value, "from 0 to 1")
             else:
                 require(all(x > 0 for x in (value if name == "hidden" else [value])), name, value, "above zero")
-        require(2 * self.minibatches <= self.worlds * self.steps, "minibatches", self.minibatches, "at most half of worlds × steps")
+        require(
+            2 * self.minibatches <= self.worlds * self.steps,
+            "minibatches",
+            self.minibatches,
+            "at most half of worlds × steps",
+        )
 
     @property
     def iterations(self) -> int:

@@ -1,6 +1,5 @@
 """Statistics of training episodes."""
 
-from collections import defaultdict
 from typing import Any
 
 import torch
@@ -9,28 +8,26 @@ from torch import Tensor
 
 class EpisodeLog:
     def __init__(self, worlds: int) -> None:
-        self.running = torch.zeros(2, worlds)  # each world's return and length so far
-        self._clear()
+        self._running = torch.zeros(2, worlds)  # each world's return and length so far
+        self._means: dict[str, float] = {}
 
-    def _clear(self) -> None:
-        self._finished, self._steps = torch.zeros(3), 0
-        self._sums: dict[str, Any] = defaultdict(float)
-
-    def add(self, rewards: Tensor, ended: Tensor, info: dict[str, Any]) -> None:
-        self.running[0] += rewards
-        self.running[1] += 1
-        self._finished[:2] += (self.running * ended).sum(1)
-        self._finished[2] += ended.sum()
-        self.running *= ~ended
-        self._steps += 1
-        self._sums["reward"] += rewards
+    def record(self, rewards: Tensor, ended: Tensor, info: dict[str, Any]) -> None:
+        """Take in an iteration's (steps, worlds) arrays. The terms' means are from its last step alone."""
+        gains, finished = torch.stack([rewards, torch.ones_like(rewards)], 1), torch.zeros_like(self._running)
+        for gain, end in zip(gains, ended.float(), strict=True):
+            self._running += gain
+            finished.addcmul_(self._running, end)
+            self._running *= 1.0 - end
+        self._means = {"reward": rewards.mean().item()}
+        if count := ended.sum().item():
+            self._means["episode/return"], self._means["episode/length"] = (finished.sum(1) / count).tolist()
         for prefix, key in (("reward/", "reward_terms"), ("measure/", "measures")):
-            for name, values in info.get(key, {}).items():
-                self._sums[prefix + name] += torch.as_tensor(values)
+            self._means |= {
+                prefix + name: torch.as_tensor(values).mean().item() for name, values in info.get(key, {}).items()
+            }
 
     def summary(self) -> dict[str, float]:
-        """Means per step since the last summary, and per episode if any has ended."""
-        means = {name: total.mean().item() / self._steps for name, total in self._sums.items()}
-        returns, lengths, count = self._finished.tolist()
-        self._clear()
-        return means | ({"episode/return": returns / count, "episode/length": lengths / count} if count else {})
+        return self._means
+
+    def state_dict(self) -> dict[str, Tensor]:
+        return {"running": self._running}

@@ -4,17 +4,18 @@ A group takes a few samples through every layer while they are still in its cach
 width. The result does not depend on the number of threads.
 """
 
-import itertools
+import math
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import torch
 
 from abreast import kernel as K
 from abreast.kernel import Scalar
 
 _TILE_ROWS = 6
-_FORWARD_SAMPLES, _BACKWARD_SAMPLES = 48, 192  # for each group
+_FORWARD_SAMPLES, _BACKWARD_SAMPLES = 24, 258  # for each group
 
 
 def _product(
@@ -24,9 +25,9 @@ def _product(
     left: Callable[[Scalar, Scalar], Scalar],
     right: K.Array,
     write: Callable[[Scalar, Scalar, Scalar], None],
-    tile_rows: int = _TILE_ROWS,
 ) -> None:
     """write(row, column, Σₖ left(row, k)·right[k, column]) for a range of rows, in tiles that fit the registers."""
+    tile_rows = min(_TILE_ROWS, rows[1] - rows[0]) if isinstance(rows[1], int) else _TILE_ROWS
 
     def tiles(first_column: Scalar, vectors: int) -> None:
         columns = [first_column + vector * K.lanes() + K.lane() for vector in range(vectors)]
@@ -36,8 +37,11 @@ def _product(
             sums = K.Var([[0.0] * vectors] * tile_rows)
             for k in K.loop(*terms):
                 across = [right[k, column] for column in columns]
-                factors = [left(row, k) for row in inside]
-                sums.value = [[s + a * b for s, b in zip(old, across, strict=True)] for old, a in zip(sums.value, factors, strict=True)]
+                factors = (left(row, k) for row in inside)  # Loaded one by one, they need one register.
+                sums.value = [
+                    [s + a * b for s, b in zip(old, across, strict=True)]
+                    for old, a in zip(sums.value, factors, strict=True)
+                ]
             for row, totals in zip(own_rows, sums.value, strict=True):
                 with K.when(row < rows[1]):
                     for column, total in zip(columns, totals, strict=True):
@@ -60,36 +64,48 @@ def _own_samples(values: K.Array, each: int) -> tuple[Scalar, Scalar]:
     return first, K.minimum(first + each, values.shape[0])
 
 
+def _elu(x: Scalar) -> Scalar:
+    """Within 2e-6, by exp(x) = exp(x / 16)¹⁶. That takes half the operations of `K.exp`, which serves any x."""
+    negative, root = K.clip(x, -16.0), 0.0
+    for power in reversed(range(6)):
+        root = root * negative + 1 / (math.factorial(power) * 16**power)
+    return K.where(x > 0, x, root**16 - 1.0)
+
+
 class FusedPasses:
-    def __init__(self, widths: list[int], device: K.Device) -> None:
-        self.widths, self.device = widths, device
+    """For layers of these widths. A layer is a matrix (inputs + 1, outputs) whose last row is the bias."""
+
+    def __init__(self, widths: list[int]) -> None:
+        self.widths = widths
         self.forward = K.Kernel(self._forward, groups=True)
         self.backward = K.Kernel(self._backward, groups=True)
 
-    def __call__(self, inputs: torch.Tensor, parameters: list[torch.Tensor]) -> torch.Tensor:
-        """`parameters` are each layer's weight and bias, as `torch.nn.Linear` has them."""
-        return _Function.apply(self, inputs, *parameters)
+    def __call__(self, inputs: torch.Tensor, layers: list[torch.Tensor], cpu: K.Cpu) -> torch.Tensor:
+        return _Function.apply(self, cpu, inputs, *layers)
 
-    def _forward(self, values: list[K.Array], transposed_weights: list[K.Array], biases: list[K.Array]) -> None:
-        for layer in range(len(biases)):
-            self._forward_layer(layer, values[layer], transposed_weights[layer], biases[layer], values[layer + 1])
+    def _forward(self, values: list[K.Array], layers: list[K.Array]) -> None:
+        for depth, layer in enumerate(layers):
+            self._forward_layer(depth, values[depth], layer, values[depth + 1])
 
-    def _forward_layer(self, layer: int, inputs: K.Array, weight: K.Array, bias: K.Array, outputs: K.Array) -> None:
+    def _forward_layer(self, depth: int, inputs: K.Array, layer: K.Array, outputs: K.Array) -> None:
+        samples, fan_in, fan_out = _own_samples(inputs, _FORWARD_SAMPLES), *self.widths[depth : depth + 2]
+
         def write(sample: Scalar, unit: Scalar, total: Scalar) -> None:
-            x = total + bias[unit]
-            outputs[sample, unit] = x if layer == len(self.widths) - 2 else K.where(x > 0, x, K.exp(x) - 1.0)
+            x = total + layer[fan_in, unit]
+            outputs[sample, unit] = x if depth == len(self.widths) - 2 else _elu(x)
 
-        samples = _own_samples(inputs, _FORWARD_SAMPLES)
-        _product(samples, (0, self.widths[layer]), self.widths[layer + 1], lambda s, k: inputs[s, k], weight, write)
+        _product(samples, (0, fan_in), fan_out, lambda s, k: inputs[s, k], layer, write)
         K.fence()
 
-    def _backward(self, values: list[K.Array], weights: list[K.Array], gradients: list[K.Array]) -> None:
+    def _backward(self, values: list[K.Array], transposed: list[K.Array], gradients: list[K.Array]) -> None:
         """The last of `values` is the output's gradient. Each hidden layer's values make way for their own."""
-        for layer in reversed(range(len(weights))):
-            self._backward_layer(layer, values[layer], weights[layer], values[layer + 1], gradients[layer])
+        for depth, layer in reversed(list(enumerate([None, *transposed]))):
+            self._backward_layer(depth, values[depth], layer, values[depth + 1], gradients[depth])
 
-    def _backward_layer(self, layer: int, inputs: K.Array, weight: K.Array, slopes: K.Array, gradient: K.Array) -> None:
-        samples, fan_in, fan_out = _own_samples(inputs, _BACKWARD_SAMPLES), *self.widths[layer : layer + 2]
+    def _backward_layer(
+        self, depth: int, inputs: K.Array, transposed: K.Array | None, slopes: K.Array, gradient: K.Array
+    ) -> None:
+        samples, fan_in, fan_out = _own_samples(inputs, _BACKWARD_SAMPLES), *self.widths[depth : depth + 2]
 
         def write_gradient(row: Scalar, unit: Scalar, total: Scalar) -> None:
             gradient[K.group(), row, unit] = total
@@ -98,32 +114,31 @@ class FusedPasses:
             inputs[sample, unit] = total * K.clip(inputs[sample, unit] + 1.0, high=1.0)  # ELU's slope, from its value
 
         _product((0, fan_in), samples, fan_out, lambda row, s: inputs[s, row], slopes, write_gradient)
-        _product((fan_in, fan_in + 1), samples, fan_out, lambda *_: 1.0, slopes, write_gradient, tile_rows=1)  # the bias's
-        if layer:
+        _product((fan_in, fan_in + 1), samples, fan_out, lambda *_: 1.0, slopes, write_gradient)
+        if transposed is not None:
             K.fence()
-            _product(samples, (0, fan_out), fan_in, lambda s, k: slopes[s, k], weight, write_slope)
+            _product(samples, (0, fan_out), fan_in, lambda s, k: slopes[s, k], transposed, write_slope)
             K.fence()
 
 
 class _Function(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, passes: FusedPasses, inputs: torch.Tensor, *parameters: torch.Tensor) -> torch.Tensor:
-        count = len(inputs)
-        values = [inputs.detach().contiguous(), *(torch.empty(count, width) for width in passes.widths[1:])]
-        transposed = [weight.detach().T.contiguous() for weight in parameters[::2]]
-        arrays = [[tensor.detach().numpy() for tensor in part] for part in (values, transposed, parameters[1::2])]
-        passes.forward.launch(-(-count // _FORWARD_SAMPLES), *arrays, device=passes.device)
-        ctx.passes, ctx.values = passes, values[:-1]
-        ctx.save_for_backward(*parameters[::2])
-        return values[-1]
+    def forward(ctx: Any, passes: FusedPasses, cpu: K.Cpu, inputs: torch.Tensor, *layers: torch.Tensor) -> torch.Tensor:
+        count, matrices = len(inputs), [layer.detach().numpy() for layer in layers]
+        values = [
+            np.ascontiguousarray(inputs.numpy()),
+            *(cpu.empty((count, width), K.float32) for width in passes.widths[1:]),
+        ]
+        passes.forward.launch(-(-count // _FORWARD_SAMPLES), values, matrices, device=cpu)
+        ctx.saved = passes, cpu, values[:-1], matrices
+        return torch.from_numpy(values[-1])
 
     @staticmethod
     def backward(ctx: Any, slopes: torch.Tensor) -> Any:
-        passes, values = ctx.passes, [*ctx.values, slopes.contiguous()]
-        del ctx.values  # They are overwritten, so there can be no second pass.
+        passes, cpu, values, matrices = ctx.saved
+        del ctx.saved  # The values are overwritten, so there can be no second pass.
         groups = -(-len(slopes) // _BACKWARD_SAMPLES)
-        partial = [torch.empty(groups, fan_in + 1, fan_out) for fan_in, fan_out in itertools.pairwise(passes.widths)]
-        arrays = [[tensor.detach().numpy() for tensor in part] for part in (values, ctx.saved_tensors, partial)]
-        passes.backward.launch(groups, *arrays, device=passes.device)
-        totals = [gradient.sum(0) for gradient in partial]
-        return None, None, *(part for total in totals for part in (total[:-1].T, total[-1]))
+        partial = [cpu.empty((groups, *matrix.shape), K.float32) for matrix in matrices]
+        transposed = [np.ascontiguousarray(matrix[:-1].T) for matrix in matrices[1:]]
+        passes.backward.launch(groups, [*values, np.ascontiguousarray(slopes.numpy())], transposed, partial, device=cpu)
+        return None, None, None, *(torch.from_numpy(gradient.sum(0)) for gradient in partial)

@@ -15,23 +15,24 @@ from abreast.learn.fused import FusedPasses
 
 
 class MLP(nn.Module):
-    """Linear layers with ELU between them. Given a CPU `device`, batches on the CPU take the fused kernels."""
+    """Affine layers with ELU between them. A layer is a matrix (inputs + 1, outputs) whose last row is the bias."""
 
-    def __init__(self, widths: Sequence[int], last_gain: float, generator: torch.Generator, device: K.Device | None = None) -> None:
+    def __init__(self, widths: Sequence[int], last_gain: float, generator: torch.Generator) -> None:
         super().__init__()
-        self.weights, self.biases = nn.ParameterList(), nn.ParameterList()
-        for layer, (fan_in, fan_out) in enumerate(itertools.pairwise(widths), 2):
-            gain = last_gain if layer == len(widths) else 1.0
-            self.weights.append(torch.randn(fan_out, fan_in, generator=generator) * gain / math.sqrt(fan_in))
-            self.biases.append(torch.zeros(fan_out))
-        self._layers = list(zip(self.weights, self.biases, strict=True))
-        self._fused = FusedPasses(list(widths), device) if device else None
+        self.layers = nn.ParameterList()
+        for depth, (fan_in, fan_out) in enumerate(itertools.pairwise(widths), 2):
+            scale = (last_gain if depth == len(widths) else 1.0) / math.sqrt(fan_in)
+            self.layers.append(
+                torch.cat([torch.randn(fan_in, fan_out, generator=generator) * scale, torch.zeros(1, fan_out)])
+            )
+        self._fused = FusedPasses(list(widths))
 
-    def forward(self, inputs: torch.Tensor) -> torch.Tensor:
-        if self._fused and inputs.is_cpu and inputs.ndim == 2 and not inputs.requires_grad:
-            return self._fused(inputs, [parameter for layer in self._layers for parameter in layer])
-        for layer, (weight, bias) in enumerate(self._layers):
-            inputs = nn.functional.linear(nn.functional.elu(inputs) if layer else inputs, weight, bias)
+    def forward(self, inputs: torch.Tensor, cpu: K.Cpu | None = None) -> torch.Tensor:
+        """Given a `cpu`, a batch on the CPU takes the fused kernels there. They give no gradient to the inputs."""
+        if cpu is not None and inputs.is_cpu:
+            return self._fused(inputs, list(self.layers.parameters()), cpu)
+        for depth, layer in enumerate(self.layers):
+            inputs = nn.functional.linear(nn.functional.elu(inputs) if depth else inputs, layer[:-1].T, layer[-1])
         return inputs
 
 
@@ -50,7 +51,7 @@ class Normaliser(nn.Module):
 
     def forward(self, inputs: torch.Tensor) -> torch.Tensor:
         # The offset keeps an input that has hardly varied so far from being magnified without bound.
-        return (inputs - self.mean) / (self.variance.sqrt() + 0.01)
+        return (inputs - self.mean).mul_(1.0 / (self.variance.sqrt() + 0.01))
 
     def update(self, inputs: torch.Tensor) -> None:
         """Merge a batch's moments with those so far (Chan, Golub and LeVeque 1979)."""
@@ -64,29 +65,32 @@ class Normaliser(nn.Module):
 class Policy(nn.Module):
     """From raw observations to the mean action. In training, actions are Gaussian around it."""
 
-    def __init__(self, widths: Sequence[int], noise: float, generator: torch.Generator, device: K.Device | None = None) -> None:
+    def __init__(self, widths: Sequence[int], noise: float, generator: torch.Generator) -> None:
         super().__init__()
         self.normaliser = Normaliser(widths[0])
-        self.network = MLP(widths, 0.05, generator, device)
+        self.network = MLP(widths, 0.05, generator)
         self.log_std = nn.Parameter(torch.full((widths[-1],), math.log(noise)))
 
-    def forward(self, observations: torch.Tensor) -> torch.Tensor:
-        return self.network(self.normaliser(observations))
+    def forward(self, observations: torch.Tensor, cpu: K.Cpu | None = None) -> torch.Tensor:
+        return self.network(self.normaliser(observations), cpu)
 
     @torch.no_grad()
     def act(self, observations: Any) -> np.ndarray:
         """`forward` for NumPy arrays."""
         inputs = torch.tensor(np.asarray(observations, np.float32))
         if inputs.shape[-1:] != self.normaliser.mean.shape:
-            raise AbreastError(f"This policy takes {len(self.normaliser.mean)} observations, not an array of shape {tuple(inputs.shape)}.")
-        return self(inputs).numpy()
+            raise AbreastError(
+                f"This policy takes {len(self.normaliser.mean)} observations, not an array of shape {tuple(inputs.shape)}."
+            )
+        rows = self(inputs.reshape(-1, inputs.shape[-1]), K.Cpu())
+        return rows.numpy().reshape(*inputs.shape[:-1], rows.shape[1])
 
     @staticmethod
     def restored(checkpoint: dict[str, torch.Tensor]) -> "Policy":
         state = section(checkpoint, "policy")
-        weights = section(state, "network.weights")
-        widths = [len(state["normaliser.mean"]), *(len(weights[str(layer)]) for layer in range(len(weights)))]
-        policy = Policy(widths, 1.0, torch.Generator(), K.get_device("cpu"))
+        layers = section(state, "network.layers")
+        widths = [len(state["normaliser.mean"]), *(layers[str(depth)].shape[1] for depth in range(len(layers)))]
+        policy = Policy(widths, 1.0, torch.Generator())
         policy.load_state_dict(state)
         return policy
 
@@ -94,13 +98,13 @@ class Policy(nn.Module):
 class Critic(nn.Module):
     """From the critic's raw observations to the expected return."""
 
-    def __init__(self, widths: Sequence[int], generator: torch.Generator, device: K.Device | None = None) -> None:
+    def __init__(self, widths: Sequence[int], generator: torch.Generator) -> None:
         super().__init__()
         self.normaliser = Normaliser(widths[0])
-        self.network = MLP(widths, 1.0, generator, device)
+        self.network = MLP(widths, 1.0, generator)
 
-    def forward(self, observations: torch.Tensor) -> torch.Tensor:
-        return self.network(self.normaliser(observations))[:, 0]
+    def forward(self, observations: torch.Tensor, cpu: K.Cpu | None = None) -> torch.Tensor:
+        return self.network(self.normaliser(observations), cpu)[:, 0]
 
 
 def section(state: dict[str, torch.Tensor], name: str) -> dict[str, torch.Tensor]:

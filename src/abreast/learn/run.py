@@ -51,7 +51,9 @@ class Run:
             name, config, seed = str(record["task"]), record["task_config"], int(record["seed"])
             return Run(Path(folder), name, config, seed, updated(PPOConfig(), record["ppo"], "ppo."), task)
         except (FileNotFoundError, NotADirectoryError):
-            raise AbreastError(f"{folder} is not a run: it has no run.json. Give the folder that was passed to --out.") from None
+            raise AbreastError(
+                f"{folder} is not a run: it has no run.json. Give the folder that was passed to --out."
+            ) from None
         except (OSError, ValueError, KeyError, TypeError) as error:
             raise AbreastError(f"{path} is damaged ({error!r}). Restore it from a copy.") from None
 
@@ -73,7 +75,9 @@ class Run:
             path.parent.mkdir(parents=True, exist_ok=True)
             write_atomically(path, content)
         except OSError as error:
-            raise AbreastError(f"{path} cannot be written: {error.strerror}. What was saved before is intact.") from None
+            raise AbreastError(
+                f"{path} cannot be written: {error.strerror}. What was saved before is intact."
+            ) from None
 
     def task(self) -> Task:
         if self.own_task is not None:
@@ -95,7 +99,10 @@ class Run:
         history = json.dumps(checkpoint.history)
         metadata = {"format_version": str(FORMAT_VERSION), "history": history, "sha256": _digest(tensors, history)}
         iteration = len(checkpoint.history)
-        self.write(f"checkpoints/{iteration:06}.safetensors", import_extra("safetensors.torch", "learn").save(tensors, metadata))
+        self.write(
+            f"checkpoints/{iteration:06}.safetensors",
+            import_extra("safetensors.torch", "learn").save(tensors, metadata),
+        )
         for old in [path for path in self.checkpoint_files() if int(path.stem) <= iteration][_CHECKPOINTS_KEPT:]:
             old.unlink(missing_ok=True)
 
@@ -115,14 +122,18 @@ class Run:
             except (OSError, KeyError, ValueError, safetensors.SafetensorError) as error:
                 warnings.warn(f"{path} is damaged ({error}), so it is passed over.", AbreastWarning, stacklevel=2)
         if files:
-            raise AbreastError(f"Every checkpoint in {self.folder} is damaged. Restore one from a copy, or train again.")
+            raise AbreastError(
+                f"Every checkpoint in {self.folder} is damaged. Restore one from a copy, or train again."
+            )
         return None
 
     def policy(self) -> Callable[[Any], np.ndarray]:
         """The latest policy, without exploration noise: from observations (..., n) to actions."""
         checkpoint = self.latest()
         if checkpoint is None:
-            raise AbreastError(f"{self.folder} has no checkpoint yet. Continue it with: abreast train {self.task_name} --out {self.folder} --resume")
+            raise AbreastError(
+                f"{self.folder} has no checkpoint yet. Continue it with: abreast train {self.task_name} --out {self.folder} --resume"
+            )
         from abreast.learn.networks import Policy
 
         return Policy.restored(checkpoint.tensors).act
@@ -141,7 +152,9 @@ class Run:
             try:
                 fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except BlockingIOError:
-                raise AbreastError(f"Another process is training in {self.folder}. Stop it, or choose another folder.") from None
+                raise AbreastError(
+                    f"Another process is training in {self.folder}. Stop it, or choose another folder."
+                ) from None
             except OSError:
                 pass  # Some network file systems have no locks.
             yield
@@ -151,7 +164,9 @@ class Run:
 
 def _check_version(path: Path, version: object) -> None:
     if version != FORMAT_VERSION:
-        raise AbreastError(f"{path} has format version {version}, but this abreast reads {FORMAT_VERSION}. Upgrade abreast.")
+        raise AbreastError(
+            f"{path} has format version {version}, but this abreast reads {FORMAT_VERSION}. Upgrade abreast."
+        )
 
 
 def _digest(tensors: dict[str, Any], history: str) -> str:

@@ -8,6 +8,7 @@ import signal
 import threading
 import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -51,12 +52,14 @@ def train(
     if algo != "ppo":
         raise unknown_name("algorithm", algo, ["ppo"])
     run, built = _resumed(task, Path(out), seed, config, ppo) if resume else _new(task, Path(out), seed, config, ppo)
-    physics, cpu = K.get_device(device, threads), K.get_device("cpu", threads)
-    for module in ("torch", "safetensors", "tensorboard", "matplotlib"):
-        import_extra(module, "learn")
-    from abreast.learn.ppo import PPO
+    physics, cpu = K.get_device(device, threads), K.Cpu(threads)
+    with ThreadPoolExecutor(1) as executor:  # LLVM compiles while Python imports.
+        making = executor.submit(make, built, run.ppo.worlds, physics, copy=False)
+        for module in ("torch", "safetensors", "tensorboard", "matplotlib.figure"):
+            import_extra(module, "learn")
+        from abreast.learn.ppo import PPO
+    env = making.result()
 
-    env = make(built, run.ppo.worlds, physics, copy=False)
     with run.locked(), _one_torch_thread(), _deferred_stop() as stop:
         if not resume:
             _refuse_existing(run.folder)  # Again, now that no other trainer can be starting.
@@ -77,7 +80,12 @@ def train(
                 statistics = learner.iterate(len(history) / total)
                 now, iteration = time.perf_counter(), len(history) + 1
                 seconds = now - start + (history[-1]["seconds"] if history else 0.0)
-                record = {"iteration": iteration, "samples": iteration * each, "seconds": seconds, "samples_per_second": each / (now - start)}
+                record = {
+                    "iteration": iteration,
+                    "samples": iteration * each,
+                    "seconds": seconds,
+                    "samples_per_second": each / (now - start),
+                }
                 history.append(record | statistics)
                 logs.add(history[-1])
                 if progress:
@@ -96,14 +104,17 @@ def _new(task: str | Task, out: Path, seed: int | None, config: Any, ppo: Any) -
     _refuse_existing(out)
     built, seed = build(task, config), whole_number("seed", 0 if seed is None else seed, 0)
     own = task if isinstance(task, Task) else None
-    return Run(out, built.name, None if own else _stored(built.config), seed, updated(PPOConfig(), ppo, "ppo."), own), built
+    return Run(
+        out, built.name, None if own else _stored(built.config), seed, updated(PPOConfig(), ppo, "ppo."), own
+    ), built
 
 
 def _resumed(task: str | Task, out: Path, seed: int | None, config: Any, ppo: Any) -> tuple[Run, Task]:
     run = Run.open(out, task if isinstance(task, Task) else None)
     built, wanted = run.task(), updated(run.ppo, ppo, "ppo.")
     same = {
-        "task": (task.name if isinstance(task, Task) else task) == run.task_name and isinstance(task, Task) == (run.task_config is None),
+        "task": (task.name if isinstance(task, Task) else task) == run.task_name
+        and isinstance(task, Task) == (run.task_config is None),
         "seed": seed in (None, run.seed),
         "task settings": config is None or (run.own_task is None and updated(built.config, config) == built.config),
         "learner settings": dataclasses.replace(wanted, samples=run.ppo.samples) == run.ppo,
@@ -122,7 +133,9 @@ def _stored(config: Any) -> dict[str, Any]:
 
 def _refuse_existing(out: Path) -> None:
     if (out / "run.json").exists():
-        raise AbreastError(f"{out} already holds a run. Continue it with --resume (resume=True), or choose another folder.")
+        raise AbreastError(
+            f"{out} already holds a run. Continue it with --resume (resume=True), or choose another folder."
+        )
     if out.exists() and (not out.is_dir() or any(out.iterdir())):
         raise AbreastError(f"{out} exists and is not an empty folder. Choose another.")
 

@@ -50,5 +50,7 @@ class Options:
 
 
 def _check_number(name: str, value: object) -> None:
-    if value is not None and (isinstance(value, bool) or not isinstance(value, numbers.Real) or not 0 <= float(value) < math.inf):
+    if value is not None and (
+        isinstance(value, bool) or not isinstance(value, numbers.Real) or not 0 <= float(value) < math.inf
+    ):
         raise AbreastError(f"{name} must be a finite number that is not negative, not {value!r}.")

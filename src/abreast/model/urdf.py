@@ -76,7 +76,9 @@ def _unused(name: str, taken: Mapping[str, object]) -> str:
     return name
 
 
-def _structure(links: dict[str, Element], joints: dict[str, Element]) -> tuple[str, dict[str, list[tuple[str, Element]]]]:
+def _structure(
+    links: dict[str, Element], joints: dict[str, Element]
+) -> tuple[str, dict[str, list[tuple[str, Element]]]]:
     """The root link, and each link's children with the joints to them."""
     children: dict[str, list[tuple[str, Element]]] = defaultdict(list)
     held_by: dict[str, Element] = {}
@@ -90,9 +92,13 @@ def _structure(links: dict[str, Element], joints: dict[str, Element]) -> tuple[s
         children[parent].append((child, joint))
     roots = [name for name in links if name not in held_by]
     if not roots:
-        raise next(iter(joints.values())).error("the joints form a cycle, so no link is the root. A URDF must be a tree.")
+        raise next(iter(joints.values())).error(
+            "the joints form a cycle, so no link is the root. A URDF must be a tree."
+        )
     if len(roots) > 1:
-        raise links[roots[1]].error(f"no joint leads to this link, nor to {roots[0]!r}. A URDF has one root: join them.")
+        raise links[roots[1]].error(
+            f"no joint leads to this link, nor to {roots[0]!r}. A URDF has one root: join them."
+        )
     return roots[0], children
 
 
@@ -154,7 +160,18 @@ def _joints(element: Element, taken: Mapping[str, object], on_world: bool) -> tu
         limit.warn(f"no positive {' or '.join(unspecified)} in <limit>, so that is taken as unspecified.")
     velocity, effort = (bound if bound > 0 else math.inf for bound in bounds.values())
     kind = "slide" if kind == "prismatic" else "hinge"
-    return (Joint(name, kind, axis, limits=limits, max_velocity=velocity, max_effort=effort, damping=damping, friction=friction),)
+    return (
+        Joint(
+            name,
+            kind,
+            axis,
+            limits=limits,
+            max_velocity=velocity,
+            max_effort=effort,
+            damping=damping,
+            friction=friction,
+        ),
+    )
 
 
 def _with_mimics(tree: Tree, elements: dict[str, Element]) -> Tree:
@@ -196,7 +213,9 @@ def _body(link: Element, colours: Mapping[str | None, tuple[float, ...]], packag
         if shape.mesh is not None and shape.mesh.path is None:
             element.warn(f"a visual mesh is left out: {shape.mesh.missing.partition(' Tried:')[0]}")
         else:
-            visuals.append(dataclasses.replace(shape, rgba=material.optional("color").numbers("rgba", 4, named) or None))
+            visuals.append(
+                dataclasses.replace(shape, rgba=material.optional("color").numbers("rgba", 4, named) or None)
+            )
     return Body(inertia, tuple(collisions), tuple(visuals), link.place)
 
 

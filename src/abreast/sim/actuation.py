@@ -49,7 +49,9 @@ def actuate(
     return result
 
 
-def _force(mechanism: Mechanism, parameters: Parameters, k: int, control: Scalar, length: Scalar, velocity: Scalar) -> tuple[Scalar, Scalar]:
+def _force(
+    mechanism: Mechanism, parameters: Parameters, k: int, control: Scalar, length: Scalar, velocity: Scalar
+) -> tuple[Scalar, Scalar]:
     """An actuator's force, and its derivative by the velocity."""
     mj, group = mechanism.mujoco, int(mechanism.mujoco.actuator_group[k])
     if not mechanism.enabled("actuation") or (0 <= group <= 30 and mj.opt.disableactuator >> group & 1):
@@ -63,7 +65,11 @@ def _force(mechanism: Mechanism, parameters: Parameters, k: int, control: Scalar
         bias = [0.0, 0.0, 0.0]
     force = dot(gain, (1.0, length, velocity)) * control + dot(bias, (1.0, length, velocity))
     slope = gain[2] * control + bias[2]
-    return _saturated(force, slope, *parameters("actuator_forcerange", k)) if mj.actuator_forcelimited[k] else (force, slope)
+    return (
+        _saturated(force, slope, *parameters("actuator_forcerange", k))
+        if mj.actuator_forcelimited[k]
+        else (force, slope)
+    )
 
 
 def _saturated(force: Scalar, slope: Scalar, low: Scalar, high: Scalar) -> tuple[Scalar, Scalar]:

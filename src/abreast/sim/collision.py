@@ -112,4 +112,6 @@ def _collide(mechanism: Mechanism, contacts: Contacts, indices: list[int], first
             for touch in COLLIDERS[example.shapes].touches(a, b):
                 with K.when(K.any_lane(touch.distance <= reach)):
                     other_point = touch.point - a_from_b if contacts.coupled else None
-                    contacts.found.append(Contact(index, touch.distance, touch.point, other_point, touch.normal, touch.tangent))
+                    contacts.found.append(
+                        Contact(index, touch.distance, touch.point, other_point, touch.normal, touch.tangent)
+                    )

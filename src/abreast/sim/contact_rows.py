@@ -70,7 +70,9 @@ def _weighed(curvatures: Sequence[Scalar], basis: Sequence[Any]) -> list[Any]:
 
 
 class ContactRows(RowSet):
-    def __init__(self, mechanism: Mechanism, parameters: Parameters, contacts: Contacts, places: Places, velocity: Rates) -> None:
+    def __init__(
+        self, mechanism: Mechanism, parameters: Parameters, contacts: Contacts, places: Places, velocity: Rates
+    ) -> None:
         self.contacts, self.coupled, self._mechanism = contacts, contacts.coupled, mechanism
         links: dict[int, int] = {}
         frictions: dict[tuple[str, int], int] = {}
@@ -96,12 +98,17 @@ class ContactRows(RowSet):
     def _block(self, contact: Contact, velocity: Rates) -> Block:
         options, dimension, pair = self._mechanism.mujoco.opt, self.contacts.dimension, self._pairs[contact.pair]
         mix = _MIX_FRICTION[member(mujoco.mjtFricMix, options.fricmix)]
-        mu = [K.clip(mix(a, b), _LEAST_FRICTION) for a, b in zip(*(self._frictions[k] for k in pair.frictions), strict=True)]
+        mu = [
+            K.clip(mix(a, b), _LEAST_FRICTION)
+            for a, b in zip(*(self._frictions[k] for k in pair.frictions), strict=True)
+        ]
         frame = contact.normal, contact.tangent, contact.normal.cross(contact.tangent)
 
         def side(slot: Scalar, point: Vec3, sign: Scalar) -> _Side:
             axes = [axis * (scale * sign) for axis, scale in zip(frame + frame, [1.0, *mu], strict=True)]
-            return _Side(slot, [*(Spatial.along(axis, point) for axis in axes[:3]), *map(Spatial, axes[3:])][:dimension])
+            return _Side(
+                slot, [*(Spatial.along(axis, point) for axis in axes[:3]), *map(Spatial, axes[3:])][:dimension]
+            )
 
         sides = [side(pair.slots[0], contact.point, pair.sign)]
         if contact.other_point is not None:
@@ -114,7 +121,9 @@ class ContactRows(RowSet):
         exists = contact.distance < pair.margin
         block = Block(K.where(exists, weight, 0.0), None, [], _Jacobian(contact.pair, sides))
         reference = K.where(exists, reference, 0.0)  # The distance may be infinite.
-        return block._replace(references=[reference - pair.softness.damper * speed for speed in self.measure(block, velocity)])
+        return block._replace(
+            references=[reference - pair.softness.damper * speed for speed in self.measure(block, velocity)]
+        )
 
     def measure(self, block: Block, rates: Rates) -> list[Scalar]:
         values = [0.0] * self.contacts.dimension
@@ -153,7 +162,10 @@ class ContactRows(RowSet):
         for k in K.loop(*K.Table(pair_spans)[block.jacobian.pair]):
             dof, on_second = table[k]
             axis = hessian.axes[dof]
-            column = [K.where(on_second, b.dot(axis), a.dot(axis)) for b, a in zip(second_side.basis, first_side.basis, strict=True)]
+            column = [
+                K.where(on_second, b.dot(axis), a.dot(axis))
+                for b, a in zip(second_side.basis, first_side.basis, strict=True)
+            ]
             earlier.append((dof, column))
             weighed = _weighed(curvatures, column)
             for other_dof, other_column in earlier:

@@ -24,8 +24,12 @@ def local_inertias(mechanism: Mechanism, parameters: Parameters) -> dict[int, Ma
     for link, (carrier, pose) in enumerate(zip(tree.carriers, tree.fixed_poses, strict=True)):
         if carrier:
             axes = Quat(*parameters("body_iquat", link)).normalised().matrix()
-            T_link_principal = Transform(centre_of_mass(parameters, link), axes if parameters.varies("body_iquat") else axes.tidied())
-            principal = MassProperties(parameters("body_mass", link), Vec3(), symmetric(*parameters("body_inertia", link)))
+            T_link_principal = Transform(
+                centre_of_mass(parameters, link), axes if parameters.varies("body_iquat") else axes.tidied()
+            )
+            principal = MassProperties(
+                parameters("body_mass", link), Vec3(), symmetric(*parameters("body_inertia", link))
+            )
             parts[carrier].append(principal.moved(pose @ T_link_principal))
     return {carrier: MassProperties.joined(own) for carrier, own in parts.items()}
 
@@ -40,7 +44,9 @@ def mass_matrix(parameters: Parameters, frames: Frames, inertias: dict[int, Iner
     return TreeMatrix.zeros(frames.tree).plus(rotors).plus_links(frames, inertias)
 
 
-def bias_accelerations(mechanism: Mechanism, parameters: Parameters, frames: Frames, qvel: Sequence[Scalar]) -> list[Spatial]:
+def bias_accelerations(
+    mechanism: Mechanism, parameters: Parameters, frames: Frames, qvel: Sequence[Scalar]
+) -> list[Spatial]:
     """Each link's acceleration when no joint accelerates. The world accelerates upward, in place of gravity."""
     tree, velocities = frames.tree, frames.motions(qvel)
     accelerations = [Spatial(linear=-Vec3(*parameters("gravity")) if mechanism.enabled("gravity") else Vec3())]
@@ -78,7 +84,9 @@ def damping(mechanism: Mechanism, parameters: Parameters) -> list[Scalar]:
     return parameters("dof_damping") if mechanism.enabled("damper") else [0.0] * mechanism.tree.nv
 
 
-def passive_forces(mechanism: Mechanism, parameters: Parameters, qpos: Sequence[Scalar], qvel: Sequence[Scalar]) -> list[Scalar]:
+def passive_forces(
+    mechanism: Mechanism, parameters: Parameters, qpos: Sequence[Scalar], qvel: Sequence[Scalar]
+) -> list[Scalar]:
     """Joint springs and dampers."""
     forces = [-(coefficient * speed) for coefficient, speed in zip(damping(mechanism, parameters), qvel, strict=True)]
     for index, placed in enumerate(mechanism.tree.joints if mechanism.enabled("spring") else ()):

@@ -55,7 +55,9 @@ def forward(
         velocity = Rates(places, qvel)
         sets += friction_rows(mechanism, parameters, qvel)
         sets += limit_rows(mechanism, parameters, qpos, velocity)
-        sets += [ContactRows(mechanism, parameters, found, places, velocity) for found in find_contacts(mechanism, frames)]
+        sets += [
+            ContactRows(mechanism, parameters, found, places, velocity) for found in find_contacts(mechanism, frames)
+        ]
 
     problem = Problem(mass, forces, places, sets)
     return Forward(qpos, qvel, motion, bias, actuation, problem, solve(mechanism, problem, warm_start))

@@ -39,7 +39,9 @@ def _compute(mechanism: Mechanism, parameters: Parameters, state: State) -> None
         mean = K.Var(0.0)
         for direction in K.Table([X, Y, Z]):
             push = Spatial.along(direction, centre)
-            mean.value += factor.inverse_form([axis.dot(push) * on for axis, on in zip(frames.axes, moves, strict=True)]) / 3
+            mean.value += (
+                factor.inverse_form([axis.dot(push) * on for axis, on in zip(frames.axes, moves, strict=True)]) / 3
+            )
         links[i, link] = mean.value
 
     for dof in K.loop(tree.nv):

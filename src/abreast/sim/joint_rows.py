@@ -71,7 +71,9 @@ def limit_rows(mechanism: Mechanism, parameters: Parameters, qpos: Sequence[Scal
         if mj.jnt_limited[index] and placed.joint.kind != "free":
             (low, high), margin, dof = placed.joint.limits, float(mj.jnt_margin[index]), placed.dofs.start
             softness = mechanism.softness(mj.jnt_solref[index], mj.jnt_solimp[index])
-            limit = _Limit(dof, list(qpos[placed.positions]), low, high, margin, softness, parameters("dof_invweight0", dof))
+            limit = _Limit(
+                dof, list(qpos[placed.positions]), low, high, margin, softness, parameters("dof_invweight0", dof)
+            )
             # One row serves the nearer end, unless the range is so narrow that both can act at once.
             narrow = placed.joint.nv == 1 and high - low < 2 * margin
             ends = [limit._replace(low=-math.inf), limit._replace(high=math.inf)] if narrow else [limit]

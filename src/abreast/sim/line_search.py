@@ -51,7 +51,9 @@ class Line:
 
     def points(self, steps: Sequence[Scalar], crossed: K.Var[Scalar] | None = None) -> list[Point]:
         """Several in one pass over the rows. `crossed` grows if a row has left the piece where it started."""
-        sums = [K.Var((self.inertial_slope + step * self.inertial_curvature, self.inertial_curvature)) for step in steps]
+        sums = [
+            K.Var((self.inertial_slope + step * self.inertial_curvature, self.inertial_curvature)) for step in steps
+        ]
         for block, rows in self._blocks():
             for step, total in zip(steps, sums, strict=True):
                 slope = curvature = error = 0.0
@@ -109,7 +111,9 @@ def _within_bracket(line: Line, a: Point, b: Point, tolerance: Scalar, budget: S
         candidates = line.points([*trials.value, 0.5 * (ends.value[0].step + ends.value[1].step)])
         tightened = [_tightened(end, candidates) for end in ends.value]
         moved = [new.slope != old.slope for new, old in zip(tightened, ends.value, strict=True)]
-        trials.value = [K.where(*choice) for choice in zip(moved, [end.newton_step for end in tightened], trials.value, strict=True)]
+        trials.value = [
+            K.where(*choice) for choice in zip(moved, [end.newton_step for end in tightened], trials.value, strict=True)
+        ]
         ends.value = tightened
         spent.value += 1 + moved[0] + moved[1]
         flattest = candidates[2]

@@ -95,5 +95,7 @@ class Mechanism:
             return {"time": 0.0, "qpos": mj.qpos0.copy(), "qvel": np.zeros(mj.nv), "ctrl": np.zeros(mj.nu)}
         index = self.find(key, "key")[1] if isinstance(key, str) else key
         if isinstance(index, bool) or not isinstance(index, (int, np.integer)) or not 0 <= index < mj.nkey:
-            raise AbreastError(f"There is no keyframe {key!r}: the model has {mj.nkey}. Leave it out for the zero pose.")
+            raise AbreastError(
+                f"There is no keyframe {key!r}: the model has {mj.nkey}. Leave it out for the zero pose."
+            )
         return {field: getattr(mj, f"key_{field}")[index].copy() for field in ("time", "qpos", "qvel", "ctrl")}

@@ -30,7 +30,10 @@ class Pair:
 def find_pairs(model: Any, shortest_time: float, filter_parents: bool) -> list[Pair]:
     shapes = [member(mujoco.mjtGeom, kind) for kind in model.geom_type]
     moving = (model.body_dofnum[model.body_weldid] > 0)[model.geom_bodyid].tolist()
-    explicit = {frozenset(geoms): k for k, geoms in enumerate(zip(model.pair_geom1.tolist(), model.pair_geom2.tolist(), strict=True))}
+    explicit = {
+        frozenset(geoms): k
+        for k, geoms in enumerate(zip(model.pair_geom1.tolist(), model.pair_geom2.tolist(), strict=True))
+    }
     pairs = []
     for geoms in dict.fromkeys([*explicit, *_filtered(model, filter_parents)]):
         a, b = sorted(geoms, key=lambda geom: (model.geom_type[geom], geom))

@@ -111,7 +111,9 @@ class Loads:
 
     def stiffened(self, mass: TreeMatrix) -> TreeMatrix:
         bands, stiffnesses = self.joint_curvatures.totals(), self.link_stiffnesses.totals()
-        direct = {(i, i - k): entry for i, band in bands.items() for k, entry in enumerate(band) if i - k in mass.rows[i]}
+        direct = {
+            (i, i - k): entry for i, band in bands.items() for k, entry in enumerate(band) if i - k in mass.rows[i]
+        }
         by_link = {link: Stiffness(stiffnesses[slot]) for link, slot in self._places.slots.items()}
         return mass.plus(direct).plus_links(self._places.frames, by_link)
 

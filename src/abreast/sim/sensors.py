@@ -31,7 +31,9 @@ class Sensors:
         for k, cutoff in enumerate(self._mj.sensor_cutoff.tolist()):
             kind = member(mujoco.mjtSensor, self._mj.sensor_type[k])
             values = self._values(kind, k)
-            clipped = cutoff > 0 and kind != "contact" and member(mujoco.mjtDataType, self._mj.sensor_datatype[k]) == "real"
+            clipped = (
+                cutoff > 0 and kind != "contact" and member(mujoco.mjtDataType, self._mj.sensor_datatype[k]) == "real"
+            )
             data += [K.clip(value, -cutoff, cutoff) for value in values] if clipped else values
         return data
 
@@ -61,7 +63,11 @@ class Sensors:
         marker = self._marker(self._mj.sensor_objtype[k], index)
         if kind.startswith("frame") and not kind.endswith("acc"):
             relative = self._mj.sensor_refid[k] >= 0
-            base = self._marker(self._mj.sensor_reftype[k], self._mj.sensor_refid[k]) if relative else self._mechanism.marker("link", 0)
+            base = (
+                self._marker(self._mj.sensor_reftype[k], self._mj.sensor_refid[k])
+                if relative
+                else self._mechanism.marker("link", 0)
+            )
             return self._relative(kind, marker, base)
         return self._inertial(kind, marker)
 
@@ -114,7 +120,9 @@ class Sensors:
         for rows in self._found.problem.sets:
             if isinstance(rows, ContactRows):
                 pairs = rows.contacts.pairs
-                matches = [any(all(map(self._is_part_of, order, wanted)) for order in (p.geoms, p.geoms[::-1])) for p in pairs]
+                matches = [
+                    any(all(map(self._is_part_of, order, wanted)) for order in (p.geoms, p.geoms[::-1])) for p in pairs
+                ]
                 if any(matches):
                     table = K.Table([(float(match), pair.reach) for match, pair in zip(matches, pairs, strict=True)])
                     for contact in rows.contacts.found:

@@ -14,8 +14,8 @@ from abreast.sim.inverse_inertias import refresh_inverse_inertias
 from abreast.sim.mechanism import Mechanism
 from abreast.sim.motion import Motion, Velocity
 from abreast.sim.state import State, allocate
-from abreast.sim.views import FailureWatch, Params, assign, assign_mask
 from abreast.sim.step import advance, contact_force, flag_failures, restart, step
+from abreast.sim.views import FailureWatch, Params, assign, assign_mask
 
 
 class Rollout(NamedTuple):
@@ -79,7 +79,11 @@ class Sim:
         self.params = Params(self._state.params)
         self._kernels: dict[Hashable, K.Kernel] = {}
         self._launches: dict[Hashable, Any] = {}
-        self._failures = FailureWatch(self._state.failure_count, self._state.failed, "Check their ctrl and params, or shorten the time step; then sim.reset(mask=sim.failed).")
+        self._failures = FailureWatch(
+            self._state.failure_count,
+            self._state.failed,
+            "Check their ctrl and params, or shorten the time step; then sim.reset(mask=sim.failed).",
+        )
 
     def __repr__(self) -> str:
         return f"Sim({self.model!r}, worlds={self.worlds}, device={self.device.name!r}, dtype={self._real.name!r})"
@@ -90,7 +94,11 @@ class Sim:
         if "reset" not in self._launches:
             chosen = K.Batch(self.worlds, (), bool, self.device)
             values = {name: self.device.zeros(np.shape(value), K.float64) for name, value in start.items()}
-            self._launches["reset"] = chosen, values, self._kernel("reset", _reset).bind(self.worlds, self._state, chosen, values, device=self.device)
+            self._launches["reset"] = (
+                chosen,
+                values,
+                self._kernel("reset", _reset).bind(self.worlds, self._state, chosen, values, device=self.device),
+            )
         chosen, values, launch = self._launches["reset"]
         assign_mask("mask", chosen, mask)
         for name, value in start.items():
@@ -189,5 +197,7 @@ class Sim:
 
 def _reset(state: State, chosen: K.Array, values: dict[str, K.Array]) -> None:
     with K.when(chosen[K.index()]):
-        vectors = {name: [values[name][k] for k in range(getattr(state, name).shape[1])] for name in ("qpos", "qvel", "ctrl")}
+        vectors = {
+            name: [values[name][k] for k in range(getattr(state, name).shape[1])] for name in ("qpos", "qvel", "ctrl")
+        }
         restart(state, values["time"][()], **vectors)

@@ -25,7 +25,9 @@ class Softness(NamedTuple):
 
     @staticmethod
     def of(solref: Sequence[float], solimp: Sequence[float], shortest_time: float) -> "Softness":
-        least, greatest, midpoint = (min(max(float(solimp[k]), _LEAST_IMPEDANCE), _GREATEST_IMPEDANCE) for k in (0, 1, 3))
+        least, greatest, midpoint = (
+            min(max(float(solimp[k]), _LEAST_IMPEDANCE), _GREATEST_IMPEDANCE) for k in (0, 1, 3)
+        )
         width, power = float(solimp[2]), max(float(solimp[4]), 1.0)
         time, ratio = map(float, solref if (solref[0] > 0) == (solref[1] > 0) else _DEFAULT_SOLREF)
         if time > 0:

@@ -20,7 +20,7 @@ from abreast.sim.rows import Loads, Places, Rates, RowSet
 Residuals = list[K.Records[list[Scalar]]]  # by set, block and row
 
 # A solver that may run to convergence gains little from exact line searches: this share of the slope may remain.
-_ROUGH_SEARCH = 0.05
+_ROUGH_SEARCH = 0.15
 
 
 class Solution(NamedTuple):
@@ -38,7 +38,11 @@ class Problem(NamedTuple):
     def residuals(self, qacc: Sequence[Scalar]) -> Residuals:
         rates = Rates(self.places, qacc)
         return [
-            rows.blocks.map(lambda block, rows=rows: [x - r for x, r in zip(rows.measure(block, rates), block.references, strict=True)])  # type: ignore[misc]
+            rows.blocks.map(
+                lambda block, rows=rows: [
+                    x - r for x, r in zip(rows.measure(block, rates), block.references, strict=True)
+                ]
+            )  # type: ignore[misc]
             for rows in self.sets
         ]
 
@@ -85,7 +89,9 @@ def solve(mechanism: Mechanism, problem: Problem, warm_start: Sequence[Scalar]) 
         ]
         line = Line(dot(unbalanced.value, direction), dot(momentum, direction), moving)
         slope = -dot(downhill, direction)
-        noise = 16 * rounding() * sum(abs(force * rate) for force, rate in zip(unbalanced.value, direction, strict=True))
+        noise = (
+            16 * rounding() * sum(abs(force * rate) for force, rate in zip(unbalanced.value, direction, strict=True))
+        )
         flat = K.maximum(
             options.ls_tolerance * least_gain * K.sqrt(dot(direction, direction)),
             noise - slope * (_ROUGH_SEARCH if mechanism.converges else 64 * rounding()),
@@ -105,7 +111,9 @@ def solve(mechanism: Mechanism, problem: Problem, warm_start: Sequence[Scalar]) 
     return Solution(qacc.value, residuals, [a - b for a, b in zip(unbalanced.value, supplied, strict=True)])
 
 
-def _start(mechanism: Mechanism, problem: Problem, warm: Sequence[Scalar]) -> tuple[list[Scalar], list[Scalar], Residuals]:
+def _start(
+    mechanism: Mechanism, problem: Problem, warm: Sequence[Scalar]
+) -> tuple[list[Scalar], list[Scalar], Residuals]:
     """The warm start or the free acceleration, whichever costs less, with its `unbalanced` and residuals."""
     if mechanism.converges and mechanism.enabled("warmstart"):
         # The comparison would cost more than the iterations that it saves.
@@ -115,7 +123,9 @@ def _start(mechanism: Mechanism, problem: Problem, warm: Sequence[Scalar]) -> tu
     if not mechanism.enabled("warmstart"):
         return free, [0.0] * len(free), residuals
     unbalanced, warm_residuals = problem.unbalanced(warm), problem.residuals(warm)
-    warm_cost = 0.5 * dot(unbalanced, [a - b for a, b in zip(warm, free, strict=True)]) + problem.cost_of_rows(warm_residuals)
+    warm_cost = 0.5 * dot(unbalanced, [a - b for a, b in zip(warm, free, strict=True)]) + problem.cost_of_rows(
+        warm_residuals
+    )
     better = warm_cost <= problem.cost_of_rows(residuals)
     for own, warm_own in zip(residuals, warm_residuals, strict=True):
         for k in own.indices():
@@ -124,7 +134,9 @@ def _start(mechanism: Mechanism, problem: Problem, warm: Sequence[Scalar]) -> tu
     return start, [K.where(better, force, 0.0) for force in unbalanced], residuals
 
 
-def _newton_direction(problem: Problem, residuals: Residuals, hessian: TreeMatrix, downhill: list[Scalar]) -> list[Scalar]:
+def _newton_direction(
+    problem: Problem, residuals: Residuals, hessian: TreeMatrix, downhill: list[Scalar]
+) -> list[Scalar]:
     """`hessian` lacks the contacts between moving links. Only the lanes where one of these pushes need more."""
     direction = K.Var(hessian.factor().solve(downhill))
     coupled = [(rows, own) for rows, own in zip(problem.sets, residuals, strict=True) if rows.coupled]

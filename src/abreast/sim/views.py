@@ -18,7 +18,9 @@ def assign(name: str, batch: K.Batch, values: Any) -> None:
             raise TypeError("got None")
         batch.array[...] = values
     except (TypeError, ValueError, RuntimeError) as error:
-        raise AbreastError(f"{name} takes numbers of shape {batch.array.shape}, or that broadcast to it: {error}") from None
+        raise AbreastError(
+            f"{name} takes numbers of shape {batch.array.shape}, or that broadcast to it: {error}"
+        ) from None
 
 
 def assign_mask(name: str, batch: K.Batch, mask: Any) -> None:
@@ -26,7 +28,9 @@ def assign_mask(name: str, batch: K.Batch, mask: Any) -> None:
     if mask is not None:
         mask = mask if hasattr(mask, "dtype") else np.asarray(mask)
         if tuple(mask.shape) != (batch.worlds,) or "bool" not in str(mask.dtype):
-            raise AbreastError(f"{name} needs a bool for each of {batch.worlds} worlds, not {mask.dtype} of shape {tuple(mask.shape)}.")
+            raise AbreastError(
+                f"{name} needs a bool for each of {batch.worlds} worlds, not {mask.dtype} of shape {tuple(mask.shape)}."
+            )
     assign(name, batch, True if mask is None else mask)
 
 

@@ -54,7 +54,9 @@ class ControlStep:
         episode.tick[i] += 1
         episode.previous_action[i] = episode.action[i]
         episode.action[i] = [K.clip(a, -task.action_limit, task.action_limit) for a in arrays.given_action[i]]
-        (ctrl,) = self._call(self.world(arrays.state, episode), episode, "action", {"action": task.action or (lambda w: w.action)})
+        (ctrl,) = self._call(
+            self.world(arrays.state, episode), episode, "action", {"action": task.action or (lambda w: w.action)}
+        )
         if len(ctrl) != task.model.nu:
             raise AbreastError(f"The action term returns {len(ctrl)} controls, but the model has {task.model.nu}.")
         arrays.state.ctrl[i] = ctrl
@@ -67,7 +69,9 @@ class ControlStep:
         task, (state, episode, _, weights, out), i = self._task, arrays, K.index()
         world = self.world(state, episode)
         episode.step[i] += 1
-        unweighted = self._numbers(world, episode, "rewards", {name: reward.term for name, reward in task.rewards.items()})
+        unweighted = self._numbers(
+            world, episode, "rewards", {name: reward.term for name, reward in task.rewards.items()}
+        )
         rewards = [weights[k] * value for k, value in enumerate(unweighted)]
         endings = self._numbers(world, episode, "terminations", task.terminations)
         measures = self._numbers(world, episode, "measures", task.measures)
@@ -79,14 +83,21 @@ class ControlStep:
         with K.when(broken & ~state.failed[i]):
             state.failure_count.atomic_add(0, K.count_lanes(True))
         failed = out.failed[i] = broken | state.failed[i]
-        rewards, measures, observation = ([K.where(failed, 0.0, x) for x in part] for part in (rewards, measures, observation))
+        rewards, measures, observation = (
+            [K.where(failed, 0.0, x) for x in part] for part in (rewards, measures, observation)
+        )
         terminated = failed
         for name, ending in zip(task.terminations, endings, strict=True):
             if not isinstance(ending, (bool, np.bool_)) and getattr(ending, "dtype", None) is not K.bool_:
                 raise AbreastError(f"terminations[{name!r}] must return a bool, such as a comparison.")
             terminated = terminated | ending
         timed_out = episode.step[i] >= task.episode_steps
-        out.reward[i], out.reward_terms[i], out.measures[i], out.terminations[i] = sum(rewards), rewards, measures, endings
+        out.reward[i], out.reward_terms[i], out.measures[i], out.terminations[i] = (
+            sum(rewards),
+            rewards,
+            measures,
+            endings,
+        )
         out.terminated[i], out.truncated[i], out.done[i] = terminated, timed_out & ~terminated, terminated | timed_out
         out.observation[i] = out.final_observation[i] = observation
         with K.when(terminated | timed_out):
@@ -102,7 +113,10 @@ class ControlStep:
 
     def observe(self, world: World, episode: Episode, occasion: str = "") -> list[list[list[Scalar]]]:
         """The policy's terms and the privileged ones, each as a list of numbers."""
-        return [self._call(world, episode, section, getattr(self._task, section), occasion) for section in ("observations", "privileged")]
+        return [
+            self._call(world, episode, section, getattr(self._task, section), occasion)
+            for section in ("observations", "privileged")
+        ]
 
     def world(self, state: State, episode: Episode) -> World:
         return World(self._mechanism, state, episode, self._task.dt)
@@ -122,7 +136,9 @@ class ControlStep:
         i = K.index()
         return K.Random(episode.seed[i], i, episode.tick[i], start=zlib.crc32(name.encode()) >> 2)
 
-    def _call(self, world: World, episode: Episode, section: str, terms: Mapping[str, Term], occasion: str = "") -> list[list[Scalar]]:
+    def _call(
+        self, world: World, episode: Episode, section: str, terms: Mapping[str, Term], occasion: str = ""
+    ) -> list[list[Scalar]]:
         results = []
         for name, term in terms.items():
             world.random = self._stream(episode, f"{section} {name} {occasion}")
@@ -140,7 +156,9 @@ class ControlStep:
         results = self._call(world, episode, section, terms)
         for name, values in zip(terms, results, strict=True):
             if len(values) != 1:
-                raise AbreastError(f"{section}[{name!r}] returns {len(values)} values. It must return one: add them up.")
+                raise AbreastError(
+                    f"{section}[{name!r}] returns {len(values)} values. It must return one: add them up."
+                )
         return [values[0] for values in results]
 
 

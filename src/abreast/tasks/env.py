@@ -89,7 +89,11 @@ class TaskEnv(VectorEnv):
         )
         self._arrays = arrays = Arrays(state, episode, self._batch(task.actions), self.weights.array, outputs)
         self.params, self.memory = Params(state.params), {name: batch.array for name, batch in episode.memory.items()}
-        self._failures = FailureWatch(state.failure_count, outputs.failed, "Their episodes end here, with no reward. Check the actions and the terms.")
+        self._failures = FailureWatch(
+            state.failure_count,
+            outputs.failed,
+            "Their episodes end here, with no reward. Check the actions and the terms.",
+        )
 
         self._chosen, self._started = self._batch(dtype=K.bool_), False
         self._reset = K.Kernel(control.reset).bind(worlds, arrays, self._chosen, False, device=device)
@@ -99,7 +103,10 @@ class TaskEnv(VectorEnv):
             from abreast.tasks.mujoco_engine import MujocoEngine
 
             physics = MujocoEngine(mechanism, state)
-            act, conclude = (K.Kernel(part).bind(worlds, arrays, device=device) for part in (control.act, control.conclude_other_physics))
+            act, conclude = (
+                K.Kernel(part).bind(worlds, arrays, device=device)
+                for part in (control.act, control.conclude_other_physics)
+            )
             self._stages = [act, lambda: physics.advance(task.substeps), conclude]
 
     @property
@@ -118,11 +125,15 @@ class TaskEnv(VectorEnv):
         task, sizes = self.task, []
 
         def measure(state: State, episode: Episode) -> None:
-            sizes.extend(len(term) for section in control.observe(control.world(state, episode), episode) for term in section)
+            sizes.extend(
+                len(term) for section in control.observe(control.world(state, episode), episode) for term in section
+            )
 
         K.Kernel(measure).trace(self.num_envs, state, episode, device=self.device)
         if shared := set(task.observations) & set(task.privileged):
-            raise AbreastError(f"{sorted(shared)} are both observations and privileged. The critic sees both: keep one.")
+            raise AbreastError(
+                f"{sorted(shared)} are both observations and privileged. The critic sees both: keep one."
+            )
         ends = np.cumsum(sizes).tolist()
         names = [*task.observations, *task.privileged]
         self.critic_layout = {name: slice(end - size, end) for name, size, end in zip(names, sizes, ends, strict=True)}
@@ -196,7 +207,9 @@ class TaskEnv(VectorEnv):
 
     def set_state(self, state: Mapping[str, np.ndarray]) -> None:
         lasting = self._lasting()
-        if {name: np.shape(array) for name, array in state.items()} != {name: batch.array.shape for name, batch in lasting.items()}:
+        if {name: np.shape(array) for name, array in state.items()} != {
+            name: batch.array.shape for name, batch in lasting.items()
+        }:
             raise AbreastError("This state comes from another task, or from another number of worlds.")
         for name, batch in lasting.items():
             assign(name, batch, state[name])

@@ -37,7 +37,9 @@ class MujocoEngine:
             mujoco.mj_step(model, data, steps)
             for name, array in outputs.items():
                 array[world] = getattr(data, name)
-            for k, ((first, second), frame) in enumerate(zip(data.contact.geom.tolist(), data.contact.frame, strict=True)):
+            for k, ((first, second), frame) in enumerate(
+                zip(data.contact.geom.tolist(), data.contact.frame, strict=True)
+            ):
                 mujoco.mj_contactForce(model, data, k, wrench)
                 force = wrench[:3] @ frame.reshape(3, 3)
                 forces[world, self._rows[first]] -= force

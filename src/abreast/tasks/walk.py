@@ -26,8 +26,8 @@ class WalkWeights:
 
     track_velocity: float = 1.5
     track_yaw: float = 0.8
-    gait: float = 0.5
-    swing_height: float = -1.0
+    gait: float = 1.0
+    swing_height: float = -2.0
     slip: float = -0.1
     bounce: float = -1.0
     wobble: float = -0.03
@@ -35,7 +35,7 @@ class WalkWeights:
     height: float = -20.0
     posture: float = -0.1
     action_rate: float = -0.02
-    fall: float = -5.0
+    fall: float = -10.0
 
 
 @dataclass(frozen=True)
@@ -79,7 +79,7 @@ class WalkConfig:
     """Of each servo's kp and kd, for each episode."""
     push_seconds: float = 5.0
     """The mean time between pushes."""
-    push_speed: float = 0.5
+    push_speed: float = 0.4
     """The most that a push adds to the velocity along x and along y, in m/s."""
     weights: WalkWeights = field(default_factory=WalkWeights)
 
@@ -104,7 +104,9 @@ class Walker:
         self.config = config
         servo = Servo(config.kp, config.kd)
         # Not all of a robot's shapes can collide with each other in `Sim`.
-        self.model = load(config.robot, floating=True, floor=True, actuators=servo, timestep=config.timestep, self_collision=False)
+        self.model = load(
+            config.robot, floating=True, floor=True, actuators=servo, timestep=config.timestep, self_collision=False
+        )
         if not len(config.pose) == self.model.nu == self.model.nq - 7:
             raise AbreastError(f"The setting pose needs an angle for each of {', '.join(self.model.joint_names[1:])}.")
         mechanism = Mechanism(self.model)
@@ -202,7 +204,9 @@ class Walker:
 
     def swing_error(self, world: World) -> Scalar:
         feet = zip(self.foot_heights(world), self._swings(world), strict=True)
-        return _squares(height / self.config.swing_height - K.clip(swing, 0.0) for height, swing in feet) / len(self.config.feet)
+        return _squares(height / self.config.swing_height - K.clip(swing, 0.0) for height, swing in feet) / len(
+            self.config.feet
+        )
 
     def foot_lift(self, world: World) -> Scalar:
         """Its mean over a stride is the peak height of a foot that rises and falls as a half sine."""

@@ -1,0 +1,104 @@
+"""Samples per second of a whole training run, beside rsl_rl on an environment that costs nothing."""
+
+import contextlib
+import io
+import os
+import subprocess
+import sys
+import tempfile
+import time
+
+import torch
+import tyro
+from rsl_rl.env import VecEnv
+from rsl_rl.runners import OnPolicyRunner
+from scenes import machine
+from tensordict import TensorDict
+
+import abreast as ab
+from abreast.learn import PPOConfig
+
+
+class FreeEnv(VecEnv):
+    """Returns the same arrays at every step."""
+
+    def __init__(self, like):
+        self.num_envs, (self.num_actions,) = like.num_envs, like.single_action_space.shape
+        self.max_episode_length, self.device, self.cfg = 1000, "cpu", {}
+        self.episode_length_buf = torch.zeros(self.num_envs, dtype=torch.long)
+        spaces = {"actor": like.single_observation_space, "critic": like.single_critic_space}
+        observations = {name: torch.randn(self.num_envs, *space.shape) for name, space in spaces.items()}
+        self._observations = TensorDict(observations, batch_size=[self.num_envs])
+        self._rewards, self._dones = torch.randn(self.num_envs), torch.zeros(self.num_envs, dtype=torch.bool)
+
+    def get_observations(self):
+        return self._observations
+
+    def step(self, actions):
+        return self._observations, self._rewards, self._dones, {"time_outs": self._dones}
+
+
+def rsl_rl_rate(config, threads, iterations=12):
+    torch.set_num_threads(threads)
+    network = {"class_name": "MLPModel", "hidden_dims": config.hidden, "activation": "elu", "obs_normalization": True}
+    settings = {
+        "num_steps_per_env": config.steps,
+        "save_interval": 10**9,
+        "obs_groups": {"actor": ["actor"], "critic": ["critic"]},
+        "algorithm": {
+            "class_name": "PPO",
+            "num_learning_epochs": config.epochs,
+            "num_mini_batches": config.minibatches,
+        },
+        "actor": network | {"distribution_cfg": {"class_name": "GaussianDistribution"}},
+        "critic": dict(network),
+    }
+    with contextlib.redirect_stdout(io.StringIO()):
+        runner = OnPolicyRunner(FreeEnv(ab.make("go1-walk", config.worlds)), settings)
+        runner.learn(2)
+        start = time.perf_counter()
+        runner.learn(iterations)
+    return iterations * config.worlds * config.steps / (time.perf_counter() - start)
+
+
+def main(seeds: tuple[int, ...] = (0, 1, 2), threads: int = 2) -> None:
+    """Each run compiles from an empty cache, and its time includes that."""
+    config = PPOConfig()
+    print(f"{machine()}; {threads} threads\n")
+    print(
+        "| Seed | Seconds | Samples/s | rsl_rl | Ratio | Engine | m/s error | rad/s error | Falls | Foot lift |\n"
+        + "|---" * 10
+        + "|"
+    )
+    for seed in seeds:
+        before = rsl_rl_rate(config, threads)
+        with tempfile.TemporaryDirectory() as folder:
+            seconds = command_seconds(
+                ["train", "go1-walk", f"--out={folder}/run", f"--seed={seed}", f"--threads={threads}"], folder
+            )
+            ours, theirs = (
+                config.iterations * config.worlds * config.steps / seconds,
+                (before + rsl_rl_rate(config, threads)) / 2,
+            )
+            speed = f"| {seed} | {seconds:.0f} | {ours:,.0f} | {theirs:,.0f} | {ours / theirs:.2f}× "
+            for engine in ("abreast", "mujoco"):
+                score = ab.evaluate(f"{folder}/run", engine=engine)
+                errors = f"{score['velocity_error']:.3f} | {score['yaw_error']:.3f}"
+                print(
+                    f"{speed}| {engine} | {errors} | {score['fall_rate']:.1%} | {100 * score['foot_lift']:.1f} cm |",
+                    flush=True,
+                )
+                speed = "| " * 5
+
+
+def command_seconds(arguments, cache):
+    start = time.perf_counter()
+    environment = os.environ | {"ABREAST_CACHE": cache}
+    subprocess.run(
+        [sys.executable, "-m", "abreast", *arguments], env=environment, check=True, stdout=subprocess.DEVNULL
+    )
+    return time.perf_counter() - start
+
+
+if __name__ == "__main__":
+    tyro.cli(main)

@@ -1,0 +1,50 @@
+"""The `abreast` command. Each subcommand is a module with a `main`, imported only when it is asked for."""
+
+import importlib
+import os
+import re
+import sys
+import warnings
+from collections.abc import Sequence
+
+from abreast import __version__
+from abreast.errors import AbreastError, unknown_name
+
+_COMMANDS = {
+    "train": "Train a policy for a task.",
+    "eval": "Score a trained policy, in abreast or in MuJoCo.",
+    "tasks": "List the tasks.",
+}
+
+
+def printable(text: object) -> str:
+    """Names come from files, and must not reach the terminal as control codes."""
+    return re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", lambda match: repr(match[0])[1:-1], str(text))
+
+
+def _usage() -> str:
+    listing = "".join(f"  {name:8} {summary}\n" for name, summary in _COMMANDS.items())
+    return f"usage: abreast COMMAND [options]\n\n{listing}\nabreast COMMAND --help lists a command's options."
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    command, *rest = (sys.argv[1:] if arguments is None else arguments) or ["--help"]
+    if command in ("-h", "--help", "--version"):
+        print(f"abreast {__version__}" if command == "--version" else _usage())
+        return 0
+    try:
+        if command not in _COMMANDS:
+            raise unknown_name("command", command, _COMMANDS)
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: print(f"warning: {printable(message)}", file=sys.stderr)
+            importlib.import_module(f"abreast.cli.{command}").main(rest)
+            sys.stdout.flush()
+    except AbreastError as error:
+        print(f"error: {printable(error)}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        return 130
+    except BrokenPipeError:  # The reader, such as `head`, has seen enough.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    return 0

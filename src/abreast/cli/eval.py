@@ -1,0 +1,36 @@
+"""abreast eval"""
+
+import json as json_format
+from pathlib import Path
+from typing import Literal
+
+import tyro
+
+from abreast.learn.evaluate import evaluate
+
+
+def score(
+    run: Path,
+    /,
+    engine: Literal["abreast", "mujoco"] = "abreast",
+    json: bool = False,
+    episodes: int = 256,
+    seed: int = 1_000_000,
+    threads: int | None = None,
+) -> None:
+    """Score a run's latest policy over whole episodes, without exploration noise.
+
+    Args:
+        run: The folder that `abreast train` wrote.
+        engine: What does the physics. Both get the same episodes.
+        json: Print one JSON object.
+        episodes: How many to run.
+        seed: Picks the episodes.
+        threads: By default, every core.
+    """
+    scores = evaluate(run, engine=engine, episodes=episodes, seed=seed, threads=threads)
+    print(json_format.dumps(scores) if json else "\n".join(f"{name:18} {value:.4g}" for name, value in scores.items()))
+
+
+def main(arguments: list[str]) -> None:
+    tyro.cli(score, args=arguments, prog="abreast eval", config=(tyro.conf.FlagCreatePairsOff,))

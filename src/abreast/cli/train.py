@@ -1,0 +1,110 @@
+"""abreast train"""
+
+import argparse
+import shlex
+import sys
+import tomllib
+from pathlib import Path
+from typing import Any, Literal
+
+import tyro
+
+from abreast.cli.progress import progress_display
+from abreast.errors import AbreastError, unknown_name
+from abreast.learn.config import PPOConfig
+from abreast.learn.run import Run
+from abreast.learn.train import train
+from abreast.settings import updated
+from abreast.tasks import registry
+
+
+def main(arguments: list[str]) -> None:
+    task_defaults, ppo_defaults = _defaults(arguments)
+
+    def command(
+        task: str,
+        /,
+        out: Path | None = None,
+        seed: int | None = None,
+        algo: Literal["ppo"] = "ppo",
+        resume: bool = False,
+        device: str = "cpu",
+        threads: int | None = None,
+        settings: Path | None = None,
+        config: Any = task_defaults,
+        ppo: PPOConfig = ppo_defaults,
+    ) -> None:
+        """Train a policy. Ctrl-C saves it.
+
+        Args:
+            task: A name from `abreast tasks`. Give it before --help to see its settings.
+            out: The run's folder. By default, the first of runs/TASK, runs/TASK-2 and so on that is free.
+            seed: By default, 0.
+            algo: The learning algorithm.
+            resume: Continue the run in --out, with its settings. Only --ppo.samples may change.
+            device: Where to run.
+            threads: By default, every core.
+            settings: A TOML file with [config] and [ppo] tables. Flags override it.
+        """
+        folder = out or _free_folder(task)
+        quoted = shlex.quote(str(folder))
+        try:
+            with progress_display(f"Training {task} into {folder}") as show:
+                options = {"seed": seed, "algo": algo, "resume": resume, "device": device, "threads": threads}
+                train(task, folder, config=config, ppo=ppo, progress=show, **options)  # type: ignore[arg-type]
+        except KeyboardInterrupt:
+            saved = (
+                f" and saved. To go on: abreast train {task} --out {quoted} --resume"
+                if (folder / "run.json").exists()
+                else "."
+            )
+            print(f"Stopped{saved}", file=sys.stderr)
+            raise
+        print(
+            f"Done. The learning curve is {folder / 'learning_curve.png'}. To score the policy: abreast eval {quoted}"
+        )
+
+    command.__annotations__["config"] = tyro.conf.Suppress[None] if task_defaults is None else type(task_defaults)
+    tyro.cli(command, args=arguments, prog="abreast train", config=(tyro.conf.FlagCreatePairsOff,))
+
+
+def _defaults(arguments: list[str]) -> tuple[Any, PPOConfig]:
+    """Which flags exist depends on the task, and their defaults on a resumed run or a file of settings."""
+    parser = argparse.ArgumentParser(prog="abreast train", add_help=False, allow_abbrev=False)
+    parser.add_argument("--out")
+    parser.add_argument("--settings")
+    parser.add_argument("--resume", action="store_true")
+    known, rest = parser.parse_known_args(arguments)
+    name = (
+        rest[0]
+        if rest and not rest[0].startswith("-")
+        else next((word for word in rest if word in registry.names()), None)
+    )
+    if name is None:
+        return None, PPOConfig()
+    config, ppo = registry.entry(name).config, PPOConfig()
+    if known.resume:
+        if known.out is None:
+            raise AbreastError("--resume needs --out, the folder of the run to continue.")
+        run = Run.open(known.out)
+        config, ppo = updated(config, run.task_config if run.task_name == name else None), run.ppo
+    tables = _read_settings(Path(known.settings)) if known.settings else {}
+    return updated(config, tables.get("config"), "config."), updated(ppo, tables.get("ppo"), "ppo.")
+
+
+def _read_settings(path: Path) -> dict[str, Any]:
+    try:
+        tables = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except (OSError, ValueError) as error:
+        raise AbreastError(f"{path} cannot be read as TOML in UTF-8: {error}") from None
+    for name in set(tables) - {"config", "ppo"}:
+        raise AbreastError(f"{path}: {unknown_name('table', name, ['config', 'ppo'])}")
+    return tables
+
+
+def _free_folder(task: str) -> Path:
+    folder, number = Path("runs", task), 1
+    while folder.exists():
+        number += 1
+        folder = Path("runs", f"{task}-{number}")
+    return folder

@@ -1,0 +1,88 @@
+import copy
+import dataclasses
+
+import numpy as np
+import pytest
+import torch
+
+import abreast as ab
+from abreast import kernel as K
+from abreast.learn import PPOConfig
+from abreast.learn.adam import Adam
+from abreast.learn.networks import MLP, Normaliser
+from abreast.learn.ppo import PPO, advantages_of
+
+
+@pytest.mark.parametrize(
+    ("lanes", "widths", "count"),
+    [(16, [47, 128, 128, 12], 601), (8, [5, 37, 1], 7), (4, [3, 21, 8, 30, 2], 260), (16, [4, 3], 1)],
+)
+def test_fused_passes_match_autograd(lanes, widths, count):
+    generator = torch.Generator().manual_seed(0)
+    network = MLP(widths, 1.0, generator)
+    for layer in network.layers:
+        layer.data[-1].normal_(generator=generator)
+    inputs, slopes = (
+        5 * torch.randn(count, widths[0], generator=generator),
+        torch.randn(count, widths[-1], generator=generator),
+    )
+
+    def results(cpu):
+        outputs = network(inputs, cpu)
+        return [outputs, *torch.autograd.grad(outputs, list(network.parameters()), slopes / count)]
+
+    fused = results(K.Cpu(1, lanes))
+    torch.testing.assert_close(fused, results(None), rtol=1e-4, atol=2e-5)
+    torch.testing.assert_close(fused, results(K.Cpu(3, lanes)), rtol=0, atol=0)
+
+
+def test_adam_matches_pytorchs():
+    generator = torch.Generator().manual_seed(0)
+    ours = MLP([3, 8, 2], 1.0, generator)
+    theirs, adam = copy.deepcopy(ours), Adam(ours)
+    reference = torch.optim.Adam(theirs.parameters(), 0.01)
+    for scale in (0.01, 5.0, 1.0, 0.1):
+        inputs = torch.randn(9, 3, generator=generator)
+        adam.step(scale * ours(inputs).square().mean(), torch.tensor(0.01), max_norm=0.5)
+        reference.zero_grad()
+        (scale * theirs(inputs).square().mean()).backward()
+        torch.nn.utils.clip_grad_norm_(theirs.parameters(), 0.5)
+        reference.step()
+    torch.testing.assert_close(ours.state_dict(), theirs.state_dict())
+
+
+def test_the_normaliser_has_the_moments_of_all_it_saw(rng):
+    batches = [rng.normal(mean, 2, (count, 3)).astype(np.float32) for mean, count in ((1, 50), (-4, 7), (9, 200))]
+    normaliser, whole = Normaliser(3), np.concatenate(batches)
+    for batch in batches:
+        normaliser.update(torch.from_numpy(batch))
+    np.testing.assert_allclose([normaliser.mean, normaliser.variance], [whole.mean(0), whole.var(0)], rtol=1e-5)
+
+
+def test_advantages_are_discounted_sums_within_an_episode(rng):
+    rewards, values, ended = rng.normal(size=(9, 5)), rng.normal(size=(10, 5)), rng.random((9, 5)) < 0.25
+    expected = np.zeros((9, 5))
+    for start, world in np.ndindex(9, 5):
+        for step in range(start, 9):
+            following = 0 if ended[step, world] else values[step + 1, world]
+            expected[start, world] += (0.9 * 0.8) ** (step - start) * (
+                rewards[step, world] + 0.9 * following - values[step, world]
+            )
+            if ended[step, world]:
+                break
+    np.testing.assert_allclose(
+        advantages_of(*map(torch.tensor, (rewards, values, ended)), 0.9, 0.8), expected, atol=1e-6
+    )
+
+
+@pytest.mark.parametrize(("fails", "worth"), [(False, 5.0), (True, 1.0)])
+def test_a_time_out_is_worth_the_critics_estimate_and_a_failure_nothing(reach, fails, worth):
+    task = dataclasses.replace(
+        reach,
+        episode_seconds=0.08,
+        rewards={"alive": ab.tasks.Reward(lambda w: 1.0)},
+        terminations={"end": lambda w: fails},
+    )
+    learner = PPO(ab.make(task, 8), PPOConfig(worlds=8, steps=4, hidden=(), discount=0.5), 0, K.Cpu())
+    learner.critic.network.layers[0].data[:] = torch.tensor([[0.0], [0.0], [8.0]])
+    assert learner.collect()[1].returns.tolist() == [worth] * 32

@@ -1,0 +1,83 @@
+import json
+import os
+import signal
+
+import pytest
+import torch
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+import abreast as ab
+from abreast.learn.run import Run
+
+SMALL = {"samples": 64 * 16 * 30, "worlds": 64, "steps": 16, "hidden": (16, 16), "minibatches": 2}
+
+
+@pytest.fixture(scope="module")
+def run(reach, tmp_path_factory):
+    return ab.train(reach, tmp_path_factory.mktemp("runs") / "whole", ppo=SMALL)
+
+
+def test_ppo_solves_the_task_in_both_engines(run):
+    ours, theirs = (ab.evaluate(run, engine=engine, episodes=40) for engine in ("abreast", "mujoco"))
+    assert ours["return"] > -3.0
+    assert ours["distance"] == pytest.approx(-ours["return"] / 25) and ours["episode_seconds"] == pytest.approx(2.0)
+    assert theirs == pytest.approx(ours, rel=1e-3)
+    assert run.policy()([0.5, 0.0])[0] < -0.5
+
+
+def test_the_folder_holds_settings_checkpoint_logs_and_picture(run):
+    assert Run.open(run.folder) == run
+    assert [path.name for path in run.checkpoint_files()] == ["000030.safetensors"]
+    assert (run.folder / "learning_curve.png").read_bytes().startswith(b"\x89PNG")
+    assert len((run.folder / "progress.csv").read_text().splitlines()) == 31
+    logged = EventAccumulator(str(run.folder / "tensorboard")).Reload().Scalars("reward")
+    assert [event.value for event in logged] == pytest.approx([record["reward"] for record in run.latest().history])
+
+
+def interrupt_at(iteration):
+    return lambda record, _: record["iteration"] == iteration and os.kill(os.getpid(), signal.SIGINT)
+
+
+def test_ctrl_c_saves_and_resuming_gives_the_unbroken_runs_bits(run, reach, tmp_path):
+    with pytest.raises(KeyboardInterrupt):
+        ab.train(reach, tmp_path, ppo=SMALL, progress=interrupt_at(7), threads=1)
+    with pytest.raises(KeyboardInterrupt):
+        ab.train(reach, tmp_path, resume=True, progress=interrupt_at(12))
+    newest = Run.open(tmp_path).checkpoint_files()[0]
+    assert newest.stem == "000012"
+    newest.write_bytes(newest.read_bytes()[:-9] + b"overwrite")
+    with pytest.warns(ab.AbreastWarning, match="000012.safetensors is damaged"):
+        resumed = ab.train(reach, tmp_path, resume=True)
+    torch.testing.assert_close(resumed.latest().tensors, run.latest().tensors, rtol=0, atol=0)
+
+
+def test_a_run_is_never_overwritten(run, reach):
+    before = {path: path.read_bytes() for path in run.folder.rglob("*") if path.is_file()}
+    for options, message in [
+        ({}, "already holds a run"),
+        ({"resume": True, "seed": 4}, "other seed"),
+        ({"resume": True, "ppo": {"epochs": 9}}, "other learner settings"),
+    ]:
+        with pytest.raises(ab.AbreastError, match=message):
+            ab.train(reach, run.folder, **options)
+    with pytest.raises(ab.AbreastError, match="not an empty folder"):
+        ab.train(reach, run.folder.parent)
+    with run.locked(), pytest.raises(ab.AbreastError, match="Another process"):
+        ab.train(reach, run.folder, resume=True)
+    assert before == {path: path.read_bytes() for path in run.folder.rglob("*") if path.is_file()}
+
+
+def test_unreadable_runs_are_explained(run, tmp_path):
+    with pytest.raises(ab.AbreastError, match="pass that object as task="):
+        ab.evaluate(run.folder)
+    with pytest.raises(ab.AbreastError, match="is not a run"):
+        ab.evaluate(tmp_path)
+    settings = json.loads((run.folder / "run.json").read_text())
+    for text, message in [
+        (json.dumps(settings), "no checkpoint yet"),
+        (json.dumps(settings | {"format_version": 2}), "Upgrade"),
+        ("[", "damaged"),
+    ]:
+        (tmp_path / "run.json").write_text(text)
+        with pytest.raises(ab.AbreastError, match=message):
+            ab.evaluate(tmp_path)

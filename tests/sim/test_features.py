@@ -1,0 +1,298 @@
+"""Each feature, on a small model of our own, against MuJoCo."""
+
+import copy
+
+import mujoco
+import numpy as np
+import pytest
+from oracle import converged, mujoco_steps, sim_at, stacked, velocity_errors
+
+import abreast as ab
+from abreast.sim.state import VARIABLE
+
+ARM = """
+<mujoco>
+  <compiler angle="radian"/>
+  <option timestep="0.004" gravity="0.3 -0.2 -9" impratio="3" magnetic="0.1 -0.4 0.2"/>
+  <default><joint damping="0.3" armature="0.02"/><geom size="0.06" friction="0.7 0.03 0.02"/></default>
+  <worldbody>
+    <geom name="floor" type="plane" size="0 0 1" pos="0 0 -0.15" euler="0.2 -0.1 0.4" contype="3" conaffinity="3"/>
+    <body name="base" pos="0.1 0 0.1" euler="0.1 0.2 0.3">
+      <joint name="free" type="free" stiffness="2"/>
+      <geom name="base" type="capsule" size="0.08 0.1" pos="0.01 0.02 0"/>
+      <site name="imu" pos="0.05 0.02 0.1" euler="0.5 0.1 -1"/>
+      <body name="upper" pos="0.15 0 0" euler="0 0.3 0">
+        <joint name="ball" type="ball" pos="-0.02 0.01 0" range="0 0.6" stiffness="1" frictionloss="0.05"/>
+        <geom name="upper" type="capsule" fromto="0 0 0 0.2 0 0" size="0.04"/>
+        <body name="fixed" pos="0.2 0 0" euler="1 0 0.2">
+          <geom name="fixed" size="0.05" pos="0 0.02 0" condim="4"/>
+          <body name="tip" pos="0.05 0 0">
+            <joint name="slide" type="slide" axis="1 2 0" range="-0.1 0.1" ref="0.02" stiffness="30" springref="0.05"/>
+            <joint name="hinge" axis="0 1 1" pos="0 0.03 0" range="-0.5 0.7" margin="0.05" ref="0.1" frictionloss="0.2"
+                   solreflimit="-900 -40" solimplimit="0.5 0.9 0.2 0.3 3" actuatorfrcrange="-2 1.5"/>
+            <geom name="tip" size="0.07" pos="0.1 0 0" condim="6" margin="0.01" gap="0.02"/>
+            <site name="tool" pos="0.1 0.02 0" euler="0 2 3"/>
+          </body>
+        </body>
+      </body>
+      <body name="tail" pos="-0.15 0 0">
+        <joint name="tail" range="-0.02 0.02" margin="0.1"/>
+        <geom name="tail" pos="-0.05 0 0"/>
+      </body>
+    </body>
+    <body name="top" pos="0.2 0.1 0.1">
+      <freejoint name="top"/>
+      <inertial pos="0.03 -0.02 0.01" euler="0.3 0.2 0.1" mass="1" diaginertia="0.01 0.02 0.025"/>
+      <geom name="top" type="capsule" size="0.07 0.1"/>
+    </body>
+    <body name="lift" pos="0 0.2 0"><joint name="lift" type="slide" range="-0.1 0.1"/><geom name="lift" size="0.1"/></body>
+  </worldbody>
+  <contact>
+    <pair geom1="tail" geom2="top" condim="4" friction="0.4 0.9 0.05 0.01 0.01" margin="0.05" solref="0.03 0.8"/>
+    <exclude body1="base" body2="top"/>
+  </contact>
+  <actuator>
+    <position name="servo" joint="hinge" kp="8" kv="0.4" ctrlrange="-0.6 0.6" forcerange="-4 4"/>
+    <velocity joint="slide" kv="6" gear="2" forcerange="-9 9"/>
+    <motor joint="ball" gear="0.3 -0.2 0.5" group="2"/>
+    <general joint="ball" gear="0.1 0.6 0.2" biastype="affine" biasprm="0.1 -2 -0.3"/>
+    <motor joint="free" gear="1 0 2 0 0.3 0"/>
+    <general joint="tail" gaintype="affine" gainprm="1 0.5 -0.2" ctrlrange="0 1"/>
+  </actuator>
+  <sensor>
+    <accelerometer site="imu"/><gyro name="gyro" site="tool" cutoff="1.5"/><velocimeter site="tool"/><magnetometer site="imu"/>
+    <jointpos joint="hinge"/><jointvel joint="slide"/><ballquat joint="ball"/><ballangvel joint="ball"/>
+    <actuatorpos actuator="servo"/><actuatorvel actuator="servo"/><actuatorfrc actuator="servo"/>
+    <jointactuatorfrc joint="hinge"/><clock/><subtreecom body="upper"/><subtreelinvel body="base"/><subtreecom body="world"/>
+    <framepos objtype="geom" objname="tip" reftype="body" refname="top"/><framepos objtype="body" objname="fixed"/>
+    <framequat objtype="site" objname="tool"/><framequat objtype="body" objname="top" reftype="site" refname="imu"/>
+    <framexaxis objtype="xbody" objname="tip"/><frameyaxis objtype="site" objname="tool" reftype="geom" refname="top"/>
+    <framezaxis objtype="geom" objname="upper"/><framelinvel objtype="site" objname="tool" reftype="site" refname="imu"/>
+    <frameangvel objtype="site" objname="tool" reftype="xbody" refname="top"/>
+    <framelinacc objtype="site" objname="tool"/><frameangacc objtype="body" objname="top"/>
+    <contact geom1="tip" geom2="floor"/><contact subtree1="upper" num="3"/><contact body1="top" subtree2="base"/><contact/>
+  </sensor>
+  <keyframe><key name="bent" time="2" qvel="0.1 0 0 0 0 0 0 0 0 0 0 0 0 0 0 0 0 0 0" ctrl="0.1 0 0 0 0 0"/></keyframe>
+</mujoco>
+"""
+
+
+def compiled(xml, **options):
+    model = converged(mujoco.MjModel.from_xml_string(xml))
+    for name, value in options.items():
+        setattr(model.opt, name, value)
+    return model
+
+
+def random_states(model, rng, count=37, spread=0.15):
+    """Anywhere near the zero pose, with quaternions that are not of unit length."""
+    scales = np.concatenate([{0: [1] * 3 + [5] * 4, 1: [3] * 4, 2: [1], 3: [4]}[int(kind)] for kind in model.jnt_type])
+    return {
+        "qpos": model.qpos0 + spread * scales * rng.uniform(-1, 1, (count, model.nq)),
+        "qvel": rng.normal(size=(count, model.nv)),
+        "ctrl": rng.uniform(-1, 1, (count, model.nu)),
+        "qacc_warmstart": 10 * rng.normal(size=(count, model.nv)),
+        "time": rng.uniform(0, 5, count),
+    }
+
+
+def net_contact_forces(model, data):
+    forces, wrench = np.zeros((model.ngeom, 3)), np.zeros(6)
+    for k, contact in enumerate(data.contact):
+        mujoco.mj_contactForce(model, data, k, wrench)
+        forces[contact.geom] += np.outer([-1, 1], wrench[:3] @ contact.frame.reshape(3, 3))
+    return forces
+
+
+def assert_same_step(model, states, device, tolerance=1e-8):
+    expected, sim = mujoco_steps(model, states), sim_at(model, states, dtype="float64", device=device)
+    sim.step()
+    assert velocity_errors(sim, expected, states).max() < tolerance
+    for name in ("qpos", "sensordata", "actuator_force"):
+        np.testing.assert_allclose(
+            getattr(sim, name), stacked(expected, name), rtol=100 * tolerance, atol=10 * tolerance, err_msg=name
+        )
+    return sim, expected
+
+
+@pytest.mark.parametrize("integrator", ["EULER", "IMPLICITFAST", "RK4"])
+def test_joints_actuators_sensors_and_contacts(integrator, rng, device):
+    model = compiled(ARM, integrator=getattr(mujoco.mjtIntegrator, f"mjINT_{integrator}"))
+    sim, expected = assert_same_step(model, random_states(model, rng), device)
+    assert {contact.dim for data in expected for contact in data.contact} == {3, 4, 6}
+    forces = np.array([net_contact_forces(model, data) for data in expected])
+    for name in ("floor", "tip", "top"):
+        np.testing.assert_allclose(sim.contact_force(name), forces[:, model.geom(name).id], rtol=1e-6, atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        "constraint gravity eulerdamp actuation",
+        "frictionloss contact spring clampctrl sensor",
+        "limit damper warmstart filterparent refsafe",
+    ],
+)
+def test_flags(flags, rng, device):
+    bits = sum(int(getattr(mujoco.mjtDisableBit, f"mjDSBL_{flag.upper()}")) for flag in flags.split())
+    model = compiled(ARM, disableflags=bits, disableactuator=1 << 2, timestep=0.015)
+    assert_same_step(model, random_states(model, rng), device)
+
+
+def test_an_unfinished_solve_matches_too(rng, device):
+    # MuJoCo solves separate islands apart, which only shows before convergence.
+    model = compiled(ARM, iterations=2, ls_iterations=8, disableflags=int(mujoco.mjtDisableBit.mjDSBL_ISLAND))
+    states = random_states(model, rng)
+    expected, sim = mujoco_steps(model, states), sim_at(model, states, dtype="float64", device=device)
+    sim.step()
+    assert np.quantile(velocity_errors(sim, expected, states), 0.8) < 1e-8
+
+
+SIZES = {"sphere": "0.1", "capsule": "0.07 0.12", "box": "0.12 0.08 0.05", "cylinder": "0.1 0.07", "plane": "0 0 1"}
+
+
+def two_shapes(first, second, condim=3, fixed=False, turn="0.3 0.1 0", extra=("", "")):
+    joint = "" if fixed or first == "plane" else "<freejoint/>"
+    return f"""
+    <mujoco><compiler angle="radian"/><default><geom condim="{condim}" friction="0.8 0.05 0.02"/></default><worldbody>
+      <body pos="0.02 0 0" euler="{turn}">{joint}<geom type="{first}" size="{SIZES[first]}" {extra[0]}/></body>
+      <body pos="0 0 0.04"><freejoint/><geom type="{second}" size="{SIZES[second]}" {extra[1]}/></body>
+    </worldbody></mujoco>"""
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "condim", "fixed"),
+    [
+        ("plane", "sphere", 6, True),
+        ("plane", "capsule", 4, True),
+        ("plane", "box", 3, True),
+        ("plane", "cylinder", 6, True),
+        ("sphere", "sphere", 1, False),
+        ("sphere", "capsule", 6, False),
+        ("capsule", "sphere", 3, True),
+        ("capsule", "capsule", 3, False),
+        ("capsule", "capsule", 1, True),
+    ],
+)
+def test_every_pair_of_shapes(first, second, condim, fixed, rng, device):
+    model = compiled(two_shapes(first, second, condim, fixed))
+    _, expected = assert_same_step(model, random_states(model, rng, 75), device)
+    counts = {data.ncon for data in expected}
+    assert 0 in counts and max(counts) == (
+        {"capsule": 2, "box": 4, "cylinder": 4}.get(second, 1) if first == "plane" else 1
+    )
+
+
+@pytest.mark.parametrize(
+    ("first", "second"), [("plane", "capsule"), ("plane", "box"), ("plane", "cylinder"), ("capsule", "capsule")]
+)
+def test_shapes_that_are_exactly_aligned(first, second, rng, device):
+    model = compiled(two_shapes(first, second, turn="0 0 0"))
+    states = random_states(model, rng, spread=0.0)
+    states["qpos"][:, -7:-4] += rng.uniform(-0.03, 0.03, (37, 3))
+    assert_same_step(model, states, device)
+
+
+@pytest.mark.parametrize(
+    ("extra", "mix"),
+    [
+        (('priority="1" friction="0.2" solref="0.05 0.7" condim="1"', 'solimp="0.5 0.7 0.1"'), "MAX"),
+        (
+            ('solref="-2000 -30" friction="0.3" margin="0.02"', 'solimp="0.2 0.8 0.1 0.7 1.5" margin="0.01"'),
+            "GEOMETRIC",
+        ),
+        (('solref="0.001 2" friction="0" solimp="0.8 0.9 0"', 'condim="4" solimp="0.8 1 0"'), "MIN"),
+    ],
+)
+def test_contact_parameters_mix(extra, mix, rng, device):
+    model = compiled(two_shapes("plane", "sphere", extra=extra), fricmix=getattr(mujoco.mjtFricMix, f"mjFRICMIX_{mix}"))
+    assert_same_step(model, random_states(model, rng), device, tolerance=1e-5 if mix == "MIN" else 1e-8)
+
+
+def test_every_parameter_can_vary_by_world(rng, device):
+    spec = mujoco.MjSpec.from_string(ARM)
+    for body in spec.bodies[1:]:
+        body.simple = False  # Otherwise MuJoCo assumes that a centred mass stays centred.
+    model = converged(spec.compile())
+    model.opt.integrator = mujoco.mjtIntegrator.mjINT_IMPLICITFAST
+    model.body_sameframe[:] = model.geom_sameframe[:] = 0
+    states = random_states(model, rng)
+    sim = sim_at(model, states, dtype="float64", vary=VARIABLE, device=device)
+    sim.step()  # so that the parameters change after the kernel has first seen them
+    values = {}
+    for name in VARIABLE:
+        old = np.array(sim.params[name])
+        values[name] = old * rng.uniform(0.8, 1.2, old.shape) + name.endswith("applied") * rng.normal(size=old.shape)
+    values["body_iquat"] /= np.linalg.norm(values["body_iquat"], axis=-1, keepdims=True)
+    for name, new in values.items():
+        sim.params[name] = new
+    for name, new in states.items():
+        setattr(sim, name, new)
+    sim.step()
+
+    def prepare(world, own, data):
+        for name, new in values.items():
+            getattr(own.opt if name == "gravity" else data if name.endswith("applied") else own, name)[:] = new[world]
+        mujoco.mj_setConst(own, mujoco.MjData(own))
+
+    expected = mujoco_steps(model, states, prepare)
+    assert velocity_errors(sim, expected, states).max() < 1e-8
+    np.testing.assert_allclose(sim.sensordata, stacked(expected, "sensordata"), rtol=1e-6, atol=1e-6)
+
+
+def test_a_slider_follows_its_mass_as_in_mujoco(rng, device):
+    model = compiled(ARM)
+    states = random_states(model, rng)
+    sim, scale = sim_at(model, states, dtype="float64", vary=["body_mass"], device=device), rng.uniform(0.5, 2, 37)
+    sim.params["body_mass"][:] *= scale[:, None]
+    sim.step()
+
+    def prepare(world, own, data):
+        own.body_mass *= scale[world]
+        mujoco.mj_setConst(own, mujoco.MjData(own))
+
+    assert velocity_errors(sim, mujoco_steps(model, states, prepare), states).max() < 1e-8
+
+
+def test_poses_and_velocities_are_of_the_present_state(rng, device):
+    model = compiled(ARM)
+    sim = sim_at(model, random_states(model, rng), dtype="float64", device=device)
+    data, velocity = mujoco.MjData(model), np.zeros(6)
+    for name, kind in [("tip", "xbody"), ("tool", "site"), ("floor", "geom")]:
+        pose, velocities = sim.pose(name), [sim.velocity(name, frame) for frame in ("world", "local")]
+        for world in (0, 36):
+            data.qpos, data.qvel = np.asarray(sim.qpos[world]), np.asarray(sim.qvel[world])
+            mujoco.mj_forward(model, data)
+            element = getattr(data, kind.lstrip("x"))(name)
+            np.testing.assert_allclose(
+                pose[world].matrix()[:3], np.c_[element.xmat.reshape(3, 3), element.xpos], atol=1e-12
+            )
+            for local, (linear, angular) in enumerate(velocities):
+                mujoco.mj_objectVelocity(model, data, mujoco.mju_str2Type(kind), element.id, velocity, local)
+                np.testing.assert_allclose(np.r_[angular[world], linear[world]], velocity, atol=1e-12)
+
+
+def test_precision_does_not_fall_far_from_the_origin(rng, device):
+    model = ab.load("ant").to_mujoco()
+    states = {name: values.astype(np.float32).astype(float) for name, values in random_states(model, rng).items()}
+    states["qpos"][:, :3] = np.round(states["qpos"][:, :3] + [5000, -3000, -0.5], 3).astype(np.float32)
+    sim = sim_at(model, states, device=device)
+    sim.step()
+    assert np.median(velocity_errors(sim, mujoco_steps(model, states), states)) < 1e-5
+
+
+def test_a_trajectory_stays_with_mujocos(rng, device):
+    model = compiled(ARM)
+    ctrl = rng.uniform(-1, 1, (5, 60, model.nu))
+    sim = ab.Sim(ab.load(model), 5, dtype="float64", device=device)
+    sim.reset("bent")
+    states = sim.rollout(ctrl)
+    for world, controls in enumerate(ctrl):
+        data = mujoco.MjData(copy.copy(model))
+        mujoco.mj_resetDataKeyframe(model, data, 0)
+        for step, control in enumerate(controls):
+            data.ctrl = control
+            mujoco.mj_step(model, data)
+            for name, record in states._asdict().items():
+                np.testing.assert_allclose(record[world, step], getattr(data, name), rtol=1e-5, atol=1e-5)
+    np.testing.assert_array_equal(sim.qpos, states.qpos[:, -1])

@@ -1,0 +1,153 @@
+import gymnasium
+import mujoco
+import numpy as np
+import pytest
+
+import abreast as ab
+from abreast import kernel as K
+from abreast.tasks import Reward, Task
+
+PUCK = """<mujoco><option timestep="0.01"/><worldbody><body name="puck"><joint type="slide" axis="1 0 0" name="x"/>
+<geom size="0.1" mass="2"/></body></worldbody><actuator><motor joint="x"/></actuator></mujoco>"""
+
+
+def place(world):
+    world.qpos = [world.random.uniform(-0.1, 0.1)]
+    world.memory["goal"] = [world.random.uniform(-1.0, 1.0)]
+
+
+def count(world):
+    world.memory["count"] = [world.memory["count"][0] + 1]
+
+
+@pytest.fixture
+def task():
+    return Task(
+        name="puck",
+        model=ab.load(mujoco.MjModel.from_xml_string(PUCK)),
+        substeps=5,
+        episode_seconds=1.0,
+        action_limit=2.0,
+        memory={"goal": 1, "count": 1},
+        resets={"place": place},
+        events={"count": count},
+        observations={"state": lambda w: (w.qpos, w.qvel), "goal": lambda w: w.memory["goal"]},
+        privileged={"count": lambda w: w.memory["count"]},
+        rewards={
+            "near": Reward(lambda w: abs(w.qpos[0] - w.memory["goal"][0]), -1.0),
+            "effort": Reward(lambda w: w.action[0] ** 2, -0.1),
+        },
+        terminations={"out": lambda w: abs(w.qpos[0]) > 0.3},
+    )
+
+
+def test_a_task_follows_its_closed_form_through_resets(task, rng, device):
+    env = ab.make(task, 37, device)
+    assert isinstance(env, gymnasium.vector.VectorEnv)
+    assert env.metadata["autoreset_mode"] is gymnasium.vector.AutoresetMode.SAME_STEP
+    observations, _ = env.reset(seed=1)
+    state, actions = np.c_[np.asarray(observations), np.zeros(37)], rng.uniform(-3, 3, (37, 1))
+    endings = np.zeros(2)
+    for _ in range(45):
+        observations, rewards, terminated, truncated, info = env.step(actions)
+        x, v, goal, steps = state.T
+        force = actions[:, 0].clip(-2, 2)
+        x, v, steps = x + 0.05 * v + 15 * 0.01**2 * force / 2, v + 0.05 * force / 2, steps + 1
+        np.testing.assert_allclose(info["final_critic_obs"], np.c_[x, v, goal, steps], atol=1e-5)
+        np.testing.assert_allclose(info["final_obs"], np.c_[x, v, goal], atol=1e-5)
+        np.testing.assert_allclose(rewards, -abs(x - goal) - 0.1 * force**2, atol=1e-5)
+        np.testing.assert_array_equal(terminated, abs(x) > 0.3)
+        np.testing.assert_array_equal(truncated, (steps == 20) & (abs(x) <= 0.3))
+        done, state = np.asarray(info["_final_obs"]), np.array(info["critic_obs"])
+        np.testing.assert_array_equal(done, np.asarray(terminated) | np.asarray(truncated))
+        np.testing.assert_array_equal(state[~done], np.asarray(info["final_critic_obs"])[~done])
+        np.testing.assert_array_equal(observations, state[:, :3])
+        assert not state[done][:, [1, 3]].any() and (abs(state[done, 2] - goal[done]) > 0).all()
+        endings += np.sum(np.asarray(terminated)), np.sum(np.asarray(truncated))
+    assert (endings > 10).all()
+    assert np.asarray(observations) in env.observation_space
+
+
+def test_terms_can_be_added_replaced_and_removed(task):
+    changed = task.with_terms(
+        rewards={"near": Reward(lambda w: 3.0, 2.0), "effort": None, "time": Reward(lambda w: w.time)},
+        resets={"other": lambda w: w.random.uniform()},
+        observations={"noise": lambda w: w.random.normal()},
+    )
+    env, original = ab.make(changed, 5), ab.make(task, 5)
+    np.testing.assert_array_equal(env.reset(seed=3)[0][:, :3], original.reset(seed=3)[0])  # the same draws
+    assert env.observation_layout == {"state": slice(0, 2), "goal": slice(2, 3), "noise": slice(3, 4)}
+    np.testing.assert_allclose(env.step(np.ones((5, 1)))[1], 6.05)
+    env.weights["near"] = -1.0
+    _, rewards, _, _, info = env.step(np.ones((5, 1)))
+    np.testing.assert_allclose([rewards, info["reward_terms"]["near"]], [[-2.9] * 5, [-3] * 5])
+    assert list(task.rewards) == ["near", "effort"]
+
+
+def test_masks_staggering_and_saved_states(task, device):
+    env, still = ab.make(task, 70, device), np.zeros((70, 1))
+    first = np.asarray(env.reset(seed=0)[0])
+    chosen = np.arange(70) < 9
+    np.testing.assert_array_equal((np.asarray(env.reset(options={"reset_mask": chosen})[0]) != first).any(1), chosen)
+    np.testing.assert_array_equal(env.reset(seed=0, options={"stagger": True})[0], first)
+    saved = env.get_state()
+    steps = [env.step(still) for _ in range(20)]
+    time_outs = np.array([np.asarray(step[3]) for step in steps])
+    assert (time_outs.sum(0) == 1).all() and time_outs.sum(1).max() < 15
+    env.set_state(saved)
+    for step in steps:
+        np.testing.assert_array_equal(env.step(still)[0], step[0])
+
+
+def test_gymnasiums_wrappers_work(task):
+    env = gymnasium.wrappers.vector.RecordEpisodeStatistics(ab.make(task, 4))
+    env.reset(seed=0)
+    steps = [env.step(np.zeros((4, 1), np.float32)) for _ in range(40)]
+    np.testing.assert_allclose(steps[-1][4]["episode"]["r"], sum(step[1] for step in steps[20:]), rtol=1e-5)
+
+
+def test_a_non_finite_world_ends_its_episode(task):
+    env = ab.make(task.with_terms(rewards={"root": Reward(lambda w: K.sqrt(w.action[0] + 1))}), 4)
+    env.reset(seed=0)
+    with pytest.warns(ab.AbreastWarning, match=r"2 of 4 worlds are not finite, among them \[1, 3\]"):
+        observations, rewards, terminated, _, info = env.step([[0.0], [np.nan], [0.0], [-2.0]])
+    assert terminated.tolist() == info["failed"].tolist() == [False, True, False, True]
+    assert np.isfinite(np.c_[observations, rewards, info["final_obs"]]).all()
+    assert not env.step(np.zeros((4, 1)))[4]["failed"].any()
+
+
+@pytest.mark.parametrize(
+    ("terms", "message"),
+    [
+        ({"reward": {}}, "Did you mean 'rewards'"),
+        ({"rewards": {"nera": None}}, "Did you mean 'near'"),
+        ({"rewards": {"bare": lambda w: 1.0}}, r"must be Reward\(function, weight\)"),
+        ({"rewards": {"many": Reward(lambda w: (w.qpos, w.qvel))}}, r"rewards\['many'\] returns 2 values"),
+        ({"rewards": {"branch": Reward(lambda w: 1 if w.qpos[0] > 0 else 0)}}, r"rewards\['branch'\]: .*K.where"),
+        ({"observations": {"nothing": lambda w: None}}, r"observations\['nothing'\]: it must return numbers"),
+        ({"observations": {"foot": lambda w: w.pose("pcuk").position}}, "Did you mean 'puck'"),
+        ({"terminations": {"number": lambda w: w.qpos[0]}}, "must return a bool"),
+        ({"events": {"forgetful": lambda w: w.memory["air"]}}, "Declare it"),
+        ({"resets": {"heavy": lambda w: w.set_param("body_mass", 1, 3.0)}}, "add it to vary"),
+    ],
+)
+def test_mistakes_in_terms_are_named(task, terms, message):
+    with pytest.raises(ab.AbreastError, match=message):
+        ab.make(task.with_terms(**terms), 2)
+
+
+def test_mistakes_in_calls_are_named(task):
+    env = ab.make(task, 2)
+    with pytest.raises(ab.AbreastError, match=r"env.reset\(\) before"):
+        env.step(np.zeros((2, 1)))
+    env.reset()
+    for mistake, message in [
+        (lambda: env.step(np.zeros(2)), r"shape \(2, 1\)"),
+        (lambda: env.weights.__setitem__("nea", 1.0), "Did you mean 'near'"),
+        (lambda: ab.make("go1-wakl"), "Did you mean 'go1-walk'"),
+        (lambda: ab.make("go1-walk", config={"weights": {"gate": 1}}), "Did you mean 'weights.gait'"),
+        (lambda: ab.make("go1-walk", config={"kp": "high"}), "kp takes float"),
+        (lambda: ab.make("go1-walk", config={"forward": (1, 0)}), "lower end first"),
+    ]:
+        with pytest.raises(ab.AbreastError, match=message):
+            mistake()

@@ -1,0 +1,34 @@
+"""The layers hold, and the examples and the manual's code run."""
+
+import re
+import runpy
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[1]
+LAYERS = ["kernel", "geometry", "model", "sim", "plan", "tasks", "learn", "view", "cli"]
+
+
+def test_each_layer_imports_only_earlier_ones():
+    for path in (ROOT / "src/abreast").glob("*/*.py"):
+        imported = set(re.findall(r"^\s*(?:from|import) abreast(?:\.| import )(\w+)", path.read_text(), re.MULTILINE))
+        assert not imported & set(LAYERS[LAYERS.index(path.parent.name) + 1 :]), path
+
+
+@pytest.mark.parametrize(
+    "page",
+    [page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))] if "```python" in page.read_text()],
+    ids=lambda page: page.name,
+)
+def test_the_code_in_the_manual_runs(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    blocks = re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)
+    exec(compile("\n".join(blocks), page.name, "exec"), {})
+
+
+@pytest.mark.parametrize("example", sorted(ROOT.glob("examples/*.py")), ids=lambda path: path.name)
+def test_the_examples_run(example, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    runpy.run_path(str(example), run_name="__main__")
+    assert capsys.readouterr().out
