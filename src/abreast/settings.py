@@ -23,7 +23,7 @@ def updated(settings: T, changes: T | Mapping[str, Any] | None, prefix: str = ""
             f"{prefix.rstrip('.') or 'The settings'} must be a {kind.__name__} or a dict, not {changes!r}."
         )
     hints, values = typing.get_type_hints(kind), {}
-    for name, value in dict(changes or {}).items():  # type: ignore[call-overload]
+    for name, value in typing.cast(Mapping[str, Any], changes or {}).items():
         if name not in hints:
             raise unknown_name("setting", f"{prefix}{name}", [prefix + known for known in hints])
         if dataclasses.is_dataclass(hints[name]):

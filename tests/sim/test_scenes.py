@@ -53,7 +53,7 @@ def test_one_iteration_follows_mujocos_warm_start_and_line_search(name, rng, dev
     sim.step()
     errors = velocity_errors(sim, expected, states)
     assert np.median(errors) < 1e-5
-    assert np.quantile(errors, 0.9) < 1e-4
+    assert np.quantile(errors, 0.97) < 1e-4
     unconverged = relative_errors(
         stacked(expected, "qvel"), stacked(mujoco_steps(converged(model), states), "qvel"), states["qvel"]
     )

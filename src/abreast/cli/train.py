@@ -5,7 +5,7 @@ import shlex
 import sys
 import tomllib
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import tyro
 
@@ -64,7 +64,7 @@ def main(arguments: list[str]) -> None:
             f"Done. The learning curve is {folder / 'learning_curve.png'}. To score the policy: abreast eval {quoted}"
         )
 
-    command.__annotations__["config"] = tyro.conf.Suppress[None] if task_defaults is None else type(task_defaults)
+    command.__annotations__["config"] = type(task_defaults) if task_defaults else Annotated[None, tyro.conf.Suppress]
     tyro.cli(command, args=arguments, prog="abreast train", config=(tyro.conf.FlagCreatePairsOff,))
 
 

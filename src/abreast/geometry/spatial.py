@@ -45,7 +45,7 @@ class Spatial(NamedTuple):
     def __add__(self, other: Spatial) -> Spatial:  # type: ignore[override]
         return Spatial(self.angular + other.angular, self.linear + other.linear)
 
-    def __mul__(self, scale: Scalar) -> Spatial:  # type: ignore[override]
+    def __mul__(self, scale: Scalar) -> Spatial:
         return Spatial(self.angular * scale, self.linear * scale)
 
     def dot(self, other: Spatial, start: Scalar = 0.0) -> Scalar:
@@ -94,7 +94,7 @@ class MassProperties(NamedTuple):
         (xx, xy, xz), (_, yy, yz), (_, _, zz) = self.rotational
         rows = T_new_old.rotation.T
         half = (T_new_old.rotation @ symmetric(xx - zz, yy - zz, 0.0, xy, xz, yz)).T
-        diagonal = [dot(half[k], rows[k], zz) for k in range(3)]
+        diagonal = dot(half.x, rows.x, zz), dot(half.y, rows.y, zz), dot(half.z, rows.z, zz)
         turned = symmetric(*diagonal, half.x.dot(rows.y), half.x.dot(rows.z), half.y.dot(rows.z))
         return MassProperties(self.mass, T_new_old.apply(self.centre), turned)
 

@@ -38,10 +38,10 @@ class Vec3(NamedTuple):
     def __neg__(self) -> Vec3:
         return Vec3(-self.x, -self.y, -self.z)
 
-    def __mul__(self, scale: Scalar) -> Vec3:  # type: ignore[override]
+    def __mul__(self, scale: Scalar) -> Vec3:
         return Vec3(self.x * scale, self.y * scale, self.z * scale)
 
-    def __rmul__(self, scale: Scalar) -> Vec3:  # type: ignore[override]
+    def __rmul__(self, scale: Scalar) -> Vec3:
         return self * scale
 
     def __truediv__(self, divisor: Scalar) -> Vec3:

@@ -127,7 +127,8 @@ def _check_array(name: str, demands: Demands, memory: Memory, count: int) -> Non
         least = max(demands.least_shape[axis], count if axis in demands.indexed_by_world else 0)
         if not least <= length < 2**31:
             raise AbreastError(
-                f"{name} has shape {memory.shape}, but the kernel needs from {least} to 2³¹ − 1 elements on axis {axis}."
+                f"{name} has shape {memory.shape}, "
+                f"but the kernel needs from {least} to 2³¹ − 1 elements on axis {axis}."
             )
 
 

@@ -80,7 +80,7 @@ class Policy(nn.Module):
         inputs = torch.tensor(np.asarray(observations, np.float32))
         if inputs.shape[-1:] != self.normaliser.mean.shape:
             raise AbreastError(
-                f"This policy takes {len(self.normaliser.mean)} observations, not an array of shape {tuple(inputs.shape)}."
+                f"This policy takes {len(self.normaliser.mean)} observations, not shape {tuple(inputs.shape)}."
             )
         rows = self(inputs.reshape(-1, inputs.shape[-1]), K.Cpu())
         return rows.numpy().reshape(*inputs.shape[:-1], rows.shape[1])

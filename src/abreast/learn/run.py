@@ -131,9 +131,7 @@ class Run:
         """The latest policy, without exploration noise: from observations (..., n) to actions."""
         checkpoint = self.latest()
         if checkpoint is None:
-            raise AbreastError(
-                f"{self.folder} has no checkpoint yet. Continue it with: abreast train {self.task_name} --out {self.folder} --resume"
-            )
+            raise AbreastError(f"{self.folder} has no checkpoint yet. Continue its training with --resume.")
         from abreast.learn.networks import Policy
 
         return Policy.restored(checkpoint.tensors).act

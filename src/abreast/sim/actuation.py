@@ -28,7 +28,8 @@ def actuate(
     mechanism: Mechanism, parameters: Parameters, qpos: Sequence[Scalar], qvel: Sequence[Scalar], ctrl: Sequence[Scalar]
 ) -> Actuation:
     mj, tree = mechanism.mujoco, mechanism.tree
-    result = Actuation([], [], [], [0.0] * tree.nv, damping := defaultdict(float))
+    damping: dict[tuple[int, int], Scalar] = defaultdict(float)
+    result = Actuation([], [], [], [0.0] * tree.nv, damping)
     for k, control in enumerate(ctrl):
         placed = tree.joints[mj.actuator_trnid[k, 0]]
         gear, q = mj.actuator_gear[k, : len(placed.dofs)].tolist(), qpos[placed.positions]

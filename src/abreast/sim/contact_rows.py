@@ -17,7 +17,7 @@ from abreast.sim.collision import Contact, Contacts
 from abreast.sim.dense import DenseMatrix
 from abreast.sim.mechanism import Mechanism
 from abreast.sim.pairs import Pair
-from abreast.sim.rows import Block, Loads, Places, Rates, RowSet, Stiffness
+from abreast.sim.rows import TRIANGLE, Block, Loads, Places, Rates, RowSet
 from abreast.sim.softness import Softness
 from abreast.sim.state import Parameters
 from abreast.sim.support import member
@@ -142,7 +142,7 @@ class ContactRows(RowSet):
             return self._stiffen_between_links(block, curvatures, loads)
         ((slot, basis),) = block.jacobian.sides
         factors = [(b.flat, weighed.flat) for b, weighed in zip(basis, _weighed(curvatures, basis), strict=True)]
-        loads.link_stiffnesses.add(slot, *([b[i] * weighed[j] for i, j in Stiffness.PLACES] for b, weighed in factors))
+        loads.link_stiffnesses.add(slot, *([b[i] * weighed[j] for i, j in TRIANGLE] for b, weighed in factors))
 
     def _stiffen_between_links(self, block: Block, curvatures: list[Scalar], hessian: DenseMatrix) -> None:
         """Through the Jacobian's columns. Joints that move both links alike have none."""

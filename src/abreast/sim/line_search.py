@@ -1,31 +1,17 @@
-"""The minimum of the cost along a Newton step.
+"""The minimum of the cost along a Newton step: Newton's method on the slope, kept within a bracket by bisection.
 
 When a file allows the solver only an iteration or two, the answer depends on where this search stops. So it
-visits the points that MuJoCo's does, and counts them alike: Newton steps on the slope until the minimum is
-passed, then rounds that shrink the bracket with its midpoint and a Newton step from each end.
+counts its points as MuJoCo does, and like MuJoCo ends on the cheaper side of the bracket when they run out.
 """
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from abreast import kernel as K
-from abreast.geometry.vector import TINY
 from abreast.kernel import Scalar
-from abreast.sim.rows import RowSet
-
-
-class Point(NamedTuple):
-    step: Scalar
-    slope: Scalar
-    curvature: Scalar
-
-    @property
-    def newton_step(self) -> Scalar:
-        return self.step - self.slope / K.clip(self.curvature, TINY * TINY)
-
-    def replaced_if(self, condition: Scalar, other: "Point") -> "Point":
-        return Point(*(K.where(condition, new, old) for new, old in zip(other, self, strict=True)))
+from abreast.sim.rows import Block, RowSet
 
 
 class Moving(NamedTuple):
@@ -44,95 +30,62 @@ class Line:
     inertial_curvature: Scalar
     sets: list[Moving]
 
-    def _blocks(self) -> Any:
+    def _blocks(self) -> Iterator[tuple[Block, list[tuple[Scalar, Scalar]]]]:
         for rows, residuals, rates in self.sets:
             for k in residuals.indices():
                 yield rows.blocks[k], list(zip(residuals[k], rates[k], strict=True))
 
-    def points(self, steps: Sequence[Scalar], crossed: K.Var[Scalar] | None = None) -> list[Point]:
-        """Several in one pass over the rows. `crossed` grows if a row has left the piece where it started."""
-        sums = [
-            K.Var((self.inertial_slope + step * self.inertial_curvature, self.inertial_curvature)) for step in steps
-        ]
+    def at(self, step: Scalar) -> tuple[Scalar, Scalar, Scalar]:
+        """The slope, the curvature, and whether every row is still on the piece where it started."""
+        sums = K.Var([self.inertial_slope + step * self.inertial_curvature, self.inertial_curvature, 0.0])
         for block, rows in self._blocks():
-            for step, total in zip(steps, sums, strict=True):
-                slope = curvature = error = 0.0
-                for start, rate in rows:
-                    x = start + step * rate
-                    slope += block.clamped(x) * rate
-                    curvature = K.where(block.is_quadratic(x), curvature + rate * rate, curvature)
-                    expected = K.where(block.is_quadratic(start), x, block.clamped(start))
-                    error += abs(block.clamped(x) - expected)
-                total.value = total.value[0] + block.weight * slope, total.value[1] + block.weight * curvature
-                if crossed is not None:
-                    crossed.value += block.weight * error
-        return [Point(step, *total.value) for step, total in zip(steps, sums, strict=True)]
+            slope = curvature = surprise = 0.0
+            for start, rate in rows:
+                x = start + step * rate
+                slope += block.clamped(x) * rate
+                curvature = K.where(block.is_quadratic(x), curvature + rate * rate, curvature)
+                surprise += abs(block.clamped(x) - K.where(block.is_quadratic(start), x, block.clamped(start)))
+            parts = slope, curvature, surprise
+            sums.value = [total + block.weight * part for total, part in zip(sums.value, parts, strict=True)]
+        slope, curvature, surprise = sums.value
+        return slope, curvature, surprise == 0.0
 
-    def cost_changes(self, steps: Sequence[Scalar]) -> list[Scalar]:
-        """From the start of the line, row by row, since the costs themselves would cancel in float32."""
-        totals = [K.Var(step * (self.inertial_slope + 0.5 * step * self.inertial_curvature)) for step in steps]
+    def cost_between(self, low: Scalar, high: Scalar) -> Scalar:
+        """The cost at `high` minus that at `low`, row by row, since the costs themselves would cancel in float32."""
+        total = K.Var((high - low) * (self.inertial_slope + 0.5 * (high + low) * self.inertial_curvature))
         for block, rows in self._blocks():
-            for step, total in zip(steps, totals, strict=True):
-                change = 0.0
-                for start, rate in rows:
-                    x = start + step * rate
-                    y, y0 = block.clamped(x), block.clamped(start)
-                    change += (y - y0) * (0.5 * (y + y0))
-                    if block.bound is not None:
-                        change += y * (x - y) - y0 * (start - y0)
-                total.value += block.weight * change
-        return [total.value for total in totals]
+            change = 0.0
+            for start, rate in rows:
+                x0, x1 = start + low * rate, start + high * rate
+                y0, y1 = block.clamped(x0), block.clamped(x1)
+                change += (y1 - y0) * (0.5 * (y1 + y0))
+                if block.bound is not None:
+                    change += y1 * (x1 - y1) - y0 * (x0 - y0)
+            total.value += block.weight * change
+        return total.value
 
 
-def search(line: Line, start_slope: Scalar, tolerance: Scalar, budget: int) -> tuple[Scalar, Scalar]:
+def search(line: Line, tolerance: Scalar, budget: int) -> tuple[Scalar, Scalar]:
     """The step to take, and whether it ends at the minimum over all directions.
 
     It does if the full Newton step leaves every row on its piece, for there the cost is the quadratic that the
-    step minimises. `tolerance` is on the slope, and `budget` on the number of points.
+    step minimises. `tolerance` is on the slope. `budget` counts points, of which the line's start is the first.
     """
-    crossed = K.Var(0.0)
-    (full,) = line.points([1.0], crossed)
-    latest, previous, spent = K.Var(full), K.Var(Point(0.0, start_slope, -start_slope)), K.Var(2)
-    onward = K.where(full.slope < 0, -1.0, 1.0)
-    for _ in K.while_any(lambda: (latest.value.slope * onward >= tolerance) & (spent.value < budget)):
-        previous.value = latest.value
-        latest.value = line.points([latest.value.newton_step])[0]
-        spent.value += 1
-    step = K.Var(latest.value.step)
-    with K.when((abs(latest.value.slope) >= tolerance) & (spent.value < budget)):
-        step.value = _within_bracket(line, latest.value, previous.value, tolerance, budget - spent.value)
-    return step.value, crossed.value == 0.0
+    slope, curvature, exact = line.at(1.0)
+    latest, bracket = K.Var((1.0, slope, curvature)), K.Var(_narrowed((0.0, math.inf), 1.0, slope))
+    searching = K.Var(abs(slope) >= tolerance)
+    for _ in K.while_any(lambda: searching.value, limit=budget - 2):
+        (step, slope, curvature), (low, high) = latest.value, bracket.value
+        newton, middle = step - slope / curvature, 0.5 * (low + high)
+        trial = K.where((low < newton) & (newton < high), newton, K.where(high < math.inf, middle, low))
+        slope, curvature, _ = line.at(trial)
+        latest.value, bracket.value = (trial, slope, curvature), _narrowed((low, high), trial, slope)
+        searching.value = (abs(slope) >= tolerance) & (low < trial) & (trial < high)
+    result, (low, high) = K.Var(latest.value[0]), bracket.value
+    with K.when(searching.value & (high < math.inf)):
+        result.value = K.where(line.cost_between(low, high) < 0, high, low)
+    return result.value, exact
 
 
-def _within_bracket(line: Line, a: Point, b: Point, tolerance: Scalar, budget: Scalar) -> Scalar:
-    ends, trials = K.Var([a, b]), K.Var([a.newton_step, a.step])
-    step, searching, spent = K.Var(0.0), K.Var(True), K.Var(1)
-    for _ in K.while_any(lambda: searching.value & (spent.value < budget)):
-        candidates = line.points([*trials.value, 0.5 * (ends.value[0].step + ends.value[1].step)])
-        tightened = [_tightened(end, candidates) for end in ends.value]
-        moved = [new.slope != old.slope for new, old in zip(tightened, ends.value, strict=True)]
-        trials.value = [
-            K.where(*choice) for choice in zip(moved, [end.newton_step for end in tightened], trials.value, strict=True)
-        ]
-        ends.value = tightened
-        spent.value += 1 + moved[0] + moved[1]
-        flattest = candidates[2]
-        for candidate in candidates[:2]:
-            flattest = flattest.replaced_if(abs(candidate.slope) < abs(flattest.slope), candidate)
-        found = abs(flattest.slope) < tolerance
-        step.value = K.where(found, flattest.step, candidates[2].step)
-        searching.value = ~found & (moved[0] | moved[1])
-    with K.when(searching.value):
-        first, second = (end.step for end in ends.value)
-        first_change, second_change = line.cost_changes([first, second])
-        better = K.where(first_change <= second_change, first, second)
-        step.value = K.where((first_change < 0) | (second_change < 0), better, 0.0)
-    return step.value
-
-
-def _tightened(end: Point, candidates: list[Point]) -> Point:
-    """The candidate on this end's side of the minimum that is nearest to it, if any is nearer than the end."""
-    for candidate in candidates:
-        same_side = K.where(end.slope < 0, -candidate.slope, candidate.slope) > 0
-        end = end.replaced_if(same_side & (abs(candidate.slope) < abs(end.slope)), candidate)
-    return end
+def _narrowed(bracket: tuple[Scalar, Scalar], step: Scalar, slope: Scalar) -> tuple[Scalar, Scalar]:
+    return K.where(slope < 0, step, bracket[0]), K.where(slope < 0, bracket[1], step)

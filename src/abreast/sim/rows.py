@@ -15,6 +15,8 @@ from abreast.kernel import Scalar
 from abreast.model.frames import Frames
 from abreast.sim.matrix import TreeMatrix
 
+TRIANGLE = tuple((i, j) for i in range(6) for j in range(i + 1))
+
 
 class Block(NamedTuple):
     """Rows that share a weight. It is zero in the lanes where they do not exist."""
@@ -82,13 +84,11 @@ class Stiffness(NamedTuple):
 
     entries: list[Scalar]
 
-    PLACES = tuple((i, j) for i in range(6) for j in range(i + 1))  # type: ignore[misc]
-
     def __add__(self, other: "Stiffness") -> "Stiffness":  # type: ignore[override]
         return Stiffness([a + b for a, b in zip(self.entries, other.entries, strict=True)])
 
     def apply(self, motion: Spatial) -> Spatial:
-        entry = dict(zip(self.PLACES, self.entries, strict=True))
+        entry = dict(zip(TRIANGLE, self.entries, strict=True))
         return Spatial.of([dot([entry[max(i, j), min(i, j)] for j in range(6)], motion.flat) for i in range(6)])
 
 
@@ -102,7 +102,7 @@ class Loads:
         self.joint_forces = _Sums(nv, 1, dofs)
         self.joint_curvatures = _Sums(nv, 3, dofs)  # the diagonal and the two entries before it
         self.link_wrenches = _Sums(slots, 6, range(slots))
-        self.link_stiffnesses = _Sums(slots, len(Stiffness.PLACES), range(slots))
+        self.link_stiffnesses = _Sums(slots, len(TRIANGLE), range(slots))
 
     def forces(self) -> list[Scalar]:
         frames, direct, wrenches = self._places.frames, self.joint_forces.totals(), self.link_wrenches.totals()
@@ -128,6 +128,13 @@ class RowSet(ABC):
     @abstractmethod
     def measure(self, block: Block, rates: Rates) -> list[Scalar]:
         """J·rates, for each row."""
+
+    def measure_all(self, rates: Rates, less_references: bool = False) -> K.Records[list[Scalar]]:
+        def measure(block: Block) -> list[Scalar]:
+            pairs = zip(self.measure(block, rates), block.references, strict=True)
+            return [value - reference if less_references else value for value, reference in pairs]
+
+        return self.blocks.map(measure)
 
     @abstractmethod
     def push(self, block: Block, forces: list[Scalar], loads: Loads) -> None:

@@ -37,14 +37,7 @@ class Problem(NamedTuple):
 
     def residuals(self, qacc: Sequence[Scalar]) -> Residuals:
         rates = Rates(self.places, qacc)
-        return [
-            rows.blocks.map(
-                lambda block, rows=rows: [
-                    x - r for x, r in zip(rows.measure(block, rates), block.references, strict=True)
-                ]
-            )  # type: ignore[misc]
-            for rows in self.sets
-        ]
+        return [rows.measure_all(rates, less_references=True) for rows in self.sets]
 
     def unbalanced(self, qacc: Sequence[Scalar]) -> list[Scalar]:
         """M·qacc − forces: what the constraints would have to supply."""
@@ -83,10 +76,7 @@ def solve(mechanism: Mechanism, problem: Problem, warm_start: Sequence[Scalar]) 
         downhill = [force - needed for force, needed in zip(loads.forces(), unbalanced.value, strict=True)]
         direction = _newton_direction(problem, residuals, loads.stiffened(problem.mass), downhill)
         rates, momentum = Rates(problem.places, direction), problem.mass.times(direction)
-        moving = [
-            Moving(rows, own, rows.blocks.map(lambda block, rows=rows, rates=rates: rows.measure(block, rates)))  # type: ignore[misc]
-            for rows, own in zip(problem.sets, residuals, strict=True)
-        ]
+        moving = [Moving(rows, own, rows.measure_all(rates)) for rows, own in zip(problem.sets, residuals, strict=True)]
         line = Line(dot(unbalanced.value, direction), dot(momentum, direction), moving)
         slope = -dot(downhill, direction)
         noise = (
@@ -96,7 +86,7 @@ def solve(mechanism: Mechanism, problem: Problem, warm_start: Sequence[Scalar]) 
             options.ls_tolerance * least_gain * K.sqrt(dot(direction, direction)),
             noise - slope * (_ROUGH_SEARCH if mechanism.converges else 64 * rounding()),
         )
-        step, exact = search(line, slope, flat + 1e-30, options.ls_iterations)
+        step, exact = search(line, flat + 1e-30, options.ls_iterations)
 
         qacc.value = [a + step * rate for a, rate in zip(qacc.value, direction, strict=True)]
         unbalanced.value = [force + step * rate for force, rate in zip(unbalanced.value, momentum, strict=True)]

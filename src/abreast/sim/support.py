@@ -55,7 +55,7 @@ def member(enum: Any, value: int) -> str:
     return enum(int(value)).name.partition("_")[2].lower()
 
 
-def label(model: Any, kind: str, index: int) -> str:
+def label(model: Any, kind: str, index: Any) -> str:
     """An element, for a message."""
     if kind == "dof":
         kind, index = "joint", model.dof_jntid[index]

@@ -72,7 +72,9 @@ class TaskEnv(VectorEnv):
         control = ControlStep(task, mechanism)
         state = allocate(mechanism, worlds, K.float32, device, task.vary)
         episode = Episode(
-            *(self._batch(dtype=dtype) for dtype in (K.uint32, K.uint32, K.int32)),
+            seed=self._batch(dtype=K.uint32),
+            tick=self._batch(dtype=K.uint32),
+            step=self._batch(dtype=K.int32),
             action=self._batch(task.actions),
             previous_action=self._batch(task.actions),
             memory={name: self._batch(length) for name, length in task.memory.items()},
@@ -80,7 +82,8 @@ class TaskEnv(VectorEnv):
         self._describe_spaces(control, state, episode)
         self.weights = Weights(task, device)
         outputs = Outputs(
-            *(self._batch(*self.single_critic_space.shape) for _ in range(2)),
+            observation=self._batch(*self.single_critic_space.shape),
+            final_observation=self._batch(*self.single_critic_space.shape),
             reward=self._batch(),
             reward_terms=self._batch(len(task.rewards)),
             measures=self._batch(len(task.measures)),
@@ -122,7 +125,8 @@ class TaskEnv(VectorEnv):
 
     def _describe_spaces(self, control: ControlStep, state: State, episode: Episode) -> None:
         """The terms' sizes are found by tracing them."""
-        task, sizes = self.task, []
+        task = self.task
+        sizes: list[int] = []
 
         def measure(state: State, episode: Episode) -> None:
             sizes.extend(
@@ -193,7 +197,7 @@ class TaskEnv(VectorEnv):
     def _lasting(self) -> dict[str, K.Batch]:
         """The arrays that decide what happens next."""
         state, episode = self._arrays.state, self._arrays.episode
-        found = {}
+        found: dict[str, K.Batch] = {}
         for name, value in (state._asdict() | episode._asdict()).items():
             if isinstance(value, dict):
                 found |= {f"{name}.{inner}": batch for inner, batch in value.items()}

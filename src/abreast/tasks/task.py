@@ -64,7 +64,7 @@ class Task:
         whole_number("substeps", self.substeps, 1)
         whole_number("action_size, or the number of the model's actuators,", self.actions, 1)
         for name in ("episode_seconds", "action_limit"):
-            if not isinstance(value := getattr(self, name), numbers.Real) or not value > 0:
+            if not isinstance(value := getattr(self, name), numbers.Real) or not float(value) > 0:
                 raise AbreastError(f"A task's {name} must be above zero, not {value!r}.")
         for section in _SECTIONS:
             terms = getattr(self, section)
@@ -105,9 +105,9 @@ class Task:
 def _checked(section: str, name: str, term: Any) -> Any:
     if section == "memory":
         return whole_number(f"memory[{name!r}]", term, 1)
-    if section == "rewards":
-        if not isinstance(term, Reward) or not isinstance(term.weight, numbers.Real) or not math.isfinite(term.weight):
-            raise AbreastError(f"rewards[{name!r}] must be Reward(function, weight), with a finite weight.")
+    is_reward = isinstance(term, Reward) and isinstance(term.weight, numbers.Real) and math.isfinite(term.weight)
+    if section == "rewards" and not is_reward:
+        raise AbreastError(f"rewards[{name!r}] must be Reward(function, weight), with a finite weight.")
     if not callable(term.term if section == "rewards" else term):
         raise AbreastError(f"{section}[{name!r}] must be a function of a World.")
     return term
