@@ -22,7 +22,7 @@ def best_rate(worlds, prepare, run, repeats):
     return worlds * STEPS / min(times)
 
 
-def abreast_rate(model, worlds, device, repeats=5):
+def abreast_rate(model, worlds, device, repeats=10):
     mj, sim = model.to_mujoco(), ab.Sim(model, worlds, device)
     controls, hold = workload(mj, worlds)
     # Like MuJoCo, it is given controls in its own type and layout.

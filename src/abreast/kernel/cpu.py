@@ -1,8 +1,6 @@
 """The CPU: groups are SIMD registers, shared out among threads."""
 
-import ctypes
 import math
-import threading
 import time
 from collections.abc import Callable, Hashable
 from typing import Any
@@ -15,15 +13,9 @@ from abreast.kernel.device import Device, Memory
 from abreast.kernel.dtypes import DType, as_dtype
 from abreast.kernel.emit_cpu import ALIGNMENT, CpuEmitter
 from abreast.kernel.graph import Graph
-from abreast.kernel.threads import available_threads, pool
+from abreast.kernel.threads import MAX_THREADS, available_threads, run_groups
 
-_RUN = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_char_p, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int64)
-_Job = ctypes.c_int64 * 4
-_POLLS = 500_000  # a few hundred microseconds
-_WORTH_A_THREAD = 100e-6  # seconds of work; waking a helper takes about half of that
-_CLAIMS_PER_THREAD = 32
-
-_per_thread = threading.local()
+_WORTH_A_THREAD = 50e-6  # seconds of work; less is done before a sleeping helper has woken
 
 
 class Cpu(Device):
@@ -33,7 +25,7 @@ class Cpu(Device):
     row_multiple = 16
 
     def __init__(self, threads: int | None = None, lanes: int | None = None, target: llvm.Target | None = None) -> None:
-        self.threads = available_threads() if threads is None else whole_number("threads", threads, 1, 4096)
+        self.threads = available_threads() if threads is None else whole_number("threads", threads, 1, MAX_THREADS)
         if lanes not in (None, 2, 4, 8, 16):
             raise AbreastError(f"lanes must be 2, 4, 8 or 16, not {lanes!r}.")
         self._lanes, self.target = lanes, target or llvm.host()
@@ -67,11 +59,12 @@ class Cpu(Device):
     def _allocate(self, make: Callable[..., np.ndarray], shape: tuple[int, ...], dtype: DType) -> np.ndarray:
         size = math.prod(shape) * dtype.size
         try:
-            return _aligned_bytes(make, size).view(dtype.name).reshape(shape)
+            raw = make(size + ALIGNMENT, np.uint8)
         except (MemoryError, ValueError):
             raise AbreastError(
                 f"There is not enough memory for an array of {size:,} bytes. Use fewer worlds."
             ) from None
+        return np.ndarray(shape, dtype.name, raw, -raw.ctypes.data % ALIGNMENT)
 
     def memory(self, array: Any) -> Memory:
         if not isinstance(array, np.ndarray):
@@ -95,42 +88,13 @@ class Cpu(Device):
 class CpuProgram:
     def __init__(self, object_code: bytes, scratch_bytes: int, lanes: int) -> None:
         self._code = llvm.LoadedCode(object_code)
-        self._run = _RUN(self._code.address("run"))
+        self._function = self._code.address("group")
         self._scratch_bytes, self._lanes = scratch_bytes, lanes
         self._seconds_per_group = math.inf
 
     def run(self, count: int, slots: bytes, device: Cpu, owners: Any) -> None:
         groups = -(-count // self._lanes)
-        helpers = min(device.threads, groups) - 1 if groups * self._seconds_per_group > _WORTH_A_THREAD else 0
-        job = _Job(0, 0, groups, max(1, groups // ((helpers + 1) * _CLAIMS_PER_THREAD)))
-
-        # A helper that starts late finds nothing to claim. Holding `owners` keeps the arrays alive for one that
-        # is still at work when an exception ends the wait.
-        def work(patience: int = 0, owners: Any = owners) -> int:
-            return self._run(slots, _scratch(self._scratch_bytes), job, patience)
-
+        threads = min(device.threads, groups) if groups * self._seconds_per_group > _WORTH_A_THREAD else 1
         start = time.perf_counter()
-        if helpers > 0:
-            pool.offer(work, helpers)
-        try:
-            while not work(_POLLS):
-                time.sleep(50e-6)
-        except BaseException:
-            while not work(_POLLS):
-                time.sleep(50e-6)
-            raise
-        self._seconds_per_group = (time.perf_counter() - start) * (helpers + 1) / groups
-
-
-def _aligned_bytes(make: Callable[..., np.ndarray], size: int) -> np.ndarray:
-    raw = make(size + ALIGNMENT, np.uint8)
-    skip = -raw.ctypes.data % ALIGNMENT
-    return raw[skip : skip + size]
-
-
-def _scratch(size: int) -> int:
-    """The address of this thread's scratch space, grown to `size` bytes if need be."""
-    if getattr(_per_thread, "size", -1) < size:
-        _per_thread.space = _aligned_bytes(np.zeros, size)
-        _per_thread.size, _per_thread.address = size, _per_thread.space.ctypes.data
-    return _per_thread.address
+        run_groups(self._function, slots, self._scratch_bytes, groups, self._lanes, threads)
+        self._seconds_per_group = (time.perf_counter() - start) * threads / groups

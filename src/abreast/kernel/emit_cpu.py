@@ -4,51 +4,6 @@ from abreast.kernel.emit import Emitter, stored_type
 from abreast.kernel.graph import Graph, Storage
 from abreast.kernel.value import Value
 
-# Every thread of a launch calls `run`, which claims groups until none is left. A job is four int64:
-# the next group, the groups finished, the number of groups, and how many to claim at once.
-# `run` then polls for the other threads, at most `patience` times, and returns whether all have finished.
-_DRIVER = """
-define i32 @run(ptr %arguments, ptr %scratch, ptr %job, i64 %patience) nounwind {{
-start:
-  %finished = getelementptr i64, ptr %job, i64 1
-  %groups.at = getelementptr i64, ptr %job, i64 2
-  %share.at = getelementptr i64, ptr %job, i64 3
-  %groups = load i64, ptr %groups.at
-  %share = load i64, ptr %share.at
-  br label %claim
-claim:
-  %begin = atomicrmw add ptr %job, i64 %share monotonic
-  %beyond = add i64 %begin, %share
-  %short = icmp sgt i64 %beyond, %groups
-  %end = select i1 %short, i64 %groups, i64 %beyond
-  %claimed = icmp slt i64 %begin, %end
-  br i1 %claimed, label %work, label %poll
-work:
-  %group = phi i64 [%begin, %claim], [%next, %work]
-  %narrow = trunc i64 %group to i32
-  %first = mul i32 %narrow, {lanes}
-  call void @group(ptr %arguments, ptr %scratch, i32 %first)
-  %next = add i64 %group, 1
-  %more = icmp slt i64 %next, %end
-  br i1 %more, label %work, label %report
-report:
-  %count = sub i64 %end, %begin
-  atomicrmw add ptr %finished, i64 %count release
-  br label %claim
-poll:
-  %polls = phi i64 [0, %claim], [%polled, %poll]
-  %seen = load atomic i64, ptr %finished acquire, align 8
-  %pending = icmp slt i64 %seen, %groups
-  %polled = add i64 %polls, 1
-  %patient = icmp slt i64 %polls, %patience
-  %again = and i1 %pending, %patient
-  br i1 %again, label %poll, label %done
-done:
-  %result = select i1 %pending, i32 0, i32 1
-  ret i32 %result
-}}
-"""
-
 ALIGNMENT = 64
 
 
@@ -71,12 +26,11 @@ class CpuEmitter(Emitter):
         bits = self.width * self.graph.real.size * 8
         return "\n".join(
             [
-                "define internal void @group(ptr noalias dereferenceable"
+                "define void @group(ptr noalias dereferenceable"
                 f"({8 * len(self.graph.slots)}) %arguments, ptr noalias %scratch, i32 %first) noinline nounwind "
                 f'"min-legal-vector-width"="{bits}" "prefer-vector-width"="{bits}" {{',
                 body,
                 "}",
-                _DRIVER.format(lanes=self.width),
                 *self.globals,
                 "!0 = !{}",
             ]

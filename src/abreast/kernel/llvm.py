@@ -13,8 +13,7 @@ from abreast.kernel.cache import cached
 
 # LLVM's global context serves one thread at a time, and a forked child must not inherit it half changed.
 lock = threading.RLock()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release)
+os.register_at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release)
 
 
 @functools.cache

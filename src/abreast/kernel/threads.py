@@ -1,9 +1,126 @@
-"""Helper threads for CPU launches. They start on demand, sleep when idle, and start afresh after a fork."""
+"""Sharing a launch's groups among threads.
 
+The calling thread works too, and never waits for a helper to wake: it opens a gate, helpers pass through it when
+they can, and it then waits only for those inside. Each thread starts on its own stretch of the groups, which its
+cache still holds from the last launch, and then helps with the others'. Between launches a helper polls for a
+moment, outside Python, before it sleeps.
+"""
+
+import contextlib
+import ctypes
+import functools
 import os
-import queue
+import struct
 import threading
-from collections.abc import Callable
+
+import numpy as np
+
+from abreast.kernel import llvm
+
+MAX_THREADS = 1024
+_CLAIMS_PER_THREAD = 32
+_POLLS = 1000  # each a call of sched_yield: a few hundred microseconds in all
+
+# A board is int64 words. Word 0 is the gate: bit 0 says that it is open, the bits above count the helpers
+# inside, and the upper half counts launches. The job is at word 16, and each seat's count of claimed groups at
+# word 32 + 16·seat, on cache lines of its own.
+_JOB = "kernel arguments scratch scratch_stride groups lanes seats share".split()  # noqa: SIM905
+_READ_JOB = "\n".join(
+    f"  %{name}.at = getelementptr i64, ptr %board, i64 {16 + k}\n  %{name} = load {'ptr' if k < 3 else 'i64'}, ptr %{name}.at"
+    for k, name in enumerate(_JOB)
+)
+_RUNTIME = f"""
+define internal i1 @work(ptr %board, i64 %seat) nounwind noinline {{
+start:
+{_READ_JOB}
+  %skip = mul i64 %seat, %scratch_stride
+  %own_scratch = getelementptr i8, ptr %scratch, i64 %skip
+  %wanted = icmp slt i64 %seat, %seats
+  br i1 %wanted, label %stretch, label %done
+stretch:
+  %turn = phi i64 [0, %start], [%next_turn, %exhausted]
+  %ahead = add i64 %seat, %turn
+  %owner = urem i64 %ahead, %seats
+  %low.scaled = mul i64 %owner, %groups
+  %high.scaled = add i64 %low.scaled, %groups
+  %low = udiv i64 %low.scaled, %seats
+  %high = udiv i64 %high.scaled, %seats
+  %claimed = getelementptr [16 x i64], ptr %board, i64 %owner, i64 32
+  br label %claim
+claim:
+  %taken = atomicrmw add ptr %claimed, i64 %share monotonic
+  %begin = add i64 %low, %taken
+  %beyond = add i64 %begin, %share
+  %end = call i64 @llvm.smin.i64(i64 %beyond, i64 %high)
+  %some = icmp slt i64 %begin, %end
+  br i1 %some, label %run, label %exhausted
+run:
+  %group = phi i64 [%begin, %claim], [%next_group, %run]
+  %first.wide = mul i64 %group, %lanes
+  %first = trunc i64 %first.wide to i32
+  call void %kernel(ptr %arguments, ptr %own_scratch, i32 %first)
+  %next_group = add i64 %group, 1
+  %more = icmp slt i64 %next_group, %end
+  br i1 %more, label %run, label %claim
+exhausted:
+  %next_turn = add i64 %turn, 1
+  %others = icmp slt i64 %next_turn, %seats
+  br i1 %others, label %stretch, label %done
+done:
+  ret i1 %wanted
+}}
+
+define void @lead(ptr %board, ptr %yield) nounwind {{
+start:
+  atomicrmw add ptr %board, i64 {(1 << 32) + 1} release
+  call i1 @work(ptr %board, i64 0)
+  atomicrmw sub ptr %board, i64 1 acq_rel
+  br label %check
+check:
+  %gate = load atomic i64, ptr %board acquire, align 8
+  %inside = trunc i64 %gate to i32
+  %empty = icmp eq i32 %inside, 0
+  br i1 %empty, label %done, label %wait
+wait:
+  call i32 %yield()
+  br label %check
+done:
+  ret void
+}}
+
+define void @help(ptr %board, ptr %yield, i64 %seat) nounwind {{
+start:
+  br label %look
+look:
+  %served = phi i64 [-1, %start], [%served, %pause], [%launch, %inside]
+  %polls = phi i64 [0, %start], [%polled, %pause], [%polls_after, %inside]
+  %gate = load atomic i64, ptr %board monotonic, align 8
+  %launch = lshr i64 %gate, 32
+  %open = trunc i64 %gate to i1
+  %new = icmp ne i64 %launch, %served
+  %called = and i1 %open, %new
+  br i1 %called, label %enter, label %pause
+enter:
+  %with_me = add i64 %gate, 2
+  %swap = cmpxchg ptr %board, i64 %gate, i64 %with_me acquire monotonic
+  %entered = extractvalue {{i64, i1}} %swap, 1
+  br i1 %entered, label %inside, label %pause
+inside:
+  %needed = call i1 @work(ptr %board, i64 %seat)
+  atomicrmw sub ptr %board, i64 2 release
+  %polls_after = select i1 %needed, i64 0, i64 %polls
+  br label %look
+pause:
+  call i32 %yield()
+  %polled = add i64 %polls, 1
+  %patient = icmp slt i64 %polled, {_POLLS}
+  br i1 %patient, label %look, label %done
+done:
+  ret void
+}}
+
+declare i64 @llvm.smin.i64(i64, i64)
+"""
 
 
 def available_threads() -> int:
@@ -11,30 +128,73 @@ def available_threads() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-class _Pool:
+_C_LIBRARY = ctypes.PyDLL(None)
+_current_core = getattr(_C_LIBRARY, "sched_getcpu", lambda: -1)
+
+
+def _leave_core(core: int) -> None:
+    """Linux may wake a thread on its waker's core, and be slow to part the two."""
+    allowed = os.sched_getaffinity(0)
+    with contextlib.suppress(OSError):  # There may be no other core.
+        os.sched_setaffinity(0, allowed - {core})
+        os.sched_setaffinity(0, allowed)
+
+
+@functools.cache
+def _runtime() -> llvm.LoadedCode:
+    return llvm.LoadedCode(llvm.host().object_code(_RUNTIME))
+
+
+class _Team:
+    """The helpers and the scratch space of one launch at a time."""
+
     def __init__(self) -> None:
-        self.forget_threads()
+        self._code, pointers = _runtime(), (ctypes.c_void_p, ctypes.c_void_p)
+        self._lead = ctypes.CFUNCTYPE(None, *pointers)(self._code.address("lead"))
+        self._help = ctypes.CFUNCTYPE(None, *pointers, ctypes.c_int64)(self._code.address("help"))
+        self._board, self._scratch = np.zeros(32 + 16 * MAX_THREADS, np.int64), np.zeros(64, np.uint8)
+        self._addresses = self._board.ctypes.data, ctypes.cast(_C_LIBRARY.sched_yield, ctypes.c_void_p).value
+        self._scratch_address = self._scratch.ctypes.data
+        self._alarms: list[threading.Lock] = []
+        self._leaders_core = -1
+        # A helper may still be polling the board while the interpreter shuts down.
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))
 
-    def forget_threads(self) -> None:
-        self._work: queue.SimpleQueue[Callable[[], object]] = queue.SimpleQueue()
-        self._size = 0
-        self._growing = threading.Lock()
+    def run(self, kernel: int, arguments: bytes, scratch_bytes: int, groups: int, lanes: int, seats: int) -> None:
+        if len(self._scratch) < seats * scratch_bytes + 64:
+            self._scratch = np.zeros(seats * scratch_bytes + 64, np.uint8)
+            self._scratch_address = self._scratch.ctypes.data
+        while len(self._alarms) < seats - 1:
+            self._alarms.append(threading.Lock())
+            threading.Thread(target=self._serve, args=[len(self._alarms)], name="abreast helper", daemon=True).start()
+        pointer, scratch = ctypes.c_char_p(arguments), self._scratch_address + -self._scratch_address % 64
+        share = max(1, groups // (seats * _CLAIMS_PER_THREAD))
+        job = kernel, ctypes.c_void_p.from_buffer(pointer).value, scratch, scratch_bytes, groups, lanes, seats, share
+        struct.pack_into(f"8Q{64 + 128 * seats}x", self._board.data, 128, *job)
+        self._leaders_core = _current_core()
+        for alarm in self._alarms[: seats - 1]:
+            if alarm.locked():
+                alarm.release()
+        self._lead(*self._addresses)
 
-    def offer(self, work: Callable[[], object], helpers: int) -> None:
-        """Have `helpers` threads call `work` when they can. Nothing waits for them to start."""
-        if self._size < helpers:
-            with self._growing:
-                while self._size < helpers:
-                    threading.Thread(target=self._serve, name=f"abreast-{self._size}", daemon=True).start()
-                    self._size += 1
-        for _ in range(helpers):
-            self._work.put(work)
-
-    def _serve(self) -> None:
-        while True:
-            self._work.get()()
+    def _serve(self, seat: int) -> None:
+        while self._alarms[seat - 1].acquire():
+            if _current_core() == self._leaders_core >= 0:
+                _leave_core(self._leaders_core)
+            self._help(*self._addresses, seat)
 
 
-pool = _Pool()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=pool.forget_threads)
+_idle_teams: list[_Team] = []
+os.register_at_fork(after_in_child=_idle_teams.clear)  # Threads do not survive a fork.
+
+
+def run_groups(kernel: int, arguments: bytes, scratch_bytes: int, groups: int, lanes: int, threads: int) -> None:
+    """Call the function at `kernel` for every group. `scratch_bytes` is for each thread, and a multiple of 64."""
+    try:
+        team = _idle_teams.pop()
+    except IndexError:
+        team = _Team()
+    try:
+        team.run(kernel, arguments, scratch_bytes, groups, lanes, min(threads, groups))
+    finally:
+        _idle_teams.append(team)

@@ -2,6 +2,7 @@
 
 import copy
 import itertools
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -42,7 +43,10 @@ def copy_mujoco(model: Any, options: Options) -> Any:
 
 def compile_spec(spec: Any, source: str) -> Any:
     try:
-        return spec.compile()
+        with warnings.catch_warnings():
+            # Gymnasium's own files use attributes that MuJoCo still honours, and users cannot mend those.
+            warnings.filterwarnings("ignore", ".* is deprecated", UserWarning)
+            return spec.compile()
     except (ValueError, mujoco.FatalError) as error:
         raise AbreastError(f"{source}: {str(error).strip()}") from None
 
