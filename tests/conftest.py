@@ -1,5 +1,9 @@
+import functools
 import os
+import subprocess
+import sys
 
+import emulator
 import numpy as np
 import pytest
 
@@ -15,6 +19,40 @@ def rng():
     return np.random.default_rng(20261225)
 
 
+@functools.cache
+def gpu_obstacle():
+    """Why there is no real GPU, or None. Asked in another process, since this one may load the emulator."""
+    code = "import abreast as ab\ntry: ab.kernel.Cuda()\nexcept ab.AbreastError as error: print(error)"
+    return subprocess.check_output([sys.executable, "-c", code], text=True).strip().split(" (")[0] or None
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--gpu", choices=["required", "emulated"], help="fail without a GPU, or run the cuda tests in the emulator"
+    )
+
+
+def pytest_configure(config):
+    if config.getoption("--gpu") == "required" and gpu_obstacle():
+        raise pytest.UsageError(gpu_obstacle())
+
+
 @pytest.fixture
-def device():
-    return "cpu"
+def emulated_gpu():
+    if emulator.obstacle():
+        pytest.skip(emulator.obstacle())
+    return emulator.install()
+
+
+@pytest.fixture
+def cuda(request):
+    if request.config.getoption("--gpu") == "emulated":
+        request.getfixturevalue("emulated_gpu")
+    elif gpu_obstacle():
+        pytest.skip(f"no GPU: {gpu_obstacle()}")
+    return "cuda"
+
+
+@pytest.fixture(params=["cpu", "cuda"])
+def device(request):
+    return "cpu" if request.param == "cpu" else request.getfixturevalue("cuda")

@@ -4,9 +4,12 @@ import pytest
 from abreast import kernel as K
 
 
-@pytest.fixture(params=[4, 8, 16])
+@pytest.fixture(params=[4, 8, 16, "emulated_gpu", "cuda"])
 def device(request):
-    return K.Cpu(lanes=request.param)
+    if isinstance(request.param, int):
+        return K.Cpu(lanes=request.param)
+    request.getfixturevalue(request.param)
+    return K.Cuda()
 
 
 @pytest.fixture

@@ -99,7 +99,7 @@ def test_any_strides_work():
     np.testing.assert_array_equal(target, np.c_[np.zeros(30), 2 * source[::-3]])
 
 
-def test_a_bound_launch_takes_new_numbers_and_keeps_its_arrays_alive():
+def test_a_bound_launch_takes_new_arguments_and_keeps_its_arrays_alive():
     @K.kernel
     def scale(x, factor, out):
         out[K.index()] = factor * x[K.index()]
@@ -107,8 +107,13 @@ def test_a_bound_launch_takes_new_numbers_and_keeps_its_arrays_alive():
     out = np.zeros(5000, np.float32)
     launch = scale.bind(5000, np.arange(5000, dtype=np.float32), 2.0, out)
     gc.collect()
-    launch(3.0)
-    np.testing.assert_array_equal(out, 3 * np.arange(5000))
+    launch()
+    np.testing.assert_array_equal(out, 2 * np.arange(5000))
+    launch(3.0, other := np.zeros_like(out))
+    np.testing.assert_array_equal(other, 3 * np.arange(5000))
+    for wrong, message in [(out[:9], r"shape \(9,\)"), (out.astype(float), "was bound to"), (1.0, "was bound to")]:
+        with pytest.raises(AbreastError, match=message):
+            launch(wrong)
 
 
 def doubles_correctly(count=9):

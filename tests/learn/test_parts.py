@@ -83,6 +83,8 @@ def test_a_time_out_is_worth_the_critics_estimate_and_a_failure_nothing(reach, f
         rewards={"alive": ab.tasks.Reward(lambda w: 1.0)},
         terminations={"end": lambda w: fails},
     )
-    learner = PPO(ab.make(task, 8), PPOConfig(worlds=8, steps=4, hidden=(), discount=0.5), 0, K.Cpu())
+    learner = PPO(
+        ab.make(task, 8), PPOConfig(worlds=8, steps=4, hidden=(), discount=0.5), 0, torch.device("cpu"), K.Cpu()
+    )
     learner.critic.network.layers[0].data[:] = torch.tensor([[0.0], [0.0], [8.0]])
     assert learner.collect()[1].returns.tolist() == [worth] * 32

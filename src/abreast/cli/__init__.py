@@ -13,6 +13,7 @@ from abreast.errors import AbreastError, unknown_name
 _COMMANDS = {
     "train": "Train a policy for a task.",
     "eval": "Score a trained policy, in abreast or in MuJoCo.",
+    "inspect": "Describe a robot, or print the code that steps it.",
     "tasks": "List the tasks.",
 }
 

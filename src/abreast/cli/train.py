@@ -29,6 +29,7 @@ def main(arguments: list[str]) -> None:
         algo: Literal["ppo"] = "ppo",
         resume: bool = False,
         device: str = "cpu",
+        learner_device: str | None = None,
         threads: int | None = None,
         settings: Path | None = None,
         config: Any = task_defaults,
@@ -42,7 +43,8 @@ def main(arguments: list[str]) -> None:
             seed: By default, 0.
             algo: The learning algorithm.
             resume: Continue the run in --out, with its settings. Only --ppo.samples may change.
-            device: Where to run.
+            device: Where the physics runs: cpu or cuda.
+            learner_device: Any PyTorch device, such as cuda or mps. By default, the same as the physics.
             threads: By default, every core.
             settings: A TOML file with [config] and [ppo] tables. Flags override it.
         """
@@ -50,8 +52,19 @@ def main(arguments: list[str]) -> None:
         quoted = shlex.quote(str(folder))
         try:
             with progress_display(f"Training {task} into {folder}") as show:
-                options = {"seed": seed, "algo": algo, "resume": resume, "device": device, "threads": threads}
-                train(task, folder, config=config, ppo=ppo, progress=show, **options)  # type: ignore[arg-type]
+                train(
+                    task,
+                    folder,
+                    seed=seed,
+                    algo=algo,
+                    resume=resume,
+                    config=config,
+                    ppo=ppo,
+                    device=device,
+                    learner_device=learner_device,
+                    threads=threads,
+                    progress=show,
+                )
         except KeyboardInterrupt:
             saved = (
                 f" and saved. To go on: abreast train {task} --out {quoted} --resume"

@@ -19,6 +19,7 @@ from abreast.kernel.crosslane import (
     lanes_before,
     real,
 )
+from abreast.kernel.cuda import Cuda
 from abreast.kernel.device import Batch, Device, get_device
 from abreast.kernel.dtypes import DType, bool_, float32, float64, int32, uint32
 from abreast.kernel.flow import Var, loop, when, while_any
@@ -56,6 +57,7 @@ __all__ = [
     "Array",
     "Batch",
     "Cpu",
+    "Cuda",
     "DType",
     "Device",
     "Kernel",

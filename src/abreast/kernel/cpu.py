@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from abreast.errors import AbreastError, unknown_name, whole_number
+from abreast.errors import AbreastError, whole_number
 from abreast.kernel import llvm
 from abreast.kernel.device import Device, Memory
 from abreast.kernel.dtypes import DType, as_dtype
@@ -15,6 +15,7 @@ from abreast.kernel.emit_cpu import ALIGNMENT, CpuEmitter
 from abreast.kernel.graph import Graph
 from abreast.kernel.threads import MAX_THREADS, available_threads, run_groups
 
+_DLPACK_HOST = (1, 3)  # plain and pinned memory
 _WORTH_A_THREAD = 50e-6  # seconds of work; less is done before a sleeping helper has woken
 
 
@@ -43,17 +44,13 @@ class Cpu(Device):
         emitter = CpuEmitter(graph)
         return CpuProgram(self.target.object_code(emitter.module()), emitter.scratch_bytes, graph.lanes)
 
-    def source(self, graph: Graph, form: str) -> str:
-        if form not in ("llvm", "asm"):
-            raise unknown_name("form of CPU code", form, ["llvm", "asm"])
-        ir = CpuEmitter(graph).module()
-        return ir if form == "llvm" else self.target.assembly(ir)
+    def emitter(self, graph: Graph) -> tuple[CpuEmitter, llvm.Target]:
+        return CpuEmitter(graph), self.target
 
     def zeros(self, shape: tuple[int, ...], dtype: DType) -> np.ndarray:
         return self._allocate(np.zeros, shape, dtype)
 
     def empty(self, shape: tuple[int, ...], dtype: DType) -> np.ndarray:
-        """Like NumPy's, but aligned for whole vectors."""
         return self._allocate(np.empty, shape, dtype)
 
     def _allocate(self, make: Callable[..., np.ndarray], shape: tuple[int, ...], dtype: DType) -> np.ndarray:
@@ -65,6 +62,9 @@ class Cpu(Device):
                 f"There is not enough memory for an array of {size:,} bytes. Use fewer worlds."
             ) from None
         return np.ndarray(shape, dtype.name, raw, -raw.ctypes.data % ALIGNMENT)
+
+    def holds(self, array: Any) -> bool:
+        return hasattr(array, "__dlpack_device__") and array.__dlpack_device__()[0] in _DLPACK_HOST
 
     def memory(self, array: Any) -> Memory:
         if not isinstance(array, np.ndarray):
@@ -92,7 +92,10 @@ class CpuProgram:
         self._scratch_bytes, self._lanes = scratch_bytes, lanes
         self._seconds_per_group = math.inf
 
-    def run(self, count: int, slots: bytes, device: Cpu, owners: Any) -> None:
+    def prepare(self, count: int) -> None:
+        """Scratch space belongs to the threads, so there is nothing to do."""
+
+    def run(self, count: int, slots: bytes, device: Cpu) -> None:
         groups = -(-count // self._lanes)
         threads = min(device.threads, groups) if groups * self._seconds_per_group > _WORTH_A_THREAD else 1
         start = time.perf_counter()

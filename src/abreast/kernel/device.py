@@ -1,5 +1,6 @@
 """What the rest of abreast asks of a place where kernels run."""
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Hashable
 from typing import Any, NamedTuple, Protocol
@@ -8,7 +9,9 @@ import numpy as np
 
 from abreast.errors import AbreastError, unknown_name, whole_number
 from abreast.kernel.dtypes import DType, as_dtype
+from abreast.kernel.emit import Emitter
 from abreast.kernel.graph import Graph
+from abreast.kernel.llvm import Target
 
 
 class Memory(NamedTuple):
@@ -25,13 +28,17 @@ class Memory(NamedTuple):
 class Program(Protocol):
     """A compiled kernel."""
 
-    def run(self, count: int, slots: bytes, device: Any, owners: Any) -> None:
-        """Run `count` lanes. `slots` has eight bytes for each of the graph's slots, and points into `owners`."""
+    def prepare(self, count: int) -> None:
+        """Get ready for launches of `count` lanes."""
+
+    def run(self, count: int, slots: bytes, device: Any) -> None:
+        """Run `count` lanes. `slots` has eight bytes for each of the graph's slots."""
 
 
 class Device(ABC):
     name: str
     row_multiple: int  # Rows of a `Batch` hold an odd multiple of this many elements.
+    asynchronous = False  # whether a launch returns before it has run
 
     @property
     @abstractmethod
@@ -46,12 +53,23 @@ class Device(ABC):
     def compile(self, graph: Graph) -> Program: ...
 
     @abstractmethod
-    def source(self, graph: Graph, form: str) -> str:
-        """The kernel as text."""
+    def emitter(self, graph: Graph) -> tuple[Emitter, Target]:
+        """What writes the kernel's IR, and what that is for."""
 
     @abstractmethod
     def zeros(self, shape: tuple[int, ...], dtype: DType) -> Any:
         """A new array, in C order."""
+
+    @abstractmethod
+    def empty(self, shape: tuple[int, ...], dtype: DType) -> Any:
+        """The same, with unspecified contents."""
+
+    @abstractmethod
+    def holds(self, array: Any) -> bool:
+        """Whether that is an array in this device's memory."""
+
+    def synchronize(self) -> None:  # noqa: B027
+        """Wait until every launch so far has run."""
 
     @abstractmethod
     def memory(self, array: Any) -> Memory:
@@ -63,7 +81,7 @@ class Device(ABC):
 
     def asarray(self, values: np.ndarray) -> Any:
         """A copy of a NumPy array on this device."""
-        array = self.zeros(values.shape, as_dtype(values.dtype))
+        array = self.empty(values.shape, as_dtype(values.dtype))
         array[...] = values
         return array
 
@@ -74,11 +92,17 @@ def get_device(device: str | Device = "cpu", threads: int | None = None) -> Devi
         if threads is not None:
             raise AbreastError("threads= goes with a device's name. A Device object has its own setting.")
         return device
+    if threads is not None and str(device).startswith("cuda"):
+        raise AbreastError("threads= is for the CPU. Leave it out on a GPU.")
     if device == "cpu":
         from abreast.kernel.cpu import Cpu
 
         return Cpu(threads)
-    raise unknown_name("device", device, ["cpu"])
+    if isinstance(device, str) and (match := re.fullmatch(r"cuda(?::([0-9]{1,4}))?", device)):
+        from abreast.kernel.cuda import Cuda
+
+        return Cuda(int(match[1] or 0))
+    raise unknown_name("device", device, ["cpu", "cuda", "cuda:1"])
 
 
 class Batch:
@@ -87,13 +111,21 @@ class Batch:
     Pass the batch itself to kernels. `array` is its view for everything else.
     """
 
-    def __init__(self, worlds: int, shape: tuple[int, ...] = (), dtype: Any = "float32", device: Any = "cpu") -> None:
+    def __init__(
+        self,
+        worlds: int,
+        shape: tuple[int, ...] = (),
+        dtype: Any = "float32",
+        device: Any = "cpu",
+        *,
+        zeroed: bool = True,
+    ) -> None:
         self.device = get_device(device)
         self.worlds, self.dtype = whole_number("worlds", worlds, 1, 2**30), as_dtype(dtype)
         self.shape = tuple(whole_number("An axis's length", length, 0) for length in shape)
         # An odd multiple spreads a group's rows over the cache's sets; a power of two would put all in one.
         row = (-(-self.worlds // self.device.row_multiple) | 1) * self.device.row_multiple
-        storage = self.device.zeros((*self.shape, row), self.dtype)
+        storage = (self.device.zeros if zeroed else self.device.empty)((*self.shape, row), self.dtype)
         self.array = storage[..., : self.worlds].transpose(len(self.shape), *range(len(self.shape)))
         self.memory = self.device.memory(self.array)
 

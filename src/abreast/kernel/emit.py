@@ -124,8 +124,7 @@ class Emitter(ABC):
     def place_of(self, storage: Storage) -> str:
         """A pointer to the start of an array or of scratch space."""
 
-    def body(self) -> str:
-        self.region(self.graph.root)
+    def function_body(self) -> str:
         return "\n".join(["start:", *self.preamble, *self.lines, "ret void"])
 
     def region(self, region: Region) -> None:
@@ -185,8 +184,8 @@ class Emitter(ABC):
     def operands(self, node: Value) -> list[str]:
         return [self.operand(arg, node.uniform) for arg in node.args]
 
-    def call(self, result: str, function: str, arguments: Sequence[tuple[str, str]], attributes: str = "") -> str:
-        self.globals[f"declare {result} @{function}({', '.join(kind for kind, _ in arguments)}){attributes}"] = None
+    def call(self, result: str, function: str, arguments: Sequence[tuple[str, str]]) -> str:
+        self.globals[f"declare {result} @{function}({', '.join(kind for kind, _ in arguments)})"] = None
         text = f"call {result} @{function}({', '.join(f'{kind} {name}' for kind, name in arguments)})"
         if result != "void":
             return self.define(text)

@@ -22,12 +22,13 @@ class CpuEmitter(Emitter):
                 self.scratch_bytes += (-(-size // ALIGNMENT) | 1) * ALIGNMENT
 
     def module(self) -> str:
-        body = self.body()
+        self.region(self.graph.root)
+        body = self.function_body()
         bits = self.width * self.graph.real.size * 8
         return "\n".join(
             [
                 "define void @group(ptr noalias dereferenceable"
-                f"({8 * len(self.graph.slots)}) %arguments, ptr noalias %scratch, i32 %first) noinline nounwind "
+                f"({8 * self.graph.slots}) %arguments, ptr noalias %scratch, i32 %first) noinline nounwind "
                 f'"min-legal-vector-width"="{bits}" "prefer-vector-width"="{bits}" {{',
                 body,
                 "}",

@@ -51,7 +51,7 @@ class Graph:
     def __init__(self, real: DType, lanes: int, debug: bool, whole_groups: bool = False) -> None:
         self.real, self.lanes, self.debug = real, lanes, debug
         self.root = self.region = Region(self, "root", None, 0, np.True_)
-        self.slots: list[DType | None] = []  # the launch's arguments; None is an address
+        self.slots = 0  # The launch's arguments take eight bytes each.
         self.checks: list[str] = []  # what each run-time check reports when it fails
         self.failures: Any = None  # the array in which it does so
         self._count = 0
@@ -63,8 +63,11 @@ class Graph:
         self.live = np.True_ if whole_groups else self.index < self.launched
 
     def argument(self, dtype: DType) -> Value:
-        self.slots.append(dtype)
-        return self.pure("argument", dtype, (), len(self.slots) - 1, uniform=True)
+        return self.pure("argument", dtype, (), self.new_slot(), uniform=True)
+
+    def new_slot(self) -> int:
+        self.slots += 1
+        return self.slots - 1
 
     def constant(self, number: Any, dtype: DType) -> Value:
         number = dtype.cast(number)

@@ -84,8 +84,7 @@ class Array:
         self._graph = graph = current()
         self._layout = layout
         self.dtype = layout.dtype
-        self.storage = Storage("array", layout.dtype, slot=len(graph.slots))
-        graph.slots.append(None)
+        self.storage = Storage("array", layout.dtype, slot=graph.new_slot())
         lengths = [graph.argument(dtypes.int32) for _ in layout.shape]
         strides = [graph.argument(dtypes.offset) for _ in layout.shape]
         self.shape = tuple(

@@ -26,7 +26,8 @@ _POLLS = 1000  # each a call of sched_yield: a few hundred microseconds in all
 # word 32 + 16·seat, on cache lines of its own.
 _JOB = "kernel arguments scratch scratch_stride groups lanes seats share".split()  # noqa: SIM905
 _READ_JOB = "\n".join(
-    f"  %{name}.at = getelementptr i64, ptr %board, i64 {16 + k}\n  %{name} = load {'ptr' if k < 3 else 'i64'}, ptr %{name}.at"
+    f"  %{name}.at = getelementptr i64, ptr %board, i64 {16 + k}\n"
+    f"  %{name} = load {'ptr' if k < 3 else 'i64'}, ptr %{name}.at"
     for k, name in enumerate(_JOB)
 )
 _RUNTIME = f"""

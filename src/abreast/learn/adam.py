@@ -19,6 +19,7 @@ class Adam:
     def step(self, loss: Tensor, rate: float | Tensor, max_norm: float) -> None:
         gradients = list(torch.autograd.grad(loss, self._parameters))
         excess = torch.cat([gradient.flatten() for gradient in gradients]).norm().div_(max_norm).clamp_(min=1.0)
+        gradients = [gradient / excess for gradient in gradients]
         with torch.no_grad():
             adam(
                 list(self._parameters),
@@ -35,7 +36,6 @@ class Adam:
                 eps=1e-8,
                 amsgrad=False,
                 maximize=False,
-                grad_scale=excess,
             )
 
     def state_dict(self) -> dict[str, Tensor]:

@@ -5,6 +5,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from abreast.learn.devices import as_tensor
+
 
 class EpisodeLog:
     def __init__(self, worlds: int) -> None:
@@ -23,7 +25,8 @@ class EpisodeLog:
             self._means["episode/return"], self._means["episode/length"] = (finished.sum(1) / count).tolist()
         for prefix, key in (("reward/", "reward_terms"), ("measure/", "measures")):
             self._means |= {
-                prefix + name: torch.as_tensor(values).mean().item() for name, values in info.get(key, {}).items()
+                prefix + name: as_tensor(values, rewards.device).mean().item()
+                for name, values in info.get(key, {}).items()
             }
 
     def summary(self) -> dict[str, float]:

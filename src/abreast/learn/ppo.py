@@ -1,6 +1,8 @@
 """Proximal policy optimisation (Schulman et al. 2017), with generalised advantage estimation (2016)."""
 
+import functools
 import math
+import zlib
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple, TypeVar
@@ -12,6 +14,7 @@ from abreast import kernel as K
 from abreast.errors import AbreastError
 from abreast.learn.adam import Adam
 from abreast.learn.config import PPOConfig
+from abreast.learn.devices import as_tensor, for_env
 from abreast.learn.episodes import EpisodeLog
 from abreast.learn.networks import Critic, Policy, section
 
@@ -46,33 +49,35 @@ def advantages_of(rewards: Tensor, values: Tensor, ended: Tensor, discount: floa
 class PPO:
     """Learns on a vector environment that resets in the same step, and gives `critic_obs` and `final_critic_obs`."""
 
-    def __init__(self, env: Any, config: PPOConfig, seed: int, cpu: K.Cpu) -> None:
-        self.env, self.config = env, config
+    def __init__(self, env: Any, config: PPOConfig, seed: int, device: torch.device, cpu: K.Cpu) -> None:
+        self.env, self.config, self.device = env, config, device
         self.cpu, self.half_cpu = cpu, K.Cpu(max(1, cpu.threads // 2))
-        self.generator = torch.Generator().manual_seed(seed)
+        self.generator = torch.Generator(device).manual_seed(seed)
         (seen,), (privileged,) = env.single_observation_space.shape, env.single_critic_space.shape
-        self.policy = Policy(
-            [seen, *config.hidden, *env.single_action_space.shape], config.initial_noise, self.generator
-        )
-        self.critic = Critic([privileged, *config.hidden, 1], self.generator)
+        with device:
+            widths = [seen, *config.hidden, *env.single_action_space.shape]
+            self.policy = Policy(widths, config.initial_noise, self.generator)
+            self.critic = Critic([privileged, *config.hidden, 1], self.generator)
+            self.actor_rate = torch.tensor(config.learning_rate)
+            self.episodes = EpisodeLog(env.num_envs)
         self.actor_optimiser, self.critic_optimiser = Adam(self.policy), Adam(self.critic)
-        self.actor_rate = torch.tensor(config.learning_rate)
-        self.episodes = EpisodeLog(env.num_envs)
         observations, info = env.reset(seed=seed, options={"stagger": True})
-        self.observations = torch.as_tensor(observations).clone()
-        self.critic_observations = torch.as_tensor(info["critic_obs"]).clone()
+        self.observations = as_tensor(observations, device).clone()
+        self.critic_observations = as_tensor(info["critic_obs"], device).clone()
 
     def iterate(self, progress: float) -> dict[str, float]:
         """Collect a batch and learn from it. `progress` runs from 0 to 1 over the training."""
         scale = min(1.0, 1.0 + (2.0 * progress - 1.0) * (self.config.final_scale - 1.0))
         actor_samples, critic_samples = self.collect()
-        shuffled = torch.randperm(len(critic_samples.returns), generator=self.generator)
+        shuffled = torch.randperm(len(critic_samples.returns), generator=self.generator, device=self.device)
         minibatches = shuffled.tensor_split(self.config.minibatches)
-        # The two share nothing, so each gets half of the cores, and neither waits for the other's small operations.
-        with ThreadPoolExecutor(min(2, self.cpu.threads)) as executor:
-            actor = executor.submit(self.update_actor, _split(actor_samples, minibatches), scale)
-            critic = executor.submit(self.update_critic, _split(critic_samples, minibatches), scale)
-        statistics = self.episodes.summary() | actor.result() | critic.result()
+        update_critic = functools.partial(self.update_critic, _split(critic_samples, minibatches), scale)
+        with ThreadPoolExecutor(1) as executor:
+            if self.device.type == "cpu" and self.cpu.threads > 1:
+                # The two share nothing. With half of the cores each, neither waits on the other's small operations.
+                update_critic = executor.submit(update_critic).result  # type: ignore[assignment]
+            actor_statistics = self.update_actor(_split(actor_samples, minibatches), scale)
+            statistics = self.episodes.summary() | actor_statistics | update_critic()
         if not all(map(math.isfinite, statistics.values())):
             raise AbreastError("PPO's loss is not finite. Scale the rewards down, or lower learning_rate.")
         return statistics
@@ -81,23 +86,23 @@ class PPO:
     def collect(self) -> tuple[ActorSamples, CriticSamples]:
         config, policy, critic = self.config, self.policy, self.critic
         steps, worlds, std = config.steps, self.env.num_envs, policy.log_std.exp()
-        observations = torch.empty(steps + 1, *self.observations.shape)
-        critic_observations = torch.empty(steps + 1, *self.critic_observations.shape)
+        observations = std.new_empty(steps + 1, *self.observations.shape)
+        critic_observations = std.new_empty(steps + 1, *self.critic_observations.shape)
         observations[0], critic_observations[0] = self.observations, self.critic_observations
-        noise = torch.randn(steps, worlds, len(std), generator=self.generator)
-        means, actions = torch.empty_like(noise), torch.empty_like(noise)
-        rewards, ended, timed_out = torch.empty(steps, worlds), *torch.empty(2, steps, worlds, dtype=torch.bool)
-        last_seen = []  # by the critic, in the episodes that time out
+        finals = std.new_empty(steps, *self.critic_observations.T.shape).mT  # as the environment lays them out
+        noise = torch.randn(steps, worlds, len(std), generator=self.generator, device=self.device)
+        means, actions, rewards = torch.empty_like(noise), torch.empty_like(noise), std.new_empty(steps, worlds)
+        failed, timed_out = std.new_empty(2, steps, worlds, dtype=torch.bool)
 
         for step in range(steps):
             means[step] = policy(observations[step], self.cpu)
             torch.addcmul(means[step], noise[step], std, out=actions[step])
-            seen, reward, terminated, truncated, info = self.env.step(actions[step])
-            observations[step + 1] = torch.as_tensor(seen)
-            critic_observations[step + 1] = torch.as_tensor(info["critic_obs"])
-            rewards[step], timed_out[step] = torch.as_tensor(reward), torch.as_tensor(truncated)
-            ended[step] = torch.as_tensor(terminated) | timed_out[step]
-            last_seen.append(torch.as_tensor(info["final_critic_obs"])[timed_out[step]])
+            *results, info = self.env.step(for_env(actions[step], self.env))
+            results += info["critic_obs"], info["final_critic_obs"]
+            records = observations[1:], rewards, failed, timed_out, critic_observations[1:], finals
+            for record, result in zip(records, results, strict=True):
+                record[step] = as_tensor(result, self.device)
+        ended = failed | timed_out
         self.episodes.record(rewards, ended, info)
         self.observations, self.critic_observations = observations[-1].clone(), critic_observations[-1].clone()
 
@@ -109,7 +114,7 @@ class PPO:
 
         values = critic.network(critic_inputs, self.cpu).view(steps + 1, worlds)
         # A time-out is no failure: the episode would have gone on, and its worth is what the critic expects.
-        rewards[timed_out] += config.discount * critic(torch.cat(last_seen))
+        rewards[timed_out] += config.discount * critic(finals[timed_out])
         advantages = advantages_of(rewards, values, ended, config.discount, config.gae_lambda)
         returns = advantages + values[:-1]
         advantages = (advantages - advantages.mean()) / (advantages.std() + 1e-8)
@@ -129,14 +134,11 @@ class PPO:
             loss = -torch.minimum(ratios * part.advantages, clipped * part.advantages).mean()
             with torch.no_grad():
                 widening = log_std - old_log_std
-                kl = (
-                    0.5 * ((means - part.means).square_() @ precision).mean()
-                    + (widening + 0.5 * (-2.0 * widening).expm1()).sum()
-                )
+                shift = ((means - part.means).square_() @ precision).mean()
+                kl = 0.5 * shift + (widening + 0.5 * (-2.0 * widening).expm1()).sum()
                 excess = kl / (config.target_kl * scale)
-                self.actor_rate.mul_(torch.where(excess > 2.0, 1 / 1.5, torch.where(excess < 0.5, 1.5, 1.0))).clamp_(
-                    *_RATE_BOUNDS
-                )
+                self.actor_rate *= 1.5 ** ((excess < 0.5).float() - (excess > 2.0).float())
+                self.actor_rate.clamp_(*_RATE_BOUNDS)
             self.actor_optimiser.step(loss - config.entropy * log_std.sum(), self.actor_rate, config.max_grad_norm)
             losses.append(loss.detach())
             divergences.append(kl)
@@ -159,12 +161,15 @@ class PPO:
 
     def get_state(self) -> dict[str, Tensor]:
         """All that `set_state` needs to go on as if there had been no break."""
-        env = {f"env.{name}": torch.as_tensor(array) for name, array in self.env.get_state().items()}
+        env = {f"env.{name}": torch.from_numpy(array) for name, array in self.env.get_state().items()}
         return self._tensors() | env | {"generator": self.generator.get_state()}
 
     def set_state(self, state: dict[str, Tensor]) -> None:
         self.env.set_state({name: value.numpy() for name, value in section(state, "env").items()})
-        self.generator.set_state(state["generator"])
+        if len(state["generator"]) == len(self.generator.get_state()):
+            self.generator.set_state(state["generator"])
+        else:  # The run was saved on another kind of device, whose generator is another algorithm.
+            self.generator.manual_seed(zlib.crc32(state["generator"].numpy().tobytes()))
         for name, tensor in self._tensors().items():
             tensor.copy_(state[name].view(tensor.shape))
 

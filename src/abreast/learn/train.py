@@ -36,6 +36,7 @@ def train(
     config: Any = None,
     ppo: PPOConfig | dict[str, Any] | None = None,
     device: str = "cpu",
+    learner_device: str | None = None,
     threads: int | None = None,
     progress: Progress | None = None,
 ) -> Run:
@@ -47,23 +48,29 @@ def train(
         resume: continue the run in `out`, with its settings. Only `ppo["samples"]` may change.
         config: the task's settings, or a dict of those to change.
         ppo: the learner's settings, or a dict of those to change.
+        device: where the physics runs: "cpu" or "cuda".
+        learner_device: any PyTorch device. By default, the same as the physics.
         progress: called after each iteration with its statistics and the number of iterations in all.
     """
     if algo != "ppo":
         raise unknown_name("algorithm", algo, ["ppo"])
     run, built = _resumed(task, Path(out), seed, config, ppo) if resume else _new(task, Path(out), seed, config, ppo)
-    physics, cpu = K.get_device(device, threads), K.Cpu(threads)
+    cpu = K.Cpu(threads)
+    physics = cpu if device == "cpu" else K.get_device(device)
     with ThreadPoolExecutor(1) as executor:  # LLVM compiles while Python imports.
         making = executor.submit(make, built, run.ppo.worlds, physics, copy=False)
         for module in ("torch", "safetensors", "tensorboard", "matplotlib.figure"):
             import_extra(module, "learn")
+        from abreast.learn.devices import torch_device
         from abreast.learn.ppo import PPO
+
+        learning = torch_device(learner_device or physics.name)
     env = making.result()
 
     with run.locked(), _one_torch_thread(), _deferred_stop() as stop:
         if not resume:
             _refuse_existing(run.folder)  # Again, now that no other trainer can be starting.
-        learner, history = PPO(env, run.ppo, run.seed, cpu), []
+        learner, history = PPO(env, run.ppo, run.seed, learning, cpu), []
         if (checkpoint := run.latest()) is not None:
             history = checkpoint.history
             try:

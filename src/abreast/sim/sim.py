@@ -39,7 +39,7 @@ class _View:
         return self if sim is None else getattr(sim._state, self._name).array
 
     def __set__(self, sim: "Sim", values: Any) -> None:
-        assign(self._name, getattr(sim._state, self._name), values)
+        assign(self._name, getattr(sim._state, self._name).array, values)
 
 
 class Sim:
@@ -81,7 +81,7 @@ class Sim:
         self._launches: dict[Hashable, Any] = {}
         self._failures = FailureWatch(
             self._state.failure_count,
-            self._state.failed,
+            self.device,
             "Check their ctrl and params, or shorten the time step; then sim.reset(mask=sim.failed).",
         )
 
@@ -111,7 +111,7 @@ class Sim:
         if "step" not in self._launches:
             self._launches["step"] = self._step_kernel().bind(self.worlds, self._state, steps, device=self.device)
         self._launches["step"](steps)
-        self._failures.report()
+        self._failures.report(self.failed)
 
     def rollout(self, ctrl: Any) -> Rollout:
         """Take one step for each row of `ctrl`, of shape (worlds, steps, nu), in one launch."""
@@ -120,7 +120,7 @@ class Sim:
         if len(shape) != 3 or shape[0] not in (1, self.worlds) or shape[2] != nu:
             raise AbreastError(f"rollout takes controls of shape ({self.worlds}, steps, {nu}), not {shape}.")
         controls = self._batch(shape[1], nu)
-        assign("rollout", controls, ctrl)
+        assign("rollout", controls.array, ctrl)
         result = Rollout(*(self._batch(shape[1], *getattr(self._state, name).shape).array for name in Rollout._fields))
 
         def roll_out(state: State, controls: K.Array, result: Rollout) -> None:
@@ -135,7 +135,7 @@ class Sim:
             flag_failures(state)
 
         self._kernel("rollout", roll_out).launch(self.worlds, self._state, controls.array, result, device=self.device)
-        self._failures.report()
+        self._failures.report(self.failed)
         return result
 
     def pose(self, name: str) -> Pose:
@@ -165,7 +165,7 @@ class Sim:
         return self.sensordata[:, columns.start : columns.stop]
 
     def source(self, form: str = "llvm") -> str:
-        """The step kernel's code: "llvm" or "asm"."""
+        """The step kernel's code: "llvm", "asm" or "ptx"."""
         return self._step_kernel().source(self.worlds, self._state, 1, device=self.device, form=form)
 
     def _step_kernel(self) -> K.Kernel:

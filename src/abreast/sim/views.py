@@ -11,16 +11,14 @@ from abreast.errors import AbreastError, AbreastWarning
 from abreast.sim.state import parameter_not_varied
 
 
-def assign(name: str, batch: K.Batch, values: Any) -> None:
-    """Copy `values` into a batch, broadcasting as NumPy does."""
+def assign(name: str, array: Any, values: Any) -> None:
+    """Copy `values` into an array on any device, broadcasting as NumPy does."""
     try:
         if values is None:  # NumPy would store NaN.
             raise TypeError("got None")
-        batch.array[...] = values
+        array[...] = values
     except (TypeError, ValueError, RuntimeError) as error:
-        raise AbreastError(
-            f"{name} takes numbers of shape {batch.array.shape}, or that broadcast to it: {error}"
-        ) from None
+        raise AbreastError(f"{name} takes numbers of shape {array.shape}, or that broadcast to it: {error}") from None
 
 
 def assign_mask(name: str, batch: K.Batch, mask: Any) -> None:
@@ -31,7 +29,7 @@ def assign_mask(name: str, batch: K.Batch, mask: Any) -> None:
             raise AbreastError(
                 f"{name} needs a bool for each of {batch.worlds} worlds, not {mask.dtype} of shape {tuple(mask.shape)}."
             )
-    assign(name, batch, True if mask is None else mask)
+    assign(name, batch.array, True if mask is None else mask)
 
 
 class Params(Mapping[str, Any]):
@@ -49,7 +47,7 @@ class Params(Mapping[str, Any]):
         return self._batch(name).array
 
     def __setitem__(self, name: str, values: Any) -> None:
-        assign(name, self._batch(name), values)
+        assign(name, self._batch(name).array, values)
 
     def __contains__(self, name: object) -> bool:
         return name in self._batches
@@ -64,16 +62,17 @@ class Params(Mapping[str, Any]):
 class FailureWatch:
     """Warns when worlds have newly become non-finite."""
 
-    def __init__(self, count: Any, failed: K.Batch, advice: str) -> None:
-        self._count, self._failed, self._advice = count, failed, advice
+    def __init__(self, count: Any, device: K.Device, advice: str) -> None:
+        self._count, self._device, self._advice = count, device, advice
         self._reported = 0
 
-    def report(self) -> None:
-        if (count := int(self._count[0])) != self._reported:
+    def report(self, failed: Any) -> None:
+        # On a GPU, looking would wait for the launch to end.
+        if not self._device.asynchronous and (count := int(self._count[0])) != self._reported:
             self._reported = count
-            worlds = np.flatnonzero(self._failed.numpy())
+            worlds = np.flatnonzero(failed)
             warnings.warn(
-                f"{len(worlds)} of {self._failed.worlds} worlds are not finite, among them {worlds[:5].tolist()}. "
+                f"{len(worlds)} of {len(failed)} worlds are not finite, among them {worlds[:5].tolist()}. "
                 f"The others are unharmed. {self._advice}",
                 AbreastWarning,
                 stacklevel=3,

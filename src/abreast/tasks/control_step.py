@@ -18,24 +18,16 @@ from abreast.tasks.world import Episode, World
 
 
 class Outputs(NamedTuple):
-    observation: Any  # the policy's, then the privileged
-    final_observation: Any  # the same before any reset
-    reward: Any
-    reward_terms: Any  # weighted
-    measures: Any
-    terminations: Any
-    terminated: Any
-    truncated: Any
-    done: Any
-    failed: Any  # The physics, an observation or a reward was not finite.
+    """What a step hands out. Two arrays are cheaper to make anew at each step than a dozen."""
+
+    numbers: Any  # the observation, the same before any reset, the reward, its weighted terms, the measures
+    flags: Any  # terminated, truncated, either of them, not finite, then each termination
 
 
 class Arrays(NamedTuple):
     state: State
     episode: Episode
-    given_action: Any
     weights: Any  # one row for all worlds
-    outputs: Outputs
 
 
 class ControlStep:
@@ -44,29 +36,28 @@ class ControlStep:
     def __init__(self, task: Task, mechanism: Mechanism) -> None:
         self._task, self._mechanism = task, mechanism
 
-    def whole(self, arrays: Arrays) -> None:
-        self.act(arrays)
+    def whole(self, arrays: Arrays, actions: K.Array, outputs: Outputs) -> None:
+        self.act(arrays, actions)
         advance(self._mechanism, arrays.state, self._task.substeps)
-        self.conclude(arrays)
+        self.conclude(arrays, outputs)
 
-    def act(self, arrays: Arrays) -> None:
-        task, episode, i = self._task, arrays.episode, K.index()
+    def act(self, arrays: Arrays, actions: K.Array) -> None:
+        task, (state, episode, _), i = self._task, arrays, K.index()
         episode.tick[i] += 1
         episode.previous_action[i] = episode.action[i]
-        episode.action[i] = [K.clip(a, -task.action_limit, task.action_limit) for a in arrays.given_action[i]]
-        (ctrl,) = self._call(
-            self.world(arrays.state, episode), episode, "action", {"action": task.action or (lambda w: w.action)}
-        )
+        episode.action[i] = [K.clip(actions[i, k], -task.action_limit, task.action_limit) for k in range(task.actions)]
+        term = task.action or (lambda world: world.action)
+        (ctrl,) = self._call(self.world(state, episode), episode, "action", {"action": term})
         if len(ctrl) != task.model.nu:
             raise AbreastError(f"The action term returns {len(ctrl)} controls, but the model has {task.model.nu}.")
-        arrays.state.ctrl[i] = ctrl
+        state.ctrl[i] = ctrl
 
-    def conclude_other_physics(self, arrays: Arrays) -> None:
+    def conclude_other_physics(self, arrays: Arrays, outputs: Outputs) -> None:
         flag_failures(arrays.state)
-        self.conclude(arrays)
+        self.conclude(arrays, outputs)
 
-    def conclude(self, arrays: Arrays) -> None:
-        task, (state, episode, _, weights, out), i = self._task, arrays, K.index()
+    def conclude(self, arrays: Arrays, outputs: Outputs) -> None:
+        task, (state, episode, weights), i = self._task, arrays, K.index()
         world = self.world(state, episode)
         episode.step[i] += 1
         unweighted = self._numbers(
@@ -82,7 +73,7 @@ class ControlStep:
         broken = K.logical_not(K.isfinite(sum(abs(value) for value in (*rewards, *observation))))
         with K.when(broken & ~state.failed[i]):
             state.failure_count.atomic_add(0, K.count_lanes(True))
-        failed = out.failed[i] = broken | state.failed[i]
+        failed = broken | state.failed[i]
         rewards, measures, observation = (
             [K.where(failed, 0.0, x) for x in part] for part in (rewards, measures, observation)
         )
@@ -92,16 +83,12 @@ class ControlStep:
                 raise AbreastError(f"terminations[{name!r}] must return a bool, such as a comparison.")
             terminated = terminated | ending
         timed_out = episode.step[i] >= task.episode_steps
-        out.reward[i], out.reward_terms[i], out.measures[i], out.terminations[i] = (
-            sum(rewards),
-            rewards,
-            measures,
-            endings,
-        )
-        out.terminated[i], out.truncated[i], out.done[i] = terminated, timed_out & ~terminated, terminated | timed_out
-        out.observation[i] = out.final_observation[i] = observation
-        with K.when(terminated | timed_out):
+        done = terminated | timed_out
+        outputs.flags[i] = [terminated, timed_out & ~terminated, done, failed, *endings]
+        episode.observation[i] = observation
+        with K.when(done):
             self._begin_episode(arrays)
+        outputs.numbers[i] = [*episode.observation[i], *observation, sum(rewards), *rewards, *measures]
 
     def reset(self, arrays: Arrays, chosen: K.Array, staggered: Scalar) -> None:
         episode, i = arrays.episode, K.index()
@@ -129,7 +116,7 @@ class ControlStep:
             array[i] = 0
         world = self.world(state, episode)
         self._call(world, episode, "resets", self._task.resets)
-        arrays.outputs.observation[i] = leaves(self.observe(world, episode, "at reset"))
+        episode.observation[i] = leaves(self.observe(world, episode, "at reset"))
 
     def _stream(self, episode: Episode, name: str) -> K.Random:
         """By name, so that adding a term changes no other term's draws."""

@@ -2,7 +2,7 @@
 
 import math
 import numbers
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,7 @@ from abreast.sim.mechanism import Mechanism
 from abreast.sim.state import State, allocate
 from abreast.sim.views import FailureWatch, Params, assign, assign_mask
 from abreast.tasks.control_step import Arrays, ControlStep, Outputs
+from abreast.tasks.mujoco_engine import MujocoEngine
 from abreast.tasks.task import Task
 from abreast.tasks.world import Episode
 
@@ -80,37 +81,30 @@ class TaskEnv(VectorEnv):
             memory={name: self._batch(length) for name, length in task.memory.items()},
         )
         self._describe_spaces(control, state, episode)
+        episode = episode._replace(observation=self._batch(*self.single_critic_space.shape))
         self.weights = Weights(task, device)
-        outputs = Outputs(
-            observation=self._batch(*self.single_critic_space.shape),
-            final_observation=self._batch(*self.single_critic_space.shape),
-            reward=self._batch(),
-            reward_terms=self._batch(len(task.rewards)),
-            measures=self._batch(len(task.measures)),
-            terminations=self._batch(len(task.terminations), dtype=K.bool_),
-            **{name: self._batch(dtype=K.bool_) for name in ("terminated", "truncated", "done", "failed")},
-        )
-        self._arrays = arrays = Arrays(state, episode, self._batch(task.actions), self.weights.array, outputs)
+        self._arrays = arrays = Arrays(state, episode, self.weights.array)
         self.params, self.memory = Params(state.params), {name: batch.array for name, batch in episode.memory.items()}
-        self._failures = FailureWatch(
-            state.failure_count,
-            outputs.failed,
-            "Their episodes end here, with no reward. Check the actions and the terms.",
-        )
+        advice = "Their episodes end here, with no reward. Check the actions and the terms."
+        self._failures = FailureWatch(state.failure_count, device, advice)
 
+        self._actions, self._outputs = device.zeros((worlds, task.actions), K.float32), self._new_outputs()
         self._chosen, self._started = self._batch(dtype=K.bool_), False
         self._reset = K.Kernel(control.reset).bind(worlds, arrays, self._chosen, False, device=device)
+        self._step: Callable[[Any, Outputs], None]
         if engine == "abreast":
-            self._stages: list[Any] = [K.Kernel(control.whole).bind(worlds, arrays, device=device)]
+            self._step = K.Kernel(control.whole).bind(worlds, arrays, self._actions, self._outputs, device=device)
         else:
-            from abreast.tasks.mujoco_engine import MujocoEngine
-
             physics = MujocoEngine(mechanism, state)
-            act, conclude = (
-                K.Kernel(part).bind(worlds, arrays, device=device)
-                for part in (control.act, control.conclude_other_physics)
-            )
-            self._stages = [act, lambda: physics.advance(task.substeps), conclude]
+            act = K.Kernel(control.act).bind(worlds, arrays, self._actions, device=device)
+            conclude = K.Kernel(control.conclude_other_physics).bind(worlds, arrays, self._outputs, device=device)
+
+            def step_in_mujoco(actions: Any, outputs: Outputs) -> None:
+                act(actions)
+                physics.advance(task.substeps)
+                conclude(outputs)
+
+            self._step = step_in_mujoco
 
     @property
     def qpos(self) -> Any:
@@ -122,6 +116,16 @@ class TaskEnv(VectorEnv):
 
     def _batch(self, *shape: int, dtype: K.DType = K.float32) -> K.Batch:
         return K.Batch(self.num_envs, shape, dtype, self.device)
+
+    def _new_outputs(self) -> Outputs:
+        task, (observed,) = self.task, self.single_critic_space.shape
+        columns = {
+            K.float32: 2 * observed + 1 + len(task.rewards) + len(task.measures),
+            K.bool_: 4 + len(task.terminations),
+        }
+        return Outputs(
+            *(K.Batch(self.num_envs, (n,), dtype, self.device, zeroed=False) for dtype, n in columns.items())
+        )
 
     def _describe_spaces(self, control: ControlStep, state: State, episode: Episode) -> None:
         """The terms' sizes are found by tracing them."""
@@ -165,7 +169,7 @@ class TaskEnv(VectorEnv):
             episode.seed.array[...], episode.tick.array[...] = self.np_random.integers(2**32, dtype=np.uint32), 0
         self._started = True
         self._reset(staggered)
-        observation = self._handed_out(self._arrays.outputs.observation)
+        observation = self._arrays.episode.observation.array.copy()
         return observation[:, : self._policy_columns], {"critic_obs": observation}
 
     def step(self, actions: Any) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
@@ -174,25 +178,32 @@ class TaskEnv(VectorEnv):
         shape = tuple(actions.shape) if hasattr(actions, "shape") else np.shape(actions)
         if shape != self.action_space.shape:
             raise AbreastError(f"step() takes actions of shape {self.action_space.shape}, not {shape}.")
-        assign("step()", self._arrays.given_action, actions)
-        for stage in self._stages:
-            stage()
-        self._failures.report()
-        task, out, seen = self.task, Outputs(*map(self._handed_out, self._arrays.outputs)), self._policy_columns
-        info = {
-            "critic_obs": out.observation,
-            "final_obs": out.final_observation[:, :seen],
-            "_final_obs": out.done,
-            "final_critic_obs": out.final_observation,
-            "failed": out.failed,
-            "reward_terms": {name: out.reward_terms[:, k] for k, name in enumerate(task.rewards)},
-            "measures": {name: out.measures[:, k] for k, name in enumerate(task.measures)},
-            "terminations": {name: out.terminations[:, k] for k, name in enumerate(task.terminations)},
-        }
-        return out.observation[:, :seen], out.reward, out.terminated, out.truncated, info
+        outputs = self._new_outputs() if self._copy else self._outputs
+        self._step(self._readable(actions), outputs)
 
-    def _handed_out(self, batch: K.Batch) -> Any:
-        return batch.array.copy(order="K") if self._copy else batch.array
+        task, numbers, flags = self.task, outputs.numbers.array, outputs.flags.array
+        seen, (observed,) = self._policy_columns, self.single_critic_space.shape
+        observation, final, terms = numbers[:, :observed], numbers[:, observed : 2 * observed], 2 * observed + 1
+        info = {
+            "critic_obs": observation,
+            "final_obs": final[:, :seen],
+            "_final_obs": flags[:, 2],
+            "final_critic_obs": final,
+            "failed": flags[:, 3],
+            "reward_terms": {name: numbers[:, k] for k, name in enumerate(task.rewards, terms)},
+            "measures": {name: numbers[:, k] for k, name in enumerate(task.measures, terms + len(task.rewards))},
+            "terminations": {name: flags[:, k] for k, name in enumerate(task.terminations, 4)},
+        }
+        self._failures.report(info["failed"])
+        return observation[:, :seen], numbers[:, 2 * observed], flags[:, 0], flags[:, 1], info
+
+    def _readable(self, actions: Any) -> Any:
+        """The actions themselves if the kernel can read them where they are, and otherwise a copy."""
+        if self.device.holds(actions) and str(actions.dtype).removeprefix("torch.") == "float32":
+            if self.device.memory(actions).strides[-1] == 1:
+                return actions
+        assign("step()", self._actions, actions)
+        return self._actions
 
     def _lasting(self) -> dict[str, K.Batch]:
         """The arrays that decide what happens next."""
@@ -216,5 +227,5 @@ class TaskEnv(VectorEnv):
         }:
             raise AbreastError("This state comes from another task, or from another number of worlds.")
         for name, batch in lasting.items():
-            assign(name, batch, state[name])
+            assign(name, batch.array, state[name])
         self._started = True

@@ -25,6 +25,7 @@ class Episode(NamedTuple):
     action: Any
     previous_action: Any
     memory: dict[str, Any]
+    observation: Any = None  # the policy's latest, then the privileged
 
 
 class Memory:

@@ -1,0 +1,56 @@
+"""A GPU rounds every operation as a CPU does, so whole trajectories have the same bits."""
+
+import numpy as np
+import pytest
+from oracle import scene, sim_at, visited_states
+
+import abreast as ab
+from abreast import kernel as K
+
+
+@pytest.mark.parametrize("name", ["go1", "go1-feet", "go2-mjx", "hopper"])
+def test_steps(name, gpu, rng):
+    model = scene(name)
+    states = visited_states(model, rng, 300, spread=1.5, shake=2.0)  # more warps than the emulator's workspace has
+    on_cpu, on_gpu = sim_at(model, states), sim_at(model, states, device=gpu)
+    for sim in (on_cpu, on_gpu):
+        sim.step(10)
+    for field in ("qpos", "qvel", "sensordata", "time", "failed"):
+        np.testing.assert_array_equal(getattr(on_gpu, field), getattr(on_cpu, field), err_msg=field)
+    np.testing.assert_array_equal(on_gpu.contact_force("floor"), on_cpu.contact_force("floor"))
+
+
+def test_go1_walk(gpu, rng):
+    config, actions = {"episode_seconds": 0.2, "push_seconds": 0.1}, rng.normal(size=(25, 45, 12)).astype(np.float32)
+
+    def run(device):
+        env = ab.make("go1-walk", 45, device, config)
+        env.reset(seed=3)
+        steps = [env.step(action) for action in actions]
+        return [np.column_stack([*step[:4], step[4]["final_critic_obs"]]) for step in steps]
+
+    np.testing.assert_array_equal(run(gpu), run("cpu"))
+
+
+def test_a_failed_world_is_flagged(gpu):
+    sim = ab.Sim(ab.load("hopper"), 40, gpu)
+    sim.qvel[33, 2] = np.nan
+    sim.step(3)
+    assert np.flatnonzero(sim.failed).tolist() == [33]
+    sim.reset(mask=sim.failed)
+    assert np.isfinite(sim.qvel).all()
+
+
+def test_large_scratch_space_is_private_to_each_lane(gpu):
+    @K.kernel
+    def spill(out):
+        numbers, flags = K.Scratch(3000, K.float64), K.Scratch(9001, K.bool_, fill=False)
+        for k in K.loop(3000):
+            numbers[k] = K.index() * k
+        flags[K.index()] = True
+        out[K.index()] = K.where(flags[K.index()] & ~flags[K.index() + 1], numbers[K.index() % 7], -1.0)
+
+    for count in (40, 700):
+        out = gpu.zeros((count,), K.float64)
+        spill.launch(count, out, device=gpu)
+        np.testing.assert_array_equal(out, np.arange(count) * (np.arange(count) % 7))

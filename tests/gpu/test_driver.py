@@ -1,0 +1,131 @@
+"""What abreast asks of the driver, as the emulator's stand-in records it."""
+
+import gc
+import os
+import subprocess
+import sys
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import torch
+
+import abreast as ab
+from abreast import kernel as K
+from abreast.kernel.emit_cuda import CudaEmitter
+
+SIDE, OTHER = 0x500, 0x600  # stream handles; 1 is the default stream
+
+
+@pytest.fixture
+def env(emulated_gpu):
+    env = ab.make("go1-walk", 5, "cuda", copy=False)
+    env.reset(seed=0)
+    return env
+
+
+def test_a_control_step_is_one_launch_and_can_be_captured(env, emulated_gpu):
+    actions = env.device.zeros((5, 12), K.float32)
+    litter = env.device.zeros((1,), K.float32)
+    gc.collect()
+    emulated_gpu.calls()
+    env.step(actions)
+    assert emulated_gpu.calls() == ["launch 1"]
+    emulated_gpu.capture(SIDE)
+    try:
+        with env.device.stream(SIDE):
+            del litter
+            env.step(actions)
+            assert emulated_gpu.calls() == [f"launch {SIDE}"]
+            with pytest.raises(ab.AbreastError, match="cannot capture"):
+                env.step(np.zeros((5, 12)))
+    finally:
+        emulated_gpu.capture(None)
+
+
+def test_work_follows_the_callers_stream_in_order(emulated_gpu, monkeypatch):
+    sim = ab.Sim(ab.load("hopper"), 3, "cuda")
+    sim.step()
+    gc.collect()
+    emulated_gpu.calls()
+    with monkeypatch.context() as patch:
+        patch.setattr(torch.cuda, "is_initialized", lambda: True)
+        patch.setattr(torch.cuda, "current_stream", lambda index: SimpleNamespace(cuda_stream=SIDE))
+        sim.step()
+        sim.ctrl[:] = 0.5
+    assert emulated_gpu.calls() == [f"wait {SIDE}", "for 1", f"launch {SIDE}", f"launch {SIDE}"]
+    for consumer, expected in [
+        (OTHER, [f"wait {OTHER}", f"for {SIDE}"]),
+        (None, ["wait 1", f"for {SIDE}"]),
+        (SIDE, []),
+        (-1, []),
+    ]:
+        sim.qpos.__dlpack__(stream=consumer)
+        assert emulated_gpu.calls() == expected
+    sim.step()
+    assert emulated_gpu.calls() == ["wait 1", f"for {SIDE}", "launch 1"]
+
+
+def test_memory_goes_back(emulated_gpu):
+    K.Cuda().zeros((1,), K.int32)
+    gc.collect()
+    before = emulated_gpu.allocations
+    sim = ab.Sim(ab.load("hopper"), 3, "cuda")
+    sim.step()
+    sim.pose("foot").position.__dlpack__()
+    assert emulated_gpu.allocations > before
+    del sim
+    gc.collect()
+    assert emulated_gpu.allocations == before
+
+
+def test_the_emulator_catches_a_missing_barrier(emulated_gpu, monkeypatch):
+    def tell_the_lanes(shared, heard):
+        shared[0] = 7
+        heard[K.index()] = shared[0]
+
+    def heard():
+        arrays = [K.Cuda().zeros((32,), K.int32) for _ in range(2)]
+        K.Kernel(tell_the_lanes).launch(32, *arrays, device="cuda")
+        return set(arrays[1].numpy())
+
+    assert heard() == {7}
+    monkeypatch.setattr(CudaEmitter, "_synchronise", lambda self: None)
+    assert heard() == {0, 7}
+
+
+def test_physics_on_the_gpu_trains_a_learner_on_the_cpu(emulated_gpu, tmp_path):
+    ppo = {"samples": 96, "worlds": 8, "steps": 4, "minibatches": 2}
+    runs = [
+        ab.train("go1-walk", tmp_path / device, ppo=ppo, device=device, learner_device="cpu")
+        for device in ("cpu", "cuda")
+    ]
+    torch.testing.assert_close(*(run.latest().tensors for run in runs), rtol=0, atol=0)
+    with pytest.raises(ab.AbreastError, match=r"PyTorch .* cannot use the device 'cuda:0'.*--learner-device cpu"):
+        ab.train("go1-walk", tmp_path / "never", ppo=ppo, device="cuda")
+    assert not (tmp_path / "never").exists()
+
+
+@pytest.mark.parametrize(
+    ("environment", "device", "message"),
+    [
+        (None, "cuda", "No NVIDIA driver is installed"),
+        ({"EMULATED_GPUS": "0"}, "cuda", "finds no GPU"),
+        ({}, "cuda:3", "no GPU cuda:3"),
+        ({"EMULATED_CAPABILITY": "61"}, "cuda", "is too old: it has compute capability 6.1"),
+        ({"EMULATED_CUDA": "11080"}, "cuda", "driver is too old"),
+    ],
+)
+def test_the_error_says_what_is_missing(emulated_gpu, tmp_path, environment, device, message):
+    setup = "" if environment is None else "import emulator; emulator.install(); "
+    code = f"{setup}from abreast.cli import main; raise SystemExit(main(['train', 'go1-walk', '--device', {device!r}]))"
+    paths = os.pathsep.join([str(Path(__file__).parents[1]), *sys.path])
+    result = subprocess.run(
+        [sys.executable, "-c", code],
+        env=os.environ | (environment or {}) | {"PYTHONPATH": paths},
+        capture_output=True,
+        text=True,
+        cwd=tmp_path,
+    )
+    assert result.returncode == 2 and message in result.stderr

@@ -1,0 +1,121 @@
+"""The code for processors that the tests cannot run on."""
+
+import functools
+import importlib.util
+import re
+import shutil
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import abreast as ab
+from abreast import kernel as K
+from abreast.cli import main
+from abreast.kernel import cuda_array, launch
+
+
+@functools.cache
+def find_ptxas():
+    package = importlib.util.find_spec("nvidia")
+    packaged = [
+        path
+        for folder in (package.submodule_search_locations if package else [])
+        for path in Path(folder).glob("*/bin/ptxas")
+    ]
+    return next(iter(packaged), shutil.which("ptxas"))
+
+
+def assemble(ptx, architecture, folder):
+    (path := folder / f"{abs(hash(ptx))}-{architecture}.ptx").write_text(ptx)
+    result = subprocess.run(
+        [find_ptxas(), f"-arch={architecture}", "-o", path.with_suffix(".cubin"), path], capture_output=True, text=True
+    )
+    return result.returncode, result.stderr
+
+
+def shares_a_list(items, counters, weights):
+    """Every kind of operation that crosses lanes or groups."""
+    i = K.index()
+    start = counters.atomic_add(0, K.count_lanes(i % 3 == 0))
+    items[start + K.lanes_before(i % 3 == 0)] = K.lane_argmin(weights[i]) + K.from_lane(i, K.lane() + 1)
+    K.fence()
+    counters.atomic_compare_exchange(
+        1, counters.atomic_load(2), counters.atomic_max(3, i) + counters.atomic_exchange(4, i)
+    )
+    weights.atomic_add(i // 2, K.lane_sum(weights[i]))
+
+
+def shared_list_ptx(dtype):
+    return K.Kernel(shares_a_list).source(
+        64, np.zeros(64, np.int32), np.zeros(5, np.int32), np.zeros(64, dtype), form="ptx"
+    )
+
+
+def test_every_shipped_kernel_assembles(tmp_path, monkeypatch):
+    if not find_ptxas():
+        pytest.skip("needs ptxas, from the nvidia-cuda-nvcc package")
+    sources = {shared_list_ptx("float32"), shared_list_ptx("float64")}
+
+    def collect(kernel, count, *args, device):
+        sources.add(kernel.source(count, *args, device=device, form="ptx"))
+        return lambda *_: None
+
+    monkeypatch.setattr(launch.Kernel, "bind", collect)
+    ab.make("go1-walk", 2)
+    ab.Sim(ab.load("go1")).step()
+    for sim in (ab.Sim(ab.load("hopper"), dtype="float64", vary=["body_mass"]), ab.Sim(ab.load("half_cheetah"))):
+        sim.reset(), sim.step(), sim.rollout(np.zeros((1, 2, sim.model.nu)))
+        sim.pose("torso"), sim.velocity("torso"), sim.contact_force("torso")
+    cuda_array._elementwise(cuda_array._replace).launch(4, np.zeros((2, 2), bool), np.zeros((2, 2)))
+    assert len(sources) == 18
+
+    known = re.findall(r"sm_(\d+)'", subprocess.check_output([find_ptxas(), "--help"], text=True))
+    jobs = [(ptx, f"sm_{number}", tmp_path) for ptx in sources for number in (75, 90, max(map(int, known)))]
+    with ThreadPoolExecutor(K.Cpu().threads) as executor:
+        assert set(executor.map(lambda job: assemble(*job), jobs)) == {(0, "")}
+
+
+def test_a_fence_stands_between_the_stores_and_their_publication():
+    steps = re.findall(
+        r"st\.global|membar\.gl|fence\.sc\.gpu|bar\.warp\.sync|atom\.[\w.]*cas", shared_list_ptx("float32")
+    )
+    order = " ".join("fence" if step.startswith(("membar", "fence")) else step.split(".")[0] for step in steps)
+    assert re.search(r"st bar fence bar.* atom", order)
+
+
+def test_ptx_rounds_as_the_cpu_does(capsys):
+    assert main(["inspect", "go1", "--emit", "ptx"]) == 0
+    ptx = capsys.readouterr().out
+    assert ".entry group" in ptx and ptx.count("fma.rn.f32") > 3000
+    # Without .rn, ptxas may fuse a product into a sum.
+    assert not re.search(r"\.approx|\.ftz|div\.full|(add|sub|mul)\.f32", ptx)
+
+
+@pytest.mark.parametrize(
+    ("target", "vector", "scalar"),
+    [
+        (K.Target("aarch64-unknown-linux-gnu", "neoverse-n1"), r"fml[as]\s+v\d+\.4s", r"fn?m(add|sub)\s+s\d+"),
+        (K.Target("arm64-apple-macosx13.0", "apple-m1"), r"fml[as]\.4s", r"fn?m(add|sub)\s+s\d+"),
+        (
+            K.Target("x86_64-unknown-linux-gnu", "skylake-avx512", "+avx512f"),
+            r"vfn?m(add|sub)\d+ps.*zmm",
+            r"vfn?m(add|sub)\d+ss",
+        ),
+        (K.Target("x86_64-unknown-linux-gnu", "haswell", "+avx2"), r"vfn?m(add|sub)\d+ps.*ymm", r"vfn?m(add|sub)\d+ss"),
+    ],
+    ids=["neon", "apple", "avx512", "avx2"],
+)
+def test_the_go1_step_is_vector_code(target, vector, scalar):
+    assembly = ab.Sim(ab.load("go1"), device=K.Cpu(target=target)).source("asm")
+    assert len(re.findall(vector, assembly)) > 4000
+    assert len(re.findall(scalar, assembly)) < 20
+    assert not re.search(r"^\s+(bl|callq?)\s", assembly, re.MULTILINE)  # nothing that a bare loader would have to link
+
+
+@pytest.mark.parametrize(("form", "word"), [("llvm", "define void @group"), ("asm", "group:")])
+def test_inspect_emits_the_hosts_code(form, word, capsys):
+    assert main(["inspect", "hopper", "--emit", form]) == 0
+    assert word in capsys.readouterr().out
