@@ -7,6 +7,8 @@ import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import abreast as ab
+from abreast.learn import PPOConfig
+from abreast.learn.ppo import PPO
 from abreast.learn.run import Run
 
 SMALL = {"samples": 64 * 16 * 30, "worlds": 64, "steps": 16, "hidden": (16, 16), "minibatches": 2}
@@ -55,6 +57,7 @@ def test_a_run_is_never_overwritten(run, reach):
     before = {path: path.read_bytes() for path in run.folder.rglob("*") if path.is_file()}
     for options, message in [
         ({}, "already holds a run"),
+        ({"resume": True, "ppo": {"samples": 10}}, "already has 30,720 samples"),
         ({"resume": True, "seed": 4}, "other seed"),
         ({"resume": True, "ppo": {"epochs": 9}}, "other learner settings"),
     ]:
@@ -81,3 +84,14 @@ def test_unreadable_runs_are_explained(run, tmp_path):
         (tmp_path / "run.json").write_text(text)
         with pytest.raises(ab.AbreastError, match=message):
             ab.evaluate(tmp_path)
+
+
+def test_a_measure_that_is_not_finite_does_not_stop_training(reach, tmp_path):
+    task = reach.with_terms(measures={"root": lambda w: ab.kernel.sqrt(w.qpos[0])})
+    assert len(ab.train(task, tmp_path, ppo=SMALL | {"samples": 2000}).latest().history) == 2
+
+
+def test_the_learner_makes_every_tensor_on_its_own_device(reach):
+    learner = PPO(ab.make(reach, 64), PPOConfig(**SMALL), 0, torch.device("cpu"), ab.kernel.Cpu(1))
+    with torch.device("meta"):  # Any tensor made on the default device would now fail to mix.
+        assert learner.iterate(0.0)["loss/critic"] > 0

@@ -123,3 +123,26 @@ def test_mujocos_errors_name_the_file(tmp_path):
     (path := tmp_path / "bad.xml").write_text("<mujoco><worldbody><body><joint/></body></worldbody></mujoco>")
     with pytest.raises(ab.AbreastError, match=r"bad.xml: .*mass"):
         ab.load(path)
+
+
+def test_without_self_collision_a_robot_still_touches_the_worlds_shapes(urdfs):
+    ball = '<collision><geometry><sphere radius="0.2"/></geometry></collision>'
+    joint = '<joint name="j" type="floating"><parent link="world"/><child link="ball"/><origin xyz="0 0 0.3"/></joint>'
+    path = urdfs.write(f'<link name="world">{ball}</link><link name="ball">INERTIAL{ball}</link>{joint}')
+    assert contacts(ab.load(path, self_collision=False)) == {(0, 1)}
+
+
+def test_mjcf_options_act_as_if_they_were_in_the_file(tmp_path):
+    xml = """<mujoco><worldbody><geom type="plane" size="1 1 1" zaxis="1 0 0" pos="-1 0 0"/><body><joint name="j" type="slide" {}/>
+    <geom size="0.1" contype="2" conaffinity="0"/></body></worldbody><actuator><position joint="j" kp="9" dampratio="1"/></actuator></mujoco>"""
+    (path := tmp_path / "walled.xml").write_text(xml.format(""))
+    model = ab.load(path, floor=True, armature=3.0)
+    assert contacts(model) == {(1, 2)}
+    written = mujoco.MjModel.from_xml_string(xml.format('armature="3"'))
+    np.testing.assert_allclose(model.to_mujoco().actuator_biasprm, written.actuator_biasprm)
+    assert ab.load("hopper", floor=True).to_mujoco().ngeom == ab.load("hopper").to_mujoco().ngeom
+
+
+def test_fixed_links_keep_their_own_mass():
+    mj = ab.load("go1").to_mujoco()
+    assert [mj.body(name).mass[0] for name in ("base", "trunk", "FL_foot")] == pytest.approx([0, 5.204001, 0.06])

@@ -5,7 +5,7 @@ import copy
 import mujoco
 import numpy as np
 import pytest
-from oracle import converged, mujoco_steps, sim_at, stacked, velocity_errors
+from oracle import converged, mujoco_steps, sim_at, stacked, velocity_errors, visited_states
 
 import abreast as ab
 from abreast.sim.state import VARIABLE
@@ -296,3 +296,28 @@ def test_a_trajectory_stays_with_mujocos(rng, device):
             for name, record in states._asdict().items():
                 np.testing.assert_allclose(record[world, step], getattr(data, name), rtol=1e-5, atol=1e-5)
     np.testing.assert_array_equal(sim.qpos, states.qpos[:, -1])
+
+
+@pytest.mark.parametrize("friction", [0.0, 0.003, 0.03])
+def test_very_low_friction_in_float32(friction, rng, device):
+    model = ab.load("go1").to_mujoco()
+    model.geom_friction[:, 0] = friction
+    states = visited_states(model, rng)
+    sim = sim_at(model, states, device=device)
+    sim.step()
+    assert np.median(velocity_errors(sim, mujoco_steps(model, states), states)) < 2e-2
+    sim.reset(0)
+    sim.ctrl += 0.1 * rng.normal(size=(101, 12))
+    sim.step(500)
+    heights = np.asarray(sim.qpos)[:, 2]
+    assert heights.min() > 0.04 and heights.max() < 0.35
+
+
+def test_repeated_pairs_capsules_end_to_end_and_ranges_without_zero(rng, device):
+    xml = """<mujoco><option actuatorgroupdisable="1"/><worldbody><geom name="post" type="capsule" size="0.1 0.2"/>
+    <body pos="0 0 0.59"><joint name="j" type="slide" actuatorfrcrange="1.5 3"/><geom name="rod" type="capsule" size="0.1 0.2"/></body></worldbody>
+    <contact><pair geom1="post" geom2="rod"/><pair name="again" geom1="rod" geom2="post" solref="0.05 1"/></contact>
+    <actuator><motor joint="j" group="1" forcerange="1 2"/></actuator></mujoco>"""
+    for flags in (0, int(mujoco.mjtDisableBit.mjDSBL_ACTUATION)):
+        model = compiled(xml, disableflags=flags)
+        assert_same_step(model, random_states(model, rng, spread=0.02), device)

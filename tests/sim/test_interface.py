@@ -23,7 +23,7 @@ def test_go1_stands_on_its_feet(device):
     assert (feet[:, 2] > 0.9 * weight).all()
     np.testing.assert_allclose(np.linalg.norm(sim.sensor("accelerometer"), axis=1), 9.81, rtol=0.01)
     np.testing.assert_allclose(sim.time, 2.0)
-    assert 0.2 < sim.pose("trunk").position[0, 2] < 0.3
+    assert 0.2 < float(sim.pose("trunk").position[0, 2]) < 0.3
 
 
 def test_steps_and_rollouts_give_the_same_bits(hopper, rng):

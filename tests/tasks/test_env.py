@@ -71,7 +71,7 @@ def test_a_task_follows_its_closed_form_through_resets(task, rng, device):
 def test_terms_can_be_added_replaced_and_removed(task):
     changed = task.with_terms(
         rewards={"near": Reward(lambda w: 3.0, 2.0), "effort": None, "time": Reward(lambda w: w.time)},
-        resets={"other": lambda w: w.random.uniform()},
+        resets={"other": lambda w: w.memory.__setitem__("count", [w.random.uniform()])},
         observations={"noise": lambda w: w.random.normal()},
     )
     env, original = ab.make(changed, 5), ab.make(task, 5)
@@ -127,6 +127,8 @@ def test_a_non_finite_world_ends_its_episode(task):
         ({"observations": {"nothing": lambda w: None}}, r"observations\['nothing'\]: it must return numbers"),
         ({"observations": {"foot": lambda w: w.pose("pcuk").position}}, "Did you mean 'puck'"),
         ({"terminations": {"number": lambda w: w.qpos[0]}}, "must return a bool"),
+        ({"resets": {"lost": lambda w: [0.5]}}, "would be lost"),
+        ({"observations": {"numpy": lambda w: np.exp(w.qpos[0])}}, "K.exp"),
         ({"events": {"forgetful": lambda w: w.memory["air"]}}, "Declare it"),
         ({"resets": {"heavy": lambda w: w.set_param("body_mass", 1, 3.0)}}, "add it to vary"),
     ],
@@ -151,3 +153,21 @@ def test_mistakes_in_calls_are_named(task):
     ]:
         with pytest.raises(ab.AbreastError, match=message):
             mistake()
+
+
+def test_an_observation_that_is_not_finite_at_reset_is_reported(task):
+    env = ab.make(task.with_terms(observations={"direction": lambda w: w.qvel[0] / abs(w.qvel[0])}), 3)
+    with pytest.warns(ab.AbreastWarning, match="3 of 3 worlds"):
+        assert not env.reset(seed=0)[0].any()
+    with pytest.warns(ab.AbreastWarning, match="divide by zero"):
+        steps = [env.step(np.full((3, 1), 0.01)) for _ in range(20)]
+    assert [step[4]["failed"].all() for step in steps] == [False] * 19 + [True]
+    assert np.isfinite([step[0] for step in steps]).all()
+
+
+def test_assignments_reach_the_worlds(task):
+    env = ab.make(task, 3)
+    env.reset(seed=0)
+    env.memory["goal"], env.qpos = [[1], [2], [3]], 0.0
+    env.qpos += 0.25
+    np.testing.assert_array_equal(env.step(np.zeros((3, 1)))[0], [[0.25, 0, 1], [0.25, 0, 2], [0.25, 0, 3]])

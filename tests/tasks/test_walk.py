@@ -41,7 +41,7 @@ def test_episodes_are_randomised_within_their_ranges():
     commands = observations[:, env.observation_layout["command"]].T
     drawn = {
         "friction": env.params["geom_friction"][:, 0, 0],
-        "mass_scale": env.params["body_mass"][:, 1] / mj.body_mass[1],
+        "mass_scale": env.params["body_mass"][:, mj.body("trunk").id] / mj.body("trunk").mass,
         "gain_scale": env.params["actuator_gainprm"][:, 4, 0] / config.kp,
         **dict(zip(("forward", "sideways", "yaw"), commands, strict=True)),
     }

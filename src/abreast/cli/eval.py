@@ -1,6 +1,7 @@
 """abreast eval"""
 
 import json as json_format
+import math
 from pathlib import Path
 from typing import Literal
 
@@ -29,7 +30,8 @@ def score(
         threads: By default, every core.
     """
     scores = evaluate(run, engine=engine, episodes=episodes, seed=seed, threads=threads)
-    print(json_format.dumps(scores) if json else "\n".join(f"{name:18} {value:.4g}" for name, value in scores.items()))
+    as_json = {name: value if math.isfinite(value) else None for name, value in scores.items()}  # JSON has no NaN.
+    print(json_format.dumps(as_json) if json else "\n".join(f"{name:18} {value:.4g}" for name, value in scores.items()))
 
 
 def main(arguments: list[str]) -> None:

@@ -110,8 +110,7 @@ def capsule_capsule(a: Solid, b: Solid) -> list[Touch]:
     on_a, on_b = nearest_pair(K.where(parallel, reach, crossing))
     other_a, other_b = nearest_pair(-reach)
     second = _balls(a, other_a, b, other_b)
-    overlap = parallel & ((on_a - other_a).dot(u) > _negligible() * reach)
-    return [_balls(a, on_a, b, on_b), second._replace(distance=K.where(overlap, second.distance, math.inf))]
+    return [_balls(a, on_a, b, on_b), second._replace(distance=K.where(parallel, second.distance, math.inf))]
 
 
 class Collider(NamedTuple):

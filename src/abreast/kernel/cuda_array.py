@@ -7,7 +7,7 @@ import math
 import operator
 from collections.abc import Callable
 from types import SimpleNamespace
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -55,7 +55,8 @@ class CudaArray:
         self.ndim, self.size = len(self.shape), math.prod(self.shape)
 
     def __repr__(self) -> str:
-        return f"CudaArray({np.array2string(self.numpy(), separator=', ')}, dtype={self.dtype}, device={self.device.name!r})"
+        values = np.array2string(self.numpy(), separator=", ")
+        return f"CudaArray({values}, dtype={self.dtype}, device={self.device.name!r})"
 
     def __len__(self) -> int:
         return self.shape[0]
@@ -155,11 +156,13 @@ class CudaArray:
     def __float__(self) -> float:
         return float(self.numpy())
 
-    def _refuse(self, *_: Any) -> NoReturn:
+    def _refuse(self, values: Any) -> CudaArray:
         raise AbreastError("A GPU array has no arithmetic. Use torch.from_dlpack(array), or array.numpy() on the host.")
 
-    __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __truediv__ = __rtruediv__ = __neg__ = _refuse
-    __eq__ = __ne__ = __lt__ = __le__ = __gt__ = __ge__ = __and__ = __or__ = __invert__ = _refuse
+    __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __truediv__ = __rtruediv__ = _refuse
+    __lt__ = __le__ = __gt__ = __ge__ = __and__ = __or__ = _refuse
+    __eq__ = __ne__ = _refuse  # type: ignore[assignment]
+    __neg__ = __invert__ = functools.partialmethod(_refuse, None)
     __hash__ = None  # type: ignore[assignment]
 
     def __dlpack_device__(self) -> tuple[int, int]:

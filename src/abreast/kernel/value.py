@@ -6,6 +6,7 @@ arithmetic, `0 * x` and `x - x` are zero whatever `x` holds.
 
 from __future__ import annotations
 
+import operator
 from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
 
 import numpy as np
@@ -21,13 +22,19 @@ if TYPE_CHECKING:
 Scalar: TypeAlias = Any
 
 _NUMBERS = (float, int, np.floating, np.integer, np.bool_)
+_OPERATORS: dict[str, Any] = {
+    **{"add": operator.add, "subtract": operator.sub, "multiply": operator.mul, "divide": operator.truediv},
+    **{"floor_divide": operator.floordiv, "remainder": operator.mod, "left_shift": operator.lshift},
+    **{"right_shift": operator.rshift, "bitwise_and": operator.and_, "bitwise_or": operator.or_},
+    **{"bitwise_xor": operator.xor, "less": operator.lt, "less_equal": operator.le, "greater": operator.gt},
+    **{"greater_equal": operator.ge, "equal": operator.eq, "not_equal": operator.ne},
+}
 
 
 class Value:
     """One number per lane, or one per group if `uniform`. It is also a node of the graph."""
 
     __slots__ = ("args", "data", "dtype", "number", "op", "region", "uniform")
-    __array_ufunc__ = None  # NumPy scalars then leave `scalar * value` to this class.
 
     def __init__(
         self, op: str, dtype: DType, args: tuple[Value, ...], data: Any, uniform: bool, region: Region, number: int
@@ -164,6 +171,16 @@ class Value:
             "Python cannot count or index with a traced value. For range(n), write K.loop(n); "
             "for a list, K.Table(rows)[i]; for int(x), x.astype(K.int32)."
         )
+
+    def __array_ufunc__(self, function: Any, method: str, *inputs: Any, **options: Any) -> Scalar:
+        """A NumPy number on the left of an operator arrives here."""
+        plain = [x.item() if isinstance(x, (np.generic, np.ndarray)) and x.ndim == 0 else x for x in inputs]
+        if function.__name__ not in _OPERATORS or method != "__call__" or options or not all(map(_is_scalar, plain)):
+            raise AbreastError(
+                f"NumPy's {function.__name__} cannot take a traced value. Use the functions of abreast.kernel, such as "
+                "K.exp, and lists in place of arrays."
+            )
+        return _OPERATORS[function.__name__](*plain)
 
     def __float__(self) -> NoReturn:
         raise AbreastError(

@@ -78,7 +78,7 @@ class PPO:
                 update_critic = executor.submit(update_critic).result  # type: ignore[assignment]
             actor_statistics = self.update_actor(_split(actor_samples, minibatches), scale)
             statistics = self.episodes.summary() | actor_statistics | update_critic()
-        if not all(map(math.isfinite, statistics.values())):
+        if not math.isfinite(statistics["loss/actor"] + statistics["loss/critic"]):
             raise AbreastError("PPO's loss is not finite. Scale the rewards down, or lower learning_rate.")
         return statistics
 

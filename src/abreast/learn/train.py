@@ -73,6 +73,8 @@ def train(
         learner, history = PPO(env, run.ppo, run.seed, learning, cpu), []
         if (checkpoint := run.latest()) is not None:
             history = checkpoint.history
+            if len(history) > run.ppo.iterations:
+                raise AbreastError(f"The run in {out} already has {history[-1]['samples']:,} samples. Ask for more.")
             try:
                 learner.set_state(checkpoint.tensors)
             except (AbreastError, KeyError, RuntimeError) as error:
@@ -165,7 +167,13 @@ def _deferred_stop() -> Iterator[threading.Event]:
     """Turn Ctrl-C and SIGTERM into a flag, so that training stops between iterations, where it can be saved."""
     stop = threading.Event()
     signals = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
-    before = {number: signal.signal(number, lambda *_: stop.set()) for number in signals}
+
+    def ask_to_stop(*_: object) -> None:
+        if stop.is_set():  # The second time, stop at once. The last checkpoint stands.
+            raise KeyboardInterrupt
+        stop.set()
+
+    before = {number: signal.signal(number, ask_to_stop) for number in signals}
     try:
         yield stop
     finally:

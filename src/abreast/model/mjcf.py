@@ -19,15 +19,26 @@ def read_mjcf(path: Path, text: str, options: Options) -> Any:
         spec = mujoco.MjSpec.from_file(str(path)) if path.suffix == ".xml" else _from_text(path, text)
     except (ValueError, mujoco.FatalError) as error:
         raise AbreastError(f"{path}: {str(error).strip()}") from None
-    if options.floor and not any(geom.type == mujoco.mjtGeom.mjGEOM_PLANE for geom in spec.geoms):
-        add_floor(spec)
-    if options.floor is False and any(geom.type == mujoco.mjtGeom.mjGEOM_PLANE for geom in spec.geoms):
-        raise AbreastError(f"{path} has a floor of its own, which floor=False does not remove. Edit the file.")
     if options.repair_inertia:
         spec.compiler.balanceinertia = True
+    for joint in spec.joints if options.armature is not None else ():
+        if joint.type != mujoco.mjtJoint.mjJNT_FREE:  # Before compiling, since damping ratios depend on it.
+            joint.armature = options.armature
+    has_floor = options.floor is not None and _has_floor(compile_spec(spec, str(path)))
+    if options.floor and not has_floor:
+        add_floor(spec)
+    if options.floor is False and has_floor:
+        raise AbreastError(f"{path} has a floor of its own, which floor=False does not remove. Edit the file.")
     if options.self_collision is False:
         _exclude_self_collisions(spec)
     return _adjusted(compile_spec(spec, str(path)), options)
+
+
+def _has_floor(model: Any) -> bool:
+    data = mujoco.MjData(model)
+    mujoco.mj_kinematics(model, data)
+    planes = (model.geom_type == int(mujoco.mjtGeom.mjGEOM_PLANE)) & (model.geom_contype | model.geom_conaffinity != 0)
+    return bool((data.geom_xmat[planes, 8] > 0.999).any())
 
 
 def _from_text(path: Path, text: str) -> Any:
@@ -52,7 +63,10 @@ def compile_spec(spec: Any, source: str) -> Any:
 
 
 def add_floor(spec: Any) -> None:
-    spec.worldbody.add_geom(name="floor", type=mujoco.mjtGeom.mjGEOM_PLANE, size=[0, 0, 0.05], contype=1, conaffinity=1)
+    """It touches every geom that touches anything."""
+    name = "" if spec.geom("floor") else "floor"
+    floor = spec.worldbody.add_geom(name=name, type=mujoco.mjtGeom.mjGEOM_PLANE, size=[0, 0, 0.05])
+    floor.contype = floor.conaffinity = 2**31 - 1
 
 
 def _refuse(options: Options, source: str, *names: str) -> None:

@@ -6,14 +6,13 @@ from typing import Any
 import mujoco
 import numpy as np
 
-from abreast.errors import AbreastError
 from abreast.geometry.spatial import MassProperties
 from abreast.model.description import Description, Shape
+from abreast.model.inertias import link_inertias, principal
 from abreast.model.mjcf import add_floor, compile_spec
 from abreast.model.options import Options, Servo
 from abreast.model.tree import JOINT_KINDS, Joint, Tree
 
-_LEAST_MASS, _LEAST_INERTIA = 1e-3, 1e-7  # what a repair gives a moving link that has none
 _FULL_EFFORT_ERROR = {"hinge": 0.5, "slide": 0.02}
 _STIFFNESS_WITHOUT_EFFORT = 100.0
 
@@ -52,60 +51,29 @@ def build_mujoco(robot: Description, options: Options) -> Any:
 
 
 def _add_links(spec: Any, robot: Description, options: Options) -> None:
-    """A fixed link keeps its name and shapes, but its inertia goes to the link that carries it."""
-    tree = robot.tree
-    parts: dict[int, list[MassProperties]] = {}
-    for carrier, pose, body in zip(tree.carriers, tree.fixed_poses, robot.bodies, strict=True):
-        parts.setdefault(carrier, []).append(body.inertia.moved(pose))
+    tree, inertias = robot.tree, link_inertias(robot, bool(options.repair_inertia))
     bodies = [spec.worldbody]
     for index, link in enumerate(tree.links[1:], 1):
         body = bodies[link.parent].add_body(name=link.name, pos=link.pose.position, quat=link.pose.wxyz)
         bodies.append(body)
-        body.explicitinertial, body.ipos = True, [0, 0, 0]
-        if link.joints:
-            _set_inertia(body, parts[index], robot.bodies[index].place, bool(options.repair_inertia))
+        # MuJoCo would fix a simple body's centre of mass for good.
+        body.explicitinertial, body.ipos, body.simple = True, [0, 0, 0], False
+        if index in inertias:
+            _set_inertia(body, inertias[index])
         for joint in link.joints:
             _add_joint(body, joint, options.armature or 0.0)
-    for link, body, matter in zip(tree.links, bodies, robot.bodies, strict=True):
+    for index, (link, body, matter) in enumerate(zip(tree.links, bodies, robot.bodies, strict=True)):
         for number, shape in enumerate(matter.collisions):
             if shape.mesh is not None or shape.size[0] > 0:
-                name = f"{link.name}/{number}"
-                _add_shape(spec, body, name, shape).conaffinity = int(options.self_collision is not False)
+                geom = _add_shape(spec, body, f"{link.name}/{number}", shape)
+                geom.conaffinity = int(index == 0 or options.self_collision is not False)
 
 
-def inertia_fault(parts: list[MassProperties]) -> str:
-    """Why no rigid body has the inertia of these parts together, or nothing."""
-    whole = MassProperties.joined(parts)
-    least, middle, greatest = np.linalg.eigvalsh(np.array(whole.rotational))
-    if any(part.mass < 0 for part in parts):
-        return "has a negative mass"
-    if whole.mass < 1e-14:
-        return "moves but has no mass"
-    if least < 1e-14 or least + middle < greatest * (1 - 1e-9):
-        return (
-            f"has an impossible inertia: its principal moments {least:.3g}, {middle:.3g} and {greatest:.3g} "
-            "must be positive, and none above the sum of the others"
-        )
-    return ""
-
-
-def _set_inertia(body: Any, parts: list[MassProperties], place: str, repair: bool) -> None:
-    fault = inertia_fault(parts)
-    if fault and not repair:
-        raise AbreastError(
-            f"{place}: with the links fixed to it, it {fault}. "
-            "Correct its <inertial>, or pass repair_inertia=True to load() for the nearest possible values."
-        )
-    whole = MassProperties.joined([part._replace(mass=max(part.mass, 0.0)) for part in parts])
-    moments, axes = np.linalg.eigh(np.array(whole.rotational))
-    if fault:
-        moments = np.maximum(moments, _LEAST_INERTIA)
-    # This also absorbs the rounding of a flat body, whose greatest moment equals the sum of the others.
-    moments[:2] += max(0.0, moments[2] * (1 + 1e-12) - moments[0] - moments[1]) / 2
+def _set_inertia(body: Any, inertia: MassProperties) -> None:
+    moments, axes = principal(inertia)
     orientation = np.empty(4)
-    mujoco.mju_mat2Quat(orientation, (axes * [1, 1, np.linalg.det(axes)]).ravel())
-    body.mass = max(whole.mass, _LEAST_MASS) if fault else whole.mass
-    body.ipos, body.iquat, body.inertia = whole.centre, orientation, moments
+    mujoco.mju_mat2Quat(orientation, axes.ravel())
+    body.mass, body.ipos, body.iquat, body.inertia = inertia.mass, inertia.centre, orientation, moments
 
 
 def _add_joint(body: Any, joint: Joint, armature: float) -> None:

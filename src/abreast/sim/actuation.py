@@ -43,7 +43,7 @@ def actuate(
             result.joint_forces[i] = result.joint_forces[i] + ratio * force
             for j, other in zip(range(placed.dofs.start, i + 1), gear, strict=False):
                 damping[i, j] = damping[i, j] - slope * (ratio * other)
-    for index in np.flatnonzero(mj.jnt_actfrclimited):
+    for index in np.flatnonzero(mj.jnt_actfrclimited) if mechanism.enabled("actuation") else ():
         dof = tree.joints[index].dofs.start
         total, slope = result.joint_forces[dof], damping[dof, dof]
         result.joint_forces[dof], damping[dof, dof] = _saturated(total, slope, *mj.jnt_actfrcrange[index].tolist())
@@ -55,7 +55,7 @@ def _force(
 ) -> tuple[Scalar, Scalar]:
     """An actuator's force, and its derivative by the velocity."""
     mj, group = mechanism.mujoco, int(mechanism.mujoco.actuator_group[k])
-    if not mechanism.enabled("actuation") or (0 <= group <= 30 and mj.opt.disableactuator >> group & 1):
+    if not mechanism.enabled("actuation"):
         return 0.0, 0.0
     if mj.actuator_ctrllimited[k] and mechanism.enabled("clampctrl"):
         control = K.clip(control, *mj.actuator_ctrlrange[k].tolist())
@@ -66,6 +66,8 @@ def _force(
         bias = [0.0, 0.0, 0.0]
     force = dot(gain, (1.0, length, velocity)) * control + dot(bias, (1.0, length, velocity))
     slope = gain[2] * control + bias[2]
+    if 0 <= group <= 30 and mj.opt.disableactuator >> group & 1:
+        force = slope = 0.0
     return (
         _saturated(force, slope, *parameters("actuator_forcerange", k))
         if mj.actuator_forcelimited[k]

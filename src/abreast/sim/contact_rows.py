@@ -114,10 +114,9 @@ class ContactRows(RowSet):
         if contact.other_point is not None:
             sides.append(side(pair.slots[1], contact.other_point, -1.0))
         inverse_inertia = sum(self._inverse_inertias[link] for link in pair.links)
-        if dimension > 1:
-            # This gives the pyramid the same softness in friction as the elliptic cone has.
-            inverse_inertia *= (1.0 + mu[0] * mu[0]) * mu[0] * mu[0] * (2.0 / max(options.impratio, TINY))
-        weight, reference = pair.softness.response(contact.distance - pair.margin, inverse_inertia)
+        # This gives the pyramid the same softness in friction as the elliptic cone has.
+        scale = (1.0 + mu[0] * mu[0]) * mu[0] * mu[0] * (2.0 / max(options.impratio, TINY)) if dimension > 1 else 1.0
+        weight, reference = pair.softness.response(contact.distance - pair.margin, inverse_inertia, scale)
         exists = contact.distance < pair.margin
         block = Block(K.where(exists, weight, 0.0), None, [], _Jacobian(contact.pair, sides))
         reference = K.where(exists, reference, 0.0)  # The distance may be infinite.

@@ -30,16 +30,14 @@ class Pair:
 def find_pairs(model: Any, shortest_time: float, filter_parents: bool) -> list[Pair]:
     shapes = [member(mujoco.mjtGeom, kind) for kind in model.geom_type]
     moving = (model.body_dofnum[model.body_weldid] > 0)[model.geom_bodyid].tolist()
-    explicit = {
-        frozenset(geoms): k
-        for k, geoms in enumerate(zip(model.pair_geom1.tolist(), model.pair_geom2.tolist(), strict=True))
-    }
+    explicit = [frozenset(geoms) for geoms in zip(model.pair_geom1.tolist(), model.pair_geom2.tolist(), strict=True)]
+    overridden = set(explicit)
+    automatic = [(None, geoms) for geoms in _filtered(model, filter_parents) if geoms not in overridden]
     pairs = []
-    for geoms in dict.fromkeys([*explicit, *_filtered(model, filter_parents)]):
+    for k, geoms in [*enumerate(explicit), *automatic]:
         a, b = sorted(geoms, key=lambda geom: (model.geom_type[geom], geom))
         if not (moving[a] or moving[b]):
             continue
-        k = explicit.get(geoms)
         if k is None:
             dimension, solref, solimp, frictions = _mixed(model, a, b)
             margin, gap = model.geom_margin[[a, b]].sum(), model.geom_gap[[a, b]].sum()

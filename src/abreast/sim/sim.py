@@ -13,9 +13,11 @@ from abreast.model.model import Model
 from abreast.sim.inverse_inertias import refresh_inverse_inertias
 from abreast.sim.mechanism import Mechanism
 from abreast.sim.motion import Motion, Velocity
-from abreast.sim.state import State, allocate
+from abreast.sim.state import State, allocate, parameter_not_varied
 from abreast.sim.step import advance, contact_force, flag_failures, restart, step
-from abreast.sim.views import FailureWatch, Params, assign, assign_mask
+from abreast.sim.views import FailureWatch, StateView, Views, assign, assign_mask, shape_of
+
+_WORLD_STEPS_PER_LAUNCH = 2**22  # about a second
 
 
 class Rollout(NamedTuple):
@@ -24,22 +26,6 @@ class Rollout(NamedTuple):
     qpos: Any
     qvel: Any
     sensordata: Any
-
-
-class _View:
-    """A state array as an attribute. Assigning to it copies, so that the kernels' memory stays in place."""
-
-    def __init__(self, meaning: str) -> None:
-        self.__doc__ = meaning
-
-    def __set_name__(self, owner: type, name: str) -> None:
-        self._name = name
-
-    def __get__(self, sim: "Sim | None", owner: type | None = None) -> Any:
-        return self if sim is None else getattr(sim._state, self._name).array
-
-    def __set__(self, sim: "Sim", values: Any) -> None:
-        assign(self._name, getattr(sim._state, self._name).array, values)
 
 
 class Sim:
@@ -52,14 +38,14 @@ class Sim:
         vary: the parameters, by MuJoCo's names, that each world has its own copy of in `params`.
     """
 
-    time = _View("(worlds,), in seconds; always float64.")
-    qpos = _View("(worlds, nq)")
-    qvel = _View("(worlds, nv)")
-    ctrl = _View("(worlds, nu)")
-    qacc_warmstart = _View("(worlds, nv): the last step's acceleration, from which the solver starts the next.")
-    sensordata = _View("(worlds, nsensordata), from the last step's solve.")
-    actuator_force = _View("(worlds, nu), from the last step's solve.")
-    failed = _View("(worlds,): whether the last step left a world's qpos or qvel non-finite.")
+    time = StateView("(worlds,), in seconds; always float64.")
+    qpos = StateView("(worlds, nq)")
+    qvel = StateView("(worlds, nv)")
+    ctrl = StateView("(worlds, nu)")
+    qacc_warmstart = StateView("(worlds, nv): the last step's acceleration, from which the solver starts the next.")
+    sensordata = StateView("(worlds, nsensordata), from the last step's solve.")
+    actuator_force = StateView("(worlds, nu), from the last step's solve.")
+    failed = StateView("(worlds,): whether the last step left a world's qpos or qvel non-finite.")
 
     def __init__(
         self,
@@ -76,7 +62,7 @@ class Sim:
         self.device, self._real = K.get_device(device, threads), as_real(dtype)
         self._mechanism = Mechanism(model)
         self._state = allocate(self._mechanism, self.worlds, self._real, self.device, vary)
-        self.params = Params(self._state.params)
+        self.params = Views(self._state.params, parameter_not_varied)
         self._kernels: dict[Hashable, K.Kernel] = {}
         self._launches: dict[Hashable, Any] = {}
         self._failures = FailureWatch(
@@ -87,6 +73,9 @@ class Sim:
 
     def __repr__(self) -> str:
         return f"Sim({self.model!r}, worlds={self.worlds}, device={self.device.name!r}, dtype={self._real.name!r})"
+
+    def __reduce__(self) -> Any:
+        raise AbreastError("A Sim cannot be copied or pickled. Make another, and assign qpos, qvel and the rest to it.")
 
     def reset(self, keyframe: int | str | None = None, mask: Any = None) -> None:
         """Put worlds in a keyframe, or in the zero pose. `mask` has a bool for each world. `params` stay."""
@@ -110,14 +99,17 @@ class Sim:
         steps = whole_number("steps", steps, 0)
         if "step" not in self._launches:
             self._launches["step"] = self._step_kernel().bind(self.worlds, self._state, steps, device=self.device)
-        self._launches["step"](steps)
+        # Python sees Ctrl-C only between launches.
+        most = 2**31 if self.device.asynchronous else max(16, _WORLD_STEPS_PER_LAUNCH // (self.worlds + 32))
+        for done in range(0, steps, most):
+            self._launches["step"](min(most, steps - done))
         self._failures.report(self.failed)
 
     def rollout(self, ctrl: Any) -> Rollout:
         """Take one step for each row of `ctrl`, of shape (worlds, steps, nu), in one launch."""
         mechanism, nu = self._mechanism, self.model.nu
-        shape = tuple(ctrl.shape) if hasattr(ctrl, "shape") else np.shape(ctrl)
-        if len(shape) != 3 or shape[0] not in (1, self.worlds) or shape[2] != nu:
+        shape = shape_of(ctrl)
+        if isinstance(shape, str) or len(shape) != 3 or shape[0] not in (1, self.worlds) or shape[2] != nu:
             raise AbreastError(f"rollout takes controls of shape ({self.worlds}, steps, {nu}), not {shape}.")
         controls = self._batch(shape[1], nu)
         assign("rollout", controls.array, ctrl)

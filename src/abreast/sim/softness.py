@@ -6,6 +6,7 @@ from typing import NamedTuple
 from abreast import kernel as K
 from abreast.geometry.vector import TINY
 from abreast.kernel import Scalar
+from abreast.sim.matrix import rounding
 
 _LEAST_IMPEDANCE, _GREATEST_IMPEDANCE = 0.0001, 0.9999
 _DEFAULT_SOLREF = (0.02, 1.0)
@@ -47,8 +48,10 @@ class Softness(NamedTuple):
         curve = K.power(K.where(below, x, 1.0 - x), self.power)
         return self.least + self.rise * K.where(below, self.below_scale * curve, 1.0 - self.above_scale * curve)
 
-    def response(self, violation: Scalar, inverse_inertia: Scalar) -> tuple[Scalar, Scalar]:
+    def response(self, violation: Scalar, inverse_inertia: Scalar, scale: Scalar = 1.0) -> tuple[Scalar, Scalar]:
         """The weight D of a row with that violation, and its reference acceleration when at rest."""
         impedance = self.impedance(violation)
-        weight = impedance / K.clip((1.0 - impedance) * inverse_inertia, TINY)
-        return weight, -(self.spring * impedance * violation)
+        # Beside a row much stiffer than this, rounding would wipe the inertia out of the Hessian. Such a row is
+        # rigid already: in float32 the bound changes its force by about one part in 8,000.
+        compliance = K.maximum((1.0 - impedance) * scale, 1024 * rounding() * impedance)
+        return impedance / K.clip(compliance * inverse_inertia, TINY), -(self.spring * impedance * violation)

@@ -1,14 +1,20 @@
 """How Python reads and writes the worlds' arrays, with errors that name what was wrong."""
 
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
 from abreast import kernel as K
 from abreast.errors import AbreastError, AbreastWarning
-from abreast.sim.state import parameter_not_varied
+
+
+def shape_of(values: Any) -> tuple[int, ...] | str:
+    try:
+        return tuple(values.shape) if hasattr(values, "shape") else np.shape(values)
+    except ValueError:
+        return "rows of unequal lengths"
 
 
 def assign(name: str, array: Any, values: Any) -> None:
@@ -32,15 +38,31 @@ def assign_mask(name: str, batch: K.Batch, mask: Any) -> None:
     assign(name, batch.array, True if mask is None else mask)
 
 
-class Params(Mapping[str, Any]):
-    """The parameters that vary by world, as writable arrays."""
+class StateView:
+    """A state array as an attribute of what holds `_state`. Assigning to it copies into it."""
 
-    def __init__(self, batches: dict[str, K.Batch]) -> None:
-        self._batches = batches
+    def __init__(self, meaning: str) -> None:
+        self.__doc__ = meaning
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._name = name
+
+    def __get__(self, holder: Any, owner: type | None = None) -> Any:
+        return self if holder is None else getattr(holder._state, self._name).array
+
+    def __set__(self, holder: Any, values: Any) -> None:
+        assign(self._name, getattr(holder._state, self._name).array, values)
+
+
+class Views(Mapping[str, Any]):
+    """Writable arrays by name. Assigning to a name copies into its array."""
+
+    def __init__(self, batches: dict[str, K.Batch], unknown: Callable[[str], AbreastError]) -> None:
+        self._batches, self._unknown = batches, unknown
 
     def _batch(self, name: str) -> K.Batch:
         if name not in self._batches:
-            raise parameter_not_varied(name)
+            raise self._unknown(name)
         return self._batches[name]
 
     def __getitem__(self, name: str) -> Any:

@@ -70,10 +70,7 @@ class ControlStep:
         observation = leaves(self.observe(world, episode))
 
         # A world that is not finite ends its episode, and gives a learner nothing that could poison it.
-        broken = K.logical_not(K.isfinite(sum(abs(value) for value in (*rewards, *observation))))
-        with K.when(broken & ~state.failed[i]):
-            state.failure_count.atomic_add(0, K.count_lanes(True))
-        failed = broken | state.failed[i]
+        failed = state.failed[i] | _counted_if_not_finite(state, [*rewards, *observation])
         rewards, measures, observation = (
             [K.where(failed, 0.0, x) for x in part] for part in (rewards, measures, observation)
         )
@@ -84,10 +81,10 @@ class ControlStep:
             terminated = terminated | ending
         timed_out = episode.step[i] >= task.episode_steps
         done = terminated | timed_out
-        outputs.flags[i] = [terminated, timed_out & ~terminated, done, failed, *endings]
         episode.observation[i] = observation
         with K.when(done):
             self._begin_episode(arrays)
+        outputs.flags[i] = [terminated, timed_out & ~terminated, done, failed | state.failed[i], *endings]
         outputs.numbers[i] = [*episode.observation[i], *observation, sum(rewards), *rewards, *measures]
 
     def reset(self, arrays: Arrays, chosen: K.Array, staggered: Scalar) -> None:
@@ -116,7 +113,9 @@ class ControlStep:
             array[i] = 0
         world = self.world(state, episode)
         self._call(world, episode, "resets", self._task.resets)
-        episode.observation[i] = leaves(self.observe(world, episode, "at reset"))
+        observation = leaves(self.observe(world, episode, "at reset"))
+        failed = state.failed[i] = _counted_if_not_finite(state, observation)
+        episode.observation[i] = [K.where(failed, 0.0, x) for x in observation]
 
     def _stream(self, episode: Episode, name: str) -> K.Random:
         """By name, so that adding a term changes no other term's draws."""
@@ -132,6 +131,8 @@ class ControlStep:
             try:
                 result = term(world)
                 values = leaves(result.tolist() if isinstance(result, np.ndarray) else result)
+                if section in ("events", "resets") and values:
+                    raise AbreastError("it returns a value, which would be lost. Assign it: world.qpos = ...")
                 if section not in ("events", "resets") and (not values or not all(map(_is_scalar, values))):
                     raise AbreastError(f"it must return numbers, not {result!r}.")
             except AbreastError as error:
@@ -147,6 +148,13 @@ class ControlStep:
                     f"{section}[{name!r}] returns {len(values)} values. It must return one: add them up."
                 )
         return [values[0] for values in results]
+
+
+def _counted_if_not_finite(state: State, values: list[Scalar]) -> Scalar:
+    broken = K.logical_not(K.isfinite(sum(abs(value) for value in values)))
+    with K.when(broken & ~state.failed[K.index()]):
+        state.failure_count.atomic_add(0, K.count_lanes(True))
+    return broken
 
 
 def _is_scalar(value: object) -> bool:

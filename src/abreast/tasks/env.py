@@ -13,8 +13,8 @@ from gymnasium.vector.utils import batch_space
 from abreast import kernel as K
 from abreast.errors import AbreastError, unknown_name, whole_number
 from abreast.sim.mechanism import Mechanism
-from abreast.sim.state import State, allocate
-from abreast.sim.views import FailureWatch, Params, assign, assign_mask
+from abreast.sim.state import State, allocate, parameter_not_varied
+from abreast.sim.views import FailureWatch, StateView, Views, assign, assign_mask, shape_of
 from abreast.tasks.control_step import Arrays, ControlStep, Outputs
 from abreast.tasks.mujoco_engine import MujocoEngine
 from abreast.tasks.task import Task
@@ -61,6 +61,8 @@ class TaskEnv(VectorEnv):
     """
 
     metadata = {"autoreset_mode": AutoresetMode.SAME_STEP, "render_modes": []}  # noqa: RUF012
+    qpos = StateView("(worlds, nq)")
+    qvel = StateView("(worlds, nv)")
 
     def __init__(self, task: Task, worlds: int, device: K.Device, engine: str = "abreast", copy: bool = True) -> None:
         if engine not in ENGINES:
@@ -71,7 +73,7 @@ class TaskEnv(VectorEnv):
         self.num_envs = whole_number("worlds", worlds, 1, 2**30)
         mechanism = Mechanism(task.model)
         control = ControlStep(task, mechanism)
-        state = allocate(mechanism, worlds, K.float32, device, task.vary)
+        self._state = state = allocate(mechanism, worlds, K.float32, device, task.vary)
         episode = Episode(
             seed=self._batch(dtype=K.uint32),
             tick=self._batch(dtype=K.uint32),
@@ -84,8 +86,11 @@ class TaskEnv(VectorEnv):
         episode = episode._replace(observation=self._batch(*self.single_critic_space.shape))
         self.weights = Weights(task, device)
         self._arrays = arrays = Arrays(state, episode, self.weights.array)
-        self.params, self.memory = Params(state.params), {name: batch.array for name, batch in episode.memory.items()}
-        advice = "Their episodes end here, with no reward. Check the actions and the terms."
+        self.params, self.memory = (
+            Views(state.params, parameter_not_varied),
+            Views(episode.memory, lambda name: unknown_name("memory", name, task.memory)),
+        )
+        advice = "They get zeros for reward and observation. Check the actions, and terms that can divide by zero."
         self._failures = FailureWatch(state.failure_count, device, advice)
 
         self._actions, self._outputs = device.zeros((worlds, task.actions), K.float32), self._new_outputs()
@@ -105,14 +110,6 @@ class TaskEnv(VectorEnv):
                 conclude(outputs)
 
             self._step = step_in_mujoco
-
-    @property
-    def qpos(self) -> Any:
-        return self._arrays.state.qpos.array
-
-    @property
-    def qvel(self) -> Any:
-        return self._arrays.state.qvel.array
 
     def _batch(self, *shape: int, dtype: K.DType = K.float32) -> K.Batch:
         return K.Batch(self.num_envs, shape, dtype, self.device)
@@ -169,13 +166,14 @@ class TaskEnv(VectorEnv):
             episode.seed.array[...], episode.tick.array[...] = self.np_random.integers(2**32, dtype=np.uint32), 0
         self._started = True
         self._reset(staggered)
+        self._failures.report(self._state.failed.array)
         observation = self._arrays.episode.observation.array.copy()
         return observation[:, : self._policy_columns], {"critic_obs": observation}
 
     def step(self, actions: Any) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
         if not self._started:
             raise AbreastError("Call env.reset() before env.step().")
-        shape = tuple(actions.shape) if hasattr(actions, "shape") else np.shape(actions)
+        shape = shape_of(actions)
         if shape != self.action_space.shape:
             raise AbreastError(f"step() takes actions of shape {self.action_space.shape}, not {shape}.")
         outputs = self._new_outputs() if self._copy else self._outputs
@@ -199,9 +197,9 @@ class TaskEnv(VectorEnv):
 
     def _readable(self, actions: Any) -> Any:
         """The actions themselves if the kernel can read them where they are, and otherwise a copy."""
-        if self.device.holds(actions) and str(actions.dtype).removeprefix("torch.") == "float32":
-            if self.device.memory(actions).strides[-1] == 1:
-                return actions
+        here = self.device.holds(actions) and str(actions.dtype).removeprefix("torch.") == "float32"
+        if here and self.device.memory(actions).strides[-1] == 1:
+            return actions
         assign("step()", self._actions, actions)
         return self._actions
 

@@ -5,6 +5,7 @@ import copy
 import mujoco
 import numpy as np
 
+from abreast.errors import AbreastError
 from abreast.sim.mechanism import Mechanism
 from abreast.sim.state import State
 
@@ -54,4 +55,7 @@ class MujocoEngine:
                 getattr(model.opt if name == "gravity" else model, name)[:] = old[world] = new[world]
                 changed.add(world)
         for world in changed:
-            mujoco.mj_setConst(self._models[world], self._data)
+            try:
+                mujoco.mj_setConst(self._models[world], self._data)
+            except mujoco.FatalError as error:
+                raise AbreastError(f'MuJoCo refuses the parameters: {error}. Give that body simple="false".') from None

@@ -64,8 +64,8 @@ class Task:
         whole_number("substeps", self.substeps, 1)
         whole_number("action_size, or the number of the model's actuators,", self.actions, 1)
         for name in ("episode_seconds", "action_limit"):
-            if not isinstance(value := getattr(self, name), numbers.Real) or not float(value) > 0:
-                raise AbreastError(f"A task's {name} must be above zero, not {value!r}.")
+            if not isinstance(value := getattr(self, name), numbers.Real) or not 0 < float(value) < math.inf:
+                raise AbreastError(f"A task's {name} must be finite and above zero, not {value!r}.")
         for section in _SECTIONS:
             terms = getattr(self, section)
             if not isinstance(terms, Mapping):

@@ -142,7 +142,7 @@ class Walker:
             world.set_param("geom_friction", (geom, 0), friction)
 
     def randomise_masses(self, world: World) -> None:
-        for link, mass in enumerate(world.nominal("body_mass")):
+        for link, mass in K.Table(list(enumerate(world.nominal("body_mass")))):
             world.set_param("body_mass", link, mass * world.random.uniform(*self.config.mass_scale))
 
     def randomise_gains(self, world: World) -> None:

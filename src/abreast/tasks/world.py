@@ -50,6 +50,8 @@ class Memory:
 class World:
     """Vectors are tuples of traced values. To change `qpos` or `qvel`, assign the whole of it."""
 
+    __slots__ = ("_episode", "_mechanism", "_motion_in", "_state", "dt", "memory", "random")
+
     random: K.Random  # Each term has a stream of its own.
 
     def __init__(self, mechanism: Mechanism, state: State, episode: Episode, dt: float) -> None:
