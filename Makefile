@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test check bench
+.PHONY: demo test check bench wheels gpu
 
 demo: .venv/installed-all
 	$(BIN)/abreast train go1-walk
@@ -16,8 +16,26 @@ check: .venv/installed-dev
 
 bench: .venv/installed-bench
 	$(BIN)/python benchmarks/simulation.py
+	$(BIN)/python benchmarks/accuracy.py
 	$(BIN)/python benchmarks/scaling.py
+	$(BIN)/python benchmarks/registers.py
 	$(BIN)/python benchmarks/learning.py
+
+# For a GPU machine with no network, whose own Python has PyTorch and JAX. See docs/gpu.md.
+WHEELS ?= wheels
+GPU_PACKAGES ?= build/gpu-packages
+PIP_DOWNLOAD = $(PYTHON) -m pip download --quiet --constraint constraints.txt --dest $(WHEELS) $(WHEEL_OPTIONS)
+
+wheels:
+	$(PIP_DOWNLOAD) ".[cuda,robots]" absl-py "etils[epath]" matplotlib pytest safetensors scipy tensorboard
+	$(PIP_DOWNLOAD) --no-deps mujoco-mjx
+
+gpu: export PYTHONPATH = $(abspath src):$(abspath $(GPU_PACKAGES))
+gpu:
+	$(if $(wildcard $(WHEELS)/*.whl),$(PYTHON) -m pip install --quiet --no-index --no-deps --upgrade --target $(GPU_PACKAGES) $(WHEELS)/*.whl)
+	$(PYTHON) -m pytest --gpu required -m gpu
+	$(PYTHON) benchmarks/accuracy.py --device cuda
+	$(PYTHON) benchmarks/gpu.py
 
 # One stamp for each extra of pyproject.toml.
 .venv/installed-%: pyproject.toml constraints.txt

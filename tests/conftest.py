@@ -37,6 +37,14 @@ def pytest_configure(config):
         raise pytest.UsageError(gpu_obstacle())
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        parameters = item.callspec.params.values() if hasattr(item, "callspec") else ()
+        if "cuda" in [*item.fixturenames, *(value for value in parameters if isinstance(value, str))]:
+            item.add_marker("gpu")
+
+
 @pytest.fixture
 def emulated_gpu():
     if emulator.obstacle():

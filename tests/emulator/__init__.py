@@ -41,6 +41,7 @@ def for_the_host(ir):
     ir = re.sub(r"(call \w+ )@llvm\.nvvm\.([\w.]+)\(", lambda m: f"{m[1]}{name(m)}(i32 {next(sites)}, ", ir)
     ir = re.sub(r"(declare \w+ )@llvm\.nvvm\.([\w.]+)\(", lambda m: f"{m[1]}{name(m)}(i32, ", ir)
     ir = ir.replace(", )", ")").replace("ptx_kernel ", "").replace(" addrspace(1)", "")
+    ir = re.sub(r'call i64 asm sideeffect "mul.lo.s64 \$0, \$1, \$2;", "=l,l,l"\((.*), i64 (.*)\)', r"mul \1, \2", ir)
     count = re.search(r"@group\((.*?)\)", ir)[1].count("i64")
     loads = "".join(
         f"%at{k} = getelementptr i64, ptr %values, i64 {k}\n%p{k} = load i64, ptr %at{k}\n" for k in range(count)

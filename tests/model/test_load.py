@@ -2,11 +2,12 @@ import dataclasses
 
 import mujoco
 import numpy as np
-import pinocchio
 import pytest
 
 import abreast as ab
 from abreast.model.catalogue import find_robot
+
+pinocchio = pytest.importorskip("pinocchio")
 
 
 def test_go1_has_pinocchios_dynamics(rng):

@@ -5,11 +5,12 @@ import struct
 
 import mujoco
 import numpy as np
-import pinocchio
 import pytest
 
 import abreast as ab
 from abreast.model.meshes import read_mesh
+
+pinocchio = pytest.importorskip("pinocchio")
 
 TETRAHEDRON = np.array([[0, 0, 0], [1, 0, 0], [0, 2, 0], [0, 0, 3]], float)
 FACES = [[0, 2, 1], [0, 1, 3], [0, 3, 2], [1, 2, 3]]

@@ -156,7 +156,7 @@ class CudaArray:
     def __float__(self) -> float:
         return float(self.numpy())
 
-    def _refuse(self, values: Any) -> CudaArray:
+    def _refuse(self, values: Any, /) -> CudaArray:
         raise AbreastError("A GPU array has no arithmetic. Use torch.from_dlpack(array), or array.numpy() on the host.")
 
     __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __truediv__ = __rtruediv__ = _refuse

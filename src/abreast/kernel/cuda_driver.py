@@ -122,7 +122,8 @@ class Gpu:
             free, total = self._driver.cuMemGetInfo()[1:]
             raise AbreastError(
                 f"The GPU {self.name} has too little memory to {task}: "
-                f"{(free or 0) >> 20:,} of {(total or 0) >> 20:,} MB are free. Use fewer worlds, or close what else is using it."
+                f"{(free or 0) >> 20:,} of {(total or 0) >> 20:,} MB are free. "
+                "Use fewer worlds, or close what else is using it."
             ) from None
         except self.core.CUDAError as error:
             raise AbreastError(f"The GPU {self.name} failed to {task}: {error}") from error

@@ -12,6 +12,7 @@ from abreast.kernel import dtypes
 from abreast.kernel.emit import Emitter, stored_type
 from abreast.kernel.graph import Graph, Storage
 from abreast.kernel.llvm import Target
+from abreast.kernel.ordering import reorder_for_registers
 from abreast.kernel.value import Value
 
 WARP = 32
@@ -32,6 +33,7 @@ class CudaEmitter(Emitter):
 
     def __init__(self, graph: Graph) -> None:
         super().__init__(graph)
+        reorder_for_registers(self.schedule)
         self.slots = [0]  # those that the kernel takes, in order; the workspace's address follows them
         self.workspace_bytes = 0  # for each warp
         self._workspace_offsets: dict[Storage, int] = {}
@@ -104,7 +106,7 @@ class CudaEmitter(Emitter):
     def _address(self, node: Value) -> str:
         """This thread's pointer, with its type. Every thread has its own copy of uniform scratch space."""
         storage, pattern, _ = node.data
-        element, base, offset = stored_type(storage.dtype), self.base_of(storage), self.operand(node.args[0], False)
+        element, base, offset = stored_type(storage.dtype), self.base_of(storage), self._offset(node.args[0])
         if storage in self._workspace_offsets:
             indices = f"[{WARP} x {element}], {_GLOBAL} {base}, i64 {offset}, i32 {self._lane}"
             return f"{_GLOBAL} {self.define(f'getelementptr {indices}')}"
@@ -112,6 +114,15 @@ class CudaEmitter(Emitter):
         if pattern == "consecutive":
             base = self.define(f"getelementptr {element}, {pointer} {base}, i32 {self._lane}")
         return f"{pointer} {self.define(f'getelementptr {element}, {pointer} {base}, i64 {offset}')}"
+
+    def _offset(self, node: Value) -> str:
+        """Computed afresh at each access. Shared or lifted out of a loop, each would hold two registers throughout."""
+        if node.op not in ("add", "multiply"):
+            return self.operand(node, False)
+        a, b = map(self._offset, node.args)
+        if node.op == "add":
+            return self.define(f"add i64 {a}, {b}")
+        return self.define(f'call i64 asm sideeffect "mul.lo.s64 $0, $1, $2;", "=l,l,l"(i64 {a}, i64 {b})')
 
     def _only_if(self, condition: str, action: Callable[[], str | None], kind: str = "") -> str:
         """The action's result where `condition` holds, and zero in the other threads."""

@@ -8,8 +8,8 @@ from abreast.kernel.value import Value
 
 Schedule = dict[Region, list[Value]]
 
-_BLOCKS = ("if", "loop")
-_PINNED = frozenset(("read", "assign", "load", "store", "atomic", "fence", "stay", *_BLOCKS))
+BLOCKS = ("if", "loop")
+PINNED = frozenset(("read", "assign", "load", "store", "atomic", "fence", "stay", *BLOCKS))
 
 
 def schedule(graph: Graph) -> Schedule:
@@ -33,7 +33,7 @@ def storage_of(node: Value) -> Storage | None:
 def _walk(region: Region) -> Iterator[Value]:
     for node in region.body:
         yield node
-        if node.op in _BLOCKS:
+        if node.op in BLOCKS:
             yield from _walk(node.data)
 
 
@@ -43,9 +43,9 @@ def _needed(nodes: list[Value]) -> set[int]:
     stack = []
     for node in nodes:
         op = node.op
-        if op not in _PINNED:
+        if op not in PINNED:
             continue
-        if op in _BLOCKS:
+        if op in BLOCKS:
             waiting[node.data].append(node)
         elif op == "stay":
             waiting[node.region].append(node)
@@ -70,7 +70,7 @@ def _homes(nodes: list[Value]) -> dict[int, Region]:
     home: dict[int, Region] = {}
     for node in reversed(nodes):
         region = node.region
-        if node.op not in _PINNED:
+        if node.op not in PINNED:
             inner: Region | None = home[node.number]
             region = home[node.number]
             while inner is not node.region and inner is not None:
