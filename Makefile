@@ -23,14 +23,17 @@ bench: .venv/installed-bench
 
 # For a GPU machine with no network, whose own Python has PyTorch and JAX. See docs/gpu.md.
 WHEELS ?= wheels
+ABREAST_MODELS ?= ../shared/data/models
 GPU_PACKAGES ?= build/gpu-packages
 PIP_DOWNLOAD = $(PYTHON) -m pip download --quiet --constraint constraints.txt --dest $(WHEELS) $(WHEEL_OPTIONS)
 
 wheels:
-	$(PIP_DOWNLOAD) ".[cuda,robots]" absl-py "etils[epath]" matplotlib pytest safetensors scipy tensorboard
+	$(PIP_DOWNLOAD) ".[robots]" cuda-bindings cuda-core absl-py "etils[epath]" matplotlib pytest safetensors scipy tensorboard
 	$(PIP_DOWNLOAD) --no-deps mujoco-mjx
+	mkdir -p $(WHEELS)/models && cp -R $(ABREAST_MODELS)/unitree_go[12] $(WHEELS)/models
 
 gpu: export PYTHONPATH = $(abspath src):$(abspath $(GPU_PACKAGES))
+gpu: export ABREAST_MODELS = $(abspath $(WHEELS))/models
 gpu:
 	$(if $(wildcard $(WHEELS)/*.whl),$(PYTHON) -m pip install --quiet --no-index --no-deps --upgrade --target $(GPU_PACKAGES) $(WHEELS)/*.whl)
 	$(PYTHON) -m pytest --gpu required -m gpu

@@ -29,7 +29,10 @@ def available(wanted=()):
         if wanted and not any(part.lower() in name.lower() for part in wanted):
             continue
         if isinstance(source, Path) and not source.exists():
-            print(f"{name}: skipped, since {source} is missing. Set ABREAST_MODELS.")
+            message = f"{name}: {source} is missing. Set ABREAST_MODELS."
+            if wanted:
+                raise SystemExit(message)
+            print(message)
         else:
             yield name, ab.load(source)
 

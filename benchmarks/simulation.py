@@ -34,8 +34,12 @@ def abreast_rate(model, worlds, device, repeats=10):
             sim.step(hold)
         assert not sim.device.to_numpy(sim.failed).any()
 
+    def prepare():
+        sim.reset(0 if mj.nkey else None)
+        sim.device.synchronize()
+
     sim.step()
-    return best_rate(worlds, lambda: sim.reset(0 if mj.nkey else None), run, repeats)
+    return best_rate(worlds, prepare, run, repeats)
 
 
 def mujoco_rate(model, worlds, threads, repeats=2):

@@ -1,30 +1,47 @@
-"""Write a task and train it: balance Gymnasium's inverted pendulum."""
+"""A task of your own: a two-link arm brings its fingertip to a point.
 
-import tempfile
+abreast train examples/03_own_task.py --out runs/reach --ppo.samples 1000000
+abreast play runs/reach --task examples/03_own_task.py
+"""
+
+from dataclasses import dataclass
 
 import abreast as ab
 from abreast import kernel as K
 from abreast.tasks import Reward, Task, World
 
 
-def tip_over(world: World) -> None:
-    world.qpos = [0.0, world.random.uniform(-0.2, 0.2)]
+@dataclass(frozen=True)
+class Settings:
+    reach: float = 0.14
+    """How far along x and y the point may be, in metres."""
 
 
-task = Task(
-    name="balance",
-    model=ab.load("inverted_pendulum"),
-    action_limit=3.0,
-    episode_seconds=5.0,
-    resets={"tip": tip_over},
-    observations={"state": lambda world: (world.qpos, world.qvel)},
-    rewards={
-        "upright": Reward(lambda world: K.cos(world.qpos[1])),
-        "centred": Reward(lambda world: world.qpos[0] ** 2, -0.5),
-    },
-    terminations={"fall": lambda world: abs(world.qpos[1]) > 0.6},
-)
+def task(config: Settings) -> Task:
+    def place_target(world: World) -> None:
+        world.qpos = [*world.random.uniforms(2, -2.0, 2.0), *world.random.uniforms(2, -config.reach, config.reach)]
 
-with tempfile.TemporaryDirectory() as folder:
-    run = ab.train(task, out=folder, ppo={"samples": 400_000, "worlds": 256, "hidden": (32, 32), "minibatches": 2})
-    print(ab.evaluate(run))
+    def offset(world: World):
+        return world.pose("target").position - world.pose("fingertip").position
+
+    return Task(
+        name="reach",
+        model=ab.load("reacher"),  # or your own file
+        substeps=2,
+        episode_seconds=1.5,
+        resets={"target": place_target},
+        observations={
+            "angles": lambda world: [K.sincos(angle) for angle in world.qpos[:2]],
+            "speeds": lambda world: world.qvel[:2],
+            "offset": offset,
+        },
+        rewards={
+            "near": Reward(lambda world: offset(world).norm(), -10.0),
+            "effort": Reward(lambda world: sum(a * a for a in world.action), -0.1),
+        },
+        measures={"distance": lambda world: offset(world).norm()},
+    )
+
+
+if __name__ == "__main__":
+    print(ab.make(task(Settings()), worlds=4).reset(seed=0)[0])

@@ -1,6 +1,7 @@
 """Scenes, and MuJoCo as the oracle for them."""
 
 import copy
+import os
 from pathlib import Path
 
 import mujoco
@@ -9,7 +10,7 @@ import pytest
 
 import abreast as ab
 
-SHARED_MODELS = Path(__file__).parents[2] / "shared" / "data" / "models"
+SHARED_MODELS = Path(os.environ.get("ABREAST_MODELS", Path(__file__).parents[2] / "shared" / "data" / "models"))
 SCENE_FILES = {
     "go1-feet": SHARED_MODELS / "unitree_go1/playground/scene_mjx_feetonly_flat_terrain.xml",
     "go2-mjx": SHARED_MODELS / "unitree_go2/scene_mjx.xml",

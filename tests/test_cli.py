@@ -1,10 +1,13 @@
 import json
+import re
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
 from abreast.cli import main
+from abreast.model.catalogue import find_robot
 
 
 def test_go1_trains_resumes_and_is_scored(tmp_path, capsys):
@@ -66,6 +69,7 @@ def test_tasks_are_listed(capsys):
 def test_without_pytorch_simulation_works_and_training_names_the_extra(tmp_path):
     code = f"""
 import sys
+from pathlib import Path
 
 class NoTorch:
     def find_spec(self, name, *_):
@@ -75,9 +79,79 @@ class NoTorch:
 sys.meta_path.insert(0, NoTorch())
 import abreast as ab
 from abreast.cli import main
+from abreast.model.catalogue import find_robot
 ab.Sim(ab.load("hopper")).step()
 raise SystemExit(main(["train", "go1-walk", "--out", {str(tmp_path / "run")!r}]))
 """
     result = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert result.returncode == 2 and "'learn' extra" in result.stderr
     assert not (tmp_path / "run").exists()
+
+
+def test_a_task_in_the_users_file_trains_but_a_run_never_imports_it(tmp_path, capsys):
+    file, run = str(Path(__file__).parents[1] / "examples/03_own_task.py"), str(tmp_path / "run")
+    assert (
+        main(
+            [
+                "train",
+                file,
+                "--out",
+                run,
+                "--config.reach",
+                "0.1",
+                "--ppo.samples",
+                "300000",
+                "--ppo.worlds",
+                "256",
+                "--ppo.hidden",
+                "32",
+                "32",
+            ]
+        )
+        == 0
+    )
+    assert main(["train", file, "--out", run, "--resume", "--ppo.samples", "400000"]) == 0
+    assert main(["eval", run]) == 2
+    assert f"--task {file}" in capsys.readouterr().err
+    assert main(["eval", run, "--task", file, "--json"]) == 0
+    assert json.loads(capsys.readouterr().out)["distance"] < 0.07  # Standing still scores 0.17.
+    stored = json.loads((tmp_path / "run/run.json").read_text())
+    assert stored["task_config"] == {"reach": 0.1}
+    (tmp_path / "run/run.json").write_text(json.dumps(stored | {"task": file, "task_origin": "abreast"}))
+    assert main(["eval", run]) == 2
+
+
+def test_walk_shows_what_it_derived_and_notices_a_changed_robot(tmp_path, capsys, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("dog.urdf").write_text(re.sub(r"<visual>.*?</visual>", "", find_robot("a1").path.read_text(), flags=re.DOTALL))
+    small = ["--out", "run", "--ppo.worlds", "16", "--config.episode-seconds", "0.1"]
+    assert main(["train", "walk", "--robot", "dog.urdf", *small, "--ppo.samples", "1"]) == 0
+    assert "--config.feet FR_foot FL_foot RR_foot RL_foot" in capsys.readouterr().out
+    assert main(["train", "walk", "--robot=dog.urdf", *small, "--resume", "--ppo.samples", "500"]) == 0
+    assert not capsys.readouterr().err
+    Path("dog.urdf").write_text(Path("dog.urdf").read_text().replace('<mass value="0.06"', '<mass value="0.07"'))
+    monkeypatch.chdir("run")
+    assert main(["export", "."]) == 0
+    assert "has changed since" in capsys.readouterr().err
+
+
+def test_inspect_lists_the_robot_and_its_troubles(urdfs, capsys):
+    mesh = '<collision><geometry><mesh filename="big.obj"/></geometry></collision>'
+    path = urdfs.arm(joint='<limit lower="10" upper="90" effort="5"/>', link=mesh)
+    (path.parent / "big.obj").write_text("v 0 0 0\nv 300 0 0\nv 0 300 0\nf 1 2 3\n")
+    path.write_text(path.read_text().replace('"arm"', '"a&#x9b;2J&#10;[red]m"'))
+    assert main(["inspect", str(path)]) == 0
+    text = capsys.readouterr().out
+    for expected in (
+        r"a\x9b2J\n[red]m (j)",
+        "10 to 90",
+        "no positive velocity",
+        "degrees",
+        "outside their range",
+        "millimetres",
+        "has no mass",
+    ):
+        assert expected in text
+    assert "\x9b" not in text
+    assert main(["inspect", "go1"]) == 0
+    assert re.search(r"FR_hip_joint +35 .*accelerometer.*ab.Sim takes this model", capsys.readouterr().out, re.DOTALL)

@@ -27,7 +27,11 @@ def test_the_code_in_the_manual_runs(page, tmp_path, monkeypatch):
     exec(compile("\n".join(blocks), page.name, "exec"), {})
 
 
-@pytest.mark.parametrize("example", sorted(ROOT.glob("examples/*.py")), ids=lambda path: path.name)
+@pytest.mark.parametrize(
+    "example",
+    [path for path in sorted(ROOT.glob("examples/*.py")) if "export" not in path.name],
+    ids=lambda path: path.name,
+)
 def test_the_examples_run(example, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     runpy.run_path(str(example), run_name="__main__")

@@ -46,3 +46,8 @@ def import_extra(module: str, extra: str) -> ModuleType:
             f"This needs the {error.name!r} package, which comes with abreast's {extra!r} extra. "
             f'In a clone of abreast, run: pip install ".[{extra}]"'
         ) from error
+    except ImportError as error:
+        raise AbreastError(
+            f"{module} is installed, but does not import: {error} "
+            f'For versions that fit together, run in a clone of abreast: pip install --upgrade ".[{extra}]"'
+        ) from error

@@ -5,7 +5,7 @@ import math
 import numbers
 import types
 import typing
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, TypeVar
 
 from abreast.errors import AbreastError, unknown_name
@@ -52,6 +52,14 @@ def _converted(value: Any, hint: Any) -> Any:
     elif hint not in (float, int) and origin is not tuple and isinstance(value, origin or hint):
         return value
     raise TypeError
+
+
+def assignments(name: str, items: Iterable[str]) -> dict[str, str]:
+    """From NAME=VALUE words. xacro's own NAME:=VALUE is taken too."""
+    pairs = [item.partition("=") for item in items]
+    for key, equals, _ in pairs:
+        require(bool(equals), name, key, "a list of NAME=VALUE")
+    return {key.removesuffix(":"): value for key, _, value in pairs}
 
 
 def require(condition: bool, name: str, value: object, wanted: str) -> None:

@@ -32,6 +32,9 @@ def test_overlapping_assignment_and_other_types(gpu):
     array[1:] = array[:-1]
     array[0] = 2**32 - 1
     assert array.numpy().tolist() == [2**32 - 1, *range(199)]
+    with pytest.raises(ab.AbreastError, match="fractions"):
+        array *= 0.5
+    array[2:4] = np.array([[1, 2]])
     flags = gpu.zeros((200,), K.bool_)
     flags[...] = array
     assert np.flatnonzero(~flags.numpy()).tolist() == [1] and int(array[5]) == 4
@@ -67,6 +70,7 @@ def test_dlpack_shares_memory_and_keeps_it_alive(gpu, dtype):
     view = gpu.asarray(values).transpose(1, 0)[1:, 2:5]
     memory, expected = gpu.memory(Foreign(view)), view.memory[:4]
     assert memory[:4] == expected
+    assert view.__dlpack__(dl_device=view.__dlpack_device__(), copy=True)
     imported = memory.owner[0]
     del view, memory
     gc.collect()

@@ -67,6 +67,21 @@ def test_work_follows_the_callers_stream_in_order(emulated_gpu, monkeypatch):
     assert emulated_gpu.calls() == ["wait 1", f"for {SIDE}", "launch 1"]
 
 
+def test_memory_is_freed_behind_its_readers_and_never_in_a_capture(emulated_gpu):
+    gpu = K.Cuda()
+    arrays = [gpu.zeros((4,), K.int32) for _ in range(2)]
+    gc.collect()
+    emulated_gpu.calls()
+    with gpu.stream(SIDE):
+        arrays.pop()
+    assert emulated_gpu.calls() == [f"wait {SIDE}", "for 1", f"free {SIDE}"]
+    emulated_gpu.capture(SIDE)
+    arrays.pop()
+    emulated_gpu.capture(None)
+    assert emulated_gpu.calls() == []
+    gpu.zeros((1,), K.int32)
+
+
 def test_memory_goes_back(emulated_gpu):
     K.Cuda().zeros((1,), K.int32)
     gc.collect()

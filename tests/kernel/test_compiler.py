@@ -182,3 +182,13 @@ def test_the_pool_survives_a_fork():
 def test_the_default_thread_count_follows_affinity():
     code = "import os; os.sched_setaffinity(0, [min(os.sched_getaffinity(0))]); import abreast.kernel as K; print(K.Cpu().threads)"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "1"
+
+
+def test_code_finds_its_constants_beside_a_huge_mapping():
+    code = """
+import numpy as np, abreast as ab
+huge, sims = np.empty(3 << 30, np.uint8), [ab.Sim(ab.load("inverted_pendulum")) for _ in range(25)]
+for sim in sims:
+    sim.step()
+"""
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0

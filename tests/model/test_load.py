@@ -112,7 +112,7 @@ def test_a_model_cannot_be_changed():
         ("go1", {"timestep": -1}, "timestep must be"),
         ("go1", {"floating": "yes"}, "True or False"),
         ("go1", {"packages": {"go1": "no/such/folder"}}, "not a folder"),
-        ("hopper", {"floating": True}, "cannot change an MJCF file"),
+        ("hopper", {"floating": True}, "cannot change MJCF"),
     ],
 )
 def test_mistakes_are_named(source, options, message):

@@ -211,7 +211,7 @@ def test_an_srdf_is_found_and_read(urdfs, tmp_path):
     mujoco.mj_forward(mj, data)
     assert [[mj.body(body).name for body in pair] for pair in mj.geom_bodyid[data.contact.geom]] == [["a", "d"]] * 4
     assert mj.key("ready").qpos.tolist() == mj.key("ready").ctrl.tolist() == [0, 0, 0, 0.5, 0]
-    assert model._source.semantics.groups == {"wrist": ("c", "d"), "all": ("j", "c", "d")}
+    assert model.semantics.groups == {"wrist": ("c", "d"), "all": ("j", "c", "d")}
     assert ab.load(path, srdf=False).to_mujoco().nkey == 0
 
 

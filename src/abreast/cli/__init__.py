@@ -1,11 +1,13 @@
 """The `abreast` command. Each subcommand is a module with a `main`, imported only when it is asked for."""
 
+import contextlib
 import importlib
+import logging
 import os
 import re
 import sys
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from abreast import __version__
 from abreast.errors import AbreastError, unknown_name
@@ -13,6 +15,9 @@ from abreast.errors import AbreastError, unknown_name
 _COMMANDS = {
     "train": "Train a policy for a task.",
     "eval": "Score a trained policy, in abreast or in MuJoCo.",
+    "play": "Watch a trained policy in a browser, or write a video of it.",
+    "export": "Write a trained policy as ONNX, with what a robot needs to run it.",
+    "view": "Look at a robot in a browser.",
     "inspect": "Describe a robot, or print the code that steps it.",
     "tasks": "List the tasks.",
 }
@@ -20,7 +25,34 @@ _COMMANDS = {
 
 def printable(text: object) -> str:
     """Names come from files, and must not reach the terminal as control codes."""
-    return re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", lambda match: repr(match[0])[1:-1], str(text))
+    return re.sub(
+        r"[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]",
+        lambda match: repr(match[0])[1:-1],
+        str(text),
+    )
+
+
+class _NotePrinter(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        print(printable(record.getMessage()), flush=True)
+
+
+@contextlib.contextmanager
+def _printed_notes() -> Iterator[None]:
+    logger, printer = logging.getLogger("abreast"), _NotePrinter()
+    logger.setLevel(logging.INFO)
+    logger.addHandler(printer)
+    try:
+        yield
+    finally:
+        logger.removeHandler(printer)
+
+
+def run_command(function: Callable[..., None], name: str, arguments: list[str]) -> None:
+    """Call a function with the flags that its signature and docstring describe."""
+    import tyro
+
+    tyro.cli(function, args=arguments, prog=f"abreast {name}", config=(tyro.conf.FlagCreatePairsOff,))
 
 
 def _usage() -> str:
@@ -36,7 +68,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         if command not in _COMMANDS:
             raise unknown_name("command", command, _COMMANDS)
-        with warnings.catch_warnings():
+        with warnings.catch_warnings(), _printed_notes():
             warnings.showwarning = lambda message, *_, **__: print(f"warning: {printable(message)}", file=sys.stderr)
             importlib.import_module(f"abreast.cli.{command}").main(rest)
             sys.stdout.flush()

@@ -5,8 +5,7 @@ import math
 from pathlib import Path
 from typing import Literal
 
-import tyro
-
+from abreast.cli import run_command
 from abreast.learn.evaluate import evaluate
 
 
@@ -18,6 +17,7 @@ def score(
     episodes: int = 256,
     seed: int = 1_000_000,
     threads: int | None = None,
+    task: str | None = None,
 ) -> None:
     """Score a run's latest policy over whole episodes, without exploration noise.
 
@@ -28,11 +28,12 @@ def score(
         episodes: How many to run.
         seed: Picks the episodes.
         threads: By default, every core.
+        task: The Python file of your own task, if the run was trained on one.
     """
-    scores = evaluate(run, engine=engine, episodes=episodes, seed=seed, threads=threads)
+    scores = evaluate(run, engine=engine, episodes=episodes, seed=seed, threads=threads, task=task)
     as_json = {name: value if math.isfinite(value) else None for name, value in scores.items()}  # JSON has no NaN.
     print(json_format.dumps(as_json) if json else "\n".join(f"{name:18} {value:.4g}" for name, value in scores.items()))
 
 
 def main(arguments: list[str]) -> None:
-    tyro.cli(score, args=arguments, prog="abreast eval", config=(tyro.conf.FlagCreatePairsOff,))
+    run_command(score, "eval", arguments)

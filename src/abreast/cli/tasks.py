@@ -1,7 +1,6 @@
 """abreast tasks"""
 
-import tyro
-
+from abreast.cli import run_command
 from abreast.tasks import registry
 
 
@@ -12,4 +11,4 @@ def tasks() -> None:
 
 
 def main(arguments: list[str]) -> None:
-    tyro.cli(tasks, args=arguments, prog="abreast tasks")
+    run_command(tasks, "tasks", arguments)

@@ -1,6 +1,7 @@
 """abreast train"""
 
 import argparse
+import re
 import shlex
 import sys
 import tomllib
@@ -9,6 +10,7 @@ from typing import Annotated, Any, Literal
 
 import tyro
 
+from abreast.cli import run_command
 from abreast.cli.progress import progress_display
 from abreast.errors import AbreastError, unknown_name
 from abreast.learn.config import PPOConfig
@@ -19,6 +21,7 @@ from abreast.tasks import registry
 
 
 def main(arguments: list[str]) -> None:
+    arguments = [re.sub(r"^--robot(?==|$)", "--config.robot", word) for word in arguments]
     task_defaults, ppo_defaults = _defaults(arguments)
 
     def command(
@@ -38,7 +41,7 @@ def main(arguments: list[str]) -> None:
         """Train a policy. Ctrl-C saves it.
 
         Args:
-            task: A name from `abreast tasks`. Give it before --help to see its settings.
+            task: A name from `abreast tasks`, or your own FILE.py. Give it before --help to see its settings.
             out: The run's folder. By default, the first of runs/TASK, runs/TASK-2 and so on that is free.
             seed: By default, 0.
             algo: The learning algorithm.
@@ -48,8 +51,8 @@ def main(arguments: list[str]) -> None:
             threads: By default, every core.
             settings: A TOML file with [config] and [ppo] tables. Flags override it.
         """
-        folder = out or _free_folder(task)
-        quoted = shlex.quote(str(folder))
+        folder = out or _free_folder(Path(task.rpartition(".py")[0] or task).name)
+        quoted, own = shlex.quote(str(folder)), f" --task {shlex.quote(task)}" * registry.is_file(task)
         try:
             with progress_display(f"Training {task} into {folder}") as show:
                 train(
@@ -73,12 +76,11 @@ def main(arguments: list[str]) -> None:
             )
             print(f"Stopped{saved}", file=sys.stderr)
             raise
-        print(
-            f"Done. The learning curve is {folder / 'learning_curve.png'}. To score the policy: abreast eval {quoted}"
-        )
+        print(f"Done. The learning curve is {folder / 'learning_curve.png'}.")
+        print(f"Next: abreast eval {quoted}{own}. The same goes for play and export.")
 
     command.__annotations__["config"] = type(task_defaults) if task_defaults else Annotated[None, tyro.conf.Suppress]
-    tyro.cli(command, args=arguments, prog="abreast train", config=(tyro.conf.FlagCreatePairsOff,))
+    run_command(command, "train", arguments)
 
 
 def _defaults(arguments: list[str]) -> tuple[Any, PPOConfig]:
@@ -91,7 +93,7 @@ def _defaults(arguments: list[str]) -> tuple[Any, PPOConfig]:
     name = (
         rest[0]
         if rest and not rest[0].startswith("-")
-        else next((word for word in rest if word in registry.names()), None)
+        else next((word for word in rest if word in registry.names() or registry.is_file(word)), None)
     )
     if name is None:
         return None, PPOConfig()
@@ -100,9 +102,12 @@ def _defaults(arguments: list[str]) -> tuple[Any, PPOConfig]:
         if known.out is None:
             raise AbreastError("--resume needs --out, the folder of the run to continue.")
         run = Run.open(known.out)
-        config, ppo = updated(config, run.task_config if run.task_name == name else None), run.ppo
+        fits = run.task_name == name or (registry.is_file(name) and run.task_origin != "abreast")
+        config, ppo = config and updated(config, run.task_config if fits else None), run.ppo
     tables = _read_settings(Path(known.settings)) if known.settings else {}
-    return updated(config, tables.get("config"), "config."), updated(ppo, tables.get("ppo"), "ppo.")
+    if config is None and "config" in tables:
+        raise AbreastError(f"{known.settings} has a [config] table, but the task in {name} takes no settings.")
+    return config and updated(config, tables.get("config"), "config."), updated(ppo, tables.get("ppo"), "ppo.")
 
 
 def _read_settings(path: Path) -> dict[str, Any]:

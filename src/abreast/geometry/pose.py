@@ -39,6 +39,15 @@ class Pose:
         pose.__dict__.update(position=position, wxyz=wxyz)
         return pose
 
+    @staticmethod
+    def single(name: str, pose: object) -> Pose:
+        """An argument that must be one pose. `None` is the identity."""
+        if pose is None:
+            return Pose()
+        if not isinstance(pose, Pose) or tuple(pose.position.shape) != (3,):
+            raise AbreastError(f"{name} must be one ab.Pose(position, wxyz), not {str(pose)[:80]}.")
+        return Pose(pose.position, pose.wxyz)
+
     def __getitem__(self, index: Any) -> Pose:
         return Pose.computed(self.position[index], self.wxyz[index])
 

@@ -22,6 +22,9 @@ class Transform(NamedTuple):
     def apply(self, point: Vec3) -> Vec3:
         return self.rotation.apply(point, self.position)
 
+    def inverse(self) -> Transform:
+        return Transform(-self.rotation.apply_transposed(self.position), self.rotation.T)
+
 
 class Spatial(NamedTuple):
     """A motion (angular velocity, and that of the point at the origin) or a force (moment about it, and force)."""

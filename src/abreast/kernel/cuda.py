@@ -66,7 +66,7 @@ class Cuda(Device):
     def asarray(self, values: np.ndarray) -> CudaArray:
         array = self.empty(values.shape, as_dtype(values.dtype))
         if array.size:
-            self.gpu.upload(array.memory.address, np.ascontiguousarray(values))
+            self.gpu.upload(array.memory.address, values)
         return array
 
     def holds(self, array: Any) -> bool:

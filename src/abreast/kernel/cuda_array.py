@@ -104,6 +104,10 @@ class CudaArray:
 
     def _update(self, operation: Operation, values: Any) -> CudaArray:
         source: Any
+        if operation is not _replace and self.dtype.kind != "f":
+            given = self.device.memory(values).dtype.kind if is_on_gpu(values) else np.asarray(values).dtype.kind
+            if given == "f" or operation is operator.truediv:
+                raise AbreastError(f"That would leave fractions in an array of {self.dtype}. Use whole numbers.")
         if not is_on_gpu(values):
             host = np.asarray(values, self.dtype)
             # A single number travels with the launch, which spares a copy and can be captured.
@@ -115,6 +119,8 @@ class CudaArray:
             if source._may_overlap(self):
                 source = source.copy()
         if isinstance(source, CudaArray):
+            while source.ndim > self.ndim and len(source) == 1:
+                source = source[0]
             source = source._view(lambda array: np.broadcast_to(array, self.shape))
         _elementwise(operation).launch(self.size, self, source, device=self.device)
         return self
@@ -126,7 +132,7 @@ class CudaArray:
     def _extent(self) -> tuple[int, int]:
         """The addresses of the lowest and the highest element."""
         reaches = [
-            (length - 1) * stride * self.dtype.itemsize
+            max(length - 1, 0) * stride * self.dtype.itemsize
             for length, stride in zip(self.shape, self.memory.strides, strict=True)
         ]
         return tuple(self.memory.address + sum(pick(0, reach) for reach in reaches) for pick in (min, max))  # type: ignore[return-value]
@@ -168,7 +174,13 @@ class CudaArray:
     def __dlpack_device__(self) -> tuple[int, int]:
         return DLPACK_CUDA, self.device.gpu.index
 
-    def __dlpack__(self, *, stream: int | None = None, **options: Any) -> Any:
+    def __dlpack__(
+        self, *, stream: int | None = None, copy: bool | None = None, dl_device: Any = None, **options: Any
+    ) -> Any:
+        if dl_device is not None and tuple(dl_device) != self.__dlpack_device__():
+            raise BufferError("A GPU array is shared only on its own GPU. For the host, call array.numpy().")
+        if copy:
+            return self.copy().__dlpack__(stream=stream, **options)
         if any(stride < 0 for stride in self.memory.strides):
             raise BufferError("A reversed view cannot be shared. Pass array.copy().")
         gpu, (low, high) = self.device.gpu, self._extent()

@@ -123,7 +123,7 @@ class Gpu:
             raise AbreastError(
                 f"The GPU {self.name} has too little memory to {task}: "
                 f"{(free or 0) >> 20:,} of {(total or 0) >> 20:,} MB are free. "
-                "Use fewer worlds, or close what else is using it."
+                f"Close what else is using it{', or use fewer worlds' * task.startswith('allocate')}."
             ) from None
         except self.core.CUDAError as error:
             raise AbreastError(f"The GPU {self.name} failed to {task}: {error}") from error
@@ -148,18 +148,30 @@ class Gpu:
             return Allocation(self, buffer)
 
     def release(self, buffer: Any) -> None:
-        """Freeing would break a capture, so then the buffer waits for the next one to be released."""
+        """Free it behind abreast's work and the caller's, who may be reading it by DLPack.
+
+        Freeing would break a capture, so then the buffer waits for the next one to be released.
+        """
         with self._lock:
             self._released.append(buffer)
-            if not self.is_capturing(self._stream_of(stream_handle(self._callers_stream()))):
-                while self._released:
-                    self._released.pop().close(self.last_stream)
+            context = self._driver.cuCtxGetCurrent()[1]  # The garbage collector may call this from anywhere.
+            try:
+                self._device.set_current()
+                if not any(
+                    map(self.is_capturing, (self.last_stream, self._stream_of(stream_handle(self._callers_stream()))))
+                ):
+                    with self.working("free memory") as stream:
+                        while self._released:
+                            self._released.pop().close(stream)
+            finally:
+                self._driver.cuCtxSetCurrent(context)
 
     def upload(self, address: int, values: np.ndarray) -> None:
-        """The driver has its own copy of `values` by the time this returns."""
         with self.working("copy from the host") as stream:
             if self.is_capturing(stream):
                 raise AbreastError("A CUDA graph cannot capture a copy from a host array. Pass an array on the GPU.")
+            # The driver copies ordinary memory before it returns, but would read pinned memory later.
+            values = np.array(values, order="C")
             self._checked(self._driver.cuMemcpyHtoDAsync(address, values.ctypes.data, values.nbytes, stream.handle))
 
     def download(self, values: np.ndarray, address: int) -> None:

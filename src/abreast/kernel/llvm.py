@@ -69,13 +69,23 @@ def host() -> Target:
     return Target(binding.get_process_triple(), binding.get_host_cpu_name(), binding.get_host_cpu_features().flatten())
 
 
+def _is_self_contained(code: Any) -> bool:
+    """Whether it is ELF, and every symbol but the null one has a section."""
+    tables = [section.data() for section in code.sections() if section.name() == b".symtab"]
+    return any(all(table[k + 6 : k + 8] != b"\0\0" for k in range(24, len(table), 24)) for table in tables)
+
+
 class LoadedCode:
     """Object code in this process, for as long as this lives."""
 
     def __init__(self, object_code: bytes) -> None:
         with lock:
-            self._engine = binding.create_mcjit_compiler(binding.parse_assembly(""), host().machine())
-            self._engine.add_object_file(binding.ObjectFileRef.from_data(object_code))
+            # LLVM's memory manager may put code and constants over 2 GB apart, and then abort. llvmlite's keeps them
+            # together, but on x86 has no room for calls to other code, such as libm's on a processor without FMA.
+            code = binding.ObjectFileRef.from_data(object_code)
+            together = True if _is_self_contained(code) else None
+            self._engine = binding.create_mcjit_compiler(binding.parse_assembly(""), host().machine(), together)
+            self._engine.add_object_file(code)
             self._engine.finalize_object()
 
     def address(self, function: str) -> int:

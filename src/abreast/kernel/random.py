@@ -33,7 +33,7 @@ class Random:
     `start` is the number of the first draw: it sets apart streams that share all three.
     """
 
-    def __init__(self, seed: Scalar, world: Scalar, step: Scalar = 0, start: int = 0) -> None:
+    def __init__(self, seed: Scalar, world: Scalar, step: Scalar = 0, start: Scalar = 0) -> None:
         self._key, self._step = (seed, world), step
         self._drawn = Var(start)
 

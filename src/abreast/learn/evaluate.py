@@ -18,7 +18,7 @@ def evaluate(
     engine: str = "abreast",
     episodes: int = 256,
     seed: int = 1_000_000,
-    task: Task | None = None,
+    task: Task | str | None = None,
     threads: int | None = None,
 ) -> dict[str, float]:
     """Run whole episodes without exploration noise, with the task's randomisation and pushes.
@@ -28,11 +28,11 @@ def evaluate(
 
     Args:
         engine: "abreast" or "mujoco". Both get the same episodes.
-        task: the task to score on, if not the run's own, or if the run was trained on a `Task` object.
+        task: the task to score on, or its Python file. It is needed if the run was trained on your own.
     """
-    run = run if isinstance(run, Run) else Run.open(run)
+    run = Run.given(run, task)
     policy = run.policy()
-    env = make(task or run.task(), whole_number("episodes", episodes, 1), engine=engine, threads=threads, copy=False)
+    env = make(run.task(), whole_number("episodes", episodes, 1), engine=engine, threads=threads, copy=False)
     observations, _ = env.reset(seed=seed)
     running, steps, total = np.ones(episodes, bool), 0, 0.0
     measures: dict[str, Any] = defaultdict(float)

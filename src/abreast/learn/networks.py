@@ -50,8 +50,11 @@ class Normaliser(nn.Module):
         self.register_buffer("variance", torch.ones(size))
 
     def forward(self, inputs: torch.Tensor) -> torch.Tensor:
+        return (inputs - self.mean).mul_(self.scale())
+
+    def scale(self) -> torch.Tensor:
         # The offset keeps an input that has hardly varied so far from being magnified without bound.
-        return (inputs - self.mean).mul_(1.0 / (self.variance.sqrt() + 0.01))
+        return 1.0 / (self.variance.sqrt() + 0.01)
 
     def update(self, inputs: torch.Tensor) -> None:
         """Merge a batch's moments with those so far (Chan, Golub and LeVeque 1979)."""
@@ -84,6 +87,15 @@ class Policy(nn.Module):
             )
         rows = self(inputs.reshape(-1, inputs.shape[-1]), K.Cpu())
         return rows.numpy().reshape(*inputs.shape[:-1], rows.shape[1])
+
+    def folded_layers(self) -> list[tuple[np.ndarray, np.ndarray]]:
+        """Each layer's weights (inputs, outputs) and bias, with the normaliser folded into the first."""
+        (weights, bias), *rest = [
+            (layer[:-1].detach().double(), layer[-1].detach().double()) for layer in self.network.layers
+        ]
+        weights = weights * self.normaliser.scale().double()[:, None]
+        first = weights, bias - self.normaliser.mean.double() @ weights
+        return [(weights.numpy(), bias.numpy()) for weights, bias in (first, *rest)]
 
     @staticmethod
     def restored(checkpoint: dict[str, torch.Tensor]) -> "Policy":

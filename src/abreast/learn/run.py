@@ -9,7 +9,7 @@ import re
 import warnings
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -17,9 +17,13 @@ from abreast import __version__
 from abreast.errors import AbreastError, AbreastWarning, import_extra
 from abreast.files import write_atomically
 from abreast.learn.config import PPOConfig
+from abreast.model.model import Model
 from abreast.settings import updated
-from abreast.tasks.registry import build
+from abreast.tasks import registry
 from abreast.tasks.task import Task
+
+if TYPE_CHECKING:
+    from abreast.learn.networks import Policy
 
 FORMAT_VERSION = 1
 _CHECKPOINTS_KEPT = 3
@@ -36,20 +40,31 @@ class Run:
 
     folder: Path
     task_name: str
-    task_config: dict[str, Any] | None  # None if the task was the user's own object
+    task_config: dict[str, Any] | None
     seed: int
     ppo: PPOConfig
-    own_task: Task | None = dataclasses.field(default=None, repr=False, compare=False)
+    task_origin: str = "abreast"  # or "object", or the Python file that the task came from
+    robot_digest: str = ""
+    given_task: Task | str | None = dataclasses.field(default=None, repr=False, compare=False)
 
     @staticmethod
-    def open(folder: str | os.PathLike[str], task: Task | None = None) -> "Run":
-        """`task` is needed if the run was trained on a `Task` object, since a folder holds no code."""
+    def given(run: "Run | str | os.PathLike[str]", task: Task | str | None) -> "Run":
+        if not isinstance(run, Run):
+            return Run.open(run, task)
+        return run if task is None else dataclasses.replace(run, given_task=task)
+
+    @staticmethod
+    def open(folder: str | os.PathLike[str], task: Task | str | None = None) -> "Run":
+        """A folder holds no code, so a run on your own task needs that `task` again: the object, or its Python file."""
         path = Path(folder) / "run.json"
         try:
             record = json.loads(path.read_text(encoding="utf-8"))
             _check_version(path, record["format_version"])
             name, config, seed = str(record["task"]), record["task_config"], int(record["seed"])
-            return Run(Path(folder), name, config, seed, updated(PPOConfig(), record["ppo"], "ppo."), task)
+            origin, digest = str(record["task_origin"]), str(record["robot_digest"])
+            return Run(
+                Path(folder), name, config, seed, updated(PPOConfig(), record["ppo"], "ppo."), origin, digest, task
+            )
         except (FileNotFoundError, NotADirectoryError):
             raise AbreastError(
                 f"{folder} is not a run: it has no run.json. Give the folder that was passed to --out."
@@ -63,6 +78,8 @@ class Run:
             "abreast_version": __version__,
             "task": self.task_name,
             "task_config": self.task_config,
+            "task_origin": self.task_origin,
+            "robot_digest": self.robot_digest,
             "algo": "ppo",
             "seed": self.seed,
             "ppo": dataclasses.asdict(self.ppo),
@@ -80,14 +97,18 @@ class Run:
             ) from None
 
     def task(self) -> Task:
-        if self.own_task is not None:
-            return self.own_task
-        if self.task_config is None:
+        given = self.given_task
+        if given is None and (self.task_origin != "abreast" or self.task_name not in registry.names()):
+            remedy = "pass that object as task=" if self.task_origin == "object" else f"add --task {self.task_origin}"
             raise AbreastError(
-                f"{self.folder} was trained on a Task object, {self.task_name!r}, and a run holds no code. "
-                "In Python, pass that object as task=."
+                f"{self.folder} was trained on a task of your own, {self.task_name!r}. "
+                f"A run holds no code, and opening one runs none: {remedy}."
             )
-        return build(self.task_name, self.task_config)
+        task = given if isinstance(given, Task) else registry.build(given or self.task_name, self.task_config)
+        if digest_of(task.model) != self.robot_digest:
+            message = f"The robot {task.model.name!r} has changed since {self.folder} was trained on it."
+            warnings.warn(message, AbreastWarning, stacklevel=2)
+        return task
 
     def checkpoint_files(self) -> list[Path]:
         """The newest first."""
@@ -129,12 +150,15 @@ class Run:
 
     def policy(self) -> Callable[[Any], np.ndarray]:
         """The latest policy, without exploration noise: from observations (..., n) to actions."""
+        return self.network().act
+
+    def network(self) -> "Policy":
         checkpoint = self.latest()
         if checkpoint is None:
             raise AbreastError(f"{self.folder} has no checkpoint yet. Continue its training with --resume.")
         from abreast.learn.networks import Policy
 
-        return Policy.restored(checkpoint.tensors).act
+        return Policy.restored(checkpoint.tensors)
 
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
@@ -158,6 +182,13 @@ class Run:
             yield
         finally:
             os.close(handle)
+
+
+def digest_of(model: Model) -> str:
+    """Of the joints' names, the links' places and their masses, rounded so that another processor gives the same."""
+    mj = model.source.compiled
+    numbers = [(np.round(values + 1e-9, 4) + 0.0).tolist() for values in (mj.body_pos, mj.body_mass, mj.jnt_range)]
+    return hashlib.sha256(json.dumps([model.joint_names, numbers]).encode()).hexdigest()[:16]
 
 
 def _check_version(path: Path, version: object) -> None:

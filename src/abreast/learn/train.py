@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import json
+import logging
 import os
 import signal
 import threading
@@ -16,8 +17,9 @@ from abreast import kernel as K
 from abreast.errors import AbreastError, import_extra, unknown_name, whole_number
 from abreast.learn.config import PPOConfig
 from abreast.learn.logs import Logs
-from abreast.learn.run import Checkpoint, Run
+from abreast.learn.run import Checkpoint, Run, digest_of
 from abreast.settings import updated
+from abreast.tasks import registry
 from abreast.tasks.registry import build, make
 from abreast.tasks.task import Task
 
@@ -43,7 +45,7 @@ def train(
     """Train a policy, and keep it in the folder `out`. Ctrl-C saves, then raises `KeyboardInterrupt`.
 
     Args:
-        task: a name, or a `Task` of your own.
+        task: a name, a `Task` of your own, or the Python file that defines one.
         seed: 0 by default.
         resume: continue the run in `out`, with its settings. Only `ppo["samples"]` may change.
         config: the task's settings, or a dict of those to change.
@@ -55,6 +57,8 @@ def train(
     if algo != "ppo":
         raise unknown_name("algorithm", algo, ["ppo"])
     run, built = _resumed(task, Path(out), seed, config, ppo) if resume else _new(task, Path(out), seed, config, ppo)
+    for note in built.notes:
+        logging.getLogger("abreast").info(note)
     cpu = K.Cpu(threads)
     physics = cpu if device == "cpu" else K.get_device(device)
     with ThreadPoolExecutor(1) as executor:  # LLVM compiles while Python imports.
@@ -112,20 +116,23 @@ def train(
 def _new(task: str | Task, out: Path, seed: int | None, config: Any, ppo: Any) -> tuple[Run, Task]:
     _refuse_existing(out)
     built, seed = build(task, config), whole_number("seed", 0 if seed is None else seed, 0)
-    own = task if isinstance(task, Task) else None
+    given = None if task in registry.names() else task
+    origin = "abreast" if given is None else "object" if isinstance(task, Task) else os.path.abspath(task)
+    stored = _stored(built.config) if isinstance(task, str) and registry.entry(task).config is not None else None
     return Run(
-        out, built.name, None if own else _stored(built.config), seed, updated(PPOConfig(), ppo, "ppo."), own
+        out, built.name, stored, seed, updated(PPOConfig(), ppo, "ppo."), origin, digest_of(built.model), given
     ), built
 
 
 def _resumed(task: str | Task, out: Path, seed: int | None, config: Any, ppo: Any) -> tuple[Run, Task]:
-    run = Run.open(out, task if isinstance(task, Task) else None)
+    run = Run.open(out, None if task in registry.names() else task)
+    if run.given_task is not None and run.task_origin == "abreast":
+        raise AbreastError(f"The run in {out} was started on the task {run.task_name!r}. Give that name to resume it.")
     built, wanted = run.task(), updated(run.ppo, ppo, "ppo.")
     same = {
-        "task": (task.name if isinstance(task, Task) else task) == run.task_name
-        and isinstance(task, Task) == (run.task_config is None),
+        "task": (task if run.given_task is None else built.name) == run.task_name,
         "seed": seed in (None, run.seed),
-        "task settings": config is None or (run.own_task is None and updated(built.config, config) == built.config),
+        "task settings": config is None or _same_settings(task, built, config),
         "learner settings": dataclasses.replace(wanted, samples=run.ppo.samples) == run.ppo,
     }
     if differing := [name for name, agrees in same.items() if not agrees]:
@@ -134,6 +141,13 @@ def _resumed(task: str | Task, out: Path, seed: int | None, config: Any, ppo: An
             "On resuming, only the number of samples may change. For anything else, start a new run."
         )
     return dataclasses.replace(run, ppo=wanted), built
+
+
+def _same_settings(task: str | Task, built: Task, config: Any) -> bool:
+    if isinstance(task, Task) or built.config is None:
+        return False
+    # Building fills in what is derived, and makes paths absolute.
+    return (wanted := updated(built.config, config)) == built.config or build(task, wanted).config == built.config
 
 
 def _stored(config: Any) -> dict[str, Any]:

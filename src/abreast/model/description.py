@@ -1,19 +1,19 @@
-"""What a URDF and its SRDF say of a robot."""
+"""What a robot's files say of it."""
 
 from dataclasses import dataclass, field
 
 from abreast.geometry.pose import Pose
 from abreast.geometry.spatial import MassProperties
-from abreast.model.meshes import MeshFile
+from abreast.model.meshes import MeshData, MeshFile
 from abreast.model.tree import Tree
 
 
 @dataclass(frozen=True)
 class Shape:
-    kind: str  # box, sphere, cylinder, capsule or mesh
-    size: tuple[float, ...]  # a box's full edges; a radius; a radius and a full length; nothing for a mesh
+    kind: str  # box, sphere, cylinder, capsule, ellipsoid, plane or mesh
+    size: tuple[float, ...]  # a box's full edges; a radius; a radius and a full length; three radii; or nothing
     pose: Pose  # in its link's frame
-    mesh: MeshFile | None = None
+    mesh: MeshFile | MeshData | None = None
     rgba: tuple[float, ...] | None = None
 
 
@@ -29,11 +29,12 @@ class Body:
 
 @dataclass(frozen=True)
 class Semantics:
-    """From an SRDF."""
+    """From an SRDF, or from MJCF's excludes and keyframes."""
 
     ignored_pairs: frozenset[frozenset[str]] = frozenset()  # links that are never tested against each other
     groups: dict[str, tuple[str, ...]] = field(default_factory=dict)  # joint names
     poses: dict[str, dict[str, tuple[float, ...]]] = field(default_factory=dict)  # by name, each joint's qpos
+    covered: frozenset[frozenset[str]] = frozenset()  # sets of links among which an SRDF has weighed every pair
 
 
 @dataclass(frozen=True)

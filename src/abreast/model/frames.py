@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from abreast.geometry.pose import Pose
 from abreast.geometry.rotation import Quat, rotation_about
 from abreast.geometry.spatial import Spatial, Transform
 from abreast.geometry.vector import Vec3, X, Y, Z
@@ -55,20 +56,35 @@ class Frames:
         self.origins.append(origin)
         self.poses.append(Transform(position, rotation))
 
+    def position(self, link: int, offset: Pose) -> Vec3:
+        """Of a frame on a link, in the world."""
+        return self.origins[link] + self.poses[link].apply(offset.transform().position)
+
     def orientation(self, link: int) -> Quat:
         """As a product of quaternions along the chain, which has MuJoCo's sign and no branches."""
-        if link == 0:
-            return Quat()
-        result = self.orientation(self.tree.links[link].parent) @ self.tree.links[link].pose.quat()
-        for placed in self.tree.joints_of[link]:
-            joint, q = placed.joint, self._qpos[placed.positions]
-            if joint.kind == "free":
-                result = Quat(*q[3:]).normalised()
-            elif joint.kind == "ball":
-                result = result @ Quat(*q).normalised()
-            elif joint.kind == "hinge":
-                result = result @ Quat.about(joint.axis, q[0] - joint.reference)
+        chain, result = [], Quat()
+        while link:
+            chain.append(link)
+            link = self.tree.links[link].parent
+        for link in reversed(chain):
+            result = result @ self.tree.links[link].pose.quat()
+            for placed in self.tree.joints_of[link]:
+                joint, q = placed.joint, self._qpos[placed.positions]
+                if joint.kind == "free":
+                    result = Quat(*q[3:]).normalised()
+                elif joint.kind == "ball":
+                    result = result @ Quat(*q).normalised()
+                elif joint.kind == "hinge":
+                    result = result @ Quat.about(joint.axis, q[0] - joint.reference)
         return result
+
+    def jacobian(self, link: int, offset: Pose, columns: Sequence[dict[int, float]]) -> list[list[Scalar]]:
+        """Six rows: a frame's linear velocity, then its angular. A column sets some degrees of freedom moving."""
+        point, chain = self.poses[link].apply(offset.transform().position), self.tree.chains[link]
+        motions = [
+            sum((self.axes[dof] * rate for dof, rate in own.items() if dof in chain), Spatial()) for own in columns
+        ]
+        return [[(*motion.at(point), *motion.angular)[row] for motion in motions] for row in range(6)]
 
     def motions(self, rates: Sequence[Scalar]) -> list[Spatial]:
         """Each link's motion when the joints move at `rates`."""

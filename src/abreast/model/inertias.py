@@ -12,35 +12,33 @@ from abreast.model.description import Description
 _LEAST_MASS, _LEAST_INERTIA = 1e-3, 1e-7  # what a repair gives a moving link that has none
 
 
-def link_inertias(robot: Description, repair: bool) -> dict[int, MassProperties]:
-    """The inertia of each moving link that has one, in its own frame.
+def link_inertias(robot: Description, repair: bool, carried: bool) -> dict[int, MassProperties]:
+    """The inertia of each moving link that has one, in its own frame. In a `carried` robot, every link moves.
 
     Links that are fixed together need only be possible as a whole. Those that are not by themselves, such as point
-    masses and placeholders, join the heaviest of the others. If that does not do, all go to the link with the joint.
+    masses and placeholders, join the heaviest of the others. If that does not do, all go to the first link.
     """
     tree = robot.tree
     rigid_bodies: dict[int, dict[int, MassProperties]] = defaultdict(dict)
     result: dict[int, MassProperties] = {}
     for link, (carrier, T_carrier_link) in enumerate(zip(tree.carriers, tree.fixed_poses, strict=True)):
-        if carrier:
+        if carrier or (carried and link and robot.bodies[link].inertia.mass):
             rigid_bodies[carrier][link] = robot.bodies[link].inertia.moved(T_carrier_link)
-    for carrier, parts in rigid_bodies.items():
+    for parts in rigid_bodies.values():
+        first = min(parts)
         sound = {link: robot.bodies[link].inertia for link, part in parts.items() if not inertia_fault([part])}
-        heaviest = max(sound, key=lambda link: sound[link].mass, default=carrier)
+        heaviest = max(sound, key=lambda link: sound[link].mass, default=first)
         gathered = [part for link, part in parts.items() if link == heaviest or link not in sound]
         if not inertia_fault(gathered):
-            position, rotation = tree.fixed_poses[heaviest]
-            T_link_carrier = Transform(-rotation.apply_transposed(position), rotation.T)
-            result |= sound | {heaviest: MassProperties.joined(gathered).moved(T_link_carrier)}
-        elif not (fault := inertia_fault(list(parts.values()))):
-            result[carrier] = MassProperties.joined(list(parts.values()))
-        elif repair:
-            result[carrier] = _repaired(list(parts.values()))
-        else:
+            result |= sound | {heaviest: MassProperties.joined(gathered).moved(tree.fixed_poses[heaviest].inverse())}
+        elif (fault := inertia_fault(list(parts.values()))) and not repair:
             raise AbreastError(
-                f"{robot.bodies[carrier].place}: with the links fixed to it, it {fault}. "
+                f"{robot.bodies[first].place}: with the links fixed to it, it {fault}. "
                 "Correct its <inertial>, or pass repair_inertia=True to load() for the nearest possible values."
             )
+        else:
+            whole = (_repaired if fault else MassProperties.joined)(list(parts.values()))
+            result[first] = whole.moved(tree.fixed_poses[first].inverse())
     return result
 
 

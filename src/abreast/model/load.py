@@ -9,13 +9,13 @@ from typing import Any
 import mujoco
 
 from abreast.errors import AbreastError
-from abreast.model import xml
+from abreast.model import xacro, xml
 from abreast.model.catalogue import find_robot
-from abreast.model.mjcf import copy_mujoco, read_mjcf
+from abreast.model.mjcf import adjust_spec, compile_spec, copy_mujoco, read_mjcf
 from abreast.model.model import Model
 from abreast.model.options import Options, Servo
+from abreast.model.source import MujocoSource, UrdfSource
 from abreast.model.srdf import find_srdf, read_srdf
-from abreast.model.tree import Tree
 from abreast.model.urdf import read_urdf
 
 PathLike = str | os.PathLike[str]
@@ -26,6 +26,7 @@ def load(
     *,
     srdf: PathLike | bool | None = None,
     packages: Mapping[str, PathLike] | None = None,
+    xacro_args: Mapping[str, Any] | None = None,
     floating: bool | None = None,
     floor: bool | None = None,
     actuators: Servo | str | None = None,
@@ -34,13 +35,14 @@ def load(
     self_collision: bool | None = None,
     repair_inertia: bool | None = None,
 ) -> Model:
-    """Read a robot: a name from `ab.robot_names()`, a URDF or MJCF file, or a `mujoco.MjModel`.
+    """Read a robot: a name from `ab.robot_names()`, a URDF, xacro or MJCF file, an `MjSpec` or an `MjModel`.
 
     An option left at `None` stays as the file, or the named robot's preset, has it.
 
     Args:
         srdf: a URDF's SRDF file, or False for none. By default, one of the same name is looked for nearby.
         packages: the folder of each ROS package that `package://` paths name.
+        xacro_args: the values of a xacro file's arguments.
         floating: give a URDF's root link a free joint, a gyro and an accelerometer.
         floor: add a plane at z = 0.
         actuators: for a URDF, "servo", "torque", "none" or an `ab.Servo` with gains.
@@ -50,45 +52,61 @@ def load(
         repair_inertia: replace impossible inertias by the nearest possible ones.
     """
     options = Options(floating, floor, actuators, armature, timestep, self_collision, repair_inertia)
-    if isinstance(source, mujoco.MjModel):
-        _refuse_urdf_options(srdf, packages)
-        return _from_mujoco(copy_mujoco(source, options))
+    if isinstance(source, (mujoco.MjModel, mujoco.MjSpec)):
+        _refuse_urdf_options(srdf, packages, xacro_args)
+        if isinstance(source, mujoco.MjSpec):
+            return _from_spec(source.copy(), options, source.modelname)
+        return _checked(MujocoSource(copy_mujoco(source, options)))
     if not isinstance(source, (str, os.PathLike)):
-        raise AbreastError(f"load() takes a robot's name, a path or a mujoco.MjModel, not {type(source).__name__}.")
+        raise AbreastError(f"load() takes a name, a path, an MjSpec or an MjModel, not {type(source).__name__}.")
     path = Path(os.path.expanduser(source))
-    if isinstance(source, str) and not os.path.isfile(path) and path.name == source and not _is_robot_file(path):
-        entry = find_robot(source)
+    if is_robot_name(source):
+        entry = find_robot(str(source))
         given = {name: value for name, value in vars(options).items() if value is not None}
         path, options = entry.path, dataclasses.replace(entry.options, **given)
-
     text = xml.read_text(path)
     root = xml.parse(path, text)
     if root.tag == "mujoco":
-        _refuse_urdf_options(srdf, packages)
-        return _from_mujoco(read_mjcf(path, text, options))
+        _refuse_urdf_options(srdf, packages, xacro_args)
+        return _from_spec(read_mjcf(root, text), options, str(path))
     if root.tag != "robot":
         raise root.error(f"the file starts with <{root.tag}>. A URDF starts with <robot>, and MJCF with <mujoco>.")
-    if macro := next((child for child in root.children if child.tag.startswith("xacro:")), None):
-        raise macro.error("this is a xacro file. Expand it first: xacro robot.urdf.xacro > robot.urdf")
-    robot = read_urdf(root, _package_folders(packages), bool(options.floating))
-    srdf_path = None if srdf is False else find_srdf(path) if srdf in (None, True) else Path(str(srdf))
+    folders = _package_folders(packages)
+    if xacro.is_xacro(path, root):
+        root = xml.parse(path.with_name(f"{path.name} (expanded)"), xacro.expand(path, xacro_args, folders))
+    elif xacro_args:
+        raise AbreastError(f"xacro_args= goes with a xacro file, and {path} has no xacro in it.")
+    robot = read_urdf(root, folders, bool(options.floating))
+    srdf_path = None if srdf is False else find_srdf(path) if srdf in (None, True) else Path(str(srdf)).expanduser()
     if srdf_path is not None:
         robot = dataclasses.replace(robot, semantics=read_srdf(srdf_path, robot.tree))
-    return Model(robot.name, robot.tree, robot, options)
+    return Model(UrdfSource(robot, options))
+
+
+def is_robot_name(source: object) -> bool:
+    """As against a path."""
+    if not isinstance(source, str) or os.path.isfile(source):
+        return False
+    return Path(source).name == source and not _is_robot_file(Path(source))
 
 
 def _is_robot_file(path: Path) -> bool:
     return path.suffix.lower() in (".urdf", ".xml", ".mjcf", ".xacro")
 
 
-def _from_mujoco(model: Any) -> Model:
-    name = model.names[: model.names.index(0)].decode(errors="replace")
-    return Model(name, Tree.from_mujoco(model), model)
+def _from_spec(spec: Any, options: Options, origin: str) -> Model:
+    adjust_spec(spec, options, origin)
+    return _checked(MujocoSource(compile_spec(spec, origin), spec))
 
 
-def _refuse_urdf_options(srdf: object, packages: object) -> None:
-    if srdf or packages:
-        raise AbreastError("srdf= and packages= go with a URDF. Leave them out for MJCF.")
+def _checked(source: MujocoSource) -> Model:
+    source.tree.check_size(source.name)
+    return Model(source)
+
+
+def _refuse_urdf_options(*given: object) -> None:
+    if any(given):
+        raise AbreastError("srdf=, packages= and xacro_args= go with a URDF. Leave them out for MJCF.")
 
 
 def _package_folders(packages: Mapping[str, PathLike] | None) -> dict[str, Path]:

@@ -1,18 +1,38 @@
 """Finding and reading the mesh files that a URDF names."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 from urllib.parse import unquote
 
 import numpy as np
 
 from abreast.errors import AbreastError
+from abreast.model.packages import package_folders
 
 MAX_MESH_BYTES = 512 * 2**20
 MAX_TRIANGLES = 5_000_000
 _FORMATS = ("stl", "obj", "dae", "ply", "glb")
+
+
+Colour = tuple[float, ...]  # red, green, blue and alpha, from 0 to 1
+Piece = tuple[np.ndarray, np.ndarray, Colour | None]  # vertices, triangles, and the colour that the mesh gives them
+
+
+@dataclass(frozen=True, eq=False)
+class MeshData:
+    """A mesh that is already in memory."""
+
+    vertices: np.ndarray
+    faces: np.ndarray
+
+    def read(self) -> tuple[np.ndarray, np.ndarray]:
+        return self.vertices, self.faces
+
+    def pieces(self, coloured: bool = True) -> list[Piece]:
+        return [(self.vertices, self.faces, None)]
 
 
 @dataclass(frozen=True)
@@ -26,13 +46,24 @@ class MeshFile:
 
     def read(self) -> tuple[np.ndarray, np.ndarray]:
         """Scaled vertices (n, 3) and triangles (m, 3), wound outward as in the file."""
+        return joined(self.pieces(coloured=False))
+
+    def pieces(self, coloured: bool = True) -> list[Piece]:
         if self.path is None:
             raise AbreastError(f"{self.place}: {self.missing}")
         try:
-            vertices, faces = read_mesh(self.path)
+            pieces = _read_pieces(self.path, coloured)
         except AbreastError as error:
             raise AbreastError(f"{self.place}: {error}") from None
-        return vertices * self.scale, faces[:, ::-1] if np.prod(self.scale) < 0 else faces
+        winding = slice(None, None, -1 if np.prod(self.scale) < 0 else 1)
+        return [(vertices * self.scale, faces[:, winding], colour) for vertices, faces, colour in pieces]
+
+
+def joined(pieces: Sequence[tuple[Any, ...]]) -> tuple[np.ndarray, np.ndarray]:
+    """Several meshes as one."""
+    starts = np.cumsum([0, *(len(piece[0]) for piece in pieces)])
+    faces = [piece[1] + start for piece, start in zip(pieces, starts, strict=False)]
+    return np.concatenate([piece[0] for piece in pieces]), np.concatenate(faces).astype(np.int32)
 
 
 def find_mesh(name: str, scale: tuple[float, ...], place: str, file: Path, packages: Mapping[str, Path]) -> MeshFile:
@@ -44,21 +75,6 @@ def find_mesh(name: str, scale: tuple[float, ...], place: str, file: Path, packa
     remedy = f"Pass packages={{{package!r}: <folder>}} to load()." if package else "Correct the path in the file."
     tried = "".join(f"\n  {candidate}" for candidate in candidates)
     return MeshFile(None, scale, place, f"cannot find {name}. {remedy} Tried:{tried}")
-
-
-def package_folders(package: str, folder: Path, packages: Mapping[str, Path]) -> list[Path]:
-    """Where a ROS package may be, for a file in `folder`, likeliest first."""
-    above = [folder, *folder.parents]
-    places = [packages[package]] if package in packages else []
-    places += [parent if parent.name == package else parent / package for parent in above]
-    for root in _search_path("ROS_PACKAGE_PATH"):
-        places.append(root if root.name == package else root / package)
-    return places + [root / "share" / package for root in _search_path("AMENT_PREFIX_PATH")]
-
-
-def _search_path(variable: str) -> list[Path]:
-    # A relative entry would mean the working directory, which must not decide what robot is loaded.
-    return [Path(entry) for entry in os.environ.get(variable, "").split(os.pathsep) if os.path.isabs(entry)]
 
 
 def _candidates(name: str, folder: Path, packages: Mapping[str, Path]) -> list[Path]:
@@ -74,6 +90,10 @@ def _candidates(name: str, folder: Path, packages: Mapping[str, Path]) -> list[P
 
 
 def read_mesh(path: Path) -> tuple[np.ndarray, np.ndarray]:
+    return joined(_read_pieces(path, coloured=False))
+
+
+def _read_pieces(path: Path, coloured: bool) -> list[Piece]:
     import trimesh  # It takes most of a second to import.
 
     kind = path.suffix.lower().lstrip(".")
@@ -83,16 +103,43 @@ def read_mesh(path: Path) -> tuple[np.ndarray, np.ndarray]:
         if path.stat().st_size > MAX_MESH_BYTES:
             raise ValueError(f"it is larger than the limit of {MAX_MESH_BYTES >> 20} MB")
         with path.open("rb") as file:
-            scene = trimesh.load_scene(file, file_type=kind, process=False, skip_materials=True)
-        mesh = scene.to_mesh()
-        vertices, faces = np.array(mesh.vertices, float), np.array(mesh.faces, np.int32)
-        if kind == "dae":
-            units = next(iter(scene.geometry.values())).units or "meters"
-            vertices *= trimesh.units.unit_conversion(units, "meters")
-        if not 0 < len(faces) <= MAX_TRIANGLES:
-            raise ValueError(f"it has {len(faces):,} triangles, and needs from 1 to {MAX_TRIANGLES:,}")
-        if not np.isfinite(vertices[faces]).all():
-            raise ValueError("a vertex is not finite")
+            _check_triangles(_announced_triangles(file.read(84), path.stat().st_size) if kind == "stl" else 1)
+            file.seek(0)
+            scene = trimesh.load_scene(file, file_type=kind, process=False, skip_materials=not coloured)
+        placed = [(scene.geometry[name], matrix) for matrix, name in map(scene.graph.get, scene.graph.nodes_geometry)]
+        placed = [(mesh, matrix) for mesh, matrix in placed if len(getattr(mesh, "faces", ()))]
+        _check_triangles(sum(len(mesh.faces) for mesh, _ in placed))
+        metres = trimesh.units.unit_conversion(placed[0][0].units or "meters", "meters") if kind == "dae" else 1.0
+        pieces = []
+        for mesh, matrix in placed:
+            used, faces = np.unique(mesh.faces, return_inverse=True)
+            vertices = (np.asarray(mesh.vertices, float)[used] @ matrix[:3, :3].T + matrix[:3, 3]) * metres
+            if not (abs(vertices) < 1e12).all():
+                raise ValueError("a vertex is not finite")
+            faces = faces.reshape(-1, 3)[:, :: -1 if np.linalg.det(matrix) < 0 else 1].astype(np.int32)
+            pieces.append((vertices, faces, _colour(mesh.visual) if coloured else None))
     except Exception as error:  # The mesh libraries raise every kind for a damaged file.
         raise AbreastError(f"{path} cannot be read as a mesh: {error}. Export it again.") from None
-    return vertices, faces
+    return pieces
+
+
+def _announced_triangles(header: bytes, size: int) -> int:
+    """What a binary STL's header says, or 1 if the file is not one."""
+    count = int.from_bytes(header[80:84], "little")
+    return count if size == 84 + 50 * count else 1
+
+
+def _check_triangles(count: int) -> None:
+    if not 0 < count <= MAX_TRIANGLES:
+        raise ValueError(f"it has {count:,} triangles, and needs from 1 to {MAX_TRIANGLES:,}")
+
+
+def _colour(visual: Any) -> Colour | None:
+    """A texture counts as its mean colour."""
+    material = getattr(visual, "material", None)
+    if material is None:
+        return tuple((visual.main_color / 255).tolist()) if visual is not None and visual.defined else None
+    image = getattr(material, "baseColorTexture", None) or getattr(material, "image", None)
+    if image is not None and min(image.size) > 2:  # trimesh stands a 2×2 image in for a missing one.
+        return (*(np.asarray(image.convert("RGB").resize((16, 16))).mean((0, 1)) / 255).tolist(), 1.0)
+    return (*(material.main_color[:3] / 255).tolist(), 1.0)

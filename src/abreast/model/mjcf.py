@@ -1,37 +1,64 @@
 """MJCF files and MuJoCo models, read by MuJoCo and changed as `load` was asked."""
 
+import codecs
+import contextlib
 import copy
 import itertools
+import math
 import warnings
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import mujoco
 
-from abreast.errors import AbreastError
+from abreast.errors import AbreastError, AbreastWarning
 from abreast.model.options import Options
+from abreast.model.tree import MAX_DEGREES_OF_FREEDOM
+from abreast.model.xml import Element
+
+_MAX_COPIES = 10_000
 
 
-def read_mjcf(path: Path, text: str, options: Options) -> Any:
-    _refuse(options, "an MJCF file", "floating", "actuators")
+def read_mjcf(root: Element, text: str) -> Any:
+    _check_copies(root, 1)
+    path = root.file
     try:
-        # MuJoCo picks its reader by the extension.
-        spec = mujoco.MjSpec.from_file(str(path)) if path.suffix == ".xml" else _from_text(path, text)
+        # MuJoCo picks its reader by the extension, and reads only UTF-8.
+        as_it_is = path.suffix == ".xml" and path.read_bytes().removeprefix(codecs.BOM_UTF8) == text.encode()
+        with mujoco_warnings():
+            return mujoco.MjSpec.from_file(str(path)) if as_it_is else _from_text(path, text)
     except (ValueError, mujoco.FatalError) as error:
         raise AbreastError(f"{path}: {str(error).strip()}") from None
+
+
+def _check_copies(element: Element, copies: float) -> None:
+    """A few bytes can ask MuJoCo for any number of bodies."""
+    if element.tag in ("replicate", "composite", "flexcomp") and "count" in element.attributes:
+        copies *= math.prod(max(count, 1.0) for count in element.numbers("count", None))
+        if copies > _MAX_COPIES:
+            raise element.error(f"<{element.tag}> makes {copies:.0f} copies. The limit is {_MAX_COPIES:,}.")
+    for child in element.children:
+        _check_copies(child, copies)
+
+
+def adjust_spec(spec: Any, options: Options, path: str) -> None:
+    _refuse(options, "MJCF", "floating", "actuators")
+    if len(spec.joints) > MAX_DEGREES_OF_FREEDOM:
+        raise AbreastError(f"{path} has {len(spec.joints):,} joints. The limit is {MAX_DEGREES_OF_FREEDOM:,}.")
+    spec.option.timestep = options.timestep or spec.option.timestep
     if options.repair_inertia:
         spec.compiler.balanceinertia = True
     for joint in spec.joints if options.armature is not None else ():
         if joint.type != mujoco.mjtJoint.mjJNT_FREE:  # Before compiling, since damping ratios depend on it.
             joint.armature = options.armature
-    has_floor = options.floor is not None and _has_floor(compile_spec(spec, str(path)))
+    has_floor = options.floor is not None and _has_floor(compile_spec(spec, path))
     if options.floor and not has_floor:
         add_floor(spec)
     if options.floor is False and has_floor:
         raise AbreastError(f"{path} has a floor of its own, which floor=False does not remove. Edit the file.")
     if options.self_collision is False:
         _exclude_self_collisions(spec)
-    return _adjusted(compile_spec(spec, str(path)), options)
 
 
 def _has_floor(model: Any) -> bool:
@@ -52,14 +79,32 @@ def copy_mujoco(model: Any, options: Options) -> Any:
     return _adjusted(copy.copy(model), options)
 
 
+@contextlib.contextmanager
+def mujoco_warnings() -> Iterator[list[str]]:
+    """Collect what MuJoCo warns of, which it would otherwise print and write to a file in the working directory."""
+    said: list[str] = []
+    before = mujoco.get_mju_user_warning()
+    mujoco.set_mju_user_warning(said.append)
+    try:
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            yield said
+    finally:
+        mujoco.set_mju_user_warning(before)
+    said += [str(warning.message) for warning in caught]
+
+
 def compile_spec(spec: Any, source: str) -> Any:
     try:
-        with warnings.catch_warnings():
-            # Gymnasium's own files use attributes that MuJoCo still honours, and users cannot mend those.
-            warnings.filterwarnings("ignore", ".* is deprecated", UserWarning)
-            return spec.compile()
+        with mujoco_warnings() as said:
+            model = spec.compile()
     except (ValueError, mujoco.FatalError) as error:
         raise AbreastError(f"{source}: {str(error).strip()}") from None
+    # Gymnasium's own files use attributes that MuJoCo still honours, and attaching reports for itself.
+    for text in dict.fromkeys(said):
+        if "is deprecated" not in text and not text.startswith("Attach"):
+            warnings.warn(f"{source}: {text}", AbreastWarning, stacklevel=2)
+    return model
 
 
 def add_floor(spec: Any) -> None:

@@ -2,26 +2,43 @@
 
 import copy
 import functools
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
-from abreast.model.description import Description
+from abreast.errors import AbreastError
+from abreast.geometry.pose import Pose
+from abreast.model.attach import Attached
+from abreast.model.description import Body, Description, Semantics
 from abreast.model.options import Options
-from abreast.model.to_mujoco import actuated_joints, build_mujoco
-from abreast.model.tree import Tree
+from abreast.model.source import Source, UrdfSource
+from abreast.model.tree import Link, Tree
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Model:
     """Made by `ab.load`. Links, joints and actuators are in MuJoCo's order; link 0 is the world."""
 
-    name: str
-    tree: Tree
-    _source: Any  # a URDF's description, or a MuJoCo model that nothing else holds
-    _options: Options = field(default_factory=Options)
+    source: Source
 
     def __repr__(self) -> str:
         return f"Model({self.name!r}, nq={self.nq}, nv={self.nv}, nu={self.nu})"
+
+    @property
+    def name(self) -> str:
+        return self.source.name
+
+    @property
+    def tree(self) -> Tree:
+        return self.source.tree
+
+    @property
+    def semantics(self) -> Semantics:
+        return self.source.semantics
+
+    @functools.cached_property
+    def bodies(self) -> tuple[Body, ...]:
+        """Each link's inertia and shapes."""
+        return self.source.bodies()
 
     @property
     def nq(self) -> int:
@@ -33,7 +50,7 @@ class Model:
 
     @property
     def nu(self) -> int:
-        return len(self.actuator_names) if isinstance(self._source, Description) else self._source.nu
+        return self.source.nu
 
     @property
     def link_names(self) -> tuple[str, ...]:
@@ -45,19 +62,36 @@ class Model:
 
     @property
     def actuator_names(self) -> tuple[str, ...]:
-        if isinstance(self._source, Description):
-            return tuple(joint.name for joint in actuated_joints(self.tree, self._options))
-        return tuple(self._source.actuator(k).name or f"actuator{k}" for k in range(self._source.nactuator))
+        return self.source.actuator_names
 
     @property
     def timestep(self) -> float:
-        return float(self._mujoco.opt.timestep)
+        return float(self.source.compiled.opt.timestep)
 
     def to_mujoco(self) -> Any:
         """A new `mujoco.MjModel` with the same physics."""
-        return copy.copy(self._mujoco)
+        return copy.copy(self.source.compiled)
 
-    @functools.cached_property
-    def _mujoco(self) -> Any:
-        # Built late: a URDF with faulty inertias or missing meshes still has its kinematics.
-        return build_mujoco(self._source, self._options) if isinstance(self._source, Description) else self._source
+    def attach(self, other: "Model", link: str, pose: Pose | None = None, prefix: str = "") -> "Model":
+        """A new model, with the world frame of `other` fixed at `pose` in the frame of a link or site.
+
+        Args:
+            prefix: goes before each of the other's names.
+        """
+        if not isinstance(other, Model) or not isinstance(prefix, str):
+            raise AbreastError("attach() takes a Model from ab.load(), and a string as its prefix.")
+        site = self.tree.frame(link)
+        return Model(Attached(self.source, other.source, site.link, site.pose @ Pose.single("pose", pose), prefix))
+
+    def with_frame(self, name: str, link: str, pose: Pose | None = None) -> "Model":
+        """A new model with one more link, which has no mass or shape: a tool's tip, or a camera's frame."""
+        if not isinstance(name, str) or not name or name in self.link_names:
+            raise AbreastError(f"A frame needs a name that no link has, not {name!r}.")
+        frame = Description(name, Tree((Link("world", 0), Link(name, 0))), (Body(), Body()))
+        return self.attach(Model(UrdfSource(frame, Options())), link, pose)
+
+
+def require_model(user: str, model: object) -> Model:
+    if not isinstance(model, Model):
+        raise AbreastError(f"{user} takes a Model, not {type(model).__name__}. Pass it what ab.load(...) returns.")
+    return model

@@ -19,7 +19,8 @@ def read_srdf(path: Path, tree: Tree) -> Semantics:
     robot = xml.parse(path)
     if robot.tag != "robot":
         raise robot.error(f"an SRDF starts with <robot>, not <{robot.tag}>.")
-    return Semantics(_ignored_pairs(robot, tree), _groups(robot, tree), _poses(robot, tree))
+    ignored, links = _ignored_pairs(robot, tree), frozenset(link.name for link in tree.links)
+    return Semantics(ignored, _groups(robot, tree), _poses(robot, tree), frozenset([links] if ignored else []))
 
 
 def _ignored_pairs(robot: Element, tree: Tree) -> frozenset[frozenset[str]]:

@@ -1,4 +1,4 @@
-"""A URDF's description as a MuJoCo model, for dynamics and export."""
+"""A URDF's description as a MuJoCo specification, for dynamics and export."""
 
 import math
 from typing import Any
@@ -23,7 +23,7 @@ def actuated_joints(tree: Tree, options: Options) -> list[Joint]:
     return [placed.joint for placed in tree.joints if placed.joint.nq == 1 and placed.joint.mimic is None]
 
 
-def build_mujoco(robot: Description, options: Options) -> Any:
+def build_spec(robot: Description, options: Options, carried: bool) -> Any:
     spec = mujoco.MjSpec()
     spec.modelname = robot.name
     spec.compiler.degree = False
@@ -32,7 +32,7 @@ def build_mujoco(robot: Description, options: Options) -> Any:
     spec.option.timestep = options.timestep or spec.option.timestep
     if options.floor:
         add_floor(spec)
-    _add_links(spec, robot, options)
+    _add_links(spec, robot, options, carried)
     _add_exclusions(spec, robot)
     for placed in robot.tree.joints:
         if (mimic := placed.joint.mimic) is not None:
@@ -47,11 +47,11 @@ def build_mujoco(robot: Description, options: Options) -> Any:
         if options.floor:
             spec.body(base.name).pos[2] += _depth_in_floor(compile_spec(spec, robot.name))
     _add_keyframes(spec, robot, options)
-    return compile_spec(spec, robot.name)
+    return spec
 
 
-def _add_links(spec: Any, robot: Description, options: Options) -> None:
-    tree, inertias = robot.tree, link_inertias(robot, bool(options.repair_inertia))
+def _add_links(spec: Any, robot: Description, options: Options, carried: bool) -> None:
+    tree, inertias = robot.tree, link_inertias(robot, bool(options.repair_inertia), carried)
     bodies = [spec.worldbody]
     for index, link in enumerate(tree.links[1:], 1):
         body = bodies[link.parent].add_body(name=link.name, pos=link.pose.position, quat=link.pose.wxyz)

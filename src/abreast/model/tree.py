@@ -6,12 +6,13 @@ import functools
 import itertools
 import math
 from dataclasses import dataclass, field
-from typing import Any
 
+from abreast.errors import AbreastError, unknown_name
 from abreast.geometry.pose import Pose
 from abreast.geometry.spatial import Transform
-from abreast.geometry.vector import Vec3, Z, tidy
+from abreast.geometry.vector import Vec3, Z
 
+MAX_DEGREES_OF_FREEDOM, MAX_DEPTH = 2000, 500
 JOINT_KINDS = ("free", "ball", "slide", "hinge")  # in the order of mjtJoint
 _POSITIONS = {"free": 7, "ball": 4, "slide": 1, "hinge": 1}
 _VELOCITIES = {"free": 6, "ball": 3, "slide": 1, "hinge": 1}
@@ -24,6 +25,14 @@ class Mimic:
     leader: str
     multiplier: float = 1.0
     offset: float = 0.0
+
+    def through(self, leaders_own: Mimic) -> Mimic:
+        """The tie to the leader's leader."""
+        multiplier, offset = (
+            self.multiplier * leaders_own.multiplier,
+            self.multiplier * leaders_own.offset + self.offset,
+        )
+        return Mimic(leaders_own.leader, multiplier, offset)
 
 
 @dataclass(frozen=True)
@@ -58,6 +67,15 @@ class Link:
 
 
 @dataclass(frozen=True)
+class Site:
+    """A named frame on a link."""
+
+    name: str
+    link: int
+    pose: Pose = field(default_factory=Pose)
+
+
+@dataclass(frozen=True)
 class PlacedJoint:
     """A joint, with where it is in the tree and in the state."""
 
@@ -70,6 +88,7 @@ class PlacedJoint:
 @dataclass(frozen=True)
 class Tree:
     links: tuple[Link, ...]
+    sites: tuple[Site, ...] = ()
 
     @functools.cached_property
     def joints(self) -> tuple[PlacedJoint, ...]:
@@ -127,25 +146,20 @@ class Tree:
             link = self.links[link].parent
         return link == ancestor
 
-    @staticmethod
-    def from_mujoco(model: Any) -> Tree:
-        def joint(index: int) -> Joint:
-            kind, dof = JOINT_KINDS[model.jnt_type[index]], model.jnt_dofadr[index]
-            return Joint(
-                name=model.joint(index).name or f"joint{index}",
-                kind=kind,
-                axis=Vec3(*map(tidy, model.jnt_axis[index])),
-                anchor=Vec3(*map(tidy, model.jnt_pos[index])),
-                reference=float(model.qpos0[model.jnt_qposadr[index]]) if _POSITIONS[kind] == 1 else 0.0,
-                limits=tuple(model.jnt_range[index].tolist()) if model.jnt_limited[index] else Joint.limits,
-                damping=float(model.dof_damping[dof]),
-                friction=float(model.dof_frictionloss[dof]),
+    def frame(self, name: str) -> Site:
+        """The link of that name, or else the site."""
+        frames = {site.name: site for site in self.sites}
+        frames |= {link.name: Site(link.name, index) for index, link in enumerate(self.links)}
+        if not isinstance(name, str) or name not in frames:
+            raise unknown_name("link or site" if self.sites else "link", name, frames)
+        return frames[name]
+
+    def check_size(self, source: str) -> None:
+        depths = [0]
+        for link in self.links[1:]:
+            depths.append(depths[link.parent] + 1)
+        if self.nv > MAX_DEGREES_OF_FREEDOM or max(depths) > MAX_DEPTH:
+            raise AbreastError(
+                f"{source} has {self.nv:,} degrees of freedom and a chain of {max(depths):,} links. "
+                f"The limits are {MAX_DEGREES_OF_FREEDOM:,} and {MAX_DEPTH}: split the model."
             )
-
-        def link(index: int) -> Link:
-            joints = range(model.body_jntadr[index], model.body_jntadr[index] + model.body_jntnum[index])
-            pose = Pose(model.body_pos[index], model.body_quat[index])
-            name = model.body(index).name or f"body{index}"
-            return Link(name, int(model.body_parentid[index]), pose, tuple(map(joint, joints)))
-
-        return Tree(tuple(map(link, range(model.nbody))))

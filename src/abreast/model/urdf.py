@@ -12,7 +12,7 @@ from abreast.geometry.rotation import Quat
 from abreast.geometry.spatial import MassProperties
 from abreast.geometry.vector import Vec3, X, Y, Z, symmetric, tidy
 from abreast.model.description import Body, Description, Shape
-from abreast.model.meshes import find_mesh
+from abreast.model.meshes import MeshFile, find_mesh
 from abreast.model.tree import Joint, Link, Mimic, Tree
 from abreast.model.xml import Element
 
@@ -57,6 +57,7 @@ def read_urdf(robot: Element, packages: Mapping[str, Path], floating: bool) -> D
     for name, link in links.items():
         if name not in reached:
             raise link.error("this link is part of a cycle of joints. A URDF must be a tree: remove one of them.")
+    Tree(tuple(tree)).check_size(str(robot.file))
     result = _with_mimics(Tree(tuple(tree)), joints)
     return Description(robot.attributes.get("name") or robot.file.stem, result, tuple(bodies))
 
@@ -192,7 +193,7 @@ def _with_mimics(tree: Tree, elements: dict[str, Element]) -> Tree:
                 raise element.error("the <mimic> elements form a cycle. One of these joints must lead.")
             seen.add(leader)
             multiplier, offset = _sizes(element, "multiplier", 1, (1.0,))[0], _sizes(element, "offset", 1, (0.0,))[0]
-            mimic = Mimic(leader, mimic.multiplier * multiplier, mimic.multiplier * offset + mimic.offset)
+            mimic = mimic.through(Mimic(leader, multiplier, offset))
         return joint if mimic.leader == joint.name else dataclasses.replace(joint, mimic=mimic)
 
     return Tree(tuple(dataclasses.replace(link, joints=tuple(map(resolved, link.joints))) for link in tree.links))
@@ -210,7 +211,7 @@ def _body(link: Element, colours: Mapping[str | None, tuple[float, ...]], packag
     for element in link.all("visual"):
         shape, material = _shape(element, packages), element.optional("material")
         named = colours.get(material.attributes.get("name", ""), ())
-        if shape.mesh is not None and shape.mesh.path is None:
+        if isinstance(shape.mesh, MeshFile) and shape.mesh.path is None:
             element.warn(f"a visual mesh is left out: {shape.mesh.missing.partition(' Tried:')[0]}")
         else:
             visuals.append(

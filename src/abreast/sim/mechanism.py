@@ -10,8 +10,8 @@ from abreast.errors import AbreastError, unknown_name
 from abreast.geometry.pose import Pose
 from abreast.geometry.rotation import Quat
 from abreast.geometry.spatial import Transform
+from abreast.model.from_mujoco import tree_of
 from abreast.model.model import Model
-from abreast.model.tree import Tree
 from abreast.sim.pairs import find_pairs, unsupported_pairs
 from abreast.sim.softness import Softness
 from abreast.sim.support import member, refusal, unsupported
@@ -28,7 +28,7 @@ class Marker(NamedTuple):
 class Mechanism:
     def __init__(self, model: Model) -> None:
         self.mujoco = mj = model.to_mujoco()
-        self.tree = Tree.from_mujoco(mj)
+        self.tree = tree_of(mj)
         self.timestep = float(mj.opt.timestep)
         self.integrator = member(mujoco.mjtIntegrator, mj.opt.integrator)
         self._shortest_time = 2 * self.timestep if self.enabled("refsafe") else 0.0

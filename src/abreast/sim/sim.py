@@ -9,7 +9,7 @@ from abreast import kernel as K
 from abreast.errors import AbreastError, whole_number
 from abreast.geometry.pose import Pose
 from abreast.kernel.dtypes import as_real
-from abreast.model.model import Model
+from abreast.model.model import Model, require_model
 from abreast.sim.inverse_inertias import refresh_inverse_inertias
 from abreast.sim.mechanism import Mechanism
 from abreast.sim.motion import Motion, Velocity
@@ -56,9 +56,7 @@ class Sim:
         dtype: Any = "float32",
         vary: Iterable[str] = (),
     ) -> None:
-        if not isinstance(model, Model):
-            raise AbreastError(f"Sim takes a Model, not {type(model).__name__}. Write ab.Sim(ab.load(...)).")
-        self.model, self.worlds = model, whole_number("worlds", worlds, 1, 2**30)
+        self.model, self.worlds = require_model("Sim", model), whole_number("worlds", worlds, 1, 2**30)
         self.device, self._real = K.get_device(device, threads), as_real(dtype)
         self._mechanism = Mechanism(model)
         self._state = allocate(self._mechanism, self.worlds, self._real, self.device, vary)

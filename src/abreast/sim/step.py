@@ -1,5 +1,7 @@
 """One world's steps, traced. Every kernel that simulates calls these."""
 
+from collections.abc import Callable
+
 from abreast import kernel as K
 from abreast.geometry.vector import Vec3
 from abreast.kernel import Scalar
@@ -12,10 +14,12 @@ from abreast.sim.sensors import Sensors
 from abreast.sim.state import Parameters, State
 
 
-def advance(mechanism: Mechanism, state: State, steps: Scalar) -> None:
+def advance(mechanism: Mechanism, state: State, steps: Scalar, before: Callable[[Scalar], None] | None = None) -> None:
     """Take `steps` steps. Sensors and forces are written only in the last, since the others' cannot be seen."""
     refresh_inverse_inertias(mechanism, state)
     for number in K.loop(steps):
+        if before:
+            before(number)
         step(mechanism, state, observed=number == steps - 1)
     flag_failures(state)
 

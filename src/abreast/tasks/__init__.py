@@ -3,7 +3,7 @@
 from abreast.tasks.env import TaskEnv
 from abreast.tasks.registry import build, make, names
 from abreast.tasks.task import Reward, Task
-from abreast.tasks.walk import WalkConfig
+from abreast.tasks.walk_config import WalkConfig
 from abreast.tasks.world import World
 
 __all__ = ["Reward", "Task", "TaskEnv", "WalkConfig", "World", "build", "make", "names"]

@@ -1,5 +1,6 @@
 """A task's kernels: its terms, in order, around the physics."""
 
+import functools
 import zlib
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -15,6 +16,8 @@ from abreast.sim.state import State
 from abreast.sim.step import advance, flag_failures, restart
 from abreast.tasks.task import Task, Term
 from abreast.tasks.world import Episode, World
+
+_ASSIGNING = ("drives", "events", "resets")  # sections whose terms return nothing
 
 
 class Outputs(NamedTuple):
@@ -38,7 +41,7 @@ class ControlStep:
 
     def whole(self, arrays: Arrays, actions: K.Array, outputs: Outputs) -> None:
         self.act(arrays, actions)
-        advance(self._mechanism, arrays.state, self._task.substeps)
+        advance(self._mechanism, arrays.state, self._task.substeps, functools.partial(self.drive, arrays))
         self.conclude(arrays, outputs)
 
     def act(self, arrays: Arrays, actions: K.Array) -> None:
@@ -51,6 +54,11 @@ class ControlStep:
         if len(ctrl) != task.model.nu:
             raise AbreastError(f"The action term returns {len(ctrl)} controls, but the model has {task.model.nu}.")
         state.ctrl[i] = ctrl
+
+    def drive(self, arrays: Arrays, substep: Scalar) -> None:
+        world = self.world(arrays.state, arrays.episode)
+        world.substep = substep
+        self._call(world, arrays.episode, "drives", self._task.drives)
 
     def conclude_other_physics(self, arrays: Arrays, outputs: Outputs) -> None:
         flag_failures(arrays.state)
@@ -67,7 +75,7 @@ class ControlStep:
         endings = self._numbers(world, episode, "terminations", task.terminations)
         measures = self._numbers(world, episode, "measures", task.measures)
         self._call(world, episode, "events", task.events)
-        observation = leaves(self.observe(world, episode))
+        observation = self._with_history(self.observe(world, episode), episode.observation[i])
 
         # A world that is not finite ends its episode, and gives a learner nothing that could poison it.
         failed = state.failed[i] | _counted_if_not_finite(state, [*rewards, *observation])
@@ -102,6 +110,14 @@ class ControlStep:
             for section in ("observations", "privileged")
         ]
 
+    def _with_history(self, observed: list[list[list[Scalar]]], last: list[Scalar] | None) -> list[Scalar]:
+        """Each of the policy's terms followed by its past, which at the start of an episode is the present again."""
+        (terms, privileged), history = observed, self._task.history
+        result: list[Scalar] = []
+        for term in terms:
+            result += term * history if last is None else term + last[len(result) :][: len(term) * (history - 1)]
+        return result + leaves(privileged)
+
     def world(self, state: State, episode: Episode) -> World:
         return World(self._mechanism, state, episode, self._task.dt)
 
@@ -113,27 +129,27 @@ class ControlStep:
             array[i] = 0
         world = self.world(state, episode)
         self._call(world, episode, "resets", self._task.resets)
-        observation = leaves(self.observe(world, episode, "at reset"))
+        observation = self._with_history(self.observe(world, episode, "at reset"), None)
         failed = state.failed[i] = _counted_if_not_finite(state, observation)
         episode.observation[i] = [K.where(failed, 0.0, x) for x in observation]
 
-    def _stream(self, episode: Episode, name: str) -> K.Random:
+    def _stream(self, episode: Episode, name: str, substep: Scalar = 0) -> K.Random:
         """By name, so that adding a term changes no other term's draws."""
         i = K.index()
-        return K.Random(episode.seed[i], i, episode.tick[i], start=zlib.crc32(name.encode()) >> 2)
+        return K.Random(episode.seed[i], i, episode.tick[i], start=(zlib.crc32(name.encode()) >> 2) + 4096 * substep)
 
     def _call(
         self, world: World, episode: Episode, section: str, terms: Mapping[str, Term], occasion: str = ""
     ) -> list[list[Scalar]]:
         results = []
         for name, term in terms.items():
-            world.random = self._stream(episode, f"{section} {name} {occasion}")
+            world.random = self._stream(episode, f"{section} {name} {occasion}", world.substep)
             try:
                 result = term(world)
                 values = leaves(result.tolist() if isinstance(result, np.ndarray) else result)
-                if section in ("events", "resets") and values:
+                if section in _ASSIGNING and values:
                     raise AbreastError("it returns a value, which would be lost. Assign it: world.qpos = ...")
-                if section not in ("events", "resets") and (not values or not all(map(_is_scalar, values))):
+                if section not in _ASSIGNING and (not values or not all(map(_is_scalar, values))):
                     raise AbreastError(f"it must return numbers, not {result!r}.")
             except AbreastError as error:
                 raise AbreastError(f"{section}[{name!r}]: {error}") from error

@@ -1,5 +1,6 @@
 """A task as a Gymnasium vector environment."""
 
+import functools
 import math
 import numbers
 from collections.abc import Callable, Iterator, Mapping
@@ -52,6 +53,37 @@ class Weights(Mapping[str, float]):
         return len(self._values)
 
 
+def _new_episode(task: Task, worlds: int, device: K.Device) -> Episode:
+    def batch(*shape: int, dtype: K.DType = K.float32) -> K.Batch:
+        return K.Batch(worlds, shape, dtype, device)
+
+    return Episode(
+        seed=batch(dtype=K.uint32),
+        tick=batch(dtype=K.uint32),
+        step=batch(dtype=K.int32),
+        action=batch(task.actions),
+        previous_action=batch(task.actions),
+        memory={name: batch(length) for name, length in task.memory.items()},
+    )
+
+
+def observation_layouts(task: Task) -> tuple[dict[str, slice], dict[str, slice]]:
+    """Each term's columns, for the policy and for the critic. The sizes are found by tracing the terms."""
+    if shared := set(task.observations) & set(task.privileged):
+        raise AbreastError(f"{sorted(shared)} are both observations and privileged. The critic sees both: keep one.")
+    mechanism, cpu, sizes = Mechanism(task.model), K.Cpu(), []
+    control = ControlStep(task, mechanism)
+
+    def measure(state: State, episode: Episode) -> None:
+        seen, privileged = control.observe(control.world(state, episode), episode)
+        sizes.extend([*(task.history * len(term) for term in seen), *map(len, privileged)])
+
+    K.Kernel(measure).trace(1, allocate(mechanism, 1, K.float32, cpu, task.vary), _new_episode(task, 1, cpu))
+    columns = zip([*task.observations, *task.privileged], sizes, np.cumsum(sizes).tolist(), strict=True)
+    whole = {name: slice(end - size, end) for name, size, end in columns}
+    return {name: whole[name] for name in task.observations}, whole
+
+
 class TaskEnv(VectorEnv):
     """Made by `ab.make`. One launch does a whole step, and a world whose episode ends is reset in that same step.
 
@@ -74,15 +106,8 @@ class TaskEnv(VectorEnv):
         mechanism = Mechanism(task.model)
         control = ControlStep(task, mechanism)
         self._state = state = allocate(mechanism, worlds, K.float32, device, task.vary)
-        episode = Episode(
-            seed=self._batch(dtype=K.uint32),
-            tick=self._batch(dtype=K.uint32),
-            step=self._batch(dtype=K.int32),
-            action=self._batch(task.actions),
-            previous_action=self._batch(task.actions),
-            memory={name: self._batch(length) for name, length in task.memory.items()},
-        )
-        self._describe_spaces(control, state, episode)
+        episode = _new_episode(task, worlds, device)
+        self._describe_spaces()
         episode = episode._replace(observation=self._batch(*self.single_critic_space.shape))
         self.weights = Weights(task, device)
         self._arrays = arrays = Arrays(state, episode, self.weights.array)
@@ -102,11 +127,14 @@ class TaskEnv(VectorEnv):
         else:
             physics = MujocoEngine(mechanism, state)
             act = K.Kernel(control.act).bind(worlds, arrays, self._actions, device=device)
+            drive = K.Kernel(control.drive).bind(worlds, arrays, 0, device=device)
             conclude = K.Kernel(control.conclude_other_physics).bind(worlds, arrays, self._outputs, device=device)
 
             def step_in_mujoco(actions: Any, outputs: Outputs) -> None:
                 act(actions)
-                physics.advance(task.substeps)
+                for substep in range(task.substeps if task.drives else 1):
+                    drive(substep)
+                    physics.advance(1 if task.drives else task.substeps)
                 conclude(outputs)
 
             self._step = step_in_mujoco
@@ -124,28 +152,12 @@ class TaskEnv(VectorEnv):
             *(K.Batch(self.num_envs, (n,), dtype, self.device, zeroed=False) for dtype, n in columns.items())
         )
 
-    def _describe_spaces(self, control: ControlStep, state: State, episode: Episode) -> None:
-        """The terms' sizes are found by tracing them."""
+    def _describe_spaces(self) -> None:
         task = self.task
-        sizes: list[int] = []
-
-        def measure(state: State, episode: Episode) -> None:
-            sizes.extend(
-                len(term) for section in control.observe(control.world(state, episode), episode) for term in section
-            )
-
-        K.Kernel(measure).trace(self.num_envs, state, episode, device=self.device)
-        if shared := set(task.observations) & set(task.privileged):
-            raise AbreastError(
-                f"{sorted(shared)} are both observations and privileged. The critic sees both: keep one."
-            )
-        ends = np.cumsum(sizes).tolist()
-        names = [*task.observations, *task.privileged]
-        self.critic_layout = {name: slice(end - size, end) for name, size, end in zip(names, sizes, ends, strict=True)}
-        self.observation_layout = {name: self.critic_layout[name] for name in task.observations}
-        self._policy_columns = ends[len(task.observations) - 1]
+        self.observation_layout, self.critic_layout = observation_layouts(task)
+        self._policy_columns = max(columns.stop for columns in self.observation_layout.values())
         self.single_observation_space = Box(-np.inf, np.inf, (self._policy_columns,))
-        self.single_critic_space = Box(-np.inf, np.inf, (ends[-1],))
+        self.single_critic_space = Box(-np.inf, np.inf, (max(columns.stop for columns in self.critic_layout.values()),))
         self.single_action_space = Box(-task.action_limit, task.action_limit, (task.actions,))
         self.observation_space = batch_space(self.single_observation_space, self.num_envs)
         self.action_space = batch_space(self.single_action_space, self.num_envs)
@@ -178,7 +190,18 @@ class TaskEnv(VectorEnv):
             raise AbreastError(f"step() takes actions of shape {self.action_space.shape}, not {shape}.")
         outputs = self._new_outputs() if self._copy else self._outputs
         self._step(self._readable(actions), outputs)
+        observation, reward, terminated, truncated, info = (
+            self._views_of(outputs) if self._copy else self._lasting_views
+        )
+        self._failures.report(info["failed"])
+        info = {key: dict(value) if isinstance(value, dict) else value for key, value in info.items()}
+        return observation, reward, terminated, truncated, info
 
+    @functools.cached_property
+    def _lasting_views(self) -> tuple[Any, ...]:
+        return self._views_of(self._outputs)
+
+    def _views_of(self, outputs: Outputs) -> tuple[Any, ...]:
         task, numbers, flags = self.task, outputs.numbers.array, outputs.flags.array
         seen, (observed,) = self._policy_columns, self.single_critic_space.shape
         observation, final, terms = numbers[:, :observed], numbers[:, observed : 2 * observed], 2 * observed + 1
@@ -192,7 +215,6 @@ class TaskEnv(VectorEnv):
             "measures": {name: numbers[:, k] for k, name in enumerate(task.measures, terms + len(task.rewards))},
             "terminations": {name: flags[:, k] for k, name in enumerate(task.terminations, 4)},
         }
-        self._failures.report(info["failed"])
         return observation[:, :seen], numbers[:, 2 * observed], flags[:, 0], flags[:, 1], info
 
     def _readable(self, actions: Any) -> Any:

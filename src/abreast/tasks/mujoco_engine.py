@@ -7,7 +7,7 @@ import numpy as np
 
 from abreast.errors import AbreastError
 from abreast.sim.mechanism import Mechanism
-from abreast.sim.state import State
+from abreast.sim.state import INERTIAL, State
 
 _CARRIED = ("time", "qpos", "qvel", "qacc_warmstart")
 _APPLIED = ("qfrc_applied", "xfrc_applied")
@@ -47,13 +47,13 @@ class MujocoEngine:
                 forces[world, self._rows[second]] += force
 
     def _update_models(self) -> None:
-        changed = set()
+        changed: set[int] = set()
         for name, old in self._in_models.items():
             new = self._state.params[name].array
-            for world in np.flatnonzero((new != old).reshape(len(new), -1).any(axis=1)):
+            for world in np.flatnonzero((new != old).reshape(len(new), -1).any(axis=1)).tolist():
                 model = self._models[world]
                 getattr(model.opt if name == "gravity" else model, name)[:] = old[world] = new[world]
-                changed.add(world)
+                changed |= {world} if name in INERTIAL else set()
         for world in changed:
             try:
                 mujoco.mj_setConst(self._models[world], self._data)

@@ -1,6 +1,13 @@
-"""The tasks that come with abreast, by name."""
+"""Tasks by name: those that come with abreast, and those in a Python file of the user's."""
 
+import dataclasses
+import importlib.util
+import inspect
+import sys
+import typing
+import uuid
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from abreast import kernel as K
@@ -8,17 +15,29 @@ from abreast.errors import AbreastError, unknown_name
 from abreast.settings import updated
 from abreast.tasks.env import TaskEnv
 from abreast.tasks.task import Task
-from abreast.tasks.walk import WalkConfig, walk
+from abreast.tasks.walk import walk
+from abreast.tasks.walk_config import WalkConfig
 
 
 class Entry(NamedTuple):
     summary: str
-    config: Any
+    config: Any  # the default settings, or None if it has none
     build: Callable[[str, Any], Task]
 
 
+_GO1 = WalkConfig(
+    robot="go1",
+    feet=("FR_foot", "FL_foot", "RR_foot", "RL_foot"),
+    pose=(0.0, 0.9, -1.8) * 4,
+    kp=35.0,
+    kd=0.5,
+    armature=0.005,
+    gait_frequency=2.0,
+    swing_height=0.07,
+)
 _TASKS = {
-    "go1-walk": Entry("A Unitree Go1 trots at the commanded velocity on flat ground.", WalkConfig(), walk),
+    "go1-walk": Entry("A Unitree Go1 trots at the commanded velocity on flat ground.", _GO1, walk),
+    "walk": Entry("The same for any legged robot: --robot FILE.", WalkConfig(), walk),
 }
 
 
@@ -26,19 +45,76 @@ def names() -> list[str]:
     return list(_TASKS)
 
 
+def is_file(name: object) -> bool:
+    """Whether that names a task as FILE.py or FILE.py:NAME."""
+    return isinstance(name, str) and (name.endswith(".py") or name.rpartition(":")[0].endswith(".py"))
+
+
 def entry(name: str) -> Entry:
+    if is_file(name):
+        return _from_file(name)
     if not isinstance(name, str) or name not in _TASKS:
-        raise unknown_name("task", name, _TASKS)
+        raise AbreastError(f"{unknown_name('task', name, _TASKS)} For your own, give its Python file.")
     return _TASKS[name]
 
 
+_imported: dict[tuple[Path, bytes], Any] = {}
+
+
+def _imported_file(path: Path) -> Any:
+    """Each version of a file runs once, with its folder searched for what it imports."""
+    if not path.is_file():
+        raise AbreastError(f"{path} does not exist.")
+    key = path, path.read_bytes()
+    if key not in _imported:
+        spec: Any = importlib.util.spec_from_file_location(f"abreast_task_{uuid.uuid4().hex}", path)
+        module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+        sys.path.insert(0, str(path.parent))
+        try:
+            exec(compile(key[1], path, "exec"), vars(module))
+        finally:
+            sys.path.remove(str(path.parent))
+        _imported[key] = module
+    return _imported[key]
+
+
+def _from_file(name: str) -> Entry:
+    file, _, attribute = (name, "", "task") if name.endswith(".py") else name.rpartition(":")
+    found = getattr(_imported_file(Path(file).expanduser().absolute()), attribute, None)
+    if isinstance(found, Task):
+        return Entry("", None, lambda *_: found)
+    wanted = (
+        f"{file} needs `{attribute}`: a Task, or a function that returns one. To use another name, give {file}:NAME."
+    )
+    if not inspect.isfunction(found):
+        raise AbreastError(wanted)
+    kinds = [typing.get_type_hints(found).get(parameter) for parameter in inspect.signature(found).parameters]
+    try:
+        (config,) = (
+            [kind() for kind in kinds if isinstance(kind, type) and dataclasses.is_dataclass(kind)] if kinds else [None]
+        )
+    except (TypeError, ValueError):
+        raise AbreastError(
+            f"{attribute}() in {file} may take one argument: a dataclass with a default in every field."
+        ) from None
+
+    def build_own(_: str, config: Any) -> Task:
+        task = found(config) if kinds else found()
+        if not isinstance(task, Task):
+            raise AbreastError(wanted)
+        return dataclasses.replace(task, config=config) if type(task.config) is not type(config) else task
+
+    return Entry("", config, build_own)
+
+
 def build(task: str | Task, config: Any = None) -> Task:
-    """The task of that name. `config` is its settings, or a dict of those to change."""
-    if not isinstance(task, Task):
-        return entry(task).build(task, updated(entry(task).config, config))
-    if config is not None:
-        raise AbreastError("config= goes with a task's name. A Task object is already built from its settings.")
-    return task
+    """The task of that name, or in that Python file. `config` is its settings, or a dict of those to change."""
+    found = None if isinstance(task, Task) else entry(task)
+    if config is not None and (found is None or found.config is None):
+        raise AbreastError("config= goes with a task's name or function. A Task object is already built.")
+    if found is None:
+        return typing.cast(Task, task)
+    return found.build(str(task), None if found.config is None else updated(found.config, config))
 
 
 def make(

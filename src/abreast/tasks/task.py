@@ -14,7 +14,17 @@ from abreast.tasks.world import World
 
 Term = Callable[[World], Any]
 
-_SECTIONS = ("resets", "events", "observations", "privileged", "rewards", "terminations", "measures", "memory")
+_SECTIONS = (
+    "resets",
+    "drives",
+    "events",
+    "observations",
+    "privileged",
+    "rewards",
+    "terminations",
+    "measures",
+    "memory",
+)
 
 
 class Reward(NamedTuple):
@@ -28,6 +38,7 @@ class Task:
 
     Attributes:
         action: returns `ctrl`, which is held for `substeps` physics steps. By default, the action is `ctrl`.
+        drives: run before each physics step, and may set `ctrl` and parameters: delays, motor curves.
         rewards: each returns a number. The reward is their weighted sum.
         terminations: each returns whether the episode has failed.
         measures: numbers that `eval` averages over the episode. They do not affect learning.
@@ -37,11 +48,16 @@ class Task:
         resets: start an episode, from the keyframe and zeroed memory. Observations then run again.
         memory: how many floats each world keeps under each name.
         vary: the parameters that terms may set, as in `Sim`.
+        history: the policy sees each observation's last so many values, the newest first.
+        commands: the name and range of each entry of `memory["command"]`, for the viewer's sliders.
+        deployment: what `export` adds to its JSON file.
+        notes: what the user should be told of how the task was set up.
     """
 
     name: str
     model: Model
     action: Term | None = None
+    drives: Mapping[str, Term] = field(default_factory=dict)
     rewards: Mapping[str, Reward]
     terminations: Mapping[str, Term] = field(default_factory=dict)
     measures: Mapping[str, Term] = field(default_factory=dict)
@@ -56,12 +72,17 @@ class Task:
     action_limit: float = 1.0  # Actions are clipped to ± this.
     substeps: int = 1
     episode_seconds: float = 20.0
+    history: int = 1
+    commands: Mapping[str, tuple[float, float]] = field(default_factory=dict)
+    deployment: Mapping[str, Any] = field(default_factory=dict)
+    notes: tuple[str, ...] = ()
     config: Any = None  # the settings that the task was built from
 
     def __post_init__(self) -> None:
         if not isinstance(self.model, Model):
             raise AbreastError(f"A task's model comes from ab.load(), not {type(self.model).__name__}.")
         whole_number("substeps", self.substeps, 1)
+        whole_number("history", self.history, 1, 100)
         whole_number("action_size, or the number of the model's actuators,", self.actions, 1)
         for name in ("episode_seconds", "action_limit"):
             if not isinstance(value := getattr(self, name), numbers.Real) or not 0 < float(value) < math.inf:
@@ -72,6 +93,8 @@ class Task:
                 raise AbreastError(f"A task's {section} are a dict by name, not {type(terms).__name__}.")
             checked = {name: _checked(section, name, term) for name, term in terms.items()}
             object.__setattr__(self, section, MappingProxyType(checked))
+        if self.commands and self.memory.get("command") != len(self.commands):
+            raise AbreastError(f'A task with these commands needs memory={{"command": {len(self.commands)}}}.')
         if not self.observations:
             raise AbreastError("A task needs at least one observation.")
 

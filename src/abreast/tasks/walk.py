@@ -2,95 +2,20 @@
 
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from typing import Any
 
 from abreast import kernel as K
 from abreast.errors import AbreastError
 from abreast.geometry.rotation import Quat
 from abreast.geometry.vector import Vec3, Z
 from abreast.kernel import Scalar
-from abreast.model.frames import Frames
-from abreast.model.load import load
-from abreast.model.options import Servo
-from abreast.settings import require
-from abreast.sim.mechanism import Mechanism
+from abreast.tasks import transfer
+from abreast.tasks.legged import LeggedRobot
 from abreast.tasks.task import Reward, Task
+from abreast.tasks.walk_config import WalkConfig
 from abreast.tasks.world import World
 
-Range = tuple[float, float]
-
-
-@dataclass(frozen=True)
-class WalkWeights:
-    """The weight of each reward term."""
-
-    track_velocity: float = 1.5
-    track_yaw: float = 0.8
-    gait: float = 1.0
-    swing_height: float = -2.0
-    slip: float = -0.1
-    bounce: float = -1.0
-    wobble: float = -0.03
-    tilt: float = -4.0
-    height: float = -20.0
-    posture: float = -0.1
-    action_rate: float = -0.02
-    fall: float = -10.0
-
-
-@dataclass(frozen=True)
-class WalkConfig:
-    """Ranges are drawn from uniformly."""
-
-    robot: str = "go1"
-    """A robot's name, or a URDF file."""
-    feet: tuple[str, ...] = ("FR_foot", "FL_foot", "RR_foot", "RL_foot")
-    """The links that stand on the floor."""
-    pose: tuple[float, ...] = (0.0, 0.9, -1.8) * 4
-    """Standing joint angles, which a zero action holds."""
-    kp: float = 35.0
-    """The servos' stiffness, in N m/rad."""
-    kd: float = 0.5
-    """The servos' damping, in N m s/rad."""
-    action_scale: float = 0.25
-    """Radians of target for a unit of action."""
-    timestep: float = 0.005
-    """Of the physics, in seconds."""
-    substeps: int = 4
-    """Physics steps for each action."""
-    episode_seconds: float = 20.0
-    forward: Range = (-0.6, 1.0)
-    """Commands, in m/s."""
-    sideways: Range = (-0.4, 0.4)
-    """Commands, in m/s."""
-    yaw: Range = (-0.8, 0.8)
-    """Commands, in rad/s."""
-    command_seconds: float = 5.0
-    """The mean time between new commands."""
-    gait_frequency: float = 2.0
-    """Strides a second."""
-    swing_height: float = 0.07
-    """How high a foot should lift, in metres."""
-    friction: Range = (0.5, 1.25)
-    """Of the floor, for each episode."""
-    mass_scale: Range = (0.85, 1.15)
-    """Of each link, for each episode."""
-    gain_scale: Range = (0.85, 1.15)
-    """Of each servo's kp and kd, for each episode."""
-    push_seconds: float = 5.0
-    """The mean time between pushes."""
-    push_speed: float = 0.4
-    """The most that a push adds to the velocity along x and along y, in m/s."""
-    weights: WalkWeights = field(default_factory=WalkWeights)
-
-    def __post_init__(self) -> None:
-        for name in ("command_seconds", "push_seconds", "gait_frequency", "swing_height", "action_scale"):
-            require(getattr(self, name) > 0, name, getattr(self, name), "above zero")
-        for name in ("forward", "sideways", "yaw", "friction", "mass_scale", "gain_scale"):
-            low, high = getattr(self, name)
-            require(low <= high, name, (low, high), "a range with its lower end first")
-            require(low > 0 or name in ("forward", "sideways", "yaw"), name, (low, high), "above zero")
-        require(len(self.feet) >= 2, "feet", self.feet, "two links or more")
+_TOUCHING = 0.01  # the share of the robot's weight on a foot that is down
 
 
 def _squares(values: Iterable[Scalar]) -> Scalar:
@@ -100,26 +25,11 @@ def _squares(values: Iterable[Scalar]) -> Scalar:
 class Walker:
     """The terms, for one robot."""
 
-    def __init__(self, config: WalkConfig) -> None:
-        self.config = config
-        servo = Servo(config.kp, config.kd)
-        # Not all of a robot's shapes can collide with each other in `Sim`.
-        self.model = load(
-            config.robot, floating=True, floor=True, actuators=servo, timestep=config.timestep, self_collision=False
-        )
-        if not len(config.pose) == self.model.nu == self.model.nq - 7:
-            raise AbreastError(f"The setting pose needs an angle for each of {', '.join(self.model.joint_names[1:])}.")
-        mechanism = Mechanism(self.model)
-        self.base = self.model.link_names[self.model.tree.joints[0].link]
-        frames = Frames(mechanism.tree, [0.0, 0.0, 0.0, *Quat(), *config.pose])
-        links = [mechanism.find(foot, "link")[1] for foot in config.feet]
-        feet = [frames.poses[link].position for link in links]
-        mj = mechanism.mujoco
-        self.foot_radius = float(mj.geom_size[mj.geom_bodyid == links[0], 0].max(initial=0.0))
-        self.standing_height = self.foot_radius - min(foot.z for foot in feet)
-        # Diagonal feet step together: a trot.
-        middle = sum(feet, Vec3()) / len(feet)
-        self.phase_shifts = [0.5 * ((foot.x > middle.x) == (foot.y > middle.y)) for foot in feet]
+    def __init__(self, robot: LeggedRobot) -> None:
+        self.config: Any = robot.config  # Nothing in it is left to derive.
+        self.robot, self.model, self.base = robot, robot.model, robot.base
+        self.standing_height = robot.standing_height
+        self.soles = [f"{foot}/sole" for foot in robot.feet]
 
     def targets(self, world: World) -> list[Scalar]:
         return [angle + self.config.action_scale * a for angle, a in zip(self.config.pose, world.action, strict=True)]
@@ -179,10 +89,10 @@ class Walker:
         return K.sincos(2 * math.pi * (self.config.gait_frequency * world.time + shift))
 
     def touching(self, world: World) -> list[Scalar]:
-        return [world.contact_force(foot).z > 1.0 for foot in self.config.feet]
+        return [world.contact_force(foot).z > _TOUCHING * self.robot.weight for foot in self.robot.touching_links]
 
     def foot_heights(self, world: World) -> list[Scalar]:
-        return [world.pose(foot).position.z - self.foot_radius for foot in self.config.feet]
+        return [world.pose(sole).position.z - r for sole, r in zip(self.soles, self.robot.foot_radii, strict=True)]
 
     # Rewards, endings and measures
 
@@ -195,7 +105,7 @@ class Walker:
 
     def _swings(self, world: World) -> list[Scalar]:
         """For each foot: positive while it should be in the air, and 1 at the top."""
-        return [self.clock(world, shift)[0] for shift in self.phase_shifts]
+        return [self.clock(world, shift)[0] for shift in self.robot.phase_shifts]
 
     def gait(self, world: World) -> Scalar:
         """The share of the feet that are on or off the floor as the clock says."""
@@ -213,7 +123,7 @@ class Walker:
         return sum(K.clip(height, 0.0) for height in self.foot_heights(world)) * (math.pi / len(self.config.feet))
 
     def slip(self, world: World) -> Scalar:
-        feet = zip(self.config.feet, self.touching(world), strict=True)
+        feet = zip(self.soles, self.touching(world), strict=True)
         return sum(K.where(touching, _squares(world.velocity(foot).linear[:2]), 0.0) for foot, touching in feet)
 
     def fallen(self, world: World) -> Scalar:
@@ -222,7 +132,8 @@ class Walker:
 
 
 def walk(name: str, config: WalkConfig) -> Task:
-    robot = Walker(config)
+    legged = LeggedRobot(config)
+    robot, config = Walker(legged), legged.config
     rewards = {
         "track_velocity": lambda world: K.exp(-((robot.velocity_error(world) / 0.35) ** 2)),
         "track_yaw": lambda world: K.exp(-((robot.yaw_error(world) / 0.45) ** 2)),
@@ -232,20 +143,31 @@ def walk(name: str, config: WalkConfig) -> Task:
         "bounce": lambda world: robot.linear_velocity(world).z ** 2,
         "wobble": lambda world: _squares(robot.gyro(world)[:2]),
         "tilt": lambda world: _squares(robot.gravity(world)[:2]),
-        "height": lambda world: (world.qpos[2] - robot.standing_height) ** 2,
+        "height": lambda world: (world.qpos[2] / robot.standing_height - 1.0) ** 2,
         "posture": lambda world: _squares(robot.joint_offsets(world)),
         "action_rate": lambda world: _squares(a - b for a, b in zip(world.action, world.previous_action, strict=True)),
         "fall": robot.fallen,
     }
-    return Task(
+    task = Task(
         name=name,
         model=robot.model,
         config=config,
         action=robot.targets,
         action_limit=6.0,
+        keyframe="standing",
+        history=config.history,
+        notes=tuple(legged.notes),
+        commands={"forward": config.forward, "sideways": config.sideways, "yaw": config.yaw},
+        deployment=_deployment(legged),
         substeps=config.substeps,
         episode_seconds=config.episode_seconds,
-        vary=("geom_friction", "body_mass", "actuator_gainprm", "actuator_biasprm"),
+        vary=(
+            "geom_friction",
+            "body_mass",
+            "actuator_gainprm",
+            "actuator_biasprm",
+            *["actuator_forcerange"] * config.torque_speed,
+        ),
         memory={"command": 3},
         resets={
             "stand": robot.stand,
@@ -279,3 +201,39 @@ def walk(name: str, config: WalkConfig) -> Task:
             "foot_lift": robot.foot_lift,
         },
     )
+    return _with_hardware_effects(task, legged)
+
+
+def _with_hardware_effects(task: Task, robot: LeggedRobot) -> Task:
+    config, joints = robot.config, robot.joints
+    if config.action_latency[1]:
+        task = transfer.with_action_latency(task, config.action_latency)
+    if config.observation_latency[1]:
+        sizes = {"gyro": 3, "gravity": 3, "joint_positions": len(joints), "joint_velocities": len(joints)}
+        task = transfer.with_observation_latency(task, config.observation_latency, sizes)
+    if config.observation_noise:
+        amplitudes = {name: config.observation_noise * size for name, size in vars(config.noise).items()}
+        task = transfer.with_observation_noise(task, amplitudes)
+    if config.torque_speed:
+        speeds = [config.no_load_speed or speed for speed in robot.top_speeds]
+        for joint, speed in zip(joints, speeds, strict=True):
+            if math.isinf(joint.max_effort) or math.isinf(speed):
+                remedy = "Give --config.no-load-speed." if math.isinf(speed) else "Give it one in the file."
+                lacking = "velocity" if math.isinf(speed) else "effort"
+                raise AbreastError(f"torque_speed needs the {lacking} limit of joint {joint.name!r}. {remedy}")
+        task = transfer.with_torque_speed_limits(task, speeds, config.stall_torque)
+    return task
+
+
+def _deployment(robot: LeggedRobot) -> dict[str, Any]:
+    config, joints = robot.config, robot.joints
+    return {
+        "base_link": robot.base,
+        "joint_names": [joint.name for joint in joints],
+        "default_pose": config.pose,
+        "action_scale": config.action_scale,
+        "kp": [config.kp] * len(joints),
+        "kd": [config.kd] * len(joints),
+        "effort_limits": [joint.max_effort if math.isfinite(joint.max_effort) else None for joint in joints],
+        "gait_frequency": config.gait_frequency,
+    }

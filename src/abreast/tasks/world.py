@@ -50,7 +50,7 @@ class Memory:
 class World:
     """Vectors are tuples of traced values. To change `qpos` or `qvel`, assign the whole of it."""
 
-    __slots__ = ("_episode", "_mechanism", "_motion_in", "_state", "dt", "memory", "random")
+    __slots__ = ("_episode", "_mechanism", "_motion_in", "_state", "dt", "memory", "random", "substep")
 
     random: K.Random  # Each term has a stream of its own.
 
@@ -58,6 +58,7 @@ class World:
         self._mechanism, self._state, self._episode = mechanism, state, episode
         self._motion_in: tuple[object, Motion] | None = None
         self.dt = dt
+        self.substep: Scalar = 0  # in a drive term, which of the control step's physics steps comes next
         self.memory = Memory(episode.memory)
 
     @property
@@ -79,6 +80,10 @@ class World:
     @property
     def ctrl(self) -> tuple[Scalar, ...]:
         return tuple(self._state.ctrl[K.index()])
+
+    @ctrl.setter
+    def ctrl(self, values: Sequence[Scalar]) -> None:
+        self._state.ctrl[K.index()] = values
 
     @property
     def actuator_force(self) -> tuple[Scalar, ...]:

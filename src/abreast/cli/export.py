@@ -1,0 +1,21 @@
+"""abreast export"""
+
+from pathlib import Path
+
+from abreast.cli import printable, run_command
+from abreast.learn.export import export
+
+
+def write(run: Path, /, out: Path | None = None, task: str | None = None) -> None:
+    """Write a run's latest policy as ONNX, with a JSON file that says how to run it.
+
+    Args:
+        run: The folder that `abreast train` wrote.
+        out: The folder to write. By default, RUN/export.
+        task: The Python file of your own task, if the run was trained on one.
+    """
+    print(f"Wrote policy.onnx, policy.json and scene.mjb in {printable(export(run, out, task=task))}")
+
+
+def main(arguments: list[str]) -> None:
+    run_command(write, "export", arguments)

@@ -1,0 +1,223 @@
+"""Any legged robot, made ready to walk: on a floor, with servos, and with the settings that its file implies."""
+
+import dataclasses
+import math
+import os
+from pathlib import Path
+from typing import Any
+
+import mujoco
+import numpy as np
+
+from abreast.errors import AbreastError
+from abreast.model import xml
+from abreast.model.catalogue import find_robot
+from abreast.model.load import is_robot_name, load
+from abreast.model.mjcf import add_floor, compile_spec
+from abreast.model.model import Model
+from abreast.model.source import MujocoSource
+from abreast.settings import assignments
+from abreast.tasks.stance import Sole, Stance
+from abreast.tasks.walk_config import WalkConfig
+
+_STANDING_NAMES = ("standing", "home", "stand", "half_sitting")
+# Derived settings scale those that suit a Go1, so that every robot's motion is dynamically similar to its.
+_HEIGHT, _FREQUENCY, _SWING_SHARE = 0.29, 2.0, 0.24
+_DAMPING_TIME, _ROTOR_TIME = 0.0143, 0.012  # kd / kp, and √(armature / kp)
+
+
+class LeggedRobot:
+    """Attributes:
+    config: the settings, with every derived one filled in.
+    notes: what was derived, and how the simulated robot differs from its file.
+    """
+
+    def __init__(self, config: WalkConfig) -> None:
+        self.notes: list[str] = []
+        original = _loaded(config)
+        self._compiled, self._tree = original.source.compiled, original.tree
+        self.joints = [placed.joint for placed in self._tree.joints[1:]]
+        self.base = original.link_names[self._tree.joints[0].link]
+        if odd := [joint.name for joint in self.joints if joint.nq != 1]:
+            raise AbreastError(
+                f"A walking robot has one free joint, then only hinges and slides. {odd[0]!r} is neither."
+            )
+        self._stance = stance = Stance(self._compiled, self._tree)
+        feet, pose = self._feet_and_pose(config, original)
+        soles = [stance.sole(foot, pose) for foot in feet]
+        touching = stance.positions(soles, pose)
+        self.standing_height = -float(touching[:, 2].min())
+        if self.standing_height < 0.01:
+            raise AbreastError(
+                "In the standing pose, the feet are not below the base. Check --config.pose and --config.feet."
+            )
+        self.weight = 9.81 * float(self._compiled.body_subtreemass[self._tree.joints[0].link])
+        self.phase_shifts, self.foot_radii = _phase_shifts(touching), [sole.radius for sole in soles]
+        self.feet = tuple(original.link_names[foot] for foot in feet)
+        lowest = [min(stance.geoms_of(foot), key=stance.bottom) for foot in feet]
+        self.touching_links = [original.link_names[self._compiled.geom_bodyid[geom]] for geom in lowest]
+        self.top_speeds = [joint.max_velocity for joint in self.joints]
+        self.config = self._completed(config, pose)
+        self.model = self._prepared(original, soles)
+
+    def _feet_and_pose(self, config: WalkConfig, original: Model) -> tuple[list[int], tuple[float, ...]]:
+        pose, poses = config.pose, original.semantics.poses
+        if pose is not None and len(pose) != len(self.joints):
+            raise AbreastError(f"The setting pose needs an angle for each of {', '.join(original.joint_names[1:])}.")
+        rest = np.clip(0.0, *self._stance.limits.T).tolist()
+        named = next((name for wanted in _STANDING_NAMES for name in poses if wanted in name.lower()), None)
+        if pose is None and named is not None:
+            pose = tuple(poses[named].get(joint.name, [q])[0] for joint, q in zip(self.joints, rest, strict=True))
+            self.notes.append(f"The standing pose is the file's {named!r}.")
+        if config.feet is None:
+            feet = self._stance.feet(pose or rest)
+        else:
+            feet = [self._tree.frame(foot).link for foot in config.feet]
+        if pose is None:
+            pose = tuple((self._stance.crouch(feet).round(3) + 0.0).tolist())
+            self.notes.append("The file has no standing pose, so one with bent legs was fitted.")
+        return feet, pose
+
+    def _completed(self, config: WalkConfig, pose: tuple[float, ...]) -> WalkConfig:
+        size = self.standing_height / _HEIGHT
+        effort = float(np.median([joint.max_effort for joint in self.joints]))
+        # Stiff enough to carry the weight, but not to reach the effort limit within an action's usual swing.
+        kp = config.kp or _rounded(min(4 * self.weight * self.standing_height / len(self.feet), effort / 0.3))
+        derived = {
+            "feet": self.feet,
+            "pose": pose,
+            "kp": kp,
+            "kd": _rounded(kp * _DAMPING_TIME * math.sqrt(size)),
+            "armature": _rounded(kp * _ROTOR_TIME**2 * size),
+            "gait_frequency": _rounded(_FREQUENCY / math.sqrt(size)),
+            "swing_height": _rounded(_SWING_SHARE * min(self.standing_height, 0.45)),
+        }
+        derived = {name: value for name, value in derived.items() if getattr(config, name) is None}
+        for name, value in derived.items():
+            shown = " ".join(map(str, value if isinstance(value, tuple) else [value]))
+            self.notes.append(f"Derived: --config.{name.replace('_', '-')} {shown}")
+        # A run must find its robot from any working directory.
+        robot = config.robot if is_robot_name(config.robot) else os.path.abspath(os.path.expanduser(config.robot))
+        folders = assignments("packages", config.packages)
+        packages = tuple(f"{name}={os.path.abspath(os.path.expanduser(folder))}" for name, folder in folders.items())
+        return dataclasses.replace(config, robot=robot, packages=packages, **derived)  # type: ignore[arg-type]
+
+    def _prepared(self, original: Model, soles: list[Sole]) -> Model:
+        spec, config, compiled = original.source.spec(), self.config, self._compiled
+        compile_spec(spec, original.name)  # It numbers the elements.
+        for body in spec.bodies[1:]:  # Shapes are about to change, and must not change these.
+            own = compiled.body(body.id)
+            body.mass, body.ipos, body.iquat, body.inertia = own.mass[0], own.ipos, own.iquat, own.inertia
+            body.explicitinertial, body.simple, body.fullinertia = True, False, np.full(6, np.nan)
+        spec.compiler.inertiafromgeom = mujoco.mjtInertiaFromGeom.mjINERTIAFROMGEOM_FALSE
+        self._simplify_shapes(spec, soles)
+        for kind in ("sensors", "actuators", "keys", "pairs", "excludes", "cameras", "lights", "meshes", "hfields"):
+            for element in list(getattr(spec, kind)):
+                spec.delete(element)
+        add_floor(spec)
+        self._add_servos(spec)
+        for foot, sole in zip(self.feet, soles, strict=True):
+            spec.bodies[sole.link].add_site(name=f"{foot}/sole", pos=sole.centre)
+        self._set_options(spec.option)
+        spec.add_key(
+            name="standing", qpos=[0, 0, self.standing_height, 1, 0, 0, 0, *(config.pose or ())], ctrl=config.pose
+        )
+        return Model(MujocoSource(compile_spec(spec, original.name), spec, looks=original.source))
+
+    def _simplify_shapes(self, spec: Any, soles: list[Sole]) -> None:
+        """Keep what can touch the floor, and nothing else."""
+        compiled, replaced = self._compiled, []
+        data = self._stance.place(self.config.pose or ())
+        on_feet = {geom for sole in soles for geom in self._stance.geoms_of(sole.link)}
+        paired = {*compiled.pair_geom1, *compiled.pair_geom2}
+        for geom in list(spec.geoms):
+            k, link = geom.id, compiled.geom_bodyid[geom.id]
+            solid = geom.contype or geom.conaffinity or k in paired
+            if self._tree.carriers[link] and solid and int(geom.type) in _NOT_PRIMITIVE:
+                points, axes = self._stance.in_world(k)[0], data.geom_xmat[k].reshape(3, 3)
+                kind, size, centre, axes = _stand_in(points, axes, k in on_feet, -0.93 * self.standing_height)
+                to_link, quat = data.xmat[link].reshape(3, 3).T, np.empty(4)
+                mujoco.mju_mat2Quat(quat, (to_link @ axes).ravel())
+                place = {"pos": to_link @ (centre - data.xpos[link]), "quat": quat}
+                geom.parent.add_geom(type=kind, size=size, contype=1, conaffinity=0, condim=3, group=3, **place)
+                replaced.append(self._tree.links[link].name)
+                solid = False
+            if self._tree.carriers[link] and solid:
+                geom.contype, geom.conaffinity, geom.material = 1, 0, ""
+            else:
+                spec.delete(geom)
+        if replaced:
+            self.notes.append(
+                f"Collision meshes and ellipsoids on {len(set(replaced))} links are simulated as boxes, or on a "
+                "rounded foot as a sphere."
+            )
+
+    def _add_servos(self, spec: Any) -> None:
+        kp, kd = self.config.kp or 0.0, self.config.kd or 0.0
+        for element, joint in zip(spec.joints[1:], self.joints, strict=True):
+            element.name, element.armature = joint.name, element.armature or self.config.armature
+            servo = spec.add_actuator(name=joint.name, target=joint.name, trntype=mujoco.mjtTrn.mjTRN_JOINT)
+            servo.gaintype, servo.biastype = mujoco.mjtGain.mjGAIN_FIXED, mujoco.mjtBias.mjBIAS_AFFINE
+            servo.gainprm[0], servo.biasprm[:3], servo.gear[0] = kp, (0.0, -kp, -kd), 1.0
+            servo.ctrllimited, servo.inheritrange, servo.forcelimited = False, 0, math.isfinite(joint.max_effort)
+            servo.forcerange = (-joint.max_effort, joint.max_effort) if servo.forcelimited else (0, 0)
+        if self._compiled.nu:
+            self.notes.append("The file's actuators are replaced by a servo on every joint, with the same efforts.")
+
+    def _set_options(self, options: Any) -> None:
+        if int(options.cone) != int(mujoco.mjtCone.mjCONE_PYRAMIDAL) or options.noslip_iterations:
+            self.notes.append("Friction uses pyramidal cones, in place of the file's elliptic cones or noslip.")
+            options.cone, options.impratio, options.noslip_iterations = mujoco.mjtCone.mjCONE_PYRAMIDAL, 1.0, 0
+        usual = mujoco.MjOption()
+        options.solver, options.iterations, options.ls_iterations = usual.solver, usual.iterations, usual.ls_iterations
+        options.timestep, options.integrator = self.config.timestep, mujoco.mjtIntegrator.mjINT_IMPLICITFAST
+
+
+_NOT_PRIMITIVE = (int(mujoco.mjtGeom.mjGEOM_MESH), int(mujoco.mjtGeom.mjGEOM_ELLIPSOID))
+
+
+def _stand_in(
+    points: np.ndarray, axes: np.ndarray, foot: bool, lowest: float
+) -> tuple[Any, Any, np.ndarray, np.ndarray]:
+    """The kind, size, centre and axes of a primitive for these points. A foot's has the same lowest point.
+
+    Another link's box is cut short until it stays above `lowest`, or its corners would stand in for the foot.
+    """
+    bottom = points[:, 2].min()
+    sole = points[points[:, 2] < bottom + 0.003]
+    if foot and np.ptp(sole[:, :2], axis=0).max() < 0.05:
+        radius = float(np.clip(np.ptp(points[points[:, 2] < bottom + 0.02, :2], axis=0).min() / 2, 0.005, 0.04))
+        return mujoco.mjtGeom.mjGEOM_SPHERE, [radius, 0, 0], np.r_[sole[:, :2].mean(0), bottom + radius], np.eye(3)
+    if foot:
+        points, axes = points[points[:, 2] < bottom + 0.02], np.eye(3)
+    for share in np.linspace(0.0, 1.0, 21):
+        kept = points[points[:, 2] >= np.quantile(points[:, 2], share)] @ axes
+        low, high = kept.min(0), kept.max(0)
+        if foot or np.minimum(axes[2] * low, axes[2] * high).sum() > lowest:
+            break
+    return mujoco.mjtGeom.mjGEOM_BOX, np.maximum((high - low) / 2, 1e-3), axes @ (low + high) / 2, axes
+
+
+def _loaded(config: WalkConfig) -> Model:
+    if not config.robot:
+        raise AbreastError('The walk task needs a robot: --robot FILE, or config={"robot": FILE}.')
+    path = find_robot(config.robot).path if is_robot_name(config.robot) else config.robot
+    options: dict[str, Any] = {"repair_inertia": config.repair_inertia or None}
+    if xml.parse(Path(os.path.expanduser(path))).tag != "mujoco":
+        options |= {name: assignments(name, getattr(config, name)) for name in ("packages", "xacro_args")}
+        options["floating"] = True
+    model = load(path, **options)
+    if len(model.tree.joints) < 2 or model.tree.joints[0].joint.kind != "free":
+        raise AbreastError(f"{config.robot} cannot walk: its first joint must be a <freejoint>, with legs below it.")
+    return model
+
+
+def _phase_shifts(feet: np.ndarray) -> list[float]:
+    """Each foot steps against its neighbours: a biped's walk, a quadruped's trot, a hexapod's tripod."""
+    left = feet[:, 1] > feet[:, 1].mean()
+    ahead = [int((feet[left == side, 0] > x).sum()) for x, side in zip(feet[:, 0], left, strict=True)]
+    return [0.5 * ((rank + int(side)) % 2) for rank, side in zip(ahead, left, strict=True)]
+
+
+def _rounded(value: float) -> float:
+    return float(f"{value:.2g}")

@@ -1,0 +1,186 @@
+"""`ab.play`: a trained policy at work, in the viewer or in a video."""
+
+import dataclasses
+import os
+import threading
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from abreast import kernel as K
+from abreast.errors import AbreastError, whole_number
+from abreast.learn.run import Run
+from abreast.model.joint_set import finite_array
+from abreast.tasks.registry import make
+from abreast.tasks.task import Task
+from abreast.tasks.world import World
+from abreast.view.camera import Camera
+from abreast.view.figure import Figure
+from abreast.view.picture import render
+from abreast.view.video import write_video
+from abreast.view.viewer import Viewer
+
+_FRAME_SECONDS = 0.04
+_PUSH_SPEED = 1.0  # m/s of a floating base, or of each joint's own unit
+
+
+class Performance:
+    """Worlds that follow a policy, with a command that can be held."""
+
+    def __init__(self, run: Run, worlds: int, command: Any, seed: int) -> None:
+        self.task, self._policy = run.task(), run.policy()
+        self.env = make(_steerable(self.task), worlds, copy=False)
+        self.command = None if command is None else finite_array("command", command)
+        if self.command is not None and self.command.shape != (len(self.task.commands),):
+            raise AbreastError(
+                f"This task's command has {len(self.task.commands)} numbers: {', '.join(self.task.commands)}."
+            )
+        self._observations, _ = self.env.reset(seed=seed)
+        self._rng = np.random.default_rng(seed)
+        self.rewards = dict.fromkeys(["total", *self.task.rewards], 0.0)  # smoothed means over the worlds
+
+    def step(self) -> None:
+        if self.task.commands:
+            self.env.memory["held_command"] = 0.0 if self.command is None else [1.0, *self.command]
+        self._observations, total, _, _, info = self.env.step(self._policy(self._observations))
+        for name, values in (info["reward_terms"] | {"total": total}).items():
+            self.rewards[name] += 0.1 * (float(values.mean()) - self.rewards[name])
+
+    def reset(self) -> None:
+        self._observations, _ = self.env.reset()
+
+    def push(self) -> None:
+        floating = self.task.model.tree.joints[0].joint.kind == "free"
+        kicks = self._rng.normal(size=(self.env.num_envs, 2 if floating else self.task.model.nv))
+        self.env.qvel[:, : kicks.shape[1]] += _PUSH_SPEED * kicks / np.linalg.norm(kicks, axis=1, keepdims=True)
+
+
+def _steerable(task: Task) -> Task:
+    def hold(world: World) -> None:
+        held, *command = world.memory["held_command"]
+        with K.when(held > 0):
+            world.memory["command"] = command
+
+    if not task.commands:
+        return task
+    return task.with_terms(memory={"held_command": 1 + len(task.commands)}, events={"held_command": hold})
+
+
+class Player(Viewer):
+    """A viewer whose worlds run by themselves, in real time, until it is closed."""
+
+    def __init__(self, performance: Performance, **options: Any) -> None:
+        super().__init__(performance.env, worlds=performance.env.num_envs, **options)
+        self.performance, gui = performance, self.server.gui
+        with gui.add_folder("Play", order=-2):
+            self._paused = gui.add_checkbox("Pause", False)
+            gui.add_button("Reset").on_click(lambda _: self._do(performance.reset))
+            gui.add_button("Push").on_click(lambda _: self._do(performance.push))
+            self._speed = gui.add_number("Speed, × real time", 1.0, step=0.01, disabled=True)
+        if performance.task.commands:
+            self._add_command_sliders()
+        with gui.add_folder("Reward per step", order=100):
+            self._rewards = {name: gui.add_number(name, 0.0, step=0.001, disabled=True) for name in performance.rewards}
+        threading.Thread(target=self._run, name="abreast player", daemon=True).start()
+
+    def _add_command_sliders(self) -> None:
+        gui, performance, ranges = self.server.gui, self.performance, self.performance.task.commands
+        first = (
+            [min(max(0.0, low), high) for low, high in ranges.values()]
+            if performance.command is None
+            else performance.command
+        )
+        with gui.add_folder("Command", order=-1):
+            random = gui.add_checkbox("Random", performance.command is None)
+            sliders = [
+                gui.add_slider(name, min(low, float(x)), max(high, float(x), low + 0.01), 0.01, float(x), marks=())
+                for (name, (low, high)), x in zip(ranges.items(), first, strict=True)
+            ]
+
+        def steer(event: Any) -> None:
+            if event.target is not random:
+                random.value = False
+            performance.command = None if random.value else np.array([slider.value for slider in sliders])
+
+        for control in (random, *sliders):
+            control.on_update(steer)
+
+    def _do(self, action: Any) -> None:
+        with self.lock:
+            action()
+            self.update()
+
+    def _run(self) -> None:
+        dt, last, owed = self.performance.task.dt, time.perf_counter(), 0.0
+        try:
+            while self.wait(max(0.0, last + _FRAME_SECONDS - time.perf_counter())):
+                elapsed, last = time.perf_counter() - last, time.perf_counter()
+                if self._paused.value:
+                    continue
+                steps, owed = divmod(owed + min(elapsed, 0.1), dt)  # A machine that cannot keep up runs slowly.
+                with self.lock:
+                    if not self.wait(0):
+                        return
+                    for _ in range(int(steps)):
+                        self.performance.step()
+                    self.update()
+                    self._speed.value = round(0.9 * self._speed.value + 0.1 * min(0.1 / elapsed, 1.0), 3)
+                    for name, value in self.performance.rewards.items():
+                        self._rewards[name].value = round(value, 3)
+        finally:
+            self.close()
+
+
+def play(
+    run: Run | str | os.PathLike[str],
+    *,
+    task: Task | str | None = None,
+    worlds: int = 16,
+    command: Any = None,
+    seed: int = 0,
+    host: str = "127.0.0.1",
+    port: int = 8080,
+) -> Player:
+    """Serve a field of robots that run a trained policy in the background. `wait()` blocks, and `close()` ends it.
+
+    Args:
+        task: the `Task`, or its Python file, if the run was trained on one of your own.
+        command: hold the task's command at these values. By default, it is random as in training.
+    """
+    return Player(Performance(Run.given(run, task), worlds, command, seed), host=host, port=port)
+
+
+def record(
+    run: Run | str | os.PathLike[str],
+    file: str | os.PathLike[str],
+    *,
+    task: Task | str | None = None,
+    seconds: float = 6.0,
+    width: int = 640,
+    height: int = 360,
+    camera: Camera | None = None,
+    command: Any = None,
+    seed: int = 0,
+) -> None:
+    """Write a GIF or an MP4 of one robot that runs a trained policy, with the camera following it."""
+    if not 0 < finite_array("seconds", seconds) <= 3600:
+        raise AbreastError(f"A video lasts from 0 to 3,600 seconds, not {seconds!r}.")
+    width, height = whole_number("width", width, 2, 4096), whole_number("height", height, 2, 4096)
+
+    def frames() -> Iterator[np.ndarray]:
+        performance = Performance(Run.given(run, task), 1, command, seed)
+        env, figure, steps = performance.env, Figure.of(performance.task.model), 0
+        framed = (camera or Camera()).framing(figure.bounds(env.qpos[0]), width / height)
+        target = np.array(framed.target)
+        for frame in range(max(1, round(seconds / _FRAME_SECONDS))):
+            while (steps + 0.5) * env.task.dt < frame * _FRAME_SECONDS:
+                performance.step()
+                steps += 1
+            if camera is None or camera.target is None:
+                target[:2] += 0.3 * (figure.poses(env.qpos[0]).position[1:, :2].mean(0) - target[:2])
+            yield render(env, width=width, height=height, camera=dataclasses.replace(framed, target=tuple(target)))
+
+    write_video(Path(file), frames(), 1 / _FRAME_SECONDS)

@@ -1,0 +1,213 @@
+"""`ab.Viewer`: robots in a browser."""
+
+import contextlib
+import html
+import io
+import math
+import socket
+import threading
+from typing import Any
+
+import numpy as np
+
+from abreast.errors import AbreastError, import_extra, unknown_name, whole_number
+from abreast.model.joint_set import finite_array
+from abreast.model.model import Model
+from abreast.view.camera import Camera
+from abreast.view.figure import SHAPES, Figure, model_of, qpos_of
+
+_AT_ONCE = 16  # worlds shown by default
+
+
+class Viewer:
+    """Serves a page that shows a `Model` with joint sliders, or a field of the worlds of a `Sim` or an environment.
+
+    Call `update()` after stepping. As the last line of a Jupyter cell, it shows the page inline.
+
+    Args:
+        worlds: how many to show, from the first.
+        host: the address to listen on. Whoever can reach it can see and steer the robot: there is no password.
+        port: the first to try. 0 takes any free one.
+
+    Attributes:
+        url: the page's address.
+        server: the `viser.ViserServer`, for adding your own shapes and controls.
+    """
+
+    def __init__(
+        self,
+        source: Any,
+        *,
+        worlds: int | None = None,
+        shapes: str = "visual",
+        host: str = "127.0.0.1",
+        port: int = 8080,
+    ) -> None:
+        self._source, self.model = source, model_of(source)
+        if shapes not in SHAPES:
+            raise unknown_name("kind of shapes", shapes, SHAPES)
+        self.figure, most = Figure.of(self.model), len(getattr(source, "qpos", [0]))
+        self.worlds = min(most, _AT_ONCE) if worlds is None else whole_number("worlds", worlds, 1, most)
+        self.qpos = qpos_of(source, slice(self.worlds))
+        bounds = self.figure.bounds(self.figure.first_qpos)
+        self._size = max(float(np.linalg.norm(bounds[1] - bounds[0])), 0.05)
+        self._offsets = _grid(self.worlds, 1.6 * self._size)
+        self.lock, self._closed = threading.RLock(), threading.Event()
+        self._meshes: dict[str, list[tuple[int, Any]]] = {}
+        self._labels: list[Any] = []
+        self._sliders: dict[int, Any] = {}
+        self.server = _start_server(host, port)
+        address = "localhost" if host in ("0.0.0.0", "::") else f"[{host}]" if ":" in host else host
+        self.url = f"http://{address}:{self.server.get_port()}"
+        self._set_stage(bounds)
+        self._add_switches(shapes)
+        if isinstance(source, Model):
+            self._add_sliders()
+        self.update()
+
+    def _set_stage(self, bounds: np.ndarray) -> None:
+        server, field = self.server, bounds + np.quantile(self._offsets, [0, 1], axis=0)
+        camera = Camera(elevation=0.45, field_of_view=0.8).framing(field)
+        server.gui.configure_theme(show_logo=False, show_share_button=False, control_width="large")
+        server.gui.set_panel_label(self.model.name)
+        server.initial_camera.position, server.initial_camera.look_at = camera.position(), np.array(camera.target)
+        server.initial_camera.fov = camera.field_of_view
+        level = min(bounds[0, 2], 0.0) if self.figure.floor is None else self.figure.floor
+        server.scene.add_grid("/floor", infinite_grid=True, fade_distance=60 * self._size, position=(0, 0, level))
+        self._frames = server.scene.add_batched_axes(
+            "/frames", np.eye(4)[:1], np.zeros((1, 3)), axes_length=self._size / 10, axes_radius=self._size / 300
+        )
+
+    def _add_switches(self, shapes: str) -> None:
+        with self.server.gui.add_folder("Show"):
+            labels = {
+                "visual": "Visual shapes",
+                "collision": "Collision shapes",
+                "frames": "Frames",
+                "names": "Link names",
+            }
+            self._switches = {key: self.server.gui.add_checkbox(label, key == shapes) for key, label in labels.items()}
+        for switch in self._switches.values():
+            switch.on_update(lambda _: self._draw())
+
+    def _add_sliders(self) -> None:
+        with self.server.gui.add_folder("Joints", order=100):
+            for placed in self.model.tree.joints:
+                joint, column = placed.joint, placed.positions.start
+                if joint.nq == 1 and joint.mimic is None:
+                    reach, value = math.pi if joint.kind == "hinge" else 1.0, float(self.qpos[0, column])
+                    low, high = joint.limits if math.isfinite(joint.limits[0]) else (-reach, reach)
+                    ends = math.floor(1000 * min(low, value)) / 1000, math.ceil(1000 * max(high, value) + 1e-6) / 1000
+                    self._sliders[column] = self.server.gui.add_slider(
+                        joint.name, *ends, 0.001, round(value, 3), marks=()
+                    )
+                    self._sliders[column].on_update(self._slid)
+
+    def _slid(self, event: Any) -> None:
+        if event.client is not None:  # Otherwise `update` moved the slider.
+            with self.lock:
+                qpos = self.qpos[0].copy()
+                qpos[list(self._sliders)] = [slider.value for slider in self._sliders.values()]
+                self.qpos = self.figure.with_followers(qpos)[None]
+                self._draw()
+
+    def update(self, qpos: Any = None) -> None:
+        """Show the worlds as they are now, or at `qpos`: one row, or one for each world shown."""
+        with self.lock:
+            if qpos is not None:
+                qpos = finite_array("qpos", qpos)
+                if qpos.shape not in ((self.model.nq,), self.qpos.shape):
+                    raise AbreastError(f"qpos needs shape {(self.model.nq,)} or {self.qpos.shape}, not {qpos.shape}.")
+                self.qpos = np.broadcast_to(qpos, self.qpos.shape).copy()
+                for column, slider in self._sliders.items():
+                    slider.value = round(float(self.qpos[0, column]), 3)
+            elif not isinstance(self._source, Model):
+                self.qpos = qpos_of(self._source, slice(self.worlds))
+            self._draw()
+
+    def _draw(self) -> None:
+        with self.lock, self.server.atomic():
+            poses = self.figure.poses(np.nan_to_num(self.qpos, posinf=0.0, neginf=0.0))
+            positions, wxyzs = (poses.position + self._offsets[:, None]).astype(np.float32), np.array(poses.wxyz)
+            on = {key: switch.value for key, switch in self._switches.items()}
+            for shapes in SHAPES:
+                if on[shapes] and shapes not in self._meshes:
+                    self._meshes[shapes] = self._add_meshes(shapes, positions, wxyzs)
+                for link, mesh in self._meshes.get(shapes, ()):
+                    mesh.visible = on[shapes]
+                    if on[shapes]:
+                        mesh.batched_positions, mesh.batched_wxyzs = positions[:, link], wxyzs[:, link]
+            self._frames.visible = on["frames"]
+            if on["frames"]:
+                self._frames.batched_positions, self._frames.batched_wxyzs = (
+                    positions.reshape(-1, 3),
+                    wxyzs.reshape(-1, 4),
+                )
+            if on["names"] and not self._labels:
+                self._labels = [
+                    self.server.scene.add_label(f"/names/{k}", name) for k, name in enumerate(self.model.link_names)
+                ]
+            for label, position in zip(self._labels, positions[0], strict=False):
+                label.position, label.visible = position, on["names"]
+
+    def _add_meshes(self, shapes: str, positions: np.ndarray, wxyzs: np.ndarray) -> list[tuple[int, Any]]:
+        # A node's path is a number, so that no name from a file is read as anything but text.
+        return [
+            (
+                part.link,
+                self.server.scene.add_batched_meshes_simple(
+                    f"/{shapes}/{k}",
+                    part.vertices,
+                    part.faces,
+                    wxyzs[:, part.link],
+                    positions[:, part.link],
+                    batched_colors=tuple(int(255 * min(max(x, 0.0), 1.0)) for x in part.colour[:3]),
+                    opacity=0.6 if shapes == "collision" else part.colour[3] if part.colour[3] < 1 else None,
+                    flat_shading=True,
+                    side="double",
+                    lod="auto" if self.worlds > 1 else "off",
+                ),
+            )
+            for k, part in enumerate(self.figure.parts(shapes))
+        ]
+
+    def wait(self, seconds: float | None = None) -> bool:
+        """Keep serving until Ctrl-C, `close()`, or that many seconds. Returns whether the viewer is still open."""
+        return not self._closed.wait(seconds)
+
+    def close(self) -> None:
+        if not self._closed.is_set():
+            self._closed.set()
+            with self.lock, contextlib.redirect_stdout(io.StringIO()):
+                self.server.stop()
+
+    def __enter__(self) -> "Viewer":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"Viewer({self.model!r}, url={self.url!r})"
+
+    def _repr_html_(self) -> str:
+        return f'<iframe src="{html.escape(self.url)}" width="100%" height="520" style="border: 0"></iframe>'
+
+
+def _grid(count: int, spacing: float) -> np.ndarray:
+    rows, columns = np.divmod(np.arange(count), math.ceil(math.sqrt(count)))
+    return spacing * np.c_[rows - rows.mean(), columns - columns.mean(), np.zeros(count)]
+
+
+def _start_server(host: str, port: int) -> Any:
+    viser, port = import_extra("viser", "view"), whole_number("port", port, 0, 65535)
+    try:
+        # viser would wait for ever on an address that it cannot have.
+        with socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET) as probe:
+            probe.bind((host or "?", 0))
+    except (OSError, TypeError) as error:
+        raise AbreastError(
+            f"The viewer cannot listen on {host!r} ({error}). Give an address of this machine."
+        ) from None
+    with contextlib.redirect_stdout(io.StringIO()):  # Its banner would repeat `url`.
+        return viser.ViserServer(host, port, verbose=False)

@@ -1,0 +1,85 @@
+import mujoco
+import numpy as np
+import pytest
+
+import abreast as ab
+from abreast.tasks import build
+
+pytestmark = pytest.mark.filterwarnings("ignore::abreast.AbreastWarning")
+
+
+def hexapod(urdfs):
+    """Straight legs with no limits to speak of, and no standing pose."""
+    text = '<link name="body"><inertial><mass value="8"/><inertia ixx=".1" iyy=".2" izz=".25"/></inertial></link>'
+    light = '<inertial><mass value="0.2"/><inertia ixx="1e-3" iyy="1e-3" izz="1e-3"/></inertial>'
+    foot = '<collision><origin xyz="0 0 -.2"/><geometry><sphere radius=".02"/></geometry></collision>'
+    for leg, (x, y) in enumerate((x, y) for x in (0.3, 0, -0.3) for y in (0.15, -0.15)):
+        for name, parent, place, shape in (
+            (f"thigh{leg}", "body", f"{x} {y} 0", ""),
+            (f"shin{leg}", f"thigh{leg}", "0 0 -.2", foot),
+        ):
+            text += f'<link name="{name}">{light}{shape}</link><joint name="{name}" type="revolute"><parent link="{parent}"/>'
+            text += f'<child link="{name}"/><origin xyz="{place}"/><axis xyz="0 1 0"/><limit lower="-3" upper="3" effort="20" velocity="9"/></joint>'
+    return urdfs.write(text)
+
+
+def test_feet_pose_and_gait_are_derived_for_a_hexapod(urdfs, monkeypatch):
+    path = hexapod(urdfs)
+    monkeypatch.chdir(path.parent)
+    task = build("walk", {"robot": path.name, "kd": 0.4})
+    config = task.config
+    assert (config.robot, config.feet, config.kd) == (str(path), tuple(f"shin{leg}" for leg in range(6)), 0.4)
+    hips, knees = np.reshape(config.pose, (6, 2)).T
+    np.testing.assert_allclose(knees, -2 * hips, atol=0.01)  # Each foot is under its hip.
+    np.testing.assert_allclose(0.4 * np.cos(hips) + 0.02, 0.74 * 0.42, atol=0.003)
+    assert any("--config.kp" in note for note in task.notes) and not any("--config.kd" in note for note in task.notes)
+    assert build("walk", config).config == config
+    from abreast.tasks.legged import LeggedRobot
+
+    assert LeggedRobot(config).phase_shifts == [0.5, 0.0, 0.0, 0.5, 0.5, 0.0]
+
+
+@pytest.mark.parametrize("robot", ["laikago", "anymal_c", "go2", "solo12", "hyq_no_sensors"])
+def test_a_robot_stands_on_its_derived_feet(robot):
+    task = build("walk", {"robot": robot})
+    model, original = task.model.to_mujoco(), ab.load(robot, floating=True)
+    data = mujoco.MjData(model)
+    mujoco.mj_resetDataKeyframe(model, data, 0)
+    mujoco.mj_step(model, data, 600)
+    assert {model.body(model.geom_bodyid[geom]).name for geom in data.contact.geom2} == set(task.config.feet)
+    assert 0.8 < data.qpos[2] / model.key_qpos[0, 2] < 1.0
+    assert model.body_mass.sum() == pytest.approx(sum(body.inertia.mass for body in original.bodies))
+    ab.Sim(task.model)  # It refuses what it cannot simulate.
+
+
+def test_every_hardware_option_at_once_agrees_with_mujoco(rng):
+    config = {
+        "action_latency": (0, 0.03),
+        "observation_latency": (0, 0.03),
+        "observation_noise": 1,
+        "history": 2,
+        "torque_speed": True,
+    }
+    results, actions = [], 2 * rng.normal(size=(8, 11, 12))
+    for engine in ("abreast", "mujoco"):
+        env = ab.make("walk", 11, config=config | {"robot": "a1"}, engine=engine)
+        env.reset(seed=0)
+        results.append(np.array([env.step(action)[0] for action in actions]))
+    assert results[0].shape == (8, 11, 94) and np.quantile(abs(results[0] - results[1]).max(axis=2), 0.9) < 2e-3
+
+
+@pytest.mark.parametrize(
+    ("config", "message"),
+    [
+        ({}, "--robot FILE"),
+        ({"robot": "ur5"}, "--config.feet"),
+        ({"robot": "hopper"}, "freejoint"),
+        ({"robot": "a1", "feet": ["FR_fot", "FL_foot"]}, "Did you mean 'FR_foot'"),
+        ({"robot": "a1", "pose": [0.0]}, "an angle for each of FR_hip_joint"),
+        ({"robot": "a1", "action_latency": [0, 20]}, "in seconds"),
+        ({"robot": "ant", "torque_speed": True}, "no-load-speed"),
+    ],
+)
+def test_mistakes_are_named(config, message):
+    with pytest.raises(ab.AbreastError, match=message):
+        build("walk", config)

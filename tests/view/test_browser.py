@@ -1,0 +1,114 @@
+"""The page, in headless Chromium."""
+
+import io
+import shutil
+import time
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import abreast as ab
+
+MARKUP = "<img src=x onerror=window.injected=1>**j**"
+
+
+@pytest.fixture(scope="module")
+def browser():
+    playwright = pytest.importorskip("playwright.sync_api")
+    program = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
+    if program is None:
+        pytest.skip("needs Chromium on PATH")
+    with playwright.sync_playwright() as driver:
+        yield driver.chromium.launch(
+            executable_path=program, args=["--enable-unsafe-swiftshader", "--disable-background-networking"]
+        )
+
+
+@pytest.fixture
+def page(browser):
+    page = browser.new_page(viewport={"width": 900, "height": 700})
+    page.set_default_timeout(60_000)
+    page.route(lambda url: not url.startswith(("http://127.0.0.1", "blob:", "data:")), lambda route: route.abort())
+    yield page
+    page.close()
+
+
+def eventually(condition):
+    deadline = time.monotonic() + 60
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.1)
+
+
+def coloured(page, channel):
+    """The rows of the scene's pixels that have mostly that colour."""
+    picture = np.asarray(Image.open(io.BytesIO(page.screenshot())).convert("RGB"), int)[:, :480]
+    return np.nonzero(picture[..., channel] - np.delete(picture, channel, axis=2).max(axis=2) > 40)[0]
+
+
+def enter(page, label, text):
+    box = (
+        page.get_by_text(label, exact=True)
+        .locator("xpath=ancestor::div[.//input][1]")
+        .locator("input:not([type=hidden])")
+        .last
+    )
+    box.fill(text)
+    box.press("Enter")
+
+
+def test_a_slider_moves_the_robot_and_names_stay_text(page, urdfs):
+    box = '<origin xyz="0 -.5 0"/><geometry><box size=".2 1 .2"/></geometry>'
+    link = f'<visual>{box}<material name="m"><color rgba="0 1 0 1"/></material></visual><collision>{box}</collision>'
+    path = urdfs.arm(link=link)
+    escaped = MARKUP.replace("<", "&lt;")
+    path.write_text(
+        path.read_text()
+        .replace('"j"', f'"{escaped}"')
+        .replace('"test"', f'"{escaped}!"')
+        .replace('"arm"', f'"{escaped}?"')
+    )
+    with ab.Viewer(ab.load(path), port=0) as viewer:
+        assert viewer.url.startswith("http://127.0.0.1:") and viewer.url in viewer._repr_html_()
+        page.goto(viewer.url)
+        eventually(lambda: len(coloured(page, 1)) > 2000)
+        level = coloured(page, 1).mean()
+        enter(page, MARKUP, "-0.4")
+        eventually(lambda: viewer.qpos[0, 0] == -0.4 and len(rows := coloured(page, 1)) and rows.mean() < level - 30)
+        for label in ("Visual shapes", "Collision shapes", "Link names"):
+            page.get_by_label(label).click()
+        eventually(lambda: len(coloured(page, 1)) == 0 and len(coloured(page, 0)) > 2000)
+        assert page.get_by_text(f"{MARKUP}!", exact=True).count() and page.evaluate("window.injected") is None
+
+
+def test_the_player_pauses_resets_pushes_and_steers(page, short_run):
+    with ab.play(short_run, worlds=1, port=0) as player:
+        env = player.performance.env
+        player._switches["visual"].value = False  # Software WebGL takes seconds for each frame of a Go1.
+        page.goto(player.url)
+        enter(page, "yaw", "0.01")
+        eventually(lambda: env.memory["command"][0, 2] == np.float32(0.01))
+        assert page.get_by_text("track_velocity").count() and player.performance.rewards["total"] != 0
+        page.get_by_label("Pause").click()
+        eventually(lambda: player._paused.value)
+        time.sleep(0.2)
+        qpos, qvel = env.qpos.copy(), env.qvel.copy()
+        page.get_by_role("button", name="Push").click()
+        eventually(lambda: np.linalg.norm(env.qvel - qvel) == pytest.approx(1.0))
+        np.testing.assert_array_equal(env.qpos, qpos)
+        page.get_by_role("button", name="Reset", exact=True).click()
+        eventually(lambda: not env.qvel.any())
+
+
+def test_a_field_follows_a_simulation():
+    sim = ab.Sim(ab.load("hopper"), 40)
+    with ab.Viewer(sim, worlds=5, port=0) as viewer:
+        sim.step(50)
+        viewer.update()
+        link, mesh = viewer._meshes["visual"][-1]
+        np.testing.assert_allclose(
+            mesh.batched_positions[:, 2], sim.pose(sim.model.link_names[link]).position[:5, 2], atol=1e-6
+        )
+    with pytest.raises(ab.AbreastError, match="cannot listen"):
+        ab.Viewer(sim, host="")
