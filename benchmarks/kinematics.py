@@ -1,0 +1,37 @@
+"""The Panda hand's pose for each configuration, beside Pinocchio's Python call."""
+
+import timeit
+
+import numpy as np
+import pinocchio
+import tyro
+from scenes import machine
+
+import abreast as ab
+from abreast.model.catalogue import find_robot
+
+
+def main(count: int = 100_000) -> None:
+    oracle = pinocchio.buildModelFromUrdf(str(find_robot("panda").path))
+    data, hand = oracle.createData(), oracle.getFrameId("panda_hand")
+    q = np.random.default_rng(0).uniform(-2, 2, (count, oracle.nq))
+    kinematics = ab.Kinematics(ab.load("panda"), list(oracle.names)[1:], threads=1)
+
+    def poses():
+        for own in q[:5000]:
+            pinocchio.forwardKinematics(oracle, data, own)
+            pinocchio.updateFramePlacement(oracle, data, hand)
+
+    def jacobians():
+        for own in q[:5000]:
+            pinocchio.computeFrameJacobian(oracle, data, own, hand, pinocchio.LOCAL_WORLD_ALIGNED)
+
+    print(f"{machine()}; one thread\n\n| | abreast, ns | Pinocchio, ns | Ratio |\n|---|---|---|---|")
+    for name, peer in (("pose", poses), ("jacobian", jacobians)):
+        ours = min(timeit.repeat(lambda: getattr(kinematics, name)(q, "panda_hand"), number=1, repeat=20)) / count  # noqa: B023
+        theirs = min(timeit.repeat(peer, number=1, repeat=10)) / 5000
+        print(f"| `{name}` | {1e9 * ours:.0f} | {1e9 * theirs:,.0f} | {theirs / ours:.0f}× |")
+
+
+if __name__ == "__main__":
+    tyro.cli(main)
