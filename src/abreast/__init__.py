@@ -6,6 +6,18 @@ from typing import TYPE_CHECKING, Any
 from abreast.errors import AbreastError, AbreastWarning
 
 if TYPE_CHECKING:
+    from abreast.plan.shapes import Box
+    from abreast.plan.shapes import Capsule
+    from abreast.plan.shapes import Cylinder
+    from abreast.plan.shapes import Mesh
+    from abreast.plan.shapes import PointCloud
+    from abreast.plan.shapes import Sphere
+    from abreast.plan.scene import Scene
+    from abreast.plan.ik import IK
+    from abreast.plan.planner import Planner
+    from abreast.plan.plan import Plan
+    from abreast.plan.moveit import read_scene
+    from abreast.plan.moveit import read_request
     from abreast.geometry.pose import Pose
     from abreast.learn.evaluate import evaluate
     from abreast.learn.export import export
@@ -24,6 +36,18 @@ if TYPE_CHECKING:
 
 __version__ = "0.1.0"
 __all__ = [
+    "Box",
+    "Capsule",
+    "Cylinder",
+    "Mesh",
+    "PointCloud",
+    "Sphere",
+    "Scene",
+    "IK",
+    "Planner",
+    "Plan",
+    "read_scene",
+    "read_request",
     "AbreastError",
     "AbreastWarning",
     "Camera",
@@ -46,18 +70,30 @@ __all__ = [
 
 # Each name is imported on first use, so that a program pays only for the parts it needs.
 _HOMES = {
+    "Box": "plan.shapes",
     "Camera": "view.camera",
+    "Capsule": "plan.shapes",
+    "Cylinder": "plan.shapes",
+    "IK": "plan.ik",
     "Kinematics": "model.kinematics",
+    "Mesh": "plan.shapes",
     "Model": "model.model",
+    "Plan": "plan.plan",
+    "Planner": "plan.planner",
+    "PointCloud": "plan.shapes",
     "Pose": "geometry.pose",
+    "Scene": "plan.scene",
     "Servo": "model.options",
     "Sim": "sim.sim",
+    "Sphere": "plan.shapes",
     "Viewer": "view.viewer",
     "evaluate": "learn.evaluate",
     "export": "learn.export",
     "load": "model.load",
     "make": "tasks.registry",
     "play": "view.player",
+    "read_request": "plan.moveit",
+    "read_scene": "plan.moveit",
     "record": "view.player",
     "render": "view.picture",
     "robot_names": "model.catalogue",

@@ -3,7 +3,9 @@ import numpy as np
 import pytest
 
 import abreast as ab
+from abreast.model.catalogue import find_robot
 from abreast.tasks import build
+from abreast.tasks.legged import LeggedRobot
 
 pytestmark = pytest.mark.filterwarnings("ignore::abreast.AbreastWarning")
 
@@ -34,8 +36,6 @@ def test_feet_pose_and_gait_are_derived_for_a_hexapod(urdfs, monkeypatch):
     np.testing.assert_allclose(0.4 * np.cos(hips) + 0.02, 0.74 * 0.42, atol=0.003)
     assert any("--config.kp" in note for note in task.notes) and not any("--config.kd" in note for note in task.notes)
     assert build("walk", config).config == config
-    from abreast.tasks.legged import LeggedRobot
-
     assert LeggedRobot(config).phase_shifts == [0.5, 0.0, 0.0, 0.5, 0.5, 0.0]
 
 
@@ -83,3 +83,16 @@ def test_every_hardware_option_at_once_agrees_with_mujoco(rng):
 def test_mistakes_are_named(config, message):
     with pytest.raises(ab.AbreastError, match=message):
         build("walk", config)
+
+
+def test_an_mjcf_scene_keeps_its_own_shapes_and_mass(tmp_path):
+    path = tmp_path / "ant.xml"
+    path.write_text(find_robot("ant").path.read_text())
+    task, original = build("walk", {"robot": str(path)}), ab.load(path).to_mujoco()
+    model = task.model.to_mujoco()
+    np.testing.assert_array_equal(model.geom_size[1:], original.geom_size[1:])
+    np.testing.assert_allclose(model.body_mass, original.body_mass)
+    data = mujoco.MjData(model)
+    mujoco.mj_resetDataKeyframe(model, data, 0)
+    mujoco.mj_step(model, data, 200)
+    assert data.ncon == 4 and data.qpos[2] > 0.3

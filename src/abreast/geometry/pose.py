@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -21,6 +22,8 @@ class Pose:
     wxyz: Any = (1.0, 0.0, 0.0, 0.0)
 
     def __post_init__(self) -> None:
+        if self._is_one_sound_pose():
+            return
         position, wxyz = _finite("position", self.position, 3), _finite("wxyz", self.wxyz, 4)
         length = np.linalg.norm(wxyz, axis=-1, keepdims=True)
         if (length < 1e-9).any():
@@ -31,6 +34,20 @@ class Pose:
             raise AbreastError(f"A pose's position {position.shape} and wxyz {wxyz.shape} differ in number.") from None
         object.__setattr__(self, "position", np.broadcast_to(position, (*batch, 3)))
         object.__setattr__(self, "wxyz", np.broadcast_to(wxyz / length, (*batch, 4)))
+
+    def _is_one_sound_pose(self) -> bool:
+        """If so, it is set up without NumPy's overheads, which would be most of the time to build a scene."""
+        try:
+            (x, y, z), (w, i, j, k) = (own.tolist() if type(own) is np.ndarray else own for own in (self.position, self.wxyz))
+            length = math.hypot(w, i, j, k)
+            if not (1e-9 < length < math.inf and math.hypot(x, y, z) < math.inf) or isinstance(x, np.ndarray):
+                return False
+        except (TypeError, ValueError, OverflowError):
+            return False
+        both = np.array((x, y, z, w / length, i / length, j / length, k / length), float)
+        both.flags.writeable = False
+        self.__dict__.update(position=both[:3], wxyz=both[3:])
+        return True
 
     @classmethod
     def computed(cls, position: Any, wxyz: Any) -> Pose:
@@ -46,7 +63,8 @@ class Pose:
             return Pose()
         if not isinstance(pose, Pose) or tuple(pose.position.shape) != (3,):
             raise AbreastError(f"{name} must be one ab.Pose(position, wxyz), not {str(pose)[:80]}.")
-        return Pose(pose.position, pose.wxyz)
+        settled = type(pose.position) is np.ndarray and not pose.position.flags.writeable
+        return pose if settled else Pose(pose.position, pose.wxyz)
 
     def __getitem__(self, index: Any) -> Pose:
         return Pose.computed(self.position[index], self.wxyz[index])

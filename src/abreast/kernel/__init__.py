@@ -22,7 +22,7 @@ from abreast.kernel.crosslane import (
 from abreast.kernel.cuda import Cuda
 from abreast.kernel.device import Batch, Device, get_device
 from abreast.kernel.dtypes import DType, bool_, float32, float64, int32, uint32
-from abreast.kernel.flow import Var, loop, when, while_any
+from abreast.kernel.flow import Var, each_lane, loop, when, while_any
 from abreast.kernel.launch import Kernel, Launch, kernel
 from abreast.kernel.llvm import Target
 from abreast.kernel.maths import (
@@ -81,6 +81,7 @@ __all__ = [
     "copysign",
     "cos",
     "count_lanes",
+    "each_lane",
     "exp",
     "expm1",
     "fence",

@@ -13,7 +13,7 @@ from abreast.kernel.device import Device, Memory
 from abreast.kernel.dtypes import DType, as_dtype
 from abreast.kernel.emit_cpu import ALIGNMENT, CpuEmitter
 from abreast.kernel.graph import Graph
-from abreast.kernel.threads import MAX_THREADS, available_threads, run_groups
+from abreast.kernel.threads import GROUP_FUNCTION, MAX_THREADS, available_threads, run_group, run_groups
 
 _DLPACK_HOST = (1, 3)  # plain and pinned memory
 _WORTH_A_THREAD = 50e-6  # seconds of work; less is done before a sleeping helper has woken
@@ -89,6 +89,7 @@ class CpuProgram:
     def __init__(self, object_code: bytes, scratch_bytes: int, lanes: int) -> None:
         self._code = llvm.LoadedCode(object_code)
         self._function = self._code.address("group")
+        self._call = GROUP_FUNCTION(self._function)
         self._scratch_bytes, self._lanes = scratch_bytes, lanes
         self._seconds_per_group = math.inf
 
@@ -96,6 +97,8 @@ class CpuProgram:
         """Scratch space belongs to the threads, so there is nothing to do."""
 
     def run(self, count: int, slots: bytes, device: Cpu) -> None:
+        if count <= self._lanes:
+            return run_group(self._call, slots, self._scratch_bytes)
         groups = -(-count // self._lanes)
         threads = min(device.threads, groups) if groups * self._seconds_per_group > _WORTH_A_THREAD else 1
         start = time.perf_counter()

@@ -40,33 +40,34 @@ def real() -> dtypes.DType:
     return current().real
 
 
-def _ballot(condition: Scalar) -> Value:
+def ballot(condition: Scalar) -> Value:
+    """A bit for each lane that meets `condition`."""
     graph = current()
     votes = graph.as_value(as_condition(condition) & graph.active)
     return graph.pure("ballot", dtypes.uint32, (votes,), uniform=True)
 
 
 def any_lane(condition: Scalar) -> Value:
-    return _ballot(condition) != 0
+    return ballot(condition) != 0
 
 
 def all_lanes(condition: Scalar) -> Value:
-    return _ballot(logical_not(condition)) == 0
+    return ballot(logical_not(condition)) == 0
 
 
 def count_lanes(condition: Scalar) -> Value:
-    return apply("count_ones", _ballot(condition)).astype(dtypes.int32)
+    return apply("count_ones", ballot(condition)).astype(dtypes.int32)
 
 
 def lanes_before(condition: Scalar) -> Value:
     """How many lower lanes meet `condition`: each lane's place in a packed list."""
     lower = (1 << lane().astype(dtypes.uint32)) - 1
-    return apply("count_ones", _ballot(condition) & lower).astype(dtypes.int32)
+    return apply("count_ones", ballot(condition) & lower).astype(dtypes.int32)
 
 
 def first_lane(condition: Scalar) -> Value:
     """The lowest lane that meets `condition`, or -1."""
-    votes = _ballot(condition)
+    votes = ballot(condition)
     return where(votes == 0, -1, apply("trailing_zeros", votes).astype(dtypes.int32))
 
 

@@ -12,10 +12,10 @@ import numpy as np
 
 from abreast.errors import AbreastError
 from abreast.kernel import dtypes
-from abreast.kernel.crosslane import any_lane
+from abreast.kernel.crosslane import any_lane, ballot
 from abreast.kernel.graph import Graph, Storage, current
 from abreast.kernel.structure import leaves, rebuild
-from abreast.kernel.value import Scalar, Value, as_condition, where
+from abreast.kernel.value import Scalar, Value, apply, as_condition, where
 
 T = TypeVar("T")
 
@@ -145,3 +145,12 @@ def while_any(condition: Callable[[], Any], limit: Scalar = None) -> Iterator[Sc
     yield number
     passes.value = number + 1
     graph.leave(region)
+
+
+def each_lane(condition: Scalar, going: Callable[[], Scalar] = lambda: True) -> Iterator[Scalar]:
+    """A loop of the whole group over the lanes that meet `condition`, for as long as `going()`. Yields their numbers."""
+    left = Var(ballot(condition), uniform=True)
+    for _ in while_any(lambda: (left.value != 0) & going()):
+        lanes = left.value
+        left.value = lanes & (lanes - 1)
+        yield apply("trailing_zeros", lanes).astype(dtypes.int32)

@@ -113,10 +113,13 @@ class Launch:
         if compiled.checks is not None:
             self._failures = device.zeros((len(compiled.checks) + 1,), dtypes.int32)
             self._packed_failures = _FAILURES.packed(device.memory(self._failures), count)
+        self._slots = b"".join(self._packed) if count and compiled.checks is None else None
         compiled.program.prepare(count)
 
     def __call__(self, *replacements: Any) -> None:
         program, real, parameters, checks = self._compiled
+        if self._slots and not replacements:
+            return program.run(self._count, self._slots, self._device)
         described = [describe(leaf, self._count, real, self._device) for leaf in leaves(replacements)]
         kept = len(parameters) - len(described)
         if kept < 0:

@@ -12,12 +12,14 @@ import functools
 import os
 import struct
 import threading
+from typing import Any
 
 import numpy as np
 
 from abreast.kernel import llvm
 
 MAX_THREADS = 1024
+GROUP_FUNCTION = ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_void_p, ctypes.c_int32)
 _CLAIMS_PER_THREAD = 32
 _POLLS = 1000  # each a call of sched_yield: a few hundred microseconds in all
 
@@ -161,14 +163,18 @@ class _Team:
         # A helper may still be polling the board while the interpreter shuts down.
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))
 
-    def run(self, kernel: int, arguments: bytes, scratch_bytes: int, groups: int, lanes: int, seats: int) -> None:
-        if len(self._scratch) < seats * scratch_bytes + 64:
-            self._scratch = np.zeros(seats * scratch_bytes + 64, np.uint8)
+    def scratch(self, size: int) -> int:
+        """The aligned address of that many bytes."""
+        if len(self._scratch) < size + 64:
+            self._scratch = np.zeros(size + 64, np.uint8)
             self._scratch_address = self._scratch.ctypes.data
+        return self._scratch_address + -self._scratch_address % 64
+
+    def run(self, kernel: int, arguments: bytes, scratch_bytes: int, groups: int, lanes: int, seats: int) -> None:
         while len(self._alarms) < seats - 1:
             self._alarms.append(threading.Lock())
             threading.Thread(target=self._serve, args=[len(self._alarms)], name="abreast helper", daemon=True).start()
-        pointer, scratch = ctypes.c_char_p(arguments), self._scratch_address + -self._scratch_address % 64
+        pointer, scratch = ctypes.c_char_p(arguments), self.scratch(seats * scratch_bytes)
         share = max(1, groups // (seats * _CLAIMS_PER_THREAD))
         job = kernel, ctypes.c_void_p.from_buffer(pointer).value, scratch, scratch_bytes, groups, lanes, seats, share
         struct.pack_into(f"8Q{64 + 128 * seats}x", self._board.data, 128, *job)
@@ -189,13 +195,26 @@ _idle_teams: list[_Team] = []
 os.register_at_fork(after_in_child=_idle_teams.clear)  # Threads do not survive a fork.
 
 
+def _take_team() -> _Team:
+    try:
+        return _idle_teams.pop()
+    except IndexError:
+        return _Team()
+
+
 def run_groups(kernel: int, arguments: bytes, scratch_bytes: int, groups: int, lanes: int, threads: int) -> None:
     """Call the function at `kernel` for every group. `scratch_bytes` is for each thread, and a multiple of 64."""
-    try:
-        team = _idle_teams.pop()
-    except IndexError:
-        team = _Team()
+    team = _take_team()
     try:
         team.run(kernel, arguments, scratch_bytes, groups, lanes, min(threads, groups))
+    finally:
+        _idle_teams.append(team)
+
+
+def run_group(kernel: Any, arguments: bytes, scratch_bytes: int) -> None:
+    """A launch of one group is a plain call."""
+    team = _take_team()
+    try:
+        kernel(arguments, team.scratch(scratch_bytes), 0)
     finally:
         _idle_teams.append(team)

@@ -1,5 +1,6 @@
 """Finding and reading the mesh files that a URDF names."""
 
+import contextlib
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -34,6 +35,10 @@ class MeshData:
     def pieces(self, coloured: bool = True) -> list[Piece]:
         return [(self.vertices, self.faces, None)]
 
+    def fingerprint(self) -> bytes:
+        """Equal only for equal meshes."""
+        return f"{len(self.vertices)} ".encode() + self.vertices.tobytes() + self.faces.tobytes()
+
 
 @dataclass(frozen=True)
 class MeshFile:
@@ -47,6 +52,13 @@ class MeshFile:
     def read(self) -> tuple[np.ndarray, np.ndarray]:
         """Scaled vertices (n, 3) and triangles (m, 3), wound outward as in the file."""
         return joined(self.pieces(coloured=False))
+
+    def fingerprint(self) -> bytes:
+        """Equal only for equal meshes, and much quicker than reading one."""
+        with contextlib.suppress(OSError):
+            if self.path is not None and self.path.is_file() and self.path.stat().st_size <= MAX_MESH_BYTES:
+                return f"{self.path.suffix} {self.scale} ".encode() + self.path.read_bytes()
+        return MeshData(*self.read()).fingerprint()
 
     def pieces(self, coloured: bool = True) -> list[Piece]:
         if self.path is None:
@@ -100,6 +112,8 @@ def _read_pieces(path: Path, coloured: bool) -> list[Piece]:
     if kind not in _FORMATS:
         raise AbreastError(f"{path} is not in a known mesh format. Convert it to one of {', '.join(_FORMATS)}.")
     try:
+        if not path.is_file():
+            raise ValueError("it is not a file")
         if path.stat().st_size > MAX_MESH_BYTES:
             raise ValueError(f"it is larger than the limit of {MAX_MESH_BYTES >> 20} MB")
         with path.open("rb") as file:

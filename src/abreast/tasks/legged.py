@@ -130,8 +130,8 @@ class LeggedRobot:
         data = self._stance.place(self.config.pose or ())
         on_feet = {geom for sole in soles for geom in self._stance.geoms_of(sole.link)}
         paired = {*compiled.pair_geom1, *compiled.pair_geom2}
-        for geom in list(spec.geoms):
-            k, link = geom.id, compiled.geom_bodyid[geom.id]
+        for k, geom in [(geom.id, geom) for geom in spec.geoms]:  # Deleting one loses the others' numbers.
+            link = compiled.geom_bodyid[k]
             solid = geom.contype or geom.conaffinity or k in paired
             if self._tree.carriers[link] and solid and int(geom.type) in _NOT_PRIMITIVE:
                 points, axes = self._stance.in_world(k)[0], data.geom_xmat[k].reshape(3, 3)

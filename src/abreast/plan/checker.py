@@ -1,0 +1,262 @@
+"""One collision check, traced: a state in each lane, or a short stretch of a motion around it.
+
+It goes from spheres around whole links, to spheres around their parts, to spheres inside those, which find most
+collisions. What is still in doubt is put by, and gets the fine test only if no collision was found meanwhile.
+"""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from abreast import kernel as K
+from abreast.geometry.spatial import Spatial, Transform
+from abreast.geometry.vector import Vec3
+from abreast.kernel import Scalar
+from abreast.kernel.structure import leaves, rebuild
+from abreast.model.frames import Frames
+from abreast.model.joint_set import JointSet
+from abreast.plan.narrow import Encounter, Sweep, examine
+from abreast.plan.parts import frame_links
+from abreast.plan.tables import CLUSTER, CLUSTER_PAIR, CORE, HEADER, OBSTACLE, PART, PART_PAIR, Tables
+from abreast.plan.verdict import Verdict
+
+MAX_CLUSTERS = 256
+_DOUBTS = 128  # put by at a time
+_WORK_OF_A_PASS = 8  # in units of one pair of nodes
+
+
+class Stretch(NamedTuple):
+    """Each lane stands for the states q + t·rates, for t within ± its `half`."""
+
+    rates: Sequence[Scalar]  # uniform
+    half: Scalar
+
+
+class _Movement(NamedTuple):
+    """Of a frame, for a unit of t."""
+
+    twist: Spatial  # about the world's origin
+    turning: Scalar  # the sum of the speeds of the hinges that move it,
+    sliding: Scalar  # and of the slides
+
+
+def _excess(point: Vec3, half: Vec3) -> Vec3:
+    """By how much a point is outside a box, along each axis."""
+    return Vec3(*(K.clip(abs(x) - limit, 0.0) for x, limit in zip(point, half, strict=True)))
+
+
+def _is_within(offset: Vec3, distance: Scalar) -> Scalar:
+    return offset.dot(offset) <= distance * distance
+
+
+def _lesser(a: Scalar, b: Scalar) -> Scalar:
+    return K.where(a < b, a, b)
+
+
+class Check:
+    """Making one traces it. The outcome is in the verdict, and for a motion in `unsure`.
+
+    Args:
+        whole: also test what the planned joints do not move.
+        own: test the robot against itself too.
+        shift: moves the whole robot.
+    """
+
+    def __init__(
+        self,
+        joints: JointSet,
+        tables: Tables,
+        q: Sequence[Scalar],
+        verdict: Verdict,
+        *,
+        work: K.Var[Any] | None = None,
+        whole: bool = True,
+        own: Scalar = True,
+        stretch: Stretch | None = None,
+        shift: Vec3 | None = None,
+    ) -> None:
+        self._tables, self._verdict, self._stretch = tables, verdict, stretch
+        self._header = header = HEADER.at(tables.header, 0)
+        self._work = work or K.Var(0, uniform=True)
+        self.unsure = K.Var(False)  # lanes whose stretch is too long to be cleared
+        self._work.value += _WORK_OF_A_PASS
+        self._place(joints, q, shift or Vec3())
+        self._spheres = [K.Scratch(MAX_CLUSTERS) for _ in range(5)]  # each cluster's centre, radius and sweep
+        self._doubts = [K.Scratch(_DOUBTS, K.int32, uniform=True) for _ in range(2)]
+        self._count, self._examined, self._last = (K.Var(first, uniform=True) for first in (0, -1, -1))
+        again = K.Var(True, uniform=True)
+        for _ in K.while_any(lambda: again.value & verdict.going.value):
+            self._count.value = 0
+            for cluster in verdict.loop(0, header.clusters):
+                centre, radius, sweep = self._cluster_sphere(cluster)
+                with K.when(whole | (cluster < header.moving_clusters)):
+                    self._against_obstacles(cluster, centre, radius, sweep)
+            with K.when(own):
+                self._against_itself(header.cluster_pairs if whole else header.moving_cluster_pairs)
+            again.value, self._examined.value = self._count.value == _DOUBTS, self._last.value
+            for k in verdict.loop(0, self._count.value):
+                examine(tables, self._encounter(self._doubts[0][k], self._doubts[1][k]), verdict, self.unsure, self._work)
+
+    def _place(self, joints: JointSet, q: Sequence[Scalar], shift: Vec3) -> None:
+        tree, links = joints.tree, frame_links(joints.tree)
+        held = [self._tables.held[k] for k in range(len(joints.held_values()))]
+        frames = Frames(tree, joints.qpos(q, held))
+        self._poses = K.Table(
+            [Transform(frames.origins[k] + frames.poses[k].position + shift, frames.poses[k].rotation) for k in links]
+        )
+        if self._stretch:
+            rates: list[Scalar] = [0.0] * tree.nv
+            for rate, column in zip(self._stretch.rates, joints.driven_dofs(), strict=True):
+                for dof, ratio in column.items():
+                    rates[dof] = ratio * rate
+            slides = {placed.dofs.start for placed in tree.joints if placed.joint.kind == "slide"}
+            motions = frames.motions(rates)
+            self._movements = K.Table(
+                [
+                    _Movement(
+                        Spatial(motions[k].angular, motions[k].at(-frames.origins[k])),
+                        sum((abs(rates[dof]) for dof in tree.chains[k] if dof not in slides), 0.0),
+                        sum((abs(rates[dof]) for dof in tree.chains[k] if dof in slides), 0.0),
+                    )
+                    for k in links
+                ]
+            )
+
+    def _bend(self, turning: Scalar, sliding: Scalar, lever: Scalar) -> Scalar:
+        """Taylor's remainder. No second derivative of a point's place, by two hinges, exceeds its lever."""
+        assert self._stretch
+        return 0.5 * turning * (lever * turning + 2.0 * sliding) * (self._stretch.half * self._stretch.half)
+
+    def _cluster_sphere(self, index: Scalar) -> tuple[Vec3, Scalar, Scalar]:
+        """Its centre and radius, and how far any of its points can move in the stretch."""
+        cluster = CLUSTER.at(self._tables.clusters, index)
+        frame, radius, sweep = cluster.frame, cluster.radius, 0.0
+        centre = self._poses[frame].apply(cluster.centre)
+        if self._stretch:
+            twist, turning, sliding = self._movements[frame]
+            speed = twist.at(centre).norm() + twist.angular.norm() * radius
+            sweep = speed * self._stretch.half + self._bend(turning, sliding, cluster.lever)
+        for column, value in zip(self._spheres, (*centre, radius + sweep, sweep), strict=True):
+            column[index] = value
+        return centre, radius, sweep
+
+    def _any(self, lanes: Scalar) -> Any:
+        return K.when(K.any_lane(lanes & self._verdict.live.value))
+
+    def _put_by(self, rank: Scalar, part_or_pair: Scalar, obstacle: Scalar) -> None:
+        """`rank` grows in the order of the search. If there is no room, it is searched again for the ranks left over."""
+        count = self._count.value
+        with K.when((rank > self._examined.value) & (count < _DOUBTS)):
+            self._doubts[0][count], self._doubts[1][count] = part_or_pair, obstacle
+            self._count.value, self._last.value = count + 1, rank
+
+    def _against_obstacles(self, index: Scalar, centre: Vec3, radius: Scalar, sweep: Scalar) -> None:
+        tables, verdict, count = self._tables, self._verdict, self._header.obstacles
+        margin = self._header.margin + self._header.guard
+        # First the lanes take an obstacle each, against one sphere around the cluster in all its states.
+        middle = Vec3(*(K.from_lane(x, K.lanes() // 2) for x in centre))
+        around = K.lane_max((centre - middle).norm() + sweep + verdict.within(margin)) + radius
+        for block in verdict.loop(0, (count + (K.lanes() - 1)) // K.lanes()):
+            first = block * K.lanes()
+            some = OBSTACLE.in_column(tables.obstacles, first + K.lane())
+            near = _is_within(_excess(some.rotation.apply_transposed(middle - some.position), some.half), around + some.ball)
+            for lane in K.each_lane(near & (first + K.lane() < count), lambda: verdict.going.value):
+                obstacle = OBSTACLE.in_column(tables.obstacles, first + lane)
+                outside = _excess(obstacle.rotation.apply_transposed(centre - obstacle.position), obstacle.half)
+                with self._any(_is_within(outside, verdict.within(margin) + sweep + (radius + obstacle.ball))):
+                    self._against_obstacle(index, first + lane, margin, sweep)
+
+    def _against_obstacle(self, index: Scalar, number: Scalar, margin: Scalar, sweep: Scalar) -> None:
+        tables, verdict, header = self._tables, self._verdict, self._header
+        cluster, obstacle = CLUSTER.at(tables.clusters, index), OBSTACLE.in_column(tables.obstacles, number)
+        (position, rotation), axes = self._poses[cluster.frame], obstacle.rotation
+        T_obstacle_link = Transform(axes.apply_transposed(position - obstacle.position), axes.T @ rotation)
+        half, ball, disc = obstacle.half, obstacle.ball, obstacle.disc
+        for k in verdict.loop(cluster.part, cluster.parts_end):
+            part = PART.at(tables.parts, k)
+            outside = _excess(T_obstacle_link.apply(part.centre), half)
+            near = _is_within(outside, verdict.within(margin) + sweep + (part.radius + ball))
+            with K.when(K.any_lane(near & verdict.live.value) & (tables.allowed[obstacle.allowance, k] == 0)):
+                doubt = K.Var(True, uniform=True)
+                with K.when(obstacle.primitive & (not verdict.measures)):
+                    gap = K.Var(1e30)
+                    for core in K.loop(part.core, part.cores_end):
+                        own = CORE.at(tables.cores, core)
+                        x, y, z = _excess(T_obstacle_link.apply(own.centre), Vec3(half.x - disc, half.y - disc, half.z))
+                        sideways = K.clip(K.sqrt(x * x + y * y) - disc, 0.0)
+                        gap.value = _lesser(K.sqrt(sideways * sideways + z * z) - own.radius, gap.value)
+                    doubt.value = self._settle(gap.value - (ball + margin), sweep, part.exact, k, number)
+                with K.when(doubt.value):
+                    self._put_by((index * header.obstacles + number) * header.parts + k, k, number)
+
+    def _settle(self, gap: Scalar, sweep: Scalar, exact: Scalar, part: Scalar, other: Scalar) -> Scalar:
+        """Judge by the gap to the spheres inside. Returns whether doubt is left."""
+        self._verdict.touch(gap <= 0, part, other)
+        return ~exact | K.any_lane((gap <= sweep) & self._verdict.live.value) if self._stretch else ~exact
+
+    def _against_itself(self, count: Scalar) -> None:
+        tables, verdict, guard = self._tables, self._verdict, self._header.guard
+        for index in verdict.loop(0, count):
+            pair = CLUSTER_PAIR.at(tables.cluster_pairs, index)
+            sides = pair.first, pair.second
+            (*a, a_radius, a_sweep), (*b, b_radius, b_sweep) = ([column[k] for column in self._spheres] for k in sides)
+            with self._any(_is_within(Vec3(*a) - Vec3(*b), a_radius + b_radius + verdict.within(guard))):
+                poses = [self._poses[CLUSTER.at(tables.clusters, k).frame] for k in sides]
+                T_b_a, sweep = _relative(poses[1], poses[0]), a_sweep + b_sweep if self._stretch else 0.0
+                for k in verdict.loop(pair.pair, pair.pairs_end):
+                    self._between_parts(k, T_b_a, sweep)
+
+    def _between_parts(self, index: Scalar, T_b_a: Transform, sweep: Scalar) -> None:
+        tables, verdict, header = self._tables, self._verdict, self._header
+        pair = PART_PAIR.at(tables.part_pairs, index)
+        numbers = pair.first, pair.second
+        a, b = (PART.at(tables.parts, k) for k in numbers)
+        centre, around = b.centre, b.radius + sweep + verdict.within(header.guard)
+        with self._any(_is_within(T_b_a.apply(a.centre) - centre, around + a.radius)):
+            doubt = K.Var(True, uniform=True)
+            if not verdict.measures:
+                gap = K.Var(1e30)
+                for k in K.loop(a.core, a.cores_end):
+                    core = CORE.at(tables.cores, k)
+                    point, radius = T_b_a.apply(core.centre), core.radius
+                    with self._any(_is_within(point - centre, around + radius)):
+                        for j in K.loop(b.core, b.cores_end):
+                            other = CORE.at(tables.cores, j)
+                            gap.value = _lesser((point - other.centre).norm() - (radius + other.radius), gap.value)
+                doubt.value = self._settle(gap.value - header.guard, sweep, a.exact & b.exact, numbers[0], -2 - numbers[1])
+            with K.when(doubt.value):
+                self._put_by(header.clusters * header.obstacles * header.parts + index, index, -1)
+
+    def _encounter(self, part_or_pair: Scalar, number: Scalar) -> Encounter:
+        """A part against an obstacle, or, if its number is negative, a pair of parts."""
+        tables, header, own = self._tables, self._header, number < 0
+        pair = PART_PAIR.at(tables.part_pairs, K.where(own, part_or_pair, 0))
+        first, second = K.where(own, pair.first, part_or_pair), K.where(own, pair.second, 0)
+        a, b = PART.at(tables.parts, first), PART.at(tables.parts, second)
+        cluster, obstacle = CLUSTER.at(tables.clusters, a.cluster), OBSTACLE.in_column(tables.obstacles, K.clip(number, 0))
+        frame, other_frame = cluster.frame, K.where(own, CLUSTER.at(tables.clusters, b.cluster).frame, 0)
+        T_world_a, T_world_b = self._poses[frame], K.Var(Transform(obstacle.position, obstacle.rotation))
+        with K.when(own):
+            T_world_b.value = self._poses[other_frame]
+        sweep = None
+        if self._stretch:
+            clusters = CLUSTER_PAIR.at(tables.cluster_pairs, pair.cluster_pair)
+            movements = [leaves(self._movements[k]) for k in (frame, other_frame, K.where(own, clusters.fork, 0))]
+            twist = rebuild(Spatial(), (x - y for x, y in zip(movements[0][:6], movements[1][:6], strict=True)))
+            turning, sliding = (x + y - 2.0 * shared for x, y, shared in list(zip(*movements, strict=True))[6:])
+            parts = twist.angular, twist.at(T_world_a.position)
+            local = Spatial(*map(T_world_a.rotation.apply_transposed, parts)) * self._stretch.half
+            sweep = Sweep(local, self._bend(turning, sliding, K.where(own, clusters.lever, cluster.lever)))
+        return Encounter(
+            roots=(a.root, K.where(own, b.root, header.scene_node + obstacle.root)),
+            vertex_rows=(a.vertex, K.where(own, b.vertex, header.scene_vertex + obstacle.vertex)),
+            T_first_second=_relative(T_world_a, T_world_b.value),
+            margin=header.guard + K.where(own, 0.0, header.margin),
+            culprit=(first, K.where(own, -2 - second, number)),
+            cloud=~own & obstacle.cloud,
+            sweep=sweep,
+        )
+
+
+def _relative(T_world_a: Transform, T_world_b: Transform) -> Transform:
+    axes = T_world_a.rotation
+    return Transform(axes.apply_transposed(T_world_b.position - T_world_a.position), axes.T @ T_world_b.rotation)

@@ -1,0 +1,196 @@
+"""A robot and a scene on a device, and the questions that can be asked of many states at once."""
+
+import dataclasses
+import math
+from collections.abc import Container, Iterable
+from typing import Any
+
+import numpy as np
+
+from abreast import kernel as K
+from abreast.errors import AbreastError, unknown_name
+from abreast.geometry.vector import Vec3
+from abreast.model.joint_set import Hold, JointSet
+from abreast.model.model import Model
+from abreast.plan.checker import MAX_CLUSTERS, Check
+from abreast.plan.parts import Part, RobotTables, link_parts, parts_of
+from abreast.plan.scene import Packed, Scene
+from abreast.plan.tables import HEADER, MAX_ROWS, NODE, OBSTACLE, Mirror, Tables
+from abreast.plan.verdict import NOTHING, Clearance, EachState
+
+_ROUNDING = 3e-6  # in a distance, for each metre that the robot and the scene reach from the origin
+_SPARE_OBSTACLES = 64  # at least a group's lanes, which read past the last
+_STATES_AT_ONCE = 2**16  # so that Ctrl-C is seen
+EMPTY = Scene()
+
+Pair = frozenset[str]
+
+
+class Collisions:
+    """`tables` holds what `load` was last given. It is another object whenever its arrays had to be made anew."""
+
+    tables: Tables
+
+    def __init__(self, model: Model, joints: JointSet, device: K.Device, ignored: Container[Pair]) -> None:
+        self._model, self.joints, self.device, self._ignored = model, require_plannable(joints), device, ignored
+        self._header, self._rest = Mirror(device, (1, HEADER.width), K.float32), joints.held_values()
+        self._held = Mirror(device, (len(self._rest) + 1,), K.float32)
+        self._scene: Packed | None = None
+        self._share: Any = None
+        self._hold: Any = {}
+        questions = {"culprits": self._culprits, "clearances": self._clearances, "covered": self._covered}
+        self._kernels = {name: K.Kernel(function, groups=True) for name, function in questions.items()}  # type: ignore[arg-type]
+        self.load(None, None)
+
+    def ignore(self, pairs: Container[Pair]) -> None:
+        """From now on, test all pairs of links but these."""
+        self._ignored, self._share, self._scene = pairs, None, None
+        self.load(None, None)
+
+    @property
+    def margin(self) -> float:
+        return self._scene.margin if self._scene else 0.0
+
+    def load(self, scene: Scene | None, hold: Hold) -> None:
+        if not isinstance(scene, Scene):
+            if scene is not None:
+                raise AbreastError(f"scene= takes an ab.Scene or None, not {type(scene).__name__}. Write ab.Scene([...]).")
+            scene = EMPTY
+        if hold is not None or self._hold is not None:
+            self._load_hold(hold)
+        packed = scene.packed()
+        if packed is not self._scene:
+            self._scene = None
+            if packed.robots_share != self._share:
+                self._load_robot(packed)
+            self._load_scene(packed)
+            self._scene = packed
+
+    def _load_hold(self, hold: Hold) -> None:
+        values = self.joints.held_values(hold)
+        for placed in self.joints.held:
+            if hold and (joint := placed.joint).name in hold:
+                value, (low, high) = np.ravel(hold[joint.name])[0], joint.limits
+                if joint.kind == "free" or (joint.nq == 1 and not low - 1e-4 <= value <= high + 1e-4):
+                    fault = "a floating base stays where the file has it" if joint.nq > 1 else f"its range is {low:g} to {high:g}"
+                    raise AbreastError(f"hold= cannot put {joint.name!r} at {hold[joint.name]}: {fault}.")
+        self._held.host[:-1], self._hold = values, hold
+        self._held.push()
+
+    def _load_robot(self, packed: Packed) -> None:
+        (attachments, allowances), tree = packed.robots_share, self._model.tree
+        parts, touching = list(parts_of(self._model)), {own.name: own.touching for own in attachments}
+        for own in attachments:
+            site, shape = tree.frame(own.link), own.shape.shape()
+            shape = dataclasses.replace(shape, pose=site.pose @ shape.pose)
+            parts += [part._replace(attached=True) for part in link_parts(tree, own.name, site.link, [shape])]
+        known = [*self._model.link_names, *touching]
+        for name in sorted(frozenset().union(*allowances, *touching.values())):
+            if name not in known and name not in packed.names:
+                raise unknown_name("link or attached object", name, known)
+
+        def tested(a: Part, b: Part) -> bool:
+            if a.attached or b.attached:
+                return not any(x.attached and y.name in touching[x.name] for x, y in ((a, b), (b, a)))
+            return frozenset((a.name, b.name)) not in self._ignored
+
+        self._share, robot = None, RobotTables(self.joints, parts, tested)
+        if robot.counts["clusters"] > MAX_CLUSTERS:
+            raise AbreastError(f"Planning takes {MAX_CLUSTERS} moving links and fixed shapes at most. Merge some shapes.")
+        allowed = [[part.name in links for part in robot.parts] for links in allowances]
+        self.robot, self._fixed = robot, {}
+        for name, rows in (robot.arrays | {"allowed": np.array(allowed)}).items():
+            if name not in ("nodes", "vertices"):  # An extra row and column keep every array from being empty.
+                self._fixed[name] = self.device.asarray(np.pad(rows.astype(np.float32), (0, 1)))
+        starts = {"scene_node": len(robot.arrays["nodes"]), "scene_vertex": len(robot.arrays["vertices"])}
+        for name, value in (robot.counts | starts).items():
+            self._header.host[0, getattr(HEADER, name)] = value
+        self._make_room(packed)
+        self._share = packed.robots_share
+
+    def _make_room(self, packed: Packed) -> None:
+        arrays, count = self.robot.arrays, len(packed.names)
+        starts = len(arrays["nodes"]), len(arrays["vertices"])
+        if max(starts[0] + len(packed.nodes), count * (len(self.robot.parts) + 1) ** 2 // 64) >= MAX_ROWS:
+            raise AbreastError("The robot and the scene have too many triangles, points or obstacles. Simplify them.")
+        self._nodes = Mirror(self.device, (starts[0] + 2 * len(packed.nodes) + _SPARE_OBSTACLES, NODE.width), K.float32)
+        self._vertices = Mirror(self.device, (starts[1] + 2 * len(packed.vertices) + 1, 12), K.float32)
+        self._obstacles = Mirror(self.device, (OBSTACLE.width, 2 * count + 2 * _SPARE_OBSTACLES), K.float32)
+        self._nodes.host[: starts[0]], self._vertices.host[: starts[1]] = arrays["nodes"], arrays["vertices"]
+        self._room = self._nodes.host[starts[0] :], self._vertices.host[starts[1] :], self._obstacles.host[:, :-_SPARE_OBSTACLES]
+        mirrors = self._header, self._held, self._nodes, self._vertices, self._obstacles
+        self.tables = Tables(*(mirror.array for mirror in mirrors), **self._fixed)  # type: ignore[misc]
+
+    def _load_scene(self, packed: Packed) -> None:
+        (nodes, vertices, obstacles), count = self._room, len(packed.names)
+        if len(packed.nodes) > len(nodes) or len(packed.vertices) > len(vertices) or count > obstacles.shape[1]:
+            self._make_room(packed)
+            nodes, vertices, obstacles = self._room
+        nodes[: len(packed.nodes)], obstacles[:, :count] = packed.nodes, packed.obstacles
+        if len(packed.vertices):
+            vertices[: len(packed.vertices)] = packed.vertices
+        self._header.host[0, :3] = count, packed.margin, _ROUNDING * max(self.robot.extent, 0.1 * packed.extent, 1.0)
+        if self.device.asynchronous:
+            for mirror in (self._header, self._nodes, self._vertices, self._obstacles):
+                mirror.push()
+
+    def names(self, part: int, other: int) -> tuple[str, str] | None:
+        """Of a culprit."""
+        if part == NOTHING:
+            return None
+        assert self._scene is not None
+        return self.robot.parts[part].name, self._scene.names[other] if other >= 0 else self.robot.parts[-2 - other].name
+
+    def _state(self, q: K.Array) -> list[K.Scalar]:
+        """A lane beyond the last state repeats it, since all lanes take part in sifting the obstacles."""
+        return [q[K.minimum(K.index(), q.shape[0] - 1), k] for k in range(self.joints.size)]
+
+    def _culprits(self, tables: Tables, q: K.Array, found: K.Array) -> None:
+        verdict = EachState()
+        Check(self.joints, tables, self._state(q), verdict)
+        found[K.index(), 0], found[K.index(), 1] = verdict.culprit.value
+
+    def _clearances(self, tables: Tables, limit: K.Scalar, own: K.Scalar, q: K.Array, found: K.Array) -> None:
+        verdict = Clearance(limit)
+        Check(self.joints, tables, self._state(q), verdict, own=own)
+        for k, value in enumerate((*verdict.culprit.value, verdict.distance.value)):
+            found[K.index(), k] = value
+
+    def _covered(self, tables: Tables, q: K.Array, points: K.Array, found: K.Array) -> None:
+        """Moving the robot by minus a point brings that point to the scene's one obstacle, at the origin."""
+        verdict, own = EachState(), K.minimum(K.index(), points.shape[0] - 1)
+        shift = Vec3(*(-points[own, k] for k in range(3)))
+        Check(self.joints, tables, [q[k] for k in range(self.joints.size)], verdict, own=False, shift=shift)
+        found[K.index(), 0] = verdict.culprit.value[0]
+
+    def ask(self, question: str, rows: np.ndarray, *arguments: Any) -> np.ndarray:
+        """A row of answers for each of `rows`: a culprit's two numbers, then for "clearances" the distance."""
+        kernel = self._kernels[question]
+        lanes, answers = self.device.lanes(K.float32), [np.zeros((0, 3), np.float32)]
+        arguments = tuple(self.device.asarray(x) if isinstance(x, np.ndarray) else x for x in arguments)
+        for start in range(0, len(rows), _STATES_AT_ONCE):
+            some = np.ascontiguousarray(rows[start : start + _STATES_AT_ONCE], np.float32)
+            groups = math.ceil(len(some) / lanes)
+            found = self.device.zeros((groups * lanes, 3), K.float32)
+            kernel.launch(groups, self.tables, *arguments, self.device.asarray(some), found, device=self.device)
+            answers.append(self.device.to_numpy(found)[: len(some)])
+        return np.concatenate(answers)
+
+
+def require_plannable(joints: JointSet) -> JointSet:
+    if odd := [placed.joint for placed in joints.joints if placed.joint.nq != 1 or placed.joint.mimic]:
+        raise AbreastError(f"joints= takes hinges and slides that follow no other joint, which {odd[0].name!r} is not.")
+    if not joints.size:
+        raise AbreastError("There is no hinge or slide to move. Check the robot and joints=.")
+    return joints
+
+
+def pairs_of(name: str, pairs: Iterable[Iterable[str]], model: Model) -> set[Pair]:
+    """Checked pairs of link names."""
+    try:
+        found = {frozenset((first, second)) for first, second in pairs}
+    except (TypeError, ValueError):
+        raise AbreastError(f'{name} takes pairs of link names, as in [("wrist", "hand")], not {pairs!r}.') from None
+    for link in sorted(frozenset().union(*found) - set(model.link_names), key=str):
+        raise unknown_name("link", link, model.link_names)
+    return found

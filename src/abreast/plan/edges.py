@@ -1,0 +1,66 @@
+"""Whether a straight motion in joint space is free, with the lanes spread along it."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from abreast import kernel as K
+from abreast.geometry.vector import dot
+from abreast.kernel import Scalar
+from abreast.model.joint_set import JointSet
+from abreast.plan.checker import Check, Stretch
+from abreast.plan.tables import Tables
+from abreast.plan.verdict import Verdict
+
+_STRETCHES = 512  # waiting at a time
+_SHORTEST = 1e-6  # of a stretch, in joint space
+_MOST_WORK = 100_000  # for one motion: some milliseconds
+
+
+class Edges(NamedTuple):
+    joints: JointSet
+    tables: Tables
+    resolution: Scalar | None  # None certifies every state of a motion.
+    work: K.Var[Any]
+
+    def is_free(self, start: Sequence[Scalar], end: Sequence[Scalar]) -> Scalar:
+        """`start` must be free. All three are uniform."""
+        change = [b - a for a, b in zip(start, end, strict=True)]
+        length = K.sqrt(dot(change, change))
+        return (self._certified if self.resolution is None else self._sampled)(start, change, length)
+
+    def _sampled(self, start: Sequence[Scalar], change: list[Scalar], length: Scalar) -> Scalar:
+        passes = K.clip(-K.floor(-length / (self.resolution * K.lanes())), 1.0)
+        verdict, spacing = Verdict(), 1.0 / (passes * K.lanes())
+        for number in verdict.loop(0, passes.astype(K.int32)):
+            t = (K.lane() + 1) * (1.0 / K.lanes()) - number * spacing
+            q = [a + t * rate for a, rate in zip(start, change, strict=True)]
+            Check(self.joints, self.tables, q, verdict, work=self.work, whole=False)
+        return verdict.going.value
+
+    def _certified(self, start: Sequence[Scalar], change: list[Scalar], length: Scalar) -> Scalar:
+        """Each lane clears a stretch, or has it cut up for a later pass. Giving up counts as a collision."""
+        lanes, lane = K.lanes(), K.lane()
+        middles, halves = (K.Scratch(_STRETCHES, uniform=True) for _ in range(2))  # a ring, the longest first
+        head, tail, free = K.Var(0, uniform=True), K.Var(lanes, uniform=True), K.Var(True, uniform=True)
+        for k in range(lanes):
+            middles[k], halves[k] = (k + 0.5) / lanes, 0.5 / lanes
+        most = self.work.value + _MOST_WORK
+        for _ in K.while_any(lambda: free.value & (head.value < tail.value)):
+            taken = K.minimum(tail.value - head.value, lanes)
+            place = (head.value + K.minimum(lane, taken - 1)) % _STRETCHES
+            t, half, verdict = middles[place], halves[place], Verdict(lane < taken)
+            head.value += taken
+            q = [a + t * rate for a, rate in zip(start, change, strict=True)]
+            check = Check(self.joints, self.tables, q, verdict, work=self.work, whole=False, stretch=Stretch(change, half))
+            unsure = check.unsure.value
+            count, waiting = K.count_lanes(unsure), tail.value - head.value
+            pieces = K.maximum((lanes - waiting) // K.maximum(count, 1), 3)  # enough to fill the lanes
+            hopeless = K.any_lane(unsure & (half * length < _SHORTEST)) | (waiting + count * pieces > _STRETCHES)
+            free.value = verdict.going.value & ~hopeless & (self.work.value < most)
+            for source in K.each_lane(unsure & free.value):
+                old = K.from_lane(half, source)
+                low, new = K.from_lane(t, source) - old, old / pieces
+                for k in K.loop(pieces):
+                    middles[(tail.value + k) % _STRETCHES], halves[(tail.value + k) % _STRETCHES] = low + (2 * k + 1) * new, new
+                tail.value += pieces
+        return free.value

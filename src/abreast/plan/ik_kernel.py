@@ -1,0 +1,124 @@
+"""Inverse kinematics for one target, traced: damped least squares from a different seed in every lane."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from abreast import kernel as K
+from abreast.geometry.rotation import Quat
+from abreast.geometry.vector import Vec3, dot
+from abreast.kernel import Scalar
+from abreast.model.frames import Frames
+from abreast.model.joint_set import JointSet
+from abreast.model.tree import Site
+from abreast.plan.checker import Check
+from abreast.plan.tables import Tables
+from abreast.plan.verdict import EachState
+
+_METRES_PER_RADIAN = 0.3  # weighs the two kinds of error
+_PATIENCE = 16  # steps, before a lane takes a new seed
+_PULLS = 40  # steps of a lane toward a posture, before it settles
+
+
+class Settings(NamedTuple):
+    seed: Any
+    first: Any  # the number of the launch's first target
+    steps: Any  # at most
+    least_steps: Any  # before the best answer so far is taken
+    metres: Any
+    radians: Any
+    pulls: Any  # whether the answer should be near the posture
+
+
+class Solver:
+    """A target is a position and a quaternion for each tool. A quaternion of zeros asks for the position alone."""
+
+    def __init__(self, joints: JointSet, tools: list[Site], checks: bool) -> None:
+        self._joints, self._tools, self._checks = joints, tools, checks
+        self._limits = [placed.joint.limits for placed in joints.joints]
+
+    def __call__(self, tables: Tables, held: K.Array, settings: Settings, targets: K.Array, postures: K.Array, found: K.Array) -> None:
+        """A row of `found` is a configuration, the metres and radians left, and whether that solves it."""
+        target, size = K.group(), self._joints.size
+        random = K.Random(settings.seed, K.lane(), settings.first + target)
+        posture, rest = [postures[target, k] for k in range(size)], [held[k] for k in range(len(self._joints.held_values()))]
+        first = [K.where(settings.pulls & (K.lane() == 0), a, b) for a, b in zip(posture, self._draw(random), strict=True)]
+        q, age, solved = K.Var(first), K.Var(0), K.Var(False, uniform=True)
+        best = K.Var([math.inf, *first, math.inf, math.inf])  # each lane's: a score, a configuration and its errors
+        for step in K.while_any(lambda: ~solved.value, limit=settings.steps):
+            rows, errors, metres, radians = self._linearised(q.value, rest, targets, target)
+            pulling = settings.pulls & (age.value < _PULLS)
+            arrived = (metres < 0.1 * settings.metres) & (radians < 0.1 * settings.radians) & ~pulling
+            ends = arrived | (age.value >= K.where(settings.pulls, _PULLS + 6, _PATIENCE)) | (step == settings.steps - 1)
+            with K.when(K.any_lane(ends)):
+                sound = self._free(tables, q.value, ends & (metres <= settings.metres) & (radians <= settings.radians))
+                away = [a - b for a, b in zip(q.value, posture, strict=True)]
+                # Any solution scores below zero, and any failure above.
+                score = K.where(sound, -1.0 / (1.0 + dot(away, away)), metres + _METRES_PER_RADIAN * radians)
+                with K.when(ends & (score < best.value[0])):
+                    best.value = [score, *q.value, metres, radians]
+                solved.value = K.any_lane(best.value[0] < 0) & (step >= settings.least_steps)
+            pull = [K.where(pulling, 0.3 * (b - a), 0.0) for a, b in zip(q.value, posture, strict=True)]
+            q.value, age.value = self._stepped(q.value, rows, errors, pull), age.value + 1
+            with K.when(ends & ~solved.value):
+                q.value, age.value = self._draw(random), 0
+        score, *answer = best.value
+        winner = K.lane_argmin(score)
+        for k, value in enumerate([*answer, score < 0]):
+            found[target, k] = K.from_lane(value, winner)
+
+    def _draw(self, random: K.Random) -> list[Scalar]:
+        ranges = [(low, high) if math.isfinite(low) else (-math.pi, math.pi) for low, high in self._limits]
+        return [low + (high - low) * share for (low, high), share in zip(ranges, random.uniforms(len(ranges)), strict=True)]
+
+    def _free(self, tables: Tables, q: Sequence[Scalar], wanted: Scalar) -> Scalar:
+        if not self._checks:
+            return wanted
+        verdict = EachState(wanted)
+        with K.when(K.any_lane(wanted)):
+            Check(self._joints, tables, q, verdict)
+        return verdict.live.value
+
+    def _linearised(self, q: Sequence[Scalar], held: list[Scalar], targets: K.Array, target: Scalar) -> tuple[Any, ...]:
+        """The Jacobian's rows, the errors that go with them, and the greatest distance and angle over the tools."""
+        frames = Frames(self._joints.tree, self._joints.qpos(q, held))
+        rows, errors, metres, radians = [], [], 0.0, 0.0
+        for k, tool in enumerate(self._tools):
+            wanted = [targets[target, 7 * k + column] for column in range(7)]
+            offset, turned = Vec3(*wanted[:3]) - frames.position(tool.link, tool.pose), Quat(*wanted[3:])
+            turn = (turned @ (frames.orientation(tool.link) @ tool.pose.quat()).inverse()).log()
+            weight = K.where(dot(turned, turned) > 0, _METRES_PER_RADIAN, 0.0)
+            turn = turn * (weight / _METRES_PER_RADIAN)
+            jacobian = frames.jacobian(tool.link, tool.pose, self._joints.driven_dofs())
+            rows += jacobian[:3] + [[weight * entry for entry in row] for row in jacobian[3:]]
+            errors += [*offset, *(turn * _METRES_PER_RADIAN)]
+            metres, radians = K.maximum(metres, offset.norm()), K.maximum(radians, turn.norm())
+        return rows, errors, metres, radians
+
+    def _stepped(self, q: Sequence[Scalar], rows: list[list[Scalar]], errors: list[Scalar], pull: list[Scalar]) -> list[Scalar]:
+        """The damping grows with the error (Sugihara 2011). `pull` is followed as far as it does not move the tools."""
+        columns, freedoms = list(zip(*rows, strict=True)), []
+        for x, column, own, (low, high) in zip(q, columns, pull, self._limits, strict=True):
+            urge = dot(column, errors) + 0.01 * own
+            freedoms.append(K.where(((x <= low) & (urge < 0)) | ((x >= high) & (urge > 0)), 0.0, 1.0))
+        pull = [own * free for own, free in zip(pull, freedoms, strict=True)]
+        free_rows = [[entry * free for entry, free in zip(row, freedoms, strict=True)] for row in rows]
+        damping = 0.05 * dot(errors, errors) + 2e-6
+        matrix = [[dot(a, b, damping if i == j else 0.0) for j, b in enumerate(rows[: i + 1])] for i, a in enumerate(free_rows)]
+        forces = _solved(matrix, [error - dot(row, pull) for row, error in zip(rows, errors, strict=True)])
+        moves = [dot(column, forces, own) for column, own in zip(zip(*free_rows, strict=True), pull, strict=True)]
+        return [K.clip(x + move, *limits) for x, move, limits in zip(q, moves, self._limits, strict=True)]
+
+
+def _solved(lower: list[list[Scalar]], b: list[Scalar]) -> list[Scalar]:
+    """For a positive definite matrix, given by its lower triangle."""
+    x, scales = list(b), []
+    for k in range(len(x)):
+        scales.append(1.0 / K.clip(lower[k][k], 1e-7))
+        for i in reversed(range(k + 1, len(x))):
+            ratio = lower[i][k] * scales[k]
+            lower[i][k + 1 :] = [lower[i][j] - ratio * lower[j][k] for j in range(k + 1, i + 1)]
+            x[i] = x[i] - ratio * x[k]
+    for k in reversed(range(len(x))):
+        x[k] = dot([-lower[i][k] for i in range(k + 1, len(x))], x[k + 1 :], x[k]) * scales[k]
+    return x

@@ -1,0 +1,59 @@
+"""A planner's answer, and its files."""
+
+import csv
+import io
+import json
+import os
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from abreast.errors import AbreastError
+from abreast.files import write_atomically
+from abreast.model.joint_set import finite_array
+
+FORMAT_VERSION = 1
+
+
+class Plan(NamedTuple):
+    solved: bool
+    path: np.ndarray  # (waypoints, joints), joined by straight lines in joint space; empty if not solved
+    reason: str  # why it is not solved
+    joint_names: tuple[str, ...]
+
+    def __bool__(self) -> bool:
+        return self.solved
+
+    @property
+    def length(self) -> float:
+        """In joint space."""
+        return float(np.linalg.norm(np.diff(self.path, axis=0), axis=1).sum())
+
+    def interpolated(self, step: float) -> np.ndarray:
+        """The waypoints, with more between them so that none are over `step` apart."""
+        if finite_array("step", step).shape or step <= 0 or self.length / step > 1e7:
+            raise AbreastError(f"step must be above zero, and make at most ten million states, not {step!r}.")
+        counts = np.ceil(np.linalg.norm(np.diff(self.path, axis=0), axis=1) / step).astype(int)
+        pieces = (np.linspace(a, b, n, endpoint=False) for a, b, n in zip(self.path, self.path[1:], counts, strict=False))
+        return np.concatenate([*pieces, self.path[-1:]])
+
+    def text(self, form: str) -> str:
+        """As "json" or "csv"."""
+        if form == "json":
+            fields = {"solved": self.solved, "reason": self.reason, "joint_names": self.joint_names}
+            return json.dumps({"format_version": FORMAT_VERSION, **fields, "path": self.path.tolist()}) + "\n"
+        text = io.StringIO()
+        csv.writer(text, lineterminator="\n").writerows([self.joint_names, *self.path.tolist()])
+        return text.getvalue()
+
+    def save(self, file: str | os.PathLike[str]) -> None:
+        path = Path(file)
+        if path.suffix.lower() not in (".json", ".csv"):
+            raise AbreastError(f"{path} must end in .json or .csv.")
+        if not self.solved:
+            raise AbreastError(f"There is no path to write. {self.reason}")
+        try:
+            write_atomically(path, self.text(path.suffix.lower()[1:]).encode())
+        except OSError as error:
+            raise AbreastError(f"{path} cannot be written: {error.strerror}.") from None

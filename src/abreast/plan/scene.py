@@ -1,0 +1,182 @@
+"""`ab.Scene`: what the robot must not touch. It is run-time data, so changing it compiles nothing."""
+
+import copy
+import itertools
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from abreast.errors import AbreastError, unknown_name
+from abreast.geometry.pose import Pose
+from abreast.geometry.rotation import Quat
+from abreast.plan.bounds import NO_VERTICES, primitive_node, primitive_sizes
+from abreast.plan.shapes import Mesh, Obstacle, PointCloud, check_margin
+from abreast.plan.tables import NODE, OBSTACLE
+
+
+class Attachment(NamedTuple):
+    name: str
+    shape: Obstacle  # with its pose in the link's frame
+    link: str
+    touching: frozenset[str]
+
+
+class Packed(NamedTuple):
+    """A scene as the kernels read it. A change to the scene makes a new one."""
+
+    names: list[str]  # by column of `obstacles`
+    obstacles: np.ndarray
+    nodes: np.ndarray
+    vertices: np.ndarray
+    margin: float
+    extent: float  # how far it reaches from the origin, which decides the rounding
+    # All that bears on the robot's own tables: attachments, and each allowance's links.
+    robots_share: tuple[tuple[Attachment, ...], tuple[frozenset[str], ...]]
+
+
+class Scene(Mapping[str, Obstacle]):
+    """Obstacles by name, in the world's frame, and objects that the robot holds.
+
+    Args:
+        margin: the distance to keep from every obstacle.
+    """
+
+    def __init__(self, obstacles: Iterable[Obstacle] = (), margin: float = 0.0) -> None:
+        if isinstance(obstacles, Obstacle) or not isinstance(obstacles, Iterable):
+            raise AbreastError("A Scene takes a list of shapes, as in ab.Scene([ab.Box(size, pose)]).")
+        self._shapes: dict[str, Obstacle] = {}
+        self._allowed: dict[str, frozenset[str]] = {}
+        self._holders: dict[str, str] = {}
+        self._packed: Packed | None = None
+        self.margin = margin
+        for shape in obstacles:
+            self.add(shape)
+        self.packed()
+
+    def __repr__(self) -> str:
+        return f"Scene({list(self._shapes)}, margin={self._margin})"
+
+    def __getitem__(self, name: str) -> Obstacle:
+        if name not in self:
+            raise unknown_name("obstacle", name, self._shapes)
+        return self._shapes[name]
+
+    def __contains__(self, name: object) -> bool:
+        return isinstance(name, str) and name in self._shapes
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._shapes)
+
+    def __len__(self) -> int:
+        return len(self._shapes)
+
+    @property
+    def margin(self) -> float:
+        return self._margin
+
+    @margin.setter
+    def margin(self, margin: float) -> None:
+        self._margin, self._packed = check_margin("A scene's margin", margin), None
+
+    @property
+    def attached(self) -> dict[str, str]:
+        """The link that holds each attached object."""
+        return dict(self._holders)
+
+    def add(self, shape: Obstacle) -> str:
+        """Returns its name, which is made up if it has none."""
+        if not isinstance(shape, Obstacle):
+            raise AbreastError(f"A scene holds ab.Box, Sphere, Cylinder, Capsule, Mesh and PointCloud, not {shape!r}.")
+        numbered = (f"{shape.kind} {number}" for number in itertools.count(len(self._shapes)))
+        name = shape.name or next(name for name in numbered if name not in self._shapes)
+        if name in self._shapes:
+            raise AbreastError(f"The scene already has {name!r}. Remove that first, or choose another name.")
+        self._shapes[name], self._packed = shape, None
+        return name
+
+    def move(self, name: str, pose: Pose) -> None:
+        """For an attached object, `pose` is in its link's frame."""
+        shape = copy.copy(self[name])  # It keeps its tree of bounds.
+        object.__setattr__(shape, "pose", Pose.single("pose", pose))
+        self._shapes[name], self._packed = shape, None
+
+    def remove(self, name: str) -> Obstacle:
+        shape, self._packed = self[name], None
+        for table in (self._shapes, self._allowed, self._holders):
+            table.pop(name, None)
+        return shape
+
+    def allow(self, name: str, links: Iterable[str]) -> None:
+        """These links and attached objects, and no others, may touch that obstacle or attached object."""
+        if isinstance(links, str) or not isinstance(links, Iterable):
+            raise AbreastError(f'allow() takes a list of link names, as in ["left_finger"], not {links!r}.')
+        self[name]
+        self._allowed[name], self._packed = frozenset(map(str, links)), None
+
+    def attach(self, shape: Obstacle | str, link: str, pose: Pose | None = None, touching: Iterable[str] | None = None) -> str:
+        """Fix a new shape, or an obstacle by name, to a link. Returns its name.
+
+        Args:
+            pose: in the link's frame. A new shape's own pose is the default.
+            touching: other links that it may touch. It may always touch those that are fixed to `link`.
+        """
+        if isinstance(shape, str) and pose is None:
+            raise AbreastError(
+                f"attach() needs the pose of {shape!r} in the link's frame: link_pose.inverse() @ scene[{shape!r}].pose"
+            )
+        if isinstance(self[shape] if isinstance(shape, str) else shape, PointCloud):
+            raise AbreastError("A point cloud cannot be attached. Attach a box or a mesh around it.")
+        pose = None if pose is None else Pose.single("pose", pose)
+        name = shape if isinstance(shape, str) else self.add(shape)
+        if touching is not None:
+            self.allow(name, touching)
+        self.move(name, pose or self[name].pose)
+        self._holders[name] = str(link)
+        return name
+
+    def detach(self, name: str, pose: Pose) -> None:
+        """Make an attached object an obstacle again, at `pose` in the world. What could touch it still may."""
+        if name not in self._holders:
+            raise unknown_name("attached object", name, self._holders)
+        self.move(name, pose)
+        del self._holders[name]
+
+    def packed(self) -> Packed:
+        if self._packed is None:
+            self._packed = self._pack()
+        return self._packed
+
+    def _pack(self) -> Packed:
+        free = {name: shape for name, shape in self._shapes.items() if name not in self._holders}
+        primitives = [name for name, shape in free.items() if not isinstance(shape, (Mesh, PointCloud))]
+        allowances = [frozenset(), *dict.fromkeys(self._allowed[name] for name in free if self._allowed.get(name))]
+        rows: list[tuple[Any, ...]] = []
+        leaves = []
+
+        def add(name: str, pose: Pose, *fields: Any, cloud: bool = False) -> None:
+            """In the order of OBSTACLE's fields."""
+            x, y, z = Quat(*pose.wxyz.tolist()).matrix()
+            allowance = allowances.index(self._allowed.get(name, allowances[0]))
+            rows.append((*pose.position.tolist(), *x, *y, *z, *fields, allowance, cloud))
+
+        for name in primitives:
+            half, disc, ball = primitive_sizes(free[name].kind, free[name].lengths)
+            add(name, free[name].pose, *half, ball, disc, True, len(leaves), 0)
+            leaves.append(primitive_node(half, disc, ball))
+        names = list(primitives)
+        nodes, vertices = [np.array(leaves, np.float32).reshape(-1, NODE.width)], [NO_VERTICES]
+        for name, shape in free.items():
+            if isinstance(shape, Mesh) or (isinstance(shape, PointCloud) and len(shape.points)):
+                bounds, T_shape_box, own_half, ball = shape.boxed
+                starts, pose = (sum(map(len, nodes)), sum(map(len, vertices))), shape.pose @ T_shape_box
+                add(name, pose, *own_half, ball, 0.0, False, *starts, cloud=isinstance(shape, PointCloud))
+                names, nodes, vertices = [*names, name], [*nodes, bounds.nodes], [*vertices, bounds.vertices]
+        obstacles = np.array(rows, np.float32).reshape(-1, OBSTACLE.width).T.copy()
+        extent = float(abs(obstacles[OBSTACLE.position]).max(initial=0.0) + obstacles[OBSTACLE.half].max(initial=0.0))
+        attachments = tuple(
+            Attachment(name, self._shapes[name], link, self._allowed.get(name, frozenset()))
+            for name, link in self._holders.items()
+        )
+        share = attachments, tuple(allowances)
+        return Packed(names, obstacles, np.concatenate(nodes), np.concatenate(vertices), self._margin, extent, share)

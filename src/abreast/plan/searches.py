@@ -1,0 +1,116 @@
+"""Launching searches: their memory, and the slices of work between which the clock and Ctrl-C are seen."""
+
+import time
+from typing import Any
+
+import numpy as np
+
+from abreast import kernel as K
+from abreast.plan import search
+from abreast.plan.collisions import Collisions
+from abreast.plan.neighbours import CELL, Neighbours
+from abreast.plan.search import BUDGET, FRESH, FULL, GOAL, LENGTH, SEARCHING, STATUS, Search, Space
+from abreast.plan.simplify import simplify
+from abreast.plan.tables import Mirror, Tables
+
+MAX_ENDS = 256
+_WARPS = 256  # that share one search on a GPU
+# A unit of work takes about 0.1 µs. Most searches end in the first launch, which is on one thread.
+_FIRST_WORK_ALONE, _FIRST_WORK_OF_A_TEAM, _WORK_PER_SECOND = 20_000, 1000, 1e7
+_SLICE_SECONDS = 0.05
+
+
+class Searches:
+    def __init__(self, collisions: Collisions, resolution: float | None, slots: int, nodes: int = 2**18) -> None:
+        self._collisions, self._resolution, self._slots = collisions, resolution, slots
+        self._device = device = collisions.device
+        self._team = 1 if slots > 1 else _WARPS if device.asynchronous else getattr(device, "threads", 1)
+        size, cells = collisions.joints.size, nodes // 16
+        self._control = Mirror(device, (slots, search.CONTROL_WIDTH), K.int32)
+        self._ends, self._faults = Mirror(device, (slots, MAX_ENDS, size), K.float32), Mirror(device, (slots, MAX_ENDS, 2), K.int32)
+        self._path = Mirror(device, (slots, search.MAX_WAYPOINTS, size), K.float32)
+        self._space = Space(
+            *(mirror.array for mirror in (self._control, self._ends, self._faults, self._path)),
+            device.empty((slots, nodes, size + 1), K.float32),
+            device.empty((slots, nodes), K.int32),
+            Neighbours(
+                device.asarray(np.full((2 * slots, cells // CELL, size * CELL), np.inf, np.float32)),
+                device.empty((2 * slots, cells, size * CELL), K.float32),
+                device.empty((2 * slots, cells, CELL + 1), K.int32),
+                device.zeros((2 * slots, 16), K.int32),
+            ),
+            device.zeros((slots, 16 * self._team), K.int32),
+        )  # type: ignore[call-arg]
+        self._own = memoryview(self._control.host[0])  # quicker than NumPy for single numbers
+        self._kernels = K.Kernel(self._searching, groups=True), K.Kernel(self._simplifying, groups=True)
+        self._bound_to: Tables | None = None
+        self._simplify: Any = None
+
+    def _searching(self, tables: Tables, space: Space, resolution: K.Scalar | None, sharing: K.Scalar) -> None:
+        Search(self._collisions.joints, tables, space, resolution, K.where(sharing, 0, K.group())).run()
+
+    def _simplifying(self, tables: Tables, space: Space, resolution: K.Scalar | None) -> None:
+        simplify(self._collisions.joints, tables, space, resolution)
+
+    def prepare(self, simplifying: bool) -> None:
+        """Compile, or bind to new tables, if that is needed."""
+        tables = self._collisions.tables
+        if tables is not self._bound_to or (simplifying and self._simplify is None):
+            arguments = tables, self._space, None if self._resolution is None else float(self._resolution)
+            self._apart = self._kernels[0].bind(self._slots, *arguments, False, device=self._device)
+            self._together = self._kernels[0].bind(self._team, *arguments, True, device=self._device)
+            self._simplify = self._kernels[1].bind(self._slots, *arguments, device=self._device) if simplifying else None
+            self._bound_to = tables
+
+    def _launch(self, launch: Any) -> None:
+        if not self._device.asynchronous:
+            return launch()
+        self._control.push()
+        self._ends.push()
+        launch()
+        for mirror in (self._control, self._faults, self._path):
+            mirror.pull()
+
+    def solve(self, ends: np.ndarray, seed: int, deadline: float) -> int:
+        """Search in the first slot. Trees that fill their memory are felled, and the search starts again."""
+        own, work = self._own, _FIRST_WORK_ALONE if self._team == 1 else _FIRST_WORK_OF_A_TEAM
+        self._ends.host[0, : len(ends)] = ends
+        own[STATUS], own[search.ENDS], own[search.SEED], own[BUDGET] = FRESH, len(ends), seed, work
+        self._launch(self._apart)
+        while own[STATUS] in (SEARCHING, FULL) and (left := deadline - (start := time.perf_counter())) > 0:
+            if own[STATUS] == FULL:
+                own[STATUS], own[search.SEED], own[BUDGET] = FRESH, (own[search.SEED] + 1_000_003) % 2**31, 1
+                self._launch(self._apart)
+                continue
+            own[BUDGET] = work = min(max(work, _FIRST_WORK_ALONE), 2**30)
+            self._launch(self._together)
+            rate, left = work / (time.perf_counter() - start), deadline - time.perf_counter()
+            work = int(rate * min(left, _SLICE_SECONDS))
+        return own[STATUS]
+
+    def simplify(self, deadline: float) -> None:
+        """With the time that is left, by a cautious guess at the speed."""
+        self._own[BUDGET] = int(min(max(deadline - time.perf_counter(), 0.0), 1.0) * _WORK_PER_SECOND / 4)
+        self._launch(self._simplify)
+
+    def solve_each(self, queries: list[np.ndarray], seed: int, work: int, simplifying: bool) -> list[int]:
+        """A slot and a group for each query, in one launch."""
+        control = self._control.host
+        control[:, STATUS] = search.BAD_ENDS
+        for slot, ends in enumerate(queries):
+            self._ends.host[slot, : len(ends)] = ends
+            control[slot, : BUDGET + 1] = FRESH, len(ends), seed, work
+        self._launch(self._apart)
+        if simplifying:
+            self._launch(self._simplify)
+        return control[:, STATUS].tolist()
+
+    def path(self, slot: int, ends: np.ndarray) -> np.ndarray:
+        """Its ends are the caller's own numbers, not their float32 roundings."""
+        control = self._own if slot == 0 else self._control.host[slot]
+        path = self._path.host[slot, : control[LENGTH]].astype(float)
+        path[0], path[-1] = ends[0], ends[control[GOAL]]
+        return path
+
+    def faults(self, slot: int) -> np.ndarray:
+        return self._faults.host[slot]
