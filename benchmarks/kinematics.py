@@ -28,7 +28,7 @@ def main(count: int = 100_000) -> None:
 
     print(f"{machine()}; one thread\n\n| | abreast, ns | Pinocchio, ns | Ratio |\n|---|---|---|---|")
     for name, peer in (("pose", poses), ("jacobian", jacobians)):
-        ours = min(timeit.repeat(lambda: getattr(kinematics, name)(q, "panda_hand"), number=1, repeat=20)) / count  # noqa: B023
+        ours = min(timeit.repeat(lambda: getattr(kinematics, name)(q, "panda_hand"), number=1, repeat=20)) / count
         theirs = min(timeit.repeat(peer, number=1, repeat=10)) / 5000
         print(f"| `{name}` | {1e9 * ours:.0f} | {1e9 * theirs:,.0f} | {theirs / ours:.0f}× |")
 

@@ -15,7 +15,11 @@ ROBOTS = ("panda", "ur5", "fetch", "baxter")
 
 
 def problems(robot, flag):
-    return [own for own in json.loads(gzip.decompress((DATA / f"problems/{robot}.json.gz").read_bytes()))["problems"] if own[flag]]
+    return [
+        own
+        for own in json.loads(gzip.decompress((DATA / f"problems/{robot}.json.gz").read_bytes()))["problems"]
+        if own[flag]
+    ]
 
 
 def files(robot, spheres=False):
@@ -67,7 +71,10 @@ class Coal:
         for pair in [(own.first, own.second) for own in self.robot.collisionPairs]:
             if frozenset(self.links[k] for k in pair) in ignored:
                 self.robot.removeCollisionPair(pinocchio.CollisionPair(*pair))
-        self.joints, self.data = [self.model.joints[self.model.getJointId(name)] for name in joint_names], self.model.createData()
+        self.joints, self.data = (
+            [self.model.joints[self.model.getJointId(name)] for name in joint_names],
+            self.model.createData(),
+        )
         self.set_scene(ab.Scene())
 
     def set_scene(self, scene):
@@ -85,7 +92,7 @@ class Coal:
                 solid = getattr(coal, type(shape).__name__)(*shape.lengths)
             joint, placement = 0, self.pin.SE3(shape.pose.matrix())
             if name in scene.attached:
-                frame = self.model.frames[self.model.getFrameId(scene.attached[name])]
+                frame = self.model.frames[self.model.getFrameId(scene.attached[name], self.pin.BODY)]
                 joint, placement = frame.parentJoint, frame.placement * placement
             added = self.geometry.addGeometryObject(self.pin.GeometryObject(name, joint, placement, solid))
             for k, other in enumerate(self.geometry.geometryObjects):

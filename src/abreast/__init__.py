@@ -6,18 +6,6 @@ from typing import TYPE_CHECKING, Any
 from abreast.errors import AbreastError, AbreastWarning
 
 if TYPE_CHECKING:
-    from abreast.plan.shapes import Box
-    from abreast.plan.shapes import Capsule
-    from abreast.plan.shapes import Cylinder
-    from abreast.plan.shapes import Mesh
-    from abreast.plan.shapes import PointCloud
-    from abreast.plan.shapes import Sphere
-    from abreast.plan.scene import Scene
-    from abreast.plan.ik import IK
-    from abreast.plan.planner import Planner
-    from abreast.plan.plan import Plan
-    from abreast.plan.moveit import read_scene
-    from abreast.plan.moveit import read_request
     from abreast.geometry.pose import Pose
     from abreast.learn.evaluate import evaluate
     from abreast.learn.export import export
@@ -27,41 +15,49 @@ if TYPE_CHECKING:
     from abreast.model.load import load
     from abreast.model.model import Model
     from abreast.model.options import Servo
+    from abreast.plan.ik import IK
+    from abreast.plan.moveit import read_request, read_scene
+    from abreast.plan.plan import Plan
+    from abreast.plan.planner import Planner
+    from abreast.plan.scene import Scene
+    from abreast.plan.shapes import Box, Capsule, Cylinder, Mesh, PointCloud, Sphere
     from abreast.sim.sim import Sim
     from abreast.tasks.registry import make
     from abreast.view.camera import Camera
     from abreast.view.picture import render
+    from abreast.view.planning import PlanViewer
     from abreast.view.player import play, record
     from abreast.view.viewer import Viewer
 
 __version__ = "0.1.0"
 __all__ = [
-    "Box",
-    "Capsule",
-    "Cylinder",
-    "Mesh",
-    "PointCloud",
-    "Sphere",
-    "Scene",
     "IK",
-    "Planner",
-    "Plan",
-    "read_scene",
-    "read_request",
     "AbreastError",
     "AbreastWarning",
+    "Box",
     "Camera",
+    "Capsule",
+    "Cylinder",
     "Kinematics",
+    "Mesh",
     "Model",
+    "Plan",
+    "PlanViewer",
+    "Planner",
+    "PointCloud",
     "Pose",
+    "Scene",
     "Servo",
     "Sim",
+    "Sphere",
     "Viewer",
     "evaluate",
     "export",
     "load",
     "make",
     "play",
+    "read_request",
+    "read_scene",
     "record",
     "render",
     "robot_names",
@@ -79,6 +75,7 @@ _HOMES = {
     "Mesh": "plan.shapes",
     "Model": "model.model",
     "Plan": "plan.plan",
+    "PlanViewer": "view.planning",
     "Planner": "plan.planner",
     "PointCloud": "plan.shapes",
     "Pose": "geometry.pose",

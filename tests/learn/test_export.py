@@ -38,3 +38,14 @@ def test_the_example_sees_what_the_policy_saw_in_training(short_run, monkeypatch
     for _ in example["speeds"][1:]:
         observation = env.step(policy(observation))[0]
     np.testing.assert_allclose(example["observation"], observation[0], atol=2e-3)
+
+
+def test_a_changed_task_is_not_exported(short_run, tmp_path):
+    changed = (
+        short_run.task()
+        .with_terms(observations={"gyro": None})
+        .with_terms(observations={"gyro": lambda world: world.qvel[3:6]})
+    )
+    with pytest.raises(ab.AbreastError, match="in its observations"):
+        ab.export(short_run, tmp_path / "export", task=changed)
+    assert not (tmp_path / "export").exists()

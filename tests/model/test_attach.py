@@ -59,7 +59,7 @@ def test_options_that_give_way_are_reported():
         (lambda arm: arm.attach(ab.load("go1"), "tool0"), "free joint"),
         (lambda arm: arm.attach(ab.load("hopper"), "tool0"), "floor"),
         (lambda arm: arm.with_frame("tip", "tool"), "Did you mean 'tool0'"),
-        (lambda arm: arm.with_frame("tool0", "tool0"), "no link has"),
+        (lambda arm: arm.with_frame("tool0", "tool0"), "no link or site has"),
         (lambda arm: arm.with_frame("tip", "tool0", [0, 0, 1]), "one ab.Pose"),
     ],
 )

@@ -3,10 +3,10 @@
 import contextlib
 import os
 import random
-import re
 import warnings
 
 import pytest
+from mutation import mutated
 
 import abreast as ab
 
@@ -28,64 +28,6 @@ SRDF = """<robot name="r"><group name="g"><chain base_link="a" tip_link="c"/><gr
 <joint name="root" value="0 0 1 0 0 0 1"/></group_state><disable_default_collisions link="a"/>
 <enable_collisions link1="a" link2="c"/><disable_collisions link1="b" link2="c"/></robot>"""
 OBJ = "v 0 0 0\nv 1 0 0\nv 0 1 0\nv 0 0 1\nf 1 3 2\nf 1 2 4\nf 1 4 3\nf 2 3 4\n"
-ODD = [
-    *(
-        "",
-        " ",
-        "0",
-        "-0",
-        "-1",
-        "1e308",
-        "-1e308",
-        "1e-320",
-        "1e12",
-        "nan",
-        "inf",
-        "1,5",
-        "٣",
-        "0 0 0",
-        "0 0 0 0",
-        "1e308 1e308 1e308",
-    ),
-    *(
-        "1e-200 0 0",
-        "a",
-        "b",
-        "c",
-        "j",
-        "g",
-        "world",
-        "root",
-        "fixed",
-        "floating",
-        "planar",
-        "continuous",
-        "utf-16",
-        "rot13",
-        "idna",
-    ),
-    *("x" * 5000, "&#0;", "&amp;", "file:///", "package://", "/dev/zero", ".", "\n", "\u202e", "file://%00"),
-]
-
-
-def mutated(text, rng):
-    for _ in range(rng.choice((1, 1, 2, 4))):
-        pattern = rng.choice(
-            [
-                r'(?<==")[^"]*',
-                r'(?<==")[^"]*',
-                r"<[^<>]*/>",
-                r"<(joint|link|group) .*?</\1>",
-                r' \w+="[^"]*"',
-                r"\S+",
-                ".",
-            ]
-        )
-        if found := list(re.finditer(pattern, text, re.DOTALL)):
-            piece = rng.choice(found)
-            new = rng.choice(["", piece[0] * 2, rng.choice(found)[0], rng.choice(ODD), rng.choice(ODD)])
-            text = text[: piece.start()] + new + text[piece.end() :]
-    return text
 
 
 def test_mutated_files_load_or_are_refused(tmp_path):

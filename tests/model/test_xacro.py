@@ -20,7 +20,7 @@ def test_macros_includes_arguments_and_yaml(tmp_path):
         """<xacro:macro name="segment" params="name parent length:=${2 * 0.25} *origin"><link name="${name}"/>
         <joint name="${name}_joint" type="revolute"><parent link="${parent}"/><child link="${name}"/>
         <xacro:insert_block name="origin"/><limit lower="${-radians(90)}" upper="${limits['upper']}" effort="${length}"
-        velocity="${python.abs(min([x - 3 for x in limits.speeds]))}"/></joint></xacro:macro>""",
+        velocity="${python.abs(min(*[x - 3 for x in dict(**limits)['speeds']]))}"/></joint></xacro:macro>""",
     )
     (package / "package.xml").write_text("<package><name>arm_description</name></package>")
     (package / "limits.yaml").write_text("upper: !degrees 45\nspeeds: [1, 2]")

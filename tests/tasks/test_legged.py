@@ -76,6 +76,10 @@ def test_every_hardware_option_at_once_agrees_with_mujoco(rng):
         ({"robot": "hopper"}, "freejoint"),
         ({"robot": "a1", "feet": ["FR_fot", "FL_foot"]}, "Did you mean 'FR_foot'"),
         ({"robot": "a1", "pose": [0.0]}, "an angle for each of FR_hip_joint"),
+        ({"robot": "a1", "pose": [0, 45, -90] * 4}, "in radians"),
+        ({"robot": "a1", "feet": ["base", "FL_foot"]}, "cannot be a foot"),
+        ({"robot": "a1", "feet": ["FL_foot", "FL_foot", "FR_foot"]}, "different"),
+        ({"robot": "a1", "timestep": 0}, "timestep must be"),
         ({"robot": "a1", "action_latency": [0, 20]}, "in seconds"),
         ({"robot": "ant", "torque_speed": True}, "no-load-speed"),
     ],
@@ -87,8 +91,9 @@ def test_mistakes_are_named(config, message):
 
 def test_an_mjcf_scene_keeps_its_own_shapes_and_mass(tmp_path):
     path = tmp_path / "ant.xml"
-    path.write_text(find_robot("ant").path.read_text())
-    task, original = build("walk", {"robot": str(path)}), ab.load(path).to_mujoco()
+    door = '<body name="door" pos="3 0 1"><joint range="0 90"/><geom size="0.1"/></body></worldbody>'
+    path.write_text(find_robot("ant").path.read_text().replace("</worldbody>", door))
+    task, original = build("walk", {"robot": str(path)}), ab.load("ant").to_mujoco()
     model = task.model.to_mujoco()
     np.testing.assert_array_equal(model.geom_size[1:], original.geom_size[1:])
     np.testing.assert_allclose(model.body_mass, original.body_mass)
@@ -96,3 +101,15 @@ def test_an_mjcf_scene_keeps_its_own_shapes_and_mass(tmp_path):
     mujoco.mj_resetDataKeyframe(model, data, 0)
     mujoco.mj_step(model, data, 200)
     assert data.ncon == 4 and data.qpos[2] > 0.3
+
+
+def test_a_root_on_the_floor_changes_nothing(urdfs):
+    path = hexapod(urdfs)
+    plain = build("walk", {"robot": str(path)}).config
+    footprint = '<link name="footprint"/><joint name="f" type="fixed"><parent link="footprint"/><child link="body"/><origin xyz="0 0 .3"/></joint>'
+    path.write_text(path.read_text().replace("</robot>", f"{footprint}</robot>"))
+    task = build("walk", {"robot": str(path)})
+    assert task.config == plain
+    env = ab.make(task, 3)
+    env.reset(seed=0)
+    assert not any(env.step(np.zeros((3, 12)))[2].any() for _ in range(50))

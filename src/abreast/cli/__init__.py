@@ -17,6 +17,7 @@ _COMMANDS = {
     "eval": "Score a trained policy, in abreast or in MuJoCo.",
     "play": "Watch a trained policy in a browser, or write a video of it.",
     "export": "Write a trained policy as ONNX, with what a robot needs to run it.",
+    "plan": "Plan a path that touches nothing.",
     "view": "Look at a robot in a browser.",
     "inspect": "Describe a robot, or print the code that steps it.",
     "tasks": "List the tasks.",

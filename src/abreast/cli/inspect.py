@@ -14,6 +14,9 @@ from abreast.errors import AbreastError
 from abreast.model.description import Shape
 from abreast.model.doubts import doubts
 from abreast.model.model import Model
+from abreast.plan.pairs import IN_THE_FILE, ignored_pairs
+from abreast.plan.parts import parts_of
+from abreast.plan.slack import tightness
 from abreast.sim.mechanism import Mechanism
 from abreast.sim.sim import Sim
 from abreast.sim.support import member
@@ -39,6 +42,11 @@ def inspect(
             Mechanism(model)
         except AbreastError as error:
             obstacle = str(error)
+        try:
+            bounds, pairs = _planning(model)
+        except AbreastError as error:
+            bounds, pairs = [], []
+            warnings.warn(f"It cannot be planned for: {error}", stacklevel=1)
     mass = sum(body.inertia.mass for body in model.bodies)
     sizes = f"{len(model.link_names) - 1} links, nq {model.nq}, nv {model.nv}, nu {model.nu}"
     print(f"{_one_line(model.name)}: {sizes}, {mass:.4g} kg")
@@ -50,6 +58,8 @@ def inspect(
         _table(["Sensor", "Kind", "Size"], [[s.name, member(mujoco.mjtSensor, s.type[0]), s.dim[0]] for s in sensors])
     _table(["Group", "Joints"], [[name, " ".join(own)] for name, own in model.semantics.groups.items()])
     _table(["Keyframe"], [[name] for name in model.semantics.poses])
+    _table(["Planning bounds", "Sphere, mm", "First hull's slack, mm", "Last test, exact"], bounds)
+    _table(["Not tested against each other", "Why"], pairs)
     _list("Doubtful", [*dict.fromkeys(str(warning.message) for warning in caught), *doubts(model)] or ["Nothing."])
     _list("Not supported in simulation", [obstacle])
 
@@ -95,6 +105,17 @@ def _actuators(model: Model, compiled: Any) -> Iterator[list[Any]]:
             _range(own.ctrlrange, own.ctrllimited[0]),
             _range(own.forcerange, own.forcelimited[0]),
         ]
+
+
+def _planning(model: Model) -> tuple[list[list[Any]], list[list[Any]]]:
+    """Each part's bounds, and the pairs of links that are left out, those from the file as a count."""
+    levels = [(part.name, tightness(part)) for part in parts_of(model)]
+    ignored = ignored_pairs(model)
+    pairs = sorted([", ".join(sorted(pair)), why] for pair, why in ignored.items() if why != IN_THE_FILE)
+    listed = [[f"{len(ignored) - len(pairs)} pairs", IN_THE_FILE]] if len(ignored) > len(pairs) else []
+    return [
+        [name, round(1000 * own.radius), round(1000 * own.slack, 1), own.finest] for name, own in levels
+    ], listed + pairs
 
 
 def _range(ends: Any, limited: bool) -> str:

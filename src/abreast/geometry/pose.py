@@ -38,7 +38,9 @@ class Pose:
     def _is_one_sound_pose(self) -> bool:
         """If so, it is set up without NumPy's overheads, which would be most of the time to build a scene."""
         try:
-            (x, y, z), (w, i, j, k) = (own.tolist() if type(own) is np.ndarray else own for own in (self.position, self.wxyz))
+            (x, y, z), (w, i, j, k) = (
+                own.tolist() if type(own) is np.ndarray else own for own in (self.position, self.wxyz)
+            )
             length = math.hypot(w, i, j, k)
             if not (1e-9 < length < math.inf and math.hypot(x, y, z) < math.inf) or isinstance(x, np.ndarray):
                 return False

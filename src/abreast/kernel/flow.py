@@ -148,7 +148,7 @@ def while_any(condition: Callable[[], Any], limit: Scalar = None) -> Iterator[Sc
 
 
 def each_lane(condition: Scalar, going: Callable[[], Scalar] = lambda: True) -> Iterator[Scalar]:
-    """A loop of the whole group over the lanes that meet `condition`, for as long as `going()`. Yields their numbers."""
+    """A loop of the whole group over the numbers of the lanes that meet `condition`, for as long as `going()`."""
     left = Var(ballot(condition), uniform=True)
     for _ in while_any(lambda: (left.value != 0) & going()):
         lanes = left.value

@@ -11,9 +11,7 @@ import numpy as np
 from abreast import __version__
 from abreast.errors import AbreastError, import_extra
 from abreast.files import write_atomically
-from abreast.learn.run import Run
-from abreast.tasks.env import observation_layouts
-from abreast.tasks.task import Task
+from abreast.learn.run import Run, interface_of
 
 FORMAT_VERSION = 1
 _OPSET, _IR_VERSION = 13, 7  # old enough for the runtimes on robots
@@ -28,16 +26,18 @@ def export(run: Run | str | os.PathLike[str], out: str | os.PathLike[str] | None
     run = Run.given(run, task)
     built, layers = run.task(), run.network().folded_layers()
     folder = run.folder / "export" if out is None else Path(out)
-    description = _description(built)
-    if description["observation_size"] != len(layers[0][0]):
+    interface = interface_of(built)
+    if differing := [key for key in interface | run.interface if interface.get(key) != run.interface.get(key)]:
         raise AbreastError(
-            f"The policy in {run.folder} does not fit this task's observations. Give the task it learnt."
+            f"The task has changed since {run.folder} was trained: in its {', '.join(differing)}. "
+            "Put the task and the robot back as they were, or train again."
         )
+    versions = {"format_version": FORMAT_VERSION, "abreast_version": __version__, "mujoco_version": mujoco.__version__}
     scene = np.empty(mujoco.mj_sizeModel(model := built.model.to_mujoco()), np.uint8)
     mujoco.mj_saveModel(model, None, scene)
     files = {
         "policy.onnx": _onnx(layers, built.action_limit),
-        "policy.json": json.dumps(description, indent=2, allow_nan=False).encode() + b"\n",
+        "policy.json": json.dumps(versions | interface, indent=2, allow_nan=False).encode() + b"\n",
         "scene.mjb": scene.tobytes(),
     }
     try:
@@ -47,30 +47,6 @@ def export(run: Run | str | os.PathLike[str], out: str | os.PathLike[str] | None
     except OSError as error:
         raise AbreastError(f"{folder} cannot be written: {error.strerror}. Choose another with --out.") from None
     return folder
-
-
-def _description(task: Task) -> dict[str, Any]:
-    layout = observation_layouts(task)[0]
-    terms = [
-        {"name": name, "start": columns.start, "size": (columns.stop - columns.start) // task.history}
-        for name, columns in layout.items()
-    ]
-    return {
-        "format_version": FORMAT_VERSION,
-        "abreast_version": __version__,
-        "mujoco_version": mujoco.__version__,
-        "task": task.name,
-        "rate_hz": 1 / task.dt,
-        "physics_timestep": task.model.timestep,
-        "observation_size": max(columns.stop for columns in layout.values()),
-        "history": task.history,
-        "observations": terms,
-        "action_size": task.actions,
-        "action_limit": task.action_limit,
-        "actuator_names": task.model.actuator_names,
-        "commands": dict(task.commands),
-        **task.deployment,
-    }
 
 
 def _onnx(layers: list[tuple[np.ndarray, np.ndarray]], limit: float) -> bytes:

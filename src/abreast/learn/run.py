@@ -20,6 +20,7 @@ from abreast.learn.config import PPOConfig
 from abreast.model.model import Model
 from abreast.settings import updated
 from abreast.tasks import registry
+from abreast.tasks.env import observation_layouts
 from abreast.tasks.task import Task
 
 if TYPE_CHECKING:
@@ -45,6 +46,7 @@ class Run:
     ppo: PPOConfig
     task_origin: str = "abreast"  # or "object", or the Python file that the task came from
     robot_digest: str = ""
+    interface: dict[str, Any] = dataclasses.field(default_factory=dict, repr=False)
     given_task: Task | str | None = dataclasses.field(default=None, repr=False, compare=False)
 
     @staticmethod
@@ -63,7 +65,15 @@ class Run:
             name, config, seed = str(record["task"]), record["task_config"], int(record["seed"])
             origin, digest = str(record["task_origin"]), str(record["robot_digest"])
             return Run(
-                Path(folder), name, config, seed, updated(PPOConfig(), record["ppo"], "ppo."), origin, digest, task
+                Path(folder),
+                name,
+                config,
+                seed,
+                updated(PPOConfig(), record["ppo"], "ppo."),
+                origin,
+                digest,
+                dict(record["interface"]),
+                task,
             )
         except (FileNotFoundError, NotADirectoryError):
             raise AbreastError(
@@ -80,6 +90,7 @@ class Run:
             "task_config": self.task_config,
             "task_origin": self.task_origin,
             "robot_digest": self.robot_digest,
+            "interface": self.interface,
             "algo": "ppo",
             "seed": self.seed,
             "ppo": dataclasses.asdict(self.ppo),
@@ -103,6 +114,11 @@ class Run:
             raise AbreastError(
                 f"{self.folder} was trained on a task of your own, {self.task_name!r}. "
                 f"A run holds no code, and opening one runs none: {remedy}."
+            )
+        robot = self.task_config.get("robot") if isinstance(self.task_config, dict) and given is None else None
+        if isinstance(robot, str) and os.path.isabs(robot) and not os.path.exists(robot):
+            raise AbreastError(
+                f'The robot of this run was at {robot}. Put it back, or correct "robot" in {self.folder / "run.json"}.'
             )
         task = given if isinstance(given, Task) else registry.build(given or self.task_name, self.task_config)
         if digest_of(task.model) != self.robot_digest:
@@ -185,10 +201,34 @@ class Run:
 
 
 def digest_of(model: Model) -> str:
-    """Of the joints' names, the links' places and their masses, rounded so that another processor gives the same."""
+    """Of the joints' names, the robot's geometry, masses and limits, rounded so that any processor agrees."""
     mj = model.source.compiled
-    numbers = [(np.round(values + 1e-9, 4) + 0.0).tolist() for values in (mj.body_pos, mj.body_mass, mj.jnt_range)]
+    fields = "body_pos body_quat body_mass body_ipos body_inertia jnt_axis jnt_range geom_size actuator_forcerange"
+    numbers = [(np.round(getattr(mj, field) + 1e-9, 4) + 0.0).tolist() for field in fields.split()]
     return hashlib.sha256(json.dumps([model.joint_names, numbers]).encode()).hexdigest()[:16]
+
+
+def interface_of(task: Task) -> dict[str, Any]:
+    """What a policy takes and gives, as JSON holds it."""
+    layout = observation_layouts(task)[0]
+    terms = [
+        {"name": name, "start": columns.start, "size": (columns.stop - columns.start) // task.history}
+        for name, columns in layout.items()
+    ]
+    interface = {
+        "task": task.name,
+        "rate_hz": 1 / task.dt,
+        "physics_timestep": task.model.timestep,
+        "observation_size": max(columns.stop for columns in layout.values()),
+        "history": task.history,
+        "observations": terms,
+        "action_size": task.actions,
+        "action_limit": task.action_limit,
+        "actuator_names": task.model.actuator_names,
+        "commands": dict(task.commands),
+        **task.deployment,
+    }
+    return json.loads(json.dumps(interface))
 
 
 def _check_version(path: Path, version: object) -> None:

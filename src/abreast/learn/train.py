@@ -17,7 +17,7 @@ from abreast import kernel as K
 from abreast.errors import AbreastError, import_extra, unknown_name, whole_number
 from abreast.learn.config import PPOConfig
 from abreast.learn.logs import Logs
-from abreast.learn.run import Checkpoint, Run, digest_of
+from abreast.learn.run import Checkpoint, Run, digest_of, interface_of
 from abreast.settings import updated
 from abreast.tasks import registry
 from abreast.tasks.registry import build, make
@@ -120,7 +120,15 @@ def _new(task: str | Task, out: Path, seed: int | None, config: Any, ppo: Any) -
     origin = "abreast" if given is None else "object" if isinstance(task, Task) else os.path.abspath(task)
     stored = _stored(built.config) if isinstance(task, str) and registry.entry(task).config is not None else None
     return Run(
-        out, built.name, stored, seed, updated(PPOConfig(), ppo, "ppo."), origin, digest_of(built.model), given
+        out,
+        built.name,
+        stored,
+        seed,
+        updated(PPOConfig(), ppo, "ppo."),
+        origin,
+        digest_of(built.model),
+        interface_of(built),
+        given,
     ), built
 
 

@@ -36,6 +36,8 @@ class JointSet:
                 raise AbreastError(f"{error} For joints, pass a list of their names.")
             return tuple(name for name in model.semantics.groups[joints] if name in leading)
         try:
+            if isinstance(joints, (set, frozenset)):  # A set has no order.
+                raise TypeError
             names = tuple(map(str, joints))
         except TypeError:
             raise AbreastError(
@@ -52,7 +54,7 @@ class JointSet:
 
     def held_values(self, hold: Hold = None) -> list[float]:
         """The positions of the joints that are neither in `q` nor followers, one after another."""
-        if not isinstance(hold or {}, Mapping):
+        if hold is not None and not isinstance(hold, Mapping):
             raise AbreastError(f'hold= maps joint names to positions, as in {{"finger": 0.04}}, not {hold!r}.')
         values = {placed.joint.name: rest_position(self.tree, placed) for placed in self.held}
         for name, given in (hold or {}).items():

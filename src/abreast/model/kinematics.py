@@ -69,7 +69,7 @@ class Kinematics:
         q: Any,
         link: Links,
     ) -> list[Any]:
-        several = isinstance(link, (list, tuple))
+        several = isinstance(link, (list, tuple, np.ndarray))
         names = tuple(map(str, link)) if several else (str(link),)
         if (what, names) not in self._kernels:
             fill = functools.partial(self._fill, compute, [self.model.tree.frame(name) for name in names])

@@ -85,8 +85,12 @@ class Model:
 
     def with_frame(self, name: str, link: str, pose: Pose | None = None) -> "Model":
         """A new model with one more link, which has no mass or shape: a tool's tip, or a camera's frame."""
-        if not isinstance(name, str) or not name or name in self.link_names:
-            raise AbreastError(f"A frame needs a name that no link has, not {name!r}.")
+        if (
+            not isinstance(name, str)
+            or not name
+            or name in (*self.link_names, *(site.name for site in self.tree.sites))
+        ):
+            raise AbreastError(f"A frame needs a name that no link or site has, not {name!r}.")
         frame = Description(name, Tree((Link("world", 0), Link(name, 0))), (Body(), Body()))
         return self.attach(Model(UrdfSource(frame, Options())), link, pose)
 

@@ -9,10 +9,14 @@ from abreast.model.xml import Element
 
 
 def find_srdf(urdf: Path) -> Path | None:
-    """An SRDF of the same name, beside the URDF or in a neighbouring `srdf` or `config` folder."""
+    """An SRDF of the same name, beside the URDF or in a neighbouring `srdf` or `config` folder.
+
+    Beside it, arm.srdf also serves arm_spheres.urdf.
+    """
     folder, name = urdf.absolute().parent, urdf.name.removesuffix(".xacro").rsplit(".", 1)[0] + ".srdf"
     places = folder / name, folder.parent / "srdf" / name, folder.parent / "config" / name
-    return next((place for place in places if place.is_file()), None)
+    shorter = (folder / f"{name[:k]}.srdf" for k in reversed(range(1, len(name))) if name[k] == "_")
+    return next((place for place in (*places, *shorter) if place.is_file()), None)
 
 
 def read_srdf(path: Path, tree: Tree) -> Semantics:

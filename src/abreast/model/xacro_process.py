@@ -4,6 +4,7 @@ The `xacro` package hands expressions to Python's `eval`. Here `simpleeval` read
 arithmetic and look up data, but cannot reach Python's internals.
 """
 
+import ast
 import contextlib
 import itertools
 import json
@@ -47,10 +48,24 @@ class _Names(MutableMapping[str, Any]):
         return 0
 
 
+class _Evaluator(simpleeval.EvalWithCompoundTypes):
+    def _eval_call(self, node: ast.Call) -> Any:
+        """With *arguments and **keywords, which macros use to pass on lists and YAML."""
+        arguments = list(self._eval(ast.List(node.args, ast.Load())))
+        keywords: dict[str, Any] = {}
+        for keyword in node.keywords:
+            value = self._eval(keyword.value)
+            keywords |= dict(value) if keyword.arg is None else {keyword.arg: value}
+        function = self._eval(node.func)
+        if function in simpleeval.DISALLOW_FUNCTIONS:
+            raise simpleeval.FeatureNotAvailable("this function is forbidden")
+        return function(*arguments, **keywords)
+
+
 def _evaluate(expression: str, symbols: Any, local_symbols: Any = None) -> Any:
     names = _Names(symbols if local_symbols is None else local_symbols)
     try:
-        return simpleeval.EvalWithCompoundTypes(functions=names, names=names).eval(expression.strip())
+        return _Evaluator(functions=names, names=names).eval(expression.strip())
     except simpleeval.FeatureNotAvailable as error:
         raise AbreastError(f"an expression may do arithmetic and look up data, but not run code ({error})") from None
     except (simpleeval.NameNotDefined, simpleeval.FunctionNotDefined) as error:

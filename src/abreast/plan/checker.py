@@ -94,7 +94,9 @@ class Check:
                 self._against_itself(header.cluster_pairs if whole else header.moving_cluster_pairs)
             again.value, self._examined.value = self._count.value == _DOUBTS, self._last.value
             for k in verdict.loop(0, self._count.value):
-                examine(tables, self._encounter(self._doubts[0][k], self._doubts[1][k]), verdict, self.unsure, self._work)
+                examine(
+                    tables, self._encounter(self._doubts[0][k], self._doubts[1][k]), verdict, self.unsure, self._work
+                )
 
     def _place(self, joints: JointSet, q: Sequence[Scalar], shift: Vec3) -> None:
         tree, links = joints.tree, frame_links(joints.tree)
@@ -143,7 +145,7 @@ class Check:
         return K.when(K.any_lane(lanes & self._verdict.live.value))
 
     def _put_by(self, rank: Scalar, part_or_pair: Scalar, obstacle: Scalar) -> None:
-        """`rank` grows in the order of the search. If there is no room, it is searched again for the ranks left over."""
+        """`rank` grows in the order of the search. Without room, the search is repeated for the ranks left over."""
         count = self._count.value
         with K.when((rank > self._examined.value) & (count < _DOUBTS)):
             self._doubts[0][count], self._doubts[1][count] = part_or_pair, obstacle
@@ -158,7 +160,9 @@ class Check:
         for block in verdict.loop(0, (count + (K.lanes() - 1)) // K.lanes()):
             first = block * K.lanes()
             some = OBSTACLE.in_column(tables.obstacles, first + K.lane())
-            near = _is_within(_excess(some.rotation.apply_transposed(middle - some.position), some.half), around + some.ball)
+            near = _is_within(
+                _excess(some.rotation.apply_transposed(middle - some.position), some.half), around + some.ball
+            )
             for lane in K.each_lane(near & (first + K.lane() < count), lambda: verdict.going.value):
                 obstacle = OBSTACLE.in_column(tables.obstacles, first + lane)
                 outside = _excess(obstacle.rotation.apply_transposed(centre - obstacle.position), obstacle.half)
@@ -222,7 +226,9 @@ class Check:
                         for j in K.loop(b.core, b.cores_end):
                             other = CORE.at(tables.cores, j)
                             gap.value = _lesser((point - other.centre).norm() - (radius + other.radius), gap.value)
-                doubt.value = self._settle(gap.value - header.guard, sweep, a.exact & b.exact, numbers[0], -2 - numbers[1])
+                doubt.value = self._settle(
+                    gap.value - header.guard, sweep, a.exact & b.exact, numbers[0], -2 - numbers[1]
+                )
             with K.when(doubt.value):
                 self._put_by(header.clusters * header.obstacles * header.parts + index, index, -1)
 
@@ -232,7 +238,10 @@ class Check:
         pair = PART_PAIR.at(tables.part_pairs, K.where(own, part_or_pair, 0))
         first, second = K.where(own, pair.first, part_or_pair), K.where(own, pair.second, 0)
         a, b = PART.at(tables.parts, first), PART.at(tables.parts, second)
-        cluster, obstacle = CLUSTER.at(tables.clusters, a.cluster), OBSTACLE.in_column(tables.obstacles, K.clip(number, 0))
+        cluster, obstacle = (
+            CLUSTER.at(tables.clusters, a.cluster),
+            OBSTACLE.in_column(tables.obstacles, K.clip(number, 0)),
+        )
         frame, other_frame = cluster.frame, K.where(own, CLUSTER.at(tables.clusters, b.cluster).frame, 0)
         T_world_a, T_world_b = self._poses[frame], K.Var(Transform(obstacle.position, obstacle.rotation))
         with K.when(own):

@@ -1,6 +1,5 @@
 """A robot and a scene on a device, and the questions that can be asked of many states at once."""
 
-import dataclasses
 import math
 from collections.abc import Container, Iterable
 from typing import Any
@@ -54,7 +53,9 @@ class Collisions:
     def load(self, scene: Scene | None, hold: Hold) -> None:
         if not isinstance(scene, Scene):
             if scene is not None:
-                raise AbreastError(f"scene= takes an ab.Scene or None, not {type(scene).__name__}. Write ab.Scene([...]).")
+                raise AbreastError(
+                    f"scene= takes an ab.Scene or None, not {type(scene).__name__}. Write ab.Scene([...])."
+                )
             scene = EMPTY
         if hold is not None or self._hold is not None:
             self._load_hold(hold)
@@ -72,7 +73,11 @@ class Collisions:
             if hold and (joint := placed.joint).name in hold:
                 value, (low, high) = np.ravel(hold[joint.name])[0], joint.limits
                 if joint.kind == "free" or (joint.nq == 1 and not low - 1e-4 <= value <= high + 1e-4):
-                    fault = "a floating base stays where the file has it" if joint.nq > 1 else f"its range is {low:g} to {high:g}"
+                    fault = (
+                        "a floating base stays where the file has it"
+                        if joint.nq > 1
+                        else f"its range is {low:g} to {high:g}"
+                    )
                     raise AbreastError(f"hold= cannot put {joint.name!r} at {hold[joint.name]}: {fault}.")
         self._held.host[:-1], self._hold = values, hold
         self._held.push()
@@ -81,8 +86,8 @@ class Collisions:
         (attachments, allowances), tree = packed.robots_share, self._model.tree
         parts, touching = list(parts_of(self._model)), {own.name: own.touching for own in attachments}
         for own in attachments:
-            site, shape = tree.frame(own.link), own.shape.shape()
-            shape = dataclasses.replace(shape, pose=site.pose @ shape.pose)
+            site = tree.frame(own.link)
+            shape = own.shape.shape(site.pose @ own.shape.pose)
             parts += [part._replace(attached=True) for part in link_parts(tree, own.name, site.link, [shape])]
         known = [*self._model.link_names, *touching]
         for name in sorted(frozenset().union(*allowances, *touching.values())):
@@ -96,7 +101,9 @@ class Collisions:
 
         self._share, robot = None, RobotTables(self.joints, parts, tested)
         if robot.counts["clusters"] > MAX_CLUSTERS:
-            raise AbreastError(f"Planning takes {MAX_CLUSTERS} moving links and fixed shapes at most. Merge some shapes.")
+            raise AbreastError(
+                f"Planning takes {MAX_CLUSTERS} moving links and fixed shapes at most. Merge some shapes."
+            )
         allowed = [[part.name in links for part in robot.parts] for links in allowances]
         self.robot, self._fixed = robot, {}
         for name, rows in (robot.arrays | {"allowed": np.array(allowed)}).items():
@@ -117,9 +124,13 @@ class Collisions:
         self._vertices = Mirror(self.device, (starts[1] + 2 * len(packed.vertices) + 1, 12), K.float32)
         self._obstacles = Mirror(self.device, (OBSTACLE.width, 2 * count + 2 * _SPARE_OBSTACLES), K.float32)
         self._nodes.host[: starts[0]], self._vertices.host[: starts[1]] = arrays["nodes"], arrays["vertices"]
-        self._room = self._nodes.host[starts[0] :], self._vertices.host[starts[1] :], self._obstacles.host[:, :-_SPARE_OBSTACLES]
+        self._room = (
+            self._nodes.host[starts[0] :],
+            self._vertices.host[starts[1] :],
+            self._obstacles.host[:, :-_SPARE_OBSTACLES],
+        )
         mirrors = self._header, self._held, self._nodes, self._vertices, self._obstacles
-        self.tables = Tables(*(mirror.array for mirror in mirrors), **self._fixed)  # type: ignore[misc]
+        self.tables = Tables(*(mirror.array for mirror in mirrors), **self._fixed)
 
     def _load_scene(self, packed: Packed) -> None:
         (nodes, vertices, obstacles), count = self._room, len(packed.names)
@@ -139,7 +150,9 @@ class Collisions:
         if part == NOTHING:
             return None
         assert self._scene is not None
-        return self.robot.parts[part].name, self._scene.names[other] if other >= 0 else self.robot.parts[-2 - other].name
+        return self.robot.parts[part].name, self._scene.names[other] if other >= 0 else self.robot.parts[
+            -2 - other
+        ].name
 
     def _state(self, q: K.Array) -> list[K.Scalar]:
         """A lane beyond the last state repeats it, since all lanes take part in sifting the obstacles."""

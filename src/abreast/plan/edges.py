@@ -19,7 +19,7 @@ _MOST_WORK = 100_000  # for one motion: some milliseconds
 class Edges(NamedTuple):
     joints: JointSet
     tables: Tables
-    resolution: Scalar | None  # None certifies every state of a motion.
+    resolution: Scalar  # None certifies every state of a motion.
     work: K.Var[Any]
 
     def is_free(self, start: Sequence[Scalar], end: Sequence[Scalar]) -> Scalar:
@@ -51,7 +51,9 @@ class Edges(NamedTuple):
             t, half, verdict = middles[place], halves[place], Verdict(lane < taken)
             head.value += taken
             q = [a + t * rate for a, rate in zip(start, change, strict=True)]
-            check = Check(self.joints, self.tables, q, verdict, work=self.work, whole=False, stretch=Stretch(change, half))
+            check = Check(
+                self.joints, self.tables, q, verdict, work=self.work, whole=False, stretch=Stretch(change, half)
+            )
             unsure = check.unsure.value
             count, waiting = K.count_lanes(unsure), tail.value - head.value
             pieces = K.maximum((lanes - waiting) // K.maximum(count, 1), 3)  # enough to fill the lanes
@@ -61,6 +63,9 @@ class Edges(NamedTuple):
                 old = K.from_lane(half, source)
                 low, new = K.from_lane(t, source) - old, old / pieces
                 for k in K.loop(pieces):
-                    middles[(tail.value + k) % _STRETCHES], halves[(tail.value + k) % _STRETCHES] = low + (2 * k + 1) * new, new
+                    middles[(tail.value + k) % _STRETCHES], halves[(tail.value + k) % _STRETCHES] = (
+                        low + (2 * k + 1) * new,
+                        new,
+                    )
                 tail.value += pieces
         return free.value

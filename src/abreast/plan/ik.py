@@ -52,7 +52,7 @@ class IK:
         self._joints = require_plannable(JointSet(model, joints))
         self.joint_names, self._collisions, self._lock = self._joints.names, collisions, threading.Lock()
         self._limits = np.array([placed.joint.limits for placed in self._joints.joints]).T
-        tools = [model.tree.frame(name) for name in self.links]  # type: ignore[arg-type]
+        tools = [model.tree.frame(name) for name in self.links]
         self._kernels = [K.Kernel(Solver(self._joints, tools, checks), groups=True) for checks in (False, True)]
 
     def solve(
@@ -81,16 +81,31 @@ class IK:
             raise AbreastError(f"tolerance is metres and radians, each 1e-6 or more, not {tolerance!r}.")
         postures = np.zeros(size) if near is None else finite_array("near", near)
         if postures.shape not in ((size,), (len(rows), size)):
-            raise AbreastError(f"near needs {self._joints.describe()}, or a row for each pose, not shape {postures.shape}.")
+            raise AbreastError(
+                f"near needs {self._joints.describe()}, or a row for each pose, not shape {postures.shape}."
+            )
         postures = np.broadcast_to(postures.clip(*self._limits), (len(rows), size))
         lanes, device = self.device.lanes(K.float32), self.device
         least = _STEPS_TO_COMPARE // lanes if near is not None and thorough else 0
-        settings = Settings(whole_number("seed", seed, 0), 0, max(_STEPS_FOR_ALL_LANES // lanes, 200), least, *limits.tolist(), near is not None)
-        held, answers = device.asarray(np.array([*self._joints.held_values(hold), 0], np.float32)), [np.zeros((0, size + 3))]
+        settings = Settings(
+            whole_number("seed", seed, 0),
+            0,
+            max(_STEPS_FOR_ALL_LANES // lanes, 200),
+            least,
+            float(limits[0]),
+            float(limits[1]),
+            near is not None,
+        )
+        held, answers = (
+            device.asarray(np.array([*self._joints.held_values(hold), 0], np.float32)),
+            [np.zeros((0, size + 3))],
+        )
         with self._lock:
             tables = None if scene is None else self._loaded(scene, hold).tables
             for first in range(0, len(rows), _TARGETS_AT_ONCE):
-                inputs = [device.asarray(own[first : first + _TARGETS_AT_ONCE].astype(np.float32)) for own in (rows, postures)]
+                inputs = [
+                    device.asarray(own[first : first + _TARGETS_AT_ONCE].astype(np.float32)) for own in (rows, postures)
+                ]
                 found = device.empty((len(inputs[0]), size + 3), K.float32)
                 arguments = tables, held, settings._replace(first=first), *inputs, found
                 self._kernels[scene is not None].launch(len(found), *arguments, device=device)
@@ -122,6 +137,8 @@ def target_row(pose: Any) -> np.ndarray:
     """(..., 7), with zeros for the quaternion of a position alone."""
     position = finite_array("A target's position", pose.position if isinstance(pose, Pose) else pose)
     if position.shape[-1:] != (3,) or position.ndim > 2:
-        raise AbreastError(f"A target is an ab.Pose or a position, or a row of them, not an array of shape {position.shape}.")
+        raise AbreastError(
+            f"A target is an ab.Pose or a position, or a row of them, not an array of shape {position.shape}."
+        )
     wxyz = finite_array("A target's wxyz", pose.wxyz) if isinstance(pose, Pose) else np.zeros((*position.shape[:-1], 4))
     return np.concatenate([position, wxyz], axis=-1)

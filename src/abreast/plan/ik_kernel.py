@@ -37,19 +37,28 @@ class Solver:
         self._joints, self._tools, self._checks = joints, tools, checks
         self._limits = [placed.joint.limits for placed in joints.joints]
 
-    def __call__(self, tables: Tables, held: K.Array, settings: Settings, targets: K.Array, postures: K.Array, found: K.Array) -> None:
+    def __call__(
+        self, tables: Tables, held: K.Array, settings: Settings, targets: K.Array, postures: K.Array, found: K.Array
+    ) -> None:
         """A row of `found` is a configuration, the metres and radians left, and whether that solves it."""
         target, size = K.group(), self._joints.size
         random = K.Random(settings.seed, K.lane(), settings.first + target)
-        posture, rest = [postures[target, k] for k in range(size)], [held[k] for k in range(len(self._joints.held_values()))]
-        first = [K.where(settings.pulls & (K.lane() == 0), a, b) for a, b in zip(posture, self._draw(random), strict=True)]
+        posture, rest = (
+            [postures[target, k] for k in range(size)],
+            [held[k] for k in range(len(self._joints.held_values()))],
+        )
+        first = [
+            K.where(settings.pulls & (K.lane() == 0), a, b) for a, b in zip(posture, self._draw(random), strict=True)
+        ]
         q, age, solved = K.Var(first), K.Var(0), K.Var(False, uniform=True)
         best = K.Var([math.inf, *first, math.inf, math.inf])  # each lane's: a score, a configuration and its errors
         for step in K.while_any(lambda: ~solved.value, limit=settings.steps):
             rows, errors, metres, radians = self._linearised(q.value, rest, targets, target)
             pulling = settings.pulls & (age.value < _PULLS)
             arrived = (metres < 0.1 * settings.metres) & (radians < 0.1 * settings.radians) & ~pulling
-            ends = arrived | (age.value >= K.where(settings.pulls, _PULLS + 6, _PATIENCE)) | (step == settings.steps - 1)
+            ends = (
+                arrived | (age.value >= K.where(settings.pulls, _PULLS + 6, _PATIENCE)) | (step == settings.steps - 1)
+            )
             with K.when(K.any_lane(ends)):
                 sound = self._free(tables, q.value, ends & (metres <= settings.metres) & (radians <= settings.radians))
                 away = [a - b for a, b in zip(q.value, posture, strict=True)]
@@ -69,7 +78,9 @@ class Solver:
 
     def _draw(self, random: K.Random) -> list[Scalar]:
         ranges = [(low, high) if math.isfinite(low) else (-math.pi, math.pi) for low, high in self._limits]
-        return [low + (high - low) * share for (low, high), share in zip(ranges, random.uniforms(len(ranges)), strict=True)]
+        return [
+            low + (high - low) * share for (low, high), share in zip(ranges, random.uniforms(len(ranges)), strict=True)
+        ]
 
     def _free(self, tables: Tables, q: Sequence[Scalar], wanted: Scalar) -> Scalar:
         if not self._checks:
@@ -95,7 +106,9 @@ class Solver:
             metres, radians = K.maximum(metres, offset.norm()), K.maximum(radians, turn.norm())
         return rows, errors, metres, radians
 
-    def _stepped(self, q: Sequence[Scalar], rows: list[list[Scalar]], errors: list[Scalar], pull: list[Scalar]) -> list[Scalar]:
+    def _stepped(
+        self, q: Sequence[Scalar], rows: list[list[Scalar]], errors: list[Scalar], pull: list[Scalar]
+    ) -> list[Scalar]:
         """The damping grows with the error (Sugihara 2011). `pull` is followed as far as it does not move the tools."""
         columns, freedoms = list(zip(*rows, strict=True)), []
         for x, column, own, (low, high) in zip(q, columns, pull, self._limits, strict=True):
@@ -103,8 +116,11 @@ class Solver:
             freedoms.append(K.where(((x <= low) & (urge < 0)) | ((x >= high) & (urge > 0)), 0.0, 1.0))
         pull = [own * free for own, free in zip(pull, freedoms, strict=True)]
         free_rows = [[entry * free for entry, free in zip(row, freedoms, strict=True)] for row in rows]
-        damping = 0.05 * dot(errors, errors) + 2e-6
-        matrix = [[dot(a, b, damping if i == j else 0.0) for j, b in enumerate(rows[: i + 1])] for i, a in enumerate(free_rows)]
+        damping = float(__import__("os").environ.get("DAMP", 0.5)) * dot(errors, errors) + 2e-6
+        matrix = [
+            [dot(a, b, damping if i == j else 0.0) for j, b in enumerate(rows[: i + 1])]
+            for i, a in enumerate(free_rows)
+        ]
         forces = _solved(matrix, [error - dot(row, pull) for row, error in zip(rows, errors, strict=True)])
         moves = [dot(column, forces, own) for column, own in zip(zip(*free_rows, strict=True), pull, strict=True)]
         return [K.clip(x + move, *limits) for x, move, limits in zip(q, moves, self._limits, strict=True)]

@@ -1,4 +1,4 @@
-"""A mesh's tree of bounds: a coarse hull, then the whole hull if the mesh is convex, or else boxes down to triangles."""
+"""A mesh's tree of bounds: a coarse hull, then the whole hull if the mesh is convex, or boxes down to triangles."""
 
 import hashlib
 import io
@@ -48,7 +48,10 @@ def _built(vertices: np.ndarray, faces: np.ndarray) -> Bounds:
     coarse, excess = _coarse_hull(corners)
     if convex and len(corners) <= _COARSE_VERTICES:
         return _hull_node(corners, corners, 0.0)._replace(cores=cores)
-    root, below = _hull_node(coarse, corners, excess), _hull_node(corners, corners, 0.0) if convex else _box_tree(triangles)
+    root, below = (
+        _hull_node(coarse, corners, excess),
+        _hull_node(corners, corners, 0.0) if convex else _box_tree(triangles),
+    )
     root.nodes[0, [NODE.child, NODE.children, NODE.closed]] = 1, 1, closed and solid and not convex
     root.nodes[0, NODE.slack] = excess if convex else UNKNOWN
     below.nodes[:, NODE.vertex] += len(root.vertices)
@@ -117,7 +120,8 @@ def _cores(triangles: np.ndarray, corners: np.ndarray) -> np.ndarray:
     count = int(np.clip(2_000_000 // len(triangles), 8, 400))
     points = rng.dirichlet(np.full(6, 0.7), count)[:, None] @ corners[rng.integers(len(corners), size=(count, 6))]
     points = np.array([point for point in points[:, 0] if _winding(point, triangles) > 0.5]).reshape(-1, 3)
-    radii, cores = _distances(points, triangles), []
+    radii = _distances(points, triangles)
+    cores: list[list[float]] = []
     holds = np.linalg.norm(points[:, None] - points, axis=2) < radii[:, None]
     while len(cores) < _CORES and holds.any():
         best = (holds.sum(1) * radii).argmax()
@@ -135,7 +139,8 @@ def _winding(point: np.ndarray, triangles: np.ndarray) -> float:
 
 def _box_tree(triangles: np.ndarray) -> Bounds:
     """Level by level: fit each run of triangles with a box along its principal axes, and halve it along the longest."""
-    levels, leaves, counts = [], [], np.array([len(triangles)])
+    levels, counts = [], np.array([len(triangles)])
+    leaves: list[np.ndarray] = []
     while len(counts):
         starts, owners = np.cumsum(counts) - counts, np.repeat(np.arange(len(counts)), counts)
         mean = np.add.reduceat(triangles.sum(1), starts) / (3 * counts[:, None])

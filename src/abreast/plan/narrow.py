@@ -23,7 +23,9 @@ class Sweep(NamedTuple):
 
     def along(self, direction: Vec3, centre: Vec3, reach: Scalar) -> Scalar:
         """The furthest that any point within `reach` of `centre` advances along a unit direction."""
-        return abs(direction.dot(self.twist.at(centre))) + direction.cross(self.twist.angular).norm() * reach + self.bend
+        return (
+            abs(direction.dot(self.twist.at(centre))) + direction.cross(self.twist.angular).norm() * reach + self.bend
+        )
 
 
 class Encounter(NamedTuple):
@@ -37,14 +39,17 @@ class Encounter(NamedTuple):
 
 
 def examine(tables: Tables, pair: Encounter, verdict: Verdict, unsure: Any, work: K.Var[Any]) -> None:
-    """Lanes that touch are told to the verdict. Those that a shorter stretch of motion might clear are set in `unsure`."""
+    """The verdict hears of lanes that touch. Those that a shorter stretch might clear are set in `unsure`."""
     stack = [K.Scratch(_STACK, K.int32, uniform=True) for _ in range(2)]
     wanted, depth = K.Scratch(_STACK, K.float32), K.Var(1, uniform=True)
     stack[0][0], stack[1][0], wanted[0] = *pair.roots, 1.0
     for _ in K.while_any(lambda: (depth.value > 0) & verdict.going.value):
         top = depth.value = depth.value - 1
         indices = stack[0][top], stack[1][top]
-        a, b = (Convex(NODE.at(tables.nodes, k), tables.vertices, row) for k, row in zip(indices, pair.vertex_rows, strict=True))
+        a, b = (
+            Convex(NODE.at(tables.nodes, k), tables.vertices, row)
+            for k, row in zip(indices, pair.vertex_rows, strict=True)
+        )
         work.value += 1
         close, direction = _boxes_are_close(a, b, pair, verdict)
         close = close & (wanted[top] > 0) & verdict.live.value
@@ -63,7 +68,10 @@ def examine(tables: Tables, pair: Encounter, verdict: Verdict, unsure: Any, work
                 child = K.where(first, indices[0] + a.node.child, indices[1] + b.node.child)
                 count = K.where(first, *counts)
                 for k in K.loop(count):
-                    stack[0][top + k], stack[1][top + k] = K.where(first, child + k, indices[0]), K.where(first, indices[1], child + k)
+                    stack[0][top + k], stack[1][top + k] = (
+                        K.where(first, child + k, indices[0]),
+                        K.where(first, indices[1], child + k),
+                    )
                     wanted[top + k] = deeper.astype(K.float32)
                 depth.value = top + count
 

@@ -1,7 +1,7 @@
 """Nearest neighbours in a set that several groups add to at once, with no lock.
 
-Points are kept in cells of 64, each headed by its first point. A query scans the heads, then the few cells with the
-nearest heads. So it is exact for small sets, and approximate for large ones, where it reads about a thirtieth of the points.
+The first points, and then one in 24, each head a cell. The others join the cell with the nearest head. A query scans
+the heads, then the few cells with the nearest heads. So it is exact for small sets, and approximate for large ones.
 An empty place holds infinity, and so is never nearest: a point is there as soon as all its coordinates are.
 """
 
@@ -13,7 +13,8 @@ from abreast import kernel as K
 from abreast.kernel import Scalar
 
 CELL = 64
-_CELLS_SCANNED = 3
+ALL_HEADS = 256
+_ONE_HEAD_IN, _CELLS_SCANNED = 24, 3
 
 
 class Neighbours(NamedTuple):
@@ -25,28 +26,29 @@ class Neighbours(NamedTuple):
     counts: Any  # (owners, any): the number of cells
 
     def clear(self, owner: Scalar) -> None:
-        used = K.minimum(self.counts[owner, 0], self.points.shape[1])
-        for block in K.loop(used // CELL + 1):
-            _empty(self.heads, owner, K.minimum(block, self.heads.shape[1] - 1))
+        for block in K.loop((self._cells(owner) + (CELL - 1)) // CELL):
+            _empty(self.heads, owner, block)
         self.counts[owner, 0] = 0
         K.fence()
 
+    def _cells(self, owner: Scalar) -> Scalar:
+        return K.minimum(self.counts.atomic_load((owner, 0)), self.points.shape[1])
+
     def _nearest_heads(self, owner: Scalar, q: Sequence[Scalar]) -> tuple[Scalar, Scalar]:
-        count = K.minimum(self.counts.atomic_load((owner, 0)), self.points.shape[1])
         best = K.Var((math.inf, 0))
-        _scan(best, 0, count, q, lambda k, axis: self.heads[owner, k // CELL, k % CELL + axis * CELL + K.lane()])
+        _scan(best, 0, self._cells(owner), q, lambda k, axis: self.heads[owner, k // CELL, k % CELL + axis * CELL + K.lane()])
         return best.value
 
     def nearest(self, owner: Scalar, q: Sequence[Scalar]) -> tuple[Scalar, Scalar]:
         """A point's number, and its squared distance. The set must not be empty."""
         squares, cells = self._nearest_heads(owner, q)
         left, best = K.Var(squares), K.Var((math.inf, 0))
-        for _ in K.while_any(lambda: K.any_lane(left.value < math.inf), limit=_CELLS_SCANNED):
+        for _ in K.while_any(lambda: K.any_lane(left.value < math.inf), limit=K.where(self._cells(owner) < ALL_HEADS, 1, _CELLS_SCANNED)):
             lane = K.lane_argmin(left.value)
             cell = K.from_lane(cells, lane)
             left.value = K.where(K.lane() == lane, math.inf, left.value)
             count = K.minimum(self.names.atomic_load((owner, cell, CELL)), CELL)
-            _scan(best, cell * CELL, count, q, lambda k, axis: self.points[owner, cell, k + axis * CELL + K.lane()])  # noqa: B023
+            _scan(best, cell * CELL, count, q, lambda k, axis: self.points[owner, cell, k + axis * CELL + K.lane()])
         squares, places = best.value
         lane = K.lane_argmin(squares)
         place = K.from_lane(places, lane)
@@ -54,10 +56,10 @@ class Neighbours(NamedTuple):
 
     def add(self, owner: Scalar, q: Sequence[Scalar], name: Scalar) -> Scalar:
         """Returns whether there was room. What the group stored before is seen by whoever finds the point."""
-        squares, cells = self._nearest_heads(owner, q)
-        cell = K.from_lane(cells, K.lane_argmin(squares))
-        chosen = K.Var((cell, CELL), uniform=True)
-        with K.when(K.any_lane(squares < math.inf)):
+        chosen = K.Var((0, CELL), uniform=True)
+        with K.when((self._cells(owner) >= ALL_HEADS) & (name % _ONE_HEAD_IN != 0)):
+            squares, cells = self._nearest_heads(owner, q)
+            cell = K.from_lane(cells, K.lane_argmin(squares))
             chosen.value = cell, self.names.atomic_add((owner, cell, CELL), 1)
         opens = chosen.value[1] >= CELL
         with K.when(opens):

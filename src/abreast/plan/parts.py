@@ -38,7 +38,9 @@ _parts: weakref.WeakKeyDictionary[Model, list[Part]] = weakref.WeakKeyDictionary
 def parts_of(model: Model) -> list[Part]:
     if model not in _parts:
         links = zip(model.link_names, model.bodies, strict=True)
-        _parts[model] = [p for k, (name, body) in enumerate(links) for p in link_parts(model.tree, name, k, body.collisions)]
+        _parts[model] = [
+            p for k, (name, body) in enumerate(links) for p in link_parts(model.tree, name, k, body.collisions)
+        ]
     return _parts[model]
 
 
@@ -75,7 +77,9 @@ class _Chains:
             own = tree.links[link]
             offset = tree.fixed_poses[own.parent].apply(own.pose.transform().position).norm()
             self._anchors[link] = sum(
-                max(abs(end - joint.reference) for end in joint.limits) if joint.kind == "slide" else 3 * joint.anchor.norm()
+                max(abs(end - joint.reference) for end in joint.limits)
+                if joint.kind == "slide"
+                else 3 * joint.anchor.norm()
                 for joint in own.joints
             )
             self._steps[link] = offset
@@ -130,7 +134,9 @@ class RobotTables:
         """`whole` measures from the world's origin instead."""
         chain = self._chains.between(*((0, self._carrier(cluster)) if whole else (self._carrier(cluster), other)))[1]
         if not np.isfinite(chain):
-            raise AbreastError(f"A slide that moves {self._clusters[cluster][0].name!r} has no limits. Give it a range.")
+            raise AbreastError(
+                f"A slide that moves {self._clusters[cluster][0].name!r} has no limits. Give it a range."
+            )
         return chain + float(np.linalg.norm(self._spheres[cluster][:3]) + self._spheres[cluster][3])
 
     def _part_arrays(self) -> dict[str, np.ndarray]:

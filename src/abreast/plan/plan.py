@@ -35,7 +35,9 @@ class Plan(NamedTuple):
         if finite_array("step", step).shape or step <= 0 or self.length / step > 1e7:
             raise AbreastError(f"step must be above zero, and make at most ten million states, not {step!r}.")
         counts = np.ceil(np.linalg.norm(np.diff(self.path, axis=0), axis=1) / step).astype(int)
-        pieces = (np.linspace(a, b, n, endpoint=False) for a, b, n in zip(self.path, self.path[1:], counts, strict=False))
+        pieces = (
+            np.linspace(a, b, n, endpoint=False) for a, b, n in zip(self.path, self.path[1:], counts, strict=False)
+        )
         return np.concatenate([*pieces, self.path[-1:]])
 
     def text(self, form: str) -> str:

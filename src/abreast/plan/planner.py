@@ -24,7 +24,7 @@ from abreast.plan.searches import MAX_ENDS, Searches
 from abreast.plan.shapes import PointCloud, Sphere, check_margin
 
 _IK_GOALS = 12
-_BATCH_SLOTS, _BATCH_NODES, _BATCH_WORK = 64, 2**12, 100_000  # for each query; the hard ones then go one by one
+_BATCH_SLOTS, _BATCH_NODES, _BATCH_WORK = 32, 2**12, 100_000  # for each query; the hard ones then go one by one
 
 
 class Planner:
@@ -50,8 +50,12 @@ class Planner:
         ignore: Iterable[Iterable[str]] = (),
     ) -> None:
         self.model, self.device = require_model("Planner", model), K.get_device(device, threads)
-        if resolution is not None and not (isinstance(resolution, numbers.Real) and 1e-5 <= float(resolution) < math.inf):
-            raise AbreastError(f"resolution must be None, or a step in joint space of 1e-5 or more, not {resolution!r}.")
+        if resolution is not None and not (
+            isinstance(resolution, numbers.Real) and 1e-5 <= float(resolution) < math.inf
+        ):
+            raise AbreastError(
+                f"resolution must be None, or a step in joint space of 1e-5 or more, not {resolution!r}."
+            )
         self.resolution, self._joints = resolution, JointSet(model, joints)
         self.joint_names = self._joints.names
         self.ignored_pairs = ignored_pairs(model) | dict.fromkeys(pairs_of("ignore=", ignore, model), "given")
@@ -133,7 +137,11 @@ class Planner:
             self._single.prepare(simplify)
             pairs = zip(np.broadcast_to(starts, (len(goals), *self._shape)), goals, strict=True)
             queries = [self._ends(start, goal, scene, hold, seed) for start, goal in pairs]
-            plans = {k: Plan(False, starts.reshape(-1, *self._shape)[:0], reason, self.joint_names) for k, reason in enumerate(queries) if isinstance(reason, str)}
+            plans = {
+                k: Plan(False, starts.reshape(-1, *self._shape)[:0], reason, self.joint_names)
+                for k, reason in enumerate(queries)
+                if isinstance(reason, str)
+            }
             left = [(k, ends) for k, ends in enumerate(queries) if not isinstance(ends, str)]
             for first in range(0, len(left), _BATCH_SLOTS):
                 some = left[first : first + _BATCH_SLOTS]
@@ -153,7 +161,11 @@ class Planner:
             ends = np.zeros(0)
         if ends.shape[1:] != self._shape:
             start = self._states("start", start, single=True)
-            goals = self._reaching(start, goal, scene, hold, seed) if isinstance(goal, Mapping) else self._states("goal", goal)
+            goals = (
+                self._reaching(start, goal, scene, hold, seed)
+                if isinstance(goal, Mapping)
+                else self._states("goal", goal)
+            )
             if isinstance(goals, str):
                 return goals
             if not 0 < len(ends := np.vstack([start, goals])) - 1 < MAX_ENDS:
@@ -172,14 +184,21 @@ class Planner:
     def _reaching(self, start: np.ndarray, poses: Any, scene: Scene | None, hold: Hold, seed: int) -> np.ndarray | str:
         tools = tuple(poses)
         if tools not in self._solvers:
-            self._solvers[tools] = IK(self.model, list(tools), self.joint_names, self.device, collisions=self._collisions)
+            self._solvers[tools] = IK(
+                self.model, list(tools), self.joint_names, self.device, collisions=self._collisions
+            )
         solver, scene = self._solvers[tools], scene if scene is not None else Scene()
         if any(target_row(pose).ndim != 1 for pose in poses.values()):
             raise AbreastError("A goal has one pose for each tool. For several queries, call plan_batch().")
         # The same target many times over, each from another posture, gives goals on several branches.
         many = np.zeros((_IK_GOALS, 1))
-        targets = {tool: Pose(own.position + many, own.wxyz) if isinstance(own, Pose) else own + many for tool, own in poses.items()}
-        near = start + np.linspace(0, 1, _IK_GOALS)[:, None] * np.random.default_rng(seed).normal(size=(_IK_GOALS, len(start)))
+        targets = {
+            tool: Pose(own.position + many, own.wxyz) if isinstance(own, Pose) else own + many
+            for tool, own in poses.items()
+        }
+        near = start + np.linspace(0, 1, _IK_GOALS)[:, None] * np.random.default_rng(seed).normal(
+            size=(_IK_GOALS, len(start))
+        )
         found = solver.solve(targets, scene, seed, hold=hold, near=near, thorough=False)
         if found.solved.any():
             goals = found.q[found.solved]
@@ -211,10 +230,14 @@ class Planner:
     def _states(self, name: str, q: Any, single: bool = False) -> np.ndarray:
         q = finite_array(name, q)
         if q.shape[-1:] != self._shape or q.ndim > (1 if single else 2):
-            raise AbreastError(f"{name} needs {'' if single else 'rows of '}{self._joints.describe()}, but has shape {q.shape}.")
+            raise AbreastError(
+                f"{name} needs {'' if single else 'rows of '}{self._joints.describe()}, but has shape {q.shape}."
+            )
         return q
 
-    def _ask(self, question: str, q: Any, scene: Scene | None, hold: Hold, *arguments: Any) -> tuple[np.ndarray, np.ndarray]:
+    def _ask(
+        self, question: str, q: Any, scene: Scene | None, hold: Hold, *arguments: Any
+    ) -> tuple[np.ndarray, np.ndarray]:
         q = self._states("q", q)
         self._collisions.load(scene, hold)
         return q, self._collisions.ask(question, q.reshape(-1, *self._shape), *arguments).reshape(*q.shape[:-1], 3)
@@ -224,7 +247,9 @@ class Planner:
         with self._lock:
             q, found = self._ask("culprits", q, scene, hold)
         low, high = self._limits.T
-        return (found[..., 0] < 0) & ((q >= low - search.LIMIT_TOLERANCE) & (q <= high + search.LIMIT_TOLERANCE)).all(-1)
+        return (found[..., 0] < 0) & ((q >= low - search.LIMIT_TOLERANCE) & (q <= high + search.LIMIT_TOLERANCE)).all(
+            -1
+        )
 
     def touching(self, q: Any, scene: Scene | None = None, hold: Hold = None) -> Any:
         """For each configuration: the names of a link and of something that it touches, or None."""
@@ -233,7 +258,9 @@ class Planner:
             names = [self._collisions.names(*row) for row in found.reshape(-1, 3)[:, :2].astype(int).tolist()]
         return names if q.ndim == 2 else names[0]
 
-    def clearance(self, q: Any, scene: Scene | None = None, hold: Hold = None, limit: float = 10.0, own: bool = True) -> Any:
+    def clearance(
+        self, q: Any, scene: Scene | None = None, hold: Hold = None, limit: float = 10.0, own: bool = True
+    ) -> Any:
         """For each configuration: the least distance between things that must not touch, from 0 up to `limit`.
 
         Args:

@@ -114,7 +114,9 @@ class Scene(Mapping[str, Obstacle]):
         self[name]
         self._allowed[name], self._packed = frozenset(map(str, links)), None
 
-    def attach(self, shape: Obstacle | str, link: str, pose: Pose | None = None, touching: Iterable[str] | None = None) -> str:
+    def attach(
+        self, shape: Obstacle | str, link: str, pose: Pose | None = None, touching: Iterable[str] | None = None
+    ) -> str:
         """Fix a new shape, or an obstacle by name, to a link. Returns its name.
 
         Args:
@@ -152,7 +154,7 @@ class Scene(Mapping[str, Obstacle]):
         primitives = [name for name, shape in free.items() if not isinstance(shape, (Mesh, PointCloud))]
         allowances = [frozenset(), *dict.fromkeys(self._allowed[name] for name in free if self._allowed.get(name))]
         rows: list[tuple[Any, ...]] = []
-        leaves = []
+        leaves: list[tuple[float, ...]] = []
 
         def add(name: str, pose: Pose, *fields: Any, cloud: bool = False) -> None:
             """In the order of OBSTACLE's fields."""

@@ -77,7 +77,9 @@ class Search:
         for end in K.loop(count):
             with K.when(space.faults[slot, end, 0] == NOTHING):
                 self._add(K.minimum(end, 1), [space.ends[slot, end, k] for k in self._axes], -1 - end, P("FIRST", 1.0))
-        with K.when((space.control.atomic_load((slot, SIZES)) == 0) | (space.control.atomic_load((slot, SIZES + 1)) == 0)):
+        with K.when(
+            (space.control.atomic_load((slot, SIZES)) == 0) | (space.control.atomic_load((slot, SIZES + 1)) == 0)
+        ):
             space.control[slot, STATUS] = BAD_ENDS
 
     def _add(self, tree: Scalar, q: list[Scalar], parent: Scalar, step: Scalar) -> Scalar:
@@ -104,7 +106,9 @@ class Search:
             low, high = placed.joint.limits
             share = K.from_lane(draws[k // K.lanes()], k)
             endless = high - low > 1e4
-            sample.append(self._space.ends[self._slot, 0, k] + (2 * share - 1) * 6.3 if endless else low + (high - low) * share)
+            sample.append(
+                self._space.ends[self._slot, 0, k] + (2 * share - 1) * 6.3 if endless else low + (high - low) * share
+            )
         return sample
 
     def _grow(self, fresh: Scalar) -> None:
@@ -129,23 +133,36 @@ class Search:
                 tree.value = K.where(turn.value % int(P("ALT", 8)) == 0, a < b, a >= b).astype(K.int32)
                 target.value = self._sample(random)
             with K.when(mate.value < 0):
-                near, _ = space.neighbours.nearest(2 * slot + K.where(exploring, tree.value, 1 - tree.value), target.value)
+                near, _ = space.neighbours.nearest(
+                    2 * slot + K.where(exploring, tree.value, 1 - tree.value), target.value
+                )
                 with K.when(exploring):
                     source.value = near
                 with K.when(~exploring):
                     mate.value, target.value = near, self._configuration(near)
-            start, step = self._configuration(source.value), space.nodes.atomic_load((slot, source.value, len(self._axes)))
+            start, step = (
+                self._configuration(source.value),
+                space.nodes.atomic_load((slot, source.value, len(self._axes))),
+            )
             change = [b - a for a, b in zip(start, target.value, strict=True)]
             distance = K.sqrt(dot(change, change))
             length = K.where(exploring, step, P("CONNECT", 1.0))
             arrives = leap.value | (distance <= length)
-            end = [K.where(arrives, b, a + x * (length / distance)) for a, b, x in zip(start, target.value, change, strict=True)]
+            end = [
+                K.where(arrives, b, a + x * (length / distance))
+                for a, b, x in zip(start, target.value, change, strict=True)
+            ]
             free = self._edges.is_free(start, end)
             leap.value = False
             with K.when(free & arrives & ~exploring):
-                self._finish(K.where(tree.value == 0, source.value, mate.value), K.where(tree.value == 0, mate.value, source.value))
+                self._finish(
+                    K.where(tree.value == 0, source.value, mate.value),
+                    K.where(tree.value == 0, mate.value, source.value),
+                )
             with K.when(free & (exploring | ~arrives)):
-                source.value = self._add(tree.value, end, source.value, K.clip(step * P("GROW", 1.0), high=P("RANGE", 1.0)))
+                source.value = self._add(
+                    tree.value, end, source.value, K.clip(step * P("GROW", 1.0), high=P("RANGE", 1.0))
+                )
                 with K.when(exploring):
                     target.value = end
             with K.when(~free):

@@ -8,7 +8,7 @@ import numpy as np
 from abreast import kernel as K
 from abreast.plan import search
 from abreast.plan.collisions import Collisions
-from abreast.plan.neighbours import CELL, Neighbours
+from abreast.plan.neighbours import ALL_HEADS, CELL, Neighbours
 from abreast.plan.search import BUDGET, FRESH, FULL, GOAL, LENGTH, SEARCHING, STATUS, Search, Space
 from abreast.plan.simplify import simplify
 from abreast.plan.tables import Mirror, Tables
@@ -25,9 +25,12 @@ class Searches:
         self._collisions, self._resolution, self._slots = collisions, resolution, slots
         self._device = device = collisions.device
         self._team = 1 if slots > 1 else _WARPS if device.asynchronous else getattr(device, "threads", 1)
-        size, cells = collisions.joints.size, nodes // 16
+        size, cells = collisions.joints.size, ALL_HEADS + nodes // 16
         self._control = Mirror(device, (slots, search.CONTROL_WIDTH), K.int32)
-        self._ends, self._faults = Mirror(device, (slots, MAX_ENDS, size), K.float32), Mirror(device, (slots, MAX_ENDS, 2), K.int32)
+        self._ends, self._faults = (
+            Mirror(device, (slots, MAX_ENDS, size), K.float32),
+            Mirror(device, (slots, MAX_ENDS, 2), K.int32),
+        )
         self._path = Mirror(device, (slots, search.MAX_WAYPOINTS, size), K.float32)
         self._space = Space(
             *(mirror.array for mirror in (self._control, self._ends, self._faults, self._path)),
@@ -59,7 +62,9 @@ class Searches:
             arguments = tables, self._space, None if self._resolution is None else float(self._resolution)
             self._apart = self._kernels[0].bind(self._slots, *arguments, False, device=self._device)
             self._together = self._kernels[0].bind(self._team, *arguments, True, device=self._device)
-            self._simplify = self._kernels[1].bind(self._slots, *arguments, device=self._device) if simplifying else None
+            self._simplify = (
+                self._kernels[1].bind(self._slots, *arguments, device=self._device) if simplifying else None
+            )
             self._bound_to = tables
 
     def _launch(self, launch: Any) -> None:

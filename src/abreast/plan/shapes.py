@@ -52,8 +52,9 @@ class Obstacle:
     def lengths(self) -> tuple[float, ...]:
         return ()
 
-    def shape(self) -> Shape:
-        return Shape(self.kind, self.lengths, self.pose)
+    def shape(self, pose: Pose) -> Shape:
+        """As a robot's link would hold it."""
+        return Shape(self.kind, self.lengths, pose)
 
 
 @dataclass(frozen=True, eq=False)
@@ -148,8 +149,8 @@ class Mesh(Obstacle):
         box = Pose((points.min(0) + points.max(0)) / 2)
         return Boxed(bounds.moved(box.inverse()), box, tuple(np.ptp(points, axis=0) / 2), 0.0)
 
-    def shape(self) -> Shape:
-        return Shape("mesh", (), self.pose, self.mesh)
+    def shape(self, pose: Pose) -> Shape:
+        return Shape("mesh", (), pose, self.mesh)
 
 
 @dataclass(frozen=True, eq=False)
@@ -168,7 +169,7 @@ class PointCloud(Obstacle):
             with np.errstate(over="ignore"):
                 points = np.asarray(self.points, np.float32)
         except (TypeError, ValueError):
-            points = np.zeros(0)
+            points = np.zeros(0, np.float32)
         if points.shape[-1:] != (3,):
             raise AbreastError(f"A point cloud takes numbers of shape (..., 3), not {str(self.points)[:60]}.")
         points = points.reshape(-1, 3)
@@ -197,7 +198,9 @@ class PointCloud(Obstacle):
         try:
             low, high = np.array([low, high], float).reshape(2, 3, 1)
         except (TypeError, ValueError):
-            raise AbreastError(f"cropped() takes two corners of three numbers each, not {low!r} and {high!r}.") from None
+            raise AbreastError(
+                f"cropped() takes two corners of three numbers each, not {low!r} and {high!r}."
+            ) from None
         if not (low <= high).all():
             raise AbreastError("cropped() takes the lower corner first.")
         columns = self.in_world().T

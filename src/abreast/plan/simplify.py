@@ -54,10 +54,13 @@ def simplify(joints: JointSet, tables: Tables, space: Space, resolution: Scalar 
         keep(waypoint(0))
         with K.when(number % 2 == 0):
             here = K.Var(0, uniform=True)
-            for _ in K.while_any(lambda: here.value < size - 1):  # noqa: B023
+            for _ in K.while_any(lambda: here.value < size - 1):
                 # The first time, try the furthest waypoint first. Later, only near ones can have come into view.
-                there, free = K.Var(K.where(number == 0, size, K.minimum(here.value + 3, size)), uniform=True), K.Var(False, uniform=True)
-                for _ in K.while_any(lambda: ~free.value):  # noqa: B023
+                there, free = (
+                    K.Var(K.where(number == 0, size, K.minimum(here.value + 3, size)), uniform=True),
+                    K.Var(False, uniform=True),
+                )
+                for _ in K.while_any(lambda: ~free.value):
                     there.value -= 1
                     free.value = there.value == here.value + 1
                     with affordable(K.where(free.value, 0.0, 1.0)):
@@ -71,7 +74,9 @@ def simplify(joints: JointSet, tables: Tables, space: Space, resolution: Scalar 
                 share, free = K.Var(P("SHARE", 0.5), uniform=True), K.Var(False, uniform=True)
                 detour = _distance(before, corner) + _distance(corner, after) - _distance(before, after)
                 room = count.value + size - k < MAX_WAYPOINTS - 1
-                for _ in K.while_any(lambda: ~free.value & room & (share.value * detour > P("GAIN", 0.004) * total.value)):  # noqa: B023
+                for _ in K.while_any(
+                    lambda: ~free.value & room & (share.value * detour > P("GAIN", 0.004) * total.value)
+                ):
                     a, b = _between(corner, before, share.value), _between(corner, after, share.value)
                     with affordable(1.0):
                         free.value = edges.is_free(a, b)

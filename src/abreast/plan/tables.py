@@ -54,7 +54,11 @@ class _Row:
         values = [self._load(start + k) for k in range(_WIDTHS[kind])]
         if kind is Mat3:
             return Mat3(Vec3(*values[:3]), Vec3(*values[3:6]), Vec3(*values[6:]))
-        return Vec3(*values) if kind is Vec3 else {float: values[0], int: values[0].astype(K.int32), bool: values[0] > 0}[kind]
+        return (
+            Vec3(*values)
+            if kind is Vec3
+            else {float: values[0], int: values[0].astype(K.int32), bool: values[0] > 0}[kind]
+        )
 
 
 # A convex bound, in a tree of them. Its core is the hull of its vertices if it has any, and otherwise its box,

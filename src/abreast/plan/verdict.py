@@ -18,7 +18,7 @@ class Verdict:
     measures = False
 
     def __init__(self, live: Scalar = True) -> None:
-        self.going = K.Var(True, uniform=True)
+        self.going: K.Var[Scalar] = K.Var(True, uniform=True)
         self.live = K.Var(live)  # the lanes whose answer is still open
 
     def within(self, margin: Scalar) -> Scalar:

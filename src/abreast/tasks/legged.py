@@ -3,13 +3,14 @@
 import dataclasses
 import math
 import os
+import warnings
 from pathlib import Path
 from typing import Any
 
 import mujoco
 import numpy as np
 
-from abreast.errors import AbreastError
+from abreast.errors import AbreastError, AbreastWarning
 from abreast.model import xml
 from abreast.model.catalogue import find_robot
 from abreast.model.load import is_robot_name, load
@@ -34,7 +35,7 @@ class LeggedRobot:
 
     def __init__(self, config: WalkConfig) -> None:
         self.notes: list[str] = []
-        original = _loaded(config)
+        original = self._without_scenery(_loaded(config))
         self._compiled, self._tree = original.source.compiled, original.tree
         self.joints = [placed.joint for placed in self._tree.joints[1:]]
         self.base = original.link_names[self._tree.joints[0].link]
@@ -46,7 +47,11 @@ class LeggedRobot:
         feet, pose = self._feet_and_pose(config, original)
         soles = [stance.sole(foot, pose) for foot in feet]
         touching = stance.positions(soles, pose)
-        self.standing_height = -float(touching[:, 2].min())
+        # Some files put their root on the floor. The body is then taken to be level with the hips.
+        hips = min(stance.hip_height(foot) for foot in feet)
+        self.root_height = -float(touching[:, 2].min())
+        self.standing_height = self.root_height + (hips if hips > 0.2 * (hips + self.root_height) else 0.0)
+        self.body = f"{self.base}/centre"
         if self.standing_height < 0.01:
             raise AbreastError(
                 "In the standing pose, the feet are not below the base. Check --config.pose and --config.feet."
@@ -60,12 +65,36 @@ class LeggedRobot:
         self.config = self._completed(config, pose)
         self.model = self._prepared(original, soles)
 
+    def _without_scenery(self, model: Model) -> Model:
+        """The robot is the tree with the most joints."""
+        tree = model.tree
+        roots = [k for k, link in enumerate(tree.links) if k and link.parent == 0]
+        sizes = {root: sum(tree.is_within(placed.link, root) for placed in tree.joints) for root in roots}
+        if scenery := sorted((root for root in roots if sizes[root]), key=sizes.__getitem__)[:-1]:
+            spec = model.source.spec()
+            for body in [spec.bodies[root] for root in scenery]:
+                spec.delete(body)
+            self.notes.append(f"Left out as scenery: {', '.join(tree.links[root].name for root in scenery)}.")
+            model = load(spec)
+        if len(model.tree.joints) < 2 or model.tree.joints[0].joint.kind != "free":
+            raise AbreastError(
+                f"{model.name!r} cannot walk: its first joint must be a <freejoint>, with legs below it."
+            )
+        return model
+
     def _feet_and_pose(self, config: WalkConfig, original: Model) -> tuple[list[int], tuple[float, ...]]:
         pose, poses = config.pose, original.semantics.poses
         if pose is not None and len(pose) != len(self.joints):
             raise AbreastError(f"The setting pose needs an angle for each of {', '.join(original.joint_names[1:])}.")
         rest = np.clip(0.0, *self._stance.limits.T).tolist()
-        named = next((name for wanted in _STANDING_NAMES for name in poses if wanted in name.lower()), None)
+        for joint, q in zip(self.joints, pose or (), strict=False):
+            if not joint.limits[0] - 1e-3 <= q <= joint.limits[1] + 1e-3:
+                raise AbreastError(
+                    f"The setting pose puts {joint.name!r} at {q:g}, outside its range of "
+                    f"{joint.limits[0]:g} to {joint.limits[1]:g}. Angles are in radians."
+                )
+        fitting = [name for wanted in _STANDING_NAMES for name in poses if f"_{wanted}_" in f"_{name.lower()}_"]
+        named = min(fitting, key=lambda name: name.lower() not in _STANDING_NAMES, default=None)
         if pose is None and named is not None:
             pose = tuple(poses[named].get(joint.name, [q])[0] for joint, q in zip(self.joints, rest, strict=True))
             self.notes.append(f"The standing pose is the file's {named!r}.")
@@ -73,6 +102,11 @@ class LeggedRobot:
             feet = self._stance.feet(pose or rest)
         else:
             feet = [self._tree.frame(foot).link for foot in config.feet]
+        if legless := [self._tree.links[foot].name for foot in feet if len(self._tree.chains[foot]) <= 6]:
+            raise AbreastError(f"{legless[0]!r} cannot be a foot: no joint moves it. Name the links at the legs' ends.")
+        if len(feet) % 2 and config.feet is None:
+            message = f"An odd number of feet was found: {len(feet)}. Check that each has a collision shape."
+            warnings.warn(message, AbreastWarning, stacklevel=2)
         if pose is None:
             pose = tuple((self._stance.crouch(feet).round(3) + 0.0).tolist())
             self.notes.append("The file has no standing pose, so one with bent legs was fitted.")
@@ -92,6 +126,8 @@ class LeggedRobot:
             "gait_frequency": _rounded(_FREQUENCY / math.sqrt(size)),
             "swing_height": _rounded(_SWING_SHARE * min(self.standing_height, 0.45)),
         }
+        if self._compiled.dof_armature[6:].any():
+            del derived["armature"]
         derived = {name: value for name, value in derived.items() if getattr(config, name) is None}
         for name, value in derived.items():
             shown = " ".join(map(str, value if isinstance(value, tuple) else [value]))
@@ -118,10 +154,10 @@ class LeggedRobot:
         self._add_servos(spec)
         for foot, sole in zip(self.feet, soles, strict=True):
             spec.bodies[sole.link].add_site(name=f"{foot}/sole", pos=sole.centre)
+        centre = [0, 0, self.standing_height - self.root_height]
+        spec.bodies[self._tree.joints[0].link].add_site(name=self.body, pos=centre)
         self._set_options(spec.option)
-        spec.add_key(
-            name="standing", qpos=[0, 0, self.standing_height, 1, 0, 0, 0, *(config.pose or ())], ctrl=config.pose
-        )
+        spec.add_key(name="standing", qpos=[0, 0, self.root_height, 1, 0, 0, 0, *(config.pose or ())], ctrl=config.pose)
         return Model(MujocoSource(compile_spec(spec, original.name), spec, looks=original.source))
 
     def _simplify_shapes(self, spec: Any, soles: list[Sole]) -> None:
@@ -135,7 +171,9 @@ class LeggedRobot:
             solid = geom.contype or geom.conaffinity or k in paired
             if self._tree.carriers[link] and solid and int(geom.type) in _NOT_PRIMITIVE:
                 points, axes = self._stance.in_world(k)[0], data.geom_xmat[k].reshape(3, 3)
-                kind, size, centre, axes = _stand_in(points, axes, k in on_feet, -0.93 * self.standing_height)
+                kind, size, centre, axes = _stand_in(
+                    points, axes, k in on_feet, 0.07 * self.standing_height - self.root_height
+                )
                 to_link, quat = data.xmat[link].reshape(3, 3).T, np.empty(4)
                 mujoco.mju_mat2Quat(quat, (to_link @ axes).ravel())
                 place = {"pos": to_link @ (centre - data.xpos[link]), "quat": quat}
@@ -155,7 +193,9 @@ class LeggedRobot:
     def _add_servos(self, spec: Any) -> None:
         kp, kd = self.config.kp or 0.0, self.config.kd or 0.0
         for element, joint in zip(spec.joints[1:], self.joints, strict=True):
-            element.name, element.armature = joint.name, element.armature or self.config.armature
+            element.name = joint.name
+            if self.config.armature is not None:
+                element.armature = self.config.armature
             servo = spec.add_actuator(name=joint.name, target=joint.name, trntype=mujoco.mjtTrn.mjTRN_JOINT)
             servo.gaintype, servo.biastype = mujoco.mjtGain.mjGAIN_FIXED, mujoco.mjtBias.mjBIAS_AFFINE
             servo.gainprm[0], servo.biasprm[:3], servo.gear[0] = kp, (0.0, -kp, -kd), 1.0
@@ -206,10 +246,7 @@ def _loaded(config: WalkConfig) -> Model:
     if xml.parse(Path(os.path.expanduser(path))).tag != "mujoco":
         options |= {name: assignments(name, getattr(config, name)) for name in ("packages", "xacro_args")}
         options["floating"] = True
-    model = load(path, **options)
-    if len(model.tree.joints) < 2 or model.tree.joints[0].joint.kind != "free":
-        raise AbreastError(f"{config.robot} cannot walk: its first joint must be a <freejoint>, with legs below it.")
-    return model
+    return load(path, **options)
 
 
 def _phase_shifts(feet: np.ndarray) -> list[float]:

@@ -66,6 +66,10 @@ class Stance:
         own = [geom for geom in self._geoms if owners[geom] == link]
         return own or [geom for geom in self._geoms if carriers[owners[geom]] == carriers[link]]
 
+    def hip_height(self, foot: int) -> float:
+        """Of the first joint of that foot's leg."""
+        return float(self._data.xanchor[self._tree.chains[foot][6] - 5, 2])
+
     def feet(self, pose: Sequence[float] | np.ndarray) -> list[int]:
         """The lowest link of each limb that ends near the floor."""
         self.place(pose)
@@ -76,8 +80,9 @@ class Stance:
             if len(chain) >= 8:  # A leg has two joints or more.
                 lowest.setdefault(chain, geom)
         ends = [chain for chain in lowest if not any(other[: len(chain)] == chain != other for other in lowest)]
-        depth = max((-self.bottom(lowest[chain]) for chain in ends), default=0.0)
-        geoms = [lowest[chain] for chain in ends if -self.bottom(lowest[chain]) > (1 - _LEVEL) * depth]
+        top = min((self._data.xanchor[chain[6] - 5, 2] for chain in ends), default=0.0)
+        depth = max((top - self.bottom(lowest[chain]) for chain in ends), default=0.0)
+        geoms = [lowest[chain] for chain in ends if top - self.bottom(lowest[chain]) > (1 - _LEVEL) * depth]
         if len(geoms) < 2:
             raise AbreastError(
                 "No two limbs with collision shapes end below the robot's base, so its feet are not known. "

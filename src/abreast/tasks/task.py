@@ -1,6 +1,7 @@
 """A task: a model, and the named terms that make it a learning problem."""
 
 import dataclasses
+import json
 import math
 import numbers
 from collections.abc import Callable, Mapping
@@ -95,6 +96,11 @@ class Task:
             object.__setattr__(self, section, MappingProxyType(checked))
         if self.commands and self.memory.get("command") != len(self.commands):
             raise AbreastError(f'A task with these commands needs memory={{"command": {len(self.commands)}}}.')
+        try:
+            plain = json.dumps(dict(self.deployment), default=lambda array: array.tolist(), allow_nan=False)
+        except (AttributeError, TypeError, ValueError) as error:
+            raise AbreastError(f"A task's deployment must be a dict that JSON can hold: {error}") from None
+        object.__setattr__(self, "deployment", json.loads(plain))
         if not self.observations:
             raise AbreastError("A task needs at least one observation.")
 

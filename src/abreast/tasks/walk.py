@@ -27,7 +27,7 @@ class Walker:
 
     def __init__(self, robot: LeggedRobot) -> None:
         self.config: Any = robot.config  # Nothing in it is left to derive.
-        self.robot, self.model, self.base = robot, robot.model, robot.base
+        self.robot, self.model, self.base = robot, robot.model, robot.body
         self.standing_height = robot.standing_height
         self.soles = [f"{foot}/sole" for foot in robot.feet]
 
@@ -40,7 +40,7 @@ class Walker:
         heading = Quat.about(Z, world.random.uniform(-math.pi, math.pi))
         offsets = world.random.uniforms(len(self.config.pose), -0.1, 0.1)
         angles = [angle + offset for angle, offset in zip(self.config.pose, offsets, strict=True)]
-        world.qpos = [0.0, 0.0, self.standing_height * 1.08, *heading, *angles]
+        world.qpos = [0.0, 0.0, self.robot.root_height + 0.08 * self.standing_height, *heading, *angles]
 
     def new_command(self, world: World) -> None:
         ranges = self.config.forward, self.config.sideways, self.config.yaw
@@ -81,6 +81,9 @@ class Walker:
 
     def gravity(self, world: World) -> Vec3:
         return world.pose(self.base).rotation.apply_transposed(-Z)
+
+    def height(self, world: World) -> Scalar:
+        return world.pose(self.base).position.z
 
     def joint_offsets(self, world: World) -> list[Scalar]:
         return [angle - standing for angle, standing in zip(world.qpos[7:], self.config.pose, strict=True)]
@@ -128,7 +131,7 @@ class Walker:
 
     def fallen(self, world: World) -> Scalar:
         """Tilted by more than 60°, or sunk to half the standing height."""
-        return (self.gravity(world).z > -0.5) | (world.qpos[2] < 0.5 * self.standing_height)
+        return (self.gravity(world).z > -0.5) | (self.height(world) < 0.5 * self.standing_height)
 
 
 def walk(name: str, config: WalkConfig) -> Task:
@@ -143,7 +146,7 @@ def walk(name: str, config: WalkConfig) -> Task:
         "bounce": lambda world: robot.linear_velocity(world).z ** 2,
         "wobble": lambda world: _squares(robot.gyro(world)[:2]),
         "tilt": lambda world: _squares(robot.gravity(world)[:2]),
-        "height": lambda world: (world.qpos[2] / robot.standing_height - 1.0) ** 2,
+        "height": lambda world: (robot.height(world) / robot.standing_height - 1.0) ** 2,
         "posture": lambda world: _squares(robot.joint_offsets(world)),
         "action_rate": lambda world: _squares(a - b for a, b in zip(world.action, world.previous_action, strict=True)),
         "fall": robot.fallen,
@@ -188,7 +191,7 @@ def walk(name: str, config: WalkConfig) -> Task:
         },
         privileged={
             "linear_velocity": robot.linear_velocity,
-            "height": lambda world: world.qpos[2],
+            "height": robot.height,
             "foot_contacts": robot.touching,
             "foot_heights": robot.foot_heights,
         },

@@ -56,7 +56,7 @@ class WalkConfig:
     kd: float | None = None
     """The servos' damping, in N m s/rad."""
     armature: float | None = None
-    """The rotor inertia, in kg m², of each joint for which the file gives none."""
+    """The rotor inertia, in kg m², of every joint. It is derived only if the file gives none."""
     gait_frequency: float | None = None
     """Strides a second."""
     swing_height: float | None = None
@@ -105,7 +105,7 @@ class WalkConfig:
 
     def __post_init__(self) -> None:
         positive = "command_seconds push_seconds gait_frequency swing_height action_scale kp no_load_speed stall_torque"
-        for name in positive.split():
+        for name in [*positive.split(), "timestep", "substeps"]:
             require(getattr(self, name) is None or getattr(self, name) > 0, name, getattr(self, name), "above zero")
         for name in ("kd", "armature", "observation_noise", "push_speed"):
             require((getattr(self, name) or 0) >= 0, name, getattr(self, name), "zero or more")
@@ -118,4 +118,9 @@ class WalkConfig:
             low, high = getattr(self, name)
             most = 16 * self.timestep * self.substeps
             require(low >= 0 and high <= most, name, (low, high), f"in seconds, from 0 to {most:g}")
-        require(self.feet is None or len(set(self.feet)) >= 2, "feet", self.feet, "two links or more")
+        require(
+            self.feet is None or len(set(self.feet)) == len(self.feet) >= 2,
+            "feet",
+            self.feet,
+            "two different links or more",
+        )

@@ -53,13 +53,14 @@ class Figure:
         return _figures[model]
 
     def parts(self, shapes: str) -> list[Part]:
-        """A robot without visual shapes shows its collision shapes."""
+        """Where nothing on a rigid body has a visual shape, its collision shapes stand in."""
         if shapes not in SHAPES:
             raise unknown_name("kind of shapes", shapes, SHAPES)
         if shapes not in self._parts:
-            visual = shapes == "visual" and any(body.visuals for body in self._bodies[1:])
+            seen = {self.tree.carriers[link] for link, body in enumerate(self._bodies) if body.visuals and link}
             by_colour = defaultdict(list)
             for link, body in enumerate(self._bodies):
+                visual = shapes == "visual" and (bool(body.visuals) or self.tree.carriers[link] in seen)
                 for shape in body.visuals if visual else body.collisions:
                     try:
                         for piece in pieces_of(shape, coloured=visual):

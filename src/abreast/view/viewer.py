@@ -13,6 +13,7 @@ import numpy as np
 from abreast.errors import AbreastError, import_extra, unknown_name, whole_number
 from abreast.model.joint_set import finite_array
 from abreast.model.model import Model
+from abreast.view.bounds import bound_parts
 from abreast.view.camera import Camera
 from abreast.view.figure import SHAPES, Figure, model_of, qpos_of
 
@@ -28,6 +29,7 @@ class Viewer:
         worlds: how many to show, from the first.
         host: the address to listen on. Whoever can reach it can see and steer the robot: there is no password.
         port: the first to try. 0 takes any free one.
+        sliders: False leaves out a model's, where only `update(qpos)` should move it.
 
     Attributes:
         url: the page's address.
@@ -42,6 +44,7 @@ class Viewer:
         shapes: str = "visual",
         host: str = "127.0.0.1",
         port: int = 8080,
+        sliders: bool = True,
     ) -> None:
         self._source, self.model = source, model_of(source)
         if shapes not in SHAPES:
@@ -61,7 +64,7 @@ class Viewer:
         self.url = f"http://{address}:{self.server.get_port()}"
         self._set_stage(bounds)
         self._add_switches(shapes)
-        if isinstance(source, Model):
+        if isinstance(source, Model) and sliders:
             self._add_sliders()
         self.update()
 
@@ -83,6 +86,7 @@ class Viewer:
             labels = {
                 "visual": "Visual shapes",
                 "collision": "Collision shapes",
+                "bounds": "Planning bounds",
                 "frames": "Frames",
                 "names": "Link names",
             }
@@ -130,7 +134,7 @@ class Viewer:
             poses = self.figure.poses(np.nan_to_num(self.qpos, posinf=0.0, neginf=0.0))
             positions, wxyzs = (poses.position + self._offsets[:, None]).astype(np.float32), np.array(poses.wxyz)
             on = {key: switch.value for key, switch in self._switches.items()}
-            for shapes in SHAPES:
+            for shapes in (*SHAPES, "bounds"):
                 if on[shapes] and shapes not in self._meshes:
                     self._meshes[shapes] = self._add_meshes(shapes, positions, wxyzs)
                 for link, mesh in self._meshes.get(shapes, ()):
@@ -168,7 +172,7 @@ class Viewer:
                     lod="auto" if self.worlds > 1 else "off",
                 ),
             )
-            for k, part in enumerate(self.figure.parts(shapes))
+            for k, part in enumerate(bound_parts(self.model) if shapes == "bounds" else self.figure.parts(shapes))
         ]
 
     def wait(self, seconds: float | None = None) -> bool:
@@ -177,8 +181,9 @@ class Viewer:
 
     def close(self) -> None:
         if not self._closed.is_set():
-            self._closed.set()
-            with self.lock, contextlib.redirect_stdout(io.StringIO()):
+            with self.lock:
+                self._closed.set()
+            with contextlib.redirect_stdout(io.StringIO()):
                 self.server.stop()
 
     def __enter__(self) -> "Viewer":

@@ -1,0 +1,57 @@
+"""How tight each level of a part's bounds is, for people to look at."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from abreast.plan.bounds import UNKNOWN
+from abreast.plan.parts import Part
+from abreast.plan.tables import NODE
+
+_SAMPLES = 2000
+
+
+class Tightness(NamedTuple):
+    radius: float  # of the sphere around the part
+    slack: float  # how far its first convex bound stands off from it
+    finest: str  # what the last test is made against
+
+
+def root_points(part: Part) -> np.ndarray:
+    """The vertices of its first bound, if that is a hull."""
+    root = part.bounds.nodes[0]
+    return part.bounds.vertices[int(root[NODE.vertex]) :][: int(root[NODE.vertex_rows])].reshape(-1, 3).astype(float)
+
+
+def tightness(part: Part) -> Tightness:
+    nodes, radius = part.bounds.nodes, float(part.bounds.sphere[3])
+    leaves = nodes[nodes[:, NODE.children] == 0]
+    if part.exact or not leaves[0, NODE.vertex_rows]:
+        return Tightness(radius, 0.0, f"{len(leaves)} spheres" if len(leaves) > 1 else "the shape itself")
+    if len(leaves) == 1:
+        corners = np.unique(part.bounds.vertices[int(leaves[0, NODE.vertex]) :].reshape(-1, 3), axis=0)
+        return Tightness(radius, float(nodes[0, NODE.slack]), f"a hull of {len(corners)} corners")
+    slack = float(nodes[0, NODE.slack])
+    if slack >= UNKNOWN and len(root_points(part)):
+        slack = (
+            _deepest_hollow(root_points(part), part.bounds.vertices[int(leaves[:, NODE.vertex].min()) :])
+            + nodes[0, NODE.ball]
+        )
+    return Tightness(radius, slack, f"{len(leaves):,} triangles")
+
+
+def _deepest_hollow(corners: np.ndarray, rows: np.ndarray) -> float:
+    """An estimate, from points on the hull to points on the triangles."""
+    from scipy.spatial import ConvexHull, KDTree
+
+    rng = np.random.default_rng(0)
+
+    def scattered(triangles: np.ndarray, count: int) -> np.ndarray:
+        areas = np.linalg.norm(np.cross(*(triangles[:, k] - triangles[:, 0] for k in (1, 2))), axis=1) + 1e-30
+        chosen = triangles[rng.choice(len(triangles), count, p=areas / areas.sum())]
+        return (rng.dirichlet(np.ones(3), count)[:, None] @ chosen)[:, 0]
+
+    surface = KDTree(scattered(rows.reshape(-1, 4, 3)[:, :3].astype(float), 25 * _SAMPLES))
+    return float(
+        surface.query(scattered(corners[ConvexHull(corners, qhull_options="QJ").simplices], _SAMPLES))[0].max()
+    )

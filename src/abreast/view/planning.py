@@ -1,0 +1,149 @@
+"""`ab.PlanViewer`: a plan in the browser, made anew whenever its goal or an obstacle is dragged."""
+
+import functools
+import threading
+import time
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from abreast.errors import AbreastError
+from abreast.geometry.pose import Pose
+from abreast.model.joint_set import Hold, JointSet
+from abreast.model.kinematics import Kinematics
+from abreast.model.meshes import joined
+from abreast.model.triangles import pieces_of
+from abreast.plan.planner import Planner
+from abreast.plan.scene import Scene
+from abreast.plan.shapes import PointCloud
+from abreast.view.viewer import Viewer
+
+_FRAME_SECONDS, _SPEED, _PAUSE_SECONDS = 0.04, 1.5, 0.6  # The speed is in joint space.
+_OBSTACLE, _HELD, _TRACE = (120, 150, 190), (240, 170, 60), (30, 160, 90)
+
+
+class PlanViewer(Viewer):
+    """Plays `planner.plan(start, goal, scene, hold)` over and over. Click an obstacle to drag it, which changes `scene`.
+
+    Attributes:
+        plan: the latest.
+    """
+
+    def __init__(
+        self,
+        planner: Planner,
+        start: Any,
+        goal: Any,
+        scene: Scene | None = None,
+        hold: Hold = None,
+        timeout: float = 1.0,
+        *,
+        host: str = "127.0.0.1",
+        port: int = 8080,
+    ) -> None:
+        if not isinstance(planner, Planner):
+            raise AbreastError(f"PlanViewer takes an ab.Planner, not {type(planner).__name__}.")
+        self._scene, self._start, self._goal = Scene() if scene is None else scene, np.array(start, float), goal
+        self._plan = functools.partial(planner.plan, start, scene=self._scene, hold=hold, timeout=timeout)
+        self.plan, self._stale = self._plan(goal), threading.Event()
+        self._joints, self._hold = JointSet(planner.model, planner.joint_names), hold
+        self._kinematics = Kinematics(planner.model, planner.joint_names, threads=1, hold=hold)
+        super().__init__(planner.model, host=host, port=port, sliders=False)
+        with self.server.gui.add_folder("Plan", order=-1):
+            self._status = self.server.gui.add_text("Result", "", multiline=True, disabled=True)
+            self._playing = self.server.gui.add_checkbox("Play", True)
+            self._progress = self.server.gui.add_slider("Along the path", 0.0, 1.0, 0.001, 0.0, marks=())
+        self._obstacles = {name: self._add_obstacle(k, name) for k, name in enumerate(self._scene)}
+        self._chosen: str | None = None
+        self._handle = self.server.scene.add_transform_controls("/chosen", scale=0.25, depth_test=False, visible=False)
+        self._handle.on_update(self._drag_obstacle)
+        tools = goal if isinstance(goal, Mapping) else self._tool_poses(np.reshape(goal, (-1, len(self._start)))[0])
+        self._targets = {tool: self._add_target(k, pose) for k, (tool, pose) in enumerate(tools.items())}
+        self._turned = {tool for tool, pose in tools.items() if isinstance(pose, Pose)}
+        self._stale.set()
+        threading.Thread(target=self._run, name="abreast plan viewer", daemon=True).start()
+
+    def _tool_poses(self, q: np.ndarray) -> dict[str, Pose]:
+        """The link that the last planned joint of each chain moves."""
+        tree, links = self.model.tree, {placed.link for placed in self._joints.joints}
+        ends = [link for link in sorted(links) if not any(tree.is_within(other, link) for other in links - {link})]
+        return {tree.links[link].name: self._kinematics.pose(q, tree.links[link].name) for link in ends}
+
+    def _add_obstacle(self, number: int, name: str) -> Any:
+        shape, path, stage = self._scene[name], f"/obstacles/{number}", self.server.scene
+        place = {"position": shape.pose.position, "wxyz": shape.pose.wxyz}
+        if isinstance(shape, PointCloud):
+            size = max(2 * shape.radius, 0.003)
+            return stage.add_point_cloud(path, shape.points, _OBSTACLE, point_size=size, precision="float32", **place)
+        vertices, faces = joined(pieces_of(shape.shape(Pose()), coloured=False))
+        held = name in self._scene.attached
+        mesh = stage.add_mesh_simple(
+            path, vertices, faces, color=_HELD if held else _OBSTACLE, flat_shading=True, opacity=0.8, **place
+        )
+        if not held:
+            mesh.on_click(lambda _: self.choose(name))
+        return mesh
+
+    def _add_target(self, number: int, pose: Any) -> Any:
+        full = isinstance(pose, Pose)
+        pose = pose if full else Pose(pose)
+        handle = self.server.scene.add_transform_controls(
+            f"/goal/{number}", 0.2, depth_test=False, disable_rotations=not full, position=pose.position, wxyz=pose.wxyz
+        )
+        handle.on_update(self._drag_goal)
+        return handle
+
+    def choose(self, name: str) -> None:
+        """Put the handle on that obstacle."""
+        pose, self._chosen = self._scene[name].pose, None
+        self._handle.position, self._handle.wxyz, self._handle.visible = pose.position, pose.wxyz, True
+        self._chosen = name
+
+    def _drag_obstacle(self, _: Any) -> None:
+        if (name := self._chosen) is not None:
+            self._obstacles[name].position, self._obstacles[name].wxyz = self._handle.position, self._handle.wxyz
+            with self.lock:
+                self._scene.move(name, Pose(self._handle.position, self._handle.wxyz))
+            self._stale.set()
+
+    def _drag_goal(self, _: Any) -> None:
+        self._goal = {
+            tool: Pose(own.position, own.wxyz) if tool in self._turned else own.position
+            for tool, own in self._targets.items()
+        }
+        self._stale.set()
+
+    def _replan(self) -> np.ndarray:
+        """Returns the states to play."""
+        self._stale.clear()
+        with self.lock:
+            began = time.perf_counter()
+            self.plan = plan = self._plan(self._goal)
+        took = f"{len(plan.path)} waypoints, {plan.length:.2f} long, in {1000 * (time.perf_counter() - began):.1f} ms"
+        self._status.value = took if plan.solved else plan.reason
+        states = plan.interpolated(_SPEED * _FRAME_SECONDS / 2) if plan.solved else self._start[None]
+        traces = self._kinematics.pose(states, list(self._targets)).position
+        segments = np.stack([traces[:-1], traces[1:]], axis=2).reshape(-1, 2, 3)
+        self.server.scene.add_line_segments("/trace", segments, _TRACE, thickness=0.006)
+        return states
+
+    def _run(self) -> None:
+        states, clock = self._start[None], 0.0
+        try:
+            while self.wait(_FRAME_SECONDS):
+                states = self._replan() if self._stale.is_set() else states
+                if self._playing.value:
+                    seconds = max(self.plan.length / _SPEED, _FRAME_SECONDS)
+                    clock = (clock + _FRAME_SECONDS) % (seconds + _PAUSE_SECONDS)
+                    self._progress.value = round(min(clock / seconds, 1.0), 3)
+                q = states[round(self._progress.value * (len(states) - 1))]
+                self.update(self._joints.qpos(q, self._joints.held_values(self._hold)))
+                for name, link in self._scene.attached.items():
+                    pose = self._kinematics.pose(q, link) @ self._scene[name].pose
+                    self._obstacles[name].position, self._obstacles[name].wxyz = pose.position, pose.wxyz
+        except RuntimeError:
+            if self.wait(0):  # Otherwise the server stopped in the middle of a frame.
+                raise
+        finally:
+            self.close()
