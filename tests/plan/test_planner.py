@@ -170,7 +170,7 @@ def test_neighbours_are_exact_when_few_and_near_when_many(rng):
         for k in K.loop(points.shape[0]):
             index.add(0, [points[k, axis] for axis in range(4)], k)
         for k in K.loop(queries.shape[0]):
-            answers[k] = index.nearest(0, [queries[k, axis] for axis in range(4)])[0]
+            answers[k] = index.nearest(0, [queries[k, axis] for axis in range(4)])
 
     kernel, queries = K.Kernel(fill_and_ask, groups=True), rng.random((200, 4), np.float32)
     for count, excess in ((200, 1.0), (100_000, 1.35)):

@@ -88,6 +88,11 @@ class JointSet:
             columns += [{dof: 1.0} | tied for dof in placed.dofs]
         return columns
 
+    def limb_ends(self) -> list[int]:
+        """The link of the last chosen joint along each chain."""
+        links = {placed.link for placed in self.joints}
+        return [link for link in sorted(links) if not any(self.tree.is_within(other, link) for other in links - {link})]
+
     def describe(self) -> str:
         return f"{self.size} values ({', '.join(self.names)})"
 

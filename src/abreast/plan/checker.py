@@ -100,8 +100,7 @@ class Check:
 
     def _place(self, joints: JointSet, q: Sequence[Scalar], shift: Vec3) -> None:
         tree, links = joints.tree, frame_links(joints.tree)
-        held = [self._tables.held[k] for k in range(len(joints.held_values()))]
-        frames = Frames(tree, joints.qpos(q, held))
+        frames = Frames(tree, joints.qpos(q, self._tables.held_values(joints)))
         self._poses = K.Table(
             [Transform(frames.origins[k] + frames.poses[k].position + shift, frames.poses[k].rotation) for k in links]
         )

@@ -22,16 +22,25 @@ class Edges(NamedTuple):
     resolution: Scalar  # None certifies every state of a motion.
     work: K.Var[Any]
 
-    def is_free(self, start: Sequence[Scalar], end: Sequence[Scalar]) -> Scalar:
-        """`start` must be free. All three are uniform."""
+    def is_free(self, start: Sequence[Scalar], end: Sequence[Scalar], looked: bool = False) -> Scalar:
+        """`start` must be free. All is uniform. `looked` says that `looks_free` has passed the same motion."""
         change = [b - a for a, b in zip(start, end, strict=True)]
         length = K.sqrt(dot(change, change))
-        return (self._certified if self.resolution is None else self._sampled)(start, change, length)
+        if self.resolution is None:
+            return self._certified(start, change, length)
+        return self._sampled(start, change, length, looked)
 
-    def _sampled(self, start: Sequence[Scalar], change: list[Scalar], length: Scalar) -> Scalar:
+    def looks_free(self, start: Sequence[Scalar], end: Sequence[Scalar]) -> Scalar:
+        """By one pass of states, however long the motion is."""
+        verdict, t = Verdict(), (K.lane() + 1) * (1.0 / K.lanes())
+        q = [a + t * (b - a) for a, b in zip(start, end, strict=True)]
+        Check(self.joints, self.tables, q, verdict, work=self.work, whole=False)
+        return verdict.going.value
+
+    def _sampled(self, start: Sequence[Scalar], change: list[Scalar], length: Scalar, looked: bool) -> Scalar:
         passes = K.clip(-K.floor(-length / (self.resolution * K.lanes())), 1.0)
         verdict, spacing = Verdict(), 1.0 / (passes * K.lanes())
-        for number in verdict.loop(0, passes.astype(K.int32)):
+        for number in verdict.loop(int(looked), passes.astype(K.int32)):
             t = (K.lane() + 1) * (1.0 / K.lanes()) - number * spacing
             q = [a + t * rate for a, rate in zip(start, change, strict=True)]
             Check(self.joints, self.tables, q, verdict, work=self.work, whole=False)

@@ -12,6 +12,7 @@ from abreast.model.frames import Frames
 from abreast.model.joint_set import JointSet
 from abreast.model.tree import Site
 from abreast.plan.checker import Check
+from abreast.plan.linear import damped_step
 from abreast.plan.tables import Tables
 from abreast.plan.verdict import EachState
 
@@ -117,24 +118,5 @@ class Solver:
         pull = [own * free for own, free in zip(pull, freedoms, strict=True)]
         free_rows = [[entry * free for entry, free in zip(row, freedoms, strict=True)] for row in rows]
         damping = float(__import__("os").environ.get("DAMP", 0.5)) * dot(errors, errors) + 2e-6
-        matrix = [
-            [dot(a, b, damping if i == j else 0.0) for j, b in enumerate(rows[: i + 1])]
-            for i, a in enumerate(free_rows)
-        ]
-        forces = _solved(matrix, [error - dot(row, pull) for row, error in zip(rows, errors, strict=True)])
-        moves = [dot(column, forces, own) for column, own in zip(zip(*free_rows, strict=True), pull, strict=True)]
+        moves = damped_step(free_rows, errors, damping, pull)
         return [K.clip(x + move, *limits) for x, move, limits in zip(q, moves, self._limits, strict=True)]
-
-
-def _solved(lower: list[list[Scalar]], b: list[Scalar]) -> list[Scalar]:
-    """For a positive definite matrix, given by its lower triangle."""
-    x, scales = list(b), []
-    for k in range(len(x)):
-        scales.append(1.0 / K.clip(lower[k][k], 1e-7))
-        for i in reversed(range(k + 1, len(x))):
-            ratio = lower[i][k] * scales[k]
-            lower[i][k + 1 :] = [lower[i][j] - ratio * lower[j][k] for j in range(k + 1, i + 1)]
-            x[i] = x[i] - ratio * x[k]
-    for k in reversed(range(len(x))):
-        x[k] = dot([-lower[i][k] for i in range(k + 1, len(x))], x[k + 1 :], x[k]) * scales[k]
-    return x

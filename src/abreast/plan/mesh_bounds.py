@@ -1,4 +1,4 @@
-"""A mesh's tree of bounds: a coarse hull, then the whole hull if the mesh is convex, or boxes down to triangles."""
+"""A mesh's tree of bounds: a coarse hull, a fine one, and unless it is convex, hulls and boxes down to triangles."""
 
 import hashlib
 import io
@@ -11,8 +11,10 @@ from abreast.model.meshes import MeshData, MeshFile
 from abreast.plan.bounds import NO_VERTICES, UNKNOWN, Bounds, enclosing_sphere
 from abreast.plan.tables import NODE
 
-_VERSION = "mesh bounds 1"  # Change it with the method.
-_COARSE_VERTICES = 20
+_VERSION = "mesh bounds 2"  # Change it with the method.
+_COARSE_VERTICES, _FINE_VERTICES, _PIECE_VERTICES = 24, 160, 48
+_HULL_LEVELS, _SMALLEST_HULL = 4, 0.05  # how often a mesh is halved into hulls, down to how many metres
+_NO_CORES = np.zeros((0, 4))
 _CONVEX_WITHIN = 1e-4  # metres between a mesh and its hull
 _CORES = 6
 
@@ -31,31 +33,61 @@ def mesh_bounds(mesh: MeshFile | MeshData) -> Bounds:
 
 
 def _built(vertices: np.ndarray, faces: np.ndarray) -> Bounds:
-    from scipy.spatial import ConvexHull, QhullError
-
     vertices, merged = np.unique(vertices[faces].reshape(-1, 3), axis=0, return_inverse=True)
     faces = merged.reshape(-1, 3)
-    triangles = vertices[faces]
-    try:
-        hull = ConvexHull(vertices)
-    except QhullError:  # It is flat.
+    triangles, hull = vertices[faces], _hull(vertices)
+    if hull is None:
         return _box_tree(triangles)
     corners, closed = vertices[hull.vertices], _is_closed(faces)
     volume = np.linalg.det(triangles - corners.mean(0)).sum() / 6  # negative for the walls of a room
-    solid = volume > 0.02 * hull.volume
-    convex = volume > 0.98 * hull.volume and _depth_in(hull, triangles.mean(1)) < _CONVEX_WITHIN
-    cores = _cores(triangles, corners) if solid and (closed or convex) else np.zeros((0, 4))
-    coarse, excess = _coarse_hull(corners)
-    if convex and len(corners) <= _COARSE_VERTICES:
-        return _hull_node(corners, corners, 0.0)._replace(cores=cores)
-    root, below = (
-        _hull_node(coarse, corners, excess),
-        _hull_node(corners, corners, 0.0) if convex else _box_tree(triangles),
-    )
-    root.nodes[0, [NODE.child, NODE.children, NODE.closed]] = 1, 1, closed and solid and not convex
-    root.nodes[0, NODE.slack] = excess if convex else UNKNOWN
-    below.nodes[:, NODE.vertex] += len(root.vertices)
-    return Bounds(np.r_[root.nodes, below.nodes], np.r_[root.vertices, below.vertices], cores)
+    solid = closed and volume > 0.02 * hull.volume
+    dents = _depth_in(hull, triangles) if closed and volume > 0.9 * hull.volume else UNKNOWN
+    if dents < _CONVEX_WITHIN:
+        tree = _hull_node(corners, len(corners))
+    else:
+        tree = _above(_hull_node(corners, _FINE_VERTICES), _halves(triangles, _HULL_LEVELS))
+        tree.nodes[0, NODE.slack] = 3 * dents + tree.nodes[0, NODE.ball]
+        tree.nodes[0, NODE.closed] = solid
+    if len(corners) > 1.5 * _COARSE_VERTICES:
+        tree = _above(_hull_node(corners, _COARSE_VERTICES), [tree])
+        tree.nodes[0, NODE.slack] = tree.nodes[0, NODE.ball] + tree.nodes[1, NODE.slack]
+    return tree._replace(cores=_cores(triangles, corners) if solid else _NO_CORES)
+
+
+def _hull(points: np.ndarray) -> Any:
+    """None if they are flat."""
+    from scipy.spatial import ConvexHull, QhullError
+
+    try:
+        return ConvexHull(points)
+    except QhullError:
+        return None
+
+
+def _halves(triangles: np.ndarray, levels: int) -> list[Bounds]:
+    """Cut across the longest direction. Hulls follow a curved surface far better than boxes, but cost more."""
+    centres = triangles.mean(1)
+    along = centres @ np.linalg.eigh(np.cov(centres.T) if len(centres) > 1 else np.eye(3))[1][:, 2]
+    lower, halves = along < (along.min() + along.max()) / 2, []
+    if not levels or len(triangles) < 16 or lower.all() or not lower.any():
+        return [_box_tree(triangles)]
+    for own in (triangles[lower], triangles[~lower]):
+        points = own.reshape(-1, 3)
+        hull = _hull(points) if np.ptp(points, axis=0).max() > _SMALLEST_HULL else None
+        halves.append(_above(_hull_node(points[hull.vertices], _PIECE_VERTICES), _halves(own, levels - 1)) if hull else _box_tree(own))
+    return halves
+
+
+def _above(top: Bounds, children: list[Bounds]) -> Bounds:
+    """One tree, with the children's roots side by side after its own."""
+    top.nodes[0, [NODE.child, NODE.children, NODE.slack]] = 1, len(children), UNKNOWN
+    rows, below = len(top.vertices), len(children)
+    for k, child in enumerate(children):
+        child.nodes[:, NODE.vertex] += rows
+        child.nodes[0, NODE.child] += below - k - 1
+        rows, below = rows + len(child.vertices), below + len(child.nodes) - 1
+    nodes = [top.nodes, *(child.nodes[:1] for child in children), *(child.nodes[1:] for child in children)]
+    return Bounds(np.concatenate(nodes), np.concatenate([own.vertices for own in (top, *children)]), _NO_CORES)
 
 
 def _is_closed(faces: np.ndarray) -> bool:
@@ -64,23 +96,26 @@ def _is_closed(faces: np.ndarray) -> bool:
     return np.array_equal(np.sort(starts << 32 | ends), np.sort(ends << 32 | starts))
 
 
-def _depth_in(hull: Any, points: np.ndarray) -> float:
-    """Of the deepest of these points, or of some thousands of them."""
+def _depth_in(hull: Any, triangles: np.ndarray) -> float:
+    """Of the deepest of the triangles' middles and the middles of their edges, or of some thousands of them."""
+    points = np.concatenate([triangles.mean(1), *((triangles + triangles[:, [1, 2, 0]]) / 2).transpose(1, 0, 2)])
     points = points[:: 1 + len(points) * len(hull.equations) // 20_000_000]
-    return float(-(points @ hull.equations[:, :3].T + hull.equations[:, 3]).max(1).min())
+    return max(0.0, float(-(points @ hull.equations[:, :3].T + hull.equations[:, 3]).max(1).min()))
 
 
-def _hull_node(vertices: np.ndarray, around: np.ndarray, ball: float) -> Bounds:
-    axes = np.linalg.eigh(np.cov(around.T))[1].T
-    centre = enclosing_sphere(np.c_[around, np.zeros(len(around))])[:3]
+def _hull_node(corners: np.ndarray, most: int) -> Bounds:
+    """The hull of at most so many of the corners, with a ball that takes in the rest."""
+    vertices, ball = (corners, 0.0) if len(corners) <= most else _fewer(corners, most)
+    axes = np.linalg.eigh(np.cov(corners.T))[1].T
+    centre = enclosing_sphere(np.c_[corners, np.zeros(len(corners))])[:3]
     half, reach = abs((vertices - centre) @ axes.T).max(0), np.linalg.norm(vertices - centre, axis=1).max()
     rows = np.resize(vertices, (-(-len(vertices) // 4), 12)).astype(np.float32)
     node = NODE.rows(1, centre=centre, axes=axes, half=half, ball=ball, reach=reach, vertex_rows=len(rows))
-    return Bounds(node, rows, np.zeros((0, 4)))
+    return Bounds(node, rows, _NO_CORES)
 
 
-def _coarse_hull(corners: np.ndarray) -> tuple[np.ndarray, float]:
-    """A few of the corners, and how far any other is from their hull."""
+def _fewer(corners: np.ndarray, most: int) -> tuple[np.ndarray, float]:
+    """Add the corners that stand furthest out, a few at a time. Also returns how far any other is from their hull."""
     from scipy.spatial import ConvexHull
 
     chosen = [int(corners[:, 0].argmin())]
@@ -90,10 +125,15 @@ def _coarse_hull(corners: np.ndarray) -> tuple[np.ndarray, float]:
         chosen.append(int(np.linalg.norm(offsets - offsets @ span @ span.T, axis=1).argmax()))
     while True:
         hull = ConvexHull(corners[chosen], qhull_options="QJ")
-        heights = (corners @ hull.equations[:, :3].T + hull.equations[:, 3]).max(1)
-        if len(chosen) >= min(_COARSE_VERTICES, len(corners)) or heights.max() < 1e-7:
+        over = corners @ hull.equations[:, :3].T + hull.equations[:, 3]
+        heights = over.max(1)
+        if len(chosen) >= most or heights.max() < 1e-7:
             break
-        chosen.append(int(heights.argmax()))
+        left = heights.copy()
+        for _ in range(min(len(chosen) // 5 + 1, most - len(chosen))):
+            if left.max() > 0.5 * heights.max():
+                chosen.append(best := int(left.argmax()))
+                left[over[:, over[best] > 0].max(1) > 0] = 0.0  # Those that see the same faces must wait.
     outside = corners[heights > -1e-6]
     return corners[chosen], float(_distances(outside, corners[chosen][hull.simplices]).max(initial=0.0)) + 1e-6
 
@@ -160,4 +200,4 @@ def _box_tree(triangles: np.ndarray) -> Bounds:
         order = np.lexsort((local[:, :, 2].sum(1), owners))
         triangles, counts = triangles[order[~leaf[owners]]], counts[~leaf]
         counts = np.c_[counts // 2, counts - counts // 2].ravel()
-    return Bounds(np.concatenate(levels), np.concatenate([NO_VERTICES, *leaves], dtype=np.float32), np.zeros((0, 4)))
+    return Bounds(np.concatenate(levels), np.concatenate([NO_VERTICES, *leaves], dtype=np.float32), _NO_CORES)

@@ -133,14 +133,14 @@ def _decide(a: Convex, b: Convex, pair: Encounter, verdict: Verdict, close: Scal
 def _encloses(tables: Tables, root: Scalar, mesh: Convex, point: Vec3, wanted: Scalar) -> Scalar:
     """Whether a closed mesh holds the point: a ray from it leaves through more triangles than it enters by."""
     stack, depth, exits = K.Scratch(64, K.int32, uniform=True), K.Var(1, uniform=True), K.Var(0)
-    stack[0] = root + 1
+    stack[0] = root
     for _ in K.while_any(lambda: depth.value > 0):
         top = depth.value = depth.value - 1
         index = stack[top]
         node = NODE.at(tables.nodes, index)
         offset = node.centre - point
         aside = offset - _SOME_DIRECTION * K.clip(offset.dot(_SOME_DIRECTION), 0.0)
-        with K.when(K.any_lane(wanted & (aside.norm() <= node.reach + 1e-5))):
+        with K.when(K.any_lane(wanted & (aside.norm() <= node.reach + node.ball + 1e-5))):
             for k in K.loop(node.children):
                 stack[top + k] = index + node.child + k
             depth.value = top + node.children

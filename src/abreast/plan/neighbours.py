@@ -39,8 +39,8 @@ class Neighbours(NamedTuple):
         _scan(best, 0, self._cells(owner), q, lambda k, axis: self.heads[owner, k // CELL, k % CELL + axis * CELL + K.lane()])
         return best.value
 
-    def nearest(self, owner: Scalar, q: Sequence[Scalar]) -> tuple[Scalar, Scalar]:
-        """A point's number, and its squared distance. The set must not be empty."""
+    def nearest(self, owner: Scalar, q: Sequence[Scalar]) -> Scalar:
+        """A point's number. The set must not be empty."""
         squares, cells = self._nearest_heads(owner, q)
         left, best = K.Var(squares), K.Var((math.inf, 0))
         for _ in K.while_any(lambda: K.any_lane(left.value < math.inf), limit=K.where(self._cells(owner) < ALL_HEADS, 1, _CELLS_SCANNED)):
@@ -51,11 +51,11 @@ class Neighbours(NamedTuple):
             _scan(best, cell * CELL, count, q, lambda k, axis: self.points[owner, cell, k + axis * CELL + K.lane()])
         squares, places = best.value
         lane = K.lane_argmin(squares)
-        place = K.from_lane(places, lane)
-        return self.names.atomic_load((owner, place // CELL, place % CELL)), K.from_lane(squares, lane)
+        place = K.from_lane(places, lane)  # If all that was scanned has been removed, this is the first point.
+        return self.names.atomic_load((owner, place // CELL, place % CELL))
 
     def add(self, owner: Scalar, q: Sequence[Scalar], name: Scalar) -> Scalar:
-        """Returns whether there was room. What the group stored before is seen by whoever finds the point."""
+        """Returns its place, or −1 if there is no room. What the group stored before is seen by whoever finds the point."""
         chosen = K.Var((0, CELL), uniform=True)
         with K.when((self._cells(owner) >= ALL_HEADS) & (name % _ONE_HEAD_IN != 0)):
             squares, cells = self._nearest_heads(owner, q)
@@ -78,7 +78,13 @@ class Neighbours(NamedTuple):
                 K.fence()
                 for axis, x in enumerate(q):
                     self.heads[owner, cell // CELL, axis * CELL + cell % CELL] = x
-        return fits
+        return K.where(fits, cell * CELL + place, -1)
+
+    def remove(self, owner: Scalar, place: Scalar) -> None:
+        cell = place // CELL
+        self.points[owner, cell, place % CELL] = math.inf
+        with K.when(self.names.atomic_load((owner, cell, CELL)) == 1):
+            self.heads[owner, cell // CELL, cell % CELL] = math.inf
 
 
 def _empty(array: K.Array, owner: Scalar, row: Scalar) -> None:

@@ -14,14 +14,14 @@ from abreast.errors import AbreastError, whole_number
 from abreast.geometry.pose import Pose
 from abreast.model.joint_set import Hold, Joints, JointSet, finite_array
 from abreast.model.model import Model, require_model
-from abreast.plan import search
 from abreast.plan.collisions import Collisions, pairs_of
 from abreast.plan.ik import IK, target_row
 from abreast.plan.pairs import ignored_pairs
 from abreast.plan.plan import Plan
 from abreast.plan.scene import Scene
-from abreast.plan.searches import MAX_ENDS, Searches
+from abreast.plan.searches import Searches
 from abreast.plan.shapes import PointCloud, Sphere, check_margin
+from abreast.plan.space import BAD_ENDS, BEYOND_LIMITS, FURTHEST, LIMIT_TOLERANCE, MAX_ENDS, SOLVED
 
 _IK_GOALS = 12
 _BATCH_SLOTS, _BATCH_NODES, _BATCH_WORK = 32, 2**12, 100_000  # for each query; the hard ones then go one by one
@@ -103,12 +103,12 @@ class Planner:
         if self._endless:
             # The short way round has the first quarter of the time to itself.
             status = searches.solve(ends, seed, deadline - 0.75 * timeout)
-            if status not in (search.SOLVED, search.BAD_ENDS):
+            if status not in (SOLVED, BAD_ENDS):
                 ends = self._with_long_ways(ends)
                 status = searches.solve(ends, seed, deadline)
         else:
             status = searches.solve(ends, seed, deadline)
-        if status == search.SOLVED and simplify:
+        if status == SOLVED and simplify:
             searches.simplify(deadline)
         return self._outcome(searches, 0, ends, status, timeout)
 
@@ -147,7 +147,7 @@ class Planner:
                 some = left[first : first + _BATCH_SLOTS]
                 statuses = batch.solve_each([ends for _, ends in some], seed, _BATCH_WORK, simplify)
                 for slot, ((k, ends), status) in enumerate(zip(some, statuses, strict=False)):
-                    if status in (search.SOLVED, search.BAD_ENDS):
+                    if status in (SOLVED, BAD_ENDS):
                         plans[k] = self._outcome(batch, slot, ends, status, timeout)
                     else:
                         plans[k] = self._search(ends, simplify, time.perf_counter() + timeout, timeout, seed)
@@ -211,16 +211,16 @@ class Planner:
         return f"The goal pose is out of reach: the nearest that was found is {1000 * metres:.1f} mm and {radians:.3f} rad from it."
 
     def _outcome(self, searches: Searches, slot: int, ends: np.ndarray, status: int, timeout: float) -> Plan:
-        if status == search.SOLVED:
+        if status == SOLVED:
             return Plan(True, searches.path(slot, ends), "", self.joint_names)
         reason = f"Time ran out after {timeout:g} s. There may be no path: allow more time, or move the obstacles."
-        if status == search.BAD_ENDS:
+        if status == BAD_ENDS:
             finite_array("The start or the goal", ends)
             faults = searches.faults(slot)
             end = 0 if faults[0, 0] != -1 else 1
             subject = "The start" if end == 0 else "The goal" if len(ends) == 2 else "Every goal is invalid. The first"
-            if faults[end, 0] == search.BEYOND_LIMITS:
-                low, high = self._limits.clip(-1e4, 1e4).T
+            if faults[end, 0] == BEYOND_LIMITS:
+                low, high = self._limits.clip(-FURTHEST, FURTHEST).T
                 k = int(np.maximum(low - ends[end], ends[end] - high).argmax())
                 reason = f"{subject} is beyond a limit: {self.joint_names[k]!r} is at {ends[end, k]:.5g}, and ranges from {low[k]:.5g} to {high[k]:.5g}."
             else:
@@ -247,7 +247,7 @@ class Planner:
         with self._lock:
             q, found = self._ask("culprits", q, scene, hold)
         low, high = self._limits.T
-        return (found[..., 0] < 0) & ((q >= low - search.LIMIT_TOLERANCE) & (q <= high + search.LIMIT_TOLERANCE)).all(
+        return (found[..., 0] < 0) & ((q >= low - LIMIT_TOLERANCE) & (q <= high + LIMIT_TOLERANCE)).all(
             -1
         )
 

@@ -6,14 +6,13 @@ from typing import Any
 import numpy as np
 
 from abreast import kernel as K
-from abreast.plan import search
 from abreast.plan.collisions import Collisions
 from abreast.plan.neighbours import ALL_HEADS, CELL, Neighbours
-from abreast.plan.search import BUDGET, FRESH, FULL, GOAL, LENGTH, SEARCHING, STATUS, Search, Space
+from abreast.plan.search import Search
+from abreast.plan.space import BAD_ENDS, BUDGET, CONTROL_WIDTH, ENDS, FRESH, FULL, GOAL, LENGTH, MAX_ENDS, MAX_WAYPOINTS, SEARCHING, SEED, STATUS, TURNS_APART, Space
 from abreast.plan.simplify import simplify
 from abreast.plan.tables import Mirror, Tables
 
-MAX_ENDS = 256
 _WARPS = 256  # that share one search on a GPU
 # A unit of work takes about 0.1 µs. Most searches end in the first launch, which is on one thread.
 _FIRST_WORK_ALONE, _FIRST_WORK_OF_A_TEAM, _WORK_PER_SECOND = 20_000, 1000, 1e7
@@ -26,23 +25,23 @@ class Searches:
         self._device = device = collisions.device
         self._team = 1 if slots > 1 else _WARPS if device.asynchronous else getattr(device, "threads", 1)
         size, cells = collisions.joints.size, ALL_HEADS + nodes // 16
-        self._control = Mirror(device, (slots, search.CONTROL_WIDTH), K.int32)
+        self._control = Mirror(device, (slots, CONTROL_WIDTH), K.int32)
         self._ends, self._faults = (
             Mirror(device, (slots, MAX_ENDS, size), K.float32),
             Mirror(device, (slots, MAX_ENDS, 2), K.int32),
         )
-        self._path = Mirror(device, (slots, search.MAX_WAYPOINTS, size), K.float32)
+        self._path = Mirror(device, (slots, MAX_WAYPOINTS, size), K.float32)
         self._space = Space(
             *(mirror.array for mirror in (self._control, self._ends, self._faults, self._path)),
-            device.empty((slots, nodes, size + 1), K.float32),
-            device.empty((slots, nodes), K.int32),
+            device.empty((slots, nodes, size), K.float32),
+            device.zeros((slots, nodes, 4), K.int32),
             Neighbours(
                 device.asarray(np.full((2 * slots, cells // CELL, size * CELL), np.inf, np.float32)),
                 device.empty((2 * slots, cells, size * CELL), K.float32),
                 device.empty((2 * slots, cells, CELL + 1), K.int32),
                 device.zeros((2 * slots, 16), K.int32),
             ),
-            device.zeros((slots, 16 * self._team), K.int32),
+            device.zeros((slots, TURNS_APART * self._team), K.int32),
         )  # type: ignore[call-arg]
         self._own = memoryview(self._control.host[0])  # quicker than NumPy for single numbers
         self._kernels = K.Kernel(self._searching, groups=True), K.Kernel(self._simplifying, groups=True)
@@ -80,11 +79,11 @@ class Searches:
         """Search in the first slot. Trees that fill their memory are felled, and the search starts again."""
         own, work = self._own, _FIRST_WORK_ALONE if self._team == 1 else _FIRST_WORK_OF_A_TEAM
         self._ends.host[0, : len(ends)] = ends
-        own[STATUS], own[search.ENDS], own[search.SEED], own[BUDGET] = FRESH, len(ends), seed, work
+        own[STATUS], own[ENDS], own[SEED], own[BUDGET] = FRESH, len(ends), seed, work
         self._launch(self._apart)
         while own[STATUS] in (SEARCHING, FULL) and (left := deadline - (start := time.perf_counter())) > 0:
             if own[STATUS] == FULL:
-                own[STATUS], own[search.SEED], own[BUDGET] = FRESH, (own[search.SEED] + 1_000_003) % 2**31, 1
+                own[STATUS], own[SEED], own[BUDGET] = FRESH, (own[SEED] + 1_000_003) % 2**31, 1
                 self._launch(self._apart)
                 continue
             own[BUDGET] = work = min(max(work, _FIRST_WORK_ALONE), 2**30)
@@ -101,7 +100,7 @@ class Searches:
     def solve_each(self, queries: list[np.ndarray], seed: int, work: int, simplifying: bool) -> list[int]:
         """A slot and a group for each query, in one launch."""
         control = self._control.host
-        control[:, STATUS] = search.BAD_ENDS
+        control[:, STATUS] = BAD_ENDS
         for slot, ends in enumerate(queries):
             self._ends.host[slot, : len(ends)] = ends
             control[slot, : BUDGET + 1] = FRESH, len(ends), seed, work

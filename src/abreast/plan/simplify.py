@@ -8,7 +8,7 @@ from abreast.geometry.vector import dot
 from abreast.kernel import Scalar
 from abreast.model.joint_set import JointSet
 from abreast.plan.edges import Edges
-from abreast.plan.search import BUDGET, LENGTH, MAX_WAYPOINTS, SOLVED, STATUS, Space
+from abreast.plan.space import BUDGET, LENGTH, MAX_WAYPOINTS, SOLVED, STATUS, Space
 from abreast.plan.tables import Tables
 
 P = lambda name, default: float(os.environ.get(name, default))

@@ -8,6 +8,7 @@ import numpy as np
 from abreast import kernel as K
 from abreast.geometry.vector import Mat3, Vec3
 from abreast.kernel import Scalar
+from abreast.model.joint_set import JointSet
 
 MAX_ROWS = 2**24  # Beyond this, a float32 cannot hold an index.
 _WIDTHS = {float: 1, int: 1, bool: 1, Vec3: 3, Mat3: 9}
@@ -136,6 +137,9 @@ class Tables(NamedTuple):
     clusters: Any
     cluster_pairs: Any
     part_pairs: Any
+
+    def held_values(self, joints: JointSet) -> list[Scalar]:
+        return [self.held[k] for k in range(len(joints.held_values()))]
 
 
 class Mirror:

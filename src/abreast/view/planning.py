@@ -65,10 +65,8 @@ class PlanViewer(Viewer):
         threading.Thread(target=self._run, name="abreast plan viewer", daemon=True).start()
 
     def _tool_poses(self, q: np.ndarray) -> dict[str, Pose]:
-        """The link that the last planned joint of each chain moves."""
-        tree, links = self.model.tree, {placed.link for placed in self._joints.joints}
-        ends = [link for link in sorted(links) if not any(tree.is_within(other, link) for other in links - {link})]
-        return {tree.links[link].name: self._kinematics.pose(q, tree.links[link].name) for link in ends}
+        names = [self.model.link_names[link] for link in self._joints.limb_ends()]
+        return {name: self._kinematics.pose(q, name) for name in names}
 
     def _add_obstacle(self, number: int, name: str) -> Any:
         shape, path, stage = self._scene[name], f"/obstacles/{number}", self.server.scene
