@@ -158,19 +158,19 @@ class Check:
         around = K.lane_max((centre - middle).norm() + sweep + verdict.within(margin)) + radius
         for block in verdict.loop(0, (count + (K.lanes() - 1)) // K.lanes()):
             first = block * K.lanes()
-            some = OBSTACLE.in_column(tables.obstacles, first + K.lane())
+            some = OBSTACLE.in_blocks(tables.obstacles, first, K.lane())
             near = _is_within(
                 _excess(some.rotation.apply_transposed(middle - some.position), some.half), around + some.ball
             )
             for lane in K.each_lane(near & (first + K.lane() < count), lambda: verdict.going.value):
-                obstacle = OBSTACLE.in_column(tables.obstacles, first + lane)
+                obstacle = OBSTACLE.in_blocks(tables.obstacles, first + lane)
                 outside = _excess(obstacle.rotation.apply_transposed(centre - obstacle.position), obstacle.half)
                 with self._any(_is_within(outside, verdict.within(margin) + sweep + (radius + obstacle.ball))):
                     self._against_obstacle(index, first + lane, margin, sweep)
 
     def _against_obstacle(self, index: Scalar, number: Scalar, margin: Scalar, sweep: Scalar) -> None:
         tables, verdict, header = self._tables, self._verdict, self._header
-        cluster, obstacle = CLUSTER.at(tables.clusters, index), OBSTACLE.in_column(tables.obstacles, number)
+        cluster, obstacle = CLUSTER.at(tables.clusters, index), OBSTACLE.in_blocks(tables.obstacles, number)
         (position, rotation), axes = self._poses[cluster.frame], obstacle.rotation
         T_obstacle_link = Transform(axes.apply_transposed(position - obstacle.position), axes.T @ rotation)
         half, ball, disc = obstacle.half, obstacle.ball, obstacle.disc
@@ -239,7 +239,7 @@ class Check:
         a, b = PART.at(tables.parts, first), PART.at(tables.parts, second)
         cluster, obstacle = (
             CLUSTER.at(tables.clusters, a.cluster),
-            OBSTACLE.in_column(tables.obstacles, K.clip(number, 0)),
+            OBSTACLE.in_blocks(tables.obstacles, K.clip(number, 0)),
         )
         frame, other_frame = cluster.frame, K.where(own, CLUSTER.at(tables.clusters, b.cluster).frame, 0)
         T_world_a, T_world_b = self._poses[frame], K.Var(Transform(obstacle.position, obstacle.rotation))

@@ -1,6 +1,7 @@
 """A robot and a scene on a device, and the questions that can be asked of many states at once."""
 
 import math
+import operator
 from collections.abc import Container, Iterable
 from typing import Any
 
@@ -14,11 +15,11 @@ from abreast.model.model import Model
 from abreast.plan.checker import MAX_CLUSTERS, Check
 from abreast.plan.parts import Part, RobotTables, link_parts, parts_of
 from abreast.plan.scene import Packed, Scene
-from abreast.plan.tables import HEADER, MAX_ROWS, NODE, OBSTACLE, Mirror, Tables
+from abreast.plan.tables import HEADER, MAX_ROWS, NODE, Mirror, Tables
 from abreast.plan.verdict import NOTHING, Clearance, EachState
 
 _ROUNDING = 3e-6  # in a distance, for each metre that the robot and the scene reach from the origin
-_SPARE_OBSTACLES = 64  # at least a group's lanes, which read past the last
+_SPARE_NODES = 64
 _STATES_AT_ONCE = 2**16  # so that Ctrl-C is seen
 EMPTY = Scene()
 
@@ -33,6 +34,7 @@ class Collisions:
     def __init__(self, model: Model, joints: JointSet, device: K.Device, ignored: Container[Pair]) -> None:
         self._model, self.joints, self.device, self._ignored = model, require_plannable(joints), device, ignored
         self._header, self._rest = Mirror(device, (1, HEADER.width), K.float32), joints.held_values()
+        self._header_row = memoryview(self._header.host[0])
         self._held = Mirror(device, (len(self._rest) + 1,), K.float32)
         self._scene: Packed | None = None
         self._share: Any = None
@@ -118,29 +120,26 @@ class Collisions:
     def _make_room(self, packed: Packed) -> None:
         arrays, count = self.robot.arrays, len(packed.names)
         starts = len(arrays["nodes"]), len(arrays["vertices"])
-        if max(starts[0] + len(packed.nodes), count * (len(self.robot.parts) + 1) ** 2 // 64) >= MAX_ROWS:
+        # There is room for twice as many, and a check ranks every cluster, obstacle and part in an int32.
+        if starts[0] + 2 * len(packed.nodes) >= MAX_ROWS or (2 * count + 128) * len(self.robot.parts) ** 2 >= 2**30:
             raise AbreastError("The robot and the scene have too many triangles, points or obstacles. Simplify them.")
-        self._nodes = Mirror(self.device, (starts[0] + 2 * len(packed.nodes) + _SPARE_OBSTACLES, NODE.width), K.float32)
+        self._nodes = Mirror(self.device, (starts[0] + 2 * len(packed.nodes) + _SPARE_NODES, NODE.width), K.float32)
         self._vertices = Mirror(self.device, (starts[1] + 2 * len(packed.vertices) + 1, 12), K.float32)
-        self._obstacles = Mirror(self.device, (OBSTACLE.width, 2 * count + 2 * _SPARE_OBSTACLES), K.float32)
+        self._obstacles = Mirror(self.device, (2 * len(packed.obstacles) + 2, packed.obstacles.shape[1]), K.float32)
         self._nodes.host[: starts[0]], self._vertices.host[: starts[1]] = arrays["nodes"], arrays["vertices"]
-        self._room = (
-            self._nodes.host[starts[0] :],
-            self._vertices.host[starts[1] :],
-            self._obstacles.host[:, :-_SPARE_OBSTACLES],
-        )
+        rooms = self._nodes.host[starts[0] :], self._vertices.host[starts[1] :], self._obstacles.host
+        self._rooms = [memoryview(room).cast("B") for room in rooms]  # NumPy's overheads would show in a quick plan.
         mirrors = self._header, self._held, self._nodes, self._vertices, self._obstacles
         self.tables = Tables(*(mirror.array for mirror in mirrors), **self._fixed)
 
     def _load_scene(self, packed: Packed) -> None:
-        (nodes, vertices, obstacles), count = self._room, len(packed.names)
-        if len(packed.nodes) > len(nodes) or len(packed.vertices) > len(vertices) or count > obstacles.shape[1]:
+        if any(map(operator.gt, map(len, packed.contents), map(len, self._rooms))):
             self._make_room(packed)
-            nodes, vertices, obstacles = self._room
-        nodes[: len(packed.nodes)], obstacles[:, :count] = packed.nodes, packed.obstacles
-        if len(packed.vertices):
-            vertices[: len(packed.vertices)] = packed.vertices
-        self._header.host[0, :3] = count, packed.margin, _ROUNDING * max(self.robot.extent, 0.1 * packed.extent, 1.0)
+        for room, content in zip(self._rooms, packed.contents, strict=True):
+            room[: len(content)] = content
+        header = self._header_row
+        header[0], header[1] = len(packed.names), packed.margin
+        header[2] = _ROUNDING * max(self.robot.extent, 0.1 * packed.extent, 1.0)
         if self.device.asynchronous:
             for mirror in (self._header, self._nodes, self._vertices, self._obstacles):
                 mirror.push()

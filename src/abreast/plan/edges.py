@@ -22,26 +22,26 @@ class Edges(NamedTuple):
     resolution: Scalar  # None certifies every state of a motion.
     work: K.Var[Any]
 
-    def is_free(self, start: Sequence[Scalar], end: Sequence[Scalar], looked: bool = False) -> Scalar:
-        """`start` must be free. All is uniform. `looked` says that `looks_free` has passed the same motion."""
-        change = [b - a for a, b in zip(start, end, strict=True)]
-        length = K.sqrt(dot(change, change))
-        if self.resolution is None:
-            return self._certified(start, change, length)
-        return self._sampled(start, change, length, looked)
-
     def looks_free(self, start: Sequence[Scalar], end: Sequence[Scalar]) -> Scalar:
-        """By one pass of states, however long the motion is."""
+        """By one pass of states spread over the motion, which finds most collisions. `start` must be free."""
         verdict, t = Verdict(), (K.lane() + 1) * (1.0 / K.lanes())
         q = [a + t * (b - a) for a, b in zip(start, end, strict=True)]
         Check(self.joints, self.tables, q, verdict, work=self.work, whole=False)
         return verdict.going.value
 
-    def _sampled(self, start: Sequence[Scalar], change: list[Scalar], length: Scalar, looked: bool) -> Scalar:
-        passes = K.clip(-K.floor(-length / (self.resolution * K.lanes())), 1.0)
-        verdict, spacing = Verdict(), 1.0 / (passes * K.lanes())
-        for number in verdict.loop(int(looked), passes.astype(K.int32)):
-            t = (K.lane() + 1) * (1.0 / K.lanes()) - number * spacing
+    def is_free(self, start: Sequence[Scalar], end: Sequence[Scalar]) -> Scalar:
+        """Of a motion that looks free."""
+        change = [b - a for a, b in zip(start, end, strict=True)]
+        length = K.sqrt(dot(change, change))
+        return (self._certified if self.resolution is None else self._sampled)(start, change, length)
+
+    def _sampled(self, start: Sequence[Scalar], change: list[Scalar], length: Scalar) -> Scalar:
+        """The states between those that were looked at. Neighbouring states come near few things, so go together."""
+        between = -K.floor(-length / (self.resolution * K.lanes())) - 1.0
+        verdict, spacing, per_gap = Verdict(), 1.0 / ((between + 1.0) * K.lanes()), 1.0 / between
+        for number in verdict.loop(0, between.astype(K.int32)):
+            k = (number * K.lanes() + K.lane()).astype(K.float32)
+            t = (k + K.floor((k + 0.5) * per_gap) + 1.0) * spacing
             q = [a + t * rate for a, rate in zip(start, change, strict=True)]
             Check(self.joints, self.tables, q, verdict, work=self.work, whole=False)
         return verdict.going.value

@@ -23,7 +23,7 @@ class Forest:
 
     def clear(self) -> None:
         for tree in K.loop(2):
-            self._space.neighbours.clear(2 * self._slot + tree)
+            self._space.neighbours.clear(2 * self._slot + tree, self._edges.joints.size)
             self._space.control[self._slot, SIZES + tree] = 0
         self._space.control[self._slot, NODES] = 0
 
@@ -79,7 +79,7 @@ class Forest:
             holds.value = state != _CUT
             with K.when(state == _LOOKS_FREE):
                 parent = K.where(bridge, source, self._tie(child, _PARENT))
-                holds.value = self._edges.is_free(self.configuration(parent), self.configuration(child), looked=True)
+                holds.value = self._edges.is_free(self.configuration(parent), self.configuration(child))
             with K.when(holds.value & ~bridge):
                 self._space.ties[self._slot, child, _EDGE] = _FREE
             with K.when(~holds.value & ~bridge):
@@ -96,7 +96,7 @@ class Forest:
             with K.when((place >= 0) & ((node == top) | (self._tie(parent, _EDGE) == _CUT))):
                 tree = self._tie(node, _TREE)
                 space.ties[slot, node, _EDGE], space.ties[slot, node, _PLACE] = _CUT, -1
-                space.neighbours.remove(2 * slot + tree, place)
+                space.neighbours.remove(2 * slot + tree, place, self._edges.joints.size)
                 space.control.atomic_add((slot, SIZES + tree), -1)
 
     def _branch(self, first: Scalar) -> Iterator[tuple[Scalar, Scalar]]:

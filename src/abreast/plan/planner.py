@@ -156,7 +156,8 @@ class Planner:
     def _ends(self, start: Any, goal: Any, scene: Scene | None, hold: Hold, seed: int) -> np.ndarray | str:
         """The start and the goals as rows, or why a pose cannot be reached."""
         try:
-            ends = np.array((start, goal), float)
+            single = goal[0] if type(goal) is list and len(goal) == 1 and type(goal[0]) is list else goal
+            ends = np.array((start, single), float)
         except (TypeError, ValueError):
             ends = np.zeros(0)
         if ends.shape[1:] != self._shape:

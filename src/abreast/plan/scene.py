@@ -25,10 +25,11 @@ class Attachment(NamedTuple):
 class Packed(NamedTuple):
     """A scene as the kernels read it. A change to the scene makes a new one."""
 
-    names: list[str]  # by column of `obstacles`
-    obstacles: np.ndarray
+    names: list[str]  # by row of `obstacles`
     nodes: np.ndarray
     vertices: np.ndarray
+    obstacles: np.ndarray
+    contents: tuple[Any, ...]  # the bytes of the nodes, the vertices and the obstacles
     margin: float
     extent: float  # how far it reaches from the origin, which decides the rounding
     # All that bears on the robot's own tables: attachments, and each allowance's links.
@@ -56,6 +57,10 @@ class Scene(Mapping[str, Obstacle]):
 
     def __repr__(self) -> str:
         return f"Scene({list(self._shapes)}, margin={self._margin})"
+
+    def __getstate__(self) -> dict[str, Any]:
+        """For copies and pickles, which get tables of their own."""
+        return {name: copy.copy(value) for name, value in vars(self).items() if name != "_packed"} | {"_packed": None}
 
     def __getitem__(self, name: str) -> Obstacle:
         if name not in self:
@@ -174,11 +179,13 @@ class Scene(Mapping[str, Obstacle]):
                 starts, pose = (sum(map(len, nodes)), sum(map(len, vertices))), shape.pose @ T_shape_box
                 add(name, pose, *own_half, ball, 0.0, False, *starts, cloud=isinstance(shape, PointCloud))
                 names, nodes, vertices = [*names, name], [*nodes, bounds.nodes], [*vertices, bounds.vertices]
-        obstacles = np.array(rows, np.float32).reshape(-1, OBSTACLE.width).T.copy()
-        extent = float(abs(obstacles[OBSTACLE.position]).max(initial=0.0) + obstacles[OBSTACLE.half].max(initial=0.0))
+        obstacles = np.array(rows, np.float32).reshape(-1, OBSTACLE.width)
+        extent = float(abs(obstacles[:, OBSTACLE.position]).max(initial=0.0) + obstacles[:, OBSTACLE.half].max(initial=0.0))
         attachments = tuple(
             Attachment(name, self._shapes[name], link, self._allowed.get(name, frozenset()))
             for name, link in self._holders.items()
         )
         share = attachments, tuple(allowances)
-        return Packed(names, obstacles, np.concatenate(nodes), np.concatenate(vertices), self._margin, extent, share)
+        arrays = np.concatenate(nodes), np.concatenate(vertices), OBSTACLE.blocked(obstacles)
+        contents = tuple(array.ravel().view(np.uint8).data for array in arrays)
+        return Packed(names, *arrays, contents, self._margin, extent, share)

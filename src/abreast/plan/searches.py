@@ -7,10 +7,10 @@ import numpy as np
 
 from abreast import kernel as K
 from abreast.plan.collisions import Collisions
-from abreast.plan.neighbours import ALL_HEADS, CELL, Neighbours
+from abreast.plan.neighbours import CELL, FIRST_POINTS, Neighbours
 from abreast.plan.search import Search
 from abreast.plan.space import BAD_ENDS, BUDGET, CONTROL_WIDTH, ENDS, FRESH, FULL, GOAL, LENGTH, MAX_ENDS, MAX_WAYPOINTS, SEARCHING, SEED, STATUS, TURNS_APART, Space
-from abreast.plan.simplify import simplify
+from abreast.plan.simplify import Simplifier
 from abreast.plan.tables import Mirror, Tables
 
 _WARPS = 256  # that share one search on a GPU
@@ -24,7 +24,7 @@ class Searches:
         self._collisions, self._resolution, self._slots = collisions, resolution, slots
         self._device = device = collisions.device
         self._team = 1 if slots > 1 else _WARPS if device.asynchronous else getattr(device, "threads", 1)
-        size, cells = collisions.joints.size, ALL_HEADS + nodes // 16
+        size, cells = collisions.joints.size, FIRST_POINTS + nodes // 16
         self._control = Mirror(device, (slots, CONTROL_WIDTH), K.int32)
         self._ends, self._faults = (
             Mirror(device, (slots, MAX_ENDS, size), K.float32),
@@ -36,14 +36,16 @@ class Searches:
             device.empty((slots, nodes, size), K.float32),
             device.zeros((slots, nodes, 4), K.int32),
             Neighbours(
-                device.asarray(np.full((2 * slots, cells // CELL, size * CELL), np.inf, np.float32)),
-                device.empty((2 * slots, cells, size * CELL), K.float32),
-                device.empty((2 * slots, cells, CELL + 1), K.int32),
+                device.asarray(np.full((2 * slots, cells * size), np.inf, np.float32)),
+                device.empty((2 * slots, cells * CELL * size), K.float32),
+                device.zeros((2 * slots, cells * CELL), K.int32),
+                device.zeros((2 * slots, cells), K.int32),
                 device.zeros((2 * slots, 16), K.int32),
             ),
             device.zeros((slots, TURNS_APART * self._team), K.int32),
         )  # type: ignore[call-arg]
         self._own = memoryview(self._control.host[0])  # quicker than NumPy for single numbers
+        self._paths, self._first_ends = list(self._path.host), self._ends.host[0]
         self._kernels = K.Kernel(self._searching, groups=True), K.Kernel(self._simplifying, groups=True)
         self._bound_to: Tables | None = None
         self._simplify: Any = None
@@ -52,7 +54,7 @@ class Searches:
         Search(self._collisions.joints, tables, space, resolution, K.where(sharing, 0, K.group())).run()
 
     def _simplifying(self, tables: Tables, space: Space, resolution: K.Scalar | None) -> None:
-        simplify(self._collisions.joints, tables, space, resolution)
+        Simplifier(self._collisions.joints, tables, space, resolution).run()
 
     def prepare(self, simplifying: bool) -> None:
         """Compile, or bind to new tables, if that is needed."""
@@ -78,7 +80,7 @@ class Searches:
     def solve(self, ends: np.ndarray, seed: int, deadline: float) -> int:
         """Search in the first slot. Trees that fill their memory are felled, and the search starts again."""
         own, work = self._own, _FIRST_WORK_ALONE if self._team == 1 else _FIRST_WORK_OF_A_TEAM
-        self._ends.host[0, : len(ends)] = ends
+        self._first_ends[: len(ends)] = ends
         own[STATUS], own[ENDS], own[SEED], own[BUDGET] = FRESH, len(ends), seed, work
         self._launch(self._apart)
         while own[STATUS] in (SEARCHING, FULL) and (left := deadline - (start := time.perf_counter())) > 0:
@@ -112,8 +114,8 @@ class Searches:
     def path(self, slot: int, ends: np.ndarray) -> np.ndarray:
         """Its ends are the caller's own numbers, not their float32 roundings."""
         control = self._own if slot == 0 else self._control.host[slot]
-        path = self._path.host[slot, : control[LENGTH]].astype(float)
-        path[0], path[-1] = ends[0], ends[control[GOAL]]
+        path = self._paths[slot][: control[LENGTH]].astype(float)
+        path[:: len(path) - 1] = ends if len(ends) == 2 else ends[[0, control[GOAL]]]
         return path
 
     def faults(self, slot: int) -> np.ndarray:

@@ -11,6 +11,7 @@ from abreast.kernel import Scalar
 from abreast.model.joint_set import JointSet
 
 MAX_ROWS = 2**24  # Beyond this, a float32 cannot hold an index.
+BLOCK = 32  # rows: at least a group's lanes
 _WIDTHS = {float: 1, int: 1, bool: 1, Vec3: 3, Mat3: 9}
 
 
@@ -39,9 +40,16 @@ class Format:
     def at(self, table: K.Array, row: Scalar) -> Any:
         return _Row(self, lambda column: table[row, column])
 
-    def in_column(self, table: K.Array, column: Scalar) -> Any:
-        """Of a table that is stored transposed, so that neighbouring lanes can read neighbouring rows."""
-        return _Row(self, lambda field: table[field, column])
+    def in_blocks(self, table: K.Array, first: Scalar, offset: Scalar = 0) -> Any:
+        """Row first + offset, of a table made by `blocked`. Both must be in one block."""
+        block, place = first // BLOCK, first % BLOCK + offset
+        return _Row(self, lambda field: table[block, field * BLOCK + place])
+
+    def blocked(self, rows: np.ndarray) -> np.ndarray:
+        """Transposed in blocks, so that neighbouring lanes can read neighbouring rows. Zeros fill the last block."""
+        padded = np.zeros((-(-len(rows) // BLOCK) * BLOCK, self.width), np.float32)
+        padded[: len(rows)] = rows
+        return padded.reshape(-1, BLOCK, self.width).transpose(0, 2, 1).reshape(-1, self.width * BLOCK)
 
 
 class _Row:
