@@ -20,6 +20,8 @@ bench: .venv/installed-bench
 	$(BIN)/python benchmarks/scaling.py
 	$(BIN)/python benchmarks/registers.py
 	$(BIN)/python benchmarks/kinematics.py
+	$(BIN)/python benchmarks/ik.py
+	$(BIN)/python benchmarks/planning.py
 	$(BIN)/python benchmarks/learning.py
 
 # For a GPU machine with no network, whose own Python has PyTorch and JAX. See docs/gpu.md.

@@ -59,7 +59,9 @@ def abreast_runs(robot, spheres, threads, seed=0, check=False):
     """The same, timed around the Python call. Also the number of paths that coal finds to touch something."""
     chosen, resolution = problems(robot, "valid" if spheres else "valid_mesh"), 1 / 64 if robot == "baxter" else 1 / 32
     names, runs, plans = chosen[0]["joint_names"], [], []
-    planner = ab.Planner(load(*files(robot, spheres)), names, threads=threads, resolution=resolution if spheres else None)
+    planner = ab.Planner(
+        load(*files(robot, spheres)), names, threads=threads, resolution=resolution if spheres else None
+    )
     queries = [(own["start"], own["goals"][0], scene_of(own, like_vamp=spheres)) for own in chosen]
     planner.plan(*queries[0])
     for simplify in (False, True):
@@ -97,9 +99,13 @@ def scene_costs():
     planner, rng = ab.Planner(load(*files("panda")), problem["joint_names"], threads=1), np.random.default_rng(0)
     boxes = [shape for shape in scene_of(problem).values() if isinstance(shape, ab.Box)]
     faces = rng.uniform(-0.5, 0.5, (len(boxes), 95_000 // len(boxes), 3))
-    np.put_along_axis(faces, rng.integers(3, size=(*faces.shape[:2], 1)), rng.choice([-0.5, 0.5], (*faces.shape[:2], 1)), 2)
+    np.put_along_axis(
+        faces, rng.integers(3, size=(*faces.shape[:2], 1)), rng.choice([-0.5, 0.5], (*faces.shape[:2], 1)), 2
+    )
     surfaces = [(box.pose @ ab.Pose(own * box.size)).position for box, own in zip(boxes, faces, strict=True)]
-    points = np.concatenate([*surfaces, rng.normal([0, 0, 0.3], 0.02, (4000, 3)), np.full((1000, 3), np.nan)], dtype="f4")
+    points = np.concatenate(
+        [*surfaces, rng.normal([0, 0, 0.3], 0.02, (4000, 3)), np.full((1000, 3), np.nan)], dtype="f4"
+    )
 
     def frame():
         cloud = ab.PointCloud(points, 0.002).cropped([-1.2, -1.2, -0.5], [1.2, 1.2, 1.5])
@@ -110,13 +116,20 @@ def scene_costs():
     seconds, scene = min(timeit.repeat(frame, number=1, repeat=10)), frame()
     print(f"A cloud of {len(points):,} points, cropped, cleared of the robot and ready: {1e3 * seconds:.0f} ms")
     planner.plan(problem["start"], problem["goals"], scene)
-    times = [timeit.timeit(lambda: planner.plan(problem["start"], problem["goals"], scene, seed=k), number=1) for k in range(21)]
+    times = [
+        timeit.timeit(lambda: planner.plan(problem["start"], problem["goals"], scene, seed=k), number=1)
+        for k in range(21)
+    ]
     print(f"The median plan in it: {1e3 * np.median(times):.1f} ms")
 
 
 def main(robots: tuple[str, ...] = ROBOTS, check: bool = True, seed: int = 0) -> None:
     """Checking every path with coal takes most of the time."""
-    print(f"{machine()}\n\n| Planner | Solved | Median, µs | Mean, µs | Median with simplifying, µs | Length |\n" + "|---" * 6 + "|")
+    print(
+        f"{machine()}\n\n| Planner | Solved | Median, µs | Mean, µs | Median with simplifying, µs | Length |\n"
+        + "|---" * 6
+        + "|"
+    )
     for robot in robots:
         if importlib.util.find_spec("vamp"):
             print(row(f"{robot}, VAMP", vamp_runs(robot)), flush=True)

@@ -42,7 +42,7 @@ class Cpu(Device):
 
     def compile(self, graph: Graph) -> "CpuProgram":
         emitter = CpuEmitter(graph)
-        return CpuProgram(self.target.object_code(emitter.module()), emitter.scratch_bytes, graph.lanes)
+        return CpuProgram(self.target.object_code(emitter.module()), emitter.scratch_bytes, graph)
 
     def emitter(self, graph: Graph) -> tuple[CpuEmitter, llvm.Target]:
         return CpuEmitter(graph), self.target
@@ -86,11 +86,12 @@ class Cpu(Device):
 
 
 class CpuProgram:
-    def __init__(self, object_code: bytes, scratch_bytes: int, lanes: int) -> None:
+    def __init__(self, object_code: bytes, scratch_bytes: int, graph: Graph) -> None:
         self._code = llvm.LoadedCode(object_code)
         self._function = self._code.address("group")
         self._call = GROUP_FUNCTION(self._function)
-        self._scratch_bytes, self._lanes = scratch_bytes, lanes
+        self._scratch_bytes, self._lanes = scratch_bytes, graph.lanes
+        self._predictable = not graph.whole_groups  # Work that a group shares is a search, of any length.
         self._seconds_per_group = math.inf
 
     def prepare(self, count: int) -> None:
@@ -103,4 +104,5 @@ class CpuProgram:
         threads = min(device.threads, groups) if groups * self._seconds_per_group > _WORTH_A_THREAD else 1
         start = time.perf_counter()
         run_groups(self._function, slots, self._scratch_bytes, groups, self._lanes, threads)
-        self._seconds_per_group = (time.perf_counter() - start) * threads / groups
+        if self._predictable:
+            self._seconds_per_group = (time.perf_counter() - start) * threads / groups

@@ -60,6 +60,7 @@ class Graph:
         self.first = self.pure("first", dtypes.int32, (), uniform=True)
         self.lane = self.pure("lane", dtypes.int32, (), uniform=False)
         self.index = self.first + self.lane
+        self.whole_groups = whole_groups
         self.live = np.True_ if whole_groups else self.index < self.launched
 
     def argument(self, dtype: DType) -> Value:

@@ -34,6 +34,22 @@ class Bounds(NamedTuple):
         return np.r_[root[NODE.centre], root[NODE.reach] + root[NODE.ball]]
 
 
+def rounded_box(parts: list[Bounds], exact: list[bool]) -> np.ndarray:
+    """The centre, half edges and rim of one along the frame's axes that holds these. Exact parts are their cores."""
+    balls = []
+    for bounds, is_spheres in zip(parts, exact, strict=True):
+        root = bounds.nodes[0].astype(float)
+        points = bounds.vertices[: int(root[NODE.vertex_rows])].reshape(-1, 3)
+        if not len(points):
+            points = root[NODE.centre] + np.outer([-1, 1], root[NODE.half] @ abs(root[NODE.axes].reshape(3, 3)))
+        balls.append(bounds.cores if is_spheres else np.c_[points, np.full(len(points), root[NODE.ball])])
+    centres, radii = np.split(np.concatenate(balls), [3], axis=1)
+    low, high = (centres - radii).min(0), (centres + radii).max(0)
+    middle, half = (low + high) / 2, ((high - low) / 2 - np.median(radii)).clip(0)
+    rim = (np.linalg.norm((abs(centres - middle) - half).clip(0), axis=1, keepdims=True) + radii).max()
+    return np.r_[middle, half, rim]
+
+
 def primitive_sizes(kind: str, size: tuple[float, ...]) -> tuple[tuple[float, float, float], float, float]:
     """The half edges of its box, its disc and its ball."""
     if kind == "box":

@@ -48,8 +48,23 @@ def _is_within(offset: Vec3, distance: Scalar) -> Scalar:
     return offset.dot(offset) <= distance * distance
 
 
-def _lesser(a: Scalar, b: Scalar) -> Scalar:
-    return K.where(a < b, a, b)
+def _nears_box(point: Vec3, distance: Scalar, row: Any) -> Scalar:
+    """Of a part or a cluster."""
+    return _is_within(_excess(point - row.box_centre, row.box_half), distance + row.rim)
+
+
+class _Cores:
+    """What the spheres inside a part have shown: the lanes where one touches, and where one may within the stretch."""
+
+    def __init__(self, sweep: Scalar) -> None:
+        self._sweep, self.least = sweep, K.Var((1.0, 1.0))
+
+    def note(self, square: Scalar, touching: Scalar) -> None:
+        """By a squared distance, and the distance at which the two touch."""
+        excesses = (square - distance * distance for distance in (touching, touching + self._sweep))
+        self.least.value = tuple(
+            K.where(new < old, new, old) for new, old in zip(excesses, self.least.value, strict=True)
+        )
 
 
 class Check:
@@ -80,16 +95,18 @@ class Check:
         self.unsure = K.Var(False)  # lanes whose stretch is too long to be cleared
         self._work.value += _WORK_OF_A_PASS
         self._place(joints, q, shift or Vec3())
-        self._spheres = [K.Scratch(MAX_CLUSTERS) for _ in range(5)]  # each cluster's centre, radius and sweep
+        self._spheres = [K.Scratch(MAX_CLUSTERS) for _ in range(5)]  # each cluster's centre, swept radius and sweep
         self._doubts = [K.Scratch(_DOUBTS, K.int32, uniform=True) for _ in range(2)]
         self._count, self._examined, self._last = (K.Var(first, uniform=True) for first in (0, -1, -1))
         again = K.Var(True, uniform=True)
+        self._gatherings = [K.Scratch(MAX_CLUSTERS, uniform=True) for _ in range(4)]  # a sphere around all its states
+        # In a loop of its own, with no branch, one cluster's long chain of arithmetic overlaps the next one's.
+        for cluster in K.loop(header.clusters):
+            self._place_cluster(cluster)
         for _ in K.while_any(lambda: again.value & verdict.going.value):
             self._count.value = 0
-            for cluster in verdict.loop(0, header.clusters):
-                centre, radius, sweep = self._cluster_sphere(cluster)
-                with K.when(whole | (cluster < header.moving_clusters)):
-                    self._against_obstacles(cluster, centre, radius, sweep)
+            for cluster in verdict.loop(0, header.clusters if whole else header.moving_clusters):
+                self._against_obstacles(cluster)
             with K.when(own):
                 self._against_itself(header.cluster_pairs if whole else header.moving_cluster_pairs)
             again.value, self._examined.value = self._count.value == _DOUBTS, self._last.value
@@ -127,8 +144,8 @@ class Check:
         assert self._stretch
         return 0.5 * turning * (lever * turning + 2.0 * sliding) * (self._stretch.half * self._stretch.half)
 
-    def _cluster_sphere(self, index: Scalar) -> tuple[Vec3, Scalar, Scalar]:
-        """Its centre and radius, and how far any of its points can move in the stretch."""
+    def _place_cluster(self, index: Scalar) -> None:
+        """Its sweep is how far any of its points can move in the stretch."""
         cluster = CLUSTER.at(self._tables.clusters, index)
         frame, radius, sweep = cluster.frame, cluster.radius, 0.0
         centre = self._poses[frame].apply(cluster.centre)
@@ -138,7 +155,11 @@ class Check:
             sweep = speed * self._stretch.half + self._bend(turning, sliding, cluster.lever)
         for column, value in zip(self._spheres, (*centre, radius + sweep, sweep), strict=True):
             column[index] = value
-        return centre, radius, sweep
+        middle = Vec3(*(K.from_lane(x, K.lanes() // 2) for x in centre))
+        for column, value in zip(
+            self._gatherings, (*middle, K.lane_max((centre - middle).norm() + sweep) + radius), strict=True
+        ):
+            column[index] = value
 
     def _any(self, lanes: Scalar) -> Any:
         return K.when(K.any_lane(lanes & self._verdict.live.value))
@@ -150,12 +171,12 @@ class Check:
             self._doubts[0][count], self._doubts[1][count] = part_or_pair, obstacle
             self._count.value, self._last.value = count + 1, rank
 
-    def _against_obstacles(self, index: Scalar, centre: Vec3, radius: Scalar, sweep: Scalar) -> None:
+    def _against_obstacles(self, index: Scalar) -> None:
         tables, verdict, count = self._tables, self._verdict, self._header.obstacles
         margin = self._header.margin + self._header.guard
         # First the lanes take an obstacle each, against one sphere around the cluster in all its states.
-        middle = Vec3(*(K.from_lane(x, K.lanes() // 2) for x in centre))
-        around = K.lane_max((centre - middle).norm() + sweep + verdict.within(margin)) + radius
+        x, y, z, around = (column[index] for column in self._gatherings)
+        middle, around = Vec3(x, y, z), around + (K.lane_max(verdict.within(margin)) if verdict.measures else margin)
         for block in verdict.loop(0, (count + (K.lanes() - 1)) // K.lanes()):
             first = block * K.lanes()
             some = OBSTACLE.in_blocks(tables.obstacles, first, K.lane())
@@ -164,9 +185,10 @@ class Check:
             )
             for lane in K.each_lane(near & (first + K.lane() < count), lambda: verdict.going.value):
                 obstacle = OBSTACLE.in_blocks(tables.obstacles, first + lane)
-                outside = _excess(obstacle.rotation.apply_transposed(centre - obstacle.position), obstacle.half)
-                with self._any(_is_within(outside, verdict.within(margin) + sweep + (radius + obstacle.ball))):
-                    self._against_obstacle(index, first + lane, margin, sweep)
+                x, y, z, radius, sweep = (column[index] for column in self._spheres)
+                outside = _excess(obstacle.rotation.apply_transposed(Vec3(x, y, z) - obstacle.position), obstacle.half)
+                with self._any(_is_within(outside, radius + (verdict.within(margin) + obstacle.ball))):
+                    self._against_obstacle(index, first + lane, margin, sweep if self._stretch else 0.0)
 
     def _against_obstacle(self, index: Scalar, number: Scalar, margin: Scalar, sweep: Scalar) -> None:
         tables, verdict, header = self._tables, self._verdict, self._header
@@ -181,20 +203,24 @@ class Check:
             with K.when(K.any_lane(near & verdict.live.value) & (tables.allowed[obstacle.allowance, k] == 0)):
                 doubt = K.Var(True, uniform=True)
                 with K.when(obstacle.primitive & (not verdict.measures)):
-                    gap = K.Var(1e30)
-                    for core in K.loop(part.core, part.cores_end):
-                        own = CORE.at(tables.cores, core)
-                        x, y, z = _excess(T_obstacle_link.apply(own.centre), Vec3(half.x - disc, half.y - disc, half.z))
-                        sideways = K.clip(K.sqrt(x * x + y * y) - disc, 0.0)
-                        gap.value = _lesser(K.sqrt(sideways * sideways + z * z) - own.radius, gap.value)
-                    doubt.value = self._settle(gap.value - (ball + margin), sweep, part.exact, k, number)
+                    cores = _Cores(sweep)
+                    for rounded in (False, True):  # Only a cylinder needs a square root.
+                        with K.when((disc > 0) == rounded):
+                            for core in K.loop(part.core, part.cores_end):
+                                own = CORE.at(tables.cores, core)
+                                x, y, z = T_obstacle_link.apply(own.centre)
+                                x, y = (K.sqrt(x * x + y * y), 0.0) if rounded else (x, y)
+                                outside = _excess(Vec3(x, y, z), Vec3(half.x, 0.0 if rounded else half.y, half.z))
+                                cores.note(outside.dot(outside), own.radius + (ball + margin))
+                    doubt.value = self._settle(cores, part.exact, k, number)
                 with K.when(doubt.value):
                     self._put_by((index * header.obstacles + number) * header.parts + k, k, number)
 
-    def _settle(self, gap: Scalar, sweep: Scalar, exact: Scalar, part: Scalar, other: Scalar) -> Scalar:
-        """Judge by the gap to the spheres inside. Returns whether doubt is left."""
-        self._verdict.touch(gap <= 0, part, other)
-        return ~exact | K.any_lane((gap <= sweep) & self._verdict.live.value) if self._stretch else ~exact
+    def _settle(self, cores: _Cores, exact: Scalar, part: Scalar, other: Scalar) -> Scalar:
+        """Returns whether doubt is left."""
+        now, in_stretch = cores.least.value
+        self._verdict.touch(now <= 0, part, other)
+        return ~exact | K.any_lane((in_stretch <= 0) & self._verdict.live.value) if self._stretch else ~exact
 
     def _against_itself(self, count: Scalar) -> None:
         tables, verdict, guard = self._tables, self._verdict, self._header.guard
@@ -203,31 +229,32 @@ class Check:
             sides = pair.first, pair.second
             (*a, a_radius, a_sweep), (*b, b_radius, b_sweep) = ([column[k] for column in self._spheres] for k in sides)
             with self._any(_is_within(Vec3(*a) - Vec3(*b), a_radius + b_radius + verdict.within(guard))):
-                poses = [self._poses[CLUSTER.at(tables.clusters, k).frame] for k in sides]
-                T_b_a, sweep = _relative(poses[1], poses[0]), a_sweep + b_sweep if self._stretch else 0.0
-                for k in verdict.loop(pair.pair, pair.pairs_end):
-                    self._between_parts(k, T_b_a, sweep)
+                first, second = (CLUSTER.at(tables.clusters, k) for k in sides)
+                T_world_b, sweep = self._poses[second.frame], a_sweep + b_sweep if self._stretch else 0.0
+                centre = T_world_b.rotation.apply_transposed(Vec3(*a) - T_world_b.position)
+                with self._any(_nears_box(centre, first.radius + sweep + verdict.within(guard), second)):
+                    T_b_a = _relative(T_world_b, self._poses[first.frame])
+                    for k in verdict.loop(pair.pair, pair.pairs_end):
+                        self._between_parts(k, T_b_a, sweep)
 
     def _between_parts(self, index: Scalar, T_b_a: Transform, sweep: Scalar) -> None:
         tables, verdict, header = self._tables, self._verdict, self._header
         pair = PART_PAIR.at(tables.part_pairs, index)
-        numbers = pair.first, pair.second
+        numbers, guard = (pair.first, pair.second), header.guard
         a, b = (PART.at(tables.parts, k) for k in numbers)
-        centre, around = b.centre, b.radius + sweep + verdict.within(header.guard)
-        with self._any(_is_within(T_b_a.apply(a.centre) - centre, around + a.radius)):
+        with self._any(_nears_box(T_b_a.apply(a.centre), a.radius + sweep + verdict.within(guard), b)):
             doubt = K.Var(True, uniform=True)
             if not verdict.measures:
-                gap = K.Var(1e30)
+                cores = _Cores(sweep)
                 for k in K.loop(a.core, a.cores_end):
                     core = CORE.at(tables.cores, k)
-                    point, radius = T_b_a.apply(core.centre), core.radius
-                    with self._any(_is_within(point - centre, around + radius)):
+                    point, radius = T_b_a.apply(core.centre), core.radius + guard
+                    with self._any(_nears_box(point, radius + sweep, b)):
                         for j in K.loop(b.core, b.cores_end):
                             other = CORE.at(tables.cores, j)
-                            gap.value = _lesser((point - other.centre).norm() - (radius + other.radius), gap.value)
-                doubt.value = self._settle(
-                    gap.value - header.guard, sweep, a.exact & b.exact, numbers[0], -2 - numbers[1]
-                )
+                            offset = point - other.centre
+                            cores.note(offset.dot(offset), radius + other.radius)
+                doubt.value = self._settle(cores, a.exact & b.exact, numbers[0], -2 - numbers[1])
             with K.when(doubt.value):
                 self._put_by(header.clusters * header.obstacles * header.parts + index, index, -1)
 

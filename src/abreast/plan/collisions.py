@@ -34,7 +34,7 @@ class Collisions:
     def __init__(self, model: Model, joints: JointSet, device: K.Device, ignored: Container[Pair]) -> None:
         self._model, self.joints, self.device, self._ignored = model, require_plannable(joints), device, ignored
         self._header, self._rest = Mirror(device, (1, HEADER.width), K.float32), joints.held_values()
-        self._header_row = memoryview(self._header.host[0])
+        self._header_row: Any = self._header.host[0].data
         self._held = Mirror(device, (len(self._rest) + 1,), K.float32)
         self._scene: Packed | None = None
         self._share: Any = None
@@ -128,7 +128,7 @@ class Collisions:
         self._obstacles = Mirror(self.device, (2 * len(packed.obstacles) + 2, packed.obstacles.shape[1]), K.float32)
         self._nodes.host[: starts[0]], self._vertices.host[: starts[1]] = arrays["nodes"], arrays["vertices"]
         rooms = self._nodes.host[starts[0] :], self._vertices.host[starts[1] :], self._obstacles.host
-        self._rooms = [memoryview(room).cast("B") for room in rooms]  # NumPy's overheads would show in a quick plan.
+        self._rooms = [room.data.cast("B") for room in rooms]  # NumPy's overheads would show in a quick plan.
         mirrors = self._header, self._held, self._nodes, self._vertices, self._obstacles
         self.tables = Tables(*(mirror.array for mirror in mirrors), **self._fixed)
 

@@ -70,7 +70,11 @@ class Forest:
         for side in K.loop(2):
             node = K.Var(K.where(side == 0, *ends), uniform=True)
             for _ in K.while_any(lambda: (self._tie(node.value, _EDGE) != _FREE) & (count.value < MAX_WAYPOINTS)):
-                waiting[count.value], count.value, node.value = node.value, count.value + 1, self._tie(node.value, _PARENT)
+                waiting[count.value], count.value, node.value = (
+                    node.value,
+                    count.value + 1,
+                    self._tie(node.value, _PARENT),
+                )
         holds = K.Var(count.value < MAX_WAYPOINTS, uniform=True)
         for _ in K.while_any(lambda: holds.value & (count.value > 0)):
             count.value -= 1

@@ -17,6 +17,7 @@ from abreast.plan.tables import Tables
 from abreast.plan.verdict import EachState
 
 _METRES_PER_RADIAN = 0.3  # weighs the two kinds of error
+_DAMPING = 0.2  # times the squared error. With much less, a target out of reach is missed by more than need be.
 _PATIENCE = 16  # steps, before a lane takes a new seed
 _PULLS = 40  # steps of a lane toward a posture, before it settles
 
@@ -117,6 +118,6 @@ class Solver:
             freedoms.append(K.where(((x <= low) & (urge < 0)) | ((x >= high) & (urge > 0)), 0.0, 1.0))
         pull = [own * free for own, free in zip(pull, freedoms, strict=True)]
         free_rows = [[entry * free for entry, free in zip(row, freedoms, strict=True)] for row in rows]
-        damping = float(__import__("os").environ.get("DAMP", 0.5)) * dot(errors, errors) + 2e-6
+        damping = _DAMPING * dot(errors, errors) + 2e-6
         moves = damped_step(free_rows, errors, damping, pull)
         return [K.clip(x + move, *limits) for x, move, limits in zip(q, moves, self._limits, strict=True)]

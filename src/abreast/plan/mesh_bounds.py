@@ -74,7 +74,11 @@ def _halves(triangles: np.ndarray, levels: int) -> list[Bounds]:
     for own in (triangles[lower], triangles[~lower]):
         points = own.reshape(-1, 3)
         hull = _hull(points) if np.ptp(points, axis=0).max() > _SMALLEST_HULL else None
-        halves.append(_above(_hull_node(points[hull.vertices], _PIECE_VERTICES), _halves(own, levels - 1)) if hull else _box_tree(own))
+        halves.append(
+            _above(_hull_node(points[hull.vertices], _PIECE_VERTICES), _halves(own, levels - 1))
+            if hull
+            else _box_tree(own)
+        )
     return halves
 
 

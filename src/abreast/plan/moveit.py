@@ -88,8 +88,9 @@ def _frames(model: Model | None, state: Any, fixed: Any = ()) -> dict[str, Pose]
     frames |= {str(own["child_frame_id"]).lstrip("/"): planning @ _pose(own["transform"]) for own in fixed or ()}
     if model is not None:
         still = [name for name, carrier in zip(model.link_names, model.tree.carriers, strict=True) if not carrier][1:]
-        poses = Kinematics(model, [], dtype="float64").pose([], still) if still else []
-        frames |= {name: Pose(poses[k].position, poses[k].wxyz) for k, name in enumerate(still)}
+        if still:
+            poses = Kinematics(model, [], dtype="float64").pose([], still)
+            frames |= {name: Pose(poses[k].position, poses[k].wxyz) for k, name in enumerate(still)}
     return frames
 
 
@@ -122,7 +123,7 @@ def _shape(kind: str, shape: dict[str, Any], pose: Pose, name: str) -> Obstacle:
         *normal, offset = _vector(shape["coef"], "abcd")
         if not (length := np.linalg.norm(normal)):
             raise AbreastError(f"the plane {name!r} has no normal.")
-        x, y, z = normal / length
+        x, y, z = np.divide(normal, length)
         own = Pose(-offset * np.array([x, y, z]) / length, (1 + z, -y, x, 0) if z > -0.999999 else (0, 1, 0, 0))
         return Box((_PLANE_SIZE, _PLANE_SIZE, 0.0), pose @ own, name)
     form, sizes = (
@@ -131,7 +132,8 @@ def _shape(kind: str, shape: dict[str, Any], pose: Pose, name: str) -> Obstacle:
     )
     if sizes.shape != ({"box": 3, "sphere": 1, "cylinder": 2}.get(form),):
         raise AbreastError(
-            f"{name!r} is a {form} of {sizes}. A box takes 3 dimensions, a sphere 1, a cylinder 2. Use a mesh for a cone."
+            f"{name!r} is a {form} of {sizes}. A box takes 3 dimensions, a sphere 1 and a cylinder 2. "
+            "Use a mesh for a cone."
         )
     return (
         Box(sizes, pose, name)
@@ -177,7 +179,7 @@ def read_scene(file: PathLike, model: Model | None = None) -> Scene:
 
 
 def read_request(file: PathLike, model: Model) -> Request:
-    """The start, and goals as joint positions or as a pose for each link. Tolerances are not read: goals are met exactly."""
+    """The start, and goals as joint positions or a pose for each link. Goals are met exactly, whatever tolerance."""
     joints = {placed.joint.name: placed.joint for placed in require_model("read_request", model).tree.joints}
     with _reading(file, "MotionPlanRequest", ("goal_constraints",)) as message:
         for key in ("path_constraints", "trajectory_constraints"):

@@ -47,7 +47,9 @@ class Neighbours(NamedTuple):
                 cell, left.value = K.from_lane(heads, lane), K.where(K.lane() == lane, math.inf, left.value)
                 taken = K.minimum(self.taken.atomic_load((owner, cell)), CELL)
                 own = _scan(self.points, owner, cell * CELL, cell * CELL + taken, q)
-                best.value = tuple(K.where(own[0] < best.value[0], new, old) for new, old in zip(own, best.value, strict=True))
+                best.value = tuple(
+                    K.where(own[0] < best.value[0], new, old) for new, old in zip(own, best.value, strict=True)
+                )
         squares, places = best.value
         return self.names.atomic_load((owner, K.from_lane(places, K.lane_argmin(squares))))
 

@@ -16,7 +16,7 @@ from abreast.model.meshes import MeshData
 from abreast.model.model import Model
 from abreast.model.tree import Tree
 from abreast.model.triangles import pieces_of
-from abreast.plan.bounds import NO_VERTICES, Bounds, enclosing_sphere, primitive_bounds, sphere_bounds
+from abreast.plan.bounds import NO_VERTICES, Bounds, enclosing_sphere, primitive_bounds, rounded_box, sphere_bounds
 from abreast.plan.mesh_bounds import mesh_bounds
 from abreast.plan.tables import CLUSTER, CLUSTER_PAIR, CORE, NODE, PART, PART_PAIR
 
@@ -100,6 +100,18 @@ class _Chains:
         return fork, sum(self._steps[link] for link in steps) + sum(self._anchors[link] for link in own + other)
 
 
+def _around(spheres: np.ndarray, groups: list[list[Part]]) -> dict[str, np.ndarray]:
+    boxes = [rounded_box([part.bounds for part in own], [part.exact for part in own]) for own in groups]
+    centres, halves, rims = np.split(np.reshape(boxes, (-1, 7)), [3, 6], axis=1)
+    return {
+        "centre": spheres[:, :3],
+        "radius": spheres[:, 3],
+        "box_centre": centres,
+        "box_half": halves,
+        "rim": rims[:, 0],
+    }
+
+
 class RobotTables:
     """Attributes:
     parts: in the tables' order.
@@ -149,8 +161,7 @@ class RobotTables:
             "cores": np.concatenate([np.zeros((0, CORE.width)), *(own.cores for own in bounds)]),
             "parts": PART.rows(
                 len(bounds),
-                centre=spheres[:, :3],
-                radius=spheres[:, 3],
+                **_around(spheres, [[part] for part in self.parts]),
                 core=cores[:-1],
                 cores_end=cores[1:],
                 exact=[part.exact for part in self.parts],
@@ -160,8 +171,7 @@ class RobotTables:
             ),
             "clusters": CLUSTER.rows(
                 count,
-                centre=around[:, :3],
-                radius=around[:, 3],
+                **_around(around, self._clusters),
                 frame=[self._frames.index(self._carrier(k)) for k in range(count)],
                 part=self._starts[:-1],
                 parts_end=self._starts[1:],

@@ -209,7 +209,8 @@ class Planner:
             touching = self.touching(free.q[free.solved][0], scene, hold)
             return f"The goal pose was reached only in collision: {_contact(touching, scene.margin)}"
         metres, radians = free.error[free.error.sum(1).argmin()]
-        return f"The goal pose is out of reach: the nearest that was found is {1000 * metres:.1f} mm and {radians:.3f} rad from it."
+        miss = f"{1000 * metres:.1f} mm and {radians:.3f} rad"
+        return f"The goal pose is out of reach: the nearest that was found is {miss} from it."
 
     def _outcome(self, searches: Searches, slot: int, ends: np.ndarray, status: int, timeout: float) -> Plan:
         if status == SOLVED:
@@ -223,9 +224,11 @@ class Planner:
             if faults[end, 0] == BEYOND_LIMITS:
                 low, high = self._limits.clip(-FURTHEST, FURTHEST).T
                 k = int(np.maximum(low - ends[end], ends[end] - high).argmax())
-                reason = f"{subject} is beyond a limit: {self.joint_names[k]!r} is at {ends[end, k]:.5g}, and ranges from {low[k]:.5g} to {high[k]:.5g}."
+                place = f"is at {ends[end, k]:.5g}, and ranges from {low[k]:.5g} to {high[k]:.5g}"
+                reason = f"{subject} is beyond a limit: {self.joint_names[k]!r} {place}."
             else:
-                reason = f"{subject} is in collision: {_contact(self._collisions.names(*faults[end]), self._collisions.margin)}"
+                contact = _contact(self._collisions.names(*faults[end]), self._collisions.margin)
+                reason = f"{subject} is in collision: {contact}"
         return Plan(False, ends[:0], reason, self.joint_names)
 
     def _states(self, name: str, q: Any, single: bool = False) -> np.ndarray:
@@ -248,9 +251,7 @@ class Planner:
         with self._lock:
             q, found = self._ask("culprits", q, scene, hold)
         low, high = self._limits.T
-        return (found[..., 0] < 0) & ((q >= low - LIMIT_TOLERANCE) & (q <= high + LIMIT_TOLERANCE)).all(
-            -1
-        )
+        return (found[..., 0] < 0) & ((q >= low - LIMIT_TOLERANCE) & (q <= high + LIMIT_TOLERANCE)).all(-1)
 
     def touching(self, q: Any, scene: Scene | None = None, hold: Hold = None) -> Any:
         """For each configuration: the names of a link and of something that it touches, or None."""

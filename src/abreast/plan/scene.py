@@ -180,7 +180,9 @@ class Scene(Mapping[str, Obstacle]):
                 add(name, pose, *own_half, ball, 0.0, False, *starts, cloud=isinstance(shape, PointCloud))
                 names, nodes, vertices = [*names, name], [*nodes, bounds.nodes], [*vertices, bounds.vertices]
         obstacles = np.array(rows, np.float32).reshape(-1, OBSTACLE.width)
-        extent = float(abs(obstacles[:, OBSTACLE.position]).max(initial=0.0) + obstacles[:, OBSTACLE.half].max(initial=0.0))
+        extent = float(
+            abs(obstacles[:, OBSTACLE.position]).max(initial=0.0) + obstacles[:, OBSTACLE.half].max(initial=0.0)
+        )
         attachments = tuple(
             Attachment(name, self._shapes[name], link, self._allowed.get(name, frozenset()))
             for name, link in self._holders.items()

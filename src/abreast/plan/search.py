@@ -28,7 +28,7 @@ from abreast.plan.steering import Manner, steer
 from abreast.plan.tables import Tables
 from abreast.plan.verdict import NOTHING, EachState
 
-_MEETING_STEP = 3.0  # in joint space
+_MEETING_STEP = 4.0  # in joint space
 _MORE_SLIDES = 2  # in the same direction, after one that was free
 _LARGER_TREES_TURN = 64  # one in so many. The smaller tree is the one that is hemmed in.
 _FULL_TURN = 6.3
@@ -59,7 +59,9 @@ class Search:
             end, wanted = K.minimum(first + K.lane(), count - 1), first + K.lane() < count
             q, inside = self._end(end), True
             for x, (low, high) in zip(q, self._limits, strict=True):
-                inside = inside & (x >= max(low, -FURTHEST) - LIMIT_TOLERANCE) & (x <= min(high, FURTHEST) + LIMIT_TOLERANCE)
+                inside = (
+                    inside & (x >= max(low, -FURTHEST) - LIMIT_TOLERANCE) & (x <= min(high, FURTHEST) + LIMIT_TOLERANCE)
+                )
             verdict = EachState(inside & wanted)
             Check(self._joints, self._tables, [K.where(inside, x, 0.0) for x in q], verdict, work=self._edges.work)
             with K.when(wanted):
@@ -80,7 +82,7 @@ class Search:
             space.control[slot, STATUS] = BAD_ENDS
 
     def _draw(self, turn: Scalar) -> tuple[list[Scalar], Manner]:
-        """A sample, and a manner of stepping toward it. A hinge without limits ranges a turn either way from the start."""
+        """A sample, and a manner of stepping toward it. An endless hinge ranges a turn either way from the start."""
         count, sample = self._joints.size + len(Manner._fields), []
         random = K.Random(self._space.control[self._slot, SEED], self._member * K.lanes() + K.lane(), turn)
         vectors = random.uniforms(-(-count // K.lanes()))
@@ -91,7 +93,7 @@ class Search:
 
     def _grow(self, fresh: Scalar) -> None:
         """Each pass tries one step from `source` toward `target`. A tree explores; after a free step it heads for
-        `mate`, the other tree's nearest node, until it is there or blocked. A fresh search first tries that in one leap."""
+        `mate`, the other tree's nearest node, until it is there or blocked. A fresh search first tries a leap."""
         space, slot, forest = self._space, self._slot, self._forest
         turn, leap = K.Var(space.turns[slot, TURNS_APART * self._member], uniform=True), K.Var(fresh, uniform=True)
         tree, source, mate = (K.Var(first, uniform=True) for first in (0, K.where(fresh, 0, -1), -1))
@@ -99,7 +101,9 @@ class Search:
         slides_left, slid_to = K.Var(0, uniform=True), K.Var(0, uniform=True)
 
         def going() -> Scalar:
-            may_stop = (self._edges.work.value >= space.control[slot, BUDGET]) & (source.value < 0) & (slides_left.value == 0)
+            may_stop = (
+                (self._edges.work.value >= space.control[slot, BUDGET]) & (source.value < 0) & (slides_left.value == 0)
+            )
             return (space.control.atomic_load((slot, STATUS)) == SEARCHING) & ~may_stop
 
         for _ in K.while_any(going):
@@ -111,7 +115,10 @@ class Search:
                 source.value = slid_to.value
                 with K.when(~slides_on):
                     smaller = (forest.size(0) >= forest.size(1)).astype(K.int32)
-                    tree.value, manner.value = K.where(turn.value % _LARGER_TREES_TURN == 0, 1 - smaller, smaller), drawn
+                    tree.value, manner.value = (
+                        K.where(turn.value % _LARGER_TREES_TURN == 0, 1 - smaller, smaller),
+                        drawn,
+                    )
             with K.when((mate.value < 0) & ~slides_on):
                 near = forest.nearest(K.where(exploring, tree.value, 1 - tree.value), target.value)
                 source.value = K.where(exploring, near, source.value)
@@ -121,14 +128,19 @@ class Search:
             change = K.Var([b - a for a, b in zip(start, target.value, strict=True)], uniform=True)
             with K.when(exploring):
                 change.value = steer(self._joints, self._tables, start, change.value, manner.value)
-            distance, longest = K.sqrt(dot(change.value, change.value)), K.where(exploring, manner.value.longest, _MEETING_STEP)
+            distance, longest = (
+                K.sqrt(dot(change.value, change.value)),
+                K.where(exploring, manner.value.longest, _MEETING_STEP),
+            )
             whole = leap.value | (distance <= longest)
             share, meets = K.where(whole, 1.0, longest / distance), whole & ~exploring
             steps = zip(start, change.value, self._limits, target.value, strict=True)
             end = [K.where(meets, there, K.clip(x + share * step, *limits)) for x, step, limits, there in steps]
             free, leap.value = self._edges.looks_free(start, end) & K.isfinite(distance), False
             with K.when(exploring):
-                slides_left.value = K.where(free & manner.value.slides, K.where(slides_on, slides_left.value - 1, _MORE_SLIDES), 0)
+                slides_left.value = K.where(
+                    free & manner.value.slides, K.where(slides_on, slides_left.value - 1, _MORE_SLIDES), 0
+                )
             with K.when(free & meets):
                 forest.join(source.value, mate.value)
             with K.when(free & ~meets):

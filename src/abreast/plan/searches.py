@@ -9,8 +9,24 @@ from abreast import kernel as K
 from abreast.plan.collisions import Collisions
 from abreast.plan.neighbours import CELL, FIRST_POINTS, Neighbours
 from abreast.plan.search import Search
-from abreast.plan.space import BAD_ENDS, BUDGET, CONTROL_WIDTH, ENDS, FRESH, FULL, GOAL, LENGTH, MAX_ENDS, MAX_WAYPOINTS, SEARCHING, SEED, STATUS, TURNS_APART, Space
 from abreast.plan.simplify import Simplifier
+from abreast.plan.space import (
+    BAD_ENDS,
+    BUDGET,
+    CONTROL_WIDTH,
+    ENDS,
+    FRESH,
+    FULL,
+    GOAL,
+    LENGTH,
+    MAX_ENDS,
+    MAX_WAYPOINTS,
+    SEARCHING,
+    SEED,
+    STATUS,
+    TURNS_APART,
+    Space,
+)
 from abreast.plan.tables import Mirror, Tables
 
 _WARPS = 256  # that share one search on a GPU

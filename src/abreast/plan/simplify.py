@@ -23,7 +23,7 @@ Configuration = list[Scalar]
 
 
 class _Trial(NamedTuple):
-    """The motions a → b → c, of which the first `motions` are to be checked. With none, there is nothing left to try."""
+    """The motions a → b → c, of which the first `motions` are to be checked. With none, nothing is left to try."""
 
     a: Configuration
     b: Configuration
@@ -95,7 +95,9 @@ class Simplifier:
                 trial.value = _Trial(before, there, there, furthest - attempt > place)
             with K.when(kind == _STRAIGHTEN):
                 most = functools.reduce(K.maximum, untried.value)
-                moved = [K.where(own == most, y, x) for own, x, y in zip(untried.value, corner.value, straight, strict=True)]
+                moved = [
+                    K.where(own == most, y, x) for own, x, y in zip(untried.value, corner.value, straight, strict=True)
+                ]
                 untried.value = [K.where(own == most, 0.0, own) for own in untried.value]
                 gain = way - _distance(before, moved) - _distance(moved, after)
                 trial.value = _Trial(before, moved, after, K.where((most > 0) & (gain > worth), 2, 0))

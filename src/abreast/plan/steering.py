@@ -16,8 +16,8 @@ from abreast.model.joint_set import JointSet
 from abreast.plan.linear import damped_step
 from abreast.plan.tables import CLUSTER, Tables
 
-_SLIDES, _ONE_LIMB, _SHORT = 0.4, 0.9, 0.05  # shares of the steps
-_STEP, _SHORT_STEP = 0.8, 0.2  # in joint space
+_SLIDES, _ONE_LIMB, _SHORT = 0.5, 0.9, 0.03  # shares of the steps
+_STEP, _SHORT_STEP = 1.0, 0.2  # in joint space
 _SLIDE = 0.17  # as a share of the robot's reach
 _DRIFT = 0.8  # toward the sample, in joint space, of which a slide keeps what leaves the limb's end alone
 
@@ -49,7 +49,10 @@ def steer(joints: JointSet, tables: Tables, q: Sequence[Scalar], toward: list[Sc
         moving = K.Table([[joints.tree.is_within(end, placed.link) for placed in joints.joints] for end in ends])[limb]
         change.value = own = [K.where(moves, x, 0.0) for moves, x in zip(moving, toward, strict=True)]
         with K.when(manner.slides):
-            frames, reach = Frames(joints.tree, joints.qpos(q, tables.held_values(joints))), CLUSTER.at(tables.clusters, 0).lever
+            frames, reach = (
+                Frames(joints.tree, joints.qpos(q, tables.held_values(joints))),
+                CLUSTER.at(tables.clusters, 0).lever,
+            )
             rows = K.Table([frames.jacobian(end, Pose(), joints.driven_dofs()) for end in ends])[limb]
             way = Vec3(manner.x - 0.5, manner.y - 0.5, manner.z - 0.5).unit(X) * (_SLIDE * reach)
             scale = _DRIFT / K.sqrt(dot(own, own) + 1e-9)

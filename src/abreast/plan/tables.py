@@ -99,10 +99,11 @@ OBSTACLE = Format(
     allowance=int,  # its row in the table of parts that may touch it
     cloud=bool,
 )
+# Parts and clusters lie within a sphere, and within `rim` of a box along their frame's axes.
+_AROUND: dict[str, type] = {"centre": Vec3, "radius": float, "box_centre": Vec3, "box_half": Vec3, "rim": float}
 # One collision shape of a link, or all its spheres, in the frame of the link that carries it.
 PART = Format(
-    centre=Vec3,
-    radius=float,
+    **_AROUND,
     core=int,  # the first of the spheres that are inside it
     cores_end=int,
     exact=bool,  # Those spheres are all of it.
@@ -112,7 +113,7 @@ PART = Format(
 )
 CORE = Format(centre=Vec3, radius=float)
 # Parts that move as one. `lever` bounds the distance from any joint that moves them to any of their points.
-CLUSTER = Format(centre=Vec3, radius=float, frame=int, part=int, parts_end=int, lever=float)
+CLUSTER = Format(**_AROUND, frame=int, part=int, parts_end=int, lever=float)
 # Two clusters, the pairs of their parts that must not touch, and the frame at which their chains meet.
 CLUSTER_PAIR = Format(first=int, second=int, pair=int, pairs_end=int, fork=int, lever=float)
 PART_PAIR = Format(first=int, second=int, cluster_pair=int)

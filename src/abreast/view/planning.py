@@ -24,7 +24,7 @@ _OBSTACLE, _HELD, _TRACE = (120, 150, 190), (240, 170, 60), (30, 160, 90)
 
 
 class PlanViewer(Viewer):
-    """Plays `planner.plan(start, goal, scene, hold)` over and over. Click an obstacle to drag it, which changes `scene`.
+    """Plays `planner.plan(start, goal, scene, hold)` in a loop. Click an obstacle to drag it, which changes `scene`.
 
     Attributes:
         plan: the latest.

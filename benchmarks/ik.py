@@ -1,0 +1,55 @@
+"""Inverse kinematics for reachable poses of the Panda's hand, beside mink if it can be imported."""
+
+import importlib.util
+import time
+import timeit
+
+import numpy as np
+import tyro
+from scenes import machine
+
+import abreast as ab
+
+METRES, RADIANS = 1e-3, 1e-2
+
+
+def mink_rate(model, poses, iterations=100):
+    """Solutions/s and the share solved, from one seed in the middle of the limits."""
+    import mink
+
+    oracle = model.to_mujoco()
+    oracle.eq_active0[:] = False
+    configuration, limits = mink.Configuration(oracle), [mink.ConfigurationLimit(oracle)]
+    task, solved = mink.FrameTask("panda_hand", "body", 1.0, 1.0, lm_damping=1e-3), 0
+    start = time.perf_counter()
+    for position, wxyz in zip(poses.position, poses.wxyz, strict=True):
+        configuration.update(oracle.jnt_range.mean(axis=1))
+        task.set_target(mink.SE3(np.r_[wxyz, position].astype(float)))
+        for _ in range(iterations):
+            configuration.integrate_inplace(mink.solve_ik(configuration, [task], 1.0, "daqp", 1e-4, limits=limits), 1.0)
+            error = task.compute_error(configuration)
+            if np.linalg.norm(error[:3]) < METRES and np.linalg.norm(error[3:]) < RADIANS:
+                solved += 1
+                break
+    return solved / (time.perf_counter() - start), solved / len(poses.position)
+
+
+def main(count: int = 10_000) -> None:
+    model = ab.load("panda")
+    solver, kinematics = ab.IK(model, "panda_hand", "arm", threads=1), ab.Kinematics(model, "arm", dtype="float64")
+    limits = {placed.joint.name: placed.joint.limits for placed in model.tree.joints}
+    q = np.random.default_rng(0).uniform(*np.array([limits[name] for name in solver.joint_names]).T, (count, 7))
+    poses = kinematics.pose(q, "panda_hand")
+    print(f"{machine()}; one thread\n\n| Solver | Solved | Solutions/s |\n|---|---|---|")
+    left = kinematics.pose(solver.solve(poses).q, "panda_hand").inverse() @ poses
+    angles = 2 * np.arcsin(np.linalg.norm(left.wxyz[:, 1:], axis=1).clip(0, 1))
+    share = np.mean((np.linalg.norm(left.position, axis=1) < METRES) & (angles < RADIANS))
+    ours = share * count / min(timeit.repeat(lambda: solver.solve(poses), number=1, repeat=10))
+    print(f"| abreast | {share:.2%} | {ours:,.0f} |")
+    if importlib.util.find_spec("mink"):
+        theirs, share = max(mink_rate(model, poses[:300]) for _ in range(3))
+        print(f"| mink | {share:.0%} | {theirs:,.0f} |\n\n{ours / theirs:.0f}× mink")
+
+
+if __name__ == "__main__":
+    tyro.cli(main)
