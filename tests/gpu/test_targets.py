@@ -54,7 +54,7 @@ def shared_list_ptx(dtype):
     )
 
 
-def test_every_shipped_kernel_assembles(tmp_path, monkeypatch):
+def test_every_shipped_kernel_assembles(tmp_path, monkeypatch, urdfs):
     if not find_ptxas():
         pytest.skip("needs ptxas, from the nvidia-cuda-nvcc package")
     sources = {shared_list_ptx("float32"), shared_list_ptx("float64")}
@@ -63,14 +63,20 @@ def test_every_shipped_kernel_assembles(tmp_path, monkeypatch):
         sources.add(kernel.source(count, *args, device=device, form="ptx"))
         return lambda *_: None
 
+    arm = ab.load(urdfs.arm(link='<collision><geometry><box size=".2 1 .2"/></geometry></collision>'))
+    planner, solver = ab.Planner(arm), ab.IK(arm, "arm")
     monkeypatch.setattr(launch.Kernel, "bind", collect)
+    planner.plan([0], [0.1], timeout=1e-9), planner.valid([0]), planner.clearance([0])
+    planner.without_robot(ab.PointCloud(np.ones((2, 3))), [0])
+    solver.solve([0, 0, 1]), solver.solve([0, 0, 1], ab.Scene())
+    ab.Kinematics(arm).jacobian([0], "arm")
     ab.make("go1-walk", 2)
     ab.Sim(ab.load("go1")).step()
     for sim in (ab.Sim(ab.load("hopper"), dtype="float64", vary=["body_mass"]), ab.Sim(ab.load("half_cheetah"))):
         sim.reset(), sim.step(), sim.rollout(np.zeros((1, 2, sim.model.nu)))
         sim.pose("torso"), sim.velocity("torso"), sim.contact_force("torso")
     cuda_array._elementwise(cuda_array._replace).launch(4, np.zeros((2, 2), bool), np.zeros((2, 2)))
-    assert len(sources) == 18
+    assert len(sources) == 26
 
     known = re.findall(r"sm_(\d+)'", subprocess.check_output([find_ptxas(), "--help"], text=True))
     jobs = [(ptx, f"sm_{number}", tmp_path) for ptx in sources for number in (75, 90, max(map(int, known)))]

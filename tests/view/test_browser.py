@@ -101,6 +101,23 @@ def test_the_player_pauses_resets_pushes_and_steers(page, short_run):
         eventually(lambda: not env.qvel.any())
 
 
+def test_dragging_an_obstacle_or_the_goal_plans_again(page, urdfs):
+    box = '<collision><origin xyz="0 -.5 0"/><geometry><box size=".1 1 .1"/></geometry></collision>'
+    planner, scene = ab.Planner(ab.load(urdfs.arm(link=box))), ab.Scene([ab.Sphere(0.1, ab.Pose([2, 0, 0]), MARKUP)])
+    with ab.PlanViewer(planner, [0.0], [0.5], scene, timeout=0.05, port=0) as viewer:
+        page.goto(viewer.url)
+        result = page.locator("textarea").first
+        eventually(lambda: "2 waypoints" in result.input_value() and viewer.qpos[0, 0] > 0)
+        viewer.choose(MARKUP)
+        viewer._handle.position = (ab.Kinematics(planner.model).pose([0.5], "arm") @ ab.Pose([0, -0.9, 0])).position
+        viewer._drag_obstacle(None)
+        eventually(lambda: f"touches {MARKUP!r}" in result.input_value())
+        viewer._targets["arm"].wxyz = ab.Kinematics(planner.model).pose([-0.3], "arm").wxyz
+        viewer._drag_goal(None)
+        eventually(lambda: viewer.plan.solved)
+        assert viewer.plan.path[-1] == pytest.approx(-0.3, abs=0.01) and page.evaluate("window.injected") is None
+
+
 def test_a_field_follows_a_simulation():
     sim = ab.Sim(ab.load("hopper"), 40)
     with ab.Viewer(sim, worlds=5, port=0) as viewer:
