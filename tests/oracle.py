@@ -93,3 +93,44 @@ def relative_errors(got, expected, start=0.0):
 
 def velocity_errors(sim, results, states):
     return relative_errors(sim.qvel, stacked(results, "qvel"), states["qvel"])
+
+
+def compiled(xml, **options):
+    model = converged(mujoco.MjModel.from_xml_string(xml))
+    for name, value in options.items():
+        setattr(model.opt, name, value)
+    return model
+
+
+def random_states(model, rng, count=37, spread=0.15):
+    """Anywhere near the zero pose, with quaternions that are not of unit length."""
+    scales = np.concatenate([{0: [1] * 3 + [5] * 4, 1: [3] * 4, 2: [1], 3: [4]}[int(kind)] for kind in model.jnt_type])
+    return {
+        "qpos": model.qpos0 + spread * scales * rng.uniform(-1, 1, (count, model.nq)),
+        "qvel": rng.normal(size=(count, model.nv)),
+        "ctrl": rng.uniform(-1, 1, (count, model.nu)),
+        "qacc_warmstart": 10 * rng.normal(size=(count, model.nv)),
+        "act": rng.uniform(0, 1, (count, model.na)),
+        "mocap_pos": model.body_pos[model.body_mocapid >= 0] + spread * rng.uniform(-1, 1, (count, model.nmocap, 3)),
+        "mocap_quat": rng.normal(size=(count, model.nmocap, 4)),
+        "time": rng.uniform(0, 5, count),
+    }
+
+
+def net_contact_forces(model, data):
+    forces, wrench = np.zeros((model.ngeom, 3)), np.zeros(6)
+    for k, contact in enumerate(data.contact):
+        mujoco.mj_contactForce(model, data, k, wrench)
+        forces[contact.geom] += np.outer([-1, 1], wrench[:3] @ contact.frame.reshape(3, 3))
+    return forces
+
+
+def assert_same_step(model, states, device, tolerance=1e-8):
+    expected, sim = mujoco_steps(model, states), sim_at(model, states, dtype="float64", device=device)
+    sim.step()
+    assert velocity_errors(sim, expected, states).max() < tolerance
+    for name in ("qpos", "act", "sensordata", "actuator_force"):
+        np.testing.assert_allclose(
+            getattr(sim, name), stacked(expected, name), rtol=100 * tolerance, atol=10 * tolerance, err_msg=name
+        )
+    return sim, expected

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from abreast.plan.scene import Scene
     from abreast.plan.shapes import Box, Capsule, Cylinder, Mesh, PointCloud, Sphere
     from abreast.sim.sim import Sim
+    from abreast.sim.snapshot import Snapshot
     from abreast.tasks.registry import make
     from abreast.view.camera import Camera
     from abreast.view.picture import render
@@ -49,6 +50,7 @@ __all__ = [
     "Scene",
     "Servo",
     "Sim",
+    "Snapshot",
     "Sphere",
     "Viewer",
     "evaluate",
@@ -82,6 +84,7 @@ _HOMES = {
     "Scene": "plan.scene",
     "Servo": "model.options",
     "Sim": "sim.sim",
+    "Snapshot": "sim.snapshot",
     "Sphere": "plan.shapes",
     "Viewer": "view.viewer",
     "evaluate": "learn.evaluate",

@@ -5,7 +5,18 @@ import copy
 import mujoco
 import numpy as np
 import pytest
-from oracle import converged, mujoco_steps, sim_at, stacked, velocity_errors, visited_states
+from oracle import (
+    assert_same_step,
+    compiled,
+    converged,
+    mujoco_steps,
+    net_contact_forces,
+    random_states,
+    sim_at,
+    stacked,
+    velocity_errors,
+    visited_states,
+)
 
 import abreast as ab
 from abreast.sim.state import VARIABLE
@@ -75,44 +86,6 @@ ARM = """
   <keyframe><key name="bent" time="2" qvel="0.1 0 0 0 0 0 0 0 0 0 0 0 0 0 0 0 0 0 0" ctrl="0.1 0 0 0 0 0"/></keyframe>
 </mujoco>
 """
-
-
-def compiled(xml, **options):
-    model = converged(mujoco.MjModel.from_xml_string(xml))
-    for name, value in options.items():
-        setattr(model.opt, name, value)
-    return model
-
-
-def random_states(model, rng, count=37, spread=0.15):
-    """Anywhere near the zero pose, with quaternions that are not of unit length."""
-    scales = np.concatenate([{0: [1] * 3 + [5] * 4, 1: [3] * 4, 2: [1], 3: [4]}[int(kind)] for kind in model.jnt_type])
-    return {
-        "qpos": model.qpos0 + spread * scales * rng.uniform(-1, 1, (count, model.nq)),
-        "qvel": rng.normal(size=(count, model.nv)),
-        "ctrl": rng.uniform(-1, 1, (count, model.nu)),
-        "qacc_warmstart": 10 * rng.normal(size=(count, model.nv)),
-        "time": rng.uniform(0, 5, count),
-    }
-
-
-def net_contact_forces(model, data):
-    forces, wrench = np.zeros((model.ngeom, 3)), np.zeros(6)
-    for k, contact in enumerate(data.contact):
-        mujoco.mj_contactForce(model, data, k, wrench)
-        forces[contact.geom] += np.outer([-1, 1], wrench[:3] @ contact.frame.reshape(3, 3))
-    return forces
-
-
-def assert_same_step(model, states, device, tolerance=1e-8):
-    expected, sim = mujoco_steps(model, states), sim_at(model, states, dtype="float64", device=device)
-    sim.step()
-    assert velocity_errors(sim, expected, states).max() < tolerance
-    for name in ("qpos", "sensordata", "actuator_force"):
-        np.testing.assert_allclose(
-            getattr(sim, name), stacked(expected, name), rtol=100 * tolerance, atol=10 * tolerance, err_msg=name
-        )
-    return sim, expected
 
 
 @pytest.mark.parametrize("integrator", ["EULER", "IMPLICITFAST", "RK4"])
@@ -220,7 +193,7 @@ def test_every_parameter_can_vary_by_world(rng, device):
     sim = sim_at(model, states, dtype="float64", vary=VARIABLE, device=device)
     sim.step()  # so that the parameters change after the kernel has first seen them
     values = {}
-    for name in VARIABLE:
+    for name in (name for name in VARIABLE if name != "geom_size"):
         old = np.array(sim.params[name])
         values[name] = old * rng.uniform(0.8, 1.2, old.shape) + name.endswith("applied") * rng.normal(size=old.shape)
     values["body_iquat"] /= np.linalg.norm(values["body_iquat"], axis=-1, keepdims=True)
@@ -232,7 +205,9 @@ def test_every_parameter_can_vary_by_world(rng, device):
 
     def prepare(world, own, data):
         for name, new in values.items():
-            getattr(own.opt if name == "gravity" else data if name.endswith("applied") else own, name)[:] = new[world]
+            getattr(
+                own.opt if name in ("gravity", "wind") else data if name.endswith(("applied", "active")) else own, name
+            )[:] = new[world]
         mujoco.mj_setConst(own, mujoco.MjData(own))
 
     expected = mujoco_steps(model, states, prepare)

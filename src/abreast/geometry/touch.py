@@ -4,7 +4,6 @@ Sizes are MuJoCo's: radii and half lengths. A plane is the z = 0 plane of its fr
 """
 
 import math
-from collections.abc import Callable
 from typing import NamedTuple
 
 from abreast import kernel as K
@@ -27,32 +26,32 @@ class Touch(NamedTuple):
     tangent: Vec3  # The friction pyramid is aligned with it.
 
 
-def _negligible() -> float:
+def negligible() -> float:
     """A sine below this is rounding."""
     return 1e-6 if K.real() is K.float32 else 1e-14
 
 
-def _any_tangent(normal: Vec3) -> Vec3:
+def any_tangent(normal: Vec3) -> Vec3:
     guess = choose(abs(normal.y) < 0.5, Y, Z)
     across = guess - normal * normal.dot(guess)
     return across / across.norm()
 
 
-def _ball_on_plane(plane: Solid, centre: Vec3, radius: Scalar, tangent: Vec3 | None = None) -> Touch:
+def ball_on_plane(plane: Solid, centre: Vec3, radius: Scalar, tangent: Vec3 | None = None) -> Touch:
     normal = plane.axes.z
     distance = normal.dot(centre - plane.centre) - radius
-    return Touch(distance, centre - normal * (radius + 0.5 * distance), normal, tangent or _any_tangent(normal))
+    return Touch(distance, centre - normal * (radius + 0.5 * distance), normal, tangent or any_tangent(normal))
 
 
 def plane_sphere(plane: Solid, sphere: Solid) -> list[Touch]:
-    return [_ball_on_plane(plane, sphere.centre, sphere.size.x)]
+    return [ball_on_plane(plane, sphere.centre, sphere.size.x)]
 
 
 def plane_capsule(plane: Solid, capsule: Solid) -> list[Touch]:
     normal, axis = plane.axes.z, capsule.axes.z
-    tangent = (axis - normal * normal.dot(axis)).unit(_any_tangent(normal), _negligible())
+    tangent = (axis - normal * normal.dot(axis)).unit(any_tangent(normal), negligible())
     ends = capsule.centre + axis * capsule.size.y, capsule.centre - axis * capsule.size.y
-    return [_ball_on_plane(plane, end, capsule.size.x, tangent) for end in ends]
+    return [ball_on_plane(plane, end, capsule.size.x, tangent) for end in ends]
 
 
 def plane_box(plane: Solid, box: Solid) -> list[Touch]:
@@ -60,18 +59,18 @@ def plane_box(plane: Solid, box: Solid) -> list[Touch]:
     x, y, z = (axis * half for axis, half in zip(box.axes, box.size, strict=True))
     diagonals = z + x + y, z + x - y, z - x + y, z - x - y
     corners = [box.centre + choose(plane.axes.z.dot(d) > 0, -d, d) for d in diagonals]
-    return [_ball_on_plane(plane, corner, 0.0) for corner in corners]
+    return [ball_on_plane(plane, corner, 0.0) for corner in corners]
 
 
 def plane_cylinder(plane: Solid, cylinder: Solid) -> list[Touch]:
     """The lowest point of each rim, and two more on the lower rim that make an equilateral triangle."""
     radius, half_length, _ = cylinder.size
     down = cylinder.axes.apply_transposed(-plane.axes.z)
-    outward = cylinder.axes.apply(Vec3(down.x, down.y, 0.0).unit(X, _negligible())) * radius
+    outward = cylinder.axes.apply(Vec3(down.x, down.y, 0.0).unit(X, negligible())) * radius
     axis = choose(down.z < 0, -cylinder.axes.z, cylinder.axes.z)
     lower, upper = cylinder.centre + axis * half_length, cylinder.centre - axis * half_length
     back, sideways = lower - outward * 0.5, outward.cross(axis) * (math.sqrt(3) / 2)
-    return [_ball_on_plane(plane, p, 0.0) for p in (lower + outward, upper + outward, back + sideways, back - sideways)]
+    return [ball_on_plane(plane, p, 0.0) for p in (lower + outward, upper + outward, back + sideways, back - sideways)]
 
 
 def _balls(a: Solid, centre_a: Vec3, b: Solid, centre_b: Vec3) -> Touch:
@@ -79,7 +78,7 @@ def _balls(a: Solid, centre_a: Vec3, b: Solid, centre_b: Vec3) -> Touch:
     apart = centre_b - centre_a
     normal = apart.unit(a.axes.z.cross(b.axes.z).unit(X))
     distance = apart.norm() - a.size.x - b.size.x
-    return Touch(distance, centre_a + normal * (a.size.x + 0.5 * distance), normal, _any_tangent(normal))
+    return Touch(distance, centre_a + normal * (a.size.x + 0.5 * distance), normal, any_tangent(normal))
 
 
 def _nearest_on_axis(capsule: Solid, point: Vec3) -> Vec3:
@@ -100,7 +99,7 @@ def capsule_capsule(a: Solid, b: Solid) -> list[Touch]:
     u, v, apart, reach = a.axes.z, b.axes.z, b.centre - a.centre, a.size.y
     across = u.cross(v)
     sine_squared = across.dot(across)
-    parallel = sine_squared < _negligible() ** 2
+    parallel = sine_squared < negligible() ** 2
     crossing = apart.cross(v).dot(across) / K.where(parallel, 1.0, sine_squared)
 
     def nearest_pair(along: Scalar) -> tuple[Vec3, Vec3]:
@@ -113,17 +112,26 @@ def capsule_capsule(a: Solid, b: Solid) -> list[Touch]:
     return [_balls(a, on_a, b, on_b), second._replace(distance=K.where(parallel, second.distance, math.inf))]
 
 
-class Collider(NamedTuple):
-    touches: Callable[[Solid, Solid], list[Touch]]
-    most: int  # how many it returns
+def _ball_and_solid(sphere: Solid, solid: Solid, outside: Vec3, depth: Scalar, way_out: Vec3) -> list[Touch]:
+    """In the solid's frame: the offset of the ball's centre from it, or how deep that is and which way is out."""
+    normal = -solid.axes.apply(outside.unit(way_out))
+    distance = outside.norm() - K.clip(depth, 0.0) - sphere.size.x
+    return [Touch(distance, sphere.centre + normal * (sphere.size.x + 0.5 * distance), normal, any_tangent(normal))]
 
 
-COLLIDERS = {
-    ("plane", "sphere"): Collider(plane_sphere, 1),
-    ("plane", "capsule"): Collider(plane_capsule, 2),
-    ("plane", "cylinder"): Collider(plane_cylinder, 4),
-    ("plane", "box"): Collider(plane_box, 4),
-    ("sphere", "sphere"): Collider(sphere_sphere, 1),
-    ("sphere", "capsule"): Collider(sphere_capsule, 1),
-    ("capsule", "capsule"): Collider(capsule_capsule, 2),
-}
+def sphere_box(sphere: Solid, box: Solid) -> list[Touch]:
+    own = box.axes.apply_transposed(sphere.centre - box.centre)
+    outside = Vec3(*(x - K.clip(x, -half, half) for x, half in zip(own, box.size, strict=True)))
+    depth, way_out = math.inf, Z
+    for x, half, axis in zip(own, box.size, (X, Y, Z), strict=True):
+        nearer = half - abs(x) < depth
+        depth, way_out = K.where(nearer, half - abs(x), depth), choose(nearer, axis * K.copysign(1.0, x), way_out)
+    return _ball_and_solid(sphere, box, outside, depth, way_out)
+
+
+def sphere_cylinder(sphere: Solid, cylinder: Solid) -> list[Touch]:
+    x, y, z = cylinder.axes.apply_transposed(sphere.centre - cylinder.centre)
+    outward, endward = Vec3(x, y, 0.0).unit(X), Z * K.copysign(1.0, z)
+    side, cap = Vec3(x, y, 0.0).norm() - cylinder.size.x, abs(z) - cylinder.size.y
+    outside = outward * K.clip(side, 0.0) + endward * K.clip(cap, 0.0)
+    return _ball_and_solid(sphere, cylinder, outside, -K.maximum(side, cap), choose(side > cap, outward, endward))

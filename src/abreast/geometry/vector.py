@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from abreast import kernel as K
 from abreast.kernel import Scalar
+from abreast.kernel.structure import leaves, rebuild
 
 TINY = 1e-15  # Lengths below this count as zero, as in MuJoCo.
 
@@ -71,6 +72,11 @@ X, Y, Z = Vec3(1.0, 0.0, 0.0), Vec3(0.0, 1.0, 0.0), Vec3(0.0, 0.0, 1.0)
 
 def choose(condition: Scalar, a: Vec3, b: Vec3) -> Vec3:
     return Vec3(*(K.where(condition, x, y) for x, y in zip(a, b, strict=True)))
+
+
+def chosen(condition: Scalar, a: Any, b: Any) -> Any:
+    """`K.where`, for nests of one shape."""
+    return rebuild(a, (K.where(condition, x, y) for x, y in zip(leaves(a), leaves(b), strict=True)))
 
 
 class Mat3(NamedTuple):

@@ -20,6 +20,7 @@ from abreast.kernel.crosslane import (
     real,
 )
 from abreast.kernel.cuda import Cuda
+from abreast.kernel.derivatives import jacobian
 from abreast.kernel.device import Batch, Device, get_device
 from abreast.kernel.dtypes import DType, bool_, float32, float64, int32, uint32
 from abreast.kernel.flow import Var, each_lane, loop, when, while_any
@@ -50,7 +51,7 @@ from abreast.kernel.maths import (
 )
 from abreast.kernel.memory import Array, Scratch, fence
 from abreast.kernel.random import Random
-from abreast.kernel.records import Records, Table
+from abreast.kernel.records import Records, Table, looped
 from abreast.kernel.value import Scalar, Value, logical_not, where
 
 __all__ = [
@@ -95,6 +96,7 @@ __all__ = [
     "index",
     "int32",
     "isfinite",
+    "jacobian",
     "kernel",
     "lane",
     "lane_argmin",
@@ -106,6 +108,7 @@ __all__ = [
     "log",
     "logical_not",
     "loop",
+    "looped",
     "maximum",
     "minimum",
     "power",

@@ -215,6 +215,9 @@ class Emitter(ABC):
     def emit_first(self, node: Value) -> str:
         return "%first"
 
+    def emit_copy(self, node: Value) -> str:
+        return self.operands(node)[0]
+
     def emit_compare(self, node: Value) -> str:
         return self._binary(_COMPARISONS[node.data][_COLUMN[node.args[0].dtype.kind]], node)
 

@@ -197,7 +197,7 @@ class Scratch:
     def __init__(self, length: int, dtype: Any = None, *, fill: Scalar = None, uniform: bool = False) -> None:
         self._graph = graph = current()
         self._mask = graph.region.mask
-        length = whole_number("A scratch array's length", length, 1, 2**20)
+        length = whole_number("A scratch array's length", length, 1, 2**22)
         self.storage = Storage("scratch", graph.real if dtype is None else dtypes.as_dtype(dtype), uniform, length)
         if fill is not None:
             for k in range(length) if length <= 32 else loop(length):

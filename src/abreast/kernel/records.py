@@ -75,7 +75,7 @@ class Records(Generic[T]):
     """
 
     def __init__(self, capacity: int) -> None:
-        self._graph, self._capacity = current(), capacity
+        self._graph, self.capacity = current(), capacity
         self._region = self._graph.region
         self._length = Var(0, uniform=True)
         self._template: Any = None
@@ -89,7 +89,7 @@ class Records(Generic[T]):
 
     def append(self, record: T) -> None:
         position = self.length
-        check(position < self._capacity, f"more than {self._capacity} records")
+        check(position < self.capacity, f"more than {self.capacity} records")
         self[position] = record
         self._length.value = position + 1
 
@@ -111,7 +111,7 @@ class Records(Generic[T]):
     def _new_column(self, leaf: Scalar) -> Scratch:
         dtype = self._graph.dtype_of(leaf)
         # Uniform integers stay uniform, so that they can index without a gather.
-        column = Scratch(self._capacity, dtype, uniform=dtype.kind in "iu" and _is_uniform(leaf))
+        column = Scratch(self.capacity, dtype, uniform=dtype.kind in "iu" and _is_uniform(leaf))
         column._mask = self._region.mask
         return column
 
@@ -132,7 +132,7 @@ class Records(Generic[T]):
 
     def parallel(self) -> "Records[Any]":
         """Records of the same length as these, to be filled by index."""
-        other: Records[Any] = Records(self._capacity)
+        other: Records[Any] = Records(self.capacity)
         other._length = self._length
         return other
 
@@ -141,3 +141,13 @@ class Records(Generic[T]):
         for k in self.indices():
             results[k] = function(self[k])
         return results
+
+
+def looped(function: Callable[[T], U], rows: Sequence[T]) -> list[U]:
+    """`[function(row) for row in rows]`, as one traced loop, so that the code does not grow with the rows."""
+    if len(rows) <= 1:
+        return [function(row) for row in rows]
+    results: Records[U] = Records(len(rows))
+    for row in Table(rows):
+        results.append(function(row))
+    return [results[k] for k in range(len(rows))]

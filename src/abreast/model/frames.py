@@ -1,6 +1,6 @@
 """Forward kinematics, traced or on plain numbers."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from abreast.geometry.pose import Pose
 from abreast.geometry.rotation import Quat, rotation_about
@@ -14,11 +14,11 @@ class Frames:
     """Where every link is, and how each degree of freedom moves it.
 
     All is in the world's axes, but measured from an origin that travels with the link's root. So a robot far
-    from the world's origin loses no precision in float32.
+    from the world's origin loses no precision in float32. `held` puts links on the world, as mocap bodies are.
     """
 
-    def __init__(self, tree: Tree, qpos: Sequence[Scalar]) -> None:
-        self.tree, self._qpos = tree, qpos
+    def __init__(self, tree: Tree, qpos: Sequence[Scalar], held: Mapping[int, tuple[Vec3, Quat]] | None = None) -> None:
+        self.tree, self._qpos, self._held = tree, qpos, held or {}
         self.origins = [Vec3()]  # by link
         self.poses = [Transform()]  # by link, from its origin
         self.axes: list[Spatial] = []  # by degree of freedom: the motion at unit speed
@@ -29,6 +29,8 @@ class Frames:
         link = self.tree.links[index]
         origin = self.origins[link.parent]
         position, rotation = self.poses[link.parent] @ link.pose.transform()
+        if index in self._held:
+            position, rotation = self._held[index][0], self._held[index][1].matrix()
         # Until something turns, a root's translation goes into its origin.
         travelling = bool(link.joints) and self.tree.carriers[link.parent] == 0
         if travelling:
@@ -67,7 +69,7 @@ class Frames:
             chain.append(link)
             link = self.tree.links[link].parent
         for link in reversed(chain):
-            result = result @ self.tree.links[link].pose.quat()
+            result = self._held[link][1] if link in self._held else result @ self.tree.links[link].pose.quat()
             for placed in self.tree.joints_of[link]:
                 joint, q = placed.joint, self._qpos[placed.positions]
                 if joint.kind == "free":

@@ -1,6 +1,6 @@
-"""The distance between two convex bounds, by the algorithm of Gilbert, Johnson and Keerthi (1988), on every lane.
+"""The convex bounds of the trees, as GJK sees them.
 
-Only its lower bound, the gap along one direction, ever shows that two shapes are apart. That holds for any direction,
+Only GJK's lower bound, the gap along one direction, ever shows that two shapes are apart. That holds for any direction,
 so rounding in the search can cost time or tightness, but not safety.
 """
 
@@ -51,36 +51,3 @@ class Convex(NamedTuple):
         axes, half = self.node.axes, self.node.half
         own = axes.apply_transposed(point - self.node.centre)
         return axes.apply(Vec3(*(x - K.clip(x, -limit, limit) for x, limit in zip(own, half, strict=True))))
-
-
-Simplex = tuple[Vec3, Vec3, Vec3]  # The corners may coincide.
-
-
-def nearer_simplex(simplex: Simplex, new: Vec3) -> tuple[Simplex, Vec3]:
-    """Of the tetrahedron with the new corner: the face nearest the origin, and its nearest point, or zero if inside.
-
-    That face has the new corner in it. All three such faces and edges are tried, as no lane may branch by itself.
-    """
-    edges = [corner - new for corner in simplex]
-    toward, squares = [-edge.dot(new) for edge in edges], [edge.dot(edge) for edge in edges]
-    candidates, heights, normal = [], [], Vec3()
-    for i, j in ((0, 1), (1, 2), (2, 0)):
-        on_edge = new + edges[i] * K.clip(toward[i] / (squares[i] + 1e-30), 0.0, 1.0)
-        normal, across = edges[i].cross(edges[j]), edges[i].dot(edges[j])
-        area, height = normal.dot(normal), normal.dot(new)
-        u, v = toward[i] * squares[j] - toward[j] * across, toward[j] * squares[i] - toward[i] * across
-        inside = (u > 0) & (v > 0) & (u + v < area) & (area > 1e-10 * squares[i] * squares[j] + 1e-36)
-        # From the normal, the point's direction stays accurate however near the origin it is.
-        point = choose(inside, normal * (height / (area + 1e-36)), on_edge)
-        candidates.append((point.dot(point), point, simplex[i], simplex[j]))
-        heights.append(height)
-    least, nearest, a, b = candidates[0]
-    for square, point, own_a, own_b in candidates[1:]:
-        better = square < least
-        least, nearest = K.where(better, square, least), choose(better, point, nearest)
-        a, b = choose(better, own_a, a), choose(better, own_b, b)
-    volume = normal.dot(edges[1])
-    shares = [-height * volume for height in heights]
-    encloses = (shares[0] > 0) & (shares[1] > 0) & (shares[2] > 0) & (sum(shares) < volume * volume)
-    solid = volume * volume > 1e-10 * squares[0] * squares[1] * squares[2]
-    return (new, a, b), choose(encloses & solid, Vec3(), nearest)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from abreast import kernel as K
+from abreast.geometry.linear import damped_step
 from abreast.geometry.rotation import Quat
 from abreast.geometry.vector import Vec3, dot
 from abreast.kernel import Scalar
@@ -12,7 +13,6 @@ from abreast.model.frames import Frames
 from abreast.model.joint_set import JointSet
 from abreast.model.tree import Site
 from abreast.plan.checker import Check
-from abreast.plan.linear import damped_step
 from abreast.plan.tables import Tables
 from abreast.plan.verdict import EachState
 

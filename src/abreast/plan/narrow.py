@@ -3,10 +3,11 @@
 from typing import Any, NamedTuple
 
 from abreast import kernel as K
+from abreast.geometry.simplex import nearest_face
 from abreast.geometry.spatial import Spatial, Transform
 from abreast.geometry.vector import Vec3, choose
 from abreast.kernel import Scalar
-from abreast.plan.convex import Convex, nearer_simplex
+from abreast.plan.convex import Convex
 from abreast.plan.tables import NODE, Tables
 from abreast.plan.verdict import Verdict
 
@@ -107,7 +108,8 @@ def _decide(a: Convex, b: Convex, pair: Encounter, verdict: Verdict, close: Scal
         searching.value &= ~apart
         with K.when(K.any_lane(searching.value)):
             before = tuple(choose(iteration == 0, new, corner) for corner in simplex.value)
-            simplex.value, nearest.value = nearer_simplex(before, new)  # type: ignore[arg-type]
+            face = nearest_face(before, new)  # type: ignore[arg-type]
+            simplex.value, nearest.value = face.corners(before, new), face.nearest  # type: ignore[arg-type]
             distance = nearest.value.norm()
             upper.value = K.where(searching.value & (distance < upper.value), distance, upper.value)
             spread = upper.value - lower.value

@@ -8,12 +8,12 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from abreast import kernel as K
+from abreast.geometry.linear import damped_step
 from abreast.geometry.pose import Pose
 from abreast.geometry.vector import Vec3, X, dot
 from abreast.kernel import Scalar
 from abreast.model.frames import Frames
 from abreast.model.joint_set import JointSet
-from abreast.plan.linear import damped_step
 from abreast.plan.tables import CLUSTER, Tables
 
 _SLIDES, _ONE_LIMB, _SHORT = 0.5, 0.9, 0.03  # shares of the steps

@@ -1,6 +1,6 @@
-"""Actuators on joints: force = gain × control + bias, where both may be affine in length and velocity."""
+"""Actuators: force = gain × input + bias. The input is the control, or an activation that follows it."""
 
-from collections import defaultdict
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -8,72 +8,129 @@ import mujoco
 import numpy as np
 
 from abreast import kernel as K
-from abreast.geometry.rotation import Quat
-from abreast.geometry.vector import dot
+from abreast.geometry.vector import TINY, dot
 from abreast.kernel import Scalar
 from abreast.sim.matrix import Entries
 from abreast.sim.mechanism import Mechanism
+from abreast.sim.motion import Coordinate, Motion, Pull, joint_loads, rate_of
+from abreast.sim.muscles import Muscle, activation_rate
 from abreast.sim.state import Parameters
+from abreast.sim.support import member
+from abreast.sim.transmissions import period, transmission
 
 
 class Actuation(NamedTuple):
     lengths: list[Scalar]
     velocities: list[Scalar]
     forces: list[Scalar]
+    act_rates: list[Scalar]
     joint_forces: list[Scalar]
     damping: Entries  # −∂ joint_forces / ∂ qvel, for an implicit integrator
 
 
 def actuate(
-    mechanism: Mechanism, parameters: Parameters, qpos: Sequence[Scalar], qvel: Sequence[Scalar], ctrl: Sequence[Scalar]
+    mechanism: Mechanism,
+    parameters: Parameters,
+    motion: Motion,
+    tendons: list[Coordinate],
+    ctrl: Sequence[Scalar],
+    act: Sequence[Scalar],
+    lift: list[Scalar],
 ) -> Actuation:
-    mj, tree = mechanism.mujoco, mechanism.tree
-    damping: dict[tuple[int, int], Scalar] = defaultdict(float)
-    result = Actuation([], [], [], [0.0] * tree.nv, damping)
+    """`lift` is the gravity compensation that counts toward the joints' force ranges."""
+    mj, tree, on = mechanism.mujoco, mechanism.tree, mechanism.enabled("actuation")
+    lengths, velocities, pulls, rates = [], [], [], [0.0] * len(act)
     for k, control in enumerate(ctrl):
-        placed = tree.joints[mj.actuator_trnid[k, 0]]
-        gear, q = mj.actuator_gear[k, : len(placed.dofs)].tolist(), qpos[placed.positions]
-        length = 0.0 if placed.joint.kind == "free" else dot(gear, Quat(*q).log() if len(q) == 4 else q)
-        velocity = dot(gear, [qvel[dof] for dof in placed.dofs])
-        force, slope = _force(mechanism, parameters, k, control, length, velocity)
-        result.lengths.append(length)
-        result.velocities.append(velocity if mechanism.enabled("actuation") else 0.0)
-        result.forces.append(force)
-        for i, ratio in zip(placed.dofs, gear, strict=True):
-            result.joint_forces[i] = result.joint_forces[i] + ratio * force
-            for j, other in zip(range(placed.dofs.start, i + 1), gear, strict=False):
-                damping[i, j] = damping[i, j] - slope * (ratio * other)
-    for index in np.flatnonzero(mj.jnt_actfrclimited) if mechanism.enabled("actuation") else ():
+        length, gradient = transmission(mechanism, k, motion, tendons)
+        velocity = rate_of(gradient, motion.qvel) if on else 0.0
+        if mj.actuator_ctrllimited[k] and mechanism.enabled("clampctrl"):
+            control = K.clip(control, *mj.actuator_ctrlrange[k].tolist())
+        if (place := int(mj.actuator_actadr[k])) >= 0 and on:
+            rates[place] = _activation_rate(mechanism, k, control, act[place])
+            early = mj.actuator_actearly[k]
+            control = _next_activation(mechanism, k, act[place], rates[place]) if early else act[place]
+        acting = on and not _is_disabled(mechanism, k)
+        pulls.append(
+            Pull(gradient, *(_force(mechanism, parameters, k, control, length, velocity) if acting else (0.0, 0.0)))
+        )
+        lengths.append(length)
+        velocities.append(velocity)
+    for tendon in np.flatnonzero(mj.tendon_actfrclimited) if on else ():
+        members = on_tendon(mechanism, tendon)
+        total = sum(pulls[k].force for k in members)
+        allowed = K.clip(total, *mj.tendon_actfrcrange[tendon].tolist())
+        for k in members:
+            pulls[k] = pulls[k]._replace(force=pulls[k].force * K.where(allowed == total, 1.0, allowed / total))
+    for k in np.flatnonzero(mj.actuator_forcelimited).tolist() if on else ():
+        pulls[k] = Pull(pulls[k].gradient, *_saturated(*pulls[k][1:], *parameters("actuator_forcerange", k)))
+    forces, damping = joint_loads(tree, pulls, lift)
+    for index in np.flatnonzero(mj.jnt_actfrclimited) if on else ():
         dof = tree.joints[index].dofs.start
-        total, slope = result.joint_forces[dof], damping[dof, dof]
-        result.joint_forces[dof], damping[dof, dof] = _saturated(total, slope, *mj.jnt_actfrcrange[index].tolist())
-    return result
+        forces[dof], damping[dof, dof] = _saturated(forces[dof], damping[dof, dof], *mj.jnt_actfrcrange[index].tolist())
+    return Actuation(lengths, velocities, [pull.force for pull in pulls], rates, forces, damping)
+
+
+def on_tendon(mechanism: Mechanism, tendon: int) -> list[int]:
+    mj = mechanism.mujoco
+    pulling = mj.actuator_trntype == int(mujoco.mjtTrn.mjTRN_TENDON)
+    return np.flatnonzero(pulling & (mj.actuator_trnid[:, 0] == tendon)).tolist()
+
+
+def _is_disabled(mechanism: Mechanism, k: int) -> bool:
+    group = int(mechanism.mujoco.actuator_group[k])
+    return 0 <= group <= 30 and bool(mechanism.mujoco.opt.disableactuator >> group & 1)
 
 
 def _force(
-    mechanism: Mechanism, parameters: Parameters, k: int, control: Scalar, length: Scalar, velocity: Scalar
+    mechanism: Mechanism, parameters: Parameters, k: int, signal: Scalar, length: Scalar, velocity: Scalar
 ) -> tuple[Scalar, Scalar]:
     """An actuator's force, and its derivative by the velocity."""
-    mj, group = mechanism.mujoco, int(mechanism.mujoco.actuator_group[k])
-    if not mechanism.enabled("actuation"):
-        return 0.0, 0.0
-    if mj.actuator_ctrllimited[k] and mechanism.enabled("clampctrl"):
-        control = K.clip(control, *mj.actuator_ctrlrange[k].tolist())
-    gain, bias = parameters("actuator_gainprm", k)[:3], parameters("actuator_biasprm", k)[:3]
-    if mj.actuator_gaintype[k] == int(mujoco.mjtGain.mjGAIN_FIXED):
-        gain[1:] = 0.0, 0.0
-    if mj.actuator_biastype[k] == int(mujoco.mjtBias.mjBIAS_NONE):
-        bias = [0.0, 0.0, 0.0]
-    force = dot(gain, (1.0, length, velocity)) * control + dot(bias, (1.0, length, velocity))
-    slope = gain[2] * control + bias[2]
-    if 0 <= group <= 30 and mj.opt.disableactuator >> group & 1:
-        force = slope = 0.0
-    return (
-        _saturated(force, slope, *parameters("actuator_forcerange", k))
-        if mj.actuator_forcelimited[k]
-        else (force, slope)
-    )
+    mj = mechanism.mujoco
+
+    def part(kind: str, numbers: list[Scalar], is_gain: bool) -> tuple[Scalar, Scalar]:
+        if kind == "muscle":
+            muscle = Muscle.of(numbers, mj.actuator_lengthrange[k].tolist(), float(mj.actuator_acc0[k]))
+            return muscle.gain(length, velocity) if is_gain else (muscle.bias(length), 0.0)
+        if kind == "affine":
+            return dot(numbers[:3], (1.0, length, velocity)), numbers[2]
+        return numbers[0] if is_gain else 0.0, 0.0
+
+    gain, gain_slope = part(member(mujoco.mjtGain, mj.actuator_gaintype[k]), parameters("actuator_gainprm", k), True)
+    bias, bias_slope = part(member(mujoco.mjtBias, mj.actuator_biastype[k]), parameters("actuator_biasprm", k), False)
+    signal = _nearest_turn(signal, length, period(mechanism, k))
+    return gain * signal + bias, gain_slope * signal + bias_slope
+
+
+def _nearest_turn(target: Scalar, length: Scalar, turn: float) -> Scalar:
+    return target - turn * K.rint((target - length) / turn) if turn else target
 
 
 def _saturated(force: Scalar, slope: Scalar, low: Scalar, high: Scalar) -> tuple[Scalar, Scalar]:
     return K.clip(force, low, high), K.where((force > low) & (force < high), slope, 0.0)
+
+
+def _activation_rate(mechanism: Mechanism, k: int, control: Scalar, activation: Scalar) -> Scalar:
+    kind, times = member(mujoco.mjtDyn, mechanism.mujoco.actuator_dyntype[k]), mechanism.mujoco.actuator_dynprm[k]
+    if kind == "muscle":
+        return activation_rate(control, activation, *times[:3].tolist())
+    return control if kind == "integrator" else (control - activation) / max(float(times[0]), TINY)
+
+
+def _next_activation(mechanism: Mechanism, k: int, activation: Scalar, rate: Scalar) -> Scalar:
+    mj, time = mechanism.mujoco, mechanism.timestep
+    if member(mujoco.mjtDyn, mj.actuator_dyntype[k]) == "filterexact":
+        constant = max(float(mj.actuator_dynprm[k, 0]), TINY)
+        time = -constant * math.expm1(-time / constant)
+    following = activation + time * rate
+    return K.clip(following, *mj.actuator_actrange[k].tolist()) if mj.actuator_actlimited[k] else following
+
+
+def next_activations(
+    mechanism: Mechanism, act: Sequence[Scalar], rates: Sequence[Scalar], lengths: Sequence[Scalar]
+) -> list[Scalar]:
+    following = list(act)
+    for k, place in enumerate(mechanism.mujoco.actuator_actadr.tolist()):
+        if place >= 0 and mechanism.enabled("actuation"):
+            own = _next_activation(mechanism, k, act[place], 0.0 if _is_disabled(mechanism, k) else rates[place])
+            following[place] = _nearest_turn(own, lengths[k], period(mechanism, k))
+    return following

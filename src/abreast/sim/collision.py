@@ -1,22 +1,37 @@
-"""Finding contacts: a loop over the candidate pairs of each kind, which lists those that touch in any lane."""
+"""Finding contacts: a loop over the candidate pairs of each collider, which lists those that touch in any lane.
 
+A pair goes through spheres around its two bodies, then spheres and boxes around its two geoms.
+"""
+
+import contextlib
+import itertools
+import math
 from collections import defaultdict
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from abreast import kernel as K
-from abreast.geometry.touch import COLLIDERS, Solid
-from abreast.geometry.vector import Mat3, Vec3
+from abreast.geometry.boxes import boxes_within
+from abreast.geometry.hull import Store
+from abreast.geometry.touch import Touch
+from abreast.geometry.vector import Vec3, Y, Z, chosen
 from abreast.kernel import Scalar
 from abreast.model.frames import Frames
+from abreast.sim.geoms import Geoms, Sphere
 from abreast.sim.mechanism import Mechanism
 from abreast.sim.pairs import Pair
+from abreast.sim.state import Parameters
+
+_WORTH_BUNDLING = 3  # pairs of geoms, for each pair of bodies
+_SLACK = 1.001  # keeps rounding in a rough test from hiding a contact that the exact one would find
 
 
 class Contact(NamedTuple):
     pair: Scalar  # in its list's `pairs`
     distance: Scalar  # beyond the pair's reach in the lanes where it does not exist
-    point: Vec3  # from the origin of the moving geom's link; of the second, if both move
-    other_point: Vec3 | None  # from the first one's origin, if both move
+    point: Vec3  # from `origin`
+    origin: Vec3  # of the moving geom's link; of the second, if both move
+    lever: Vec3  # to that origin from the first geom's, if both move
     normal: Vec3
     tangent: Vec3
 
@@ -26,6 +41,7 @@ class Contacts(NamedTuple):
 
     pairs: list[Pair]
     found: K.Records[Contact]
+    capacity: int | None  # None if every candidate has room
 
     @property
     def dimension(self) -> int:
@@ -36,82 +52,111 @@ class Contacts(NamedTuple):
         return all(self.pairs[0].moving)
 
 
-class _Geom(NamedTuple):
-    origin: Vec3
-    centre: Vec3
-    carrier: Scalar  # a row of the rotations
-    axes: Mat3  # in the carrier's frame
-    size: Vec3
+class _Candidate(NamedTuple):
+    rows: tuple[Scalar, Scalar]
+    reach: Scalar
+    first_alone_moves: Scalar  # 0 or 1
+    list_number: Scalar
+    place: Scalar  # in that list's pairs
 
 
-class _Geoms:
-    """The geoms of one shape that move, or those that do not. Apart, more of their values are constants."""
+class Collision:
+    """Making one traces it. `lists` then hold the contacts, and `lost` says in which lanes one found no room."""
 
-    def __init__(self, mechanism: Mechanism, frames: Frames, geoms: list[int]) -> None:
-        self.rows = {geom: row for row, geom in enumerate(geoms)}
-        tree, fixed = mechanism.tree, mechanism.tree.fixed_poses
-        carriers: dict[int, int] = {}
-        rows = []
-        for geom in geoms:
-            link, T_link_geom, _ = mechanism.marker("geom", geom)
-            carrier, T_carrier_geom = tree.carriers[link], fixed[link] @ T_link_geom
-            centre = frames.poses[carrier].apply(T_carrier_geom.position)
-            size = Vec3(*mechanism.mujoco.geom_size[geom].tolist())
-            rotation_row = carriers.setdefault(carrier, len(carriers))
-            rows.append(_Geom(frames.origins[carrier], centre, rotation_row, T_carrier_geom.rotation.tidied(), size))
-        self._geoms = K.Table(rows)
-        self._rotations = K.Table([frames.poses[carrier].rotation for carrier in carriers])
+    def __init__(self, mechanism: Mechanism, parameters: Parameters, store: Store, frames: Frames) -> None:
+        members, alike, by_collider = defaultdict(set), defaultdict(list), defaultdict(list)
+        carriers = mechanism.tree.carriers
+        for pair in sorted(mechanism.pairs, key=lambda pair: [carriers[link] for link in pair.links]):
+            alike[all(pair.moving), pair.dimension].append(pair)
+            by_collider[pair.collider].append(pair)
+            for geom, shape in zip(pair.geoms, pair.shapes, strict=True):
+                members[_kind(shape)].add(geom)
+        self._geoms = {kind: Geoms(mechanism, parameters, store, frames, sorted(own)) for kind, own in members.items()}
+        self.lists, self.lost = [], K.Var(False)
+        self._places: dict[int, tuple[int, int]] = {}
+        order = {collider: rank for rank, collider in enumerate(by_collider)}
+        for number, (_, pairs) in enumerate(sorted(alike.items())):
+            pairs.sort(key=lambda pair: order[pair.collider])  # as they will be found
+            most, limit = sum(pair.collider.most for pair in pairs), mechanism.max_contacts
+            self.lists.append(Contacts(pairs, K.Records(min(most, limit)), None if most <= limit else limit))
+            self._places |= {pair.number: (number, place) for place, pair in enumerate(pairs)}
+        for pairs in by_collider.values():
+            self._collide(pairs)
 
-    def origin(self, row: Scalar) -> Vec3:
-        return self._geoms[row].origin
+    def _collide(self, pairs: list[Pair]) -> None:
+        first, second = (self._geoms[_kind(shape)] for shape in pairs[0].shapes)
+        rows = [
+            _Candidate(
+                (first.rows[pair.geoms[0]], second.rows[pair.geoms[1]]),
+                pair.reach,
+                float(not pair.moving[1]),
+                *self._places[pair.number],
+            )
+            for pair in pairs
+        ]
+        table, collider, numbers = K.Table(rows), pairs[0].collider, sorted({row.list_number for row in rows})
+        for k in self._near_bodies(pairs):
+            (row_a, row_b), reach = table[k][:2]
+            a, b = first.sphere(row_a), second.sphere(row_b)
+            a_from_b, near = a.origin - b.origin, True
+            if pairs[0].shapes[0] == "plane":
+                plane = first.placed(row_a, a_from_b).solid
+                near = plane.axes.z.dot(b.centre - plane.centre) <= (b.radius + reach) * _SLACK
+            elif pairs[0].shapes[0] != "hfield":
+                near = _within(a, b, reach)
+            with K.when(K.any_lane(near)), contextlib.ExitStack() as blocks:
+                # Reading the shapes again keeps the loads of their axes out of the common case.
+                one, other = first.placed(row_a, a_from_b), second.placed(row_b, Vec3())
+                if collider.costly:
+                    near = near & boxes_within(one.box, other.box, reach + 1e-6)
+                    blocks.enter_context(K.when(K.any_lane(near)))
+                    absent = Touch(math.inf, Vec3(), Z, Y)
+                    found = K.Var([absent] * collider.most)
+                    with K.when(near):
+                        touches = collider.touches(one, other, reach)
+                        found.value = [chosen(touch.distance <= reach, touch, absent) for touch in touches]
+                    touches = found.value
+                else:
+                    touches = collider.touches(one, other, reach)
+                for touch in touches:
+                    with K.when(K.any_lane(touch.distance <= reach)):
+                        self._list(table[k], numbers, touch, b.origin, a_from_b)
 
-    def solid(self, row: Scalar, shift: Vec3) -> Solid:
-        geom = self._geoms[row]
-        return Solid(geom.centre + shift, self._rotations[geom.carrier] @ geom.axes, geom.size)
+    def _near_bodies(self, pairs: list[Pair]) -> Iterator[Scalar]:
+        """A traced loop over the pairs, which skips the runs of them whose bodies are apart."""
+        geoms = self._geoms["solid"]
+        solid = _kind(pairs[0].shapes[0]) == "solid"
+        runs = itertools.groupby(pairs, lambda pair: sorted(map(geoms.bundle, pair.geoms))) if solid else ()
+        bundled = [(bundles, list(run)) for bundles, run in runs]
+        if not solid or len(pairs) < _WORTH_BUNDLING * len(bundled):
+            yield from K.loop(len(pairs))
+            return
+        (rows, spheres), ends = geoms.bundles, itertools.accumulate(len(run) for _, run in bundled)
+        table = [
+            (rows[a], rows[b], max(pair.reach for pair in run), end - len(run), end)
+            for ((a, b), run), end in zip(bundled, ends, strict=True)
+        ]
+        for a, b, reach, start, end in K.Table(table):
+            with K.when(K.any_lane(_within(spheres[a], spheres[b], reach))):
+                yield from K.loop(start, end)
+
+    def _list(self, candidate: _Candidate, numbers: list[int], touch: Touch, origin: Vec3, a_from_b: Vec3) -> None:
+        for number in numbers:
+            contacts = self.lists[number]
+            shift = Vec3() if contacts.coupled else a_from_b * candidate.first_alone_moves
+            lever = -a_from_b if contacts.coupled else Vec3()
+            contact = Contact(candidate.place, touch.distance, touch.point - shift, origin + shift, lever, *touch[2:])
+            with K.when(candidate.list_number == number):
+                has_room = True if contacts.capacity is None else contacts.found.length < contacts.capacity
+                with K.when(has_room):
+                    contacts.found.append(contact)
+                self.lost.value = self.lost.value | (K.logical_not(has_room) & (touch.distance <= candidate.reach))
 
 
-def find_contacts(mechanism: Mechanism, frames: Frames) -> list[Contacts]:
-    members: dict[tuple[str, bool], set[int]] = defaultdict(set)
-    alike = defaultdict(list)
-    for pair in mechanism.pairs:
-        alike[all(pair.moving), pair.dimension].append(pair)
-        for geom, shape, moving in zip(pair.geoms, pair.shapes, pair.moving, strict=True):
-            members[shape, moving].add(geom)
-    geoms = {kind: _Geoms(mechanism, frames, sorted(own)) for kind, own in members.items()}
-
-    lists = []
-    for _, pairs in sorted(alike.items()):
-        # Every candidate has room, so no contact can be lost.
-        contacts = Contacts(pairs, K.Records(sum(COLLIDERS[pair.shapes].most for pair in pairs)))
-        by_kind = defaultdict(list)
-        for index, pair in enumerate(pairs):
-            by_kind[tuple(zip(pair.shapes, pair.moving, strict=True))].append(index)
-        for (first, second), indices in by_kind.items():
-            _collide(mechanism, contacts, indices, geoms[first], geoms[second])
-        lists.append(contacts)
-    return lists
+def _kind(shape: str) -> str:
+    return shape if shape in ("plane", "hfield") else "solid"
 
 
-def _collide(mechanism: Mechanism, contacts: Contacts, indices: list[int], first: _Geoms, second: _Geoms) -> None:
-    def candidate(index: int) -> tuple[int, int, int, float, float]:
-        pair = contacts.pairs[index]
-        bound = float(mechanism.mujoco.geom_rbound[list(pair.geoms)].sum() + pair.reach)
-        # The slack keeps rounding in this test from hiding a contact that the exact one would find.
-        return index, first.rows[pair.geoms[0]], second.rows[pair.geoms[1]], pair.reach, bound * 1.001 + 1e-6
-
-    example = contacts.pairs[indices[0]]
-    for index, row_a, row_b, reach, bound in K.Table([candidate(index) for index in indices]):
-        a_from_b = first.origin(row_a) - second.origin(row_b)
-        shift_a, shift_b = (a_from_b, Vec3()) if example.moving[1] else (Vec3(), -a_from_b)
-        a, b = first.solid(row_a, shift_a), second.solid(row_b, shift_b)
-        apart = b.centre - a.centre
-        near = a.axes.z.dot(apart) <= bound if example.shapes[0] == "plane" else apart.dot(apart) <= bound * bound
-        with K.when(K.any_lane(near)):
-            # Reading the shapes again keeps the loads of their axes out of the common case.
-            a, b = first.solid(row_a, shift_a), second.solid(row_b, shift_b)
-            for touch in COLLIDERS[example.shapes].touches(a, b):
-                with K.when(K.any_lane(touch.distance <= reach)):
-                    other_point = touch.point - a_from_b if contacts.coupled else None
-                    contacts.found.append(
-                        Contact(index, touch.distance, touch.point, other_point, touch.normal, touch.tangent)
-                    )
+def _within(a: Sphere, b: Sphere, reach: Scalar) -> Scalar:
+    apart = b.centre - (a.centre + (a.origin - b.origin))
+    return apart.dot(apart) <= ((a.radius + b.radius + reach) * _SLACK) ** 2

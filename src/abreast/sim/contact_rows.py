@@ -1,9 +1,10 @@
-"""Contacts as constraints, with pyramidal friction cones.
+"""Contacts as constraints.
 
 A contact has a basis of wrenches: b₀ along its normal, and one for each direction of friction, scaled by its
-coefficient. Its rows are the pyramid's edges b₀ ± bₖ.
+coefficient. A pyramid's rows are its edges b₀ ± bₖ. An elliptic cone's are the basis itself.
 """
 
+import itertools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -14,26 +15,25 @@ from abreast.geometry.spatial import Spatial
 from abreast.geometry.vector import TINY, Vec3, dot
 from abreast.kernel import Scalar
 from abreast.sim.collision import Contact, Contacts
-from abreast.sim.dense import DenseMatrix
+from abreast.sim.laws import Block, Cone, Pushing
 from abreast.sim.mechanism import Mechanism
 from abreast.sim.pairs import Pair
-from abreast.sim.rows import TRIANGLE, Block, Loads, Places, Rates, RowSet
+from abreast.sim.rows import TRIANGLE, Loads, Places, Rates, RowSet, Stiffness
 from abreast.sim.softness import Softness
 from abreast.sim.state import Parameters
 from abreast.sim.support import member
+from abreast.sim.tiles import TiledMatrix, tiles_between
 
 _LEAST_FRICTION = 1e-5
 _MIX_FRICTION = {"max": K.maximum, "min": K.minimum, "geometric": lambda a, b: K.sqrt(a * b)}
 
 
-class _Side(NamedTuple):
-    slot: Scalar
-    basis: list[Spatial]  # the wrenches on this side's link
-
-
 class _Jacobian(NamedTuple):
     pair: Scalar
-    sides: list[_Side]  # the second geom's link; or the one that moves; then the first's, if both do
+    slots: list[Scalar]  # the second geom's link, or the one that moves; then the first's, if both do
+    basis: list[Spatial]  # the wrenches on the first of those
+    lever: Vec3
+    scales: list[Scalar]  # of the basis
 
 
 class _PairRow(NamedTuple):
@@ -41,35 +41,21 @@ class _PairRow(NamedTuple):
     sign: Scalar  # −1 if only the first geom moves
     margin: Scalar
     softness: Softness
+    friction_damper: Scalar
     links: list[Scalar]  # rows of the inverse inertias
     frictions: list[Scalar]  # rows of the friction coefficients
 
 
 def moving_links(mechanism: Mechanism, pair: Pair) -> list[int]:
     """Those that a contact pushes, the second geom's first."""
-    links = mechanism.mujoco.geom_bodyid[list(pair.geoms)].tolist()
-    return [link for link, moving in zip(links[::-1], pair.moving[::-1], strict=True) if moving]
-
-
-def _edges(values: Sequence[Scalar]) -> list[Scalar]:
-    """From one value for each basis wrench to one for each row."""
-    normal, *frictions = values
-    return [edge for value in frictions for edge in (normal + value, normal - value)] or [normal]
-
-
-def _in_basis(forces: Sequence[Scalar]) -> list[Scalar]:
-    return [sum(forces), *(plus - minus for plus, minus in zip(forces[::2], forces[1::2], strict=False))]
-
-
-def _weighed(curvatures: Sequence[Scalar], basis: Sequence[Any]) -> list[Any]:
-    """W·basis, where W is the rows' curvature in the basis: an arrowhead matrix."""
-    first_row = _in_basis(curvatures)
-    diagonal = [plus + minus for plus, minus in zip(curvatures[::2], curvatures[1::2], strict=False)]
-    normal = sum((b * w for b, w in zip(basis[1:], first_row[1:], strict=True)), basis[0] * first_row[0])
-    return [normal, *(basis[0] * w + b * d for b, w, d in zip(basis[1:], first_row[1:], diagonal, strict=True))]
+    return [link for link, moving in zip(pair.links[::-1], pair.moving[::-1], strict=True) if moving]
 
 
 class ContactRows(RowSet):
+    """With pyramids."""
+
+    law: Any = Pushing()
+
     def __init__(
         self, mechanism: Mechanism, parameters: Parameters, contacts: Contacts, places: Places, velocity: Rates
     ) -> None:
@@ -84,94 +70,147 @@ class ContactRows(RowSet):
                 sign=1.0 if pair.moving[1] else -1.0,
                 margin=pair.margin,
                 softness=pair.softness,
+                friction_damper=pair.friction_damper,
                 links=[links.setdefault(link, len(links)) for link in moving],
                 frictions=[frictions.setdefault(source, len(frictions)) for source in pair.frictions],
             )
 
-        self._pairs = K.Table([row(pair) for pair in contacts.pairs])
-        self._inverse_inertias = K.Table([parameters("body_invweight0", link) for link in links])
+        self.pairs = K.Table([row(pair) for pair in contacts.pairs])
+        self.links, self.places = list(links), places
+        self.slots = () if self.coupled else [places.slots[mechanism.tree.carriers[link]] for link in links]
+        self._inverse_inertias = K.Table([parameters("body_invweight0", link, 0) for link in links])
         coefficients = [parameters(*source) for source in frictions]
         # A geom has one coefficient each for sliding, spinning and rolling; a contact has two, one and two.
         self._frictions = K.Table([mu if len(mu) == 5 else [mu[k] for k in (0, 0, 1, 2, 2)] for mu in coefficients])
         self.blocks = contacts.found.map(lambda contact: self._block(contact, velocity))
 
     def _block(self, contact: Contact, velocity: Rates) -> Block:
-        options, dimension, pair = self._mechanism.mujoco.opt, self.contacts.dimension, self._pairs[contact.pair]
+        options, dimension, pair = self._mechanism.mujoco.opt, self.contacts.dimension, self.pairs[contact.pair]
         mix = _MIX_FRICTION[member(mujoco.mjtFricMix, options.fricmix)]
         mu = [
             K.clip(mix(a, b), _LEAST_FRICTION)
             for a, b in zip(*(self._frictions[k] for k in pair.frictions), strict=True)
         ]
-        frame = contact.normal, contact.tangent, contact.normal.cross(contact.tangent)
-
-        def side(slot: Scalar, point: Vec3, sign: Scalar) -> _Side:
-            axes = [axis * (scale * sign) for axis, scale in zip(frame + frame, [1.0, *mu], strict=True)]
-            return _Side(
-                slot, [*(Spatial.along(axis, point) for axis in axes[:3]), *map(Spatial, axes[3:])][:dimension]
-            )
-
-        sides = [side(pair.slots[0], contact.point, pair.sign)]
-        if contact.other_point is not None:
-            sides.append(side(pair.slots[1], contact.other_point, -1.0))
+        normal_scale, softening, slope = self._cone(mu[0], max(options.impratio, TINY))
+        frame, scales = (contact.normal, contact.tangent, contact.normal.cross(contact.tangent)), [normal_scale, *mu]
+        axes = [axis * (scale * pair.sign) for axis, scale in zip(frame + frame, scales, strict=True)]
+        basis = [*(Spatial.along(axis, contact.point) for axis in axes[:3]), *map(Spatial, axes[3:])][:dimension]
         inverse_inertia = sum(self._inverse_inertias[link] for link in pair.links)
-        # This gives the pyramid the same softness in friction as the elliptic cone has.
-        scale = (1.0 + mu[0] * mu[0]) * mu[0] * mu[0] * (2.0 / max(options.impratio, TINY)) if dimension > 1 else 1.0
-        weight, reference = pair.softness.response(contact.distance - pair.margin, inverse_inertia, scale)
+        weight, reference = pair.softness.response(contact.distance - pair.margin, inverse_inertia, softening)
         exists = contact.distance < pair.margin
-        block = Block(K.where(exists, weight, 0.0), None, [], _Jacobian(contact.pair, sides))
-        reference = K.where(exists, reference, 0.0)  # The distance may be infinite.
-        return block._replace(
-            references=[reference - pair.softness.damper * speed for speed in self.measure(block, velocity)]
-        )
+        jacobian = _Jacobian(contact.pair, pair.slots, basis, contact.lever, scales[:dimension])
+        block = Block(K.where(exists, weight, 0.0), slope, [], jacobian)
+        normal, *others = self.in_basis(block, velocity)
+        reference = K.where(exists, reference, 0.0) * normal_scale  # The distance may be infinite.
+        references = [reference - pair.softness.damper * normal, *(-(pair.friction_damper * own) for own in others)]
+        return block._replace(references=self._rows(references))
+
+    def _cone(self, mu: Scalar, impratio: float) -> tuple[Scalar, Scalar, Scalar]:
+        """The scale of b₀, that of the compliance, and the block's bound."""
+        # This gives the pyramid the same softness in friction as the elliptic cone has.
+        return 1.0, (1.0 + mu * mu) * mu * mu * (2.0 / impratio) if self.contacts.dimension > 1 else 1.0, None
+
+    def _rows(self, values: Sequence[Scalar]) -> list[Scalar]:
+        """From one value for each basis wrench to one for each row."""
+        normal, *frictions = values
+        return [edge for value in frictions for edge in (normal + value, normal - value)] or [normal]
+
+    def amounts(self, forces: Sequence[Scalar]) -> list[Scalar]:
+        """From the rows' forces to those of the basis."""
+        return [sum(forces), *(plus - minus for plus, minus in zip(forces[::2], forces[1::2], strict=False))]
+
+    def _weighed(self, curvatures: Sequence[Scalar], basis: Sequence[Spatial]) -> list[Spatial]:
+        """W·basis, where W is the rows' curvature in the basis: an arrowhead matrix."""
+        first_row = self.amounts(curvatures)
+        diagonal = [plus + minus for plus, minus in zip(curvatures[::2], curvatures[1::2], strict=False)]
+        normal = sum((b * w for b, w in zip(basis[1:], first_row[1:], strict=True)), basis[0] * first_row[0])
+        return [normal, *(basis[0] * w + b * d for b, w, d in zip(basis[1:], first_row[1:], diagonal, strict=True))]
+
+    def relative(self, block: Block, rates: Rates) -> Spatial:
+        """The motion of the first of its slots, against the other geom's."""
+        motion, *others = (rates.links[slot] for slot in block.jacobian.slots)
+        return sum((Spatial(own.angular, own.at(block.jacobian.lever)) * -1.0 for own in others), motion)
+
+    def in_basis(self, block: Block, rates: Rates) -> list[Scalar]:
+        motion = self.relative(block, rates)
+        return [wrench.dot(motion) for wrench in block.jacobian.basis]
 
     def measure(self, block: Block, rates: Rates) -> list[Scalar]:
-        values = [0.0] * self.contacts.dimension
-        for slot, basis in block.jacobian.sides:
-            motion = rates.links[slot]
-            values = [wrench.dot(motion, value) for wrench, value in zip(basis, values, strict=True)]
-        return _edges(values)
+        return self._rows(self.in_basis(block, rates))
 
     def push(self, block: Block, forces: list[Scalar], loads: Loads) -> None:
-        for slot, basis in block.jacobian.sides:
-            wrenches = [(wrench * amount).flat for wrench, amount in zip(basis, _in_basis(forces), strict=True)]
-            loads.link_wrenches.add(slot, *wrenches)
-
-    def stiffen(self, block: Block, curvatures: list[Scalar], loads: Any) -> None:
+        _, slots, basis, lever, _ = block.jacobian
+        wrenches = [wrench * amount for wrench, amount in zip(basis, self.amounts(forces), strict=True)]
         if self.coupled:
-            return self._stiffen_between_links(block, curvatures, loads)
-        ((slot, basis),) = block.jacobian.sides
-        factors = [(b.flat, weighed.flat) for b, weighed in zip(basis, _weighed(curvatures, basis), strict=True)]
-        loads.link_stiffnesses.add(slot, *([b[i] * weighed[j] for i, j in TRIANGLE] for b, weighed in factors))
+            torque, force = total = sum(wrenches[1:], wrenches[0])
+            loads.link_wrenches.add(slots[1], (Spatial(torque.plus_cross(lever, force), force) * -1.0).flat)
+            wrenches = [total]
+        loads.link_wrenches.add(slots[0], *(wrench.flat for wrench in wrenches))
 
-    def _stiffen_between_links(self, block: Block, curvatures: list[Scalar], hessian: DenseMatrix) -> None:
-        """Through the Jacobian's columns. Joints that move both links alike have none."""
-        chains = self._mechanism.tree.chains
-        columns: list[tuple[int, bool]] = []
-        spans: dict[tuple[Any, ...], tuple[int, int]] = {}
-        pair_spans = []
-        for pair in self.contacts.pairs:
-            second, first = key = tuple(chains[link] for link in moving_links(self._mechanism, pair))
-            if key not in spans:
-                own = [(dof, dof in second) for dof in sorted(set(first) ^ set(second))]
-                spans[key] = len(columns), len(columns) + len(own)
-                columns += own
-            pair_spans.append(spans[key])
-        table, (second_side, first_side) = K.Table(columns or [(0, True)]), block.jacobian.sides
-        earlier: K.Records[Any] = K.Records(len(hessian))
-        for k in K.loop(*K.Table(pair_spans)[block.jacobian.pair]):
-            dof, on_second = table[k]
-            axis = hessian.axes[dof]
-            column = [
-                K.where(on_second, b.dot(axis), a.dot(axis))
-                for b, a in zip(second_side.basis, first_side.basis, strict=True)
-            ]
-            earlier.append((dof, column))
-            weighed = _weighed(curvatures, column)
-            for other_dof, other_column in earlier:
-                hessian[dof, other_dof] = dot(weighed, other_column, hessian[dof, other_dof])
+    def _stiffness_terms(self, block: Block, curvatures: list[Scalar]) -> list[list[Scalar]]:
+        basis = block.jacobian.basis
+        factors = [(b.flat, weighed.flat) for b, weighed in zip(basis, self._weighed(curvatures, basis), strict=True)]
+        return [[b[i] * weighed[j] for i, j in TRIANGLE] for b, weighed in factors]
 
-    def force(self, block: Block, residuals: list[Scalar]) -> Vec3:
-        """The contact's force on its pair's second geom."""
-        basis, amounts = block.jacobian.sides[0].basis, _in_basis(block.forces(residuals))
-        force = sum((wrench.linear * amount for wrench, amount in zip(basis, amounts, strict=True)), Vec3())
-        return force * self._pairs[block.jacobian.pair].sign
+    def stiffen(self, block: Block, curvatures: list[Scalar], loads: Loads) -> None:
+        loads.link_stiffnesses.add(block.jacobian.slots[0], *self._stiffness_terms(block, curvatures))
+
+    def pushes(self, block: Block, residuals: list[Scalar]) -> Scalar:
+        return self.amounts(self.law.forces(block, residuals))[0] > 0
+
+    def stiffen_between_links(self, residuals: K.Records[list[Scalar]], hessian: TiledMatrix) -> None:
+        """A run of pairs on the same two links adds up to one 6×6 term, which then goes through their joints."""
+        chains, tiles, spans, runs = self._mechanism.tree.chains, [], {}, []  # type: ignore[var-annotated]
+        keys = [(pair.collider, *(chains[link] for link in pair.links)) for pair in self.contacts.pairs]
+        for number, (key, run) in enumerate(itertools.groupby(keys)):
+            if key[1:] not in spans:
+                own = tiles_between(*key[1:])
+                spans[key[1:]], tiles = (len(tiles), len(tiles) + len(own)), tiles + own
+            runs += [(number, spans[key[1:]])] * len(list(run))
+        tile_table, run_table = K.Table(tiles or [(0, [0.0] * 3)]), K.Table(runs)
+        total, pushed = K.Scratch(len(TRIANGLE), fill=0.0), K.Var(False, uniform=True)
+        for k in residuals.indices():
+            block, last = self.blocks[k], k == residuals.length - 1
+            with K.when(K.any_lane(self.pushes(block, residuals[k]))):
+                terms = self._stiffness_terms(block, self.law.curvatures(block, residuals[k]))
+                for entry, parts in enumerate(zip(*terms, strict=True)):
+                    total[entry] = sum(parts, total[entry])
+                pushed.value = True
+            run, span = run_table[block.jacobian.pair]
+            following = run_table[self.blocks[K.where(last, k, k + 1)].jacobian.pair][0]
+            with K.when(pushed.value & (last | (following != run))):
+                stiffness = Stiffness([total[entry] for entry in range(len(total))])
+                hessian.add_between(tile_table, span, block.jacobian.lever, stiffness)
+                for entry in range(len(total)):
+                    total[entry] = 0.0
+                pushed.value = False
+
+    def in_frame(self, block: Block, forces: list[Scalar]) -> tuple[Vec3, Vec3]:
+        """The force and the torque on the second geom, along the normal and the two tangents."""
+        parts = [amount * scale for amount, scale in zip(self.amounts(forces), block.jacobian.scales, strict=True)]
+        return Vec3(*parts[:3]), Vec3(*parts[3:])
+
+    def force(self, block: Block, forces: list[Scalar]) -> Vec3:
+        """On the second geom, in the world's axes."""
+        pairs = zip(block.jacobian.basis, self.amounts(forces), strict=True)
+        return sum((wrench.linear * amount for wrench, amount in pairs), Vec3()) * self.pairs[block.jacobian.pair].sign
+
+
+class EllipticRows(ContactRows):
+    law = Cone()
+
+    def _cone(self, mu: Scalar, impratio: float) -> tuple[Scalar, Scalar, Scalar]:
+        slope = mu * impratio**-0.5
+        return slope, slope * slope, slope
+
+    def _rows(self, values: Sequence[Scalar]) -> list[Scalar]:
+        return list(values)
+
+    def amounts(self, forces: Sequence[Scalar]) -> list[Scalar]:
+        return list(forces)
+
+    def _weighed(self, curvatures: Sequence[Scalar], basis: Sequence[Spatial]) -> list[Spatial]:
+        p, q, r, c, *unit = curvatures
+        slip = Spatial.of([dot(unit, parts) for parts in zip(*(b.flat for b in basis[1:]), strict=True)])
+        shared = basis[0] * q + slip * r
+        return [basis[0] * p + slip * q, *(shared * u + b * c for u, b in zip(unit, basis[1:], strict=True))]

@@ -9,7 +9,8 @@ from abreast.geometry.vector import Vec3, symmetric, tidy
 from abreast.kernel import Scalar
 from abreast.model.frames import Frames
 from abreast.sim.matrix import TreeMatrix
-from abreast.sim.mechanism import Mechanism
+from abreast.sim.mechanism import Marker, Mechanism
+from abreast.sim.motion import Motion
 from abreast.sim.state import Parameters
 
 
@@ -18,24 +19,29 @@ def centre_of_mass(parameters: Parameters, link: int) -> Vec3:
     return Vec3(*(centre if parameters.varies("body_ipos") else map(tidy, centre)))
 
 
-def local_inertias(mechanism: Mechanism, parameters: Parameters) -> dict[int, MassProperties]:
-    """Each link that has joints, together with the links fixed to it, in its own frame."""
+def principal_frame(parameters: Parameters, link: int) -> Marker:
+    turn = Quat(*parameters("body_iquat", link)).normalised()
+    axes = turn.matrix() if parameters.varies("body_iquat") else turn.matrix().tidied()
+    return Marker(link, Transform(centre_of_mass(parameters, link), axes), turn)
+
+
+def local_inertias(mechanism: Mechanism, parameters: Parameters, root: int = 0) -> dict[int, MassProperties]:
+    """Each link that has joints, together with the links fixed to it, in its own frame.
+
+    With a `root`, only its subtree counts, and that may be fixed to the world.
+    """
     tree, parts = mechanism.tree, defaultdict(list)
     for link, (carrier, pose) in enumerate(zip(tree.carriers, tree.fixed_poses, strict=True)):
-        if carrier:
-            axes = Quat(*parameters("body_iquat", link)).normalised().matrix()
-            T_link_principal = Transform(
-                centre_of_mass(parameters, link), axes if parameters.varies("body_iquat") else axes.tidied()
-            )
+        if tree.is_within(link, root) if root else carrier:
             principal = MassProperties(
                 parameters("body_mass", link), Vec3(), symmetric(*parameters("body_inertia", link))
             )
-            parts[carrier].append(principal.moved(pose @ T_link_principal))
+            parts[carrier].append(principal.moved(pose @ principal_frame(parameters, link).offset))
     return {carrier: MassProperties.joined(own) for carrier, own in parts.items()}
 
 
-def link_inertias(mechanism: Mechanism, parameters: Parameters, frames: Frames) -> dict[int, Inertia]:
-    local = local_inertias(mechanism, parameters)
+def link_inertias(mechanism: Mechanism, parameters: Parameters, frames: Frames, root: int = 0) -> dict[int, Inertia]:
+    local = local_inertias(mechanism, parameters, root)
     return {link: inertia.moved(frames.poses[link]).about_origin() for link, inertia in local.items()}
 
 
@@ -61,23 +67,53 @@ def bias_accelerations(
     return accelerations
 
 
-def inertial_and_applied_forces(
-    parameters: Parameters,
-    frames: Frames,
-    inertias: dict[int, Inertia],
-    velocities: list[Spatial],
-    accelerations: list[Spatial],
-) -> list[Scalar]:
-    """Gravity, Coriolis and external forces, by recursive Newton-Euler (Featherstone 2008, table 5.1)."""
-    needed = {
+def inertial_wrenches(
+    inertias: dict[int, Inertia], velocities: list[Spatial], accelerations: list[Spatial]
+) -> dict[int, Spatial]:
+    """Those that the links need, to move so."""
+    return {
         link: inertia.apply(accelerations[link]).plus_force_cross(velocities[link], inertia.apply(velocities[link]))
         for link, inertia in inertias.items()
     }
+
+
+def applied_wrenches(parameters: Parameters, frames: Frames) -> dict[int, Spatial]:
+    wrenches = {}
     for link in range(1, len(frames.tree.links)) if parameters.varies("xfrc_applied") else ():
         force, torque = Spatial.of(parameters("xfrc_applied", link))
-        centre = frames.poses[link].apply(centre_of_mass(parameters, link))
-        needed[link] = needed.get(link, Spatial()) + Spatial(torque.plus_cross(centre, force), force) * -1.0
-    return [-force for force in frames.joint_forces(needed, [-force for force in parameters("qfrc_applied")])]
+        wrenches[link] = Spatial(
+            torque.plus_cross(frames.poses[link].apply(centre_of_mass(parameters, link)), force), force
+        )
+    return wrenches
+
+
+def inertial_and_applied_forces(
+    parameters: Parameters,
+    motion: Motion,
+    inertias: dict[int, Inertia],
+    accelerations: list[Spatial],
+    external: dict[int, Spatial],
+) -> list[Scalar]:
+    """Gravity, Coriolis and external forces, by recursive Newton-Euler (Featherstone 2008, table 5.1)."""
+    needed = inertial_wrenches(inertias, motion.velocities, accelerations)
+    for link, wrench in (*applied_wrenches(parameters, motion.frames).items(), *external.items()):
+        needed[link] = needed.get(link, Spatial()) + wrench * -1.0
+    return [-force for force in motion.frames.joint_forces(needed, [-force for force in parameters("qfrc_applied")])]
+
+
+def gravity_compensation(
+    mechanism: Mechanism, parameters: Parameters, frames: Frames
+) -> tuple[list[Scalar], list[Scalar]]:
+    """Its joint forces: those that are passive, and those that the actuators supply."""
+    mj, wrenches = mechanism.mujoco, {}
+    on = mechanism.enabled("gravity") and (mechanism.enabled("spring") or mechanism.enabled("damper"))
+    for link, share in enumerate(mj.body_gravcomp.tolist() if on else ()):
+        if share:
+            lift = Vec3(*parameters("gravity")) * (-share * parameters("body_mass", link))
+            wrenches[link] = Spatial.along(lift, frames.poses[link].apply(centre_of_mass(parameters, link)))
+    forces = zip(frames.joint_forces(wrenches, [0.0] * mj.nv), mj.jnt_actgravcomp[mj.dof_jntid], strict=True)
+    parts = [(0.0, force * mechanism.enabled("actuation")) if actuated else (force, 0.0) for force, actuated in forces]
+    return [part[0] for part in parts], [part[1] for part in parts]
 
 
 def damping(mechanism: Mechanism, parameters: Parameters) -> list[Scalar]:

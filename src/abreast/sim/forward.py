@@ -1,63 +1,115 @@
 """Forward dynamics: from a state and controls to the acceleration, one stage after another."""
 
+import functools
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from abreast import kernel as K
 from abreast.geometry.spatial import Spatial
 from abreast.kernel import Scalar
 from abreast.sim import dynamics
 from abreast.sim.actuation import Actuation, actuate
-from abreast.sim.collision import find_contacts
-from abreast.sim.contact_rows import ContactRows, moving_links
+from abreast.sim.closed_form import ClosedForm, PlainRows
+from abreast.sim.collision import Collision, Contacts
+from abreast.sim.contact_rows import ContactRows, EllipticRows, moving_links
+from abreast.sim.delays import felt_controls
+from abreast.sim.fluid import fluid_loads
 from abreast.sim.joint_rows import friction_rows, limit_rows
+from abreast.sim.matrix import TreeMatrix
 from abreast.sim.mechanism import Mechanism
-from abreast.sim.motion import Motion
+from abreast.sim.motion import Coordinate, Motion, joint_loads
+from abreast.sim.noslip import without_slip
 from abreast.sim.rows import Places, Rates, RowSet
-from abreast.sim.solver import Problem, Solution, solve
-from abreast.sim.state import Parameters
+from abreast.sim.solver import Forces, Problem, Solution, solve
+from abreast.sim.sparse_rows import equality_rows, tendon_rows
+from abreast.sim.state import Parameters, State, motion_of
+from abreast.sim.tendons import tendon_pulls, tendons_of
+
+
+class Phase(NamedTuple):
+    qpos: list[Scalar]
+    qvel: list[Scalar]
+    act: list[Scalar]
+    qacc: list[Scalar]  # the solver's last answer, which is its next warm start
+
+    @staticmethod
+    def of(state: State) -> "Phase":
+        return Phase(*(array[K.index()] for array in (state.qpos, state.qvel, state.act, state.qacc_warmstart)))
 
 
 class Forward(NamedTuple):
     """What the stages found, for sensors and integrators."""
 
-    qpos: Sequence[Scalar]
-    qvel: Sequence[Scalar]
     motion: Motion
     bias_accelerations: list[Spatial]
+    tendons: list[Coordinate]
     actuation: Actuation
-    problem: Problem
+    damping: TreeMatrix  # −∂ forces / ∂ qvel, of all but the joints' own dampers
+    mass: TreeMatrix
     solution: Solution
+    constraints: list[tuple[RowSet, Forces]]
+    lost_contact: Scalar
+
+    @property
+    def contacts(self) -> list[tuple[ContactRows, Forces]]:
+        return [(rows, forces) for rows, forces in self.constraints if isinstance(rows, ContactRows)]
 
 
-def forward(
-    mechanism: Mechanism,
-    parameters: Parameters,
-    qpos: Sequence[Scalar],
-    qvel: Sequence[Scalar],
-    ctrl: Sequence[Scalar],
-    warm_start: Sequence[Scalar],
-) -> Forward:
-    motion = Motion(mechanism.tree, qpos, qvel)
-    frames = motion.frames
+def forward(mechanism: Mechanism, state: State, phase: Phase, ahead: Scalar = 0.0) -> Forward:
+    """`ahead` is the phase's time within the step, as a share of it."""
+    tree, parameters, (qpos, qvel, act, warm_start) = mechanism.tree, Parameters(mechanism, state), phase
+    motion = motion_of(mechanism, state, qpos, qvel)
+    frames, tendons = motion.frames, tendons_of(mechanism, parameters, motion)
 
     inertias = dynamics.link_inertias(mechanism, parameters, frames)
     mass = dynamics.mass_matrix(parameters, frames, inertias)
     bias = dynamics.bias_accelerations(mechanism, parameters, frames, qvel)
-    inertial = dynamics.inertial_and_applied_forces(parameters, frames, inertias, motion.velocities, bias)
-    passive = dynamics.passive_forces(mechanism, parameters, qpos, qvel)
-    actuation = actuate(mechanism, parameters, qpos, qvel, ctrl)
-    forces = [sum(parts) for parts in zip(inertial, passive, actuation.joint_forces, strict=True)]
+    drag, drag_damping = fluid_loads(mechanism, parameters, motion)
+    inertial = dynamics.inertial_and_applied_forces(parameters, motion, inertias, bias, drag)
+    passive_lift, lift = dynamics.gravity_compensation(mechanism, parameters, frames)
+    springs = dynamics.passive_forces(mechanism, parameters, qpos, qvel)
+    passive, tendon_damping = joint_loads(tree, tendon_pulls(mechanism, parameters, tendons, qvel), springs)
+    ctrl = felt_controls(mechanism.mujoco, state.ctrl[K.index()], state.ctrl_history, ahead)
+    actuation = actuate(mechanism, parameters, motion, tendons, ctrl, act, lift)
+    forces = [sum(parts) for parts in zip(inertial, passive, passive_lift, actuation.joint_forces, strict=True)]
+    damping = TreeMatrix.zeros(tree).plus_links(frames, drag_damping).plus(tendon_damping).plus(actuation.damping)
 
-    pushed = (mechanism.tree.carriers[link] for pair in mechanism.pairs for link in moving_links(mechanism, pair))
-    places = Places(frames, pushed)
-    sets: list[RowSet] = []
+    places = Places(frames, (tree.carriers[link] for pair in mechanism.pairs for link in moving_links(mechanism, pair)))
+    collision, problem = Collision(mechanism, parameters, state.store, frames), Problem(mass, forces, places, [])
+    contacts: list[ContactRows] = []
     if mechanism.enabled("constraint") and qvel:
         velocity = Rates(places, qvel)
-        sets += friction_rows(mechanism, parameters, qvel)
-        sets += limit_rows(mechanism, parameters, qpos, velocity)
-        sets += [
-            ContactRows(mechanism, parameters, found, places, velocity) for found in find_contacts(mechanism, frames)
-        ]
+        problem.sets.extend(equality_rows(mechanism, parameters, motion, bias, tendons))
+        problem.sets.extend(friction_rows(mechanism, parameters, qvel))
+        problem.sets.extend(limit_rows(mechanism, parameters, qpos, velocity))
+        problem.sets.extend(tendon_rows(mechanism, parameters, tendons, qvel))
+        contacts = [_kind_of(mechanism, own)(mechanism, parameters, own, places, velocity) for own in collision.lists]
+    solution, constraints = _constrained(mechanism, state, problem, contacts, qvel, warm_start)
+    return Forward(motion, bias, tendons, actuation, damping, mass, solution, constraints, collision.lost.value)
 
-    problem = Problem(mass, forces, places, sets)
-    return Forward(qpos, qvel, motion, bias, actuation, problem, solve(mechanism, problem, warm_start))
+
+def _kind_of(mechanism: Mechanism, contacts: Contacts) -> type[ContactRows]:
+    if mechanism.contact == "closed_form":
+        return PlainRows
+    return EllipticRows if mechanism.cone == "elliptic" and contacts.dimension > 1 else ContactRows
+
+
+def _constrained(
+    mechanism: Mechanism,
+    state: State,
+    problem: Problem,
+    contacts: list[ContactRows],
+    qvel: Sequence[Scalar],
+    warm_start: Sequence[Scalar],
+) -> tuple[Solution, list[tuple[RowSet, Forces]]]:
+    settled: list[tuple[RowSet, Forces]] = []
+    if mechanism.contact == "closed_form" and contacts:
+        closed = ClosedForm(mechanism, Parameters(mechanism, state), problem, contacts, qvel, state.slip)
+        problem = problem._replace(forces=[a + b for a, b in zip(problem.forces, closed.joint_forces, strict=True)])
+        settled = [(rows, functools.partial(closed.forces, number)) for number, rows in enumerate(contacts)]
+    else:
+        problem = problem._replace(sets=[*problem.sets, *contacts])
+    solution = solve(mechanism, problem, warm_start)
+    if mechanism.mujoco.opt.noslip_iterations:
+        solution = without_slip(mechanism, problem, solution)
+    return solution, [*zip(problem.sets, solution.forces, strict=True), *settled]

@@ -1,7 +1,6 @@
 """From accelerations to the next state: semi-implicit Euler, implicitfast and RK4, as MuJoCo has them."""
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
 
 from abreast import kernel as K
 from abreast.geometry.rotation import Quat
@@ -10,20 +9,14 @@ from abreast.geometry.vector import Vec3, X, Y, Z
 from abreast.kernel import Scalar
 from abreast.model.tree import PlacedJoint, Tree
 from abreast.sim import dynamics
-from abreast.sim.forward import Forward
+from abreast.sim.actuation import next_activations
+from abreast.sim.forward import Forward, Phase
 from abreast.sim.matrix import TreeMatrix
 from abreast.sim.mechanism import Mechanism
 from abreast.sim.state import Parameters
 
-
-class Phase(NamedTuple):
-    qpos: list[Scalar]
-    qvel: list[Scalar]
-    qacc: list[Scalar]  # the solver's last answer, which is its next warm start
-
-
-# Forward dynamics at a phase. The flags say whether it is the step's first evaluation, and its last.
-Evaluate = Callable[[Phase, Scalar, Scalar], Forward]
+# Forward dynamics at a phase, which is that share of the way through the step.
+Evaluate = Callable[[Phase, Scalar], Forward]
 
 
 def moved(tree: Tree, qpos: Sequence[Scalar], rates: Sequence[Scalar], time: Scalar) -> list[Scalar]:
@@ -43,20 +36,20 @@ def _plus(start: Sequence[Scalar], scale: Scalar, change: Sequence[Scalar]) -> l
 
 
 def euler(mechanism: Mechanism, parameters: Parameters, load: Callable[[], Phase], evaluate: Evaluate) -> Phase:
-    """Velocity first, then position. Damping is implicit: the joints', and for implicitfast the actuators' too."""
+    """Velocity first, then position. Damping is implicit: the joints', and for implicitfast all other too."""
     tree, h, fast = mechanism.tree, mechanism.timestep, mechanism.integrator == "implicitfast"
-    found = evaluate(load(), True, True)
+    found = evaluate(load(), 0.0)
     qacc, _, imbalance = found.solution
-    qpos, qvel, _ = load()
+    qpos, qvel, act, _ = load()
     joint_damping = dynamics.damping(mechanism, parameters)
     damped = [isinstance(b, K.Value) or b > 0 for b in joint_damping]
     change = qacc
     if fast or (mechanism.enabled("eulerdamp") and any(damped)):
         # (M + hB)·change = all forces = M·qacc − imbalance. Solving for change − qacc keeps float32's digits.
-        damping = TreeMatrix.zeros(tree).plus({(dof, dof): b for dof, b in enumerate(joint_damping)})
-        damping = damping.plus(found.actuation.damping if fast else {})
+        damping = found.damping if fast else TreeMatrix.zeros(tree)
+        damping = damping.plus({(dof, dof): b for dof, b in enumerate(joint_damping)})
         scaled = {(i, j): h * entry for i, row in enumerate(damping.rows) for j, entry in row.items()}
-        implicit, excess = found.problem.mass.plus(scaled), _plus(imbalance, h, damping.times(qacc))
+        implicit, excess = found.mass.plus(scaled), _plus(imbalance, h, damping.times(qacc))
         correction = implicit.factor().solve(excess)
         local = dynamics.local_inertias(mechanism, parameters)
         for placed in filter(lambda placed: _is_lone_body(tree, placed), tree.joints if fast else ()):
@@ -70,7 +63,8 @@ def euler(mechanism: Mechanism, parameters: Parameters, load: Callable[[], Phase
             correction[dofs.start : dofs.stop] = _solve_unsymmetric(block, own_excess)
         change = _plus(qacc, -1.0, correction)
     qvel = _plus(qvel, h, change)
-    return Phase(moved(tree, qpos, qvel, h), qvel, qacc)
+    act = next_activations(mechanism, act, found.actuation.act_rates, found.actuation.lengths)
+    return Phase(moved(tree, qpos, qvel, h), qvel, act, qacc)
 
 
 def _is_lone_body(tree: Tree, placed: PlacedJoint) -> bool:
@@ -79,7 +73,7 @@ def _is_lone_body(tree: Tree, placed: PlacedJoint) -> bool:
 
 def _gyroscopic(found: Forward, placed: PlacedJoint, body: MassProperties) -> list[list[Scalar]]:
     """The columns of ∂ bias / ∂ ω for a lone free body. Left explicit, a fast spin would gain energy."""
-    spin = Vec3(*(found.qvel[dof] for dof in placed.dofs[3:]))
+    spin = Vec3(*(found.motion.qvel[dof] for dof in placed.dofs[3:]))
     _, moment, rotational = body.about_origin()
     to_world = found.motion.frames.poses[placed.link].rotation
     columns = []
@@ -104,18 +98,25 @@ def runge_kutta(mechanism: Mechanism, parameters: Parameters, load: Callable[[],
     """The classical fourth-order method, with Munthe-Kaas's correction for rotations."""
     tree, h, zeros = mechanism.tree, mechanism.timestep, [0.0] * mechanism.tree.nv
     rates, slopes, warm_start = K.Var(zeros), K.Var(zeros), K.Var(load().qacc)
-    mean_rates, mean_slopes = K.Var(zeros), K.Var(zeros)
-    for stage, ahead, share in K.Table([(0, 0.0, 1 / 6), (1, h / 2, 1 / 3), (2, h / 2, 1 / 3), (3, h, 1 / 6)]):
-        start = load()
-        qpos, qvel = moved(tree, start.qpos, rates.value, ahead), _plus(start.qvel, ahead, slopes.value)
-        rates.value = _in_tangent_space(tree, qvel, [ahead * rate for rate in rates.value])
+    mean_rates, mean_slopes, no_act = K.Var(zeros), K.Var(zeros), [0.0] * mechanism.mujoco.na
+    act_rates, mean_act_rates, lengths = K.Var(no_act), K.Var(no_act), K.Var([0.0] * mechanism.mujoco.nu)
+    for ahead, share in K.Table([(0.0, 1 / 6), (0.5, 1 / 3), (0.5, 1 / 3), (1.0, 1 / 6)]):
+        start, time = load(), h * ahead
+        qpos, qvel = moved(tree, start.qpos, rates.value, time), _plus(start.qvel, time, slopes.value)
+        rates.value = _in_tangent_space(tree, qvel, [time * rate for rate in rates.value])
         mean_rates.value = _plus(mean_rates.value, share, rates.value)
         # MuJoCo starts every stage from the last step's answer. The previous stage's is nearer, if that is free.
-        phase = Phase(qpos, qvel, warm_start.value if mechanism.converges else start.qacc)
-        slopes.value = warm_start.value = evaluate(phase, stage == 0, stage == 3).solution.qacc
+        guess = warm_start.value if mechanism.converges else start.qacc
+        found = evaluate(Phase(qpos, qvel, _plus(start.act, time, act_rates.value), guess), ahead)
+        slopes.value = warm_start.value = found.solution.qacc
+        act_rates.value, lengths.value = found.actuation.act_rates, found.actuation.lengths
         mean_slopes.value = _plus(mean_slopes.value, share, slopes.value)
+        mean_act_rates.value = _plus(mean_act_rates.value, share, act_rates.value)
     start = load()
-    return Phase(moved(tree, start.qpos, mean_rates.value, h), _plus(start.qvel, h, mean_slopes.value), slopes.value)
+    act = next_activations(mechanism, start.act, mean_act_rates.value, lengths.value)
+    return Phase(
+        moved(tree, start.qpos, mean_rates.value, h), _plus(start.qvel, h, mean_slopes.value), act, slopes.value
+    )
 
 
 def _in_tangent_space(tree: Tree, qvel: list[Scalar], travelled: list[Scalar]) -> list[Scalar]:

@@ -2,12 +2,13 @@
 
 from abreast import kernel as K
 from abreast.geometry.spatial import Spatial
-from abreast.geometry.vector import X, Y, Z
+from abreast.geometry.vector import Vec3, X, Y, Z
 from abreast.kernel.structure import leaves
-from abreast.model.frames import Frames
 from abreast.sim import dynamics
 from abreast.sim.mechanism import Mechanism
+from abreast.sim.motion import Motion
 from abreast.sim.state import Parameters, State
+from abreast.sim.tendons import tendons_of
 
 
 def refresh_inverse_inertias(mechanism: Mechanism, state: State) -> None:
@@ -26,23 +27,27 @@ def refresh_inverse_inertias(mechanism: Mechanism, state: State) -> None:
 
 def _compute(mechanism: Mechanism, parameters: Parameters, state: State) -> None:
     mj, tree, i = mechanism.mujoco, mechanism.tree, K.index()
-    frames = Frames(tree, mj.qpos0.tolist())
+    motion = Motion(tree, mj.qpos0.tolist(), [0.0] * tree.nv)
+    frames = motion.frames
     inertias = dynamics.link_inertias(mechanism, parameters, frames)
     factor = dynamics.mass_matrix(parameters, frames, inertias).factor()
     links, dofs = state.derived["body_invweight0"], state.derived["dof_invweight0"]
 
-    probes = []
-    for link in sorted({int(mj.geom_bodyid[geom]) for geom in mechanism.touching_geoms}):
+    probes, pushes = [], [*((0, axis, Vec3()) for axis in (X, Y, Z)), *((1, Vec3(), axis) for axis in (X, Y, Z))]
+    for link in range(1, mj.nbody) if mj.neq else sorted({link for pair in mechanism.pairs for link in pair.links}):
         centre = frames.poses[link].apply(dynamics.centre_of_mass(parameters, link))
         probes.append((link, centre, [float(dof in tree.chains[link]) for dof in range(tree.nv)]))
     for link, centre, moves in K.Table(probes) if probes else ():
-        mean = K.Var(0.0)
-        for direction in K.Table([X, Y, Z]):
-            push = Spatial.along(direction, centre)
-            mean.value += (
-                factor.inverse_form([axis.dot(push) * on for axis, on in zip(frames.axes, moves, strict=True)]) / 3
-            )
-        links[i, link] = mean.value
+        links[i, link] = 0.0
+        for part, force, torque in K.Table(pushes[: 6 if mj.neq or mechanism.contact == "closed_form" else 3]):
+            push = Spatial.along(force, centre) + Spatial(torque)
+            along = [axis.dot(push) * on for axis, on in zip(frames.axes, moves, strict=True)]
+            links[i, link, part] += factor.inverse_form(along) / 3
+
+    gradients = [
+        [own.gradient.get(dof, 0.0) for dof in range(tree.nv)] for own in tendons_of(mechanism, parameters, motion)
+    ]
+    state.derived["tendon_invweight0"][i] = K.looped(factor.inverse_form, gradients)
 
     for dof in K.loop(tree.nv):
         dofs[i, dof] = factor.inverse_form([K.where(dof == other, 1.0, 0.0) for other in range(tree.nv)])
@@ -52,4 +57,4 @@ def _compute(mechanism: Mechanism, parameters: Parameters, state: State) -> None
             for dof in three:
                 dofs[i, dof] = shared
         if mj.body_simple[placed.link] == 2:  # A lone body on sliders, for which MuJoCo takes the plain mass.
-            links[i, placed.link] = dofs[i, placed.dofs.start] = 1.0 / parameters("body_mass", placed.link)
+            links[i, placed.link, 0] = dofs[i, placed.dofs.start] = 1.0 / parameters("body_mass", placed.link)

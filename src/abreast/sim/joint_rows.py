@@ -8,8 +8,9 @@ from abreast import kernel as K
 from abreast.geometry.rotation import Quat
 from abreast.geometry.vector import X, dot
 from abreast.kernel import Scalar
+from abreast.sim.laws import Block, Bounded, Law, Pushing
 from abreast.sim.mechanism import Mechanism
-from abreast.sim.rows import Block, Loads, Rates, RowSet
+from abreast.sim.rows import Loads, Rates, RowSet
 from abreast.sim.softness import Softness
 from abreast.sim.state import Parameters
 
@@ -22,8 +23,8 @@ class _Direction(NamedTuple):
 
 
 class JointRows(RowSet):
-    def __init__(self, dofs: Sequence[int], capacity: int) -> None:
-        self.dofs, self.blocks = dofs, K.Records(capacity)
+    def __init__(self, law: Law, dofs: Sequence[int], capacity: int) -> None:
+        self.law, self.dofs, self.blocks = law, dofs, K.Records(capacity)
 
     def measure(self, block: Block, rates: Rates) -> list[Scalar]:
         dof, axis = block.jacobian
@@ -45,7 +46,7 @@ def friction_rows(mechanism: Mechanism, parameters: Parameters, qvel: Sequence[S
     dofs = [dof for dof in range(mj.nv) if mj.dof_frictionloss[dof] > 0 or parameters.varies("dof_frictionloss")]
     if not dofs or not mechanism.enabled("frictionloss"):
         return []
-    rows = JointRows(dofs, len(dofs))
+    rows = JointRows(Bounded(), dofs, len(dofs))
     for dof in dofs:
         softness = mechanism.softness(mj.dof_solref[dof], mj.dof_solimp[dof])
         weight, _ = softness.response(0.0, parameters("dof_invweight0", dof))
@@ -82,7 +83,7 @@ def limit_rows(mechanism: Mechanism, parameters: Parameters, qpos: Sequence[Scal
 
 
 def _reached(limits: list[_Limit], width: int, velocity: Rates) -> JointRows:
-    rows = JointRows([limit.dof + k for limit in limits for k in range(width)], len(limits))
+    rows = JointRows(Pushing(), [limit.dof + k for limit in limits for k in range(width)], len(limits))
     for limit in K.Table(limits):
         if width == 1:
             above, below = limit.position[0] - limit.low, limit.high - limit.position[0]

@@ -11,7 +11,8 @@ from typing import NamedTuple
 
 from abreast import kernel as K
 from abreast.kernel import Scalar
-from abreast.sim.rows import Block, RowSet
+from abreast.sim.laws import Block, Law
+from abreast.sim.rows import RowSet
 
 
 class Moving(NamedTuple):
@@ -30,38 +31,26 @@ class Line:
     inertial_curvature: Scalar
     sets: list[Moving]
 
-    def _blocks(self) -> Iterator[tuple[Block, list[tuple[Scalar, Scalar]]]]:
+    def _blocks(self) -> Iterator[tuple[Law, Block, list[Scalar], list[Scalar]]]:
         for rows, residuals, rates in self.sets:
             for k in residuals.indices():
-                yield rows.blocks[k], list(zip(residuals[k], rates[k], strict=True))
+                yield rows.law, rows.blocks[k], residuals[k], rates[k]
 
     def at(self, step: Scalar) -> tuple[Scalar, Scalar, Scalar]:
-        """The slope, the curvature, and whether every row is still on the piece where it started."""
+        """The slope, the curvature, and whether every row is still on the parabola where it started."""
         sums = K.Var([self.inertial_slope + step * self.inertial_curvature, self.inertial_curvature, 0.0])
-        for block, rows in self._blocks():
-            slope = curvature = surprise = 0.0
-            for start, rate in rows:
-                x = start + step * rate
-                slope += block.clamped(x) * rate
-                curvature = K.where(block.is_quadratic(x), curvature + rate * rate, curvature)
-                surprise += abs(block.clamped(x) - K.where(block.is_quadratic(start), x, block.clamped(start)))
-            parts = slope, curvature, surprise
+        for law, block, start, rates in self._blocks():
+            parts = law.along(block, start, rates, step)
             sums.value = [total + block.weight * part for total, part in zip(sums.value, parts, strict=True)]
         slope, curvature, surprise = sums.value
         return slope, curvature, surprise == 0.0
 
     def cost_between(self, low: Scalar, high: Scalar) -> Scalar:
-        """The cost at `high` minus that at `low`, row by row, since the costs themselves would cancel in float32."""
+        """The cost at `high` minus that at `low`."""
         total = K.Var((high - low) * (self.inertial_slope + 0.5 * (high + low) * self.inertial_curvature))
-        for block, rows in self._blocks():
-            change = 0.0
-            for start, rate in rows:
-                x0, x1 = start + low * rate, start + high * rate
-                y0, y1 = block.clamped(x0), block.clamped(x1)
-                change += (y1 - y0) * (0.5 * (y1 + y0))
-                if block.bound is not None:
-                    change += y1 * (x1 - y1) - y0 * (x0 - y0)
-            total.value += block.weight * change
+        for law, block, start, rates in self._blocks():
+            ends = ([x + step * rate for x, rate in zip(start, rates, strict=True)] for step in (low, high))
+            total.value += block.weight * law.cost_between(block, *ends)
         return total.value
 
 

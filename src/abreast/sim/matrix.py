@@ -1,4 +1,7 @@
-"""Symmetric joint-space matrices with the tree's sparsity: an entry couples a degree of freedom to its ancestors."""
+"""Symmetric joint-space matrices with the tree's sparsity: an entry couples a degree of freedom to its ancestors.
+
+Equalities and tendons may add a few more.
+"""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -28,7 +31,7 @@ class TreeMatrix:
     def plus(self, entries: Entries) -> "TreeMatrix":
         rows = [dict(row) for row in self.rows]
         for (i, j), value in entries.items():
-            rows[i][j] = rows[i][j] + value
+            rows[i][j] = rows[i].get(j, 0.0) + value
         return TreeMatrix(rows)
 
     def plus_links(self, frames: Frames, terms: Mapping[int, Any]) -> "TreeMatrix":
@@ -59,7 +62,7 @@ class TreeMatrix:
         return sum(row[i] for i, row in enumerate(self.rows))
 
     def factor(self) -> "Factor":
-        """Lᵀ D L, from the leaves inward, which makes no new entries (Featherstone 2008, 6.5)."""
+        """Lᵀ D L, from the leaves inward, which makes no new entries in a tree (Featherstone 2008, 6.5)."""
         rows = [dict(row) for row in self.rows]
         inverse_pivots = [0.0] * len(rows)
         for k in reversed(range(len(rows))):
@@ -67,8 +70,8 @@ class TreeMatrix:
             inverse_pivots[k] = 1.0 / K.clip(rows[k].pop(k), self.rows[k][k] * rounding())
             ratios = {i: entry * inverse_pivots[k] for i, entry in rows[k].items()}
             for i, ratio in ratios.items():
-                for j in rows[i]:
-                    rows[i][j] = rows[i][j] - ratio * rows[k][j]
+                for j in (j for j in ratios if j <= i):
+                    rows[i][j] = rows[i].get(j, 0.0) - ratio * rows[k][j]
             rows[k] = ratios
         return Factor(rows, inverse_pivots)
 

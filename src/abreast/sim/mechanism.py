@@ -1,20 +1,25 @@
 """All that a step needs to know of a model before it is traced."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import mujoco
 import numpy as np
 
-from abreast.errors import AbreastError, unknown_name
+from abreast.errors import AbreastError, unknown_name, whole_number
 from abreast.geometry.pose import Pose
 from abreast.geometry.rotation import Quat
 from abreast.geometry.spatial import Transform
+from abreast.geometry.terrain import Terrain
 from abreast.model.from_mujoco import tree_of
 from abreast.model.model import Model
+from abreast.sim.geoms import Assets
 from abreast.sim.pairs import find_pairs, unsupported_pairs
 from abreast.sim.softness import Softness
 from abreast.sim.support import member, refusal, unsupported
+
+CONTACT_MODELS, MAX_CONTACTS = ("soft", "closed_form"), 1024
 
 
 class Marker(NamedTuple):
@@ -25,19 +30,54 @@ class Marker(NamedTuple):
     turn: Quat  # the offset's rotation again, with the sign that the file gives it
 
 
+class SolverOptions(NamedTuple):
+    iterations: int = 100
+    ls_iterations: int = 50
+    tolerance: float = 1e-10
+    ls_tolerance: float = 0.01
+
+
 class Mechanism:
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: Model, contact: str = "soft", max_contacts: int = MAX_CONTACTS) -> None:
+        if contact not in CONTACT_MODELS:
+            raise unknown_name("contact model", contact, CONTACT_MODELS)
+        self.contact, self.max_contacts = contact, whole_number("max_contacts", max_contacts, 1, 2**16)
         self.mujoco = mj = model.to_mujoco()
-        self.tree = tree_of(mj)
-        self.timestep = float(mj.opt.timestep)
-        self.integrator = member(mujoco.mjtIntegrator, mj.opt.integrator)
+        self.tree, self.timestep = tree_of(mj), float(mj.opt.timestep)
+        self.integrator, self.cone = (
+            member(mujoco.mjtIntegrator, mj.opt.integrator),
+            member(mujoco.mjtCone, mj.opt.cone),
+        )
+        if contact == "closed_form" and self.integrator == "rk4":
+            self.integrator = "euler"  # Its forces are impulses over one whole step.
+        # PGS and CG seek the same optimum as Newton, but their limits would mean something else to it.
+        newton = member(mujoco.mjtSolver, mj.opt.solver) == "newton"
+        self.solver = SolverOptions(*(getattr(mj.opt, name) for name in SolverOptions._fields if newton))
         self._shortest_time = 2 * self.timestep if self.enabled("refsafe") else 0.0
+        self.shapes = [member(mujoco.mjtGeom, kind) for kind in mj.geom_type]
+        flags = self.enabled("filterparent"), self.enabled("multiccd")
         touches = self.enabled("constraint") and self.enabled("contact")
-        self.pairs = find_pairs(mj, self._shortest_time, self.enabled("filterparent")) if touches else []
+        self.pairs = find_pairs(mj, self._shortest_time, *flags) if touches else []
         problems = [*unsupported(mj), *unsupported_pairs(mj, self.pairs)]
         if problems:
             raise refusal(model.name, problems)
         self.touching_geoms = sorted({geom for pair in self.pairs for geom in pair.geoms})
+        self.may_lose_contacts = sum(pair.collider.most for pair in self.pairs) > self.max_contacts
+        self.mocap_links = np.flatnonzero(mj.body_mocapid >= 0).tolist()
+
+    @functools.cached_property
+    def assets(self) -> Assets:
+        return Assets(self.mujoco, {geom: self.shapes[geom] for geom in self.touching_geoms})
+
+    def terrain(self, geom: int) -> Terrain | None:
+        return self.assets.terrains[self.mujoco.geom_dataid[geom]] if self.shapes[geom] == "hfield" else None
+
+    def mount(self, geom: int) -> tuple[int, Transform]:
+        """The nearest link above a geom that can move, or the world, and the geom's pose on it."""
+        link, offset, _ = self.marker("geom", geom)
+        while link and not self.tree.links[link].joints and link not in self.mocap_links:
+            link, offset = self.tree.links[link].parent, self.tree.links[link].pose.transform() @ offset
+        return link, offset
 
     def enabled(self, flag: str) -> bool:
         """One of MJCF's flags that are on by default."""
@@ -46,7 +86,7 @@ class Mechanism:
     @property
     def converges(self) -> bool:
         """Whether the solver is allowed to finish. If so, its answer does not depend on the path it takes."""
-        options = self.mujoco.opt
+        options = self.solver
         return options.iterations >= 20 and options.ls_iterations >= 10 and options.tolerance <= 1e-6
 
     def softness(self, solref: Sequence[float], solimp: Sequence[float]) -> Softness:
@@ -89,13 +129,16 @@ class Mechanism:
         return [row for row, geom in enumerate(self.touching_geoms) if geom in geoms]
 
     def keyframe(self, key: int | str | None) -> dict[str, Any]:
-        """The time, qpos, qvel and ctrl of a keyframe, or of the zero pose."""
+        """The state that a keyframe sets, or the zero pose."""
         mj = self.mujoco
         if key is None:
-            return {"time": 0.0, "qpos": mj.qpos0.copy(), "qvel": np.zeros(mj.nv), "ctrl": np.zeros(mj.nu)}
+            zeros = {"time": np.zeros(()), "qvel": np.zeros(mj.nv), "act": np.zeros(mj.na), "ctrl": np.zeros(mj.nu)}
+            held = {"mocap_pos": mj.body_pos[self.mocap_links], "mocap_quat": mj.body_quat[self.mocap_links]}
+            return {"qpos": mj.qpos0.copy(), **zeros, **held}
         index = self.find(key, "key")[1] if isinstance(key, str) else key
         if isinstance(index, bool) or not isinstance(index, (int, np.integer)) or not 0 <= index < mj.nkey:
             raise AbreastError(
                 f"There is no keyframe {key!r}: the model has {mj.nkey}. Leave it out for the zero pose."
             )
-        return {field: getattr(mj, f"key_{field}")[index].copy() for field in ("time", "qpos", "qvel", "ctrl")}
+        held = {"mocap_pos": mj.key_mpos[index].reshape(-1, 3), "mocap_quat": mj.key_mquat[index].reshape(-1, 4)}
+        return {name: getattr(mj, f"key_{name}")[index] for name in ("time", "qpos", "qvel", "act", "ctrl")} | held

@@ -1,42 +1,19 @@
-"""What the solver asks of a set of constraints, and the sums through which it reaches the joints.
-
-A row with Jacobian J, reference acceleration r and weight D has the residual x = J·qacc − r. Its force is
-−D·y, where y is x clamped: to (−∞, 0] for a row that only pushes, and to ±bound for dry friction.
-"""
+"""What the solver asks of a set of constraints, and the sums through which it reaches the joints."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
 
 from abreast import kernel as K
 from abreast.geometry.spatial import Spatial
 from abreast.geometry.vector import dot
 from abreast.kernel import Scalar
 from abreast.model.frames import Frames
+from abreast.sim.laws import Block, Law
 from abreast.sim.matrix import TreeMatrix
 
 TRIANGLE = tuple((i, j) for i in range(6) for j in range(i + 1))
-
-
-class Block(NamedTuple):
-    """Rows that share a weight. It is zero in the lanes where they do not exist."""
-
-    weight: Scalar
-    bound: Scalar | None
-    references: list[Scalar]
-    jacobian: Any  # in the form that its set understands
-
-    def clamped(self, residual: Scalar) -> Scalar:
-        return K.clip(residual, high=0.0) if self.bound is None else K.clip(residual, -self.bound, self.bound)
-
-    def is_quadratic(self, residual: Scalar) -> Scalar:
-        return residual < 0.0 if self.bound is None else abs(residual) < self.bound
-
-    def forces(self, residuals: Sequence[Scalar]) -> list[Scalar]:
-        return [-(self.weight * self.clamped(x)) for x in residuals]
-
-    def curvatures(self, residuals: Sequence[Scalar]) -> list[Scalar]:
-        return [K.where(self.is_quadratic(x), self.weight, 0.0) for x in residuals]
 
 
 class Places:
@@ -102,44 +79,57 @@ class Loads:
         self.joint_forces = _Sums(nv, 1, dofs)
         self.joint_curvatures = _Sums(nv, 3, dofs)  # the diagonal and the two entries before it
         self.link_wrenches = _Sums(slots, 6, range(slots))
-        self.link_stiffnesses = _Sums(slots, len(TRIANGLE), range(slots))
+        stiffened = {slot for rows in sets for slot in rows.slots}
+        self.link_stiffnesses = _Sums(slots, len(TRIANGLE), sorted(stiffened))
+        self.unrolled_forces: list[Scalar] = [0.0] * nv
+        self.unrolled_curvatures: dict[tuple[int, int], Scalar] = defaultdict(float)
 
     def forces(self) -> list[Scalar]:
         frames, direct, wrenches = self._places.frames, self.joint_forces.totals(), self.link_wrenches.totals()
         by_link = {link: Spatial.of(wrenches[slot]) for link, slot in self._places.slots.items()}
-        return frames.joint_forces(by_link, [direct.get(dof, [0.0])[0] for dof in range(frames.tree.nv)])
+        start = [direct.get(dof, [0.0])[0] + own for dof, own in enumerate(self.unrolled_forces)]
+        return frames.joint_forces(by_link, start)
 
     def stiffened(self, mass: TreeMatrix) -> TreeMatrix:
         bands, stiffnesses = self.joint_curvatures.totals(), self.link_stiffnesses.totals()
         direct = {
             (i, i - k): entry for i, band in bands.items() for k, entry in enumerate(band) if i - k in mass.rows[i]
         }
-        by_link = {link: Stiffness(stiffnesses[slot]) for link, slot in self._places.slots.items()}
-        return mass.plus(direct).plus_links(self._places.frames, by_link)
+        by_link = {
+            link: Stiffness(stiffnesses[slot]) for link, slot in self._places.slots.items() if slot in stiffnesses
+        }
+        return mass.plus(direct).plus_links(self._places.frames, by_link).plus(self.unrolled_curvatures)
 
 
 class RowSet(ABC):
     """Constraints of one kind, as a list of blocks that the group shares."""
 
     blocks: K.Records[Block]
+    law: Law
+    slots: Iterable[int] = ()  # the links that it holds against the world
     dofs: Sequence[int] = ()  # those that it pushes directly
     coupled = False  # whether it joins branches of the tree, so that the Hessian loses its sparsity
+
+    def each(self) -> Iterator[tuple[Scalar, Block]]:
+        """A loop over the blocks, with their places."""
+        for k in self.blocks.indices():
+            yield k, self.blocks[k]
 
     @abstractmethod
     def measure(self, block: Block, rates: Rates) -> list[Scalar]:
         """J·rates, for each row."""
 
     def measure_all(self, rates: Rates, less_references: bool = False) -> K.Records[list[Scalar]]:
-        def measure(block: Block) -> list[Scalar]:
+        results = self.blocks.parallel()
+        for k, block in self.each():
             pairs = zip(self.measure(block, rates), block.references, strict=True)
-            return [value - reference if less_references else value for value, reference in pairs]
-
-        return self.blocks.map(measure)
+            results[k] = [value - reference if less_references else value for value, reference in pairs]
+        return results
 
     @abstractmethod
     def push(self, block: Block, forces: list[Scalar], loads: Loads) -> None:
         """Add Jᵀ·forces."""
 
     @abstractmethod
-    def stiffen(self, block: Block, curvatures: list[Scalar], loads: Any) -> None:
-        """Add Jᵀ·diag(curvatures)·J: to `Loads`, or to a `DenseMatrix` if the set is coupled."""
+    def stiffen(self, block: Block, curvatures: list[Scalar], loads: Loads) -> None:
+        """Add Jᵀ·curvatures·J, if the set is not coupled."""

@@ -1,19 +1,20 @@
 """Sensors, as MuJoCo defines them."""
 
+import math
 from collections.abc import Sequence
-from typing import Any
 
 import mujoco
 
 from abreast import kernel as K
 from abreast.geometry.rotation import Quat
-from abreast.geometry.spatial import Transform
-from abreast.geometry.vector import TINY, Vec3
+from abreast.geometry.vector import TINY, Vec3, X
 from abreast.kernel import Scalar
-from abreast.sim.contact_rows import ContactRows
-from abreast.sim.dynamics import centre_of_mass
+from abreast.sim.actuation import on_tendon
+from abreast.sim.contact_sensors import ContactSensors
+from abreast.sim.dynamics import link_inertias, principal_frame
 from abreast.sim.forward import Forward
 from abreast.sim.mechanism import Marker, Mechanism
+from abreast.sim.motion import rate_of
 from abreast.sim.state import Parameters
 from abreast.sim.support import member
 
@@ -22,6 +23,7 @@ class Sensors:
     def __init__(self, mechanism: Mechanism, parameters: Parameters, found: Forward, time: Scalar) -> None:
         self._mechanism, self._parameters, self._found, self._time = mechanism, parameters, found, time
         self._mj, self._motion = mechanism.mujoco, found.motion
+        self._felt = ContactSensors(mechanism, parameters, found)
         driven = found.motion.frames.motions(found.solution.qacc)
         self._accelerations = [bias + own for bias, own in zip(found.bias_accelerations, driven, strict=True)]
 
@@ -31,9 +33,8 @@ class Sensors:
         for k, cutoff in enumerate(self._mj.sensor_cutoff.tolist()):
             kind = member(mujoco.mjtSensor, self._mj.sensor_type[k])
             values = self._values(kind, k)
-            clipped = (
-                cutoff > 0 and kind != "contact" and member(mujoco.mjtDataType, self._mj.sensor_datatype[k]) == "real"
-            )
+            numbers = member(mujoco.mjtDataType, self._mj.sensor_datatype[k])
+            clipped = cutoff > 0 and kind != "contact" and numbers in ("real", "positive")
             data += [K.clip(value, -cutoff, cutoff) for value in values] if clipped else values
         return data
 
@@ -41,11 +42,11 @@ class Sensors:
         found, index, joints = self._found, int(self._mj.sensor_objid[k]), self._mechanism.tree.joints
         match kind:
             case "jointpos":
-                return found.qpos[joints[index].positions]
+                return found.motion.qpos[joints[index].positions]
             case "ballquat":
-                return Quat(*found.qpos[joints[index].positions]).normalised()
+                return Quat(*found.motion.qpos[joints[index].positions]).normalised()
             case "jointvel" | "ballangvel":
-                return [found.qvel[dof] for dof in joints[index].dofs]
+                return [found.motion.qvel[dof] for dof in joints[index].dofs]
             case "jointactfrc":
                 return [found.actuation.joint_forces[joints[index].dofs.start]]
             case "actuatorpos":
@@ -58,8 +59,23 @@ class Sensors:
                 return [self._time]
             case "subtreecom" | "subtreelinvel":
                 return self._subtree_mean(index, velocity=kind == "subtreelinvel")
+            case "subtreeangmom":
+                return self._angular_momentum(index)
+            case "tendonpos":
+                return [found.tendons[index].value]
+            case "tendonvel":
+                return [rate_of(found.tendons[index].gradient, found.motion.qvel)]
+            case "tendonactfrc":
+                return [sum(found.actuation.forces[own] for own in on_tendon(self._mechanism, index))]
+            case "touch":
+                return [self._felt.touch(index)]
             case "contact":
-                return self._contacts_found(k)
+                return self._felt.contact(k)
+            case "force" | "torque":
+                wrench = self._felt.carried(self._mechanism.marker("site", index), self._accelerations)
+                return wrench.linear if kind == "force" else wrench.angular
+        if "limit" in kind:
+            return [self._limit(kind.startswith("tendon"), index, kind[-3:])]
         marker = self._marker(self._mj.sensor_objtype[k], index)
         if kind.startswith("frame") and not kind.endswith("acc"):
             relative = self._mj.sensor_refid[k] >= 0
@@ -73,10 +89,9 @@ class Sensors:
 
     def _marker(self, object_type: int, index: int) -> Marker:
         kind = member(mujoco.mjtObj, object_type)
-        if kind != "body":
-            return self._mechanism.marker("link" if kind == "xbody" else kind, int(index))
-        turn = Quat(*self._parameters("body_iquat", int(index))).normalised()  # "body" means its principal axes.
-        return Marker(int(index), Transform(centre_of_mass(self._parameters, int(index)), turn.matrix()), turn)
+        if kind == "body":
+            return principal_frame(self._parameters, int(index))
+        return self._mechanism.marker({"xbody": "link", "camera": "cam"}.get(kind, kind), int(index))
 
     def _relative(self, kind: str, marker: Marker, base: Marker) -> Sequence[Scalar]:
         motion = self._motion
@@ -113,25 +128,45 @@ class Sensors:
                 total, weighted = total + share, weighted + value * share
         return weighted / total
 
-    def _contacts_found(self, k: int) -> list[Scalar]:
-        """The number of matching contacts, in as many slots as it fills."""
-        mj, count = self._mj, K.Var(0.0)
-        wanted = (mj.sensor_objtype[k], mj.sensor_objid[k]), (mj.sensor_reftype[k], mj.sensor_refid[k])
-        for rows in self._found.problem.sets:
-            if isinstance(rows, ContactRows):
-                pairs = rows.contacts.pairs
-                matches = [
-                    any(all(map(self._is_part_of, order, wanted)) for order in (p.geoms, p.geoms[::-1])) for p in pairs
-                ]
-                if any(matches):
-                    table = K.Table([(float(match), pair.reach) for match, pair in zip(matches, pairs, strict=True)])
-                    for contact in rows.contacts.found:
-                        match, reach = table[contact.pair]
-                        count.value += K.where(contact.distance <= reach, match, 0.0)
-        return [K.where(count.value > slot, count.value, 0.0) for slot in range(mj.sensor_dim[k])]
+    def _angular_momentum(self, root: int) -> Vec3:
+        """Of a subtree, about its centre of mass."""
+        frames, centre, total = self._motion.frames, self._subtree_mean(root, velocity=False), Vec3()
+        for link, inertia in link_inertias(self._mechanism, self._parameters, frames, root).items():
+            angular, linear = inertia.apply(self._motion.velocities[link])
+            total += angular.plus_cross(frames.origins[link] - centre, linear)
+        return total
 
-    def _is_part_of(self, geom: int, wanted: tuple[Any, Any]) -> bool:
-        kind, index, link = member(mujoco.mjtObj, wanted[0]), wanted[1], self._mj.geom_bodyid[geom]
-        if kind == "xbody":
-            return self._mechanism.tree.is_within(link, index)
-        return kind == "unknown" or bool(index == (geom if kind == "geom" else link))
+    def _limit(self, on_tendon: bool, index: int, part: str) -> Scalar:
+        """The position, velocity or force of a limit's row, where it is reached."""
+        mj, placed = self._mj, None if on_tendon else self._mechanism.tree.joints[index]
+        prefix = "tendon" if placed is None else "jnt"
+        (low, high), margin = (
+            getattr(mj, f"{prefix}_range")[index].tolist(),
+            float(getattr(mj, f"{prefix}_margin")[index]),
+        )
+        if not (
+            getattr(mj, f"{prefix}_limited")[index]
+            and self._mechanism.enabled("limit")
+            and self._mechanism.enabled("constraint")
+        ):
+            return 0.0
+        if placed is None:
+            value, gradient = self._found.tendons[index]
+        elif placed.joint.kind == "ball":
+            turn, low = Quat(*self._motion.qpos[placed.positions]).log(), -math.inf
+            value, gradient = turn.norm(), dict(zip(placed.dofs, turn.unit(X), strict=True))
+        else:
+            value, gradient = self._motion.qpos[placed.positions.start], {placed.dofs.start: 1.0}
+        sign = K.where(value - low < margin, 1.0, -1.0)
+        violation = K.where(sign > 0, value - low, high - value) - margin
+        speed, acceleration = (
+            sign * rate_of(gradient, rates) for rates in (self._motion.qvel, self._found.solution.qacc)
+        )
+        solver = ("tendon_solref_lim", "tendon_solimp_lim") if placed is None else ("jnt_solref", "jnt_solimp")
+        softness = self._mechanism.softness(*(getattr(mj, name)[index] for name in solver))
+        inverse = self._parameters(
+            *(("tendon_invweight0", index) if placed is None else ("dof_invweight0", placed.dofs.start))
+        )
+        weight, reference = softness.response(violation, inverse)
+        force = weight * K.clip(reference - softness.damper * speed - acceleration, 0.0)
+        return K.where(violation < 0, {"pos": violation, "vel": speed, "frc": force}[part], 0.0)

@@ -1,5 +1,6 @@
 """`ab.Sim`: many worlds of one model."""
 
+import functools
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, NamedTuple
 
@@ -11,9 +12,11 @@ from abreast.geometry.pose import Pose
 from abreast.kernel.dtypes import as_real
 from abreast.model.model import Model, require_model
 from abreast.sim.inverse_inertias import refresh_inverse_inertias
-from abreast.sim.mechanism import Mechanism
+from abreast.sim.mechanism import MAX_CONTACTS, Mechanism
 from abreast.sim.motion import Motion, Velocity
-from abreast.sim.state import State, allocate, parameter_not_varied
+from abreast.sim.readings import Contacts, list_contacts
+from abreast.sim.snapshot import Snapshot
+from abreast.sim.state import State, allocate, motion_of, parameter_not_varied
 from abreast.sim.step import advance, contact_force, flag_failures, restart, step
 from abreast.sim.views import FailureWatch, StateView, Views, assign, assign_mask, shape_of
 
@@ -36,16 +39,22 @@ class Sim:
         threads: on a CPU, how many to use; by default, every core that the process is allowed.
         dtype: "float32" or "float64".
         vary: the parameters, by MuJoCo's names, that each world has its own copy of in `params`.
+        contact: "soft" is MuJoCo's model. "closed_form" needs no iteration, and is softer.
+        max_contacts: the room for contacts of one kind, which a group of neighbouring worlds shares.
     """
 
     time = StateView("(worlds,), in seconds; always float64.")
     qpos = StateView("(worlds, nq)")
     qvel = StateView("(worlds, nv)")
+    act = StateView("(worlds, na): the actuators' activations.")
+    mocap_pos = StateView("(worlds, nmocap, 3)")
+    mocap_quat = StateView("(worlds, nmocap, 4)")
     ctrl = StateView("(worlds, nu)")
     qacc_warmstart = StateView("(worlds, nv): the last step's acceleration, from which the solver starts the next.")
     sensordata = StateView("(worlds, nsensordata), from the last step's solve.")
     actuator_force = StateView("(worlds, nu), from the last step's solve.")
     failed = StateView("(worlds,): whether the last step left a world's qpos or qvel non-finite.")
+    lost_contacts = StateView("(worlds,): whether a contact has found no room since the world's last reset.")
 
     def __init__(
         self,
@@ -55,16 +64,21 @@ class Sim:
         threads: int | None = None,
         dtype: Any = "float32",
         vary: Iterable[str] = (),
+        *,
+        contact: str = "soft",
+        max_contacts: int = MAX_CONTACTS,
     ) -> None:
         self.model, self.worlds = require_model("Sim", model), whole_number("worlds", worlds, 1, 2**30)
         self.device, self._real = K.get_device(device, threads), as_real(dtype)
-        self._mechanism = Mechanism(model)
+        self._mechanism = Mechanism(model, contact, max_contacts)
+        mj = self._mechanism.mujoco
+        self.geom_names = tuple(mj.geom(k).name or f"geom{k}" for k in range(mj.ngeom))
         self._state = allocate(self._mechanism, self.worlds, self._real, self.device, vary)
         self.params = Views(self._state.params, parameter_not_varied)
         self._kernels: dict[Hashable, K.Kernel] = {}
         self._launches: dict[Hashable, Any] = {}
         self._failures = FailureWatch(
-            self._state.failure_count,
+            self._state,
             self.device,
             "Check their ctrl and params, or shorten the time step; then sim.reset(mask=sim.failed).",
         )
@@ -73,7 +87,7 @@ class Sim:
         return f"Sim({self.model!r}, worlds={self.worlds}, device={self.device.name!r}, dtype={self._real.name!r})"
 
     def __reduce__(self) -> Any:
-        raise AbreastError("A Sim cannot be copied or pickled. Make another, and assign qpos, qvel and the rest to it.")
+        raise AbreastError("A Sim cannot be copied or pickled. Make another, and restore() a snapshot() in it.")
 
     def reset(self, keyframe: int | str | None = None, mask: Any = None) -> None:
         """Put worlds in a keyframe, or in the zero pose. `mask` has a bool for each world. `params` stay."""
@@ -154,6 +168,63 @@ class Sim:
         columns = self._mechanism.sensor_columns(name)
         return self.sensordata[:, columns.start : columns.stop]
 
+    def contacts(self) -> Contacts:
+        """Every world's contacts and their forces at the present state: those that the next step will apply."""
+        state, rows = self._state, 16
+        if self._mechanism.contact == "closed_form":  # Finding its forces moves its memory on.
+            state = state._replace(slip=self._batch(*state.slip.shape))
+        while True:
+            shapes = (rows, 3), (rows, 3), (rows,), (rows, 3), (rows, 3)
+            whole = (K.Batch(self.worlds, shape, K.int32, self.device) for shape in ((), (rows, 2)))
+            listed = Contacts(*(batch.array for batch in (*whole, *(self._batch(*shape) for shape in shapes))))
+            listed.geoms[...] = -1
+            if state is not self._state:
+                state.slip.array[...] = self._state.slip.array
+            if self._mechanism.pairs:
+                kernel = self._kernel("contacts", functools.partial(list_contacts, self._mechanism))
+                kernel.launch(self.worlds, state, listed, device=self.device)
+            if (most := int(self.device.to_numpy(listed.count).max())) <= rows:
+                return Contacts(listed.count, *(array[:, :most] for array in listed[1:]))
+            rows = most
+
+    def snapshot(self) -> Snapshot:
+        """A copy of every world's whole state and `params`."""
+        return Snapshot({name: np.array(batch.numpy()) for name, batch in self._batches(params=True).items()})
+
+    def restore(self, snapshot: Snapshot, mask: Any = None, params: bool = True) -> None:
+        """The worlds then go on exactly as those of the snapshot would have.
+
+        Args:
+            snapshot: of one world, of as many as there are, or of as many as `mask` picks.
+            params: False leaves each world its own.
+        """
+        if not isinstance(snapshot, Snapshot):
+            raise AbreastError(f"restore() takes what snapshot() returns, not {type(snapshot).__name__}.")
+        chosen, batches = K.Batch(self.worlds, (), bool, self.device), self._batches(params)
+        assign_mask("mask", chosen, mask)
+        worlds, given = np.flatnonzero(chosen.numpy()), snapshot.arrays
+        if len(snapshot) not in (1, len(worlds), self.worlds):
+            raise AbreastError(
+                f"A snapshot of {len(snapshot)} worlds cannot fill {len(worlds)}. Pick from it by index."
+            )
+        for name in sorted({*batches, *(name for name in given if params or "/" not in name)}):
+            if name not in given or name not in batches or given[name].shape[1:] != batches[name].shape:
+                remedy = "Pass params=False" if "/" in name else "It needs the same model and contact="
+                raise AbreastError(f"The snapshot and this Sim differ in {name}. {remedy}.")
+        for name, batch in batches.items():
+            if mask is None:
+                batch.array[...] = given[name]
+            else:
+                values = np.array(batch.numpy())
+                values[worlds] = given[name][worlds] if len(snapshot) == self.worlds else given[name]
+                batch.array[...] = values
+
+    def _batches(self, params: bool) -> dict[str, K.Batch]:
+        own = {name: batch for name, batch in self._state._asdict().items() if isinstance(batch, K.Batch)}
+        for group in ("params", "derived", "derived_from") if params else ():
+            own |= {f"{group}/{name}": batch for name, batch in getattr(self._state, group).items()}
+        return own
+
     def source(self, form: str = "llvm") -> str:
         """The step kernel's code: "llvm", "asm" or "ptx"."""
         return self._step_kernel().source(self.worlds, self._state, 1, device=self.device, form=form)
@@ -171,7 +242,7 @@ class Sim:
         return K.Batch(self.worlds, shape, self._real, self.device)
 
     def _motion(self, state: State) -> Motion:
-        return Motion(self._mechanism.tree, state.qpos[K.index()], state.qvel[K.index()])
+        return motion_of(self._mechanism, state, state.qpos[K.index()], state.qvel[K.index()])
 
     def _read(self, key: Hashable, widths: tuple[int, ...], compute: Callable[[State], list[Any]]) -> list[Any]:
         """New arrays, filled by a small kernel that is compiled on first use."""
@@ -186,8 +257,8 @@ class Sim:
 
 
 def _reset(state: State, chosen: K.Array, values: dict[str, K.Array]) -> None:
+    def read(array: K.Array, shape: tuple[int, ...], *index: int) -> Any:
+        return [read(array, shape[1:], *index, k) for k in range(shape[0])] if shape else array[index]
+
     with K.when(chosen[K.index()]):
-        vectors = {
-            name: [values[name][k] for k in range(getattr(state, name).shape[1])] for name in ("qpos", "qvel", "ctrl")
-        }
-        restart(state, values["time"][()], **vectors)
+        restart(state, {name: read(array, getattr(state, name).shape[1:]) for name, array in values.items()})

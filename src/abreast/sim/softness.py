@@ -48,9 +48,14 @@ class Softness(NamedTuple):
         curve = K.power(K.where(below, x, 1.0 - x), self.power)
         return self.least + self.rise * K.where(below, self.below_scale * curve, 1.0 - self.above_scale * curve)
 
-    def response(self, violation: Scalar, inverse_inertia: Scalar, scale: Scalar = 1.0) -> tuple[Scalar, Scalar]:
-        """The weight D of a row with that violation, and its reference acceleration when at rest."""
-        impedance = self.impedance(violation)
+    def response(
+        self, violation: Scalar, inverse_inertia: Scalar, scale: Scalar = 1.0, size: Scalar = None
+    ) -> tuple[Scalar, Scalar]:
+        """The weight D of a row with that violation, and its reference acceleration when at rest.
+
+        `size` is the violation of all the rows that share its impedance.
+        """
+        impedance = self.impedance(violation if size is None else size)
         # Beside a row much stiffer than this, rounding would wipe the inertia out of the Hessian. Such a row is
         # rigid already: in float32 the bound changes its force by about one part in 8,000.
         compliance = K.maximum((1.0 - impedance) * scale, 1024 * rounding() * impedance)

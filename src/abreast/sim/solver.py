@@ -5,19 +5,23 @@
 where `free` is the acceleration without constraints (MuJoCo's documentation, Computation: constraint solver).
 """
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from abreast import kernel as K
 from abreast.geometry.vector import dot
 from abreast.kernel import Scalar
-from abreast.sim.dense import DenseMatrix
+from abreast.sim.contact_rows import ContactRows
+from abreast.sim.laws import Cone
 from abreast.sim.line_search import Line, Moving, search
 from abreast.sim.matrix import TreeMatrix, rounding
 from abreast.sim.mechanism import Mechanism
 from abreast.sim.rows import Loads, Places, Rates, RowSet
+from abreast.sim.tiles import TiledMatrix
 
 Residuals = list[K.Records[list[Scalar]]]  # by set, block and row
+Forces = Callable[[Scalar], list[Scalar]]  # of a block, from its place
 
 # A solver that may run to convergence gains little from exact line searches: this share of the slope may remain.
 _ROUGH_SEARCH = 0.15
@@ -25,7 +29,7 @@ _ROUGH_SEARCH = 0.15
 
 class Solution(NamedTuple):
     qacc: list[Scalar]
-    residuals: Residuals
+    forces: list[Forces]  # by set
     imbalance: list[Scalar]  # M·qacc minus all forces: what an unfinished solve leaves
 
 
@@ -47,29 +51,32 @@ class Problem(NamedTuple):
         total = K.Var(0.0)
         for rows, own in zip(self.sets, residuals, strict=True):
             for k in own.indices():
-                block = rows.blocks[k]
-                total.value += block.weight * sum(block.clamped(x) * (x - 0.5 * block.clamped(x)) for x in own[k])
+                block, x = rows.blocks[k], own[k]
+                total.value += block.weight * rows.law.cost_between(block, [0.0] * len(x), x)
         return total.value
 
     def loads(self, residuals: Residuals) -> Loads:
         loads = Loads(self.places, self.sets)
         for rows, own in zip(self.sets, residuals, strict=True):
-            for k in own.indices():
-                block, x = rows.blocks[k], own[k]
-                rows.push(block, block.forces(x), loads)
+            for k, block in rows.each():
+                x = own[k]
+                rows.push(block, rows.law.forces(block, x), loads)
                 if not rows.coupled:
-                    rows.stiffen(block, block.curvatures(x), loads)
+                    rows.stiffen(block, rows.law.curvatures(block, x), loads)
         return loads
 
 
 def solve(mechanism: Mechanism, problem: Problem, warm_start: Sequence[Scalar]) -> Solution:
-    options = mechanism.mujoco.opt
+    options = mechanism.solver
     balanced = [0.0] * len(warm_start)
     if not problem.sets:
         return Solution(problem.mass.factor().solve(problem.forces), [], balanced)
     start, unbalanced_at_start, residuals = _start(mechanism, problem, warm_start)
     qacc, unbalanced, unfinished = K.Var(start), K.Var(unbalanced_at_start), K.Var(True)
-    least_gain = options.tolerance * problem.mass.trace()
+    least_gain, curved = (
+        options.tolerance * problem.mass.trace(),
+        any(isinstance(rows.law, Cone) for rows in problem.sets),
+    )
 
     for _ in K.while_any(lambda: unfinished.value, limit=options.iterations):
         loads = problem.loads(residuals)
@@ -93,12 +100,24 @@ def solve(mechanism: Mechanism, problem: Problem, warm_start: Sequence[Scalar]) 
         for _rows, own, own_rates in moving:
             for k in own.indices():
                 own[k] = [x + step * rate for x, rate in zip(own[k], own_rates[k], strict=True)]
-        unfinished.value = ~exact & (step > 0) & (-slope > noise + (0.0 if mechanism.converges else least_gain))
+        enough = _curved_floor(problem.mass, unbalanced.value) if curved else 0.0
+        unfinished.value = ~exact & (step > 0) & (-slope > noise + (enough if mechanism.converges else least_gain))
 
+    forces = [functools.partial(_forces, rows, own) for rows, own in zip(problem.sets, residuals, strict=True)]
     if mechanism.converges:
-        return Solution(qacc.value, residuals, balanced)
+        return Solution(qacc.value, forces, balanced)
     supplied = problem.loads(residuals).forces()
-    return Solution(qacc.value, residuals, [a - b for a, b in zip(unbalanced.value, supplied, strict=True)])
+    return Solution(qacc.value, forces, [a - b for a, b in zip(unbalanced.value, supplied, strict=True)])
+
+
+def _forces(rows: RowSet, residuals: K.Records[list[Scalar]], k: Scalar) -> list[Scalar]:
+    return rows.law.forces(rows.blocks[k], residuals[k])
+
+
+def _curved_floor(mass: TreeMatrix, unbalanced: Sequence[Scalar]) -> Scalar:
+    """A cone is never solved exactly. After a step that gains less than this, the next would be lost in rounding."""
+    energy = sum(force * force / row[dof] for dof, (force, row) in enumerate(zip(unbalanced, mass.rows, strict=True)))
+    return energy * (1e-7 if K.real() is K.float32 else 1e-17)
 
 
 def _start(
@@ -128,18 +147,22 @@ def _newton_direction(
     problem: Problem, residuals: Residuals, hessian: TreeMatrix, downhill: list[Scalar]
 ) -> list[Scalar]:
     """`hessian` lacks the contacts between moving links. Only the lanes where one of these pushes need more."""
-    direction = K.Var(hessian.factor().solve(downhill))
-    coupled = [(rows, own) for rows, own in zip(problem.sets, residuals, strict=True) if rows.coupled]
-    coupling = K.Var(0.0)
+    coupled = [
+        (rows, own)
+        for rows, own in zip(problem.sets, residuals, strict=True)
+        if isinstance(rows, ContactRows) and rows.coupled
+    ]
+    if not coupled:
+        return hessian.factor().solve(downhill)
+    direction, coupling = K.Var(downhill), K.Var(False)
     for rows, own in coupled:
-        for k in own.indices():
-            coupling.value += sum(rows.blocks[k].curvatures(own[k]))
-    if coupled:
-        with K.when(coupling.value > 0):
-            dense = DenseMatrix(problem.places.frames, hessian)
-            for rows, own in coupled:
-                for k in own.indices():
-                    block = rows.blocks[k]
-                    rows.stiffen(block, block.curvatures(own[k]), dense)
-            direction.value = dense.solve(downhill)
+        for k, block in rows.each():
+            coupling.value = coupling.value | rows.pushes(block, own[k])
+    with K.when(K.any_lane(~coupling.value)):
+        direction.value = hessian.factor().solve(downhill)
+    with K.when(coupling.value):
+        tiled = TiledMatrix(problem.places.frames, hessian)
+        for rows, own in coupled:
+            rows.stiffen_between_links(own, tiled)
+        direction.value = tiled.solve(downhill)
     return direction.value

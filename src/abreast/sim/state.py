@@ -1,18 +1,24 @@
 """The arrays that hold every world, and a kernel's view of one world's parameters."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from abreast import kernel as K
 from abreast.errors import AbreastError, unknown_name
+from abreast.geometry.hull import Store
+from abreast.geometry.rotation import Quat
+from abreast.geometry.vector import Vec3
+from abreast.sim.delays import history_columns
 from abreast.sim.mechanism import Mechanism
+from abreast.sim.motion import Motion
 
 INERTIAL = ("body_mass", "body_inertia", "body_ipos", "body_iquat", "dof_armature")
 VARIABLE = (
     *INERTIAL,
     *("geom_friction", "pair_friction", "dof_damping", "dof_frictionloss", "jnt_stiffness"),
+    *("geom_size", "tendon_stiffness", "tendon_damping", "eq_active", "eq_data", "wind"),
     *("actuator_gainprm", "actuator_biasprm", "actuator_forcerange", "gravity", "qfrc_applied", "xfrc_applied"),
 )
 
@@ -23,13 +29,20 @@ class State(NamedTuple):
     time: Any
     qpos: Any
     qvel: Any
+    act: Any
     ctrl: Any
+    ctrl_history: Any
+    mocap_pos: Any
+    mocap_quat: Any
+    slip: Any  # of each candidate pair, for contacts in closed form
     qacc_warmstart: Any
     sensordata: Any
     actuator_force: Any
     contact_force: Any  # on each geom that can touch another, in the world's axes
     failed: Any
-    failure_count: Any  # one number for all worlds, so that Python can see a failure without a search
+    lost_contacts: Any
+    alarms: Any  # how often each of those two was raised in any world, so that Python can see it without a search
+    store: Store
     params: dict[str, Any]  # what varies by world, under MuJoCo's names
     derived: dict[str, Any]  # the constraints' inverse inertias, if inertial parameters vary,
     derived_from: dict[str, Any]  # and the values that they were last computed from
@@ -45,14 +58,14 @@ def nominal(mechanism: Mechanism, name: str) -> np.ndarray:
     """A parameter as the model has it."""
     mj = mechanism.mujoco
     match name:
-        case "gravity":
-            return mj.opt.gravity
+        case "gravity" | "wind":
+            return getattr(mj.opt, name)
+        case "eq_active":
+            return mj.eq_active0.astype(float)
         case "qfrc_applied":
             return np.zeros(mj.nv)
         case "xfrc_applied":
             return np.zeros((mj.nbody, 6))
-        case "body_invweight0":
-            return mj.body_invweight0[:, 0]  # Pyramidal cones need only the translational one.
     return getattr(mj, name)
 
 
@@ -64,13 +77,13 @@ def allocate(mechanism: Mechanism, worlds: int, real: K.DType, device: K.Device,
     for name in names:
         if name not in VARIABLE:
             raise parameter_not_varied(name)
-    mj = mechanism.mujoco
+    mj, start = mechanism.mujoco, mechanism.keyframe(None)
 
     def zeros(*shape: int, dtype: K.DType = real) -> K.Batch:
         return K.Batch(worlds, shape, dtype, device)
 
     def filled(name: str) -> K.Batch:
-        values = nominal(mechanism, name)
+        values = start[name] if name in start else nominal(mechanism, name)
         batch = zeros(*values.shape)
         batch.array[...] = values
         return batch
@@ -78,19 +91,28 @@ def allocate(mechanism: Mechanism, worlds: int, real: K.DType, device: K.Device,
     inertial = [name for name in INERTIAL if name in names]
     return State(
         time=zeros(dtype=K.float64),  # float32 would stop counting after an hour or so
-        qpos=filled("qpos0"),
-        qvel=zeros(mj.nv),
-        ctrl=zeros(mj.nu),
+        **{name: filled(name) for name in start if name != "time"},
+        ctrl_history=zeros(sum(map(len, history_columns(mj).values()))),
+        slip=zeros(len(mechanism.pairs) if mechanism.contact == "closed_form" else 0, 3),
         qacc_warmstart=zeros(mj.nv),
         sensordata=zeros(mj.nsensordata),
         actuator_force=zeros(mj.nu),
         contact_force=zeros(len(mechanism.touching_geoms), 3),
         failed=zeros(dtype=K.bool_),
-        failure_count=device.zeros((1,), K.int32),
+        lost_contacts=zeros(dtype=K.bool_),
+        alarms=device.zeros((2,), K.int32),
+        store=mechanism.assets.builder.on(device, real),
         params={name: filled(name) for name in VARIABLE if name in names},
-        derived={name: filled(name) for name in ("body_invweight0", "dof_invweight0") if inertial},
+        derived={name: filled(name) for name in ("body_invweight0", "dof_invweight0", "tendon_invweight0") if inertial},
         derived_from={name: filled(name) for name in inertial},
     )
+
+
+def motion_of(mechanism: Mechanism, state: State, qpos: Sequence[K.Scalar], qvel: Sequence[K.Scalar]) -> Motion:
+    """With the mocap bodies where this world has them."""
+    poses = zip(mechanism.mocap_links, state.mocap_pos[K.index()], state.mocap_quat[K.index()], strict=True)
+    held = {link: (Vec3(*position), Quat(*wxyz).normalised()) for link, position, wxyz in poses}
+    return Motion(mechanism.tree, qpos, qvel, held)
 
 
 class Parameters:

@@ -1,13 +1,14 @@
 """One world's steps, traced. Every kernel that simulates calls these."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from typing import Any
 
 from abreast import kernel as K
 from abreast.geometry.vector import Vec3
 from abreast.kernel import Scalar
-from abreast.sim.contact_rows import ContactRows
-from abreast.sim.forward import Forward, forward
-from abreast.sim.integrators import Phase, euler, runge_kutta
+from abreast.sim.delays import record_controls
+from abreast.sim.forward import Forward, Phase, forward
+from abreast.sim.integrators import euler, runge_kutta
 from abreast.sim.inverse_inertias import refresh_inverse_inertias
 from abreast.sim.mechanism import Mechanism
 from abreast.sim.sensors import Sensors
@@ -27,54 +28,60 @@ def advance(mechanism: Mechanism, state: State, steps: Scalar, before: Callable[
 def step(mechanism: Mechanism, state: State, observed: Scalar) -> None:
     i, parameters = K.index(), Parameters(mechanism, state)
 
-    def load() -> Phase:
-        return Phase(state.qpos[i], state.qvel[i], state.qacc_warmstart[i])
-
     # As in MuJoCo, RK4 leaves the sensors of its first stage and the forces of its last.
-    def evaluate(phase: Phase, first: Scalar, last: Scalar) -> Forward:
-        found = forward(mechanism, parameters, phase.qpos, phase.qvel, state.ctrl[i], phase.qacc)
+    def evaluate(phase: Phase, ahead: Scalar) -> Forward:
+        found = forward(mechanism, state, phase, ahead)
         if mechanism.enabled("sensor"):
-            with K.when(observed & first):
+            with K.when(observed & (ahead == 0.0)):
                 state.sensordata[i] = Sensors(mechanism, parameters, found, state.time[i].astype(K.real())).read()
-        with K.when(observed & last):
+        with K.when(observed & (ahead == 1.0 if mechanism.integrator == "rk4" else True)):
             state.actuator_force[i] = found.actuation.forces
             _write_contact_forces(mechanism, state, found)
+        if mechanism.may_lose_contacts:
+            with K.when(found.lost_contact):
+                _flag(state, state.lost_contacts, 1, True)
         return found
 
     integrate = runge_kutta if mechanism.integrator == "rk4" else euler
-    state.qpos[i], state.qvel[i], state.qacc_warmstart[i] = integrate(mechanism, parameters, load, evaluate)
+    phase = integrate(mechanism, parameters, lambda: Phase.of(state), evaluate)
+    state.qpos[i], state.qvel[i], state.act[i], state.qacc_warmstart[i] = phase
+    record_controls(mechanism.mujoco, state.ctrl, state.ctrl_history)
     state.time[i] += mechanism.timestep
 
 
 def _write_contact_forces(mechanism: Mechanism, state: State, found: Forward) -> None:
-    i, forces, geoms = K.index(), state.contact_force, mechanism.touching_geoms
+    i, totals, geoms = K.index(), state.contact_force, mechanism.touching_geoms
     for row in K.loop(len(geoms)):
-        forces[i, row] = 0.0
+        totals[i, row] = 0.0
     row_of = {geom: row for row, geom in enumerate(geoms)}
-    for rows, residuals in zip(found.problem.sets, found.solution.residuals, strict=True):
-        if isinstance(rows, ContactRows):
-            sides = K.Table([[row_of[geom] for geom in pair.geoms] for pair in rows.contacts.pairs])
-            for k in residuals.indices():
-                block = rows.blocks[k]
-                force = rows.force(block, residuals[k])
-                for row, own in zip(sides[block.jacobian.pair], (-force, force), strict=True):
-                    forces[i, row] = [total + part for total, part in zip(forces[i, row], own, strict=True)]
+    for rows, forces in found.contacts:
+        sides = K.Table([[row_of[geom] for geom in pair.geoms] for pair in rows.contacts.pairs])
+        for k, block in rows.each():
+            force = rows.force(block, forces(k))
+            for row, own in zip(sides[block.jacobian.pair], (-force, force), strict=True):
+                totals[i, row] = [total + part for total, part in zip(totals[i, row], own, strict=True)]
 
 
 def flag_failures(state: State) -> None:
     i = K.index()
-    failed = K.logical_not(K.isfinite(sum(abs(x) for x in (*state.qpos[i], *state.qvel[i]))))
-    fresh = failed & ~state.failed[i]
+    _flag(state, state.failed, 0, K.logical_not(K.isfinite(sum(abs(x) for x in (*state.qpos[i], *state.qvel[i])))))
+
+
+def _flag(state: State, flags: K.Array, counter: int, now: Scalar) -> None:
+    fresh = now & ~flags[K.index()]
     with K.when(K.any_lane(fresh)):
-        state.failure_count.atomic_add(0, K.count_lanes(fresh))
-    state.failed[i] = failed
+        state.alarms.atomic_add(counter, K.count_lanes(fresh))
+    flags[K.index()] = now
 
 
-def restart(state: State, time: Scalar, qpos: list[Scalar], qvel: list[Scalar], ctrl: list[Scalar]) -> None:
+def restart(state: State, keyframe: Mapping[str, Any]) -> None:
     """Put the world in a new state, with nothing left of its past."""
     i = K.index()
-    state.time[i], state.qpos[i], state.qvel[i], state.ctrl[i], state.failed[i] = time, qpos, qvel, ctrl, False
-    for array in (state.qacc_warmstart, state.sensordata, state.actuator_force, state.contact_force):
+    for name, values in keyframe.items():
+        getattr(state, name)[i] = values
+    state.failed[i] = state.lost_contacts[i] = False
+    for name in ("qacc_warmstart", "ctrl_history", "slip", "sensordata", "actuator_force", "contact_force"):
+        array = getattr(state, name)
         for row in K.loop(array.shape[1]):
             array[i, row] = 0.0
 

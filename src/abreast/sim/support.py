@@ -10,11 +10,15 @@ from abreast.errors import AbreastError
 
 MAX_DEGREES_OF_FREEDOM = 256
 
-_COUNTS = {"ntendon": "tendon", "neq": "equality", "nflex": "flex", "nplugin": "plugin"}
+_COUNTS = {"nflex": "flex", "nplugin": "plugin"}
 
 # Model fields that must be zero: the kind of element, and the attribute's name in MJCF.
 _FIELDS = {
-    "body_gravcomp": ("body", "gravcomp"),
+    "tendon_armature": ("tendon", "armature"),
+    "tendon_capnum": ("tendon", "capstan friction"),
+    "tendon_stiffnesspoly": ("tendon", "polynomial stiffness"),
+    "tendon_dampingpoly": ("tendon", "polynomial damping"),
+    "tendon_springyield": ("tendon", "springyield"),
     "jnt_stiffnesspoly": ("joint", "polynomial stiffness"),
     "jnt_springyield": ("joint", "springyield"),
     "dof_dampingpoly": ("dof", "polynomial damping"),
@@ -24,28 +28,25 @@ _FIELDS = {
     "actuator_armature": ("actuator", "armature"),
     "actuator_damping": ("actuator", "damping"),
     "actuator_dampingpoly": ("actuator", "polynomial damping"),
-    "actuator_delay": ("actuator", "delay"),
     "sensor_delay": ("sensor", "delay"),
     "sensor_interval": ("sensor", "interval"),
 }
 
 # Fields that hold a choice: the enum, and the members that are modelled.
 _ACTUATOR_CHOICES = {
-    "trntype": (mujoco.mjtTrn, ("joint", "jointinparent")),
-    "dyntype": (mujoco.mjtDyn, ("none",)),
-    "gaintype": (mujoco.mjtGain, ("fixed", "affine")),
-    "biastype": (mujoco.mjtBias, ("none", "affine")),
+    "trntype": (mujoco.mjtTrn, ("joint", "jointinparent", "tendon", "site")),
+    "dyntype": (mujoco.mjtDyn, ("none", "integrator", "filter", "filterexact", "muscle")),
+    "gaintype": (mujoco.mjtGain, ("fixed", "affine", "muscle")),
+    "biastype": (mujoco.mjtBias, ("none", "affine", "muscle")),
 }
 _OPTION_CHOICES = {
     "integrator": (mujoco.mjtIntegrator, ("euler", "implicitfast", "rk4")),
-    "cone": (mujoco.mjtCone, ("pyramidal",)),
-    "solver": (mujoco.mjtSolver, ("newton",)),
-    "solmix": (mujoco.mjtSolMix, ("average",)),
 }
 SENSORS = frozenset(
     """accelerometer velocimeter gyro magnetometer jointpos jointvel ballquat ballangvel actuatorpos actuatorvel
     actuatorfrc jointactfrc framepos framequat framexaxis frameyaxis framezaxis framelinvel frameangvel framelinacc
-    frameangacc subtreecom subtreelinvel clock contact""".split()  # noqa: SIM905
+    frameangacc subtreecom subtreelinvel subtreeangmom clock contact touch force torque tendonpos tendonvel tendonactfrc
+    jointlimitpos jointlimitvel jointlimitfrc tendonlimitpos tendonlimitvel tendonlimitfrc""".split()  # noqa: SIM905
 )
 _HARMLESS_FLAGS = ("energy", "fwdinv", "invdiscrete")  # They add diagnostics, and change no motion.
 
@@ -71,10 +72,11 @@ def unsupported(model: Any) -> Iterator[str]:
     """A line for each feature of the bodies, actuators and options that cannot be simulated."""
     for count, kind in _COUNTS.items():
         if number := getattr(model, count):
-            note = " (a URDF <mimic> is one)" if kind == "equality" else ""
-            yield f"<{kind}> elements{note}: {listed([label(model, kind, k) for k in range(number)])}"
-    if model.nmocap:
-        yield f"mocap bodies: {listed([label(model, 'body', k) for k in np.flatnonzero(model.body_mocapid >= 0)])}"
+            yield f"<{kind}> elements: {listed([label(model, kind, k) for k in range(number)])}"
+    for k, (start, count) in enumerate(zip(model.tendon_adr, model.tendon_num, strict=True)):
+        path = " ".join(member(mujoco.mjtWrap, kind) for kind in model.wrap_type[start : start + count])
+        if "spool" in path or "cylinder cylinder" in path:
+            yield f"a spool or a chain of wrapping geoms on {label(model, 'tendon', k)}"
     for field, (kind, attribute) in _FIELDS.items():
         if users := [label(model, kind, k) for k, row in enumerate(getattr(model, field)) if np.any(row)]:
             yield f"{attribute} on {listed(users)}"
@@ -85,16 +87,12 @@ def unsupported(model: Any) -> Iterator[str]:
             yield f'{field}="{choice}" on {listed(users)}'
     for k in np.flatnonzero((model.actuator_ctrlnum != 1) | (model.actuator_outnum != 1)):
         yield f"an actuator with other than one input and one output: {label(model, 'actuator', k)}"
-    for k in np.flatnonzero(model.actuator_trntype == int(mujoco.mjtTrn.mjTRN_JOINTINPARENT)):
-        if member(mujoco.mjtJoint, model.jnt_type[model.actuator_trnid[k, 0]]) in ("ball", "free"):
-            yield f"jointinparent with a ball or free joint on {label(model, 'actuator', k)}"
+    for k in np.flatnonzero(model.actuator_actnum > 1):
+        yield f"an actuator with several activations: {label(model, 'actuator', k)}"
     yield from _unsupported_sensors(model)
     for option, (enum, modelled) in _OPTION_CHOICES.items():
         if (choice := member(enum, getattr(model.opt, option))) not in modelled:
             yield f'option {option}="{choice}": choose {" or ".join(modelled)}'
-    for option in ("noslip_iterations", "density", "viscosity"):
-        if getattr(model.opt, option):
-            yield f"option {option}: set it to 0"
     for bit in range(32):
         if model.opt.enableflags & 1 << bit and (flag := member(mujoco.mjtEnableBit, 1 << bit)) not in _HARMLESS_FLAGS:
             yield f'flag {flag}="enable"'
@@ -105,13 +103,16 @@ def unsupported(model: Any) -> Iterator[str]:
 def _unsupported_sensors(model: Any) -> Iterator[str]:
     for k, code in enumerate(model.sensor_type):
         kind, name = member(mujoco.mjtSensor, code), label(model, "sensor", k)
-        attached = {member(mujoco.mjtObj, model.sensor_objtype[k]), member(mujoco.mjtObj, model.sensor_reftype[k])}
+        ends = (model.sensor_objtype[k], model.sensor_objid[k]), (model.sensor_reftype[k], model.sensor_refid[k])
+        attached = [(member(mujoco.mjtObj, own), index) for own, index in ends]
         if kind not in SENSORS:
             yield f"a <{kind}> sensor: {name}"
-        elif "camera" in attached:
-            yield f"a sensor on a camera: {name}"
-        elif kind == "contact" and (model.sensor_intprm[k, 0] != 1 or "site" in attached):
-            yield f'a <contact> sensor with a site, or with data other than "found": {name}'
+        elif any(own == "camera" and model.cam_mode[index] for own, index in attached):
+            yield f"a sensor on a camera that tracks or targets: {name}"
+        elif kind in ("touch", "contact") and any(
+            own == "site" and member(mujoco.mjtGeom, model.site_type[index]) == "mesh" for own, index in attached
+        ):
+            yield f"a <{kind}> sensor on a mesh site: {name}"
 
 
 def refusal(name: str, problems: list[str]) -> AbreastError:

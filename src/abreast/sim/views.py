@@ -8,6 +8,7 @@ import numpy as np
 
 from abreast import kernel as K
 from abreast.errors import AbreastError, AbreastWarning
+from abreast.sim.state import State
 
 
 def shape_of(values: Any) -> tuple[int, ...] | str:
@@ -82,20 +83,22 @@ class Views(Mapping[str, Any]):
 
 
 class FailureWatch:
-    """Warns when worlds have newly become non-finite."""
+    """Warns when worlds have newly become non-finite, or lost a contact."""
 
-    def __init__(self, count: Any, device: K.Device, advice: str) -> None:
-        self._count, self._device, self._advice = count, device, advice
-        self._reported = 0
+    def __init__(self, state: State, device: K.Device, advice: str) -> None:
+        self._state, self._device, self._reported = state, device, [0, 0]
+        self._messages = (
+            f"are not finite, among them {{}}. The others are unharmed. {advice}",
+            "had contacts that found no room and were left out, among them {}. Raise max_contacts.",
+        )
 
     def report(self, failed: Any) -> None:
         # On a GPU, looking would wait for the launch to end.
-        if not self._device.asynchronous and (count := int(self._count[0])) != self._reported:
-            self._reported = count
-            worlds = np.flatnonzero(failed)
-            warnings.warn(
-                f"{len(worlds)} of {len(failed)} worlds are not finite, among them {worlds[:5].tolist()}. "
-                f"The others are unharmed. {self._advice}",
-                AbreastWarning,
-                stacklevel=3,
-            )
+        if self._device.asynchronous or (counts := self._state.alarms.tolist()) == self._reported:
+            return
+        flags, before, self._reported = (failed, self._state.lost_contacts.array), self._reported, counts
+        for own, old, new, message in zip(flags, before, counts, self._messages, strict=True):
+            if new != old:
+                worlds = np.flatnonzero(own)
+                text = f"{len(worlds)} of {len(own)} worlds {message.format(worlds[:5].tolist())}"
+                warnings.warn(text, AbreastWarning, stacklevel=3)

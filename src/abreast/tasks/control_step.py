@@ -124,7 +124,7 @@ class ControlStep:
     def _begin_episode(self, arrays: Arrays) -> None:
         state, episode, i = arrays.state, arrays.episode, K.index()
         start = self._mechanism.keyframe(self._task.keyframe)
-        restart(state, 0.0, *(start[name].tolist() for name in ("qpos", "qvel", "ctrl")))
+        restart(state, {name: values.tolist() for name, values in start.items()} | {"time": 0.0})
         for array in (episode.step, episode.action, episode.previous_action, *episode.memory.values()):
             array[i] = 0
         world = self.world(state, episode)
@@ -169,7 +169,7 @@ class ControlStep:
 def _counted_if_not_finite(state: State, values: list[Scalar]) -> Scalar:
     broken = K.logical_not(K.isfinite(sum(abs(value) for value in values)))
     with K.when(broken & ~state.failed[K.index()]):
-        state.failure_count.atomic_add(0, K.count_lanes(True))
+        state.alarms.atomic_add(0, K.count_lanes(True))
     return broken
 
 

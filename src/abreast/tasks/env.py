@@ -71,7 +71,7 @@ def observation_layouts(task: Task) -> tuple[dict[str, slice], dict[str, slice]]
     """Each term's columns, for the policy and for the critic. The sizes are found by tracing the terms."""
     if shared := set(task.observations) & set(task.privileged):
         raise AbreastError(f"{sorted(shared)} are both observations and privileged. The critic sees both: keep one.")
-    mechanism, cpu, sizes = Mechanism(task.model), K.Cpu(), []
+    mechanism, cpu, sizes = Mechanism(task.model, task.contact, task.max_contacts), K.Cpu(), []
     control = ControlStep(task, mechanism)
 
     def measure(state: State, episode: Episode) -> None:
@@ -103,7 +103,7 @@ class TaskEnv(VectorEnv):
             raise AbreastError('engine="mujoco" runs on the CPU. Leave device= out.')
         self.task, self.device, self._copy = task, device, copy
         self.num_envs = whole_number("worlds", worlds, 1, 2**30)
-        mechanism = Mechanism(task.model)
+        mechanism = Mechanism(task.model, task.contact, task.max_contacts)
         control = ControlStep(task, mechanism)
         self._state = state = allocate(mechanism, worlds, K.float32, device, task.vary)
         episode = _new_episode(task, worlds, device)
@@ -116,7 +116,7 @@ class TaskEnv(VectorEnv):
             Views(episode.memory, lambda name: unknown_name("memory", name, task.memory)),
         )
         advice = "They get zeros for reward and observation. Check the actions, and terms that can divide by zero."
-        self._failures = FailureWatch(state.failure_count, device, advice)
+        self._failures = FailureWatch(state, device, advice)
 
         self._actions, self._outputs = device.zeros((worlds, task.actions), K.float32), self._new_outputs()
         self._chosen, self._started = self._batch(dtype=K.bool_), False

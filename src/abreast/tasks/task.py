@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 from abreast.errors import AbreastError, unknown_name, whole_number
 from abreast.model.model import Model
+from abreast.sim.mechanism import MAX_CONTACTS
 from abreast.tasks.world import World
 
 Term = Callable[[World], Any]
@@ -48,7 +49,7 @@ class Task:
         privileged: more of them, for the critic alone.
         resets: start an episode, from the keyframe and zeroed memory. Observations then run again.
         memory: how many floats each world keeps under each name.
-        vary: the parameters that terms may set, as in `Sim`.
+        vary: the parameters that terms may set. It, `contact` and `max_contacts` are as in `Sim`.
         history: the policy sees each observation's last so many values, the newest first.
         commands: the name and range of each entry of `memory["command"]`, for the viewer's sliders.
         deployment: what `export` adds to its JSON file.
@@ -68,6 +69,8 @@ class Task:
     resets: Mapping[str, Term] = field(default_factory=dict)
     memory: Mapping[str, int] = field(default_factory=dict)
     vary: tuple[str, ...] = ()
+    contact: str = "soft"
+    max_contacts: int = MAX_CONTACTS
     keyframe: int | str | None = None
     action_size: int | None = None  # by default, the model's nu
     action_limit: float = 1.0  # Actions are clipped to ± this.

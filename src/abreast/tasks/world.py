@@ -12,7 +12,7 @@ from abreast.kernel import Scalar
 from abreast.kernel.graph import current
 from abreast.sim.mechanism import Mechanism
 from abreast.sim.motion import Motion, Velocity
-from abreast.sim.state import State, nominal, parameter_not_varied
+from abreast.sim.state import State, motion_of, nominal, parameter_not_varied
 from abreast.sim.step import contact_force
 
 
@@ -86,6 +86,18 @@ class World:
         self._state.ctrl[K.index()] = values
 
     @property
+    def act(self) -> tuple[Scalar, ...]:
+        return tuple(self._state.act[K.index()])
+
+    def move(self, name: str, position: Sequence[Scalar], wxyz: Sequence[Scalar] = (1.0, 0.0, 0.0, 0.0)) -> None:
+        """Put a mocap body there."""
+        held = {self._mechanism.tree.links[link].name: k for k, link in enumerate(self._mechanism.mocap_links)}
+        if name not in held:
+            raise unknown_name("mocap body", name, held)
+        self._state.mocap_pos[K.index(), held[name]], self._motion_in = position, None
+        self._state.mocap_quat[K.index(), held[name]] = wxyz
+
+    @property
     def actuator_force(self) -> tuple[Scalar, ...]:
         return tuple(self._state.actuator_force[K.index()])
 
@@ -141,5 +153,5 @@ class World:
     def _motion(self) -> Motion:
         # Terms in the same block share the kinematics.
         if self._motion_in is None or self._motion_in[0] is not current().region:
-            self._motion_in = current().region, Motion(self._mechanism.tree, self.qpos, self.qvel)
+            self._motion_in = current().region, motion_of(self._mechanism, self._state, self.qpos, self.qvel)
         return self._motion_in[1]

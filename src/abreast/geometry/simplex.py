@@ -1,0 +1,55 @@
+"""One step of the distance algorithm of Gilbert, Johnson and Keerthi (1988), with no branch."""
+
+from typing import NamedTuple
+
+from abreast import kernel as K
+from abreast.geometry.vector import Vec3, choose
+from abreast.kernel import Scalar
+
+Simplex = tuple[Vec3, Vec3, Vec3]  # The corners may coincide.
+
+
+class Face(NamedTuple):
+    """Of a tetrahedron, the face nearest the origin."""
+
+    nearest: Vec3  # its nearest point, or zero if the origin is inside
+    better: tuple[Scalar, Scalar]  # whether the second face beat the first, and the third both
+    shares: tuple[Scalar, Scalar]  # of its two old corners, in the nearest point
+
+    def corners(self, old: Simplex, new: Vec3) -> Simplex:
+        """Also picks from any points that go with the tetrahedron's corners."""
+        second, third = self.better
+        a, b = (choose(third, old[(k + 2) % 3], choose(second, old[(k + 1) % 3], old[k])) for k in (0, 1))
+        return new, a, b
+
+    def blend(self, corners: Simplex) -> Vec3:
+        new, a, b = corners
+        return new + (a - new) * self.shares[0] + (b - new) * self.shares[1]
+
+
+def nearest_face(simplex: Simplex, new: Vec3) -> Face:
+    """That face has the new corner in it. All three such faces and edges are tried."""
+    edges = [corner - new for corner in simplex]
+    toward, squares = [-edge.dot(new) for edge in edges], [edge.dot(edge) for edge in edges]
+    candidates, heights, normal = [], [], Vec3()
+    for i, j in ((0, 1), (1, 2), (2, 0)):
+        along = K.clip(toward[i] / (squares[i] + 1e-30), 0.0, 1.0)
+        normal, across = edges[i].cross(edges[j]), edges[i].dot(edges[j])
+        area, height = normal.dot(normal), normal.dot(new)
+        u, v = toward[i] * squares[j] - toward[j] * across, toward[j] * squares[i] - toward[i] * across
+        inside = (u > 0) & (v > 0) & (u + v < area) & (area > 1e-10 * squares[i] * squares[j] + 1e-36)
+        # From the normal, the point's direction stays accurate however near the origin it is.
+        inverse = 1.0 / (area + 1e-36)
+        point = choose(inside, normal * (height * inverse), new + edges[i] * along)
+        shares = K.where(inside, u * inverse, along), K.where(inside, v * inverse, 0.0)
+        candidates.append((point.dot(point), *point, *shares))
+        heights.append(height)
+    best, better = candidates[0], []
+    for candidate in candidates[1:]:
+        better.append(candidate[0] < best[0])
+        best = tuple(K.where(better[-1], new_value, old) for new_value, old in zip(candidate, best, strict=True))
+    volume = normal.dot(edges[1])
+    parts = [-height * volume for height in heights]
+    encloses = (parts[0] > 0) & (parts[1] > 0) & (parts[2] > 0) & (sum(parts) < volume * volume)
+    solid = volume * volume > 1e-10 * squares[0] * squares[1] * squares[2]
+    return Face(choose(encloses & solid, Vec3(), Vec3(*best[1:4])), (better[0], better[1]), (best[4], best[5]))

@@ -1,0 +1,160 @@
+"""Where a convex shape touches a height field. All is in the field's frame.
+
+The shape is held against each triangle under it. The seams between triangles are no edges: a touch there is dropped if
+the ground beside it comes nearer still.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from abreast import kernel as K
+from abreast.geometry.convex import TILTS, Convex, Depth, descend, distinct, sideways
+from abreast.geometry.hull import Store, StoreBuilder
+from abreast.geometry.touch import Touch
+from abreast.geometry.vector import Vec3, X, Y, Z, choose, chosen, dot
+from abreast.kernel import Scalar
+
+_OUTWARD = 0.2  # A place's distance from the shape's centre counts so much beside its depth, when few can be kept.
+_TILT = 0.1
+_LEVELS = 6
+
+Triangle = tuple[Vec3, Vec3, Vec3]
+
+
+class Terrain(NamedTuple):
+    """Level 0 holds the heights, row by row. Level k holds the greatest height within 2ᵏ points either way."""
+
+    start: Scalar
+    rows: Scalar
+    columns: Scalar
+    half_x: Scalar
+    half_y: Scalar
+    base: Scalar  # how deep it is solid, below z = 0
+
+    @staticmethod
+    def of(heights: np.ndarray, half_x: float, half_y: float, base: float, builder: StoreBuilder) -> "Terrain":
+        from scipy.ndimage import maximum_filter
+
+        widths = (2 ** (k + 1) + 1 for k in range(1, _LEVELS))
+        levels = np.array([heights, *(maximum_filter(heights, width, mode="nearest") for width in widths)], float)
+        return Terrain(builder.add(levels), *heights.shape, half_x, half_y, base)
+
+    @property
+    def spacing(self) -> tuple[Scalar, Scalar]:
+        return 2.0 * self.half_x / (self.columns - 1), 2.0 * self.half_y / (self.rows - 1)
+
+    def on_grid(self, x: Scalar, y: Scalar) -> tuple[Scalar, Scalar]:
+        return (x + self.half_x) * (1.0 / self.spacing[0]), (y + self.half_y) * (1.0 / self.spacing[1])
+
+    def cell(self, x: Scalar, y: Scalar) -> tuple[Scalar, Scalar]:
+        """The column and the row of the nearest one."""
+        pairs = zip(self.on_grid(x, y), (self.columns, self.rows), strict=True)
+        column, row = (K.clip(K.clip(own, 0.0, 1e6).astype(K.int32), 0, count - 2) for own, count in pairs)
+        return column, row
+
+    def point(self, store: Store, column: Scalar, row: Scalar, level: Scalar = 0) -> Vec3:
+        height = store.reals[self.start + (level * self.rows + row) * self.columns + column]
+        return Vec3(column * self.spacing[0] - self.half_x, row * self.spacing[1] - self.half_y, height)
+
+    def height(self, store: Store, x: Scalar, y: Scalar) -> Scalar:
+        """−∞ beyond the rim."""
+        column, row = self.cell(x, y)
+        u, v = (own - start for own, start in zip(self.on_grid(x, y), (column, row), strict=True))
+        lower = u > v
+        first, last = self.point(store, column, row).z, self.point(store, column + 1, row + 1).z
+        between = self.point(store, column + lower, row + ~lower).z
+        height = first + (between - first) * K.where(lower, u, v) + (last - between) * K.where(lower, v, u)
+        return K.where((abs(x) <= self.half_x) & (abs(y) <= self.half_y), height, -math.inf)
+
+
+def terrain_convex(terrain: Terrain, shape: Convex, reach: Scalar, spheres: bool) -> list[Touch]:
+    """The deepest touch, and the outermost in four directions. `spheres` says that the shape is one."""
+    store, centre = shape.store, shape.centre
+    extent = Vec3(*(dot(map(abs, row), shape.half, shape.ball + reach) for row in shape.axes.T))
+    low, high = centre - extent, centre + extent
+    points = K.maximum(extent.x / terrain.spacing[0], extent.y / terrain.spacing[1]) + 2.0
+    level = 1 + sum(K.where(points > 2.0**k, 1, 0) for k in range(1, _LEVELS - 1))
+    ceiling = terrain.point(store, *terrain.cell(centre.x, centre.y), level).z
+    near = (low.z <= ceiling) | (points > 2.0 ** (_LEVELS - 1))
+    near = near & (abs(centre.x) <= terrain.half_x + extent.x) & (abs(centre.y) <= terrain.half_y + extent.y)
+    kept = _Outermost(centre, shape.ball + reach)
+    with K.when(near & (high.z >= -terrain.base)):
+        (first_column, first_row), (last_column, last_row) = terrain.cell(low.x, low.y), terrain.cell(high.x, high.y)
+        for row in K.loop(first_row, last_row + 1):
+            for column in K.loop(first_column, last_column + 1):
+                a, b, c, d = (terrain.point(store, column + i, row + j) for i, j in ((0, 0), (1, 0), (1, 1), (0, 1)))
+                with K.when(low.z <= K.maximum(K.maximum(a.z, b.z), K.maximum(c.z, d.z))):
+                    for triangle in K.Table([(a, b, c), (a, c, d)]):
+                        _against_triangle(terrain, triangle, shape, kept, spheres)
+    touches = [depth.touch(0.0, shape.ball, score < math.inf) for score, depth in kept.slots.value]
+    return distinct(touches, shape.radius)
+
+
+class _Outermost:
+    def __init__(self, centre: Vec3, reach: Scalar) -> None:
+        self._centre, self.reach = centre, reach
+        self.slots = K.Var([(math.inf, Depth(0.0, centre, Z))] * (1 + len(TILTS)))
+
+    def offer(self, depth: Depth, exists: Scalar) -> None:
+        with K.when(exists & (depth.distance <= self.reach)):
+            offset = depth.on_a - self._centre
+            scores = [depth.distance - _OUTWARD * (x * offset.x + y * offset.y) for x, y in ((0.0, 0.0), *TILTS)]
+            pairs = zip(scores, self.slots.value, strict=True)
+            self.slots.value = [chosen(score < old[0], (score, depth), old) for score, old in pairs]
+
+
+def _against_triangle(terrain: Terrain, triangle: Triangle, shape: Convex, kept: _Outermost, spheres: bool) -> None:
+    a, b, c = triangle
+    up = (b - a).cross(c - a).unit(Z)
+
+    def on_face(point: Vec3) -> tuple[Depth, Scalar]:
+        distance = up.dot(point - a)
+        foot, slack = point - up * distance, -1e-5 * terrain.spacing[0] * terrain.spacing[1]
+        inside = [(end - start).cross(foot - start).z >= slack for start, end in ((a, b), (b, c), (c, a))]
+        return Depth(distance, foot, up), inside[0] & inside[1] & inside[2]
+
+    lowest, inside = on_face(shape.centre if spheres else shape.support(-up))
+    with K.when(lowest.distance <= kept.reach):
+        found, exists = K.Var(lowest), K.Var(True)
+        with K.when(~inside):
+            found.value = _rim_of(triangle, up, shape, spheres)
+            exists.value = _is_a_ridge(terrain, shape, found.value, up)
+        kept.offer(found.value, exists.value)
+        if not spheres:
+            with K.when(K.logical_not(shape.smooth)):
+                for _, direction in sideways(up, shape.axes):
+                    kept.offer(*on_face(shape.support(direction * _TILT - up)))
+
+
+def _rim_of(triangle: Triangle, up: Vec3, shape: Convex, spheres: bool) -> Depth:
+    def support(direction: Vec3) -> Vec3:
+        best = triangle[0]
+        for corner in triangle[1:]:
+            best = choose((corner - best).dot(direction) > 0, corner, best)
+        return best
+
+    if not spheres:
+        return descend(support, shape.support, up, shape.radius)
+    nearest = triangle[0]
+    for start, end in zip(triangle, (*triangle[1:], triangle[0]), strict=True):
+        way = end - start
+        own = start + way * K.clip(way.dot(shape.centre - start) / way.dot(way), 0.0, 1.0)
+        nearest = choose((own - shape.centre).norm() < (nearest - shape.centre).norm(), own, nearest)
+    # A centre that has sunk into the ground is pushed up, not out at the side.
+    offset = shape.centre - nearest
+    sign = K.copysign(1.0, shape.centre.z - nearest.z)
+    return Depth(sign * offset.norm(), nearest, (offset * sign).unit(up))
+
+
+def _is_a_ridge(terrain: Terrain, shape: Convex, depth: Depth, up: Vec3) -> Scalar:
+    """Whether the ground falls away from the touch's tangent plane, in each direction that is tried."""
+    step, (_, point, normal) = 0.05 * K.minimum(*terrain.spacing), depth
+    leaning = normal * (1.0 / K.clip(normal.z, 0.05)) - up / up.z
+    holds = K.Var(normal.z > -0.1)
+    for way in K.Table([leaning.unit(X), X, Y, -X, -Y]):
+        x, y = point.x + way.x * step, point.y + way.y * step
+        beside = Vec3(x, y, K.clip(terrain.height(shape.store, x, y), point.z - 1e3 * step))
+        holds.value = holds.value & (normal.dot(beside - point) <= 0.01 * step)
+    return holds.value

@@ -1,0 +1,126 @@
+"""Contact forces in closed form, after ComFree-Sim (arXiv 2603.12185): predict the velocity without contacts, then let
+each contact correct its own share of it, with no iteration.
+
+The original corrects each facet of a friction pyramid, so that friction is viscous and sliding lifts the body. Here the
+facets are those of a box, bounded by the normal force: sliding, spinning and rolling. And each pair of geoms remembers
+how far it has slipped while it stuck, which a spring takes back (Cundall and Strack 1979).
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+from abreast import kernel as K
+from abreast.geometry.spatial import Spatial
+from abreast.geometry.vector import TINY, Vec3, dot
+from abreast.kernel import Scalar
+from abreast.sim.contact_rows import EllipticRows
+from abreast.sim.dynamics import centre_of_mass
+from abreast.sim.laws import Block
+from abreast.sim.mechanism import Mechanism
+from abreast.sim.rows import Loads, Rates
+from abreast.sim.solver import Problem
+from abreast.sim.state import Parameters
+
+_STIFFNESS, _SLIP_STIFFNESS = 0.5, 0.2  # the shares of a depth and of a slip that one step tries to undo
+_REBOUND = 0.1  # m/s. A contact that opens this fast has no spring left (Hunt and Crossley 1975).
+_MOST_OVERSHOOT = 1.5
+_FACETS = slice(1, 3), slice(3, 4), slice(4, 6)
+
+
+class PlainRows(EllipticRows):
+    """Only their bases are used, in which friction is bounded by the normal force."""
+
+    def _cone(self, mu: Scalar, impratio: float) -> tuple[Scalar, Scalar, Scalar]:
+        return 1.0, 1.0, 1.0
+
+
+class ClosedForm:
+    """Making one traces it. `problem` holds the forces that act without contacts."""
+
+    def __init__(
+        self,
+        mechanism: Mechanism,
+        parameters: Parameters,
+        problem: Problem,
+        sets: list[PlainRows],
+        qvel: Sequence[Scalar],
+        slip: K.Array,
+    ) -> None:
+        self._mechanism, self._parameters, self._places, self._slip = mechanism, parameters, problem.places, slip
+        factor, h = problem.mass.factor(), mechanism.timestep
+        self._now = Rates(problem.places, qvel)
+        self._predicted = Rates(
+            problem.places, [v + h * a for v, a in zip(qvel, factor.solve(problem.forces), strict=True)]
+        )
+        self._counts = K.Scratch(len(problem.places.slots), fill=0.0)  # A link's mass is split among its contacts.
+        for rows in sets:
+            for block in rows.blocks:
+                for slot in block.jacobian.slots:
+                    self._counts[slot] += K.where(block.weight > 0, 1.0, 0.0)
+        self._loads, self._work = Loads(problem.places, []), K.Var(0.0)
+        self._forces = [self._correct(rows) for rows in sets]
+        # Contacts on one limb can add up to more than each expects. Scaled so, they never overshoot by much.
+        forces = self._loads.forces()
+        effect = h * factor.inverse_form(forces)
+        self._scale = K.clip(_MOST_OVERSHOOT * self._work.value / K.clip(effect, TINY), 0.0, 1.0)
+        self.joint_forces = [self._scale * force for force in forces]
+
+    def forces(self, number: int, k: Scalar) -> list[Scalar]:
+        return [self._scale * force for force in self._forces[number][k]]
+
+    def _correct(self, rows: PlainRows) -> K.Records[list[Scalar]]:
+        h, i, results = self._mechanism.timestep, K.index(), rows.blocks.parallel()
+        frames, parameters = self._places.frames, self._parameters
+        links = K.Table(
+            [
+                (frames.poses[link].apply(centre_of_mass(parameters, link)), *parameters("body_invweight0", link))
+                for link in rows.links
+            ]
+        )
+        memories = K.Table([pair.number for pair in rows.contacts.pairs])
+        tally = K.Var((0.0, 0.0, Vec3()))  # of a pair's contacts: their number, the best hold, and their sliding
+        for k in results.indices():
+            block, contact = rows.blocks[k], rows.contacts.found[k]
+            pair, memory, exists = rows.pairs[contact.pair], memories[contact.pair], block.weight > 0
+            slipped, motion = Vec3(*self._slip[i, memory]), rows.relative(block, self._now)
+            basis, sliding = block.jacobian.basis, motion.at(contact.point)
+            depth = K.where(exists, pair.margin - contact.distance, 0.0)
+            unloading = K.clip(1.0 - basis[0].dot(motion) / _REBOUND, 0.0, 1.0)
+            wanted = [_STIFFNESS / h * depth * unloading]
+            wanted += [-_SLIP_STIFFNESS / h * wrench.linear.dot(slipped + sliding * h) for wrench in basis[1:]]
+            errors = [own - speed for own, speed in zip(wanted, rows.in_basis(block, self._predicted), strict=True)]
+            mobilities = [self._mobility(block, [links[link] for link in pair.links], wrench) for wrench in basis]
+            results[k], hold = forces, _ = _forces(errors, [h * own for own in mobilities], exists)
+            rows.push(block, forces, self._loads)
+            self._work.value += dot(forces, errors)
+
+            count, best, total = tally.value
+            share = K.where(exists, 1.0, 0.0)
+            tally.value = count, best, total = count + share, K.maximum(best, share * hold), total + sliding * share
+            last = k == results.length - 1
+            with K.when(last | (rows.contacts.found[K.where(last, k, k + 1)].pair != contact.pair)):
+                with K.when(count > 0):
+                    self._slip[i, memory] = (slipped + total * (h / count)) * best
+                tally.value = 0.0, 0.0, Vec3()
+        return results
+
+    def _mobility(self, block: Block, links: list[Any], wrench: Spatial) -> Scalar:
+        """The acceleration along a wrench for a unit of it, with each link's share of its inertia."""
+        _, slots, _, lever, _ = block.jacobian
+        total = 0.0
+        for slot, (centre, linear, angular), shift in zip(slots, links, (Vec3(), lever), strict=False):
+            torque = wrench.angular.plus_cross(shift - centre, wrench.linear)
+            total += self._counts[slot] * (linear * wrench.linear.dot(wrench.linear) + angular * torque.dot(torque))
+        return total
+
+
+def _forces(errors: list[Scalar], mobilities: list[Scalar], exists: Scalar) -> tuple[list[Scalar], Scalar]:
+    """Those that would cancel the errors in speed, within the facets; and the share of its wish that sliding got."""
+    normal = K.where(exists, K.clip(errors[0], 0.0) / K.clip(mobilities[0], TINY), 0.0)
+    forces, holds = [normal], []
+    for facet in filter(lambda facet: errors[facet], _FACETS):
+        gain = len(errors[facet]) / K.clip(sum(mobilities[facet]), 1e-30)
+        needed = K.sqrt(dot(errors[facet], errors[facet])) * gain
+        holds.append(K.where(needed > normal, normal / needed, 1.0))
+        forces += [K.where(exists, error * (gain * holds[-1]), 0.0) for error in errors[facet]]
+    return forces, holds[0] if holds else 0.0

@@ -1,0 +1,175 @@
+"""The geoms that can touch: their shapes' data, and their places as tables that a loop can index."""
+
+import functools
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from abreast import kernel as K
+from abreast.geometry.convex import BOX, CYLINDER, ELLIPSOID, HULL, Convex
+from abreast.geometry.hull import Hull, Store, StoreBuilder
+from abreast.geometry.terrain import Terrain
+from abreast.geometry.touch import Solid
+from abreast.geometry.vector import Mat3, Vec3
+from abreast.kernel import Scalar
+from abreast.model.frames import Frames
+from abreast.sim.colliders import SMOOTH
+
+if TYPE_CHECKING:
+    from abreast.sim.mechanism import Mechanism
+    from abreast.sim.state import Parameters
+
+_FORMS = {"cylinder": CYLINDER, "ellipsoid": ELLIPSOID, "mesh": HULL}
+_MOST_UNROLLED = 32
+
+
+class _MeshData(NamedTuple):
+    hull: Hull  # within the cube from −1 to 1
+    half: np.ndarray
+    radius: float
+    low: np.ndarray  # the corners of its box, within that cube
+    high: np.ndarray
+
+
+class Assets:
+    """Hulls and height fields, packed for a kernel."""
+
+    def __init__(self, model: Any, geoms: dict[int, str]) -> None:
+        self.builder = StoreBuilder()
+        used = {(shape, int(model.geom_dataid[geom])) for geom, shape in geoms.items()}
+        self.meshes = {k: self._mesh(model, k) for shape, k in sorted(used) if shape == "mesh"}
+        self.terrains = {k: self._terrain(model, k) for shape, k in sorted(used) if shape == "hfield"}
+
+    def _mesh(self, model: Any, k: int) -> _MeshData:
+        vertices = model.mesh_vert[model.mesh_vertadr[k] :][: model.mesh_vertnum[k]].astype(float)
+        if model.mesh_graphadr[k] >= 0:
+            graph = model.mesh_graph[model.mesh_graphadr[k] :]
+            vertices = vertices[graph[2 + graph[0] :][: graph[0]]]
+        half, radius = abs(vertices).max(0).clip(1e-9), float(np.linalg.norm(vertices, axis=1).max())
+        unit = vertices / half
+        return _MeshData(Hull.of(unit, self.builder), half, radius, unit.min(0), unit.max(0))
+
+    def _terrain(self, model: Any, k: int) -> Terrain:
+        rows, columns, (x, y, top, base) = model.hfield_nrow[k], model.hfield_ncol[k], model.hfield_size[k].tolist()
+        heights = model.hfield_data[model.hfield_adr[k] :][: rows * columns].reshape(rows, columns).astype(float)
+        return Terrain.of(heights * top, x, y, base, self.builder)
+
+
+class _Shape(NamedTuple):
+    size: Vec3
+    half: Vec3  # of the core
+    ball: Scalar
+    radius: Scalar
+    form: Scalar
+    smooth: Scalar
+    hull: Hull
+    box_centre: Vec3
+    box_half: Vec3
+
+
+def _shape(mechanism: "Mechanism", parameters: "Parameters", geom: int) -> _Shape:
+    kind, size = mechanism.shapes[geom], Vec3(*parameters("geom_size", geom))
+    half, ball, hull, box = size, 0.0, Hull(), None
+    if kind in ("sphere", "capsule"):
+        half, ball = Vec3(z=size.y if kind == "capsule" else 0.0), size.x
+    elif kind == "cylinder":
+        half = Vec3(size.x, size.x, size.y)
+    radius = (
+        half.z + ball
+        if kind in ("sphere", "capsule")
+        else (half._replace(x=0.0) if kind == "cylinder" else half).norm()
+    )
+    if kind == "ellipsoid":
+        radius = functools.reduce(K.maximum, size)
+    elif kind == "mesh":
+        mesh = mechanism.assets.meshes[mechanism.mujoco.geom_dataid[geom]]
+        scales = [own / nominal for own, nominal in zip(size, mechanism.mujoco.geom_size[geom].tolist(), strict=True)]
+        half = Vec3(*(scale * own for scale, own in zip(scales, mesh.half.tolist(), strict=True)))
+        hull, radius = mesh.hull, mesh.radius * functools.reduce(K.maximum, scales)
+        parts = (mesh.high + mesh.low) / 2, (mesh.high - mesh.low) / 2
+        box = [Vec3(*(x * scale for x, scale in zip(part.tolist(), half, strict=True))) for part in parts]
+    box = box or [Vec3(), half + Vec3(ball, ball, ball)]
+    return _Shape(size, half, ball, radius, _FORMS.get(kind, BOX), kind in SMOOTH, hull, *box)
+
+
+class Placed(NamedTuple):
+    """One geom, in the forms that colliders take."""
+
+    solid: Solid
+    box: Solid
+    convex: Convex
+    terrain: Terrain | None
+
+
+class Sphere(NamedTuple):
+    origin: Vec3
+    centre: Vec3  # from the origin
+    radius: Scalar
+
+
+class Geoms:
+    """Planes, height fields and solids are kept apart, so that more of their values are constants."""
+
+    def __init__(
+        self, mechanism: "Mechanism", parameters: "Parameters", store: Store, frames: Frames, geoms: list[int]
+    ) -> None:
+        self.rows, self._store, self._frames = {geom: row for row, geom in enumerate(geoms)}, store, frames
+        self._mounts = [mechanism.mount(geom) for geom in geoms]
+        self._own_shapes = [_shape(mechanism, parameters, geom) for geom in geoms]
+        self._forms = frozenset(shape.form for shape in self._own_shapes)
+        links = list(dict.fromkeys(link for link, _ in self._mounts))
+        self._links = K.Table([(frames.origins[link], frames.poses[link]) for link in links])
+        self._rotations = K.Table([frames.poses[link].rotation for link in links])
+        self._offsets: K.Table[tuple[Scalar, Vec3, Mat3]] = K.Table(
+            [(links.index(link), offset.position, offset.rotation.tidied()) for link, offset in self._mounts]
+        )
+        self._shapes = K.Table(self._own_shapes)
+        terrains = [mechanism.terrain(geom) for geom in geoms]
+        self._terrains = K.Table(terrains)
+        self._places: Any
+        if len(geoms) <= _MOST_UNROLLED:
+            self._places = K.Table([self._place(row) for row in range(len(geoms))])
+        else:
+            self._places = K.Records(len(geoms))
+            for row in K.loop(len(geoms)):
+                self._places.append(self._place(row))
+
+    def _place(self, row: Scalar) -> tuple[Vec3, Vec3]:
+        link, position, _ = self._offsets[row]
+        origin, pose = self._links[link]
+        return origin, pose.apply(position)
+
+    def sphere(self, row: Scalar) -> Sphere:
+        origin, centre = self._places[row]
+        return Sphere(origin, centre, self._shapes[row].radius)
+
+    def placed(self, row: Scalar, shift: Vec3) -> Placed:
+        (link, _, axes), shape = self._offsets[row], self._shapes[row]
+        centre, axes = self._places[row][1] + shift, self._rotations[link] @ axes
+        core = shape.half, shape.ball, shape.radius, shape.form, shape.smooth, shape.hull
+        return Placed(
+            Solid(centre, axes, shape.size),
+            Solid(axes.apply(shape.box_centre, centre), axes, shape.box_half),
+            Convex(centre, axes, *core, self._store, self._forms),
+            self._terrains[row],
+        )
+
+    def bundle(self, geom: int) -> int:
+        """A number that the geoms of one moving body share. What is fixed to the world may be anywhere."""
+        return self._mounts[self.rows[geom]][0] or -1 - geom
+
+    @functools.cached_property
+    def bundles(self) -> tuple[dict[int, int], K.Table[Sphere]]:
+        """Each bundle's row, and a sphere around it."""
+        members: dict[int, list[int]] = {}
+        for geom, row in self.rows.items():
+            members.setdefault(self.bundle(geom), []).append(row)
+        spheres = []
+        for rows in members.values():
+            link, centres = self._mounts[rows[0]][0], np.array([self._mounts[row][1].position for row in rows])
+            middle = (centres.min(0) + centres.max(0)) / 2
+            distances = np.linalg.norm(centres - middle, axis=1).tolist()
+            reaches = (own + self._own_shapes[row].radius for own, row in zip(distances, rows, strict=True))
+            centre = self._frames.poses[link].apply(Vec3(*middle.tolist()))
+            spheres.append(Sphere(self._frames.origins[link], centre, functools.reduce(K.maximum, reaches)))
+        return {bundle: row for row, bundle in enumerate(members)}, K.Table(spheres)

@@ -1,0 +1,67 @@
+"""`ab.Snapshot`: all that decides the future of some worlds, on the host."""
+
+import io
+import os
+import zipfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from abreast.errors import AbreastError
+from abreast.files import write_atomically
+
+FORMAT_VERSION = 1
+_VERSION_KEY = "format_version"
+
+
+class Snapshot:
+    """Made by `sim.snapshot()`. `snapshot[k]`, a slice, a list of worlds or a mask gives one of those worlds.
+
+    Attributes:
+        arrays: by name, each with a first axis of worlds. Parameters that vary are under "params/".
+    """
+
+    def __init__(self, arrays: Mapping[str, np.ndarray]) -> None:
+        self.arrays = dict(arrays)
+
+    def __len__(self) -> int:
+        return len(self.arrays["time"])
+
+    def __repr__(self) -> str:
+        return f"Snapshot(worlds={len(self)})"
+
+    def __getitem__(self, worlds: Any) -> "Snapshot":
+        try:
+            picked = np.arange(len(self))[worlds].reshape(-1)
+        except (IndexError, TypeError, ValueError) as error:
+            raise AbreastError(f"This snapshot has worlds 0 to {len(self) - 1}: {error}.") from None
+        return Snapshot({name: array[picked] for name, array in self.arrays.items()})
+
+    __iter__ = None  # Otherwise Python would iterate until the error above.
+
+    def save(self, file: str | os.PathLike[str]) -> None:
+        """As NumPy's .npz."""
+        content = io.BytesIO()
+        np.savez(content, allow_pickle=False, **{_VERSION_KEY: np.array(FORMAT_VERSION)}, **self.arrays)
+        try:
+            write_atomically(Path(file), content.getvalue())
+        except OSError as error:
+            raise AbreastError(f"{file} cannot be written: {error.strerror}.") from None
+
+    @staticmethod
+    def load(file: str | os.PathLike[str]) -> "Snapshot":
+        try:
+            with open(file, "rb") as stream:
+                arrays = dict(np.load(stream, allow_pickle=False))
+            version, worlds = int(arrays.pop(_VERSION_KEY)), arrays["time"].shape[:1]
+        except OSError as error:
+            raise AbreastError(f"{file} cannot be read: {error.strerror or error}.") from None
+        except (ValueError, TypeError, KeyError, EOFError, MemoryError, NotImplementedError, zipfile.BadZipFile):
+            raise AbreastError(f"{file} is damaged, or was not written by Snapshot.save().") from None
+        if version != FORMAT_VERSION:
+            raise AbreastError(f"{file} has format {version}, and this abreast reads {FORMAT_VERSION}. Upgrade it.")
+        if not worlds or any(array.shape[:1] != worlds or array.dtype.kind not in "fb" for array in arrays.values()):
+            raise AbreastError(f"{file} is damaged: its arrays are not numbers for the same worlds.")
+        return Snapshot(arrays)
