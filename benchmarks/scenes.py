@@ -19,6 +19,12 @@ SCENES = {
     "Hopper": "hopper",
     "Walker2d": "walker2d",
     "Go1, URDF": "go1",
+    "G1, feet only": MODELS / "unitree_g1/playground/scene_mjx_feetonly_flat_terrain.xml",
+    "G1, scene_mjx.xml": MODELS / "unitree_g1/scene_mjx.xml",
+    "Go1, scene.xml": MODELS / "unitree_go1/scene.xml",
+    "LEAP hand with cube": MODELS / "leap_hand/playground/scene_mjx_cube.xml",
+    "G1, scene.xml (meshes)": MODELS / "unitree_g1/scene.xml",
+    "Panda with cube": MODELS / "franka_emika_panda/mjx_single_cube.xml",
 }
 STEPS, CONTROL_PERIOD = 200, 0.02
 

@@ -11,8 +11,8 @@ from abreast.geometry.touch import Solid, Touch, any_tangent, negligible, sphere
 from abreast.geometry.vector import Mat3, Vec3, X, Y, Z, choose, chosen, dot
 from abreast.kernel import Scalar
 
-_EDGE_BIAS = 1.05  # Edges must overlap so much less than faces to be preferred.
-_NEARLY_A_FACE = 0.999  # the cosine between an edge pair's normal and a face's
+# As in MuJoCo, edges whose normal is nearly a face's must overlap so much less than the face, to be preferred.
+_NEARLY_A_FACE, _EDGE_BIAS = 0.99, 0.05
 
 
 def boxes_within(a: Solid, b: Solid, distance: Scalar) -> Scalar:
@@ -93,9 +93,10 @@ def box_box(a: Solid, b: Solid, reach: Scalar) -> list[Touch]:
     touches, near = K.Var([absent] * 4), K.minimum(overlap, edge_overlap) >= -reach
     with K.when(near):
         crossing, along_normal = K.Var(False), face_normal * K.copysign(1.0, face_normal.dot(offset))
-        with K.when(edge_overlap + abs(edge_overlap) * (_EDGE_BIAS - 1.0) + slack < overlap):
+        with K.when(edge_overlap + slack < overlap):
             touch = _crossed_edges(a.size, Solid(offset, turn, b.size), edges, -edge_overlap)
-            crossing.value = touch.normal.dot(along_normal) < _NEARLY_A_FACE
+            clearly = edge_overlap + slack < overlap - _EDGE_BIAS * abs(overlap)
+            crossing.value = clearly | (touch.normal.dot(along_normal) < _NEARLY_A_FACE)
             normal = a.axes.apply(touch.normal)
             touch = Touch(touch.distance, a.axes.apply(touch.point, a.centre), normal, any_tangent(normal))
             touches.value = [touch, *[absent] * 3]

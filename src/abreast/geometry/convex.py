@@ -15,7 +15,7 @@ from abreast.geometry.hull import Hull, Store
 from abreast.geometry.rotation import rotation_about
 from abreast.geometry.simplex import nearest_face
 from abreast.geometry.touch import Solid, Touch, any_tangent
-from abreast.geometry.vector import Mat3, Vec3, Z, choose
+from abreast.geometry.vector import Mat3, Vec3, Z, choose, chosen
 from abreast.kernel import Scalar
 
 BOX, CYLINDER, ELLIPSOID, HULL = range(4)
@@ -127,8 +127,8 @@ def convex_convex(a: Convex, b: Convex, reach: Scalar, patches: bool) -> list[To
     found, near, overlapping = K.Var(Depth(0.0, a.centre, Z)), K.Var(True), K.Var(True)
     erosions, exact = K.Table(_EROSIONS), K.Var(False)
     for k in K.while_any(lambda: overlapping.value, limit=len(_EROSIONS)):
-        supports = (shape.eroded(erosions[k]).support for shape in (a, b))
-        gap, beyond = _nearest(*supports, Gap(a.centre, b.centre - a.centre), size, K.where(k == 0, far, math.inf))
+        first, second = (shape.eroded(erosions[k]).support for shape in (a, b))
+        gap, beyond = _nearest(first, second, Gap(a.centre, b.centre - a.centre), size, K.where(k == 0, far, math.inf))
         distance = gap.a_to_b.norm()
         near.value, overlapping.value = ~beyond, ~beyond & (distance < 1e-3 * size)
         normal = choose(overlapping.value, b.centre - a.centre, gap.a_to_b).unit(Z)
@@ -176,12 +176,16 @@ class _Corners:
             column[k] = value
 
     def touches(self, a_ball: Scalar, b_ball: Scalar, size: Scalar, exists: Scalar) -> list[Touch]:
+        """The deepest point replaces the corners that are close to it, or the nearest if none is as deep."""
         deepest, touches = self._deepest, []
-        for k in range(len(TILTS)):
-            distance, *point = (column[k] for column in self._columns)
-            same = (Vec3(*point) - deepest.on_a).norm() < _SAME_POINT * size
-            distance, on_a = K.where(same, deepest.distance, distance), choose(same, deepest.on_a, Vec3(*point))
-            touches.append(Depth(distance, on_a, deepest.normal).touch(a_ball, b_ball, exists))
+        distances, *points = ([column[k] for k in range(len(TILTS))] for column in self._columns)
+        places = [Vec3(*point) for point in zip(*points, strict=True)]
+        offsets = [(place - deepest.on_a).norm() for place in places]
+        missed = functools.reduce(K.minimum, distances) > deepest.distance + 1e-4 * size
+        close = K.maximum(_SAME_POINT * size, K.where(missed, functools.reduce(K.minimum, offsets), 0.0))
+        for distance, place, offset in zip(distances, places, offsets, strict=True):
+            corner = chosen(offset <= close, deepest, Depth(distance, place, deepest.normal))
+            touches.append(corner.touch(a_ball, b_ball, exists))
         return distinct(touches, size)
 
 

@@ -1,7 +1,7 @@
 """The furthest vertex of a convex hull, along a direction.
 
-A small hull is scanned by all lanes at once. A large one has a cube map of directions, whose cells list the few vertices
-that can be furthest there, and the lanes take turns to scan their own cell.
+A small hull is scanned by all lanes at once. A large one has a cube map of directions, whose cells list the few
+vertices that can be furthest there, and the lanes take turns to scan their own cell.
 """
 
 import math
@@ -66,7 +66,7 @@ class Hull(NamedTuple):
 
 
 def _scan(store: Store, start: Scalar, end: Scalar, direction: Vec3, uniform: bool) -> Vec3:
-    best = K.Var((-math.inf, start if uniform else Vec3()), uniform=uniform)
+    best: K.Var[Any] = K.Var((-math.inf, start if uniform else Vec3()), uniform=uniform)
     for k in K.loop(start, end, 3):
         vertex = Vec3(*(store.reals[k + axis] for axis in range(3)))
         height, (most, kept) = vertex.dot(direction), best.value
@@ -89,7 +89,7 @@ def _cell(direction: Vec3, side: Scalar) -> Scalar:
 
 
 def _cube_map(vertices: np.ndarray, side: int) -> tuple[np.ndarray, np.ndarray]:
-    """Pairs of a cell and a vertex, by cell. A vertex is dropped from a cell if one other beats it at all four corners."""
+    """Pairs of a cell and a vertex, by cell. A cell drops a vertex that one other beats at all four corners."""
     face, members = np.divmod(np.arange(6 * len(vertices)), len(vertices))
     i, j, size = np.zeros_like(face), np.zeros_like(face), 1
     turned = np.array([np.roll(vertices, -(k // 2), 1) * (1 - 2 * (k % 2), 1, 1) for k in range(6)])

@@ -44,7 +44,8 @@ def span_of(shape: str, size: Vec3, start: Vec3, way: Vec3) -> Span:
     if shape == "sphere":
         return _ball(start, way, size.x)
     if shape == "ellipsoid":
-        return _ball(*(Vec3(*(x / half for x, half in zip(own, size, strict=True))) for own in (start, way)), 1.0)
+        start, way = (Vec3(*(x / half for x, half in zip(own, size, strict=True))) for own in (start, way))
+        return _ball(start, way, 1.0)
     tube = common([_ball(start._replace(z=0.0), way._replace(z=0.0), size.x), slab(start.z, way.z, size.y)])
     if shape == "cylinder":
         return tube

@@ -39,7 +39,7 @@ class Terrain(NamedTuple):
 
         widths = (2 ** (k + 1) + 1 for k in range(1, _LEVELS))
         levels = np.array([heights, *(maximum_filter(heights, width, mode="nearest") for width in widths)], float)
-        return Terrain(builder.add(levels), *heights.shape, half_x, half_y, base)
+        return Terrain(builder.add(levels), heights.shape[0], heights.shape[1], half_x, half_y, base)
 
     @property
     def spacing(self) -> tuple[Scalar, Scalar]:

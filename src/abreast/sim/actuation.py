@@ -20,12 +20,19 @@ from abreast.sim.transmissions import period, transmission
 
 
 class Actuation(NamedTuple):
-    lengths: list[Scalar]
+    pulls: list[Pull]
     velocities: list[Scalar]
-    forces: list[Scalar]
     act_rates: list[Scalar]
     joint_forces: list[Scalar]
     damping: Entries  # −∂ joint_forces / ∂ qvel, for an implicit integrator
+
+    @property
+    def lengths(self) -> list[Scalar]:
+        return [pull.along.value for pull in self.pulls]
+
+    @property
+    def forces(self) -> list[Scalar]:
+        return [pull.force for pull in self.pulls]
 
 
 def actuate(
@@ -39,9 +46,9 @@ def actuate(
 ) -> Actuation:
     """`lift` is the gravity compensation that counts toward the joints' force ranges."""
     mj, tree, on = mechanism.mujoco, mechanism.tree, mechanism.enabled("actuation")
-    lengths, velocities, pulls, rates = [], [], [], [0.0] * len(act)
+    velocities, pulls, rates = [], [], [0.0] * len(act)
     for k, control in enumerate(ctrl):
-        length, gradient = transmission(mechanism, k, motion, tendons)
+        length, gradient, _ = along = transmission(mechanism, k, motion, tendons)
         velocity = rate_of(gradient, motion.qvel) if on else 0.0
         if mj.actuator_ctrllimited[k] and mechanism.enabled("clampctrl"):
             control = K.clip(control, *mj.actuator_ctrlrange[k].tolist())
@@ -51,29 +58,32 @@ def actuate(
             control = _next_activation(mechanism, k, act[place], rates[place]) if early else act[place]
         acting = on and not _is_disabled(mechanism, k)
         pulls.append(
-            Pull(gradient, *(_force(mechanism, parameters, k, control, length, velocity) if acting else (0.0, 0.0)))
+            Pull(along, *(_force(mechanism, parameters, k, control, length, velocity) if acting else (0.0, 0.0)))
         )
-        lengths.append(length)
         velocities.append(velocity)
-    for tendon in np.flatnonzero(mj.tendon_actfrclimited) if on else ():
-        members = on_tendon(mechanism, tendon)
+    for tendon in np.flatnonzero(mj.tendon_actfrclimited).tolist() if on else ():
+        members = acting_on(mechanism, "tendon", tendon)
         total = sum(pulls[k].force for k in members)
-        allowed = K.clip(total, *mj.tendon_actfrcrange[tendon].tolist())
+        allowed, free = _saturated(total, 1.0, *mj.tendon_actfrcrange[tendon].tolist())
         for k in members:
-            pulls[k] = pulls[k]._replace(force=pulls[k].force * K.where(allowed == total, 1.0, allowed / total))
+            along, force, slope = pulls[k]
+            pulls[k] = Pull(along, force * K.where(allowed == total, 1.0, allowed / total), slope * free)
     for k in np.flatnonzero(mj.actuator_forcelimited).tolist() if on else ():
-        pulls[k] = Pull(pulls[k].gradient, *_saturated(*pulls[k][1:], *parameters("actuator_forcerange", k)))
-    forces, damping = joint_loads(tree, pulls, lift)
-    for index in np.flatnonzero(mj.jnt_actfrclimited) if on else ():
+        pulls[k] = Pull(pulls[k].along, *_saturated(*pulls[k][1:], *parameters("actuator_forcerange", k)))
+    forces, _ = joint_loads(tree, pulls, lift)
+    for index in np.flatnonzero(mj.jnt_actfrclimited).tolist() if on else ():
         dof = tree.joints[index].dofs.start
-        forces[dof], damping[dof, dof] = _saturated(forces[dof], damping[dof, dof], *mj.jnt_actfrcrange[index].tolist())
-    return Actuation(lengths, velocities, [pull.force for pull in pulls], rates, forces, damping)
+        forces[dof], free = _saturated(forces[dof], 1.0, *mj.jnt_actfrcrange[index].tolist())
+        for k in acting_on(mechanism, "joint", index):
+            pulls[k] = pulls[k]._replace(slope=pulls[k].slope * free)
+    _, damping = joint_loads(tree, pulls, lift)
+    return Actuation(pulls, velocities, rates, forces, damping)
 
 
-def on_tendon(mechanism: Mechanism, tendon: int) -> list[int]:
-    mj = mechanism.mujoco
-    pulling = mj.actuator_trntype == int(mujoco.mjtTrn.mjTRN_TENDON)
-    return np.flatnonzero(pulling & (mj.actuator_trnid[:, 0] == tendon)).tolist()
+def acting_on(mechanism: Mechanism, kind: str, target: int) -> list[int]:
+    """The actuators of a "joint" or a "tendon"."""
+    ends = zip(mechanism.mujoco.actuator_trntype, mechanism.mujoco.actuator_trnid[:, 0], strict=True)
+    return [k for k, (own, index) in enumerate(ends) if index == target and member(mujoco.mjtTrn, own).startswith(kind)]
 
 
 def _is_disabled(mechanism: Mechanism, k: int) -> bool:

@@ -13,7 +13,7 @@ from abreast import kernel as K
 from abreast.geometry.spatial import Spatial
 from abreast.geometry.vector import TINY, Vec3, dot
 from abreast.kernel import Scalar
-from abreast.sim.contact_rows import EllipticRows
+from abreast.sim.contact_rows import ContactRows, EllipticRows
 from abreast.sim.dynamics import centre_of_mass
 from abreast.sim.laws import Block
 from abreast.sim.mechanism import Mechanism
@@ -30,8 +30,8 @@ _FACETS = slice(1, 3), slice(3, 4), slice(4, 6)
 class PlainRows(EllipticRows):
     """Only their bases are used, in which friction is bounded by the normal force."""
 
-    def _cone(self, mu: Scalar, impratio: float) -> tuple[Scalar, Scalar, Scalar]:
-        return 1.0, 1.0, 1.0
+    def _cone(self, respond: Any, inverse_inertia: Scalar, mu: Scalar, impratio: float) -> tuple[Scalar, ...]:
+        return 1.0, 0.0, 1.0
 
 
 class ClosedForm:
@@ -42,7 +42,7 @@ class ClosedForm:
         mechanism: Mechanism,
         parameters: Parameters,
         problem: Problem,
-        sets: list[PlainRows],
+        sets: list[ContactRows],
         qvel: Sequence[Scalar],
         slip: K.Array,
     ) -> None:
@@ -68,7 +68,7 @@ class ClosedForm:
     def forces(self, number: int, k: Scalar) -> list[Scalar]:
         return [self._scale * force for force in self._forces[number][k]]
 
-    def _correct(self, rows: PlainRows) -> K.Records[list[Scalar]]:
+    def _correct(self, rows: ContactRows) -> K.Records[list[Scalar]]:
         h, i, results = self._mechanism.timestep, K.index(), rows.blocks.parallel()
         frames, parameters = self._places.frames, self._parameters
         links = K.Table(

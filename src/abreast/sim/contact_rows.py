@@ -4,6 +4,7 @@ A contact has a basis of wrenches: b₀ along its normal, and one for each direc
 coefficient. A pyramid's rows are its edges b₀ ± bₖ. An elliptic cone's are the basis itself.
 """
 
+import functools
 import itertools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -19,7 +20,7 @@ from abreast.sim.laws import Block, Cone, Pushing
 from abreast.sim.mechanism import Mechanism
 from abreast.sim.pairs import Pair
 from abreast.sim.rows import TRIANGLE, Loads, Places, Rates, RowSet, Stiffness
-from abreast.sim.softness import Softness
+from abreast.sim.softness import Softness, stiffest
 from abreast.sim.state import Parameters
 from abreast.sim.support import member
 from abreast.sim.tiles import TiledMatrix, tiles_between
@@ -91,12 +92,13 @@ class ContactRows(RowSet):
             K.clip(mix(a, b), _LEAST_FRICTION)
             for a, b in zip(*(self._frictions[k] for k in pair.frictions), strict=True)
         ]
-        normal_scale, softening, slope = self._cone(mu[0], max(options.impratio, TINY))
+        inverse_inertia = sum(self._inverse_inertias[link] for link in pair.links)
+        respond = functools.partial(pair.softness.response, contact.distance - pair.margin, inverse_inertia)
+        weight, reference, slope = self._cone(respond, inverse_inertia, mu[0], max(options.impratio, TINY))
+        normal_scale = 1.0 if slope is None else slope
         frame, scales = (contact.normal, contact.tangent, contact.normal.cross(contact.tangent)), [normal_scale, *mu]
         axes = [axis * (scale * pair.sign) for axis, scale in zip(frame + frame, scales, strict=True)]
         basis = [*(Spatial.along(axis, contact.point) for axis in axes[:3]), *map(Spatial, axes[3:])][:dimension]
-        inverse_inertia = sum(self._inverse_inertias[link] for link in pair.links)
-        weight, reference = pair.softness.response(contact.distance - pair.margin, inverse_inertia, softening)
         exists = contact.distance < pair.margin
         jacobian = _Jacobian(contact.pair, pair.slots, basis, contact.lever, scales[:dimension])
         block = Block(K.where(exists, weight, 0.0), slope, [], jacobian)
@@ -105,10 +107,10 @@ class ContactRows(RowSet):
         references = [reference - pair.softness.damper * normal, *(-(pair.friction_damper * own) for own in others)]
         return block._replace(references=self._rows(references))
 
-    def _cone(self, mu: Scalar, impratio: float) -> tuple[Scalar, Scalar, Scalar]:
-        """The scale of b₀, that of the compliance, and the block's bound."""
+    def _cone(self, respond: Any, inverse_inertia: Scalar, mu: Scalar, impratio: float) -> tuple[Scalar, ...]:
+        """The weight, the normal's reference at rest, and an elliptic cone's slope, which also scales b₀."""
         # This gives the pyramid the same softness in friction as the elliptic cone has.
-        return 1.0, (1.0 + mu * mu) * mu * mu * (2.0 / impratio) if self.contacts.dimension > 1 else 1.0, None
+        return *respond((1.0 + mu * mu) * mu * mu * (2.0 / impratio) if self.contacts.dimension > 1 else 1.0), None
 
     def _rows(self, values: Sequence[Scalar]) -> list[Scalar]:
         """From one value for each basis wrench to one for each row."""
@@ -160,13 +162,13 @@ class ContactRows(RowSet):
 
     def stiffen_between_links(self, residuals: K.Records[list[Scalar]], hessian: TiledMatrix) -> None:
         """A run of pairs on the same two links adds up to one 6×6 term, which then goes through their joints."""
-        chains, tiles, spans, runs = self._mechanism.tree.chains, [], {}, []  # type: ignore[var-annotated]
-        keys = [(pair.collider, *(chains[link] for link in pair.links)) for pair in self.contacts.pairs]
-        for number, (key, run) in enumerate(itertools.groupby(keys)):
-            if key[1:] not in spans:
-                own = tiles_between(*key[1:])
-                spans[key[1:]], tiles = (len(tiles), len(tiles) + len(own)), tiles + own
-            runs += [(number, spans[key[1:]])] * len(list(run))
+        chains, tiles, spans, runs = self._mechanism.tree.chains, list[Any](), {}, []
+        keys = [(pair.collider, (chains[pair.links[0]], chains[pair.links[1]])) for pair in self.contacts.pairs]
+        for number, ((_, ends), members) in enumerate(itertools.groupby(keys)):
+            if ends not in spans:
+                own = tiles_between(*ends)
+                spans[ends], tiles = (len(tiles), len(tiles) + len(own)), tiles + own
+            runs += [(number, spans[ends])] * len(list(members))
         tile_table, run_table = K.Table(tiles or [(0, [0.0] * 3)]), K.Table(runs)
         total, pushed = K.Scratch(len(TRIANGLE), fill=0.0), K.Var(False, uniform=True)
         for k in residuals.indices():
@@ -199,9 +201,10 @@ class ContactRows(RowSet):
 class EllipticRows(ContactRows):
     law = Cone()
 
-    def _cone(self, mu: Scalar, impratio: float) -> tuple[Scalar, Scalar, Scalar]:
-        slope = mu * impratio**-0.5
-        return slope, slope * slope, slope
+    def _cone(self, respond: Any, inverse_inertia: Scalar, mu: Scalar, impratio: float) -> tuple[Scalar, ...]:
+        weight, reference = respond()
+        slope = mu * K.sqrt(K.clip(weight * inverse_inertia * (1.0 / stiffest()), 1.0 / impratio))
+        return weight / (slope * slope), reference, slope
 
     def _rows(self, values: Sequence[Scalar]) -> list[Scalar]:
         return list(values)

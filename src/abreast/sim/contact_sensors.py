@@ -16,6 +16,7 @@ from abreast.kernel.structure import leaves
 from abreast.sim import dynamics
 from abreast.sim.forward import Forward
 from abreast.sim.mechanism import Marker, Mechanism
+from abreast.sim.motion import scaled
 from abreast.sim.readings import Reading, read_contacts
 from abreast.sim.sparse_rows import SparseRows
 from abreast.sim.state import Parameters
@@ -66,21 +67,18 @@ class ContactSensors:
         """The wrench on a marker's link from its parent, about the marker and in its axes."""
         mechanism, motion, frames = self._mechanism, self._motion, self._motion.frames
         within = [mechanism.tree.is_within(link, marker.link) for link in range(self._mj.nbody)]
-        needed = list(
-            dynamics.inertial_wrenches(
-                dynamics.link_inertias(mechanism, self._parameters, frames, marker.link),
-                motion.velocities,
-                accelerations,
-            ).items()
-        )
         external = list(dynamics.applied_wrenches(self._parameters, frames).items())
+        for pull in (*self._found.tendon_pulls, *self._found.actuation.pulls):
+            external += scaled(pull.along.wrenches, pull.force)
         for rows, forces in self._found.constraints:
             for k, wrenches in enumerate(rows.wrenches) if isinstance(rows, SparseRows) else ():
-                external += [(link, wrench * forces(k)[0]) for link, wrench in wrenches]
+                external += scaled(wrenches, forces(k)[0])
+        inertias = dynamics.link_inertias(mechanism, self._parameters, frames, marker.link)
+        needed = dynamics.inertial_wrenches(inertias, motion.velocities, accelerations)
         (position, axes), total = motion.from_origin(marker), Spatial()
-        for link, (torque, force) in [*needed, *((link, wrench * -1.0) for link, wrench in external)]:
+        for link, (torque, force) in [*needed.items(), *((k, wrench * -1.0) for k, wrench in external if within[k])]:
             lever = frames.origins[link] - frames.origins[marker.link] - position
-            total += Spatial(torque.plus_cross(lever, force), force) if within[link] else Spatial()
+            total += Spatial(torque.plus_cross(lever, force), force)
         whole, links = K.Var(total), self._mj.geom_bodyid
         for _, reading, sign in self._matching(lambda a, b: float(within[links[a]]) - float(within[links[b]])):
             force, torque = map(reading.frame.apply, (reading.force, reading.torque))

@@ -23,14 +23,37 @@ from abreast.sim.state import Parameters
 _CYCLE = ((0, 1, 2), (1, 2, 0), (2, 0, 1))
 
 
-def fluid_loads(
-    mechanism: Mechanism, parameters: Parameters, motion: Motion
-) -> tuple[dict[int, Spatial], dict[int, Stiffness]]:
-    """The wrench on each link, and the symmetric part of minus its derivative by the link's motion."""
-    mj, wrenches, dampings = mechanism.mujoco, {}, {}  # type: ignore[var-annotated]
-    if not (mj.opt.density or mj.opt.viscosity) or not (mechanism.enabled("spring") or mechanism.enabled("damper")):
-        return {}, {}
-    boxes, ellipsoids, wind = [], [], Vec3(*parameters("wind"))
+class Drag:
+    """Making one traces it. `wrenches` are on the links that have joints."""
+
+    def __init__(self, mechanism: Mechanism, parameters: Parameters, motion: Motion) -> None:
+        mj, self.wrenches = mechanism.mujoco, dict[int, Spatial]()
+        self._slopes: dict[int, np.ndarray] = {}  # of each wrench, by its link's motion
+        if not (mj.opt.density or mj.opt.viscosity) or not any(map(mechanism.enabled, ("spring", "damper"))):
+            return
+        for law, bodies in zip((_on_box, _on_ellipsoid), _bodies(mechanism, parameters), strict=True):
+            local = functools.partial(law, float(mj.opt.density), float(mj.opt.viscosity))
+            rows = [(motion.from_origin(marker), motion.velocities[marker.link], shape) for marker, shape in bodies]
+            loads = K.looped(functools.partial(_load, local, Vec3(*parameters("wind"))), rows)
+            for (marker, _), (wrench, slopes) in zip(bodies, loads, strict=True):
+                link = mechanism.tree.carriers[marker.link]
+                self.wrenches[link] = self.wrenches.get(link, Spatial()) + Spatial.of(wrench)
+                self._slopes[link] = self._slopes.get(link, 0.0) + np.array(slopes, object)
+
+    def damping(self) -> dict[int, Stiffness]:
+        """The symmetric part of minus the slopes."""
+        pairs = self._slopes.items()
+        return {link: Stiffness([-0.5 * (own[i, j] + own[j, i]) for i, j in TRIANGLE]) for link, own in pairs}
+
+    def skew(self, link: int, row: Spatial, column: Spatial) -> Scalar:
+        """The rest of them, between two motions."""
+        own = self._slopes.get(link, np.zeros((6, 6)))
+        return dot(row.flat, [dot(entries, column.flat) for entries in (0.5 * (own.T - own)).tolist()])
+
+
+def _bodies(mechanism: Mechanism, parameters: Parameters) -> tuple[list[Any], list[Any]]:
+    """The boxes and the ellipsoids: a marker and a shape for each."""
+    mj, boxes, ellipsoids = mechanism.mujoco, [], []
     for link in (link for link in range(mj.nbody) if mechanism.tree.carriers[link] and mj.body_mass[link] >= TINY):
         geoms = np.flatnonzero((mj.geom_bodyid == link) & (mj.geom_fluid[:, 0] > 0)).tolist()
         for geom in geoms:
@@ -40,18 +63,10 @@ def fluid_loads(
             inertia, mass = parameters("body_inertia", link), parameters("body_mass", link)
             radii = [K.sqrt(K.clip(inertia[j] + inertia[k] - inertia[i], TINY) * 1.5 / mass) for i, j, k in _CYCLE]
             boxes.append((principal_frame(parameters, link), (radii,)))
-    for law, bodies in ((_on_box, boxes), (_on_ellipsoid, ellipsoids)):
-        local = functools.partial(law, float(mj.opt.density), float(mj.opt.viscosity))
-        rows = [(motion.from_origin(marker), motion.velocities[marker.link], shape) for marker, shape in bodies]
-        for (marker, _), (wrench, damping) in zip(
-            bodies, K.looped(functools.partial(_load, local, wind), rows), strict=True
-        ):
-            wrenches[marker.link] = wrenches.get(marker.link, Spatial()) + wrench
-            dampings[marker.link] = dampings[marker.link] + damping if marker.link in dampings else damping
-    return wrenches, dampings
+    return boxes, ellipsoids
 
 
-def _load(law: Callable[..., Spatial], wind: Vec3, row: Any) -> tuple[Spatial, Stiffness]:
+def _load(law: Callable[..., Spatial], wind: Vec3, row: Any) -> tuple[list[Scalar], list[list[Scalar]]]:
     (centre, axes), velocity, shape = row
 
     def wrench(six: list[Scalar]) -> list[Scalar]:
@@ -59,8 +74,7 @@ def _load(law: Callable[..., Spatial], wind: Vec3, row: Any) -> tuple[Spatial, S
         torque, force = law(*map(axes.apply_transposed, (motion.angular, motion.at(centre) - wind)), *shape)
         return (Spatial.along(axes.apply(force), centre) + Spatial(axes.apply(torque))).flat
 
-    values, slopes = K.jacobian(wrench, velocity.flat)
-    return Spatial.of(values), Stiffness([-0.5 * (slopes[i][j] + slopes[j][i]) for i, j in TRIANGLE])
+    return K.jacobian(wrench, velocity.flat)
 
 
 def _semi_axes(shape: str, a: Scalar, b: Scalar, c: Scalar) -> list[Scalar]:

@@ -13,11 +13,11 @@ from abreast.sim.closed_form import ClosedForm, PlainRows
 from abreast.sim.collision import Collision, Contacts
 from abreast.sim.contact_rows import ContactRows, EllipticRows, moving_links
 from abreast.sim.delays import felt_controls
-from abreast.sim.fluid import fluid_loads
+from abreast.sim.fluid import Drag
 from abreast.sim.joint_rows import friction_rows, limit_rows
 from abreast.sim.matrix import TreeMatrix
 from abreast.sim.mechanism import Mechanism
-from abreast.sim.motion import Coordinate, Motion, joint_loads
+from abreast.sim.motion import Coordinate, Motion, Pull, joint_loads
 from abreast.sim.noslip import without_slip
 from abreast.sim.rows import Places, Rates, RowSet
 from abreast.sim.solver import Forces, Problem, Solution, solve
@@ -43,6 +43,8 @@ class Forward(NamedTuple):
     motion: Motion
     bias_accelerations: list[Spatial]
     tendons: list[Coordinate]
+    tendon_pulls: list[Pull]
+    drag: Drag
     actuation: Actuation
     damping: TreeMatrix  # −∂ forces / ∂ qvel, of all but the joints' own dampers
     mass: TreeMatrix
@@ -64,15 +66,16 @@ def forward(mechanism: Mechanism, state: State, phase: Phase, ahead: Scalar = 0.
     inertias = dynamics.link_inertias(mechanism, parameters, frames)
     mass = dynamics.mass_matrix(parameters, frames, inertias)
     bias = dynamics.bias_accelerations(mechanism, parameters, frames, qvel)
-    drag, drag_damping = fluid_loads(mechanism, parameters, motion)
-    inertial = dynamics.inertial_and_applied_forces(parameters, motion, inertias, bias, drag)
+    drag = Drag(mechanism, parameters, motion)
+    inertial = dynamics.inertial_and_applied_forces(parameters, motion, inertias, bias, drag.wrenches)
     passive_lift, lift = dynamics.gravity_compensation(mechanism, parameters, frames)
     springs = dynamics.passive_forces(mechanism, parameters, qpos, qvel)
-    passive, tendon_damping = joint_loads(tree, tendon_pulls(mechanism, parameters, tendons, qvel), springs)
+    pulls = tendon_pulls(mechanism, parameters, tendons, qvel)
+    passive, tendon_damping = joint_loads(tree, pulls, springs)
     ctrl = felt_controls(mechanism.mujoco, state.ctrl[K.index()], state.ctrl_history, ahead)
     actuation = actuate(mechanism, parameters, motion, tendons, ctrl, act, lift)
     forces = [sum(parts) for parts in zip(inertial, passive, passive_lift, actuation.joint_forces, strict=True)]
-    damping = TreeMatrix.zeros(tree).plus_links(frames, drag_damping).plus(tendon_damping).plus(actuation.damping)
+    damping = TreeMatrix.zeros(tree).plus_links(frames, drag.damping()).plus(tendon_damping).plus(actuation.damping)
 
     places = Places(frames, (tree.carriers[link] for pair in mechanism.pairs for link in moving_links(mechanism, pair)))
     collision, problem = Collision(mechanism, parameters, state.store, frames), Problem(mass, forces, places, [])
@@ -85,7 +88,9 @@ def forward(mechanism: Mechanism, state: State, phase: Phase, ahead: Scalar = 0.
         problem.sets.extend(tendon_rows(mechanism, parameters, tendons, qvel))
         contacts = [_kind_of(mechanism, own)(mechanism, parameters, own, places, velocity) for own in collision.lists]
     solution, constraints = _constrained(mechanism, state, problem, contacts, qvel, warm_start)
-    return Forward(motion, bias, tendons, actuation, damping, mass, solution, constraints, collision.lost.value)
+    return Forward(
+        motion, bias, tendons, pulls, drag, actuation, damping, mass, solution, constraints, collision.lost.value
+    )
 
 
 def _kind_of(mechanism: Mechanism, contacts: Contacts) -> type[ContactRows]:

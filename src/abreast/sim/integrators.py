@@ -56,7 +56,9 @@ def euler(mechanism: Mechanism, parameters: Parameters, load: Callable[[], Phase
             dofs = placed.dofs
             block = [[implicit.rows[max(i, j)][min(i, j)] for j in dofs] for i in dofs]
             own_excess = [excess[dof] for dof in dofs]
-            for j, column in enumerate(_gyroscopic(found, placed, local[placed.link]), 3):
+            axes = found.motion.frames.axes[dofs.start : dofs.stop]
+            for j, column in enumerate([[0.0] * 6] * 3 + _gyroscopic(found, placed, local[placed.link])):
+                column = _plus(column, 1.0, [found.drag.skew(placed.link, axis, axes[j]) for axis in axes])
                 own_excess = _plus(own_excess, h * qacc[dofs[j]], column)
                 for i, entry in enumerate(column):
                     block[i][j] = block[i][j] + h * entry

@@ -16,7 +16,7 @@ class Block(NamedTuple):
     """Rows that share a weight. It is zero in the lanes where they do not exist."""
 
     weight: Scalar
-    bound: Scalar | None  # for dry friction, that of the residual; for a cone, its slope
+    bound: Scalar  # for dry friction, that of the residual; for a cone, its slope; else None
     references: list[Scalar]
     jacobian: Any  # in the form that its set understands
 
@@ -105,7 +105,7 @@ class Bounded(Holding):
     """Dry friction."""
 
     def clamped(self, block: Block, x: Scalar) -> Scalar:
-        return K.clip(x, -block.bound, block.bound)  # type: ignore[operator]
+        return K.clip(x, -block.bound, block.bound)
 
     def is_quadratic(self, block: Block, x: Scalar) -> Scalar:
         return abs(x) < block.bound

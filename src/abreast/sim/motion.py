@@ -22,17 +22,23 @@ class Velocity(NamedTuple):
 
 
 Gradient = dict[int, Scalar]  # by degree of freedom
+Wrenches = tuple[tuple[int, Spatial], ...]  # on links, about their origins
 
 
 class Coordinate(NamedTuple):
     value: Scalar
     gradient: Gradient
+    wrenches: Wrenches = ()  # of a unit force along it, where that acts straight on links
+
+
+def scaled(wrenches: Wrenches, scale: Scalar) -> Wrenches:
+    return tuple((link, wrench * scale) for link, wrench in wrenches)
 
 
 class Pull(NamedTuple):
     """A force along a coordinate."""
 
-    gradient: Gradient
+    along: Coordinate
     force: Scalar
     slope: Scalar  # by the coordinate's rate
 
@@ -53,7 +59,7 @@ def joint_loads(
 ) -> tuple[list[Scalar], dict[tuple[int, int], Scalar]]:
     """The joint forces, and minus their derivatives by `qvel`. As in MuJoCo, a pull across branches has none."""
     forces, damping = list(start), defaultdict(float)  # type: ignore[var-annotated]
-    for gradient, force, slope in pulls:
+    for (_, gradient, _), force, slope in pulls:
         one_branch = gradient and set(gradient) <= set(tree.chains[tree.dof_links[max(gradient)]])
         for i, entry in gradient.items():
             forces[i] = forces[i] + entry * force

@@ -114,7 +114,7 @@ def _in_series(solrefs: np.ndarray, solimps: np.ndarray) -> tuple[Any, Any]:
 
 
 def unsupported_pairs(model: Any, pairs: list[Pair]) -> Iterator[str]:
-    missing = defaultdict(list)
+    missing: dict[tuple[str, str], list[Pair]] = defaultdict(list)
     for pair in pairs:
         if pair.collider is None:
             missing[pair.shapes].append(pair)

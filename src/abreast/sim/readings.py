@@ -46,7 +46,7 @@ def read_contacts(found: Forward) -> K.Records[Reading]:
 
 
 class Contacts(NamedTuple):
-    """Each world's first `count` rows are its contacts. The others are zeros, with geoms of −1. All is in the world's axes."""
+    """Each world's first `count` rows are its contacts. The others are zeros, with geoms of −1."""
 
     count: Any  # (worlds,)
     geoms: Any  # (worlds, rows, 2): places in `sim.geom_names`

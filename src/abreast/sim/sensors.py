@@ -9,7 +9,7 @@ from abreast import kernel as K
 from abreast.geometry.rotation import Quat
 from abreast.geometry.vector import TINY, Vec3, X
 from abreast.kernel import Scalar
-from abreast.sim.actuation import on_tendon
+from abreast.sim.actuation import acting_on
 from abreast.sim.contact_sensors import ContactSensors
 from abreast.sim.dynamics import link_inertias, principal_frame
 from abreast.sim.forward import Forward
@@ -66,7 +66,7 @@ class Sensors:
             case "tendonvel":
                 return [rate_of(found.tendons[index].gradient, found.motion.qvel)]
             case "tendonactfrc":
-                return [sum(found.actuation.forces[own] for own in on_tendon(self._mechanism, index))]
+                return [sum(found.actuation.forces[own] for own in acting_on(self._mechanism, "tendon", index))]
             case "touch":
                 return [self._felt.touch(index)]
             case "contact":
@@ -151,7 +151,7 @@ class Sensors:
         ):
             return 0.0
         if placed is None:
-            value, gradient = self._found.tendons[index]
+            value, gradient, _ = self._found.tendons[index]
         elif placed.joint.kind == "ball":
             turn, low = Quat(*self._motion.qpos[placed.positions]).log(), -math.inf
             value, gradient = turn.norm(), dict(zip(placed.dofs, turn.unit(X), strict=True))

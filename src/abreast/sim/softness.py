@@ -12,6 +12,15 @@ _LEAST_IMPEDANCE, _GREATEST_IMPEDANCE = 0.0001, 0.9999
 _DEFAULT_SOLREF = (0.02, 1.0)
 
 
+def stiffest() -> float:
+    """The most that a row's weight may be, times the inverse inertia that it acts on.
+
+    Beside a stiffer one, rounding would wipe the inertia out of the Hessian. Such a row is rigid already: in float32 the
+    bound changes its force by about one part in 8,000.
+    """
+    return 1.0 / (1024 * rounding())
+
+
 class Softness(NamedTuple):
     spring: Scalar
     damper: Scalar
@@ -56,7 +65,5 @@ class Softness(NamedTuple):
         `size` is the violation of all the rows that share its impedance.
         """
         impedance = self.impedance(violation if size is None else size)
-        # Beside a row much stiffer than this, rounding would wipe the inertia out of the Hessian. Such a row is
-        # rigid already: in float32 the bound changes its force by about one part in 8,000.
-        compliance = K.maximum((1.0 - impedance) * scale, 1024 * rounding() * impedance)
+        compliance = K.maximum((1.0 - impedance) * scale, impedance * (1.0 / stiffest()))
         return impedance / K.clip(compliance * inverse_inertia, TINY), -(self.spring * impedance * violation)

@@ -29,7 +29,7 @@ _ROUGH_SEARCH = 0.15
 
 class Solution(NamedTuple):
     qacc: list[Scalar]
-    forces: list[Forces]  # by set
+    forces: Sequence[Forces]  # by set
     imbalance: list[Scalar]  # M·qacc minus all forces: what an unfinished solve leaves
 
 

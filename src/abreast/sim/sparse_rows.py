@@ -12,19 +12,18 @@ from abreast.geometry.vector import Vec3, X, Y, Z
 from abreast.kernel import Scalar
 from abreast.sim.laws import Block, Bounded, Holding, Law, Pushing
 from abreast.sim.mechanism import Marker, Mechanism
-from abreast.sim.motion import Coordinate, Gradient, Motion, combined, rate_of
+from abreast.sim.motion import Coordinate, Gradient, Motion, Wrenches, combined, rate_of, scaled
 from abreast.sim.rows import Loads, Rates, RowSet
 from abreast.sim.state import Parameters
 from abreast.sim.support import member
-
-Wrenches = list[tuple[int, Spatial]]  # on links, about their origins
 
 
 class SparseRows(RowSet):
     """`wrenches` are those of each row's unit force, where it acts straight on links."""
 
-    def __init__(self, law: Law, blocks: list[Block], wrenches: Sequence[Wrenches] = ()) -> None:
-        self.law, self._unrolled, self.wrenches = law, blocks, wrenches
+    def __init__(self, law: Law, rows: list[tuple[Block, Wrenches]]) -> None:
+        blocks, self.wrenches = zip(*rows, strict=True)
+        self.law, self._unrolled = law, blocks
         self.blocks = K.Records(len(blocks))
         for block in blocks:
             self.blocks.append(block._replace(jacobian=None))
@@ -50,13 +49,13 @@ def tendon_rows(
     mechanism: Mechanism, parameters: Parameters, tendons: list[Coordinate], qvel: Sequence[Scalar]
 ) -> list[RowSet]:
     mj, frictions, limits = mechanism.mujoco, [], []
-    for k, (length, gradient) in enumerate(tendons):
+    for k, (length, gradient, wrenches) in enumerate(tendons):
         speed, inverse_inertia = rate_of(gradient, qvel), parameters("tendon_invweight0", k)
         if gradient and mj.tendon_frictionloss[k] > 0 and mechanism.enabled("frictionloss"):
             softness = mechanism.softness(mj.tendon_solref_fri[k], mj.tendon_solimp_fri[k])
             weight, _ = softness.response(0.0, inverse_inertia)
             bound = float(mj.tendon_frictionloss[k]) / weight
-            frictions.append(Block(weight, bound, [-softness.damper * speed], gradient))
+            frictions.append((Block(weight, bound, [-softness.damper * speed], gradient), wrenches))
         if gradient and mj.tendon_limited[k] and mechanism.enabled("limit"):
             softness = mechanism.softness(mj.tendon_solref_lim[k], mj.tendon_solimp_lim[k])
             (low, high), margin = mj.tendon_range[k].tolist(), float(mj.tendon_margin[k])
@@ -65,7 +64,8 @@ def tendon_rows(
                 violation = K.where(sign > 0, length - low, high - length) - margin
                 weight, reference = softness.response(violation, inverse_inertia)
                 references = [reference - softness.damper * sign * speed]
-                limits.append(Block(K.where(violation < 0, weight, 0.0), None, references, combined((sign, gradient))))
+                block = Block(K.where(violation < 0, weight, 0.0), None, references, combined((sign, gradient)))
+                limits.append((block, scaled(wrenches, sign)))
     return [SparseRows(law, blocks) for law, blocks in ((Bounded(), frictions), (Pushing(), limits)) if blocks]
 
 
@@ -74,13 +74,13 @@ class _Row(NamedTuple):
     gradient: Gradient
     inverse_inertia: Scalar
     drift: Scalar = 0.0  # the violation's second derivative when no joint accelerates
-    wrenches: Wrenches = []  # noqa: RUF012
+    wrenches: Wrenches = ()
 
 
 def equality_rows(
     mechanism: Mechanism, parameters: Parameters, motion: Motion, bias: list[Spatial], tendons: list[Coordinate]
 ) -> list[RowSet]:
-    mj, blocks, wrenches = mechanism.mujoco, [], []
+    mj, blocks = mechanism.mujoco, []
     for k in range(mj.neq) if mechanism.enabled("equality") else ():
         if not (mj.eq_active0[k] or parameters.varies("eq_active")):
             continue
@@ -93,9 +93,9 @@ def equality_rows(
         for row in filter(lambda row: row.gradient, rows):
             weight, reference = softness.response(row.violation, row.inverse_inertia, size=size)
             reference = reference - softness.damper * rate_of(row.gradient, motion.qvel) - row.drift
-            blocks.append(Block(K.where(parameters("eq_active", k) != 0, weight, 0.0), None, [reference], row.gradient))
-            wrenches.append(row.wrenches)
-    return [SparseRows(Holding(), blocks, wrenches)] if blocks else []
+            weight = K.where(parameters("eq_active", k) != 0, weight, 0.0)
+            blocks.append((Block(weight, None, [reference], row.gradient), row.wrenches))
+    return [SparseRows(Holding(), blocks)] if blocks else []
 
 
 def _coupling(
@@ -108,8 +108,8 @@ def _coupling(
         if index < 0:
             return _Row(0.0, {}, 0.0)
         if kind == "tendon":
-            length, gradient = tendons[index]
-            return _Row(length - float(mj.tendon_length0[index]), gradient, parameters("tendon_invweight0", index))
+            (length, gradient, wrenches), inverse_inertia = tendons[index], parameters("tendon_invweight0", index)
+            return _Row(length - float(mj.tendon_length0[index]), gradient, inverse_inertia, 0.0, wrenches)
         at, dof = int(mj.jnt_qposadr[index]), int(mj.jnt_dofadr[index])
         return _Row(motion.qpos[at] - float(mj.qpos0[at]), {dof: 1.0}, parameters("dof_invweight0", dof))
 
@@ -117,7 +117,8 @@ def _coupling(
     for coefficient in parameters("eq_data", k)[4::-1]:
         value, slope = value * second.violation + coefficient, slope * second.violation + value
     gradient = combined((1.0, first.gradient), (-slope, second.gradient))
-    return _Row(first.violation - value, gradient, first.inverse_inertia + second.inverse_inertia)
+    wrenches = first.wrenches + scaled(second.wrenches, -slope)
+    return _Row(first.violation - value, gradient, first.inverse_inertia + second.inverse_inertia, 0.0, wrenches)
 
 
 def _joining(
@@ -135,7 +136,7 @@ def _joining(
     inverse = [sum(parameters("body_invweight0", marker.link, part) for marker in (a, b)) for part in (0, 1)]
 
     def row(violation: Scalar, on_a: Spatial, on_b: Spatial, inverse_inertia: Scalar, drift: Scalar) -> _Row:
-        wrenches = [(a.link, on_a), (b.link, on_b * -1.0)]
+        wrenches = (a.link, on_a), (b.link, on_b * -1.0)
         gradient = combined(*((1.0, motion.gradient(*own)) for own in wrenches))
         return _Row(violation, gradient, inverse_inertia, drift, wrenches)
 

@@ -85,9 +85,9 @@ def unsupported(model: Any) -> Iterator[str]:
         for choice in sorted(set(chosen) - set(modelled)):
             users = [label(model, "actuator", k) for k, own in enumerate(chosen) if own == choice]
             yield f'{field}="{choice}" on {listed(users)}'
-    for k in np.flatnonzero((model.actuator_ctrlnum != 1) | (model.actuator_outnum != 1)):
+    for k in np.flatnonzero((model.actuator_ctrlnum != 1) | (model.actuator_outnum != 1)).tolist():
         yield f"an actuator with other than one input and one output: {label(model, 'actuator', k)}"
-    for k in np.flatnonzero(model.actuator_actnum > 1):
+    for k in np.flatnonzero(model.actuator_actnum > 1).tolist():
         yield f"an actuator with several activations: {label(model, 'actuator', k)}"
     yield from _unsupported_sensors(model)
     for option, (enum, modelled) in _OPTION_CHOICES.items():

@@ -1,6 +1,5 @@
 """Tendons' lengths and gradients, and their springs and dampers."""
 
-import itertools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -12,7 +11,7 @@ from abreast.geometry.vector import Vec3, X
 from abreast.geometry.wrap import wrap
 from abreast.kernel import Scalar
 from abreast.sim.mechanism import Mechanism
-from abreast.sim.motion import Coordinate, Motion, Pull, combined, rate_of
+from abreast.sim.motion import Coordinate, Motion, Pull, combined, rate_of, scaled
 from abreast.sim.state import Parameters
 from abreast.sim.support import member
 
@@ -44,7 +43,8 @@ def tendons_of(mechanism: Mechanism, parameters: Parameters, motion: Motion) -> 
                 parts += [(scale, Coordinate(arc, {})), *([(scale, _segment(motion, last, meets))] if last else [])]
                 last = leaves
         length = sum(scale * part.value for scale, part in parts)
-        tendons.append(Coordinate(length, combined(*((scale, part.gradient) for scale, part in parts))))
+        wrenches = sum((scaled(part.wrenches, scale) for scale, part in parts), ())
+        tendons.append(Coordinate(length, combined(*((scale, part.gradient) for scale, part in parts)), wrenches))
     return tendons
 
 
@@ -59,11 +59,9 @@ def _offset(motion: Motion, start: _Point, end: _Point) -> Vec3:
 
 def _segment(motion: Motion, start: _Point, end: _Point) -> Coordinate:
     way = _offset(motion, start, end)
-    pulls = [
-        (sign, motion.gradient(own.link, Spatial.along(way.unit(X), own.position), apart_from=other.link))
-        for sign, own, other in ((-1.0, start, end), (1.0, end, start))
-    ]
-    return Coordinate(way.norm(), combined(*pulls))
+    on_start, on_end = Spatial.along(-way.unit(X), start.position), Spatial.along(way.unit(X), end.position)
+    gradient = motion.gradient(start.link, on_start, end.link) | motion.gradient(end.link, on_end, start.link)
+    return Coordinate(way.norm(), gradient, ((start.link, on_start), (end.link, on_end)))
 
 
 def _wraps(
@@ -93,9 +91,9 @@ def tendon_pulls(
 ) -> list[Pull]:
     """A spring is slack between its two rest lengths."""
     pulls = []
-    for k, (length, gradient) in zip(itertools.count(), tendons):
+    for k, tendon in enumerate(tendons):
         stiffness = parameters("tendon_stiffness", k) if mechanism.enabled("spring") else 0.0
         damping = parameters("tendon_damping", k) if mechanism.enabled("damper") else 0.0
-        stretch = length - K.clip(length, *mechanism.mujoco.tendon_lengthspring[k].tolist())
-        pulls.append(Pull(gradient, -(stiffness * stretch) - damping * rate_of(gradient, qvel), -damping))
+        stretch = tendon.value - K.clip(tendon.value, *mechanism.mujoco.tendon_lengthspring[k].tolist())
+        pulls.append(Pull(tendon, -(stiffness * stretch) - damping * rate_of(tendon.gradient, qvel), -damping))
     return pulls

@@ -1,4 +1,4 @@
-"""The Hessian when contacts join branches of the tree: 3×3 tiles, of which only those that any lane needs are worked on.
+"""The Hessian when contacts join branches of the tree: 3×3 tiles, of which only those in use are worked on.
 
 It is all loops, to keep the code small. A tile that a lane does not need is zero there, and so changes nothing.
 """

@@ -8,7 +8,7 @@ from abreast.geometry.rotation import Quat
 from abreast.geometry.spatial import Spatial
 from abreast.geometry.vector import Vec3, dot
 from abreast.sim.mechanism import Mechanism
-from abreast.sim.motion import Coordinate, Motion, combined
+from abreast.sim.motion import Coordinate, Motion, combined, scaled
 from abreast.sim.support import member
 
 
@@ -17,7 +17,8 @@ def transmission(mechanism: Mechanism, k: int, motion: Motion, tendons: list[Coo
     kind, gear = member(mujoco.mjtTrn, mj.actuator_trntype[k]), mj.actuator_gear[k].tolist()
     target, reference = mj.actuator_trnid[k].tolist()
     if kind == "tendon":
-        return Coordinate(gear[0] * tendons[target].value, combined((gear[0], tendons[target].gradient)))
+        length, gradient, wrenches = tendons[target]
+        return Coordinate(gear[0] * length, combined((gear[0], gradient)), scaled(wrenches, gear[0]))
     if kind == "site":
         return _on_site(mechanism, motion, target, reference, Vec3(*gear[:3]), Vec3(*gear[3:]))
     placed = mechanism.tree.joints[target]
