@@ -25,6 +25,7 @@ Forces = Callable[[Scalar], list[Scalar]]  # of a block, from its place
 
 # A solver that may run to convergence gains little from exact line searches: this share of the slope may remain.
 _ROUGH_SEARCH = 0.15
+_MOST_UNROLLED = 20  # degrees of freedom. Beyond this, loops over tiles are about as fast as an unrolled factorisation.
 
 
 class Solution(NamedTuple):
@@ -154,12 +155,14 @@ def _newton_direction(
     ]
     if not coupled:
         return hessian.factor().solve(downhill)
-    direction, coupling = K.Var(downhill), K.Var(False)
-    for rows, own in coupled:
+    always = len(downhill) > _MOST_UNROLLED
+    direction, coupling = K.Var(downhill), K.Var(always)
+    for rows, own in () if always else coupled:
         for k, block in rows.each():
             coupling.value = coupling.value | rows.pushes(block, own[k])
-    with K.when(K.any_lane(~coupling.value)):
-        direction.value = hessian.factor().solve(downhill)
+    if not always:
+        with K.when(K.any_lane(~coupling.value)):
+            direction.value = hessian.factor().solve(downhill)
     with K.when(coupling.value):
         tiled = TiledMatrix(problem.places.frames, hessian)
         for rows, own in coupled:

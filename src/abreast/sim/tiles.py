@@ -61,26 +61,30 @@ class TiledMatrix:
         self._length = len(start.rows)
         self._size = size = -(-self._length // 3)
         self._axes = K.Table(_in_threes(frames.axes, Spatial()))
-        self._entries = K.Scratch(9 * _flat(size, 0))
-        self._in_use = K.Scratch(_flat(size, 0), K.int32, uniform=True, fill=0)
+        self._entries = _Rows(size * (size + 1) // 2, 9)
+        self._starts = K.Table([i * (i + 1) // 2 for i in range(size)])
+        self._in_use = K.Scratch(size * (size + 1) // 2, K.int32, uniform=True, fill=0)
         rows = start.rows + [{dof: 1.0} for dof in range(self._length, 3 * size)]
         for i, j in sorted({(i // 3, j // 3) for i, row in enumerate(rows) for j in row}):
-            self._in_use[_flat(i, j)] = 1
+            self._in_use[self._flat(i, j)] = 1
             self[i, j] = [[rows[3 * i + r].get(3 * j + c, 0.0) for c in _THREE] for r in _THREE]
 
+    def _flat(self, i: Scalar, j: Scalar) -> Scalar:
+        return self._starts[i] + j
+
     def __getitem__(self, place: tuple[Scalar, Scalar]) -> Tile:
-        return [[self._entries[_start(*place) + (3 * r + c)] for c in _THREE] for r in _THREE]
+        return _in_threes(self._entries[self._flat(*place)], None)
 
     def __setitem__(self, place: tuple[Scalar, Scalar], tile: Tile) -> None:
-        for r in _THREE:
-            for c in _THREE:
-                self._entries[_start(*place) + (3 * r + c)] = tile[r][c]
+        self._entries[self._flat(*place)] = [entry for row in tile for entry in row]
 
-    def _add_products(self, i: Scalar, j: Scalar, left: Sequence[Any], right: Sequence[Any]) -> None:
-        with K.when(self._in_use[_flat(i, j)] == 0):
-            self[i, j], self._in_use[_flat(i, j)] = [[0.0] * 3] * 3, 1
-        old = self[i, j]
-        self[i, j] = [[dot(left[r], right[c], old[r][c]) for c in _THREE] for r in _THREE]
+    def _add_products(self, place: Scalar, left: Sequence[Any], right: Sequence[Any]) -> None:
+        with K.when(self._in_use[place] == 0):
+            self._entries[place], self._in_use[place] = [0.0] * 9, 1
+        for c in _THREE:
+            for r in _THREE:
+                column = self._entries.columns[3 * r + c]
+                column[place] = dot(left[r], right[c], column[place])
 
     def add_between(self, tiles: K.Table[Any], span: tuple[Scalar, Scalar], lever: Vec3, stiffness: Any) -> None:
         """Add Jᵀ·stiffness·J, for the motion of one link against another. `span` picks their `tiles_between`."""
@@ -93,8 +97,9 @@ class TiledMatrix:
             ]
             earlier.append((tile, [column.flat for column in columns]))
             forces = [stiffness.apply(column).flat for column in columns]
+            start = self._starts[tile]
             for other, other_columns in earlier:
-                self._add_products(tile, other, forces, other_columns)
+                self._add_products(start + other, forces, other_columns)
 
     def solve(self, b: Sequence[Scalar]) -> list[Scalar]:
         """By elimination from the leaves inward, which overwrites the matrix."""
@@ -103,26 +108,27 @@ class TiledMatrix:
         for k, own in enumerate(_in_threes(b, 0.0)):
             x[k] = own
         for k in K.loop(size):  # Rounding beside a very stiff contact can take a pivot to zero or below.
-            floors[k] = [row[r] * rounding() for r, row in enumerate(self[k, k])]
+            floors[k] = [own[r] * rounding() for r, own in enumerate(self[k, k])]
         for k in K.loop(size - 1, -1, -1):
             pivot = _Pivot.of(self[k, k], floors[k])
             pivots[k], x[k] = [*pivot.ratios, *pivot.inverses], (rest := pivot.inward(x[k]))
-            earlier: K.Records[Scalar] = K.Records(size)
+            row, earlier = self._starts[k], K.Records[Scalar](size)
             for i in K.loop(0, k):
-                with K.when(self._in_use[_flat(k, i)] != 0):
+                with K.when(self._in_use[self._flat(k, i)] != 0):
                     # From here on, this tile is kept by columns.
                     self[k, i] = columns = [pivot.inward(column) for column in zip(*self[k, i], strict=True)]
                     earlier.append(i)
                     ratios = [[-own for own in pivot.scaled(column)] for column in columns]
                     x[i] = [dot(own, rest, old) for own, old in zip(ratios, x[i], strict=True)]
+                    start = self._starts[i]
                     for j in earlier:
-                        self._add_products(i, j, ratios, self[k, j])
+                        self._add_products(start + j, ratios, _in_threes(self._entries[row + j], None))
         for k in K.loop(size):
             left = K.Var(x[k])
             for j in K.loop(0, k):
-                with K.when(self._in_use[_flat(k, j)] != 0):
+                with K.when(self._in_use[self._flat(k, j)] != 0):
                     rows, known = zip(*self[k, j], strict=True), [-own for own in x[j]]
-                    left.value = [dot(row, known, old) for row, old in zip(rows, left.value, strict=True)]
+                    left.value = [dot(own, known, old) for own, old in zip(rows, left.value, strict=True)]
             pivot = _Pivot(pivots[k][:3], pivots[k][3:])
             x[k] = pivot.outward(pivot.scaled(left.value))
         return [own for k in range(size) for own in x[k]][: self._length]
@@ -130,23 +136,15 @@ class TiledMatrix:
 
 class _Rows:
     def __init__(self, count: int, width: int) -> None:
-        self._columns = [K.Scratch(count) for _ in range(width)]
+        self.columns = [K.Scratch(count) for _ in range(width)]
 
     def __getitem__(self, k: Scalar) -> list[Scalar]:
-        return [column[k] for column in self._columns]
+        return [column[k] for column in self.columns]
 
     def __setitem__(self, k: Scalar, values: Sequence[Scalar]) -> None:
-        for column, value in zip(self._columns, values, strict=True):
+        for column, value in zip(self.columns, values, strict=True):
             column[k] = value
 
 
 def _in_threes(values: Sequence[Any], padding: Any) -> list[list[Any]]:
     return [[*values[k : k + 3], padding, padding][:3] for k in range(0, len(values), 3)]
-
-
-def _flat(i: Scalar, j: Scalar) -> Scalar:
-    return i * (i + 1) // 2 + j
-
-
-def _start(i: Scalar, j: Scalar) -> Scalar:
-    return 9 * _flat(i, j)
