@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from abreast.model.catalogue import robot_names
     from abreast.model.kinematics import Kinematics
     from abreast.model.load import load
-    from abreast.model.model import Model
+    from abreast.model.model import Model, empty_model
     from abreast.model.options import Servo
     from abreast.plan.ik import IK
     from abreast.plan.moveit import read_request, read_scene
@@ -53,6 +53,7 @@ __all__ = [
     "Snapshot",
     "Sphere",
     "Viewer",
+    "empty_model",
     "evaluate",
     "export",
     "load",
@@ -76,6 +77,7 @@ _HOMES = {
     "Kinematics": "model.kinematics",
     "Mesh": "plan.shapes",
     "Model": "model.model",
+    "empty_model": "model.model",
     "Plan": "plan.plan",
     "PlanViewer": "view.planning",
     "Planner": "plan.planner",

@@ -11,6 +11,7 @@ from abreast.geometry.touch import Solid, Touch, any_tangent, negligible, sphere
 from abreast.geometry.vector import Mat3, Vec3, X, Y, Z, choose, chosen, dot
 from abreast.kernel import Scalar
 
+MOST_BOX_TOUCHES = 8
 # As in MuJoCo, edges whose normal is nearly a face's must overlap so much less than the face, to be preferred.
 _NEARLY_A_FACE, _EDGE_BIAS = 0.99, 0.05
 
@@ -90,7 +91,7 @@ def box_box(a: Solid, b: Solid, reach: Scalar) -> list[Touch]:
     edge_overlap, edges = _least(scores, options)
 
     absent = Touch(math.inf, Vec3(), Z, Y)
-    touches, near = K.Var([absent] * 4), K.minimum(overlap, edge_overlap) >= -reach
+    touches, near = K.Var([absent] * MOST_BOX_TOUCHES), K.minimum(overlap, edge_overlap) >= -reach
     with K.when(near):
         crossing, along_normal = K.Var(False), face_normal * K.copysign(1.0, face_normal.dot(offset))
         with K.when(edge_overlap + slack < overlap):
@@ -99,7 +100,7 @@ def box_box(a: Solid, b: Solid, reach: Scalar) -> list[Touch]:
             crossing.value = clearly | (touch.normal.dot(along_normal) < _NEARLY_A_FACE)
             normal = a.axes.apply(touch.normal)
             touch = Touch(touch.distance, a.axes.apply(touch.point, a.centre), normal, any_tangent(normal))
-            touches.value = [touch, *[absent] * 3]
+            touches.value = [touch, *[absent] * (MOST_BOX_TOUCHES - 1)]
         with K.when(~crossing.value):
             normal = a.axes.apply(along_normal)
             (base, other), outward = chosen(face < 3, (a, b), (b, a)), choose(face < 3, normal, -normal)
@@ -143,37 +144,22 @@ def _clipped_face(base: Solid, other: Solid, reach: Scalar) -> list[tuple[Scalar
         middle + u * (i * other.size.x) + v * (j * other.size.y) for i, j in ((1, 1), (-1, 1), (-1, -1), (1, -1))
     ]
     # A point's z is its distance. The overlap's corners are ends of the clipped edges, or the base's own.
-    points = []
+    points, slack = [], 10 * negligible() * (base.size.x + base.size.y)
     for start, end in zip(corners, corners[1:] + corners[:1], strict=True):
         way = end - start
-        low, high = common([(0.0, 1.0), *(slab(start[k], way[k], base.size[k]) for k in (0, 1))])
-        points += [(start + way * t, low <= high) for t in (low, high)]
+        low, high = common([(0.0, 1.0), *(slab(start[k], way[k], base.size[k] + slack) for k in (0, 1))])
+        points += [(start + way * low, low < high), (start + way * high, (low < high) & (high < 1.0))]
     for x, y in ((i * base.size.x, j * base.size.y) for i in (1, -1) for j in (1, -1)):
         point = Vec3(x, y, middle.z - ((x - middle.x) * normal.x + (y - middle.y) * normal.y) / normal.z)
-        inside = (abs(u.dot(point - middle)) <= other.size.x) & (abs(v.dot(point - middle)) <= other.size.y)
+        inside = (abs(u.dot(point - middle)) < other.size.x - slack) & (abs(v.dot(point - middle)) < other.size.y - slack)
         points.append((point, inside))
-    size = K.minimum(base.size.x + base.size.y, other.size.x + other.size.y)
-    found = _spread([(point, valid & (point.z <= reach)) for point, valid in points], 1e-3 * size)
-    return [
-        (K.where(exists, z, math.inf), base.axes.apply(Vec3(x, y, base.size.z + 0.5 * z), base.centre))
-        for (x, y, z), exists in found
-    ]
-
-
-def _spread(points: list[tuple[Vec3, Scalar]], least: Scalar) -> list[tuple[Vec3, Scalar]]:
-    """The deepest, the furthest from it, and the furthest on each side of the line between those."""
-    table = K.Table([(point, K.where(valid, 0.0, math.inf)) for point, valid in points])
-
-    def best(score: Any) -> tuple[Scalar, Vec3]:
-        found = K.Var((math.inf, Vec3()))
-        for point, penalty in table:
-            own = score(point) + penalty
-            found.value = chosen(own < found.value[0], (own, point), found.value)
-        return found.value
-
-    depth, first = best(lambda p: p.z)
-    square, second = best(lambda p: -((p.x - first.x) ** 2 + (p.y - first.y) ** 2))
-    line, length = second - first, K.sqrt(K.clip(-square, 0.0))
-    sides = [best(lambda p: sign * line.cross(p - first).z) for sign in (1.0, -1.0)]
-    wide = [(point, (area < -least * length) & (length > least)) for area, point in sides]
-    return [(first, depth < math.inf), (second, length > least), *wide]
+    # Each lane packs its own, so that the group's list stays short.
+    packed, count = [K.Scratch(MOST_BOX_TOUCHES, fill=first) for first in (0.0, 0.0, math.inf)], K.Var(0.0)
+    for point, valid in K.Table([(point, valid & (point.z <= reach)) for point, valid in points]):
+        with K.when(valid):
+            for k in range(MOST_BOX_TOUCHES):
+                for column, value in zip(packed, point, strict=True):
+                    column[k] = K.where(count.value == k, value, column[k])
+            count.value += 1.0
+    found = ([column[k] for column in packed] for k in range(MOST_BOX_TOUCHES))
+    return [(z, base.axes.apply(Vec3(x, y, base.size.z + 0.5 * K.clip(z, high=reach)), base.centre)) for x, y, z in found]

@@ -1,11 +1,9 @@
 """A choice of joints that a configuration `q` holds, and where the others stay."""
 
-import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import numpy as np
-
+from abreast.arrays import finite_array
 from abreast.errors import AbreastError, unknown_name
 from abreast.kernel import Scalar
 from abreast.model.model import Model
@@ -105,13 +103,3 @@ def rest_position(tree: Tree, placed: PlacedJoint) -> list[float]:
     return (
         [1.0, 0.0, 0.0, 0.0] if joint.kind == "ball" else [min(max(joint.reference, joint.limits[0]), joint.limits[1])]
     )
-
-
-def finite_array(name: str, values: Any) -> np.ndarray:
-    try:
-        array = np.asarray(values, float)
-    except (TypeError, ValueError):
-        raise AbreastError(f"{name} must be numbers, in rows of equal length, not {str(values)[:80]}.") from None
-    if not math.isfinite(array.sum()):
-        raise AbreastError(f"{name} holds a number that is not finite.")
-    return array

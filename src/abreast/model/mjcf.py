@@ -18,6 +18,7 @@ from abreast.model.tree import MAX_DEGREES_OF_FREEDOM
 from abreast.model.xml import Element
 
 _MAX_COPIES = 10_000
+EVERYTHING = 2**31 - 1  # as a contype and a conaffinity
 
 
 def read_mjcf(root: Element, text: str) -> Any:
@@ -58,7 +59,7 @@ def adjust_spec(spec: Any, options: Options, path: str) -> None:
     if options.floor is False and has_floor:
         raise AbreastError(f"{path} has a floor of its own, which floor=False does not remove. Edit the file.")
     if options.self_collision is False:
-        _exclude_self_collisions(spec)
+        exclude_self_collisions(spec)
 
 
 def _has_floor(model: Any) -> bool:
@@ -111,7 +112,7 @@ def add_floor(spec: Any) -> None:
     """It touches every geom that touches anything."""
     name = "" if spec.geom("floor") else "floor"
     floor = spec.worldbody.add_geom(name=name, type=mujoco.mjtGeom.mjGEOM_PLANE, size=[0, 0, 0.05])
-    floor.contype = floor.conaffinity = 2**31 - 1
+    floor.contype = floor.conaffinity = EVERYTHING
 
 
 def _refuse(options: Options, source: str, *names: str) -> None:
@@ -128,7 +129,7 @@ def _adjusted(model: Any, options: Options) -> Any:
     return model
 
 
-def _exclude_self_collisions(spec: Any) -> None:
+def exclude_self_collisions(spec: Any, keep_pairs: bool = False) -> None:
     """Each body on the world, with all that hangs from it, is one robot."""
     for index, body in enumerate(spec.bodies):
         body.name = body.name or f"body{index}"
@@ -139,6 +140,6 @@ def _exclude_self_collisions(spec: Any) -> None:
             if frozenset((first.name, second.name)) not in excluded:
                 spec.add_exclude(bodyname1=first.name, bodyname2=second.name)
         geoms = {geom.name for body in bodies for geom in body.geoms}
-        for pair in list(spec.pairs):
+        for pair in [] if keep_pairs else list(spec.pairs):
             if {pair.geomname1, pair.geomname2} <= geoms:
                 spec.delete(pair)

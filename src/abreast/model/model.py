@@ -2,11 +2,13 @@
 
 import copy
 import functools
+import itertools
 from dataclasses import dataclass
 from typing import Any
 
 from abreast.errors import AbreastError
 from abreast.geometry.pose import Pose
+from abreast.model import objects
 from abreast.model.attach import Attached
 from abreast.model.description import Body, Description, Semantics
 from abreast.model.options import Options
@@ -83,6 +85,45 @@ class Model:
         site = self.tree.frame(link)
         return Model(Attached(self.source, other.source, site.link, site.pose @ Pose.single("pose", pose), prefix))
 
+    def with_robot(self, other: "Model", pose: Pose | None = None, prefix: str = "") -> "Model":
+        """A new model, with another robot beside this one. Its world frame is at `pose`, and it may float."""
+        if not isinstance(other, Model) or not isinstance(prefix, str):
+            raise AbreastError("with_robot() takes a Model from ab.load(), and a string as its prefix.")
+        return Model(Attached(self.source, other.source, 0, Pose.single("pose", pose), prefix, beside=True))
+
+    def with_object(
+        self,
+        shape: Any,
+        motion: str = "free",
+        mass: float | None = None,
+        friction: Any = None,
+        rgba: Any = (0.9, 0.55, 0.2),
+    ) -> "Model":
+        """A new model, with an `ab.Box`, `Sphere`, `Cylinder`, `Capsule` or `Mesh` at that shape's pose.
+
+        Args:
+            motion: "free", "fixed", or "mocap" for one that you move.
+            mass: by default, that of as much water.
+            friction: for sliding; or for sliding, spinning and perhaps rolling. It overrides the other geom's.
+        """
+        if getattr(shape, "kind", None) not in ("box", "sphere", "cylinder", "capsule", "mesh"):
+            raise AbreastError(f"with_object() takes an ab.Box, Sphere, Cylinder, Capsule or Mesh, not {shape!r}.")
+        numbered = (f"{shape.kind}{number}" for number in itertools.count())
+        name = shape.name or next(name for name in numbered if name not in self.link_names)
+        return self.with_robot(Model(objects.one_object(shape, name, motion, mass, friction, rgba)), shape.pose)
+
+    def with_terrain(
+        self,
+        heights: Any,
+        size: Any,
+        pose: Pose | None = None,
+        name: str = "terrain",
+        friction: Any = None,
+        rgba: Any = (0.55, 0.6, 0.5),
+    ) -> "Model":
+        """A new model, with a height field. Rows of `heights` go along y, and `size` is its lengths along x and y."""
+        return self.with_robot(Model(objects.terrain(heights, size, str(name), friction, rgba)), pose)
+
     def with_frame(self, name: str, link: str, pose: Pose | None = None) -> "Model":
         """A new model with one more link, which has no mass or shape: a tool's tip, or a camera's frame."""
         if (
@@ -93,6 +134,11 @@ class Model:
             raise AbreastError(f"A frame needs a name that no link or site has, not {name!r}.")
         frame = Description(name, Tree((Link("world", 0), Link(name, 0))), (Body(), Body()))
         return self.attach(Model(UrdfSource(frame, Options())), link, pose)
+
+
+def empty_model(floor: bool = True, timestep: float = 0.002) -> Model:
+    """A scene to add robots and objects to."""
+    return Model(objects.nothing(floor, timestep))
 
 
 def require_model(user: str, model: object) -> Model:

@@ -65,7 +65,7 @@ def _add_links(spec: Any, robot: Description, options: Options, carried: bool) -
     for index, (link, body, matter) in enumerate(zip(tree.links, bodies, robot.bodies, strict=True)):
         for number, shape in enumerate(matter.collisions):
             if shape.mesh is not None or shape.size[0] > 0:
-                geom = _add_shape(spec, body, f"{link.name}/{number}", shape)
+                geom = add_shape(spec, body, f"{link.name}/{number}", shape)
                 geom.conaffinity = int(index == 0 or options.self_collision is not False)
 
 
@@ -86,7 +86,7 @@ def _add_joint(body: Any, joint: Joint, armature: float) -> None:
             added.range = low, max(high, np.nextafter(low, math.inf))
 
 
-def _add_shape(spec: Any, body: Any, name: str, shape: Shape) -> Any:
+def add_shape(spec: Any, body: Any, name: str, shape: Shape) -> Any:
     kind = getattr(mujoco.mjtGeom, f"mjGEOM_{shape.kind.upper()}")
     geom = body.add_geom(name=name, type=kind, pos=shape.pose.position, quat=shape.pose.wxyz)
     if shape.mesh is not None:

@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import yaml
 
+from abreast.arrays import finite_array
 from abreast.errors import AbreastError, unknown_name
 from abreast.geometry.pose import Pose
 from abreast.model import xml
-from abreast.model.joint_set import finite_array
 from abreast.model.kinematics import Kinematics
 from abreast.model.model import Model, require_model
 from abreast.plan.scene import Scene

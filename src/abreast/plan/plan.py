@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from abreast.arrays import finite_array
 from abreast.errors import AbreastError
 from abreast.files import write_atomically
-from abreast.model.joint_set import finite_array
 
 FORMAT_VERSION = 1
 

@@ -10,9 +10,10 @@ from typing import Any
 import numpy as np
 
 from abreast import kernel as K
+from abreast.arrays import finite_array
 from abreast.errors import AbreastError, whole_number
 from abreast.geometry.pose import Pose
-from abreast.model.joint_set import Hold, Joints, JointSet, finite_array
+from abreast.model.joint_set import Hold, Joints, JointSet
 from abreast.model.model import Model, require_model
 from abreast.plan.collisions import Collisions, pairs_of
 from abreast.plan.ik import IK, target_row

@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from abreast.arrays import finite_array
 from abreast.errors import AbreastError
 from abreast.geometry.pose import Pose
 from abreast.model.description import Shape
-from abreast.model.joint_set import finite_array
 from abreast.model.meshes import MAX_TRIANGLES, MeshData, MeshFile
 from abreast.plan.bounds import Bounds, cloud_bounds
 from abreast.plan.mesh_bounds import mesh_bounds

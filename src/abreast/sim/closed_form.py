@@ -21,7 +21,8 @@ from abreast.sim.rows import Loads, Rates
 from abreast.sim.solver import Problem
 from abreast.sim.state import Parameters
 
-_STIFFNESS, _SLIP_STIFFNESS = 0.5, 0.2  # the shares of a depth and of a slip that one step tries to undo
+# The share of its depth that a contact tries to undo in one step grows with the contacts that split its links' masses.
+_STIFFNESS, _STIFFEST, _SLIP_SHARE = 0.2, 2.0, 0.5
 _REBOUND = 0.1  # m/s. A contact that opens this fast has no spring left (Hunt and Crossley 1975).
 _MOST_OVERSHOOT = 1.5
 _FACETS = slice(1, 3), slice(3, 4), slice(4, 6)
@@ -85,9 +86,10 @@ class ClosedForm:
             slipped, motion = Vec3(*self._slip[i, memory]), rows.relative(block, self._now)
             basis, sliding = block.jacobian.basis, motion.at(contact.point)
             depth = K.where(exists, pair.margin - contact.distance, 0.0)
-            unloading = K.clip(1.0 - basis[0].dot(motion) / _REBOUND, 0.0, 1.0)
-            wanted = [_STIFFNESS / h * depth * unloading]
-            wanted += [-_SLIP_STIFFNESS / h * wrench.linear.dot(slipped + sliding * h) for wrench in basis[1:]]
+            crowd = sum(self._counts[slot] for slot in block.jacobian.slots)
+            rate = K.clip(_STIFFNESS * crowd, high=_STIFFEST) / h
+            wanted = [rate * depth * K.clip(2.0 - 2.0 * basis[0].dot(motion) / _REBOUND, 0.0, 1.0)]
+            wanted += [-_SLIP_SHARE * rate * wrench.linear.dot(slipped + sliding * h) for wrench in basis[1:]]
             errors = [own - speed for own, speed in zip(wanted, rows.in_basis(block, self._predicted), strict=True)]
             mobilities = [self._mobility(block, [links[link] for link in pair.links], wrench) for wrench in basis]
             results[k], hold = forces, _ = _forces(errors, [h * own for own in mobilities], exists)

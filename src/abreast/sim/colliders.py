@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from abreast import kernel as K
 from abreast.geometry import touch
-from abreast.geometry.boxes import box_box, capsule_box
+from abreast.geometry.boxes import MOST_BOX_TOUCHES, box_box, capsule_box
 from abreast.geometry.convex import Convex, convex_convex, plane_convex
 from abreast.geometry.terrain import terrain_convex
 from abreast.geometry.touch import Solid, Touch, any_tangent
@@ -67,7 +67,7 @@ _BY_SHAPES = {
     ("sphere", "box"): _simple(touch.sphere_box, 1),
     ("capsule", "capsule"): _simple(touch.capsule_capsule, 2),
     ("capsule", "box"): _simple(capsule_box, 2, costly=True),
-    ("box", "box"): Collider(lambda a, b, reach: box_box(a.solid, b.solid, reach), 4, costly=True),
+    ("box", "box"): Collider(lambda a, b, reach: box_box(a.solid, b.solid, reach), MOST_BOX_TOUCHES, costly=True),
 }
 _ANY = {patches: _convex(patches) for patches in (False, True)}
 

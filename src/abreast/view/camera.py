@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from abreast.arrays import finite_array
 from abreast.errors import AbreastError
-from abreast.model.joint_set import finite_array
 
 
 @dataclass(frozen=True)

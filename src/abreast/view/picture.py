@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from abreast.arrays import finite_array
 from abreast.errors import AbreastError, whole_number
 from abreast.geometry.vector import Mat3, Vec3
-from abreast.model.joint_set import finite_array
 from abreast.view import raster
 from abreast.view.camera import Camera
 from abreast.view.figure import Figure, Part, model_of, qpos_of

@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 
 from abreast import kernel as K
+from abreast.arrays import finite_array
 from abreast.errors import AbreastError, whole_number
 from abreast.learn.run import Run
-from abreast.model.joint_set import finite_array
 from abreast.tasks.registry import make
 from abreast.tasks.task import Task
 from abreast.tasks.world import World

@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
+from abreast.arrays import finite_array
 from abreast.errors import AbreastError, import_extra, unknown_name, whole_number
-from abreast.model.joint_set import finite_array
 from abreast.model.model import Model
 from abreast.view.bounds import bound_parts
 from abreast.view.camera import Camera
