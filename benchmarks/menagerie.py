@@ -1,4 +1,4 @@
-"""Every robot of MuJoCo Menagerie under random controls: whether it runs and stays finite, and how it agrees with MuJoCo."""
+"""MuJoCo Menagerie's robots under random controls: whether they stay finite, and how they agree with MuJoCo."""
 
 import sys
 import time
@@ -13,7 +13,7 @@ import abreast as ab
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
-from oracle import converged, mujoco_steps, sim_at, velocity_errors
+from oracle import mujoco_steps, sim_at, velocity_errors
 
 STEPS, HOLD = 1000, 20
 
@@ -30,7 +30,9 @@ def run_mujoco(mj, ctrl):
         mujoco.mj_resetDataKeyframe(mj, data, 0 if mj.nkey else -1)
         for data.ctrl in own:
             mujoco.mj_step(mj, data, HOLD)
-            states.append({name: getattr(data, name).copy() for name in ("qpos", "qvel", "act", "ctrl", "qacc_warmstart")})
+            states.append(
+                {name: getattr(data, name).copy() for name in ("qpos", "qvel", "act", "ctrl", "qacc_warmstart")}
+            )
         failed.append(data.warning[mujoco.mjtWarning.mjWARN_BADQACC].number > 0)
     rate = STEPS * len(failed) / (time.perf_counter() - start)
     return rate, np.array(failed), {name: np.array([state[name] for state in states[::4]]) for name in states[0]}
@@ -50,7 +52,9 @@ def report(model, worlds):
     one = sim_at(mj, states)
     one.step()
     error = np.median(velocity_errors(one, mujoco_steps(mj, states), states))
-    finite = f"{np.mean(~sim.failed):.0%}{' (contacts lost)' * sim.lost_contacts.any()} | {np.mean(~failed):.0%}"
+    finite = (
+        f"{np.mean(~sim.failed):.0%}{' (contacts lost)' if sim.lost_contacts.any() else ''} | {np.mean(~failed):.0%}"
+    )
     return f"{mj.nv} | {finite} | {error:.0e} | {ours / theirs:.1f}× | {compiling:.0f} s"
 
 
@@ -63,7 +67,10 @@ def main(folder: Path, robots: tuple[str, ...] = (), worlds: int = 16) -> None:
         files = sorted(robot.glob("scene*.xml")) or sorted(robot.glob("*.xml"))
         try:
             if files:
-                print(f"| {robot.name} | {report(ab.load(min(files, key=lambda path: len(path.name))), worlds)} |", flush=True)
+                print(
+                    f"| {robot.name} | {report(ab.load(min(files, key=lambda path: len(path.name))), worlds)} |",
+                    flush=True,
+                )
         except ab.AbreastError as error:
             print(f"| {robot.name} | {' '.join(str(error).split())[:160]} |", flush=True)
 

@@ -14,14 +14,18 @@ SHARED_MODELS = Path(os.environ.get("ABREAST_MODELS", Path(__file__).parents[2] 
 SCENE_FILES = {
     "go1-feet": SHARED_MODELS / "unitree_go1/playground/scene_mjx_feetonly_flat_terrain.xml",
     "go2-mjx": SHARED_MODELS / "unitree_go2/scene_mjx.xml",
+    "go1-elliptic": SHARED_MODELS / "unitree_go1/scene.xml",
+    "leap-cube": SHARED_MODELS / "leap_hand/playground/scene_mjx_cube.xml",
+    "g1-feet": SHARED_MODELS / "unitree_g1/playground/scene_mjx_feetonly_flat_terrain.xml",
+    "panda": SHARED_MODELS / "franka_emika_panda/scene.xml",
 }
-SCENES = [*SCENE_FILES, "ant", "half_cheetah", "hopper", "walker2d", "go1"]
+SCENES = ["go1-feet", "go2-mjx", "ant", "half_cheetah", "hopper", "walker2d", "go1"]
 
 
 def scene(name):
     """An MjModel that the test may change. Files are read by MuJoCo alone."""
     if name not in SCENE_FILES:
-        return ab.load(name).to_mujoco()
+        return ab.load(name, self_collision=False if name == "go1" else None).to_mujoco()
     if not SCENE_FILES[name].exists():
         pytest.skip(f"needs the robot models in {SHARED_MODELS}")
     return mujoco.MjModel.from_xml_path(str(SCENE_FILES[name]))

@@ -215,3 +215,33 @@ def test_other_arms(name, rng):
     q = q[planner.valid(q, scene)]
     plans = [plan for plan in planner.plan_batch(q[0], q[1:12], scene) if len(plan.path) > 2][:3]
     assert len(plans) == 3 and not any(coal.touches(plan) for plan in plans)
+
+
+def test_links_without_collision_shapes_are_reported(urdfs, arm_file):
+    with pytest.raises(ab.AbreastError, match="has a collision shape"):
+        ab.Planner(ab.load(urdfs.arm(link='<visual><geometry><sphere radius="1"/></geometry></visual>')))
+    bare = arm_file.with_name("bare.urdf")
+    bare.write_text(
+        re.sub(r'(name="fore">)<collision>(.*?)</collision>', r"\1<visual>\2</visual>", arm_file.read_text())
+    )
+    with pytest.warns(ab.AbreastWarning, match="fore: these links have no collision shape"):
+        ab.Planner(ab.load(bare))
+
+
+def test_a_joint_that_is_wound_up_is_checked_as_exactly(arm):
+    turret, post = ab.Planner(arm.model, ["pan"], threads=1), ab.Scene([ab.Cylinder(0.01, 2.0, ab.Pose([0.5, 0, 0]))])
+    angles = np.linspace(0, 0.3, 3001)
+    edge, turns = angles[turret.valid(angles[:, None], post).argmax()], 2 * np.pi * 1500
+    assert not turret.plan([turns + 1], [turns + edge - 1e-4], post)
+    np.testing.assert_array_equal(turret.plan([turns + 1], [turns + edge], post).path, [[turns + 1], [turns + edge]])
+
+
+def test_what_is_put_down_is_an_obstacle_and_a_base_is_told_how_to_stand(arm):
+    scene = ab.Scene([ab.Box((0.1, 0.1, 0.1), ab.Pose([0, 0, -0.09]), "table")])
+    assert "scene.allow('table', ['base'])" in arm.plan(STRAIGHT, STRAIGHT, scene).reason
+    scene.allow("table", ["base"])
+    with pytest.raises(ab.AbreastError, match="list of link names"):
+        scene.attach(ab.Sphere(0.05, name="ball"), "tip", touching="wrist")
+    scene.attach(ab.Sphere(0.05, name="ball"), "tip", touching=["wrist", "fore"])
+    scene.detach("ball", ab.Kinematics(arm.model).pose(STRAIGHT, "wrist"))
+    assert arm.touching(STRAIGHT, scene)[1] == "ball"

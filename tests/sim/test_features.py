@@ -140,8 +140,8 @@ def two_shapes(first, second, condim=3, fixed=False, turn="0.3 0.1 0", extra=(""
         ("plane", "capsule", 4, True),
         ("plane", "box", 3, True),
         ("plane", "cylinder", 6, True),
-        ("sphere", "sphere", 1, False),
-        ("sphere", "capsule", 6, False),
+        ("sphere", "box", 6, True),
+        ("cylinder", "sphere", 4, True),
         ("capsule", "sphere", 3, True),
         ("capsule", "capsule", 3, False),
         ("capsule", "capsule", 1, True),
@@ -175,10 +175,15 @@ def test_shapes_that_are_exactly_aligned(first, second, rng, device):
             "GEOMETRIC",
         ),
         (('solref="0.001 2" friction="0" solimp="0.8 0.9 0"', 'condim="4" solimp="0.8 1 0"'), "MIN"),
+        (('solref="0.05 0.7" solimp="0.3 0.9"', 'solref="0.01 1.5" solimp="0.8 0.99 0.1"'), "MAX series"),
+        (('solref="-2000 -30"', ""), "MAX series"),
     ],
 )
 def test_contact_parameters_mix(extra, mix, rng, device):
-    model = compiled(two_shapes("plane", "sphere", extra=extra), fricmix=getattr(mujoco.mjtFricMix, f"mjFRICMIX_{mix}"))
+    model = compiled(
+        two_shapes("plane", "sphere", extra=extra), fricmix=getattr(mujoco.mjtFricMix, f"mjFRICMIX_{mix.split()[0]}")
+    )
+    model.opt.solmix = mujoco.mjtSolMix.mjSOLMIX_SERIES if "series" in mix else model.opt.solmix
     assert_same_step(model, random_states(model, rng), device, tolerance=1e-5 if mix == "MIN" else 1e-8)
 
 

@@ -118,27 +118,22 @@ def test_mistakes_are_named(hopper, mistake, message):
 @pytest.mark.parametrize(
     ("inside", "outside", "message"),
     [
-        ("", '<option cone="elliptic"/>', 'cone="elliptic"'),
         ("", '<option integrator="implicit"/>', 'integrator="implicit"'),
-        ("", '<option solver="PGS"/>', 'solver="pgs"'),
-        ("", '<option noslip_iterations="2" viscosity="1"/>', "(?s)noslip_iterations.*viscosity"),
-        ("", '<option solmix="series"/>', "solmix"),
-        ("", '<option><flag override="enable"/></option>', 'override="enable"'),
-        ("", '<equality><joint name="tie" joint1="j"/></equality>', "equality 'tie'"),
-        ("", '<tendon><fixed name="rope"><joint joint="j" coef="1"/></fixed></tendon>', "tendon 'rope'"),
+        ("", '<option><flag override="enable" primalnoslip="enable"/></option>', "(?s)override.*primalnoslip"),
+        ("", '<tendon><fixed name="rope" armature="1"><joint joint="j" coef="1"/></fixed></tendon>', "tendon 'rope'"),
         (
             "",
-            '<actuator><general name="slow" joint="j" dyntype="filter"/></actuator>',
-            "dyntype=\"filter\" on actuator 'slow'",
+            '<actuator><general name="own" joint="j" dyntype="user"/></actuator>',
+            "dyntype=\"user\" on actuator 'own'",
         ),
-        ("", '<actuator><motor site="s"/></actuator>', 'trntype="site"'),
+        (
+            '<body name="cup"><geom size="1"/></body>',
+            '<actuator><adhesion body="cup" ctrlrange="0 1"/></actuator>',
+            'trntype="body"',
+        ),
         ("", '<actuator><motor joint="j" armature="1"/></actuator>', "armature on actuator 0"),
-        ("", '<actuator><motor joint="j" delay="0.01" nsample="9"/></actuator>', "delay on actuator 0"),
-        ("", '<sensor><touch name="skin" site="s"/></sensor>', "<touch> sensor: sensor 'skin'"),
-        ("", '<sensor><contact data="force"/></sensor>', "<contact> sensor"),
-        ("", '<worldbody><body name="hand" mocap="true"/></worldbody>', "mocap bodies: body 'hand'"),
-        ("", '<worldbody><geom name="wall" type="box" size="1 1 1"/></worldbody>', "sphere with a box.*'wall'"),
-        ('<body name="lit" gravcomp="1"><geom size="1"/></body>', "", "gravcomp on body 'lit'"),
+        ("", '<sensor><jointpos joint="j" delay="0.01" nsample="9"/></sensor>', "delay on sensor 0"),
+        ("", '<sensor><e_kinetic name="energy"/></sensor>', "<e_kinetic> sensor: sensor 'energy'"),
         ('<geom size="1" name="belt" surfacevel="1 0 0 0 0 0"/>', "", "surfacevel on geom 'belt'"),
         ('<joint name="k" type="slide" damping="1 2"/>', "", "polynomial damping on joint 'k'"),
     ],
@@ -147,8 +142,3 @@ def test_what_is_not_modelled_is_refused_by_name(inside, outside, message):
     xml = f'<mujoco>{outside}<worldbody><body><joint name="j"/><geom size="1"/><site name="s"/>{inside}</body></worldbody></mujoco>'
     with pytest.raises(ab.AbreastError, match=message):
         ab.Sim(ab.load(mujoco.MjModel.from_xml_string(xml)))
-
-
-def test_unsupported_self_collisions_name_the_remedy():
-    with pytest.raises(ab.AbreastError, match="self_collision=False"):
-        ab.Sim(ab.load("go1", self_collision=True))

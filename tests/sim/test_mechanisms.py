@@ -148,3 +148,36 @@ def test_noslip(cone, rng, device):
     np.testing.assert_allclose(sim.qacc_warmstart, [data.qacc_warmstart for data in expected], rtol=1e-2, atol=1e-2)
     model.opt.noslip_iterations = 0
     assert np.quantile(velocity_errors(sim, mujoco_steps(model, states), states), 0.6) > 1e-3
+
+
+@pytest.mark.parametrize("solver", ["PGS", "CG"])
+def test_other_solvers_get_the_optimum(solver, rng):
+    model = compiled(FEELING.format(FEELERS))
+    states = random_states(model, rng, spread=0.04)
+    expected = mujoco_steps(model, states)
+    model.opt.solver, model.opt.iterations = getattr(mujoco.mjtSolver, f"mjSOL_{solver}"), 1
+    sim = sim_at(model, states, dtype="float64")
+    sim.step()
+    assert velocity_errors(sim, expected, states).max() < 1e-7
+
+
+def test_equalities_and_tendons_can_vary_by_world(rng, device):
+    model = model_with(EQUALITIES)
+    states, names = (
+        random_states(model, rng),
+        ["body_mass", "eq_active", "eq_data", "tendon_stiffness", "tendon_damping"],
+    )
+    sim = sim_at(model, states, dtype="float64", vary=names, device=device)
+    values = {name: np.array(sim.params[name]) * rng.uniform(0.8, 1.2, sim.params[name].shape) for name in names}
+    values["eq_active"] = rng.random((37, model.neq)) < 0.5
+    for name in names:
+        sim.params[name] = 1.0 * values[name]
+    sim.step()
+
+    def prepare(world, own, data):
+        own.body_mass = values["body_mass"][world]
+        mujoco.mj_setConst(own, mujoco.MjData(own))
+        for name in names[1:]:
+            setattr(data if name == "eq_active" else own, name, values[name][world])
+
+    assert velocity_errors(sim, mujoco_steps(model, states, prepare), states).max() < 1e-7

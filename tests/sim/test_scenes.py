@@ -1,8 +1,10 @@
 """Real robots, stepped from states along MuJoCo's own rollouts."""
 
+import mujoco
 import numpy as np
 import pytest
 from oracle import (
+    SCENE_FILES,
     SCENES,
     converged,
     mujoco_steps,
@@ -13,6 +15,8 @@ from oracle import (
     velocity_errors,
     visited_states,
 )
+
+import abreast as ab
 
 
 @pytest.fixture(params=SCENES)
@@ -76,3 +80,41 @@ def test_a_world_has_the_same_bits_among_any_neighbours(name, rng, device):
         np.testing.assert_array_equal(
             after_steps(worlds, **({"threads": 1} if device == "cpu" else {})), together[worlds]
         )
+
+
+@pytest.mark.parametrize("name", ["go1-elliptic", "leap-cube", "g1-feet", "humanoid", "swimmer", "pusher"])
+def test_contact_rich_scenes_in_float32(name, rng, device):
+    model = converged(scene(name))
+    states = visited_states(model, rng)
+    model.opt.solver = mujoco.mjtSolver.mjSOL_NEWTON
+    expected, sim = mujoco_steps(model, states), sim_at(model, states, device=device)
+    sim.step()
+    errors = velocity_errors(sim, expected, states)
+    assert np.median(errors) < 1e-4 and np.quantile(errors, 0.9) < 1e-2
+
+
+def test_the_panda_lifts_and_holds_a_cube(device):
+    scene("panda")
+    cube = ab.Box((0.04, 0.04, 0.04), ab.Pose([0.5, 0, 0.02]), "cube")
+    model = ab.load(SCENE_FILES["panda"]).with_object(cube, mass=0.1)
+    sim, solver = ab.Sim(model, 5, device=device, vary=["geom_size"]), ab.IK(model, "hand", model.joint_names[:7])
+    halves, sizes = np.linspace(0.015, 0.03, 5), np.array(sim.params["geom_size"])
+    sizes[:, sim.geom_names.index("cube"), 1] = halves
+    sim.params["geom_size"] = sizes
+    sim.reset("home")
+    for heights, grip in (
+        ((0.3, 0.3), 255),
+        ((0.3, 0.125), 255),
+        ((0.125, 0.125), 0),
+        ((0.125, 0.35), 0),
+        ((0.35, 0.35), 0),
+    ):
+        for height in np.linspace(*heights, 20):
+            q = solver.solve(
+                ab.Pose([0.5, 0, height], [0, 1, 0, 0]), near=np.asarray(sim.ctrl)[0, :7], thorough=False
+            ).q
+            sim.ctrl = [*q, grip]
+            sim.step(25)
+    np.testing.assert_allclose(np.asarray(sim.pose("cube").position)[:, 2], 0.245, atol=0.012)
+    np.testing.assert_allclose(np.asarray(sim.qpos)[:, 7], halves, atol=5e-4)
+    np.testing.assert_allclose(np.asarray(sim.contact_force("cube"))[:, 2], 0.981, rtol=0.01)

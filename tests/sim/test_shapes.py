@@ -1,5 +1,6 @@
 """Every pair of shapes, against MuJoCo. One model has two of each, and each world brings one pair together."""
 
+import copy
 import itertools
 
 import mujoco
@@ -8,6 +9,9 @@ import pytest
 from oracle import compiled, mujoco_steps, sim_at
 
 import abreast as ab
+from abreast import kernel as K
+from abreast.geometry.hull import Hull, StoreBuilder
+from abreast.geometry.vector import Vec3
 
 SIZES = {
     "sphere": ("0.06", "0.09"),
@@ -70,29 +74,109 @@ def encounters():
     return model, states, mujoco_steps(model, states)
 
 
-@pytest.mark.parametrize("dtype", ["float64", "float32"])
-def test_every_pair_agrees_with_mujoco(encounters, dtype, device):
+CLOSED_FORMS = {
+    ("sphere", "sphere"),
+    ("sphere", "capsule"),
+    ("sphere", "cylinder"),
+    ("sphere", "box"),
+    ("sphere", "mesh"),
+}
+CLOSED_FORMS |= {("capsule", "capsule"), ("capsule", "box"), ("box", "box"), ("hfield", "sphere")}
+
+
+def whole_force(model, data):
+    total, wrench = np.zeros(3), np.zeros(6)
+    for k, contact in enumerate(data.contact):
+        mujoco.mj_contactForce(model, data, k, wrench)
+        total += wrench[:3] @ contact.frame.reshape(3, 3)
+    return total
+
+
+@pytest.mark.parametrize(("dtype", "exact", "curved"), [("float64", 1e-11, 1e-6), ("float32", 1e-5, 5e-4)])
+def test_every_pair_agrees_with_mujoco(encounters, dtype, exact, curved, device):
     model, states, expected = encounters
-    sim = sim_at(model, states, dtype=dtype, device=device)
-    found = ab.sim.readings.Contacts(*map(np.asarray, sim.contacts()))
-    deepest = np.where(found.geoms[..., 0] >= 0, found.distance, 1).min(axis=1)
-    depths = abs(deepest - [data.contact.dist.min() for data in expected]).reshape(-1, EACH)
-    pushes = np.array([np.linalg.norm(data.qfrc_constraint) for data in expected]).clip(1)
-    totals = [
-        sum(c.frame.reshape(3, 3).T @ force(model, data, k) for k, c in enumerate(data.contact)) for data in expected
-    ]
-    errors = (np.linalg.norm(found.force.sum(axis=1) - totals, axis=1) / pushes).reshape(-1, EACH)
-    unique = np.array([data.ncon == 1 == count for data, count in zip(expected, found.count, strict=True)]).reshape(
-        -1, EACH
+    found = sim_at(model, states, dtype=dtype, device=device).contacts()
+    count, geoms, position, _, distance, force, _ = map(np.asarray, found)
+    depths = abs(distance.min(axis=1) - [data.contact.dist.min() for data in expected])
+    totals = np.array([whole_force(model, data) for data in expected])
+    errors = np.linalg.norm(force.sum(axis=1) - totals, axis=1) / np.linalg.norm(totals, axis=1).clip(1)
+    places = np.linalg.norm(position[:, 0] - [data.contact.pos[0] for data in expected], axis=1)
+    single = (count == 1) & np.array([data.ncon == 1 for data in expected])
+    np.testing.assert_array_equal(geoms[:, 0], [data.contact.geom[0] for data in expected])
+    for k, pair in enumerate(PAIRS):
+        own = slice(k * EACH, (k + 1) * EACH)
+        # MuJoCo turns a normal by some degrees to make a patch, which costs it up to 0.2 mm.
+        assert np.median(depths[own]) < 2e-6 and depths[own].max() < 2e-4 and errors[own].max() < 0.35, pair
+        if pair != ("hfield", "mesh"):
+            tolerance = exact if pair in CLOSED_FORMS or pair[0] == "plane" else curved
+            assert np.median(errors[own][single[own]]) < tolerance > np.median(places[own][single[own]]), pair
+
+
+def test_a_world_has_the_same_bits_among_any_neighbours(encounters, rng):
+    model, states, _ = encounters
+    order = rng.permutation(len(states["qpos"]))[:203]
+    sims = [sim_at(model, {name: values[worlds] for name, values in states.items()}) for worlds in (slice(None), order)]
+    for sim in sims:
+        sim.step(20)
+    np.testing.assert_array_equal(sims[0].qvel[order], sims[1].qvel)
+
+
+@pytest.mark.parametrize("support", ["plane0", "hfield0", "box0", "cylinder0", "mesh0"])
+def test_flat_faces_rest_as_in_mujoco(support, encounters):
+    """The model is the same, for its kernel is compiled. A support lies on the floor, and a shape is put on it."""
+    model, data, starts = encounters[0], mujoco.MjData(encounters[0]), []
+    model = copy.copy(model)
+    model.geom_quat[:2], model.hfield_data[:] = [1, 0, 0, 0], 0.0
+    heights = {"plane0": 0.0, "hfield0": 1.0, "box0": 0.1, "cylinder0": 0.1, "mesh0": 0.08}
+    lying = [("box1", 0.07, [1, 0, 0, 0.3]), ("cylinder1", 0.09, [1, 0, 0, 0]), ("cylinder1", 0.05, [1, 1, 0, 0])]
+    lying += [("capsule1", 0.06, [1, 1, 0, 0]), ("mesh0", 0.04, [1, 0, 0, 0.2])]
+    for name, height, wxyz in (own for own in lying if own[0] != support):
+        qpos = model.qpos0.reshape(-1, 7) + np.array([20, 0, -2.8, 0, 0, 0, 0])
+        x = 0.3 if support == "hfield0" else 5.0
+        if body := model.geom(support).bodyid[0]:
+            qpos[body - 1, :3] = x, 0, heights[support] / 2
+        qpos[model.geom(name).bodyid[0] - 1] = x + 0.004, 0.003, heights[support] + height + 0.002, *wxyz
+        starts.append((name, qpos.ravel()))
+    sim = sim_at(model, {"qpos": np.array([qpos for _, qpos in starts])})
+    sim.step(250)
+    for world, (name, qpos) in enumerate(starts):
+        mujoco.mj_resetData(model, data)
+        data.qpos, body = qpos, model.geom(name).bodyid[0]
+        mujoco.mj_step(model, data, 250)
+        assert sim.qpos[world, 7 * body - 5] == pytest.approx(data.qpos[7 * body - 5], abs=4e-4), name
+        force = sim.contact_force(name)[world]
+        np.testing.assert_allclose(force / (9.81 * model.body_mass[body]), [0, 0, 1], atol=0.005, err_msg=name)
+        assert abs(sim.qvel[world, 6 * body - 6 : 6 * body - 3]).max() < 2e-3, name
+
+
+@pytest.mark.parametrize("count", [9, 41, 3000])
+def test_a_hull_gives_its_furthest_vertex(count, rng, device):
+    points = rng.normal(size=(count, 3))
+    points = (points / np.linalg.norm(points, axis=1, keepdims=True)).clip(-0.8, 0.9)  # with flat faces
+    builder, on = StoreBuilder(), K.get_device(device)
+    hull = Hull.of(points, builder)
+    directions = np.r_[rng.normal(size=(2001, 3)), np.array(list(np.ndindex(3, 3, 3))) - 1.0, [[np.nan, 0, np.inf]]]
+
+    def furthest(store, directions, found):
+        for axis, x in enumerate(hull.furthest(store, Vec3(*(directions[K.index(), k] for k in range(3))))):
+            found[K.index(), axis] = x
+
+    found = on.zeros(directions.shape, K.float64)
+    K.Kernel(furthest, "float64", debug=True).launch(
+        len(directions), builder.on(on, K.float64), on.asarray(directions), found, device=on
     )
-    for pair, depth, error, single in zip(PAIRS, depths, errors, unique, strict=True):
-        print(
-            pair,
-            np.bincount(np.sign(found.count - [d.ncon for d in expected]).reshape(-1, EACH)[PAIRS.index(pair)] + 1),
-            f"{np.median(depth):.0e} {depth.max():.0e} | {single.mean():.2f} {np.median(error[single]):.0e} {error[single].max():.0e} | {error.max():.0e}",
-        )
+    np.testing.assert_allclose(
+        (on.to_numpy(found) * directions).sum(1)[:-1], (directions[:-1] @ points.T).max(1), atol=1e-12
+    )
 
 
-def force(model, data, k):
-    mujoco.mj_contactForce(model, data, k, wrench := np.zeros(6))
-    return wrench[:3]
+def test_deep_and_broken_states_stay_within_their_arrays(encounters, rng, monkeypatch):
+    monkeypatch.setenv("ABREAST_DEBUG", "1")
+    model = encounters[0]
+    qpos = rng.normal(size=(19, 12, 7)) * [0.05, 0.05, 0.05, 1, 1, 1, 1] + [0, 0, 1.1, 0, 0, 0, 0]
+    qpos[0], qpos[1, :, 0], qpos[2, 3], qpos[3, :, 2] = [0, 0, 1, 1, 0, 0, 0], 1e30, np.nan, np.inf
+    sim = sim_at(model, {"qpos": qpos.reshape(19, -1)}, max_contacts=100)
+    with pytest.warns(ab.AbreastWarning) as caught:
+        sim.step(2)
+    assert not sim.failed[[0, *range(4, 19)]].any() and sim.lost_contacts[4:].all()
+    assert any("Raise max_contacts" in str(warning.message) for warning in caught)

@@ -14,7 +14,7 @@ from abreast.errors import AbreastError
 from abreast.model.description import Shape
 from abreast.model.doubts import doubts
 from abreast.model.model import Model
-from abreast.plan.pairs import IN_THE_FILE, ignored_pairs
+from abreast.plan.pairs import ignored_pairs
 from abreast.plan.parts import parts_of
 from abreast.plan.slack import tightness
 from abreast.sim.mechanism import Mechanism
@@ -59,7 +59,7 @@ def inspect(
     _table(["Group", "Joints"], [[name, " ".join(own)] for name, own in model.semantics.groups.items()])
     _table(["Keyframe"], [[name] for name in model.semantics.poses])
     _table(["Planning bounds", "Sphere, mm", "First hull's slack, mm", "Last test, exact"], bounds)
-    _table(["Not tested against each other", "Why"], pairs)
+    _table(["Link", "Why", "Not tested against"], pairs)
     _list("Doubtful", [*dict.fromkeys(str(warning.message) for warning in caught), *doubts(model)] or ["Nothing."])
     _list("Not supported in simulation", [obstacle])
 
@@ -108,14 +108,13 @@ def _actuators(model: Model, compiled: Any) -> Iterator[list[Any]]:
 
 
 def _planning(model: Model) -> tuple[list[list[Any]], list[list[Any]]]:
-    """Each part's bounds, and the pairs of links that are left out, those from the file as a count."""
+    """Each part's bounds, and the pairs of links that are left out."""
     levels = [(part.name, tightness(part)) for part in parts_of(model)]
-    ignored = ignored_pairs(model)
-    pairs = sorted([", ".join(sorted(pair)), why] for pair, why in ignored.items() if why != IN_THE_FILE)
-    listed = [[f"{len(ignored) - len(pairs)} pairs", IN_THE_FILE]] if len(ignored) > len(pairs) else []
-    return [
-        [name, round(1000 * own.radius), round(1000 * own.slack, 1), own.finest] for name, own in levels
-    ], listed + pairs
+    others: dict[tuple[str, str], list[str]] = {}
+    for first, second, why in sorted([*sorted(pair), why] for pair, why in ignored_pairs(model).items()):
+        others.setdefault((first, why), []).append(second)
+    pairs = [[first, why, " ".join(own)] for (first, why), own in others.items()]
+    return [[name, round(1000 * own.radius), round(1000 * own.slack, 1), own.finest] for name, own in levels], pairs
 
 
 def _range(ends: Any, limited: bool) -> str:

@@ -1,5 +1,6 @@
 """abreast plan"""
 
+import itertools
 import sys
 import time
 from pathlib import Path
@@ -43,7 +44,7 @@ def plan(
         request: A MotionPlanRequest of MoveIt, as YAML.
         start: In place of --request: the joints' positions at the start.
         goal: And at the goal.
-        joints: The joints that --start and --goal hold. By default, every hinge and slide that follows no other.
+        joints: Those that --start and --goal hold, or an SRDF group. By default, every hinge and slide.
         out: A .json or .csv file for the path. By default, JSON is printed.
         margin: The distance to keep from obstacles, in metres.
         timeout: In seconds. By default, the request's, or 1.
@@ -64,7 +65,9 @@ def plan(
     world = Scene() if scene is None else read_scene(scene, model)
     world.margin = world.margin if margin is None else margin
     query = read_request(request, model) if request else Request(joints, np.array(start), goal, {}, None)
-    planner = Planner(model, query.joint_names or None, device, threads, resolution)
+    group = joints[0] if len(joints) == 1 and joints[0] in model.semantics.groups else None
+    ignore = itertools.combinations(model.link_names, 2) if loading.no_self_collision else ()
+    planner = Planner(model, group or query.joint_names or None, device, threads, resolution, ignore)
     arguments, seconds = (
         (query.start, query.goal, world, query.hold),
         (query.timeout or 1.0) if timeout is None else timeout,

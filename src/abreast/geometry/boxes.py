@@ -151,7 +151,9 @@ def _clipped_face(base: Solid, other: Solid, reach: Scalar) -> list[tuple[Scalar
         points += [(start + way * low, low < high), (start + way * high, (low < high) & (high < 1.0))]
     for x, y in ((i * base.size.x, j * base.size.y) for i in (1, -1) for j in (1, -1)):
         point = Vec3(x, y, middle.z - ((x - middle.x) * normal.x + (y - middle.y) * normal.y) / normal.z)
-        inside = (abs(u.dot(point - middle)) < other.size.x - slack) & (abs(v.dot(point - middle)) < other.size.y - slack)
+        inside = (abs(u.dot(point - middle)) < other.size.x - slack) & (
+            abs(v.dot(point - middle)) < other.size.y - slack
+        )
         points.append((point, inside))
     # Each lane packs its own, so that the group's list stays short.
     packed, count = [K.Scratch(MOST_BOX_TOUCHES, fill=first) for first in (0.0, 0.0, math.inf)], K.Var(0.0)
@@ -162,4 +164,6 @@ def _clipped_face(base: Solid, other: Solid, reach: Scalar) -> list[tuple[Scalar
                     column[k] = K.where(count.value == k, value, column[k])
             count.value += 1.0
     found = ([column[k] for column in packed] for k in range(MOST_BOX_TOUCHES))
-    return [(z, base.axes.apply(Vec3(x, y, base.size.z + 0.5 * K.clip(z, high=reach)), base.centre)) for x, y, z in found]
+    return [
+        (z, base.axes.apply(Vec3(x, y, base.size.z + 0.5 * K.clip(z, high=reach)), base.centre)) for x, y, z in found
+    ]

@@ -2,7 +2,7 @@
 
 import dataclasses
 import warnings
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from typing import Any, TypeVar
 
 import mujoco
@@ -29,7 +29,8 @@ class Attached(Source):
         self._at = max(k for k in range(len(parent.tree.links)) if parent.tree.is_within(k, link)) + 1
         if not beside and any(placed.joint.kind == "free" for placed in child.tree.joints):
             raise AbreastError(
-                f"{child.name!r} has a free joint, so it cannot be fixed to a link. Load it without one, or call with_robot()."
+                f"{child.name!r} has a free joint, so it cannot be fixed to a link. "
+                "Load it without one, or call with_robot()."
             )
         if any(shape.kind == "plane" for shape in child.bodies()[0].collisions):
             raise AbreastError(f"{child.name!r} comes with a floor. Use the robot alone, loaded with floor=False.")
@@ -83,7 +84,7 @@ class Attached(Source):
         covered = {frozenset(prefix + name for name in links) for links in child.covered}
         return Semantics(parent.ignored_pairs | pairs, groups | parent.groups, poses, parent.covered | covered)
 
-    def _carried(self, q: Sequence[float]) -> tuple[float, ...]:
+    def _carried(self, q: Any) -> tuple[float, ...]:
         """A joint's position, of which only a free joint's depends on where the child is put."""
         if len(q) != 7:
             return tuple(q)

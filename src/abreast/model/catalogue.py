@@ -16,7 +16,7 @@ class Entry:
 
 
 def _legged(kp: float, kd: float, armature: float) -> Options:
-    return Options(floating=True, floor=True, actuators=Servo(kp, kd), armature=armature, self_collision=False)
+    return Options(floating=True, floor=True, actuators=Servo(kp, kd), armature=armature)
 
 
 # Short names in example-robot-data: the file's name without its extension, and what makes it ready to simulate.

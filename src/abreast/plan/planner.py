@@ -4,6 +4,7 @@ import math
 import numbers
 import threading
 import time
+import warnings
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -11,7 +12,7 @@ import numpy as np
 
 from abreast import kernel as K
 from abreast.arrays import finite_array
-from abreast.errors import AbreastError, whole_number
+from abreast.errors import AbreastError, AbreastWarning, whole_number
 from abreast.geometry.pose import Pose
 from abreast.model.joint_set import Hold, Joints, JointSet
 from abreast.model.model import Model, require_model
@@ -61,6 +62,7 @@ class Planner:
         self.joint_names = self._joints.names
         self.ignored_pairs = ignored_pairs(model) | dict.fromkeys(pairs_of("ignore=", ignore, model), "given")
         self._collisions = Collisions(model, self._joints, self.device, set(self.ignored_pairs))
+        _check_shapes(model, self._joints)
         self._limits = np.array([placed.joint.limits for placed in self._joints.joints])
         self._endless = np.flatnonzero(np.isinf(self._limits[:, 0])).tolist()
         self._shape, self._lock = (self._joints.size,), threading.RLock()
@@ -162,6 +164,8 @@ class Planner:
         except (TypeError, ValueError):
             ends = np.zeros(0)
         if ends.shape[1:] != self._shape:
+            if goal is None or isinstance(goal, Pose):
+                raise AbreastError('A goal is a configuration, several of them, or a pose for a link: {"tool0": pose}.')
             start = self._states("start", start, single=True)
             goals = (
                 self._reaching(start, goal, scene, hold, seed)
@@ -229,8 +233,16 @@ class Planner:
                 reason = f"{subject} is beyond a limit: {self.joint_names[k]!r} {place}."
             else:
                 contact = _contact(self._collisions.names(*faults[end]), self._collisions.margin)
-                reason = f"{subject} is in collision: {contact}"
+                reason = f"{subject} is in collision: {contact} {self._remedy(*faults[end])}".strip()
         return Plan(False, ends[:0], reason, self.joint_names)
+
+    def _remedy(self, part: int, other: int) -> str:
+        """For a link that no plan can move away from an obstacle."""
+        own, planned = self._collisions.robot.parts[part], {placed.dofs.start for placed in self._joints.joints}
+        if other < 0 or planned.intersection(self.model.tree.chains[own.link]):
+            return ""
+        _, obstacle = self._collisions.names(part, other) or ("", "")
+        return f"If it stands there, call scene.allow({obstacle!r}, [{own.name!r}])."
 
     def _states(self, name: str, q: Any, single: bool = False) -> np.ndarray:
         q = finite_array(name, q)
@@ -275,16 +287,32 @@ class Planner:
     def without_robot(
         self, cloud: PointCloud, q: Any, scene: Scene | None = None, hold: Hold = None, padding: float = 0.02
     ) -> PointCloud:
-        """The cloud less its points within `padding` of the robot at `q`, and of what the robot holds in `scene`."""
+        """The cloud less its points within `padding` and the scene's margin of the robot at `q`, or what it holds."""
         if not isinstance(cloud, PointCloud):
             raise AbreastError(f"without_robot() takes an ab.PointCloud, not {type(cloud).__name__}.")
-        probe = Scene([Sphere(cloud.radius + check_margin("padding", padding))])
+        probe = Scene([Sphere(cloud.radius + check_margin("padding", padding) + getattr(scene, "margin", 0.0))])
         for name, link in scene.attached.items() if isinstance(scene, Scene) else ():
             probe.attach(scene[name], link)  # type: ignore[index]
         with self._lock:
             self._collisions.load(probe, hold)
             state = self._states("q", q, single=True).astype(np.float32)
             return cloud.keeping(self._collisions.ask("covered", cloud.in_world(), state)[:, 0] < 0)
+
+
+def _check_shapes(model: Model, joints: JointSet) -> None:
+    """A link with no collision shape would pass through anything."""
+    tree, planned = model.tree, {placed.dofs.start for placed in joints.joints}
+    moved = [link for link, chain in enumerate(tree.chains) if planned.intersection(chain)]
+    solid = {tree.carriers[link] for link in moved if model.bodies[link].collisions}
+    if not solid:
+        raise AbreastError(
+            f"No link of {model.name!r} that the joints move has a collision shape. Add some to its file."
+        )
+    if bare := [
+        tree.links[link].name for link in moved if model.bodies[link].visuals and tree.carriers[link] not in solid
+    ]:
+        message = f"{', '.join(bare)}: these links have no collision shape, so paths may take them through anything."
+        warnings.warn(message, AbreastWarning, stacklevel=3)
 
 
 def _checked_timeout(timeout: Any) -> float:

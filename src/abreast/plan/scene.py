@@ -114,10 +114,8 @@ class Scene(Mapping[str, Obstacle]):
 
     def allow(self, name: str, links: Iterable[str]) -> None:
         """These links and attached objects, and no others, may touch that obstacle or attached object."""
-        if isinstance(links, str) or not isinstance(links, Iterable):
-            raise AbreastError(f'allow() takes a list of link names, as in ["left_finger"], not {links!r}.')
         self[name]
-        self._allowed[name], self._packed = frozenset(map(str, links)), None
+        self._allowed[name], self._packed = _link_names(links), None
 
     def attach(
         self, shape: Obstacle | str, link: str, pose: Pose | None = None, touching: Iterable[str] | None = None
@@ -135,6 +133,7 @@ class Scene(Mapping[str, Obstacle]):
         if isinstance(self[shape] if isinstance(shape, str) else shape, PointCloud):
             raise AbreastError("A point cloud cannot be attached. Attach a box or a mesh around it.")
         pose = None if pose is None else Pose.single("pose", pose)
+        touching = None if touching is None else _link_names(touching)
         name = shape if isinstance(shape, str) else self.add(shape)
         if touching is not None:
             self.allow(name, touching)
@@ -143,11 +142,12 @@ class Scene(Mapping[str, Obstacle]):
         return name
 
     def detach(self, name: str, pose: Pose) -> None:
-        """Make an attached object an obstacle again, at `pose` in the world. What could touch it still may."""
+        """Make an attached object an obstacle again, at `pose` in the world. Nothing may touch it, until `allow`."""
         if name not in self._holders:
             raise unknown_name("attached object", name, self._holders)
         self.move(name, pose)
         del self._holders[name]
+        self._allowed.pop(name, None)
 
     def packed(self) -> Packed:
         if self._packed is None:
@@ -191,3 +191,9 @@ class Scene(Mapping[str, Obstacle]):
         arrays = np.concatenate(nodes), np.concatenate(vertices), OBSTACLE.blocked(obstacles)
         contents = tuple(array.ravel().view(np.uint8).data for array in arrays)
         return Packed(names, *arrays, contents, self._margin, extent, share)
+
+
+def _link_names(links: Iterable[str]) -> frozenset[str]:
+    if isinstance(links, str) or not isinstance(links, Iterable):
+        raise AbreastError(f'What may touch an object is a list of link names, as in ["left_finger"], not {links!r}.')
+    return frozenset(map(str, links))

@@ -65,6 +65,14 @@ class Searches:
         self._kernels = K.Kernel(self._searching, groups=True), K.Kernel(self._simplifying, groups=True)
         self._bound_to: Tables | None = None
         self._simplify: Any = None
+        self._winding = np.array(
+            [own.joint.kind == "hinge" and own.joint.limits[0] == -np.inf for own in collisions.joints.joints]
+        )
+        self._endless = bool(self._winding.any())
+
+    def _turns(self, ends: np.ndarray) -> np.ndarray:
+        """The start's whole turns, which the search leaves out, since float32 would lose the rest beside them."""
+        return 2 * np.pi * np.round(np.nan_to_num(ends[0]) / (2 * np.pi)) * self._winding
 
     def _searching(self, tables: Tables, space: Space, resolution: K.Scalar | None, sharing: K.Scalar) -> None:
         Search(self._collisions.joints, tables, space, resolution, K.where(sharing, 0, K.group())).run()
@@ -96,7 +104,7 @@ class Searches:
     def solve(self, ends: np.ndarray, seed: int, deadline: float) -> int:
         """Search in the first slot. Trees that fill their memory are felled, and the search starts again."""
         own, work = self._own, _FIRST_WORK_ALONE if self._team == 1 else _FIRST_WORK_OF_A_TEAM
-        self._first_ends[: len(ends)] = ends
+        self._first_ends[: len(ends)] = ends - self._turns(ends) if self._endless else ends
         own[STATUS], own[ENDS], own[SEED], own[BUDGET] = FRESH, len(ends), seed, work
         self._launch(self._apart)
         while own[STATUS] in (SEARCHING, FULL) and (left := deadline - (start := time.perf_counter())) > 0:
@@ -120,7 +128,7 @@ class Searches:
         control = self._control.host
         control[:, STATUS] = BAD_ENDS
         for slot, ends in enumerate(queries):
-            self._ends.host[slot, : len(ends)] = ends
+            self._ends.host[slot, : len(ends)] = ends - self._turns(ends)
             control[slot, : BUDGET + 1] = FRESH, len(ends), seed, work
         self._launch(self._apart)
         if simplifying:
@@ -131,6 +139,8 @@ class Searches:
         """Its ends are the caller's own numbers, not their float32 roundings."""
         control = self._own if slot == 0 else self._control.host[slot]
         path = self._paths[slot][: control[LENGTH]].astype(float)
+        if self._endless:
+            path += self._turns(ends)
         path[:: len(path) - 1] = ends if len(ends) == 2 else ends[[0, control[GOAL]]]
         return path
 

@@ -18,7 +18,7 @@ from abreast.plan.bounds import Bounds, cloud_bounds
 from abreast.plan.mesh_bounds import mesh_bounds
 from abreast.plan.tables import NODE
 
-_FURTHEST = 1e6  # metres
+_FURTHEST, _FURTHEST_POINT = 1e6, 1e3  # metres. Depth cameras mark a missing return by a far point.
 
 
 class Boxed(NamedTuple):
@@ -46,7 +46,9 @@ class Obstacle:
         except (TypeError, ValueError):
             sound = False
         if not sound:
-            raise AbreastError(f"{self!r} needs sizes that are finite and not negative. A box has three.")
+            raise AbreastError(
+                f"{self!r} needs sizes that are finite and not negative{'. A box has three' * (self.kind == 'box')}."
+            )
 
     @property
     def lengths(self) -> tuple[float, ...]:
@@ -155,8 +157,8 @@ class Mesh(Obstacle):
 
 @dataclass(frozen=True, eq=False)
 class PointCloud(Obstacle):
-    """A ball of `radius` at each of `points` (..., 3), which are in the frame of `pose`. Points that are not finite are
-    dropped."""
+    """A ball of `radius` at each of `points` (..., 3), which are in the frame of `pose`. Points that are not finite,
+    or a kilometre away, are dropped."""
 
     points: Any
     radius: float = 0.005
@@ -173,7 +175,7 @@ class PointCloud(Obstacle):
         if points.shape[-1:] != (3,):
             raise AbreastError(f"A point cloud takes numbers of shape (..., 3), not {str(self.points)[:60]}.")
         points = points.reshape(-1, 3)
-        near = abs(points) < _FURTHEST
+        near = abs(points) < _FURTHEST_POINT
         points = points.compress(near[:, 0] & near[:, 1] & near[:, 2], axis=0)
         points.flags.writeable = False
         object.__setattr__(self, "points", points)

@@ -31,7 +31,8 @@ class Drag:
         self._slopes: dict[int, np.ndarray] = {}  # of each wrench, by its link's motion
         if not (mj.opt.density or mj.opt.viscosity) or not any(map(mechanism.enabled, ("spring", "damper"))):
             return
-        for law, bodies in zip((_on_box, _on_ellipsoid), _bodies(mechanism, parameters), strict=True):
+        laws: list[Callable[..., Spatial]] = [_on_box, _on_ellipsoid]
+        for law, bodies in zip(laws, _bodies(mechanism, parameters), strict=True):
             local = functools.partial(law, float(mj.opt.density), float(mj.opt.viscosity))
             rows = [(motion.from_origin(marker), motion.velocities[marker.link], shape) for marker, shape in bodies]
             loads = K.looped(functools.partial(_load, local, Vec3(*parameters("wind"))), rows)

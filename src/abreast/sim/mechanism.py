@@ -64,6 +64,8 @@ class Mechanism:
         self.touching_geoms = sorted({geom for pair in self.pairs for geom in pair.geoms})
         self.may_lose_contacts = sum(pair.collider.most for pair in self.pairs) > self.max_contacts
         self.mocap_links = np.flatnonzero(mj.body_mocapid >= 0).tolist()
+        self.mocap_names = tuple(self.tree.links[link].name for link in self.mocap_links)
+        self.geom_names = tuple(mj.geom(k).name or f"geom{k}" for k in range(mj.ngeom))
 
     @functools.cached_property
     def assets(self) -> Assets:

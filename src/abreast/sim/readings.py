@@ -1,5 +1,6 @@
 """Every contact as MuJoCo describes it, in one list, for sensors and for `Sim.contacts`."""
 
+import functools
 from typing import Any, NamedTuple
 
 from abreast import kernel as K
@@ -57,7 +58,30 @@ class Contacts(NamedTuple):
     torque: Any
 
 
-def list_contacts(mechanism: Mechanism, state: State, listed: Contacts) -> None:
+class ContactLister:
+    def __init__(self, mechanism: Mechanism, state: State) -> None:
+        self._mechanism, self._state, self._rows = mechanism, state, 8
+        self._kernel = K.Kernel(functools.partial(_list_contacts, mechanism), state.qpos.dtype)
+
+    def list(self) -> Contacts:
+        qpos, rows = self._state.qpos, self._rows
+
+        def new(shape: tuple[int, ...], dtype: K.DType = qpos.dtype) -> K.Batch:
+            return K.Batch(qpos.worlds, shape, dtype, qpos.device)
+
+        reals = map(new, ((rows, 3), (rows, 3), (rows,), (rows, 3), (rows, 3)))
+        listed = Contacts(*(batch.array for batch in (new((), K.int32), new((rows, 2), K.int32), *reals)))
+        slip = new(self._state.slip.shape)  # Finding forces in closed form moves this memory on.
+        listed.geoms[...], slip.array[...] = -1, self._state.slip.array
+        if self._mechanism.pairs:
+            self._kernel.launch(qpos.worlds, self._state._replace(slip=slip), listed, device=qpos.device)
+        if (most := int(qpos.device.to_numpy(listed.count).max())) <= rows:
+            return Contacts(listed.count, *(array[:, :most] for array in listed[1:]))
+        self._rows = most + 4
+        return self.list()
+
+
+def _list_contacts(mechanism: Mechanism, state: State, listed: Contacts) -> None:
     """A kernel. It counts all contacts, and lists those that fit."""
     i, count = K.index(), K.Var(0)
     refresh_inverse_inertias(mechanism, state)

@@ -1,6 +1,5 @@
 """`ab.Sim`: many worlds of one model."""
 
-import functools
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, NamedTuple
 
@@ -14,7 +13,7 @@ from abreast.model.model import Model, require_model
 from abreast.sim.inverse_inertias import refresh_inverse_inertias
 from abreast.sim.mechanism import MAX_CONTACTS, Mechanism
 from abreast.sim.motion import Motion, Velocity
-from abreast.sim.readings import Contacts, list_contacts
+from abreast.sim.readings import ContactLister, Contacts
 from abreast.sim.snapshot import Snapshot
 from abreast.sim.state import State, allocate, motion_of, parameter_not_varied
 from abreast.sim.step import advance, contact_force, flag_failures, restart, step
@@ -71,9 +70,9 @@ class Sim:
         self.model, self.worlds = require_model("Sim", model), whole_number("worlds", worlds, 1, 2**30)
         self.device, self._real = K.get_device(device, threads), as_real(dtype)
         self._mechanism = Mechanism(model, contact, max_contacts)
-        mj = self._mechanism.mujoco
-        self.geom_names = tuple(mj.geom(k).name or f"geom{k}" for k in range(mj.ngeom))
+        self.geom_names, self.mocap_names = self._mechanism.geom_names, self._mechanism.mocap_names
         self._state = allocate(self._mechanism, self.worlds, self._real, self.device, vary)
+        self._contacts = ContactLister(self._mechanism, self._state)
         self.params = Views(self._state.params, parameter_not_varied)
         self._kernels: dict[Hashable, K.Kernel] = {}
         self._launches: dict[Hashable, Any] = {}
@@ -170,22 +169,7 @@ class Sim:
 
     def contacts(self) -> Contacts:
         """Every world's contacts and their forces at the present state: those that the next step will apply."""
-        state, rows = self._state, 16
-        if self._mechanism.contact == "closed_form":  # Finding its forces moves its memory on.
-            state = state._replace(slip=self._batch(*state.slip.shape))
-        while True:
-            shapes = (rows, 3), (rows, 3), (rows,), (rows, 3), (rows, 3)
-            whole = (K.Batch(self.worlds, shape, K.int32, self.device) for shape in ((), (rows, 2)))
-            listed = Contacts(*(batch.array for batch in (*whole, *(self._batch(*shape) for shape in shapes))))
-            listed.geoms[...] = -1
-            if state is not self._state:
-                state.slip.array[...] = self._state.slip.array
-            if self._mechanism.pairs:
-                kernel = self._kernel("contacts", functools.partial(list_contacts, self._mechanism))
-                kernel.launch(self.worlds, state, listed, device=self.device)
-            if (most := int(self.device.to_numpy(listed.count).max())) <= rows:
-                return Contacts(listed.count, *(array[:, :most] for array in listed[1:]))
-            rows = most
+        return self._contacts.list()
 
     def snapshot(self) -> Snapshot:
         """A copy of every world's whole state and `params`."""

@@ -15,8 +15,8 @@ _DEFAULT_SOLREF = (0.02, 1.0)
 def stiffest() -> float:
     """The most that a row's weight may be, times the inverse inertia that it acts on.
 
-    Beside a stiffer one, rounding would wipe the inertia out of the Hessian. Such a row is rigid already: in float32 the
-    bound changes its force by about one part in 8,000.
+    Beside a stiffer one, rounding would wipe the inertia out of the Hessian. Such a row is rigid already: in float32
+    the bound changes its force by about one part in 8,000.
     """
     return 1.0 / (1024 * rounding())
 

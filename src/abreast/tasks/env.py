@@ -14,6 +14,7 @@ from gymnasium.vector.utils import batch_space
 from abreast import kernel as K
 from abreast.errors import AbreastError, unknown_name, whole_number
 from abreast.sim.mechanism import Mechanism
+from abreast.sim.readings import ContactLister
 from abreast.sim.state import State, allocate, parameter_not_varied
 from abreast.sim.views import FailureWatch, StateView, Views, assign, assign_mask, shape_of
 from abreast.tasks.control_step import Arrays, ControlStep, Outputs
@@ -90,11 +91,14 @@ class TaskEnv(VectorEnv):
     Attributes:
         qpos, qvel, params, memory: writable views of the worlds' state.
         observation_layout, critic_layout: each term's columns.
+        contacts, geom_names, mocap_names: as in `Sim`.
     """
 
     metadata = {"autoreset_mode": AutoresetMode.SAME_STEP, "render_modes": []}  # noqa: RUF012
     qpos = StateView("(worlds, nq)")
     qvel = StateView("(worlds, nv)")
+    mocap_pos = StateView("(worlds, nmocap, 3)")
+    mocap_quat = StateView("(worlds, nmocap, 4)")
 
     def __init__(self, task: Task, worlds: int, device: K.Device, engine: str = "abreast", copy: bool = True) -> None:
         if engine not in ENGINES:
@@ -106,6 +110,8 @@ class TaskEnv(VectorEnv):
         mechanism = Mechanism(task.model, task.contact, task.max_contacts)
         control = ControlStep(task, mechanism)
         self._state = state = allocate(mechanism, worlds, K.float32, device, task.vary)
+        self.geom_names, self.mocap_names = mechanism.geom_names, mechanism.mocap_names
+        self.contacts = ContactLister(mechanism, state).list
         episode = _new_episode(task, worlds, device)
         self._describe_spaces()
         episode = episode._replace(observation=self._batch(*self.single_critic_space.shape))

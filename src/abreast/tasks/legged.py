@@ -147,7 +147,7 @@ class LeggedRobot:
             body.explicitinertial, body.simple, body.fullinertia = True, False, np.full(6, np.nan)
         spec.compiler.inertiafromgeom = mujoco.mjtInertiaFromGeom.mjINERTIAFROMGEOM_FALSE
         self._simplify_shapes(spec, soles)
-        for kind in ("sensors", "actuators", "keys", "pairs", "excludes", "cameras", "lights", "meshes", "hfields"):
+        for kind in ("sensors", "actuators", "keys", "pairs", "cameras", "lights", "meshes", "hfields"):
             for element in list(getattr(spec, kind)):
                 spec.delete(element)
         add_floor(spec)
@@ -158,11 +158,26 @@ class LeggedRobot:
         spec.bodies[self._tree.joints[0].link].add_site(name=self.body, pos=centre)
         self._set_options(spec.option)
         spec.add_key(name="standing", qpos=[0, 0, self.root_height, 1, 0, 0, 0, *(config.pose or ())], ctrl=config.pose)
+        self._exclude_overlaps(spec, original)
         return Model(MujocoSource(compile_spec(spec, original.name), spec, looks=original.source))
 
+    def _exclude_overlaps(self, spec: Any, original: Model) -> None:
+        """Links that touch in the standing pose would push each other for ever."""
+        model = compile_spec(spec, original.name)
+        mujoco.mj_resetDataKeyframe(model, data := mujoco.MjData(model), 0)
+        mujoco.mj_kinematics(model, data)
+        mujoco.mj_collision(model, data)
+        pairs = sorted({tuple(sorted(links)) for links in model.geom_bodyid[data.contact.geom].tolist() if all(links)})
+        for pair in pairs:
+            for link in pair:
+                spec.bodies[link].name = original.link_names[link]
+            spec.add_exclude(bodyname1=original.link_names[pair[0]], bodyname2=original.link_names[pair[1]])
+        if pairs:
+            self.notes.append(f"{len(pairs)} pairs of links overlap in the standing pose, so they never touch.")
+
     def _simplify_shapes(self, spec: Any, soles: list[Sole]) -> None:
-        """Keep what can touch the floor, and nothing else."""
-        compiled, replaced = self._compiled, []
+        """Keep the robot's solid shapes, and nothing else."""
+        compiled, replaced, own = self._compiled, [], self.config.self_collision
         data = self._stance.place(self.config.pose or ())
         on_feet = {geom for sole in soles for geom in self._stance.geoms_of(sole.link)}
         paired = {*compiled.pair_geom1, *compiled.pair_geom2}
@@ -177,17 +192,17 @@ class LeggedRobot:
                 to_link, quat = data.xmat[link].reshape(3, 3).T, np.empty(4)
                 mujoco.mju_mat2Quat(quat, (to_link @ axes).ravel())
                 place = {"pos": to_link @ (centre - data.xpos[link]), "quat": quat}
-                geom.parent.add_geom(type=kind, size=size, contype=1, conaffinity=0, condim=3, group=3, **place)
+                geom.parent.add_geom(type=kind, size=size, contype=2, conaffinity=0, condim=3, group=3, **place)
                 replaced.append(self._tree.links[link].name)
                 solid = False
             if self._tree.carriers[link] and solid:
-                geom.contype, geom.conaffinity, geom.material = 1, 0, ""
+                geom.contype, geom.conaffinity, geom.material = 1, int(own and geom.conaffinity != 0), ""
             else:
                 spec.delete(geom)
         if replaced:
             self.notes.append(
                 f"Collision meshes and ellipsoids on {len(set(replaced))} links are simulated as boxes, or on a "
-                "rounded foot as a sphere."
+                "rounded foot as a sphere. These touch only the floor."
             )
 
     def _add_servos(self, spec: Any) -> None:

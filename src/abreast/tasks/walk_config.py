@@ -47,6 +47,8 @@ class WalkConfig:
     """NAME=VALUE for a xacro file's arguments."""
     repair_inertia: bool = False
     """Replace impossible inertias by the nearest possible ones."""
+    self_collision: bool = True
+    """Whether the robot's primitive shapes touch each other, where its file lets them."""
     feet: tuple[str, ...] | None = None
     """The links that stand on the floor."""
     pose: tuple[float, ...] | None = None

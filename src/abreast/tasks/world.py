@@ -91,7 +91,7 @@ class World:
 
     def move(self, name: str, position: Sequence[Scalar], wxyz: Sequence[Scalar] = (1.0, 0.0, 0.0, 0.0)) -> None:
         """Put a mocap body there."""
-        held = {self._mechanism.tree.links[link].name: k for k, link in enumerate(self._mechanism.mocap_links)}
+        held = {own: k for k, own in enumerate(self._mechanism.mocap_names)}
         if name not in held:
             raise unknown_name("mocap body", name, held)
         self._state.mocap_pos[K.index(), held[name]], self._motion_in = position, None

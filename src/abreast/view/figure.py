@@ -72,9 +72,16 @@ class Figure:
             ]
         return self._parts[shapes]
 
-    def poses(self, qpos: np.ndarray) -> Pose:
-        """Of every link."""
-        return self._kinematics.pose(qpos, self._links)
+    def poses(self, qpos: np.ndarray, held: dict[str, Pose] | None = None) -> Pose:
+        """Of every link. `held` has the poses of mocap bodies, with the leading axes of `qpos`."""
+        poses = self._kinematics.pose(qpos, self._links)
+        position, wxyz = np.array(poses.position), np.array(poses.wxyz)
+        for name, pose in (held or {}).items():
+            root = self._links.index(name)
+            for link in (link for link in range(len(self._links)) if self.tree.is_within(link, root)):
+                moved = pose @ self.tree.links[root].pose.inverse() @ Pose(position[..., link, :], wxyz[..., link, :])
+                position[..., link, :], wxyz[..., link, :] = moved.position, moved.wxyz
+        return Pose.computed(position, wxyz)
 
     def with_followers(self, qpos: np.ndarray) -> np.ndarray:
         return np.array(self._joints.qpos([x for placed in self._joints.joints for x in qpos[placed.positions]], []))
@@ -106,6 +113,17 @@ def model_of(source: Any) -> Model:
     if isinstance(source, (Model, Sim, TaskEnv)):
         return source if isinstance(source, Model) else source.model if isinstance(source, Sim) else source.task.model
     raise AbreastError(f"Expected a Model, a Sim or an environment of ab.make, not {type(source).__name__}.")
+
+
+def held_of(source: Any, worlds: slice | int) -> dict[str, Pose]:
+    """Where the mocap bodies are."""
+    if isinstance(source, Model) or not source.mocap_names:
+        return {}
+    position, wxyz = (
+        np.nan_to_num(source.device.to_numpy(own)[worlds]) for own in (source.mocap_pos, source.mocap_quat)
+    )
+    wxyz = np.where(wxyz.any(-1, keepdims=True), wxyz, [1, 0, 0, 0])
+    return {name: Pose(position[..., k, :], wxyz[..., k, :]) for k, name in enumerate(source.mocap_names)}
 
 
 def qpos_of(source: Any, worlds: slice) -> np.ndarray:

@@ -11,7 +11,7 @@ from abreast.errors import AbreastError, whole_number
 from abreast.geometry.vector import Mat3, Vec3
 from abreast.view import raster
 from abreast.view.camera import Camera
-from abreast.view.figure import Figure, Part, model_of, qpos_of
+from abreast.view.figure import Figure, Part, held_of, model_of, qpos_of
 
 _SAMPLES = 2  # along each side of a pixel
 _SHADOW_PIXELS = 1024
@@ -49,7 +49,7 @@ def render(
         raise AbreastError(f"camera= takes an ab.Camera, not {type(camera).__name__}.")
     if shapes not in _triangles.setdefault(figure, {}):
         _triangles[figure][shapes] = _as_triangles(figure.parts(shapes))
-    bounds, poses = figure.bounds(qpos), figure.poses(qpos).matrix()
+    bounds, poses = figure.bounds(qpos), figure.poses(qpos, held_of(source, world)).matrix()
     camera, sun = (camera or Camera()).framing(bounds, width / height), _SUN.framing(bounds)
     origin = np.asarray(camera.target, float)
     poses[:, :3, 3] -= origin

@@ -17,6 +17,7 @@ from abreast.model.triangles import pieces_of
 from abreast.plan.planner import Planner
 from abreast.plan.scene import Scene
 from abreast.plan.shapes import PointCloud
+from abreast.view.camera import Camera
 from abreast.view.viewer import Viewer
 
 _FRAME_SECONDS, _SPEED, _PAUSE_SECONDS = 0.04, 1.5, 0.6  # The speed is in joint space.
@@ -61,8 +62,18 @@ class PlanViewer(Viewer):
         tools = goal if isinstance(goal, Mapping) else self._tool_poses(np.reshape(goal, (-1, len(self._start)))[0])
         self._targets = {tool: self._add_target(k, pose) for k, (tool, pose) in enumerate(tools.items())}
         self._turned = {tool for tool, pose in tools.items() if isinstance(pose, Pose)}
+        self._frame_the_motion()
         self._stale.set()
         threading.Thread(target=self._run, name="abreast plan viewer", daemon=True).start()
+
+    def _frame_the_motion(self) -> None:
+        states = self.plan.interpolated(0.2) if self.plan.solved else self._start[None]
+        points = self._kinematics.pose(states, list(self.model.link_names)).position.reshape(-1, 3)
+        points = np.vstack([points, *(handle.position for handle in self._targets.values())])
+        camera = Camera(azimuth=0.5, elevation=0.45, field_of_view=0.8).framing(np.quantile(points, [0, 1], axis=0))
+        target, view = np.array(camera.target), self.server.initial_camera
+        aside = 0.4 * np.cross([0, 0, 1], camera.position() - target)  # The panel covers the right of the page.
+        view.position, view.look_at = target + 1.6 * (camera.position() - target) + aside, target + aside
 
     def _tool_poses(self, q: np.ndarray) -> dict[str, Pose]:
         names = [self.model.link_names[link] for link in self._joints.limb_ends()]

@@ -15,7 +15,8 @@ from abreast.errors import AbreastError, import_extra, unknown_name, whole_numbe
 from abreast.model.model import Model
 from abreast.view.bounds import bound_parts
 from abreast.view.camera import Camera
-from abreast.view.figure import SHAPES, Figure, model_of, qpos_of
+from abreast.view.contacts import ContactMarks
+from abreast.view.figure import SHAPES, Figure, held_of, model_of, qpos_of
 
 _AT_ONCE = 16  # worlds shown by default
 
@@ -51,7 +52,7 @@ class Viewer:
             raise unknown_name("kind of shapes", shapes, SHAPES)
         self.figure, most = Figure.of(self.model), len(getattr(source, "qpos", [0]))
         self.worlds = min(most, _AT_ONCE) if worlds is None else whole_number("worlds", worlds, 1, most)
-        self.qpos = qpos_of(source, slice(self.worlds))
+        self.qpos, self._held = qpos_of(source, slice(self.worlds)), held_of(source, slice(self.worlds))
         bounds = self.figure.bounds(self.figure.first_qpos)
         self._size = max(float(np.linalg.norm(bounds[1] - bounds[0])), 0.05)
         self._offsets = _grid(self.worlds, 1.6 * self._size)
@@ -63,6 +64,7 @@ class Viewer:
         address = "localhost" if host in ("0.0.0.0", "::") else f"[{host}]" if ":" in host else host
         self.url = f"http://{address}:{self.server.get_port()}"
         self._set_stage(bounds)
+        self._marks = ContactMarks(self.server.scene, self.model, self._size)
         self._add_switches(shapes)
         if isinstance(source, Model) and sliders:
             self._add_sliders()
@@ -87,10 +89,12 @@ class Viewer:
                 "visual": "Visual shapes",
                 "collision": "Collision shapes",
                 "bounds": "Planning bounds",
+                **({} if isinstance(self._source, Model) else {"contacts": "Contacts and forces"}),
                 "frames": "Frames",
                 "names": "Link names",
             }
             self._switches = {key: self.server.gui.add_checkbox(label, key == shapes) for key, label in labels.items()}
+        self._switches["bounds"].hint = "Green where the first bound is tight, and red where it stands off by 2 cm."
         for switch in self._switches.values():
             switch.on_update(lambda _: self._draw())
 
@@ -126,12 +130,13 @@ class Viewer:
                 for column, slider in self._sliders.items():
                     slider.value = round(float(self.qpos[0, column]), 3)
             elif not isinstance(self._source, Model):
-                self.qpos = qpos_of(self._source, slice(self.worlds))
+                shown = slice(self.worlds)
+                self.qpos, self._held = qpos_of(self._source, shown), held_of(self._source, shown)
             self._draw()
 
     def _draw(self) -> None:
         with self.lock, self.server.atomic():
-            poses = self.figure.poses(np.nan_to_num(self.qpos, posinf=0.0, neginf=0.0))
+            poses = self.figure.poses(np.nan_to_num(self.qpos, posinf=0.0, neginf=0.0), self._held)
             positions, wxyzs = (poses.position + self._offsets[:, None]).astype(np.float32), np.array(poses.wxyz)
             on = {key: switch.value for key, switch in self._switches.items()}
             for shapes in (*SHAPES, "bounds"):
@@ -141,6 +146,7 @@ class Viewer:
                     mesh.visible = on[shapes]
                     if on[shapes]:
                         mesh.batched_positions, mesh.batched_wxyzs = positions[:, link], wxyzs[:, link]
+            self._marks.draw(self._source if on.get("contacts") else None, self._offsets)
             self._frames.visible = on["frames"]
             if on["frames"]:
                 self._frames.batched_positions, self._frames.batched_wxyzs = (
