@@ -7,7 +7,7 @@ demo: .venv/installed-all
 	$(BIN)/abreast train go1-walk
 
 test: .venv/installed-dev
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 
 check: .venv/installed-dev
 	$(BIN)/ruff check .
@@ -18,6 +18,7 @@ bench: .venv/installed-bench
 	$(BIN)/python benchmarks/simulation.py
 	$(BIN)/python benchmarks/accuracy.py
 	$(BIN)/python benchmarks/scaling.py
+	$(BIN)/python benchmarks/trust.py
 	$(BIN)/python benchmarks/registers.py
 	$(BIN)/python benchmarks/kinematics.py
 	$(BIN)/python benchmarks/ik.py

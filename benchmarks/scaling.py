@@ -29,10 +29,10 @@ def start_up(source):
     return cold, min(cached)
 
 
-def allocated(model, worlds):
+def allocated(model, worlds, **options):
     """The bytes that a simulation holds after a step. NumPy reports its arrays to tracemalloc."""
     tracemalloc.start()
-    sim = ab.Sim(model, worlds)
+    sim = ab.Sim(model, worlds, **options)
     sim.step()
     arrays = tracemalloc.take_snapshot().filter_traces([tracemalloc.DomainFilter(False, 0)])
     tracemalloc.stop()

@@ -19,6 +19,16 @@ def on_slope(shape, degrees):
     )
 
 
+def tumbler():
+    """Three free links, on a ball joint and a hinge, with no friction."""
+    link = '<geom type="box" size="0.15 0.05 0.03" pos="0.15 0 0" contype="0"/>'
+    return ab.load(
+        mujoco.MjSpec.from_string(f"""<mujoco><option timestep="{TIMESTEP}" gravity="0 0 0"/><worldbody>
+        <body><freejoint/>{link}<body pos="0.3 0 0"><joint type="ball"/>{link}
+        <body pos="0.3 0 0"><joint axis="0 1 0"/>{link}</body></body></body></worldbody></mujoco>""")
+    )
+
+
 def stack(count=5, edge=0.1):
     """Each box is a little turned and off centre."""
     model, rng = ab.empty_model(), np.random.default_rng(0)

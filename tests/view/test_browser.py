@@ -118,6 +118,17 @@ def test_dragging_an_obstacle_or_the_goal_plans_again(page, urdfs):
         assert viewer.plan.path[-1] == pytest.approx(-0.3, abs=0.01) and page.evaluate("window.injected") is None
 
 
+def test_contacts_are_drawn_with_their_forces(page):
+    model = ab.empty_model().with_object(ab.Sphere(0.1, ab.Pose([0, 0, 0.1])), rgba=(0, 0, 1, 0.2))
+    sim = ab.Sim(model)
+    sim.step(200)
+    with ab.Viewer(sim, port=0) as viewer:
+        page.goto(viewer.url)
+        page.get_by_label("Contacts and forces").click()
+        eventually(lambda: len(coloured(page, 0)) > 20)
+        np.testing.assert_allclose(viewer._marks.segments, [[[0, 0, 0], [0, 0, viewer._size / 2]]], atol=1e-3)
+
+
 def test_a_field_follows_a_simulation():
     sim = ab.Sim(ab.load("hopper"), 40)
     with ab.Viewer(sim, worlds=5, port=0) as viewer:
