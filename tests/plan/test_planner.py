@@ -155,7 +155,7 @@ def test_time_runs_out_and_ctrl_c_interrupts(arm):
     [
         ({"start": [0, 0]}, "start needs 5 values"),
         ({"goal": [np.nan] * 5}, "not finite"),
-        ({"goal": ab.Pose()}, "must be numbers"),
+        ({"goal": ab.Pose()}, "a pose for a link"),
         ({"goal": {"top": ab.Pose()}}, "Did you mean 'tip'"),
         ({"goal": np.zeros((0, 5))}, "from 1 to"),
         ({"timeout": 0}, "above zero"),

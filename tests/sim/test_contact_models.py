@@ -71,7 +71,8 @@ def test_closed_form_keeps_momentum_and_gains_no_energy(rng):
 
 
 def test_a_robot_stands_in_closed_form():
-    sims = [ab.Sim(ab.load("go1", self_collision=False), contact=contact) for contact in ("soft", "closed_form")]
+    model = ab.load("go1", self_collision=False, actuators=ab.Servo(80, 2))
+    sims = [ab.Sim(model, contact=contact) for contact in ("soft", "closed_form")]
     for sim in sims:
         sim.reset(0)
         sim.step(1500)

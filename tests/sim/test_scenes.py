@@ -96,25 +96,19 @@ def test_contact_rich_scenes_in_float32(name, rng, device):
 def test_the_panda_lifts_and_holds_a_cube(device):
     scene("panda")
     cube = ab.Box((0.04, 0.04, 0.04), ab.Pose([0.5, 0, 0.02]), "cube")
-    model = ab.load(SCENE_FILES["panda"]).with_object(cube, mass=0.1)
+    model = ab.load(SCENE_FILES["panda"]).with_object(cube, mass=0.05)
     sim, solver = ab.Sim(model, 5, device=device, vary=["geom_size"]), ab.IK(model, "hand", model.joint_names[:7])
     halves, sizes = np.linspace(0.015, 0.03, 5), np.array(sim.params["geom_size"])
-    sizes[:, sim.geom_names.index("cube"), 1] = halves
+    sizes[:, sim.geom_names.index("cube"), 0] = halves
     sim.params["geom_size"] = sizes
     sim.reset("home")
-    for heights, grip in (
-        ((0.3, 0.3), 255),
-        ((0.3, 0.125), 255),
-        ((0.125, 0.125), 0),
-        ((0.125, 0.35), 0),
-        ((0.35, 0.35), 0),
-    ):
-        for height in np.linspace(*heights, 20):
-            q = solver.solve(
-                ab.Pose([0.5, 0, height], [0, 1, 0, 0]), near=np.asarray(sim.ctrl)[0, :7], thorough=False
-            ).q
-            sim.ctrl = [*q, grip]
-            sim.step(25)
+    home = np.array(sim.ctrl)[0, :7]
+    low = solver.solve(ab.Pose([0.5, 0, 0.125], [0, 1, 1, 0]), near=home).q
+    high = solver.solve(ab.Pose([0.5, 0, 0.35], [0, 1, 1, 0]), near=low).q
+    for start, end, grip in ((home, high, 255), (high, low, 255), (low, low, 0), (low, high, 0), (high, high, 0)):
+        for share in np.sin(np.linspace(0, np.pi / 2, 100)) ** 2:
+            sim.ctrl = [*(start + share * (end - start)), grip]
+            sim.step(5)
     np.testing.assert_allclose(np.asarray(sim.pose("cube").position)[:, 2], 0.245, atol=0.012)
     np.testing.assert_allclose(np.asarray(sim.qpos)[:, 7], halves, atol=5e-4)
-    np.testing.assert_allclose(np.asarray(sim.contact_force("cube"))[:, 2], 0.981, rtol=0.01)
+    np.testing.assert_allclose(np.asarray(sim.contact_force("cube"))[:, 2], 0.4905, rtol=0.01)

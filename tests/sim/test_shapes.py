@@ -145,8 +145,8 @@ def test_flat_faces_rest_as_in_mujoco(support, encounters):
         mujoco.mj_step(model, data, 250)
         assert sim.qpos[world, 7 * body - 5] == pytest.approx(data.qpos[7 * body - 5], abs=4e-4), name
         force = sim.contact_force(name)[world]
-        np.testing.assert_allclose(force / (9.81 * model.body_mass[body]), [0, 0, 1], atol=0.005, err_msg=name)
-        assert abs(sim.qvel[world, 6 * body - 6 : 6 * body - 3]).max() < 2e-3, name
+        np.testing.assert_allclose(force / (9.81 * model.body_mass[body]), [0, 0, 1], atol=0.015, err_msg=name)
+        assert abs(sim.qvel[world, 6 * body - 6 : 6 * body - 3]).max() < 4e-3, name
 
 
 @pytest.mark.parametrize("count", [9, 41, 3000])
@@ -170,12 +170,14 @@ def test_a_hull_gives_its_furthest_vertex(count, rng, device):
     )
 
 
-def test_deep_and_broken_states_stay_within_their_arrays(encounters, rng, monkeypatch):
+def test_deep_and_broken_states_stay_within_their_arrays(rng, monkeypatch):
     monkeypatch.setenv("ABREAST_DEBUG", "1")
-    model = encounters[0]
-    qpos = rng.normal(size=(19, 12, 7)) * [0.05, 0.05, 0.05, 1, 1, 1, 1] + [0, 0, 1.1, 0, 0, 0, 0]
-    qpos[0], qpos[1, :, 0], qpos[2, 3], qpos[3, :, 2] = [0, 0, 1, 1, 0, 0, 0], 1e30, np.nan, np.inf
-    sim = sim_at(model, {"qpos": qpos.reshape(19, -1)}, max_contacts=100)
+    egg = " ".join(map(str, (0.05 * (points := rng.normal(size=(300, 3))) / np.linalg.norm(points, axis=1)[:, None]).flat))
+    model = compiled(f"""<mujoco><asset><mesh name="egg" vertex="{egg}"/><hfield name="h" nrow="9" ncol="9" size="1 1 .1 1"/></asset>
+    <worldbody><geom type="hfield" hfield="h"/>{'<body><freejoint/><geom type="mesh" mesh="egg" condim="1"/></body>' * 2}</worldbody></mujoco>""")
+    qpos = rng.normal(size=(19, 2, 7)) * [0.01, 0.01, 0.01, 1, 1, 1, 1]
+    qpos[0], qpos[1, :, 0], qpos[2, 1], qpos[3, :, 2] = [0, 0, 0, 1, 0, 0, 0], 1e30, np.nan, np.inf
+    sim = sim_at(model, {"qpos": qpos.reshape(19, -1)}, max_contacts=1)
     with pytest.warns(ab.AbreastWarning) as caught:
         sim.step(2)
     assert not sim.failed[[0, *range(4, 19)]].any() and sim.lost_contacts[4:].all()

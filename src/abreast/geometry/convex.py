@@ -140,17 +140,23 @@ def convex_convex(a: Convex, b: Convex, reach: Scalar, patches: bool) -> list[To
         return [deepest.touch(a.ball, b.ball, near.value)]
     corners = _Corners(deepest)
     with K.when(near.value & K.logical_not(a.smooth | b.smooth)):
-        for k, axis in sideways(deepest.normal, a.axes):
-            corners[k] = _tilted(a, b, deepest, axis, size)
+        for k, axis in sideways(deepest.normal, a, b):
+            corners[k] = _tilted(a, b, deepest, deepest.normal.cross(axis), size)
     return corners.touches(a.ball, b.ball, size, near.value)
 
 
-def sideways(normal: Vec3, axes: Mat3) -> Iterator[tuple[Scalar, Vec3]]:
-    """A traced loop over four directions across `normal`, which turn with the shape that has those axes."""
-    first = axes.apply(any_tangent(axes.apply_transposed(normal)))
+def sideways(normal: Vec3, *shapes: Convex) -> Iterator[tuple[Scalar, Vec3]]:
+    """A traced loop over four directions across `normal`, which turn with the first shape."""
+    axes = shapes[0].axes
+    first, on_a_line = axes.apply(any_tangent(axes.apply_transposed(normal))), False
+    # A cylinder on its side touches along a line. Corners beside that line would make it roll.
+    for shape in (shape for shape in shapes if CYLINDER in shape.forms):
+        rise = shape.axes.z.dot(normal)
+        lying = (shape.form == CYLINDER) & (abs(rise) < 0.1)
+        first, on_a_line = choose(lying, (shape.axes.z - normal * rise).unit(first), first), on_a_line | lying
     second = normal.cross(first)
     for k, cosine, sine in K.Table([(k, *tilt) for k, tilt in enumerate(TILTS)]):
-        yield k, first * cosine + second * sine
+        yield k, choose(on_a_line, first * K.copysign(1.0, cosine), first * cosine + second * sine)
 
 
 def _tilted(a: Convex, b: Convex, deepest: Depth, axis: Vec3, size: Scalar) -> Depth:
@@ -216,6 +222,6 @@ def plane_convex(plane: Solid, shape: Convex, reach: Scalar, patches: bool) -> l
     corners = _Corners(deepest)
     with K.when((deepest.distance <= reach + shape.ball) & K.logical_not(shape.smooth)):
         tilt = 0.5 * _TILT + K.clip((reach - deepest.distance) / shape.radius, 0.0, 0.2)
-        for k, direction in sideways(normal, shape.axes):
+        for k, direction in sideways(normal, shape):
             corners[k] = lowest(direction * tilt - normal)
     return corners.touches(0.0, shape.ball, shape.radius, True)

@@ -56,6 +56,8 @@ class Hull(NamedTuple):
         point = K.Var(Vec3())
         with K.when(self.side == 0):
             point.value = _scan(store, self.start, self.end, direction, uniform=False)
+        if not isinstance(self.side, K.Value) and not self.side:
+            return point.value
         with K.when(self.side > 0):
             cells = self.start + _cell(direction, self.side)
             for lane in K.each_lane(True):

@@ -124,7 +124,7 @@ def _against_triangle(terrain: Terrain, triangle: Triangle, shape: Convex, kept:
         kept.offer(found.value, exists.value)
         if not spheres:
             with K.when(K.logical_not(shape.smooth)):
-                for _, direction in sideways(up, shape.axes):
+                for _, direction in sideways(up, shape):
                     kept.offer(*on_face(shape.support(direction * _TILT - up)))
 
 

@@ -25,6 +25,7 @@ from abreast.sim.state import Parameters
 _STIFFNESS, _STIFFEST, _SLIP_SHARE = 0.2, 2.0, 0.5
 _REBOUND = 0.1  # m/s. A contact that opens this fast has no spring left (Hunt and Crossley 1975).
 _MOST_OVERSHOOT = 1.5
+_LIMB_SHARES = 2.0  # A limb can give way along one direction three times as easily as it does on average.
 _FACETS = slice(1, 3), slice(3, 4), slice(4, 6)
 
 
@@ -54,6 +55,9 @@ class ClosedForm:
             problem.places, [v + h * a for v, a in zip(qvel, factor.solve(problem.forces), strict=True)]
         )
         self._counts = K.Scratch(len(problem.places.slots), fill=0.0)  # A link's mass is split among its contacts.
+        for link, slot in problem.places.slots.items():
+            if mechanism.tree.carriers[mechanism.tree.links[link].parent]:
+                self._counts[slot] = _LIMB_SHARES
         for rows in sets:
             for block in rows.blocks:
                 for slot in block.jacobian.slots:
