@@ -11,9 +11,9 @@ LAYERS = ["kernel", "geometry", "model", "sim", "plan", "tasks", "learn", "view"
 
 
 def test_each_layer_imports_only_earlier_ones():
-    for path in (ROOT / "src/abreast").glob("*/*.py"):
+    for path in (ROOT / "src/abreast").glob("*/**/*.py"):
         imported = set(re.findall(r"^\s*(?:from|import) abreast(?:\.| import )(\w+)", path.read_text(), re.MULTILINE))
-        assert not imported & set(LAYERS[LAYERS.index(path.parent.name) + 1 :]), path
+        assert not imported & set(LAYERS[LAYERS.index(path.relative_to(ROOT).parts[2]) + 1 :]), path
 
 
 @pytest.mark.parametrize(

@@ -6,6 +6,22 @@ from typing import TYPE_CHECKING, Any
 from abreast.errors import AbreastError, AbreastWarning
 
 if TYPE_CHECKING:
+    from abreast.model.vehicles.multirotor import Multirotor
+    from abreast.model.vehicles.multirotor import Rotor
+    from abreast.model.vehicles.spacecraft import Spacecraft
+    from abreast.model.vehicles.spacecraft import Thruster
+    from abreast.model.vehicles.spacecraft import ReactionWheel
+    from abreast.model.vehicles.wheeled import DifferentialDrive
+    from abreast.model.vehicles.fleet import vehicle
+    from abreast.sim.vehicles.flight import Flight
+    from abreast.sim.vehicles.driving import Driving
+    from abreast.sim.sensing.sensors import Imu
+    from abreast.sim.sensing.sensors import RangeFinder
+    from abreast.sim.sensing.sensors import RayCamera
+    from abreast.sim.sensing.sensors import Lidar
+    from abreast.sim.sensing.sensors import HeightScan
+    from abreast.model.obstacles import Obstacles
+    from abreast.model.landscapes import generate_terrain
     from abreast.geometry.pose import Pose
     from abreast.learn.evaluate import evaluate
     from abreast.learn.export import export
@@ -32,6 +48,22 @@ if TYPE_CHECKING:
 
 __version__ = "0.1.0"
 __all__ = [
+    "Multirotor",
+    "Rotor",
+    "Spacecraft",
+    "Thruster",
+    "ReactionWheel",
+    "DifferentialDrive",
+    "vehicle",
+    "Flight",
+    "Driving",
+    "Imu",
+    "RangeFinder",
+    "RayCamera",
+    "Lidar",
+    "HeightScan",
+    "Obstacles",
+    "generate_terrain",
     "IK",
     "AbreastError",
     "AbreastWarning",
@@ -69,6 +101,22 @@ __all__ = [
 
 # Each name is imported on first use, so that a program pays only for the parts it needs.
 _HOMES = {
+    "Multirotor": "model.vehicles.multirotor",
+    "Rotor": "model.vehicles.multirotor",
+    "Spacecraft": "model.vehicles.spacecraft",
+    "Thruster": "model.vehicles.spacecraft",
+    "ReactionWheel": "model.vehicles.spacecraft",
+    "DifferentialDrive": "model.vehicles.wheeled",
+    "vehicle": "model.vehicles.fleet",
+    "Flight": "sim.vehicles.flight",
+    "Driving": "sim.vehicles.driving",
+    "Imu": "sim.sensing.sensors",
+    "RangeFinder": "sim.sensing.sensors",
+    "RayCamera": "sim.sensing.sensors",
+    "Lidar": "sim.sensing.sensors",
+    "HeightScan": "sim.sensing.sensors",
+    "Obstacles": "model.obstacles",
+    "generate_terrain": "model.landscapes",
     "Box": "plan.shapes",
     "Camera": "view.camera",
     "Capsule": "plan.shapes",

@@ -38,7 +38,7 @@ def inspect(
         warnings.simplefilter("always")
         model, compiled, obstacle = loading.load(robot), None, "Nothing: ab.Sim takes this model."
         try:
-            compiled = model.to_mujoco()
+            compiled = model.source.compiled
             Mechanism(model)
         except AbreastError as error:
             obstacle = str(error)

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from abreast import kernel as K
-from abreast.geometry.vector import Vec3, Z
+from abreast.geometry.vector import Vec3, Z, choose, chosen
 from abreast.kernel import Scalar
 
 
@@ -55,3 +55,56 @@ def span_of(shape: str, size: Vec3, start: Vec3, way: Vec3) -> Span:
         (K.where(solid, tube.enters, math.inf), K.where(solid, tube.leaves, -math.inf)), *parts, strict=True
     )
     return Span(functools.reduce(K.minimum, lows), functools.reduce(K.maximum, highs))
+
+
+def outward(shape: str, size: Vec3, point: Vec3) -> Vec3:
+    """The normal, of any length, at a point of the surface."""
+    if shape == "box":
+        x, y, z = (abs(own) / half for own, half in zip(point, size, strict=True))
+        on_x, on_y = (x >= y) & (x >= z), (y > x) & (y >= z)
+        return Vec3(K.where(on_x, point.x, 0.0), K.where(on_y, point.y, 0.0), K.where(on_x | on_y, 0.0, point.z))
+    if shape == "ellipsoid":
+        return Vec3(*(own / (half * half) for own, half in zip(point, size, strict=True)))
+    if shape == "capsule":
+        return point._replace(z=point.z - K.clip(point.z, -size.y, size.y))
+    if shape == "cylinder":
+        side = point._replace(z=0.0)
+        return choose(abs(point.z) * size.x > side.norm() * size.y, Vec3(z=point.z), side)
+    return point
+
+
+class Ray(NamedTuple):
+    """The points start + t·way, for t between `near` and `far`."""
+
+    start: Vec3
+    way: Vec3
+    near: Scalar
+    far: Scalar
+
+
+class Hit(NamedTuple):
+    distance: Scalar  # t, which is the ray's `far` if it meets nothing
+    normal: Vec3  # of any length
+
+
+def hit_on_primitive(shape: str, size: Vec3, ray: Ray) -> Hit:
+    """As in MuJoCo, a ray from inside meets the far side, and a plane is one-sided and ends at any size it has."""
+    start, way, near, far = ray
+    if shape == "plane":
+        distance = -start.z / way.z
+        within = [(half <= 0) | (abs(x) <= half) for x, half in zip((start + way * distance)[:2], size[:2], strict=True)]
+        return Hit(K.where((way.z < 0) & within[0] & within[1] & (distance >= near) & (distance < far), distance, far), Z)
+    enters, leaves = span_of(shape, size, start, way)
+    distance = K.where(enters >= near, enters, leaves)
+    met = (enters <= leaves) & (distance >= near) & (distance < far)
+    return Hit(K.where(met, distance, far), outward(shape, size, start + way * distance))
+
+
+def hit_on_triangle(corner: Vec3, first: Vec3, second: Vec3, ray: Ray, best: Hit) -> Hit:
+    """The nearer of `best` and either side of the triangle with those edges (Möller and Trumbore 1997)."""
+    normal, offset = first.cross(second), ray.start - corner
+    scale, twist = -1.0 / ray.way.dot(normal), offset.cross(ray.way)
+    u, v, distance = second.dot(twist) * scale, -first.dot(twist) * scale, offset.dot(normal) * scale
+    seam = 1e-4 if K.real() is K.float32 else 1e-11  # so that rounding lets no ray slip between two triangles
+    met = (u >= -seam) & (v >= -seam) & (u + v <= 1.0 + seam) & (distance >= ray.near) & (distance < best.distance)
+    return chosen(met, Hit(distance, normal), best)

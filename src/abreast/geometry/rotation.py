@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import NamedTuple
 
 from abreast import kernel as K
@@ -30,6 +31,12 @@ class Quat(NamedTuple):
     def from_rpy(roll: Scalar, pitch: Scalar, yaw: Scalar) -> Quat:
         """Turns about the fixed x, y and z axes, in that order, as in URDF."""
         return Quat.about(Z, yaw) @ Quat.about(Y, pitch) @ Quat.about(X, roll)
+
+    @staticmethod
+    def uniform(share: Scalar, first: Scalar, second: Scalar) -> Quat:
+        """Uniformly random, from three draws between 0 and 1 (Shoemake 1992)."""
+        parts = (K.sqrt(1.0 - share), first), (K.sqrt(share), second)
+        return Quat(*(radius * own for radius, turn in parts for own in K.sincos(math.tau * turn)))
 
     def __matmul__(self, other: Quat) -> Quat:
         vector = (self.vector * other.w + other.vector * self.w).plus_cross(self.vector, other.vector)

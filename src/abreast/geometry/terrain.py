@@ -5,7 +5,7 @@ the ground beside it comes nearer still.
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -40,6 +40,13 @@ class Terrain(NamedTuple):
         widths = (2 ** (k + 1) + 1 for k in range(1, _LEVELS))
         levels = np.array([heights, *(maximum_filter(heights, width, mode="nearest") for width in widths)], float)
         return Terrain(builder.add(levels), heights.shape[0], heights.shape[1], half_x, half_y, base)
+
+    @staticmethod
+    def in_model(model: Any, k: int, builder: StoreBuilder) -> "Terrain":
+        """One of an MjModel's height fields."""
+        rows, columns, (x, y, top, base) = model.hfield_nrow[k], model.hfield_ncol[k], model.hfield_size[k].tolist()
+        heights = model.hfield_data[model.hfield_adr[k] :][: rows * columns].reshape(rows, columns).astype(float)
+        return Terrain.of(heights * top, x, y, base, builder)
 
     @property
     def spacing(self) -> tuple[Scalar, Scalar]:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from abreast.errors import AbreastError, unknown_name
 from abreast.model.options import Options, Servo
+from abreast.model.vehicles.fleet import FLEET
 
 
 @dataclass(frozen=True)
@@ -45,12 +46,12 @@ def find_robot(name: str) -> Entry:
             f"{name!r} is neither a file nor one of Gymnasium's robots ({', '.join(entries)}). Other named robots come "
             "from the example-robot-data package, with abreast's 'robots' extra. Run: pip install example-robot-data"
         )
-    raise AbreastError(f"{unknown_name('robot or file', name, sorted(entries))} ab.robot_names() lists them all.")
+    raise AbreastError(f"{unknown_name('robot or file', name, sorted({*entries, *FLEET}))} ab.robot_names() lists them all.")
 
 
 def robot_names() -> list[str]:
     """The names that `load` takes, with the packages that are installed."""
-    return sorted(_gymnasium_robots() | _example_robots())
+    return sorted({*_gymnasium_robots(), *_example_robots(), *FLEET})
 
 
 def _gymnasium_robots() -> dict[str, Entry]:

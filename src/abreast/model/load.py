@@ -17,6 +17,8 @@ from abreast.model.options import Options, Servo
 from abreast.model.source import MujocoSource, UrdfSource
 from abreast.model.srdf import find_srdf, read_srdf
 from abreast.model.urdf import read_urdf
+from abreast.model.vehicles.fleet import FLEET, vehicle
+from abreast.model.vehicles.vehicle import Vehicle
 
 PathLike = str | os.PathLike[str]
 
@@ -35,7 +37,7 @@ def load(
     self_collision: bool | None = None,
     repair_inertia: bool | None = None,
 ) -> Model:
-    """Read a robot: a name from `ab.robot_names()`, a URDF, xacro or MJCF file, an `MjSpec` or an `MjModel`.
+    """Read a robot: a name from `ab.robot_names()`, a URDF, xacro or MJCF file, a vehicle, an `MjSpec` or `MjModel`.
 
     An option left at `None` stays as the file, or the named robot's preset, has it.
 
@@ -52,13 +54,19 @@ def load(
         repair_inertia: replace impossible inertias by the nearest possible ones.
     """
     options = Options(floating, floor, actuators, armature, timestep, self_collision, repair_inertia)
+    if is_robot_name(source) and (name := source.replace("-", "_").casefold()) in FLEET:
+        source = vehicle(name)
+    if isinstance(source, Vehicle):
+        _refuse_urdf_options(srdf, packages, xacro_args)
+        options = dataclasses.replace(options, floor=source.on_floor if floor is None else floor)
+        return _from_spec(source.spec(bool(options.floor)), options, source.name)
     if isinstance(source, (mujoco.MjModel, mujoco.MjSpec)):
         _refuse_urdf_options(srdf, packages, xacro_args)
         if isinstance(source, mujoco.MjSpec):
             return _from_spec(source.copy(), options, source.modelname)
         return _checked(MujocoSource(copy_mujoco(source, options)))
     if not isinstance(source, (str, os.PathLike)):
-        raise AbreastError(f"load() takes a name, a path, an MjSpec or an MjModel, not {type(source).__name__}.")
+        raise AbreastError(f"load() takes a name, a path, a vehicle, an MjSpec or an MjModel, not {type(source).__name__}.")
     path = Path(os.path.expanduser(source))
     if is_robot_name(source):
         entry = find_robot(str(source))

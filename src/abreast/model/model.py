@@ -3,10 +3,11 @@
 import copy
 import functools
 import itertools
+import warnings
 from dataclasses import dataclass
 from typing import Any
 
-from abreast.errors import AbreastError
+from abreast.errors import AbreastError, AbreastWarning
 from abreast.geometry.pose import Pose
 from abreast.model import objects
 from abreast.model.attach import Attached
@@ -14,6 +15,7 @@ from abreast.model.description import Body, Description, Semantics
 from abreast.model.options import Options
 from abreast.model.source import Source, UrdfSource
 from abreast.model.tree import Link, Tree
+from abreast.model.vehicles.extensions import extended_kinds
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -71,7 +73,10 @@ class Model:
         return float(self.source.compiled.opt.timestep)
 
     def to_mujoco(self) -> Any:
-        """A new `mujoco.MjModel` with the same physics."""
+        """A new `mujoco.MjModel` with the same physics. It warns of a vehicle's forces that MuJoCo does not model."""
+        if kinds := extended_kinds(self.source.compiled):
+            message = f"MuJoCo ignores the {', '.join(sorted(kinds))} constants of {self.name!r}. See docs/vehicles.md."
+            warnings.warn(message, AbreastWarning, stacklevel=2)
         return copy.copy(self.source.compiled)
 
     def attach(self, other: "Model", link: str, pose: Pose | None = None, prefix: str = "") -> "Model":

@@ -6,7 +6,7 @@ from typing import Any
 import mujoco
 import numpy as np
 
-from abreast.arrays import finite_array
+from abreast.arrays import finite_array, positive_number
 from abreast.errors import AbreastError, unknown_name
 from abreast.geometry.pose import Pose
 from abreast.model.mjcf import EVERYTHING, add_floor, compile_spec
@@ -26,16 +26,10 @@ def _source(spec: Any) -> MujocoSource:
     return MujocoSource(compile_spec(spec, spec.modelname), spec)
 
 
-def _positive(name: str, value: Any) -> float:
-    if isinstance(value, bool) or not isinstance(value, numbers.Real) or not 0 < float(value) < np.inf:
-        raise AbreastError(f"{name} must be a number above zero, not {value!r}.")
-    return float(value)
-
-
 def nothing(floor: bool, timestep: float) -> MujocoSource:
     spec = _new_spec("scene")
     spec.option.timestep, spec.option.integrator = (
-        _positive("timestep", timestep),
+        positive_number("timestep", timestep),
         mujoco.mjtIntegrator.mjINT_IMPLICITFAST,
     )
     if floor:
@@ -53,7 +47,7 @@ def one_object(shape: Any, name: str, motion: str, mass: float | None, friction:
     if own.mesh is not None:
         spec.mesh(name).inertia = mujoco.mjtMeshInertia.mjMESH_INERTIA_CONVEX
     if mass is not None:
-        geom.mass = _positive("mass", mass)
+        geom.mass = positive_number("mass", mass)
     if motion == "free":
         body.add_freejoint(name=name)
     _set_surface(geom, friction, rgba)

@@ -10,6 +10,7 @@ import numpy as np
 from abreast import kernel as K
 from abreast.geometry.vector import TINY, dot
 from abreast.kernel import Scalar
+from abreast.model.vehicles.rotors import Curve
 from abreast.sim.matrix import Entries
 from abreast.sim.mechanism import Mechanism
 from abreast.sim.motion import Coordinate, Motion, Pull, joint_loads, rate_of
@@ -46,16 +47,22 @@ def actuate(
 ) -> Actuation:
     """`lift` is the gravity compensation that counts toward the joints' force ranges."""
     mj, tree, on = mechanism.mujoco, mechanism.tree, mechanism.enabled("actuation")
-    velocities, pulls, rates = [], [], [0.0] * len(act)
+    velocities, pulls, rates, fleet = [], [], [0.0] * len(act), mechanism.fleet
     for k, control in enumerate(ctrl):
-        length, gradient, _ = along = transmission(mechanism, k, motion, tendons)
+        # A rotor's wrench is summed with the rest of the air's.
+        along = Coordinate(0.0, {}) if k in fleet.rotors else transmission(mechanism, k, motion, tendons)
+        length, gradient, _ = along
         velocity = rate_of(gradient, motion.qvel) if on else 0.0
         if mj.actuator_ctrllimited[k] and mechanism.enabled("clampctrl"):
             control = K.clip(control, *mj.actuator_ctrlrange[k].tolist())
+        if k in fleet.switches:
+            control = K.where(control > fleet.switches[k].threshold, 1.0, K.where(control == control, 0.0, control))  # NaN stays.
+        if k in fleet.flywheels:
+            control = _below_top_speed(mechanism, k, control, velocity)
         if (place := int(mj.actuator_actadr[k])) >= 0 and on:
-            rates[place] = _activation_rate(mechanism, k, control, act[place])
+            rates[place] = _activation_rate(mechanism, parameters, k, control, act[place])
             early = mj.actuator_actearly[k]
-            control = _next_activation(mechanism, k, act[place], rates[place]) if early else act[place]
+            control = _next_activation(mechanism, parameters, k, act[place], rates[place]) if early else act[place]
         acting = on and not _is_disabled(mechanism, k)
         pulls.append(
             Pull(along, *(_force(mechanism, parameters, k, control, length, velocity) if acting else (0.0, 0.0)))
@@ -96,6 +103,8 @@ def _force(
 ) -> tuple[Scalar, Scalar]:
     """An actuator's force, and its derivative by the velocity."""
     mj = mechanism.mujoco
+    if rotor := mechanism.fleet.rotors.get(k):
+        return Curve(*parameters("rotor_thrust", rotor.number))(signal), 0.0
 
     def part(kind: str, numbers: list[Scalar], is_gain: bool) -> tuple[Scalar, Scalar]:
         if kind == "muscle":
@@ -119,28 +128,40 @@ def _saturated(force: Scalar, slope: Scalar, low: Scalar, high: Scalar) -> tuple
     return K.clip(force, low, high), K.where((force > low) & (force < high), slope, 0.0)
 
 
-def _activation_rate(mechanism: Mechanism, k: int, control: Scalar, activation: Scalar) -> Scalar:
+def _below_top_speed(mechanism: Mechanism, k: int, torque: Scalar, speed: Scalar) -> Scalar:
+    """A reaction wheel's torque fades over the last few steps before its top speed."""
+    mj, most = mechanism.mujoco, mechanism.fleet.flywheels[k].max_speed
+    gain = 0.5 / (float(mj.dof_invweight0[mj.jnt_dofadr[mj.actuator_trnid[k, 0]]]) * mechanism.timestep)
+    return K.clip(torque, K.clip(gain * (-most - speed), high=0.0), K.clip(gain * (most - speed), 0.0))
+
+
+def _time_constant(mechanism: Mechanism, parameters: Parameters, k: int) -> Scalar:
+    rotor = mechanism.fleet.rotors.get(k)
+    return K.clip(parameters("rotor_lag", rotor.number) if rotor else float(mechanism.mujoco.actuator_dynprm[k, 0]), TINY)
+
+
+def _activation_rate(mechanism: Mechanism, parameters: Parameters, k: int, control: Scalar, activation: Scalar) -> Scalar:
     kind, times = member(mujoco.mjtDyn, mechanism.mujoco.actuator_dyntype[k]), mechanism.mujoco.actuator_dynprm[k]
     if kind == "muscle":
         return activation_rate(control, activation, *times[:3].tolist())
-    return control if kind == "integrator" else (control - activation) / max(float(times[0]), TINY)
+    return control if kind == "integrator" else (control - activation) * (1.0 / _time_constant(mechanism, parameters, k))
 
 
-def _next_activation(mechanism: Mechanism, k: int, activation: Scalar, rate: Scalar) -> Scalar:
+def _next_activation(mechanism: Mechanism, parameters: Parameters, k: int, activation: Scalar, rate: Scalar) -> Scalar:
     mj, time = mechanism.mujoco, mechanism.timestep
     if member(mujoco.mjtDyn, mj.actuator_dyntype[k]) == "filterexact":
-        constant = max(float(mj.actuator_dynprm[k, 0]), TINY)
-        time = -constant * math.expm1(-time / constant)
+        constant = _time_constant(mechanism, parameters, k)
+        time = -constant * K.expm1(-time / constant)
     following = activation + time * rate
     return K.clip(following, *mj.actuator_actrange[k].tolist()) if mj.actuator_actlimited[k] else following
 
 
 def next_activations(
-    mechanism: Mechanism, act: Sequence[Scalar], rates: Sequence[Scalar], lengths: Sequence[Scalar]
+    mechanism: Mechanism, parameters: Parameters, act: Sequence[Scalar], rates: Sequence[Scalar], lengths: Sequence[Scalar]
 ) -> list[Scalar]:
     following = list(act)
     for k, place in enumerate(mechanism.mujoco.actuator_actadr.tolist()):
         if place >= 0 and mechanism.enabled("actuation"):
-            own = _next_activation(mechanism, k, act[place], 0.0 if _is_disabled(mechanism, k) else rates[place])
+            own = _next_activation(mechanism, parameters, k, act[place], 0.0 if _is_disabled(mechanism, k) else rates[place])
             following[place] = _nearest_turn(own, lengths[k], period(mechanism, k))
     return following

@@ -67,7 +67,7 @@ class ContactSensors:
         """The wrench on a marker's link from its parent, about the marker and in its axes."""
         mechanism, motion, frames = self._mechanism, self._motion, self._motion.frames
         within = [mechanism.tree.is_within(link, marker.link) for link in range(self._mj.nbody)]
-        external = list(dynamics.applied_wrenches(self._parameters, frames).items())
+        external = [*dynamics.applied_wrenches(self._parameters, frames).items(), *self._found.external]
         for pull in (*self._found.tendon_pulls, *self._found.actuation.pulls):
             external += scaled(pull.along.wrenches, pull.force)
         for rows, forces in self._found.constraints:

@@ -92,11 +92,11 @@ def inertial_and_applied_forces(
     motion: Motion,
     inertias: dict[int, Inertia],
     accelerations: list[Spatial],
-    external: dict[int, Spatial],
+    external: list[tuple[int, Spatial]],
 ) -> list[Scalar]:
     """Gravity, Coriolis and external forces, by recursive Newton-Euler (Featherstone 2008, table 5.1)."""
     needed = inertial_wrenches(inertias, motion.velocities, accelerations)
-    for link, wrench in (*applied_wrenches(parameters, motion.frames).items(), *external.items()):
+    for link, wrench in (*applied_wrenches(parameters, motion.frames).items(), *external):
         needed[link] = needed.get(link, Spatial()) + wrench * -1.0
     return [-force for force in motion.frames.joint_forces(needed, [-force for force in parameters("qfrc_applied")])]
 

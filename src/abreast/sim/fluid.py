@@ -26,7 +26,7 @@ _CYCLE = ((0, 1, 2), (1, 2, 0), (2, 0, 1))
 class Drag:
     """Making one traces it. `wrenches` are on the links that have joints."""
 
-    def __init__(self, mechanism: Mechanism, parameters: Parameters, motion: Motion) -> None:
+    def __init__(self, mechanism: Mechanism, parameters: Parameters, motion: Motion, wind: Vec3) -> None:
         mj, self.wrenches = mechanism.mujoco, dict[int, Spatial]()
         self._slopes: dict[int, np.ndarray] = {}  # of each wrench, by its link's motion
         if not (mj.opt.density or mj.opt.viscosity) or not any(map(mechanism.enabled, ("spring", "damper"))):
@@ -35,7 +35,7 @@ class Drag:
         for law, bodies in zip(laws, _bodies(mechanism, parameters), strict=True):
             local = functools.partial(law, float(mj.opt.density), float(mj.opt.viscosity))
             rows = [(motion.from_origin(marker), motion.velocities[marker.link], shape) for marker, shape in bodies]
-            loads = K.looped(functools.partial(_load, local, Vec3(*parameters("wind"))), rows)
+            loads = K.looped(functools.partial(_load, local, wind), rows)
             for (marker, _), (wrench, slopes) in zip(bodies, loads, strict=True):
                 link = mechanism.tree.carriers[marker.link]
                 self.wrenches[link] = self.wrenches.get(link, Spatial()) + Spatial.of(wrench)

@@ -24,6 +24,8 @@ from abreast.sim.solver import Forces, Problem, Solution, solve
 from abreast.sim.sparse_rows import equality_rows, tendon_rows
 from abreast.sim.state import Parameters, State, motion_of
 from abreast.sim.tendons import tendon_pulls, tendons_of
+from abreast.sim.vehicles.air import wind_at
+from abreast.sim.vehicles.forces import vehicle_wrenches
 
 
 class Phase(NamedTuple):
@@ -46,6 +48,7 @@ class Forward(NamedTuple):
     tendon_pulls: list[Pull]
     drag: Drag
     actuation: Actuation
+    external: list[tuple[int, Spatial]]  # the wrenches on vehicles' links
     damping: TreeMatrix  # −∂ forces / ∂ qvel, of all but the joints' own dampers
     mass: TreeMatrix
     solution: Solution
@@ -66,14 +69,17 @@ def forward(mechanism: Mechanism, state: State, phase: Phase, ahead: Scalar = 0.
     inertias = dynamics.link_inertias(mechanism, parameters, frames)
     mass = dynamics.mass_matrix(parameters, frames, inertias)
     bias = dynamics.bias_accelerations(mechanism, parameters, frames, qvel)
-    drag = Drag(mechanism, parameters, motion)
-    inertial = dynamics.inertial_and_applied_forces(parameters, motion, inertias, bias, drag.wrenches)
+    wind = wind_at(parameters, state.time[K.index()])
+    drag = Drag(mechanism, parameters, motion, wind)
     passive_lift, lift = dynamics.gravity_compensation(mechanism, parameters, frames)
     springs = dynamics.passive_forces(mechanism, parameters, qpos, qvel)
     pulls = tendon_pulls(mechanism, parameters, tendons, qvel)
     passive, tendon_damping = joint_loads(tree, pulls, springs)
-    ctrl = felt_controls(mechanism.mujoco, state.ctrl[K.index()], state.ctrl_history, ahead)
+    ctrl = mechanism.control.controls(state.ctrl[K.index()], motion, act)
+    ctrl = felt_controls(mechanism.mujoco, ctrl, state.ctrl_history, ahead)
     actuation = actuate(mechanism, parameters, motion, tendons, ctrl, act, lift)
+    external = vehicle_wrenches(mechanism, parameters, motion, wind, act, actuation)
+    inertial = dynamics.inertial_and_applied_forces(parameters, motion, inertias, bias, [*drag.wrenches.items(), *external])
     forces = [sum(parts) for parts in zip(inertial, passive, passive_lift, actuation.joint_forces, strict=True)]
     damping = TreeMatrix.zeros(tree).plus_links(frames, drag.damping()).plus(tendon_damping).plus(actuation.damping)
 
@@ -89,7 +95,7 @@ def forward(mechanism: Mechanism, state: State, phase: Phase, ahead: Scalar = 0.
         contacts = [_kind_of(mechanism, own)(mechanism, parameters, own, places, velocity) for own in collision.lists]
     solution, constraints = _constrained(mechanism, state, problem, contacts, qvel, warm_start)
     return Forward(
-        motion, bias, tendons, pulls, drag, actuation, damping, mass, solution, constraints, collision.lost.value
+        motion, bias, tendons, pulls, drag, actuation, external, damping, mass, solution, constraints, collision.lost.value
     )
 
 

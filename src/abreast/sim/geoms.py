@@ -38,7 +38,7 @@ class Assets:
         self.builder = StoreBuilder()
         used = {(shape, int(model.geom_dataid[geom])) for geom, shape in geoms.items()}
         self.meshes = {k: self._mesh(model, k) for shape, k in sorted(used) if shape == "mesh"}
-        self.terrains = {k: self._terrain(model, k) for shape, k in sorted(used) if shape == "hfield"}
+        self.terrains = {k: Terrain.in_model(model, k, self.builder) for shape, k in sorted(used) if shape == "hfield"}
 
     def _mesh(self, model: Any, k: int) -> _MeshData:
         vertices = model.mesh_vert[model.mesh_vertadr[k] :][: model.mesh_vertnum[k]].astype(float)
@@ -48,11 +48,6 @@ class Assets:
         half, radius = abs(vertices).max(0).clip(1e-9), float(np.linalg.norm(vertices, axis=1).max())
         unit = vertices / half
         return _MeshData(Hull.of(unit, self.builder), half, radius, unit.min(0), unit.max(0))
-
-    def _terrain(self, model: Any, k: int) -> Terrain:
-        rows, columns, (x, y, top, base) = model.hfield_nrow[k], model.hfield_ncol[k], model.hfield_size[k].tolist()
-        heights = model.hfield_data[model.hfield_adr[k] :][: rows * columns].reshape(rows, columns).astype(float)
-        return Terrain.of(heights * top, x, y, base, self.builder)
 
 
 class _Shape(NamedTuple):

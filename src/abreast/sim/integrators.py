@@ -65,7 +65,7 @@ def euler(mechanism: Mechanism, parameters: Parameters, load: Callable[[], Phase
             correction[dofs.start : dofs.stop] = _solve_unsymmetric(block, own_excess)
         change = _plus(qacc, -1.0, correction)
     qvel = _plus(qvel, h, change)
-    act = next_activations(mechanism, act, found.actuation.act_rates, found.actuation.lengths)
+    act = next_activations(mechanism, parameters, act, found.actuation.act_rates, found.actuation.lengths)
     return Phase(moved(tree, qpos, qvel, h), qvel, act, qacc)
 
 
@@ -115,7 +115,7 @@ def runge_kutta(mechanism: Mechanism, parameters: Parameters, load: Callable[[],
         mean_slopes.value = _plus(mean_slopes.value, share, slopes.value)
         mean_act_rates.value = _plus(mean_act_rates.value, share, act_rates.value)
     start = load()
-    act = next_activations(mechanism, start.act, mean_act_rates.value, lengths.value)
+    act = next_activations(mechanism, parameters, start.act, mean_act_rates.value, lengths.value)
     return Phase(
         moved(tree, start.qpos, mean_rates.value, h), _plus(start.qvel, h, mean_slopes.value), act, slopes.value
     )

@@ -1,5 +1,6 @@
 """All that a step needs to know of a model before it is traced."""
 
+import copy
 import functools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -16,6 +17,9 @@ from abreast.model.from_mujoco import tree_of
 from abreast.model.model import Model
 from abreast.sim.geoms import Assets
 from abreast.sim.pairs import find_pairs, unsupported_pairs
+from abreast.sim.sensing.sensors import checked_sensors
+from abreast.sim.sensing.targets import Targets
+from abreast.sim.vehicles.fleet import Fleet
 from abreast.sim.softness import Softness
 from abreast.sim.support import member, refusal, unsupported
 
@@ -38,11 +42,15 @@ class SolverOptions(NamedTuple):
 
 
 class Mechanism:
-    def __init__(self, model: Model, contact: str = "soft", max_contacts: int = MAX_CONTACTS) -> None:
+    def __init__(
+        self, model: Model, contact: str = "soft", max_contacts: int = MAX_CONTACTS, control: Any = None, sensors: Any = None
+    ) -> None:
+        from abreast.sim.vehicles.control import Control  # It is made from a mechanism.
+
         if contact not in CONTACT_MODELS:
             raise unknown_name("contact model", contact, CONTACT_MODELS)
         self.contact, self.max_contacts = contact, whole_number("max_contacts", max_contacts, 1, 2**16)
-        self.mujoco = mj = model.to_mujoco()
+        self.mujoco = mj = copy.copy(model.source.compiled)
         self.tree, self.timestep = tree_of(mj), float(mj.opt.timestep)
         self.integrator, self.cone = (
             member(mujoco.mjtIntegrator, mj.opt.integrator),
@@ -66,6 +74,16 @@ class Mechanism:
         self.mocap_links = np.flatnonzero(mj.body_mocapid >= 0).tolist()
         self.mocap_names = tuple(self.tree.links[link].name for link in self.mocap_links)
         self.geom_names = tuple(mj.geom(k).name or f"geom{k}" for k in range(mj.ngeom))
+        self.fleet, self.sensors = Fleet(mj, self.tree), checked_sensors(sensors)
+        self.control = Control(self, control, model.actuator_names)
+        self.rangefinders = np.flatnonzero(mj.sensor_type == int(mujoco.mjtSensor.mjSENS_RANGEFINDER)).tolist()
+        self.range_targets = Targets(self, list(range(mj.ngeom if self.rangefinders else 0)), self.assets.builder, {})
+
+    @functools.cached_property
+    def floor(self) -> float | None:
+        """The height of the highest level plane."""
+        planes = [self.mount(geom)[1] for geom, shape in enumerate(self.shapes) if shape == "plane"]
+        return max((position.z for position, axes in planes if axes.z.z > 0.999), default=None)
 
     @functools.cached_property
     def assets(self) -> Assets:
@@ -119,6 +137,11 @@ class Mechanism:
     def named_marker(self, name: str) -> Marker:
         return self.marker(*self.find(name, "link", "site", "geom"))
 
+    def sensor_marker(self, name: str) -> Marker:
+        sensor = self.sensors[name]
+        (link, offset, turn), pose = self.named_marker(sensor.link), Pose.single("pose", sensor.pose)
+        return Marker(link, offset @ pose.transform(), turn @ pose.quat())
+
     def sensor_columns(self, name: str) -> range:
         index = self.find(name, "sensor")[1]
         start = int(self.mujoco.sensor_adr[index])
@@ -132,6 +155,10 @@ class Mechanism:
 
     def keyframe(self, key: int | str | None) -> dict[str, Any]:
         """The state that a keyframe sets, or the zero pose."""
+        state = self._keyframe(key)
+        return state | {"ctrl": np.array(self.control.holding(state["qpos"].tolist(), state["ctrl"].tolist()))}
+
+    def _keyframe(self, key: int | str | None) -> dict[str, Any]:
         mj = self.mujoco
         if key is None:
             zeros = {"time": np.zeros(()), "qvel": np.zeros(mj.nv), "act": np.zeros(mj.na), "ctrl": np.zeros(mj.nu)}

@@ -15,13 +15,15 @@ from abreast.sim.dynamics import link_inertias, principal_frame
 from abreast.sim.forward import Forward
 from abreast.sim.mechanism import Marker, Mechanism
 from abreast.sim.motion import rate_of
-from abreast.sim.state import Parameters
+from abreast.sim.state import Parameters, State
+from abreast.sim.sensing.range_sensors import ranges
 from abreast.sim.support import member
 
 
 class Sensors:
-    def __init__(self, mechanism: Mechanism, parameters: Parameters, found: Forward, time: Scalar) -> None:
-        self._mechanism, self._parameters, self._found, self._time = mechanism, parameters, found, time
+    def __init__(self, mechanism: Mechanism, state: State, found: Forward) -> None:
+        parameters, self._time = Parameters(mechanism, state), state.time[K.index()].astype(K.real())
+        self._mechanism, self._parameters, self._found, self._store = mechanism, parameters, found, state.store
         self._mj, self._motion = mechanism.mujoco, found.motion
         self._felt = ContactSensors(mechanism, parameters, found)
         driven = found.motion.frames.motions(found.solution.qacc)
@@ -30,9 +32,10 @@ class Sensors:
     def read(self) -> list[Scalar]:
         """All of `sensordata`."""
         data: list[Scalar] = []
+        distances = ranges(self._mechanism, self._parameters, self._store, self._motion)
         for k, cutoff in enumerate(self._mj.sensor_cutoff.tolist()):
             kind = member(mujoco.mjtSensor, self._mj.sensor_type[k])
-            values = self._values(kind, k)
+            values = [distances[k]] if k in distances else self._values(kind, k)
             numbers = member(mujoco.mjtDataType, self._mj.sensor_datatype[k])
             clipped = cutoff > 0 and kind != "contact" and numbers in ("real", "positive")
             data += [K.clip(value, -cutoff, cutoff) for value in values] if clipped else values
@@ -85,7 +88,7 @@ class Sensors:
                 else self._mechanism.marker("link", 0)
             )
             return self._relative(kind, marker, base)
-        return self._inertial(kind, marker)
+        return self.inertial(kind, marker)
 
     def _marker(self, object_type: int, index: int) -> Marker:
         kind = member(mujoco.mjtObj, object_type)
@@ -106,7 +109,7 @@ class Sensors:
         }
         return motion.pose(base).rotation.apply_transposed(in_world[kind])
 
-    def _inertial(self, kind: str, marker: Marker) -> Vec3:
+    def inertial(self, kind: str, marker: Marker) -> Vec3:
         motion, acceleration = self._motion, self._accelerations[marker.link]
         in_world = {
             "gyro": motion.velocity(marker).angular,

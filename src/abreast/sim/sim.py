@@ -1,6 +1,7 @@
 """`ab.Sim`: many worlds of one model."""
 
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +15,8 @@ from abreast.sim.inverse_inertias import refresh_inverse_inertias
 from abreast.sim.mechanism import MAX_CONTACTS, Mechanism
 from abreast.sim.motion import Motion, Velocity
 from abreast.sim.readings import ContactLister, Contacts
+from abreast.sim.sensing.mounted import MountedSensors, Reading
+from abreast.sim.sensing.sensors import Sensor
 from abreast.sim.snapshot import Snapshot
 from abreast.sim.state import State, allocate, motion_of, parameter_not_varied
 from abreast.sim.step import advance, contact_force, flag_failures, restart, step
@@ -40,6 +43,8 @@ class Sim:
         vary: the parameters, by MuJoCo's names, that each world has its own copy of in `params`.
         contact: "soft" is MuJoCo's model. "closed_form" needs no iteration, and is softer.
         max_contacts: the room for contacts of one kind, which a group of neighbouring worlds shares.
+        control: a vehicle's controller, to which `ctrl` is then the command: a level's name, `ab.Flight` or `ab.Driving`.
+        sensors: cameras, lidars and others by name, for `read`.
     """
 
     time = StateView("(worlds,), in seconds; always float64.")
@@ -48,7 +53,7 @@ class Sim:
     act = StateView("(worlds, na): the actuators' activations.")
     mocap_pos = StateView("(worlds, nmocap, 3)")
     mocap_quat = StateView("(worlds, nmocap, 4)")
-    ctrl = StateView("(worlds, nu)")
+    ctrl = StateView("(worlds, n), with a column for each of `ctrl_names`.")
     qacc_warmstart = StateView("(worlds, nv): the last step's acceleration, from which the solver starts the next.")
     sensordata = StateView("(worlds, nsensordata), from the last step's solve.")
     actuator_force = StateView("(worlds, nu), from the last step's solve.")
@@ -66,13 +71,17 @@ class Sim:
         *,
         contact: str = "soft",
         max_contacts: int = MAX_CONTACTS,
+        control: Any = None,
+        sensors: Mapping[str, Sensor] | None = None,
     ) -> None:
         self.model, self.worlds = require_model("Sim", model), whole_number("worlds", worlds, 1, 2**30)
         self.device, self._real = K.get_device(device, threads), as_real(dtype)
-        self._mechanism = Mechanism(model, contact, max_contacts)
+        self._mechanism = Mechanism(model, contact, max_contacts, control, sensors)
+        self.ctrl_names, self.sensors = self._mechanism.control.names, MappingProxyType(self._mechanism.sensors)
         self.geom_names, self.mocap_names = self._mechanism.geom_names, self._mechanism.mocap_names
         self._state = allocate(self._mechanism, self.worlds, self._real, self.device, vary)
         self._contacts = ContactLister(self._mechanism, self._state)
+        self._mounted = MountedSensors(self._mechanism, self._state)
         self.params = Views(self._state.params, parameter_not_varied)
         self._kernels: dict[Hashable, K.Kernel] = {}
         self._launches: dict[Hashable, Any] = {}
@@ -118,7 +127,7 @@ class Sim:
 
     def rollout(self, ctrl: Any) -> Rollout:
         """Take one step for each row of `ctrl`, of shape (worlds, steps, nu), in one launch."""
-        mechanism, nu = self._mechanism, self.model.nu
+        mechanism, nu = self._mechanism, len(self.ctrl_names)
         shape = shape_of(ctrl)
         if isinstance(shape, str) or len(shape) != 3 or shape[0] not in (1, self.worlds) or shape[2] != nu:
             raise AbreastError(f"rollout takes controls of shape ({self.worlds}, steps, {nu}), not {shape}.")
@@ -167,13 +176,17 @@ class Sim:
         columns = self._mechanism.sensor_columns(name)
         return self.sensordata[:, columns.start : columns.stop]
 
+    def read(self, name: str) -> Reading:
+        """A mounted sensor's reading. Where its next is not yet due, that is its last."""
+        return self._mounted.read(name)
+
     def contacts(self) -> Contacts:
         """Every world's contacts and their forces at the present state: those that the next step will apply."""
         return self._contacts.list()
 
     def snapshot(self) -> Snapshot:
         """A copy of every world's whole state and `params`."""
-        return Snapshot({name: np.array(batch.numpy()) for name, batch in self._batches(params=True).items()})
+        return Snapshot({name: np.array(self.device.to_numpy(array)) for name, array in self._arrays(params=True).items()})
 
     def restore(self, snapshot: Snapshot, mask: Any = None, params: bool = True) -> None:
         """The worlds then go on exactly as those of the snapshot would have.
@@ -184,30 +197,31 @@ class Sim:
         """
         if not isinstance(snapshot, Snapshot):
             raise AbreastError(f"restore() takes what snapshot() returns, not {type(snapshot).__name__}.")
-        chosen, batches = K.Batch(self.worlds, (), bool, self.device), self._batches(params)
+        chosen, arrays = K.Batch(self.worlds, (), bool, self.device), self._arrays(params)
         assign_mask("mask", chosen, mask)
         worlds, given = np.flatnonzero(chosen.numpy()), snapshot.arrays
         if len(snapshot) not in (1, len(worlds), self.worlds):
             raise AbreastError(
                 f"A snapshot of {len(snapshot)} worlds cannot fill {len(worlds)}. Pick from it by index."
             )
-        for name in sorted({*batches, *(name for name in given if params or "/" not in name)}):
-            if name not in given or name not in batches or given[name].shape[1:] != batches[name].shape:
-                remedy = "Pass params=False" if "/" in name else "It needs the same model and contact="
+        for name in sorted({*arrays, *(name for name in given if params or "/" not in name)}):
+            if name not in given or name not in arrays or given[name].shape[1:] != arrays[name].shape[1:]:
+                remedy = "Pass params=False" if "/" in name else "It needs the same model and options"
                 raise AbreastError(f"The snapshot and this Sim differ in {name}. {remedy}.")
-        for name, batch in batches.items():
+        for name, array in arrays.items():
             if mask is None:
-                batch.array[...] = given[name]
+                array[...] = given[name]
             else:
-                values = np.array(batch.numpy())
+                values = np.array(self.device.to_numpy(array))
                 values[worlds] = given[name][worlds] if len(snapshot) == self.worlds else given[name]
-                batch.array[...] = values
+                array[...] = values
 
-    def _batches(self, params: bool) -> dict[str, K.Batch]:
+    def _arrays(self, params: bool) -> dict[str, Any]:
         own = {name: batch for name, batch in self._state._asdict().items() if isinstance(batch, K.Batch)}
+        own |= {f"{name}:true": batch for name, batch in self._state.imus.items()}
         for group in ("params", "derived", "derived_from") if params else ():
             own |= {f"{group}/{name}": batch for name, batch in getattr(self._state, group).items()}
-        return own
+        return {name: batch.array for name, batch in own.items()} | self._mounted.lasting()
 
     def source(self, form: str = "llvm") -> str:
         """The step kernel's code: "llvm", "asm" or "ptx"."""

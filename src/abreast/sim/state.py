@@ -13,6 +13,8 @@ from abreast.geometry.vector import Vec3
 from abreast.sim.delays import history_columns
 from abreast.sim.mechanism import Mechanism
 from abreast.sim.motion import Motion
+from abreast.sim.sensing.sensors import Imu
+from abreast.sim.vehicles import fleet
 
 INERTIAL = ("body_mass", "body_inertia", "body_ipos", "body_iquat", "dof_armature")
 VARIABLE = (
@@ -20,6 +22,7 @@ VARIABLE = (
     *("geom_friction", "pair_friction", "dof_damping", "dof_frictionloss", "jnt_stiffness"),
     *("geom_size", "tendon_stiffness", "tendon_damping", "eq_active", "eq_data", "wind"),
     *("actuator_gainprm", "actuator_biasprm", "actuator_forcerange", "gravity", "qfrc_applied", "xfrc_applied"),
+    *("gust", *fleet.PARAMETERS),
 )
 
 
@@ -39,6 +42,8 @@ class State(NamedTuple):
     sensordata: Any
     actuator_force: Any
     contact_force: Any  # on each geom that can touch another, in the world's axes
+    imus: dict[str, Any]  # the true readings of those that are mounted
+    sensor_due: Any  # when each mounted sensor's next reading is
     failed: Any
     lost_contacts: Any
     alarms: Any  # how often each of those two was raised in any world, so that Python can see it without a search
@@ -60,6 +65,10 @@ def nominal(mechanism: Mechanism, name: str) -> np.ndarray:
     match name:
         case "gravity" | "wind":
             return getattr(mj.opt, name)
+        case "gust":
+            return np.array([0.0, 0.0, 0.0, 1.0, 0.0])
+        case _ if name in fleet.PARAMETERS:
+            return mechanism.fleet.nominal(name)
         case "eq_active":
             return mj.eq_active0.astype(float)
         case "qfrc_applied":
@@ -86,6 +95,8 @@ def allocate(mechanism: Mechanism, worlds: int, real: K.DType, device: K.Device,
         values = start[name] if name in start else nominal(mechanism, name)
         batch = zeros(*values.shape)
         batch.array[...] = values
+        if name == "gust":
+            batch.array[:, 4] = np.arange(worlds)
         return batch
 
     inertial = [name for name in INERTIAL if name in names]
@@ -98,6 +109,8 @@ def allocate(mechanism: Mechanism, worlds: int, real: K.DType, device: K.Device,
         sensordata=zeros(mj.nsensordata),
         actuator_force=zeros(mj.nu),
         contact_force=zeros(len(mechanism.touching_geoms), 3),
+        imus={name: zeros(2, 3) for name, sensor in mechanism.sensors.items() if isinstance(sensor, Imu)},
+        sensor_due=zeros(len(mechanism.sensors), dtype=K.float64),
         failed=zeros(dtype=K.bool_),
         lost_contacts=zeros(dtype=K.bool_),
         alarms=device.zeros((2,), K.int32),

@@ -31,9 +31,12 @@ def step(mechanism: Mechanism, state: State, observed: Scalar) -> None:
     # As in MuJoCo, RK4 leaves the sensors of its first stage and the forces of its last.
     def evaluate(phase: Phase, ahead: Scalar) -> Forward:
         found = forward(mechanism, state, phase, ahead)
-        if mechanism.enabled("sensor"):
-            with K.when(observed & (ahead == 0.0)):
-                state.sensordata[i] = Sensors(mechanism, parameters, found, state.time[i].astype(K.real())).read()
+        with K.when(observed & (ahead == 0.0)):
+            sensors = Sensors(mechanism, state, found)
+            if mechanism.enabled("sensor"):
+                state.sensordata[i] = sensors.read()
+            for name, truths in state.imus.items():
+                truths[i] = [sensors.inertial(kind, mechanism.sensor_marker(name)) for kind in ("gyro", "accelerometer")]
         with K.when(observed & (ahead == 1.0 if mechanism.integrator == "rk4" else True)):
             state.actuator_force[i] = found.actuation.forces
             _write_contact_forces(mechanism, state, found)
@@ -80,7 +83,9 @@ def restart(state: State, keyframe: Mapping[str, Any]) -> None:
     for name, values in keyframe.items():
         getattr(state, name)[i] = values
     state.failed[i] = state.lost_contacts[i] = False
-    for name in ("qacc_warmstart", "ctrl_history", "slip", "sensordata", "actuator_force", "contact_force"):
+    for truths in state.imus.values():
+        truths[i] = 0.0
+    for name in ("qacc_warmstart", "ctrl_history", "slip", "sensordata", "actuator_force", "contact_force", "sensor_due"):
         array = getattr(state, name)
         for row in K.loop(array.shape[1]):
             array[i, row] = 0.0

@@ -45,7 +45,7 @@ _OPTION_CHOICES = {
 SENSORS = frozenset(
     """accelerometer velocimeter gyro magnetometer jointpos jointvel ballquat ballangvel actuatorpos actuatorvel
     actuatorfrc jointactfrc framepos framequat framexaxis frameyaxis framezaxis framelinvel frameangvel framelinacc
-    frameangacc subtreecom subtreelinvel subtreeangmom clock contact touch force torque tendonpos tendonvel tendonactfrc
+    frameangacc subtreecom subtreelinvel subtreeangmom clock rangefinder contact touch force torque tendonpos tendonvel tendonactfrc
     jointlimitpos jointlimitvel jointlimitfrc tendonlimitpos tendonlimitvel tendonlimitfrc""".split()  # noqa: SIM905
 )
 _HARMLESS_FLAGS = ("energy", "fwdinv", "invdiscrete")  # They add diagnostics, and change no motion.
@@ -107,6 +107,8 @@ def _unsupported_sensors(model: Any) -> Iterator[str]:
         attached = [(member(mujoco.mjtObj, own), index) for own, index in ends]
         if kind not in SENSORS:
             yield f"a <{kind}> sensor: {name}"
+        elif kind == "rangefinder" and (attached[0][0] != "site" or model.sensor_intprm[k, 0] != 1):
+            yield f'a <rangefinder> on a camera, or with data other than "dist": {name}'
         elif any(own == "camera" and model.cam_mode[index] for own, index in attached):
             yield f"a sensor on a camera that tracks or targets: {name}"
         elif kind in ("touch", "contact") and any(

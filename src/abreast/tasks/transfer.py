@@ -85,7 +85,7 @@ def with_observation_noise(task: Task, amplitudes: Mapping[str, float]) -> Task:
 def with_torque_speed_limits(task: Task, no_load_speeds: Sequence[float], stall_torque: float) -> Task:
     """A DC motor on each actuator: its torque falls from `stall_torque` × the force limit, at rest, to zero at its
     no-load speed. The actuators must have force limits, and the task must vary `actuator_forcerange`."""
-    mj = task.model.to_mujoco()
+    mj = task.model.source.compiled
     dofs, limits = mj.jnt_dofadr[mj.actuator_trnid[:, 0]].tolist(), mj.actuator_forcerange[:, 1].tolist()
 
     def limit(world: World) -> None:

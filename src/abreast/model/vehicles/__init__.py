@@ -1,0 +1,1 @@
+"""Vehicles, described by their constants. `ab.load` turns one into a `Model`."""

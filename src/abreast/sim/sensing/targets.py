@@ -1,0 +1,121 @@
+"""The geoms that rays can meet."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from abreast import kernel as K
+from abreast.errors import AbreastError
+from abreast.geometry.bvh import Bvh
+from abreast.geometry.hull import Store, StoreBuilder
+from abreast.geometry.rays import Hit, Ray, hit_on_primitive
+from abreast.geometry.spatial import Transform
+from abreast.geometry.terrain import Terrain
+from abreast.geometry.terrain_rays import hit_on_terrain
+from abreast.geometry.vector import Mat3, Vec3
+from abreast.kernel import Scalar
+from abreast.model.frames import Frames
+from abreast.sim.support import label
+
+if TYPE_CHECKING:
+    from abreast.sim.mechanism import Mechanism
+    from abreast.sim.state import Parameters
+
+
+class Target(NamedTuple):
+    """What is the same in every world."""
+
+    geom: Scalar
+    link: Scalar
+    kind: Scalar
+    bvh: Bvh
+    terrain: Terrain
+    colour: Vec3
+
+
+class Placed(NamedTuple):
+    centre: Vec3
+    radius: Scalar  # of a sphere around it
+    axes: Mat3
+    size: Vec3  # a mesh's scale
+
+
+class Targets:
+    """As in MuJoCo, a geom with no opacity is not one. `assets` keeps what is already in `builder`."""
+
+    def __init__(self, mechanism: "Mechanism", geoms: list[int], builder: StoreBuilder, assets: dict) -> None:
+        mj, self._mechanism, self._rows = mechanism.mujoco, mechanism, list[Target]()
+        colours = {k: mj.geom_rgba[k] if mj.geom_matid[k] < 0 else mj.mat_rgba[mj.geom_matid[k]] for k in geoms}
+        self.geoms = sorted((k for k in geoms if colours[k][3] > 0), key=lambda k: mechanism.shapes[k] in ("mesh", "hfield"))
+        self.kinds = sorted({mechanism.shapes[k] for k in self.geoms})
+        for k in self.geoms:
+            shape, data = key = mechanism.shapes[k], int(mj.geom_dataid[k])
+            if shape == "sdf":
+                raise AbreastError(f"Rays cannot meet the SDF {label(mj, 'geom', k)}. Make it a mesh.")
+            if shape == "mesh" and key not in assets:
+                faces = mj.mesh_face[mj.mesh_faceadr[data] :][: mj.mesh_facenum[data]]
+                assets[key] = Bvh.of(mj.mesh_vert[mj.mesh_vertadr[data] + faces].astype(float), builder)
+            elif shape == "hfield" and key not in assets:
+                assets[key] = Terrain.in_model(mj, data, builder)
+            bvh, terrain = assets[key] if shape == "mesh" else Bvh(), assets[key] if shape == "hfield" else Terrain(0, 2, 2, 1.0, 1.0, 0.0)
+            own = mj.geom_rgba[k] if (mj.geom_rgba[k] != [0.5, 0.5, 0.5, 1]).any() else colours[k]
+            self._rows.append(Target(k, int(mj.geom_bodyid[k]), self.kinds.index(shape), bvh, terrain, Vec3(*own[:3].tolist())))
+
+    def table(self) -> K.Table[Target]:
+        return K.Table(self._rows)
+
+    def placed(self, parameters: "Parameters", frames: Frames, origin: Vec3, view: Transform) -> Iterator[tuple[Scalar, Placed]]:
+        """A traced loop over them, in the frame that is at `view` from `origin`."""
+        mechanism, mj, back = self._mechanism, self._mechanism.mujoco, view.inverse()
+        mounts = [mechanism.mount(geom) for geom in self.geoms]
+        links = {link: row for row, link in enumerate(dict.fromkeys(link for link, _ in mounts))}
+        poses = K.Table([(frames.origins[link], frames.poses[link]) for link in links])
+        rows = []
+        for geom, (link, offset) in zip(self.geoms, mounts, strict=True):
+            shape, nominal = mechanism.shapes[geom], Vec3(*mj.geom_size[geom].tolist())
+            if shape == "hfield":
+                nominal = nominal._replace(z=float(mj.hfield_size[mj.geom_dataid[geom], 2]))
+            radius = np.inf if shape == "plane" else 1.001 * float(mj.geom_rbound[geom])
+            rows.append((geom, links[link], offset, nominal, radius, shape == "mesh", shape == "hfield"))
+        table = K.Table(rows)
+        for k in K.loop(len(rows)):
+            geom, link, offset, nominal, radius, is_mesh, is_field = table[k]
+            size, scale = nominal, Vec3(1.0, 1.0, 1.0)
+            if parameters.varies("geom_size"):
+                size = Vec3(*(K.where(is_field, *pair) for pair in zip(nominal, parameters("geom_size", geom), strict=True)))
+                scale = Vec3(*(K.where(old > 0, new / K.clip(old, 1e-30), 1e-30) for new, old in zip(size, nominal, strict=True)))
+                radius = radius * K.clip(K.clip(scale.x, scale.y), scale.z)
+            own_origin, pose = poses[link]
+            centre, axes = pose @ offset
+            centre, axes = back @ Transform(centre + (own_origin - origin), axes)
+            yield k, Placed(centre, radius, axes, Vec3(*(K.where(is_mesh, *pair) for pair in zip(scale, size, strict=True))))
+
+    def kinds_of(self, target: Target) -> Iterator[str]:
+        """Traces the loop's body once for each kind, of which only the target's runs."""
+        for number, shape in enumerate(self.kinds):
+            with K.when(target.kind == number):
+                yield shape
+
+
+def hit_on(shape: str, target: Target, placed: Placed, store: Store, ray: Ray) -> Hit:
+    """The ray and the normal are in the frame that the target is placed in."""
+    axes, size = placed.axes, placed.size
+    own = ray._replace(start=axes.apply_transposed(ray.start - placed.centre), way=axes.apply_transposed(ray.way))
+
+    def unscaled(vector: Vec3) -> Vec3:
+        return Vec3(*(x * (1.0 / scale) for x, scale in zip(vector, size, strict=True)))
+
+    if shape == "mesh":
+        distance, normal = target.bvh.first_hit(store, own._replace(start=unscaled(own.start), way=unscaled(own.way)))
+        return Hit(distance, axes.apply(unscaled(normal)))
+    distance, normal = hit_on_terrain(target.terrain, size.z, store, own) if shape == "hfield" else hit_on_primitive(shape, size, own)
+    return Hit(distance, axes.apply(normal))
+
+
+def in_reach(placed: Placed, ray: Ray) -> Scalar:
+    """Whether the ray, of unit speed, may meet the sphere around a target."""
+    offset = placed.centre - ray.start
+    along = K.clip(offset.dot(ray.way), 0.0, ray.far)
+    miss = offset - ray.way * along
+    return miss.dot(miss) <= placed.radius * placed.radius

@@ -1,0 +1,84 @@
+"""Wind, and what the air does to multirotors. docs/vehicles.md has the equations."""
+
+import math
+from collections.abc import Sequence
+
+from abreast import kernel as K
+from abreast.geometry.spatial import Spatial
+from abreast.geometry.vector import Vec3
+from abreast.kernel import Scalar
+from abreast.model.vehicles.rotors import Curve
+from abreast.sim.mechanism import Marker, Mechanism
+from abreast.sim.motion import Motion
+from abreast.sim.state import Parameters
+from abreast.sim.vehicles.fleet import Airframe
+
+_LOWEST = 0.038 / 0.0231  # rotor radii above the floor, below which ground effect grows no more
+_WAKE_SPREAD, _WAKE_WAIST, _WAKE_CORE, _WAKE_ONSET = 0.16, 0.11 / 0.0231, 2.0, 4.0  # a slope, then rotor radii
+
+
+def wind_at(parameters: Parameters, time: Scalar) -> Vec3:
+    """A gust blends from one normal draw to the next, with a constant variance and no state. `time` is a float64."""
+    wind = Vec3(*parameters("wind"))
+    if not parameters.varies("gust"):
+        return wind
+    *deviations, seconds, seed = parameters("gust")
+    periods = time / K.clip(seconds, 1e-3).astype(K.float64)
+    count = K.floor(periods)
+    share = (periods - count).astype(K.real())
+    later, earlier = K.sincos(0.5 * math.pi * share * share * (3.0 - 2.0 * share))
+    first, second = (K.Random(seed.astype(K.int32), 0, count.astype(K.int32) + k) for k in (0, 1))
+    return wind + Vec3(*(own * (earlier * first.normal() + later * second.normal()) for own in deviations))
+
+
+def air_wrenches(
+    mechanism: Mechanism, parameters: Parameters, motion: Motion, wind: Vec3, act: Sequence[Scalar], rates: Sequence[Scalar], thrusts: Sequence[Scalar]
+) -> dict[int, Spatial]:
+    """On each airframe's link. `thrusts` are by actuator, in still air; `act` and its `rates` hold the speeds."""
+    wrenches, wakes, airframes = {}, [], mechanism.fleet.airframes
+    for airframe in airframes:
+        marker = mechanism.marker("link", airframe.link)
+        (position, axes), (velocity, spin) = motion.from_origin(marker), motion.velocity(marker)
+        airspeed, spin = axes.apply_transposed(velocity - wind), axes.apply_transposed(spin)
+        drag = Vec3(*parameters("airframe_drag", airframe.number)) * airspeed.norm()
+        total, momentum = Spatial(), Vec3()
+        for number, actuator, site, rotor in airframe.rotors:
+            place, mount = int(mechanism.mujoco.actuator_actadr[actuator]), mechanism.marker("site", site)
+            speed, axis = act[place], mount.offset.rotation.z
+            thrust = thrusts[actuator] * _ground_gain(mechanism, airframe, motion, mount, rotor.radius)
+            torque = Curve(*parameters("rotor_torque", number))(speed) + rotor.inertia * rates[place]
+            total += Spatial.along(axis, mount.offset.position) * thrust + Spatial(axis * (-rotor.spin * torque))
+            momentum += axis * (rotor.spin * rotor.inertia * speed)
+            drag += Vec3(*parameters("rotor_drag", number)) * abs(speed)
+        force = axes.apply(total.linear - Vec3(*(own * speed for own, speed in zip(drag, airspeed, strict=True))))
+        torque = axes.apply(total.angular.plus_cross(momentum, spin))
+        wrenches[airframe.link] = Spatial(torque.plus_cross(position, force), force)
+        radius = math.sqrt(sum(own.constants.radius**2 for own in airframe.rotors) / 4)
+        lift = K.clip(axes.apply(total.linear).z, 0.0)
+        wakes.append((motion.pose(marker).position, lift, radius, airframe.constants.downwash))
+    if len(airframes) > 1 and any(airframe.constants.downwash for airframe in airframes):
+        table = K.Table(wakes)
+        for airframe, press in zip(airframes, K.looped(lambda own: _downwash(own[0], own[2], table), wakes), strict=True):
+            wrenches[airframe.link] += motion.push(mechanism.marker("link", airframe.link), Vec3(z=-press))
+    return wrenches
+
+
+def _ground_gain(mechanism: Mechanism, airframe: Airframe, motion: Motion, mount: Marker, radius: float) -> Scalar:
+    if mechanism.floor is None or not airframe.constants.ground_effect:
+        return 1.0
+    position, axes = motion.pose(mount)
+    height = K.clip(position.z - mechanism.floor, _LOWEST * radius)
+    return 1.0 + K.clip(axes.z.z, 0.0) * (airframe.constants.ground_effect * radius**2 / 16) / (height * height)
+
+
+def _downwash(position: Vec3, own_radius: Scalar, wakes: K.Table[tuple[Vec3, Scalar, float, float]]) -> Scalar:
+    """A radius here is that of four rotors with the same area."""
+    total = K.Var(0.0)
+    for source, lift, radius, reach in wakes:
+        x, y, depth = source - position
+        depth = K.clip(depth, 0.0)
+        width = K.clip(_WAKE_SPREAD * depth - _WAKE_WAIST * radius, _WAKE_CORE * radius)
+        strength = K.clip(reach / K.clip(depth, 1e-9), high=1.0) ** 2 * K.clip(depth / (_WAKE_ONSET * radius), high=1.0)
+        caught = K.clip(own_radius / radius, high=1.0) ** 2
+        total.value += lift * strength * caught * K.exp(-0.5 * (x * x + y * y) / (width * width))
+    return total.value

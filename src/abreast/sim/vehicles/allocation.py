@@ -1,0 +1,61 @@
+"""From a wanted force and torque to each rotor's thrust, within its limits."""
+
+import functools
+from collections.abc import Sequence
+
+import numpy as np
+
+from abreast import kernel as K
+from abreast.errors import AbreastError
+from abreast.geometry.spatial import Spatial
+from abreast.geometry.vector import dot
+from abreast.kernel import Scalar
+
+_TILT, _YAW, _SIDEWAYS, _LIFT = [0, 1], [2], [3, 4], [5]  # places in a wrench
+
+
+class Allocator:
+    """`matrix` has a wrench for a newton of each rotor. It is used as fully actuated if it can be, unless told not to."""
+
+    def __init__(self, matrix: np.ndarray, low: np.ndarray, high: np.ndarray, fully_actuated: bool | None) -> None:
+        scaled = matrix / np.repeat([np.linalg.norm(matrix[:3]) + 1e-300, np.linalg.norm(matrix[3:])], 3)[:, None]
+        able = bool(np.linalg.matrix_rank(scaled, 1e-3) == 6)
+        if fully_actuated and not able:
+            raise AbreastError("These rotors cannot push sideways without turning. Leave fully_actuated out.")
+        self.fully_actuated = able if fully_actuated is None else fully_actuated
+        self._parts = [_TILT, _LIFT, _SIDEWAYS, _YAW] if self.fully_actuated else [_TILT, _LIFT, _YAW]
+        rows = sorted(row for part in self._parts for row in part)
+        if np.linalg.matrix_rank(scaled[rows], 1e-3) < len(rows):
+            raise AbreastError(
+                "These rotors cannot set thrust and three torques independently. Check their places and spins, "
+                "or command them directly."
+            )
+        self._inverse = np.zeros(matrix.T.shape)
+        self._inverse[:, rows] = np.linalg.pinv(matrix[rows])
+        self._inverse[abs(self._inverse) < 1e-9 * abs(self._inverse).max(0)] = 0.0
+        self._low, self._high = low.tolist(), high.tolist()
+        self._anchor = _most_room(matrix[[row for row in rows if row != 5]], low, high)
+        self._anchor_lift = float(matrix[5] @ self._anchor)
+
+    def thrusts(self, wrench: Spatial) -> list[Scalar]:
+        """From the thrusts with the most room, each part adds as much of itself as still fits, in order of urgency."""
+        wanted, thrusts = [*wrench.flat[:5], wrench.linear.z - self._anchor_lift], self._anchor.tolist()
+        for part in self._parts:
+            changes = [dot(row, [wanted[k] for k in part]) for row in self._inverse[:, part].tolist()]
+            rooms = [
+                K.clip(K.where(change > 0, high - thrust, thrust - low), 0.0) / (abs(change) + 1e-20)
+                for change, thrust, low, high in zip(changes, thrusts, self._low, self._high, strict=True)
+                if isinstance(change, K.Value) or change
+            ]
+            share = functools.reduce(lambda least, room: K.clip(least, high=room), rooms, 1.0)
+            thrusts = [thrust + share * change for thrust, change in zip(thrusts, changes, strict=True)]
+        return thrusts
+
+
+def _most_room(balanced: np.ndarray, low: np.ndarray, high: np.ndarray) -> np.ndarray:
+    """The thrusts nearest to the middle of their ranges that give nothing but lift."""
+    middle = (low + high) / 2
+    anchor = middle - np.linalg.pinv(balanced) @ balanced @ middle
+    if ((anchor <= low) | (anchor >= high)).any():
+        raise AbreastError("These rotors cannot balance each other within their limits. Check their places and spins.")
+    return anchor
