@@ -23,7 +23,10 @@ bench: .venv/installed-bench
 	$(BIN)/python benchmarks/kinematics.py
 	$(BIN)/python benchmarks/ik.py
 	$(BIN)/python benchmarks/planning.py
+	$(BIN)/python benchmarks/drones.py
+	$(BIN)/python benchmarks/rays.py
 	$(BIN)/python benchmarks/learning.py
+	$(BIN)/python benchmarks/tasks.py
 
 # For a GPU machine with no network, whose own Python has PyTorch and JAX. See docs/gpu.md.
 WHEELS ?= wheels

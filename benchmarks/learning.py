@@ -2,9 +2,6 @@
 
 import contextlib
 import io
-import os
-import subprocess
-import sys
 import tempfile
 import time
 
@@ -12,7 +9,7 @@ import torch
 import tyro
 from rsl_rl.env import VecEnv
 from rsl_rl.runners import OnPolicyRunner
-from scenes import machine
+from scenes import command_seconds, machine
 from tensordict import TensorDict
 
 import abreast as ab
@@ -89,15 +86,6 @@ def main(seeds: tuple[int, ...] = (0, 1, 2), threads: int = 2) -> None:
                     flush=True,
                 )
                 speed = "| " * 5
-
-
-def command_seconds(arguments, cache):
-    start = time.perf_counter()
-    environment = os.environ | {"ABREAST_CACHE": cache}
-    subprocess.run(
-        [sys.executable, "-m", "abreast", *arguments], env=environment, check=True, stdout=subprocess.DEVNULL
-    )
-    return time.perf_counter() - start
 
 
 if __name__ == "__main__":

@@ -2,6 +2,9 @@
 
 import os
 import platform
+import subprocess
+import sys
+import time
 from pathlib import Path
 
 import numpy as np
@@ -53,3 +56,12 @@ def workload(mj, worlds):
 def machine():
     cpu = K.Cpu()
     return f"{platform.system()}, {cpu.target.processor}, {cpu.threads} cores, {cpu.lanes(K.float32)} lanes"
+
+
+def command_seconds(arguments, cache):
+    start = time.perf_counter()
+    environment = os.environ | {"ABREAST_CACHE": cache}
+    subprocess.run(
+        [sys.executable, "-m", "abreast", *arguments], env=environment, check=True, stdout=subprocess.DEVNULL
+    )
+    return time.perf_counter() - start

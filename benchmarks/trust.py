@@ -126,7 +126,13 @@ def pile_cost(engine, model, worlds, steps=100):
 
 
 def by_contacts(axes):
-    print("\n| Bodies in a pile | " + " | ".join(f"{engine}: contacts, µs" for engine in STYLES) + " |\n" + "|---" * 4 + "|")
+    print(
+        "\n| Bodies in a pile | "
+        + " | ".join(f"{engine}: contacts, µs" for engine in STYLES)
+        + " |\n"
+        + "|---" * 4
+        + "|"
+    )
     costs = []
     for count in (5, 10, 20, 30, 40):
         costs.append([pile_cost(engine, pile(count), 32) for engine in STYLES])
@@ -138,7 +144,9 @@ def by_contacts(axes):
 
 def by_worlds(time_axes, memory_axes):
     model, counts = pile(5), [1, 8, 64, 512, 4096]
-    print("\n| Worlds of 5 bodies | " + " | ".join(f"{engine}: µs, kB" for engine in STYLES) + " |\n" + "|---" * 4 + "|")
+    print(
+        "\n| Worlds of 5 bodies | " + " | ".join(f"{engine}: µs, kB" for engine in STYLES) + " |\n" + "|---" * 4 + "|"
+    )
     costs = {}
     for engine, style in STYLES.items():
         times = [pile_cost(engine, model, worlds)[0] for worlds in counts]

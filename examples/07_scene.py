@@ -12,7 +12,9 @@ model = model.with_object(ab.Sphere(0.04, ab.Pose([-0.5, 0, 0.04]), name="ball")
 sim = ab.Sim(model, worlds=64, vary=["geom_size"])
 sim.params["geom_size"][:, sim.geom_names.index("box0")] *= np.linspace(0.6, 1.2, 64)[:, None]
 sim.step(250)
-print("The top box rests at", sim.pose("box2").position[::21, 2].round(3), "m, on", sim.contacts().count[0], "contacts.")
+print(
+    "The top box rests at", sim.pose("box2").position[::21, 2].round(3), "m, on", sim.contacts().count[0], "contacts."
+)
 
 sim.restore(sim.snapshot()[40])  # Every world becomes world 40, with its sizes.
 speeds = np.linspace(0, 8, 64)

@@ -6,39 +6,32 @@ from typing import TYPE_CHECKING, Any
 from abreast.errors import AbreastError, AbreastWarning
 
 if TYPE_CHECKING:
-    from abreast.model.vehicles.multirotor import Multirotor
-    from abreast.model.vehicles.multirotor import Rotor
-    from abreast.model.vehicles.spacecraft import Spacecraft
-    from abreast.model.vehicles.spacecraft import Thruster
-    from abreast.model.vehicles.spacecraft import ReactionWheel
-    from abreast.model.vehicles.wheeled import DifferentialDrive
-    from abreast.model.vehicles.fleet import vehicle
-    from abreast.sim.vehicles.flight import Flight
-    from abreast.sim.vehicles.driving import Driving
-    from abreast.sim.sensing.sensors import Imu
-    from abreast.sim.sensing.sensors import RangeFinder
-    from abreast.sim.sensing.sensors import RayCamera
-    from abreast.sim.sensing.sensors import Lidar
-    from abreast.sim.sensing.sensors import HeightScan
-    from abreast.model.obstacles import Obstacles
-    from abreast.model.landscapes import generate_terrain
     from abreast.geometry.pose import Pose
     from abreast.learn.evaluate import evaluate
     from abreast.learn.export import export
     from abreast.learn.train import train
     from abreast.model.catalogue import robot_names
     from abreast.model.kinematics import Kinematics
+    from abreast.model.landscapes import generate_terrain
     from abreast.model.load import load
     from abreast.model.model import Model, empty_model
+    from abreast.model.obstacles import Obstacles
     from abreast.model.options import Servo
+    from abreast.model.vehicles.fleet import vehicle
+    from abreast.model.vehicles.multirotor import Multirotor, Rotor
+    from abreast.model.vehicles.spacecraft import ReactionWheel, Spacecraft, Thruster
+    from abreast.model.vehicles.wheeled import DifferentialDrive
     from abreast.plan.ik import IK
     from abreast.plan.moveit import read_request, read_scene
     from abreast.plan.plan import Plan
     from abreast.plan.planner import Planner
     from abreast.plan.scene import Scene
     from abreast.plan.shapes import Box, Capsule, Cylinder, Mesh, PointCloud, Sphere
+    from abreast.sim.sensing.sensors import HeightScan, Imu, Lidar, RangeFinder, RayCamera
     from abreast.sim.sim import Sim
     from abreast.sim.snapshot import Snapshot
+    from abreast.sim.vehicles.driving import Driving
+    from abreast.sim.vehicles.flight import Flight
     from abreast.tasks.registry import make
     from abreast.view.camera import Camera
     from abreast.view.picture import render
@@ -48,22 +41,6 @@ if TYPE_CHECKING:
 
 __version__ = "0.1.0"
 __all__ = [
-    "Multirotor",
-    "Rotor",
-    "Spacecraft",
-    "Thruster",
-    "ReactionWheel",
-    "DifferentialDrive",
-    "vehicle",
-    "Flight",
-    "Driving",
-    "Imu",
-    "RangeFinder",
-    "RayCamera",
-    "Lidar",
-    "HeightScan",
-    "Obstacles",
-    "generate_terrain",
     "IK",
     "AbreastError",
     "AbreastWarning",
@@ -71,23 +48,38 @@ __all__ = [
     "Camera",
     "Capsule",
     "Cylinder",
+    "DifferentialDrive",
+    "Driving",
+    "Flight",
+    "HeightScan",
+    "Imu",
     "Kinematics",
+    "Lidar",
     "Mesh",
     "Model",
+    "Multirotor",
+    "Obstacles",
     "Plan",
     "PlanViewer",
     "Planner",
     "PointCloud",
     "Pose",
+    "RangeFinder",
+    "RayCamera",
+    "ReactionWheel",
+    "Rotor",
     "Scene",
     "Servo",
     "Sim",
     "Snapshot",
+    "Spacecraft",
     "Sphere",
+    "Thruster",
     "Viewer",
     "empty_model",
     "evaluate",
     "export",
+    "generate_terrain",
     "load",
     "make",
     "play",
@@ -97,6 +89,7 @@ __all__ = [
     "render",
     "robot_names",
     "train",
+    "vehicle",
 ]
 
 # Each name is imported on first use, so that a program pays only for the parts it needs.

@@ -172,7 +172,9 @@ def test_a_hull_gives_its_furthest_vertex(count, rng, device):
 
 def test_deep_and_broken_states_stay_within_their_arrays(rng, monkeypatch):
     monkeypatch.setenv("ABREAST_DEBUG", "1")
-    egg = " ".join(map(str, (0.05 * (points := rng.normal(size=(300, 3))) / np.linalg.norm(points, axis=1)[:, None]).flat))
+    egg = " ".join(
+        map(str, (0.05 * (points := rng.normal(size=(300, 3))) / np.linalg.norm(points, axis=1)[:, None]).flat)
+    )
     model = compiled(f"""<mujoco><asset><mesh name="egg" vertex="{egg}"/><hfield name="h" nrow="9" ncol="9" size="1 1 .1 1"/></asset>
     <worldbody><geom type="hfield" hfield="h"/>{'<body><freejoint/><geom type="mesh" mesh="egg" condim="1"/></body>' * 2}</worldbody></mujoco>""")
     qpos = rng.normal(size=(19, 2, 7)) * [0.01, 0.01, 0.01, 1, 1, 1, 1]

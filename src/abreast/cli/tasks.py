@@ -7,7 +7,7 @@ from abreast.tasks import registry
 def tasks() -> None:
     """List the tasks. `abreast train TASK --help` shows a task's settings."""
     for name in registry.names():
-        print(f"{name:12} {registry.entry(name).summary}")
+        print(f"{name:22} {registry.entry(name).summary}")
 
 
 def main(arguments: list[str]) -> None:

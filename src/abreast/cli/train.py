@@ -97,7 +97,7 @@ def _defaults(arguments: list[str]) -> tuple[Any, PPOConfig]:
     )
     if name is None:
         return None, PPOConfig()
-    config, ppo = registry.entry(name).config, PPOConfig()
+    config, ppo = registry.entry(name).config, updated(PPOConfig(), registry.ppo_of(name), "ppo.")
     if known.resume:
         if known.out is None:
             raise AbreastError("--resume needs --out, the folder of the run to continue.")

@@ -1,6 +1,6 @@
 """A tree of boxes over a mesh's triangles. A group's rays walk it together.
 
-It is complete, so it needs no pointers: node k's four children are 4k + 1 to 4k + 4, and each splits its triangles evenly.
+It is complete, so it needs no pointers: node k's children are 4k + 1 to 4k + 4. They share its triangles evenly.
 """
 
 import math
@@ -23,7 +23,11 @@ def halved(points: np.ndarray, levels: int, bounds: np.ndarray) -> tuple[np.ndar
     order, axes = np.arange(len(points)), []
     for level in range(levels):
         edges = bounds[:: 2 ** (levels - level)]
-        own, starts, run = points[order], edges[:-1].clip(max=len(points) - 1), np.repeat(range(2**level), np.diff(edges))
+        own, starts, run = (
+            points[order],
+            edges[:-1].clip(max=len(points) - 1),
+            np.repeat(range(2**level), np.diff(edges)),
+        )
         low = np.minimum.reduceat(own, starts)
         extents = np.maximum.reduceat(own, starts) - low
         axes.append(axis := extents.argmax(1))
@@ -53,7 +57,12 @@ class Bvh(NamedTuple):
             boxes.append(np.c_[(low + high) / 2, (high - low) / 2 + slack])
         splits = np.concatenate([np.c_[axes[k], axes[k + 1].reshape(-1, 2)] for k in range(0, 2 * depth, 2)])
         corners[:, 1:] -= corners[:, :1]
-        return Bvh(builder.add(np.concatenate(boxes)), builder.add(corners), builder.add(np.r_[splits.ravel(), bounds]), len(splits))
+        return Bvh(
+            builder.add(np.concatenate(boxes)),
+            builder.add(corners),
+            builder.add(np.r_[splits.ravel(), bounds]),
+            len(splits),
+        )
 
     def first_hit(self, store: Store, ray: Ray) -> Hit:
         def vector(at: Scalar) -> Vec3:
@@ -69,7 +78,9 @@ class Bvh(NamedTuple):
             with K.when(node < self.inner):
                 met, first = 0, self.boxes + 24 * node
                 for child in range(4):
-                    slabs = zip(vector(first + 6 * child), vector(first + 6 * child + 3), ray.start, inverses, strict=True)
+                    slabs = zip(
+                        vector(first + 6 * child), vector(first + 6 * child + 3), ray.start, inverses, strict=True
+                    )
                     parts = [((centre - start) * inverse, half, abs(inverse)) for centre, half, start, inverse in slabs]
                     spans = [(middle - half * rate, middle + half * rate) for middle, half, rate in parts]
                     enters, leaves = common([*spans, (ray.near, best.value.distance)])

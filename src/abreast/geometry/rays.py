@@ -92,8 +92,12 @@ def hit_on_primitive(shape: str, size: Vec3, ray: Ray) -> Hit:
     start, way, near, far = ray
     if shape == "plane":
         distance = -start.z / way.z
-        within = [(half <= 0) | (abs(x) <= half) for x, half in zip((start + way * distance)[:2], size[:2], strict=True)]
-        return Hit(K.where((way.z < 0) & within[0] & within[1] & (distance >= near) & (distance < far), distance, far), Z)
+        within = [
+            (half <= 0) | (abs(x) <= half) for x, half in zip((start + way * distance)[:2], size[:2], strict=True)
+        ]
+        return Hit(
+            K.where((way.z < 0) & within[0] & within[1] & (distance >= near) & (distance < far), distance, far), Z
+        )
     enters, leaves = span_of(shape, size, start, way)
     distance = K.where(enters >= near, enters, leaves)
     met = (enters <= leaves) & (distance >= near) & (distance < far)

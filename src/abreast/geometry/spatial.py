@@ -22,6 +22,11 @@ class Transform(NamedTuple):
     def apply(self, point: Vec3) -> Vec3:
         return self.rotation.apply(point, self.position)
 
+    def wrench(self, wrench: Spatial) -> Spatial:
+        """From frame b's axes and origin to frame a's."""
+        force = self.rotation.apply(wrench.linear)
+        return Spatial(self.rotation.apply(wrench.angular).plus_cross(self.position, force), force)
+
     def inverse(self) -> Transform:
         return Transform(-self.rotation.apply_transposed(self.position), self.rotation.T)
 

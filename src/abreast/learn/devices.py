@@ -21,6 +21,8 @@ def torch_device(name: str) -> torch.device:
 
 
 def as_tensor(array: Any, device: torch.device) -> Tensor:
+    if isinstance(array, Tensor):
+        return array.to(device)
     on_host = isinstance(array, np.ndarray) or device.type != "cuda"
     return (torch.from_numpy(np.asarray(array)) if on_host else torch.from_dlpack(array)).to(device)
 

@@ -12,6 +12,12 @@ class EpisodeLog:
     def __init__(self, worlds: int) -> None:
         self._running = torch.zeros(2, worlds)  # each world's return and length so far
         self._means: dict[str, float] = {}
+        self._outcomes: dict[str, Tensor] = {}  # summed over this iteration's episodes
+
+    def add_outcomes(self, outcomes: dict[str, Any], failed: Tensor, timed_out: Tensor) -> None:
+        for name, values in outcomes.items():
+            total = as_tensor(values, failed.device) @ (failed | timed_out).float()
+            self._outcomes[name] = total + self._outcomes.get(name, 0.0)
 
     def record(self, rewards: Tensor, ended: Tensor, info: dict[str, Any]) -> None:
         """Take in an iteration's (steps, worlds) arrays. The terms' means are from its last step alone."""
@@ -23,6 +29,8 @@ class EpisodeLog:
         self._means = {"reward": rewards.mean().item()}
         if count := ended.sum().item():
             self._means["episode/return"], self._means["episode/length"] = (finished.sum(1) / count).tolist()
+            self._means |= {f"measure/{name}": total.item() / count for name, total in self._outcomes.items()}
+        self._outcomes = {}
         for prefix, key in (("reward/", "reward_terms"), ("measure/", "measures")):
             self._means |= {
                 prefix + name: as_tensor(values, rewards.device).mean().item()

@@ -102,6 +102,7 @@ class PPO:
             records = observations[1:], rewards, failed, timed_out, critic_observations[1:], finals
             for record, result in zip(records, results, strict=True):
                 record[step] = as_tensor(result, self.device)
+            self.episodes.add_outcomes(info.get("outcomes", {}), failed[step], timed_out[step])
         ended = failed | timed_out
         self.episodes.record(rewards, ended, info)
         self.observations, self.critic_observations = observations[-1].clone(), critic_observations[-1].clone()

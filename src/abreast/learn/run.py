@@ -225,6 +225,8 @@ def interface_of(task: Task) -> dict[str, Any]:
         "action_size": task.actions,
         "action_limit": task.action_limit,
         "actuator_names": task.model.actuator_names,
+        "ctrl_names": task.ctrl_names,
+        "agents": task.agents,
         "commands": dict(task.commands),
         **task.deployment,
     }

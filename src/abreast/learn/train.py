@@ -67,6 +67,7 @@ def train(
             import_extra(module, "learn")
         from abreast.learn.devices import torch_device
         from abreast.learn.ppo import PPO
+        from abreast.learn.team import SharedTeam
 
         learning = torch_device(learner_device or physics.name)
     env = making.result()
@@ -74,7 +75,7 @@ def train(
     with run.locked(), _one_torch_thread(), _deferred_stop() as stop:
         if not resume:
             _refuse_existing(run.folder)  # Again, now that no other trainer can be starting.
-        learner, history = PPO(env, run.ppo, run.seed, learning, cpu), []
+        learner, history = PPO(SharedTeam(env, learning) if built.agents else env, run.ppo, run.seed, learning, cpu), []
         if (checkpoint := run.latest()) is not None:
             history = checkpoint.history
             if len(history) > run.ppo.iterations:
@@ -124,7 +125,7 @@ def _new(task: str | Task, out: Path, seed: int | None, config: Any, ppo: Any) -
         built.name,
         stored,
         seed,
-        updated(PPOConfig(), ppo, "ppo."),
+        updated(updated(PPOConfig(), built.ppo, "ppo."), ppo, "ppo."),
         origin,
         digest_of(built.model),
         interface_of(built),

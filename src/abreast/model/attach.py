@@ -32,7 +32,7 @@ class Attached(Source):
                 f"{child.name!r} has a free joint, so it cannot be fixed to a link. "
                 "Load it without one, or call with_robot()."
             )
-        if any(shape.kind == "plane" for shape in child.bodies()[0].collisions):
+        if any(own.kind == "plane" and own.pose.matrix()[2, 2] > 0.5 for own in child.bodies()[0].collisions):
             raise AbreastError(f"{child.name!r} comes with a floor. Use the robot alone, loaded with floor=False.")
         self.name, self.nu, self.tree = parent.name, parent.nu + child.nu, self._joined_trees()
         self.actuator_names = (*parent.actuator_names, *(prefix + name for name in child.actuator_names))
@@ -134,7 +134,7 @@ class Attached(Source):
             for geom in (geom for body in child.bodies[1:] for geom in body.geoms):
                 geom.conaffinity = geom.contype
         for model, own, source in zip(compiled, moving, (self._parent, self._child), strict=True):
-            if own.any() and not (model.geom_contype | model.geom_conaffinity)[own].any():
+            if model.nv and own.any() and not (model.geom_contype | model.geom_conaffinity)[own].any():
                 message = f"{source.name!r} has no contype or conaffinity, so it touches only what its <pair>s name."
                 warnings.warn(message, AbreastWarning, stacklevel=2)
 

@@ -46,7 +46,9 @@ def find_robot(name: str) -> Entry:
             f"{name!r} is neither a file nor one of Gymnasium's robots ({', '.join(entries)}). Other named robots come "
             "from the example-robot-data package, with abreast's 'robots' extra. Run: pip install example-robot-data"
         )
-    raise AbreastError(f"{unknown_name('robot or file', name, sorted({*entries, *FLEET}))} ab.robot_names() lists them all.")
+    raise AbreastError(
+        f"{unknown_name('robot or file', name, sorted({*entries, *FLEET}))} ab.robot_names() lists them all."
+    )
 
 
 def robot_names() -> list[str]:

@@ -38,11 +38,19 @@ def generate_terrain(
     """
     from scipy.ndimage import map_coordinates
 
-    kinds, difficulties = [kinds] if isinstance(kinds, str) else list(kinds), finite_array("difficulties", difficulties).ravel()
+    kinds, difficulties = (
+        [kinds] if isinstance(kinds, str) else list(kinds),
+        finite_array("difficulties", difficulties).ravel(),
+    )
     for kind in (kind for kind in kinds if kind not in KINDS):
         raise unknown_name("kind of terrain", kind, KINDS)
-    slope, step, roughness = (finite_number(*own, 0) for own in (("slope", slope), ("step", step), ("roughness", roughness)))
-    cells, rng = round(positive_number("tile", tile) / positive_number("spacing", spacing)), np.random.default_rng(whole_number("seed", seed, 0))
+    slope, step, roughness = (
+        finite_number(*own, 0) for own in (("slope", slope), ("step", step), ("roughness", roughness))
+    )
+    cells, rng = (
+        round(positive_number("tile", tile) / positive_number("spacing", spacing)),
+        np.random.default_rng(whole_number("seed", seed, 0)),
+    )
     if cells < 4 or not 0 < cells**2 * len(kinds) * len(difficulties) <= 2**24 or slope * abs(difficulties).max() > 1.5:
         raise AbreastError("A terrain has from one tile of 4 × 4 cells to 16 million cells, and slopes below 1.5 rad.")
     places = np.array(np.meshgrid(*[np.linspace(0, tile, cells + 1)] * 2))
@@ -64,5 +72,8 @@ def generate_terrain(
     for row, column in np.ndindex(centres.shape[:2]):
         own = heights[row * cells :, column * cells :][: cells + 1, : cells + 1]
         own[...] = heights_of(kinds[column], difficulties[row])
-        centres[row, column] = *(tile * np.array([column + 0.5, row + 0.5]) - np.divide(size, 2)), own[cells // 2, cells // 2]
+        centres[row, column] = (
+            *(tile * np.array([column + 0.5, row + 0.5]) - np.divide(size, 2)),
+            own[cells // 2, cells // 2],
+        )
     return Landscape(heights, size, centres)

@@ -66,7 +66,9 @@ def load(
             return _from_spec(source.copy(), options, source.modelname)
         return _checked(MujocoSource(copy_mujoco(source, options)))
     if not isinstance(source, (str, os.PathLike)):
-        raise AbreastError(f"load() takes a name, a path, a vehicle, an MjSpec or an MjModel, not {type(source).__name__}.")
+        raise AbreastError(
+            f"load() takes a name, a path, a vehicle, an MjSpec or an MjModel, not {type(source).__name__}."
+        )
     path = Path(os.path.expanduser(source))
     if is_robot_name(source):
         entry = find_robot(str(source))

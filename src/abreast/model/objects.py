@@ -1,6 +1,6 @@
 """Models of one thing each, from which scenes are put together: nothing, an object, or a terrain."""
 
-import numbers
+from collections.abc import Sequence
 from typing import Any
 
 import mujoco
@@ -12,6 +12,7 @@ from abreast.geometry.pose import Pose
 from abreast.model.mjcf import EVERYTHING, add_floor, compile_spec
 from abreast.model.source import MujocoSource
 from abreast.model.to_mujoco import add_shape
+from abreast.model.vehicles import vehicle
 
 MOTIONS = ("free", "fixed", "mocap")
 
@@ -68,6 +69,23 @@ def terrain(heights: Any, size: Any, name: str, friction: Any, rgba: Any) -> Muj
         name=name, type=mujoco.mjtGeom.mjGEOM_HFIELD, hfieldname=name, pos=[0, 0, heights.min()]
     )
     _set_surface(geom, friction, rgba)
+    return _source(spec)
+
+
+def marker(name: str, size: Sequence[float], rgba: Sequence[float]) -> MujocoSource:
+    body = (spec := _new_spec(name)).worldbody.add_body(name=name, mocap=True)
+    vehicle.add_shape(body, ("sphere", "cylinder", "box")[len(size) - 1], size, rgba)
+    return _source(spec)
+
+
+def walls(faces: Sequence[tuple[Any, Any]], half: Any = None) -> MujocoSource:
+    """Each has a point and an outward normal. They are endless planes, or else boxes of those half sizes."""
+    spec = _new_spec("walls")
+    for point, normal in faces:
+        geom = spec.worldbody.add_geom(pos=point, quat=vehicle.turned_to(normal), size=half or (0, 0, 1))
+        geom.type = mujoco.mjtGeom.mjGEOM_BOX if half else mujoco.mjtGeom.mjGEOM_PLANE
+        geom.pos -= np.multiply(normal, half[2] if half else 0.0)
+        _set_surface(geom, None, (0.7, 0.72, 0.75))
     return _source(spec)
 
 

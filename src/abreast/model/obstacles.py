@@ -43,9 +43,13 @@ class Obstacles:
 
     def __post_init__(self) -> None:
         whole_number("count", self.count, 1, 2000), whole_number("seed", self.seed, 0)
-        for kind in (kind for kind in (self.kinds or [None]) if kind not in KINDS):
+        for kind in (kind for kind in (self.kinds or [""]) if kind not in KINDS):
             raise unknown_name("kind of obstacle", kind, KINDS)
-        ranges = [finite_vector(name, getattr(self, name), 2, 1e-6) for name in ("width", "height") if getattr(self, name) is not None]
+        ranges = [
+            finite_vector(name, getattr(self, name), 2, 1e-6)
+            for name in ("width", "height")
+            if getattr(self, name) is not None
+        ]
         ranges += zip(finite_vector("low", self.low, 3), finite_vector("high", self.high, 3), strict=True)
         if any(least > most for least, most in ranges):
             raise AbreastError("width and height go from least to greatest, and low is below high along each axis.")
@@ -58,10 +62,16 @@ class Obstacles:
         spec, rng = mujoco.MjSpec(), np.random.default_rng(self.seed)
         spec.modelname = self.name
         for k, name in enumerate(self.names):
-            (position, wxyz), kind, size = self._pose(rng.random(6).tolist()), self.kinds[k % len(self.kinds)], rng.uniform(*self.width, 3) / 2
+            (position, wxyz), kind, size = (
+                self._pose(rng.random(6).tolist()),
+                self.kinds[k % len(self.kinds)],
+                rng.uniform(self.width[0], self.width[1], 3) / 2,
+            )
             if self.height is not None:
-                size[1 if kind in ("capsule", "cylinder") else 2] = rng.uniform(*self.height) / 2
-            geom = spec.worldbody.add_body(name=name, mocap=True, pos=position, quat=wxyz).add_geom(name=name, size=size)
+                size[1 if kind in ("capsule", "cylinder") else 2] = rng.uniform(self.height[0], self.height[1]) / 2
+            geom = spec.worldbody.add_body(name=name, mocap=True, pos=position, quat=wxyz).add_geom(
+                name=name, size=size
+            )
             geom.type, geom.rgba = getattr(mujoco.mjtGeom, f"mjGEOM_{kind.upper()}"), [*rng.uniform(0.3, 0.85, 3), 1]
             geom.contype = geom.conaffinity = EVERYTHING
         return Model(MujocoSource(compile_spec(spec, self.name), spec))
@@ -69,7 +79,9 @@ class Obstacles:
     def scatter(self, sim: Any, seed: int = 0) -> None:
         """Give each world of a `Sim` its own places, which last until its next reset."""
         for name in (name for name in self.names if name not in getattr(sim, "mocap_names", ())):
-            raise AbreastError(f"scatter() needs a Sim whose model has {name!r}. Add it with with_robot(obstacles.model()).")
+            raise AbreastError(
+                f"scatter() needs a Sim whose model has {name!r}. Add it with with_robot(obstacles.model())."
+            )
 
         def fill(positions: K.Array, turns: K.Array, seed: K.Scalar) -> None:
             i, first = K.index(), sim.mocap_names.index(self.names[0])
@@ -78,14 +90,18 @@ class Obstacles:
                     for axis, value in enumerate(values):
                         array[i, k, axis] = value
 
-        K.Kernel(fill).launch(sim.worlds, sim.mocap_pos, sim.mocap_quat, whole_number("seed", seed, 0), device=sim.device)
+        K.Kernel(fill).launch(
+            sim.worlds, sim.mocap_pos, sim.mocap_quat, whole_number("seed", seed, 0), device=sim.device
+        )
 
     def draw(self, random: K.Random) -> tuple[Vec3, Quat]:
         """One pose, traced: for `world.move` in a task."""
         return self._pose(random.uniforms(6))
 
     def _pose(self, draws: list[K.Scalar]) -> tuple[Vec3, Quat]:
-        position = Vec3(*(low + (high - low) * draw for low, high, draw in zip(self.low, self.high, draws, strict=False)))
+        position = Vec3(
+            *(low + (high - low) * draw for low, high, draw in zip(self.low, self.high, draws, strict=False))
+        )
         if self.height is not None:
             return position, Quat.about(Z, 2 * math.pi * draws[3])
         return position, Quat.uniform(*draws[3:])

@@ -1,6 +1,5 @@
 """Actuators: force = gain × input + bias. The input is the control, or an activation that follows it."""
 
-import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -56,7 +55,9 @@ def actuate(
         if mj.actuator_ctrllimited[k] and mechanism.enabled("clampctrl"):
             control = K.clip(control, *mj.actuator_ctrlrange[k].tolist())
         if k in fleet.switches:
-            control = K.where(control > fleet.switches[k].threshold, 1.0, K.where(control == control, 0.0, control))  # NaN stays.
+            control = K.where(
+                control > fleet.switches[k].threshold, 1.0, K.where(control == control, 0.0, control)
+            )  # NaN stays.
         if k in fleet.flywheels:
             control = _below_top_speed(mechanism, k, control, velocity)
         if (place := int(mj.actuator_actadr[k])) >= 0 and on:
@@ -137,14 +138,20 @@ def _below_top_speed(mechanism: Mechanism, k: int, torque: Scalar, speed: Scalar
 
 def _time_constant(mechanism: Mechanism, parameters: Parameters, k: int) -> Scalar:
     rotor = mechanism.fleet.rotors.get(k)
-    return K.clip(parameters("rotor_lag", rotor.number) if rotor else float(mechanism.mujoco.actuator_dynprm[k, 0]), TINY)
+    return K.clip(
+        parameters("rotor_lag", rotor.number) if rotor else float(mechanism.mujoco.actuator_dynprm[k, 0]), TINY
+    )
 
 
-def _activation_rate(mechanism: Mechanism, parameters: Parameters, k: int, control: Scalar, activation: Scalar) -> Scalar:
+def _activation_rate(
+    mechanism: Mechanism, parameters: Parameters, k: int, control: Scalar, activation: Scalar
+) -> Scalar:
     kind, times = member(mujoco.mjtDyn, mechanism.mujoco.actuator_dyntype[k]), mechanism.mujoco.actuator_dynprm[k]
     if kind == "muscle":
         return activation_rate(control, activation, *times[:3].tolist())
-    return control if kind == "integrator" else (control - activation) * (1.0 / _time_constant(mechanism, parameters, k))
+    return (
+        control if kind == "integrator" else (control - activation) * (1.0 / _time_constant(mechanism, parameters, k))
+    )
 
 
 def _next_activation(mechanism: Mechanism, parameters: Parameters, k: int, activation: Scalar, rate: Scalar) -> Scalar:
@@ -157,11 +164,17 @@ def _next_activation(mechanism: Mechanism, parameters: Parameters, k: int, activ
 
 
 def next_activations(
-    mechanism: Mechanism, parameters: Parameters, act: Sequence[Scalar], rates: Sequence[Scalar], lengths: Sequence[Scalar]
+    mechanism: Mechanism,
+    parameters: Parameters,
+    act: Sequence[Scalar],
+    rates: Sequence[Scalar],
+    lengths: Sequence[Scalar],
 ) -> list[Scalar]:
     following = list(act)
     for k, place in enumerate(mechanism.mujoco.actuator_actadr.tolist()):
         if place >= 0 and mechanism.enabled("actuation"):
-            own = _next_activation(mechanism, parameters, k, act[place], 0.0 if _is_disabled(mechanism, k) else rates[place])
+            own = _next_activation(
+                mechanism, parameters, k, act[place], 0.0 if _is_disabled(mechanism, k) else rates[place]
+            )
             following[place] = _nearest_turn(own, lengths[k], period(mechanism, k))
     return following

@@ -14,6 +14,7 @@ from abreast.sim.collision import Collision, Contacts
 from abreast.sim.contact_rows import ContactRows, EllipticRows, moving_links
 from abreast.sim.delays import felt_controls
 from abreast.sim.fluid import Drag
+from abreast.sim.free_bodies import lone_bodies, lone_masses, plus_lone_forces
 from abreast.sim.joint_rows import friction_rows, limit_rows
 from abreast.sim.matrix import TreeMatrix
 from abreast.sim.mechanism import Mechanism
@@ -66,8 +67,9 @@ def forward(mechanism: Mechanism, state: State, phase: Phase, ahead: Scalar = 0.
     motion = motion_of(mechanism, state, qpos, qvel)
     frames, tendons = motion.frames, tendons_of(mechanism, parameters, motion)
 
-    inertias = dynamics.link_inertias(mechanism, parameters, frames)
-    mass = dynamics.mass_matrix(parameters, frames, inertias)
+    lone, bodies = lone_bodies(tree), dynamics.local_inertias(mechanism, parameters)
+    inertias = {link: own.moved(frames.poses[link]).about_origin() for link, own in bodies.items() if link not in lone}
+    mass = dynamics.mass_matrix(parameters, frames, inertias).plus(lone_masses(motion, bodies))
     bias = dynamics.bias_accelerations(mechanism, parameters, frames, qvel)
     wind = wind_at(parameters, state.time[K.index()])
     drag = Drag(mechanism, parameters, motion, wind)
@@ -78,8 +80,11 @@ def forward(mechanism: Mechanism, state: State, phase: Phase, ahead: Scalar = 0.
     ctrl = mechanism.control.controls(state.ctrl[K.index()], motion, act)
     ctrl = felt_controls(mechanism.mujoco, ctrl, state.ctrl_history, ahead)
     actuation = actuate(mechanism, parameters, motion, tendons, ctrl, act, lift)
-    external = vehicle_wrenches(mechanism, parameters, motion, wind, act, actuation)
-    inertial = dynamics.inertial_and_applied_forces(parameters, motion, inertias, bias, [*drag.wrenches.items(), *external])
+    pushes, external = vehicle_wrenches(mechanism, parameters, motion, wind, act, actuation)
+    turned = [(link, frames.poses[link].wrench(push)) for link, push in pushes.items()]
+    applied = [*drag.wrenches.items(), *external, *(own for own in turned if own[0] not in lone)]
+    inertial = dynamics.inertial_and_applied_forces(parameters, motion, inertias, bias, applied)
+    inertial = plus_lone_forces(inertial, motion, bodies, -bias[0].linear, pushes)
     forces = [sum(parts) for parts in zip(inertial, passive, passive_lift, actuation.joint_forces, strict=True)]
     damping = TreeMatrix.zeros(tree).plus_links(frames, drag.damping()).plus(tendon_damping).plus(actuation.damping)
 
@@ -95,7 +100,18 @@ def forward(mechanism: Mechanism, state: State, phase: Phase, ahead: Scalar = 0.
         contacts = [_kind_of(mechanism, own)(mechanism, parameters, own, places, velocity) for own in collision.lists]
     solution, constraints = _constrained(mechanism, state, problem, contacts, qvel, warm_start)
     return Forward(
-        motion, bias, tendons, pulls, drag, actuation, external, damping, mass, solution, constraints, collision.lost.value
+        motion,
+        bias,
+        tendons,
+        pulls,
+        drag,
+        actuation,
+        external + turned,
+        damping,
+        mass,
+        solution,
+        constraints,
+        collision.lost.value,
     )
 
 

@@ -11,6 +11,7 @@ from abreast.model.tree import PlacedJoint, Tree
 from abreast.sim import dynamics
 from abreast.sim.actuation import next_activations
 from abreast.sim.forward import Forward, Phase
+from abreast.sim.free_bodies import lone_bodies
 from abreast.sim.matrix import TreeMatrix
 from abreast.sim.mechanism import Mechanism
 from abreast.sim.state import Parameters
@@ -51,8 +52,8 @@ def euler(mechanism: Mechanism, parameters: Parameters, load: Callable[[], Phase
         scaled = {(i, j): h * entry for i, row in enumerate(damping.rows) for j, entry in row.items()}
         implicit, excess = found.mass.plus(scaled), _plus(imbalance, h, damping.times(qacc))
         correction = implicit.factor().solve(excess)
-        local = dynamics.local_inertias(mechanism, parameters)
-        for placed in filter(lambda placed: _is_lone_body(tree, placed), tree.joints if fast else ()):
+        local, lone = dynamics.local_inertias(mechanism, parameters), lone_bodies(tree)
+        for placed in (placed for placed in tree.joints if fast and placed.link in lone):
             dofs = placed.dofs
             block = [[implicit.rows[max(i, j)][min(i, j)] for j in dofs] for i in dofs]
             own_excess = [excess[dof] for dof in dofs]
@@ -67,10 +68,6 @@ def euler(mechanism: Mechanism, parameters: Parameters, load: Callable[[], Phase
     qvel = _plus(qvel, h, change)
     act = next_activations(mechanism, parameters, act, found.actuation.act_rates, found.actuation.lengths)
     return Phase(moved(tree, qpos, qvel, h), qvel, act, qacc)
-
-
-def _is_lone_body(tree: Tree, placed: PlacedJoint) -> bool:
-    return placed.joint.kind == "free" and all(len(chain) == 6 for chain in tree.chains if placed.dofs.start in chain)
 
 
 def _gyroscopic(found: Forward, placed: PlacedJoint, body: MassProperties) -> list[list[Scalar]]:

@@ -19,9 +19,9 @@ from abreast.sim.geoms import Assets
 from abreast.sim.pairs import find_pairs, unsupported_pairs
 from abreast.sim.sensing.sensors import checked_sensors
 from abreast.sim.sensing.targets import Targets
-from abreast.sim.vehicles.fleet import Fleet
 from abreast.sim.softness import Softness
 from abreast.sim.support import member, refusal, unsupported
+from abreast.sim.vehicles.fleet import Fleet
 
 CONTACT_MODELS, MAX_CONTACTS = ("soft", "closed_form"), 1024
 
@@ -43,7 +43,12 @@ class SolverOptions(NamedTuple):
 
 class Mechanism:
     def __init__(
-        self, model: Model, contact: str = "soft", max_contacts: int = MAX_CONTACTS, control: Any = None, sensors: Any = None
+        self,
+        model: Model,
+        contact: str = "soft",
+        max_contacts: int = MAX_CONTACTS,
+        control: Any = None,
+        sensors: Any = None,
     ) -> None:
         from abreast.sim.vehicles.control import Control  # It is made from a mechanism.
 

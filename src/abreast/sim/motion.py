@@ -98,8 +98,12 @@ class Motion:
         if frame not in ("world", "local"):
             raise unknown_name("frame", frame, ["world", "local"])
         (position, rotation), motion = self.from_origin(marker), self.velocities[marker.link]
-        parts = motion.at(position), motion.angular
-        return Velocity(*(parts if frame == "world" else map(rotation.apply_transposed, parts)))
+        if frame == "world":
+            return Velocity(motion.at(position), motion.angular)
+        spin = rotation.apply_transposed(motion.angular)
+        for placed in (own for own in self.frames.tree.joints_of[marker.link] if own.joint.kind == "free"):
+            spin = marker.offset.rotation.apply_transposed(Vec3(*(self.qvel[dof] for dof in placed.dofs[3:])))
+        return Velocity(rotation.apply_transposed(motion.at(position)), spin)
 
     def push(self, marker: Marker, force: Vec3) -> Spatial:
         return Spatial.along(force, self.from_origin(marker).position)

@@ -15,8 +15,8 @@ from abreast.sim.dynamics import link_inertias, principal_frame
 from abreast.sim.forward import Forward
 from abreast.sim.mechanism import Marker, Mechanism
 from abreast.sim.motion import rate_of
-from abreast.sim.state import Parameters, State
 from abreast.sim.sensing.range_sensors import ranges
+from abreast.sim.state import Parameters, State
 from abreast.sim.support import member
 
 

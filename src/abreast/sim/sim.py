@@ -43,7 +43,7 @@ class Sim:
         vary: the parameters, by MuJoCo's names, that each world has its own copy of in `params`.
         contact: "soft" is MuJoCo's model. "closed_form" needs no iteration, and is softer.
         max_contacts: the room for contacts of one kind, which a group of neighbouring worlds shares.
-        control: a vehicle's controller, to which `ctrl` is then the command: a level's name, `ab.Flight` or `ab.Driving`.
+        control: a vehicle's controller, which `ctrl` then commands: a level's name, `ab.Flight` or `ab.Driving`.
         sensors: cameras, lidars and others by name, for `read`.
     """
 
@@ -186,7 +186,9 @@ class Sim:
 
     def snapshot(self) -> Snapshot:
         """A copy of every world's whole state and `params`."""
-        return Snapshot({name: np.array(self.device.to_numpy(array)) for name, array in self._arrays(params=True).items()})
+        return Snapshot(
+            {name: np.array(self.device.to_numpy(array)) for name, array in self._arrays(params=True).items()}
+        )
 
     def restore(self, snapshot: Snapshot, mask: Any = None, params: bool = True) -> None:
         """The worlds then go on exactly as those of the snapshot would have.

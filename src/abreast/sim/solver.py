@@ -68,11 +68,31 @@ class Problem(NamedTuple):
 
 
 def solve(mechanism: Mechanism, problem: Problem, warm_start: Sequence[Scalar]) -> Solution:
-    options = mechanism.solver
     balanced = [0.0] * len(warm_start)
     if not problem.sets:
         return Solution(problem.mass.factor().solve(problem.forces), [], balanced)
-    start, unbalanced_at_start, residuals = _start(mechanism, problem, warm_start)
+    start, unbalanced, residuals = _start(mechanism, problem, warm_start)
+    forces = [functools.partial(_forces, rows, own) for rows, own in zip(problem.sets, residuals, strict=True)]
+    if mechanism.converges and all(isinstance(rows, ContactRows) for rows in problem.sets):
+        # What only contacts can hold is often in flight.
+        qacc, touching = K.Var(problem.mass.factor().solve(problem.forces)), K.Var(False)
+        for rows in problem.sets:
+            for _, block in rows.each():
+                touching.value = touching.value | (block.weight > 0)
+        with K.when(touching.value):
+            qacc.value = _newton(mechanism, problem, start, unbalanced, residuals)[0]
+        return Solution(qacc.value, forces, balanced)
+    answer, unbalanced = _newton(mechanism, problem, start, unbalanced, residuals)
+    if mechanism.converges:
+        return Solution(answer, forces, balanced)
+    return Solution(answer, forces, [a - b for a, b in zip(unbalanced, problem.loads(residuals).forces(), strict=True)])
+
+
+def _newton(
+    mechanism: Mechanism, problem: Problem, start: list[Scalar], unbalanced_at_start: list[Scalar], residuals: Residuals
+) -> tuple[list[Scalar], list[Scalar]]:
+    """The acceleration and its `unbalanced`. The residuals follow in place."""
+    options = mechanism.solver
     qacc, unbalanced, unfinished = K.Var(start), K.Var(unbalanced_at_start), K.Var(True)
     least_gain, curved = (
         options.tolerance * problem.mass.trace(),
@@ -103,12 +123,7 @@ def solve(mechanism: Mechanism, problem: Problem, warm_start: Sequence[Scalar]) 
                 own[k] = [x + step * rate for x, rate in zip(own[k], own_rates[k], strict=True)]
         enough = _curved_floor(problem.mass, unbalanced.value) if curved else 0.0
         unfinished.value = ~exact & (step > 0) & (-slope > noise + (enough if mechanism.converges else least_gain))
-
-    forces = [functools.partial(_forces, rows, own) for rows, own in zip(problem.sets, residuals, strict=True)]
-    if mechanism.converges:
-        return Solution(qacc.value, forces, balanced)
-    supplied = problem.loads(residuals).forces()
-    return Solution(qacc.value, forces, [a - b for a, b in zip(unbalanced.value, supplied, strict=True)])
+    return qacc.value, unbalanced.value
 
 
 def _forces(rows: RowSet, residuals: K.Records[list[Scalar]], k: Scalar) -> list[Scalar]:

@@ -15,13 +15,12 @@ from abreast.sim.sensors import Sensors
 from abreast.sim.state import Parameters, State
 
 
-def advance(mechanism: Mechanism, state: State, steps: Scalar, before: Callable[[Scalar], None] | None = None) -> None:
-    """Take `steps` steps. Sensors and forces are written only in the last, since the others' cannot be seen."""
+def advance(mechanism: Mechanism, state: State, steps: Scalar, before: Callable[[Scalar], bool] | None = None) -> None:
+    """Take `steps` steps. Sensors and forces are written only in the last, unless `before` says that it reads them."""
     refresh_inverse_inertias(mechanism, state)
     for number in K.loop(steps):
-        if before:
-            before(number)
-        step(mechanism, state, observed=number == steps - 1)
+        watched = before is not None and before(number)
+        step(mechanism, state, observed=watched or number == steps - 1)
     flag_failures(state)
 
 
@@ -36,7 +35,9 @@ def step(mechanism: Mechanism, state: State, observed: Scalar) -> None:
             if mechanism.enabled("sensor"):
                 state.sensordata[i] = sensors.read()
             for name, truths in state.imus.items():
-                truths[i] = [sensors.inertial(kind, mechanism.sensor_marker(name)) for kind in ("gyro", "accelerometer")]
+                truths[i] = [
+                    sensors.inertial(kind, mechanism.sensor_marker(name)) for kind in ("gyro", "accelerometer")
+                ]
         with K.when(observed & (ahead == 1.0 if mechanism.integrator == "rk4" else True)):
             state.actuator_force[i] = found.actuation.forces
             _write_contact_forces(mechanism, state, found)
@@ -85,7 +86,15 @@ def restart(state: State, keyframe: Mapping[str, Any]) -> None:
     state.failed[i] = state.lost_contacts[i] = False
     for truths in state.imus.values():
         truths[i] = 0.0
-    for name in ("qacc_warmstart", "ctrl_history", "slip", "sensordata", "actuator_force", "contact_force", "sensor_due"):
+    for name in (
+        "qacc_warmstart",
+        "ctrl_history",
+        "slip",
+        "sensordata",
+        "actuator_force",
+        "contact_force",
+        "sensor_due",
+    ):
         array = getattr(state, name)
         for row in K.loop(array.shape[1]):
             array[i, row] = 0.0

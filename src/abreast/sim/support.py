@@ -45,8 +45,9 @@ _OPTION_CHOICES = {
 SENSORS = frozenset(
     """accelerometer velocimeter gyro magnetometer jointpos jointvel ballquat ballangvel actuatorpos actuatorvel
     actuatorfrc jointactfrc framepos framequat framexaxis frameyaxis framezaxis framelinvel frameangvel framelinacc
-    frameangacc subtreecom subtreelinvel subtreeangmom clock rangefinder contact touch force torque tendonpos tendonvel tendonactfrc
-    jointlimitpos jointlimitvel jointlimitfrc tendonlimitpos tendonlimitvel tendonlimitfrc""".split()  # noqa: SIM905
+    frameangacc subtreecom subtreelinvel subtreeangmom clock rangefinder contact touch force torque
+    tendonpos tendonvel tendonactfrc jointlimitpos jointlimitvel jointlimitfrc
+    tendonlimitpos tendonlimitvel tendonlimitfrc""".split()  # noqa: SIM905
 )
 _HARMLESS_FLAGS = ("energy", "fwdinv", "invdiscrete")  # They add diagnostics, and change no motion.
 

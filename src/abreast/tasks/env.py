@@ -1,6 +1,7 @@
 """A task as a Gymnasium vector environment."""
 
 import functools
+import itertools
 import math
 import numbers
 from collections.abc import Callable, Iterator, Mapping
@@ -15,6 +16,7 @@ from abreast import kernel as K
 from abreast.errors import AbreastError, unknown_name, whole_number
 from abreast.sim.mechanism import Mechanism
 from abreast.sim.readings import ContactLister
+from abreast.sim.sensing.mounted import MountedSensors, Reading
 from abreast.sim.state import State, allocate, parameter_not_varied
 from abreast.sim.views import FailureWatch, StateView, Views, assign, assign_mask, shape_of
 from abreast.tasks.control_step import Arrays, ControlStep, Outputs
@@ -54,32 +56,44 @@ class Weights(Mapping[str, float]):
         return len(self._values)
 
 
-def _new_episode(task: Task, worlds: int, device: K.Device) -> Episode:
+def _new_worlds(
+    task: Task, mechanism: Mechanism, worlds: int, device: K.Device
+) -> tuple[State, Episode, MountedSensors]:
     def batch(*shape: int, dtype: K.DType = K.float32) -> K.Batch:
         return K.Batch(worlds, shape, dtype, device)
 
-    return Episode(
-        seed=batch(dtype=K.uint32),
+    state, seeds = allocate(mechanism, worlds, K.float32, device, task.vary), batch(dtype=K.uint32)
+    mounted = MountedSensors(mechanism, state, seeds)
+    episode = Episode(
+        seed=seeds,
         tick=batch(dtype=K.uint32),
         step=batch(dtype=K.int32),
-        action=batch(task.actions),
-        previous_action=batch(task.actions),
+        action=batch(task.team_size, task.actions),
+        previous_action=batch(task.team_size, task.actions),
         memory={name: batch(length) for name, length in task.memory.items()},
+        readings=mounted.arrays,
     )
+    return state, episode, mounted
 
 
 def observation_layouts(task: Task) -> tuple[dict[str, slice], dict[str, slice]]:
     """Each term's columns, for the policy and for the critic. The sizes are found by tracing the terms."""
     if shared := set(task.observations) & set(task.privileged):
         raise AbreastError(f"{sorted(shared)} are both observations and privileged. The critic sees both: keep one.")
-    mechanism, cpu, sizes = Mechanism(task.model, task.contact, task.max_contacts), K.Cpu(), []
+    mechanism, sizes = task.mechanism(), list[int]()
     control = ControlStep(task, mechanism)
 
     def measure(state: State, episode: Episode) -> None:
-        seen, privileged = control.observe(control.world(state, episode), episode)
-        sizes.extend([*(task.history * len(term) for term in seen), *map(len, privileged)])
+        for agent in range(task.team_size):
+            seen, privileged = control.observe(control.world(state, episode), episode, agent)
+            own = [*(task.history * len(term) for term in seen), *map(len, privileged)]
+            if agent and own != sizes:
+                raise AbreastError(
+                    f"Each agent's observations need the same sizes, not {sizes} and {own}. Pad with zeros."
+                )
+            sizes[:] = own
 
-    K.Kernel(measure).trace(1, allocate(mechanism, 1, K.float32, cpu, task.vary), _new_episode(task, 1, cpu))
+    K.Kernel(measure).trace(1, *_new_worlds(task, mechanism, 1, K.Cpu())[:2])
     columns = zip([*task.observations, *task.privileged], sizes, np.cumsum(sizes).tolist(), strict=True)
     whole = {name: slice(end - size, end) for name, size, end in columns}
     return {name: whole[name] for name in task.observations}, whole
@@ -88,10 +102,12 @@ def observation_layouts(task: Task) -> tuple[dict[str, slice], dict[str, slice]]
 class TaskEnv(VectorEnv):
     """Made by `ab.make`. One launch does a whole step, and a world whose episode ends is reset in that same step.
 
+    With a team, observations, actions and rewards have an axis for the agents, after the worlds'.
+
     Attributes:
         qpos, qvel, params, memory: writable views of the worlds' state.
         observation_layout, critic_layout: each term's columns.
-        contacts, geom_names, mocap_names: as in `Sim`.
+        contacts, geom_names, mocap_names, sensors: as in `Sim`.
     """
 
     metadata = {"autoreset_mode": AutoresetMode.SAME_STEP, "render_modes": []}  # noqa: RUF012
@@ -107,16 +123,15 @@ class TaskEnv(VectorEnv):
             raise AbreastError('engine="mujoco" runs on the CPU. Leave device= out.')
         self.task, self.device, self._copy = task, device, copy
         self.num_envs = whole_number("worlds", worlds, 1, 2**30)
-        mechanism = Mechanism(task.model, task.contact, task.max_contacts)
-        control = ControlStep(task, mechanism)
-        self._state = state = allocate(mechanism, worlds, K.float32, device, task.vary)
+        mechanism = task.mechanism()
+        state, episode, self._mounted = _new_worlds(task, mechanism, worlds, device)
+        self._state, self.sensors = state, task.sensors
         self.geom_names, self.mocap_names = mechanism.geom_names, mechanism.mocap_names
         self.contacts = ContactLister(mechanism, state).list
-        episode = _new_episode(task, worlds, device)
         self._describe_spaces()
-        episode = episode._replace(observation=self._batch(*self.single_critic_space.shape))
+        episode = episode._replace(observation=self._batch(task.team_size, self.single_critic_space.shape[-1]))
         self.weights = Weights(task, device)
-        self._arrays = arrays = Arrays(state, episode, self.weights.array)
+        self._arrays = Arrays(state, episode, self.weights.array)
         self.params, self.memory = (
             Views(state.params, parameter_not_varied),
             Views(episode.memory, lambda name: unknown_name("memory", name, task.memory)),
@@ -124,47 +139,75 @@ class TaskEnv(VectorEnv):
         advice = "They get zeros for reward and observation. Check the actions, and terms that can divide by zero."
         self._failures = FailureWatch(state, device, advice)
 
-        self._actions, self._outputs = device.zeros((worlds, task.actions), K.float32), self._new_outputs()
+        self._actions, self._outputs = (
+            device.zeros(self.action_space.shape or (), K.float32),
+            self._new_outputs(),
+        )
         self._chosen, self._started = self._batch(dtype=K.bool_), False
-        self._reset = K.Kernel(control.reset).bind(worlds, arrays, self._chosen, False, device=device)
-        self._step: Callable[[Any, Outputs], None]
-        if engine == "abreast":
-            self._step = K.Kernel(control.whole).bind(worlds, arrays, self._actions, self._outputs, device=device)
-        else:
-            physics = MujocoEngine(mechanism, state)
-            act = K.Kernel(control.act).bind(worlds, arrays, self._actions, device=device)
-            drive = K.Kernel(control.drive).bind(worlds, arrays, 0, device=device)
-            conclude = K.Kernel(control.conclude_other_physics).bind(worlds, arrays, self._outputs, device=device)
+        control = ControlStep(task, mechanism)
+        self._reset = self._bind(control.reset, self._chosen, False)
+        self._observe_resets = self._bind(control.observe_resets, self._chosen) if task.sensors else None
+        self._step: Callable[[Any, Outputs], None] = (
+            self._bind(control.whole, self._actions, self._outputs)
+            if engine == "abreast" and not task.sensors
+            else self._step_in_parts(control, MujocoEngine(mechanism, state) if engine == "mujoco" else None)
+        )
 
-            def step_in_mujoco(actions: Any, outputs: Outputs) -> None:
-                act(actions)
+    def _bind(self, kernel: Callable[..., None], *arguments: Any) -> K.Launch:
+        return K.Kernel(kernel).bind(self.num_envs, self._arrays, *arguments, device=self.device)
+
+    def _step_in_parts(self, control: ControlStep, physics: MujocoEngine | None) -> Callable[[Any, Outputs], None]:
+        task, drive = self.task, self._bind(control.drive, 0) if physics else None
+        begin = self._bind(control.act if physics else control.simulate, self._actions)
+        conclude = self._bind(control.conclude_other_physics if physics else control.conclude, self._outputs)
+        conclude_resets = self._bind(control.conclude_resets, self._outputs) if task.sensors else None
+
+        def step(actions: Any, outputs: Outputs) -> None:
+            begin(actions)
+            if physics and drive:
                 for substep in range(task.substeps if task.drives else 1):
                     drive(substep)
                     physics.advance(1 if task.drives else task.substeps)
-                conclude(outputs)
+            self._sense()
+            conclude(outputs)
+            if conclude_resets:
+                self._sense()
+                conclude_resets(outputs)
 
-            self._step = step_in_mujoco
+        return step
+
+    def _sense(self) -> None:
+        for name in self.sensors:
+            self._mounted.refresh(name)
+
+    def read(self, name: str) -> Reading:
+        """The reading that the latest observation was made from."""
+        return self._mounted.held(name)
 
     def _batch(self, *shape: int, dtype: K.DType = K.float32) -> K.Batch:
         return K.Batch(self.num_envs, shape, dtype, self.device)
 
     def _new_outputs(self) -> Outputs:
-        task, (observed,) = self.task, self.single_critic_space.shape
-        columns = {
-            K.float32: 2 * observed + 1 + len(task.rewards) + len(task.measures),
-            K.bool_: 4 + len(task.terminations),
-        }
+        task, observed = self.task, self.single_critic_space.shape[-1]
+        columns = 2 * observed + 1 + len(task.rewards) + len(task.measures) + len(task.outcomes)
+        shapes = {K.float32: (task.team_size, columns), K.bool_: (4 + len(task.terminations),)}
         return Outputs(
-            *(K.Batch(self.num_envs, (n,), dtype, self.device, zeroed=False) for dtype, n in columns.items())
+            *(K.Batch(self.num_envs, own, dtype, self.device, zeroed=False) for dtype, own in shapes.items())
         )
 
+    def _by_agent(self, batch: K.Batch) -> Any:
+        """Without a team, there is no axis for it."""
+        return batch.array if self.task.agents else batch.array[:, 0]
+
     def _describe_spaces(self) -> None:
-        task = self.task
+        task, team = self.task, (self.task.team_size,) * bool(self.task.agents)
         self.observation_layout, self.critic_layout = observation_layouts(task)
         self._policy_columns = max(columns.stop for columns in self.observation_layout.values())
-        self.single_observation_space = Box(-np.inf, np.inf, (self._policy_columns,))
-        self.single_critic_space = Box(-np.inf, np.inf, (max(columns.stop for columns in self.critic_layout.values()),))
-        self.single_action_space = Box(-task.action_limit, task.action_limit, (task.actions,))
+        self.single_observation_space = Box(-np.inf, np.inf, (*team, self._policy_columns))
+        self.single_critic_space = Box(
+            -np.inf, np.inf, (*team, max(columns.stop for columns in self.critic_layout.values()))
+        )
+        self.single_action_space = Box(-task.action_limit, task.action_limit, (*team, task.actions))
         self.observation_space = batch_space(self.single_observation_space, self.num_envs)
         self.action_space = batch_space(self.single_action_space, self.num_envs)
 
@@ -182,11 +225,15 @@ class TaskEnv(VectorEnv):
             super().reset(seed=None if seed is None else whole_number("seed", seed, 0, 2**64 - 1))
             episode = self._arrays.episode
             episode.seed.array[...], episode.tick.array[...] = self.np_random.integers(2**32, dtype=np.uint32), 0
+            self._mounted.restart_noise()
         self._started = True
         self._reset(staggered)
+        if self._observe_resets:
+            self._sense()
+            self._observe_resets()
         self._failures.report(self._state.failed.array)
-        observation = self._arrays.episode.observation.array.copy()
-        return observation[:, : self._policy_columns], {"critic_obs": observation}
+        observation = self._by_agent(self._arrays.episode.observation).copy()
+        return observation[..., : self._policy_columns], {"critic_obs": observation}
 
     def step(self, actions: Any) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
         if not self._started:
@@ -208,20 +255,21 @@ class TaskEnv(VectorEnv):
         return self._views_of(self._outputs)
 
     def _views_of(self, outputs: Outputs) -> tuple[Any, ...]:
-        task, numbers, flags = self.task, outputs.numbers.array, outputs.flags.array
-        seen, (observed,) = self._policy_columns, self.single_critic_space.shape
-        observation, final, terms = numbers[:, :observed], numbers[:, observed : 2 * observed], 2 * observed + 1
+        task, numbers, flags = self.task, self._by_agent(outputs.numbers), outputs.flags.array
+        seen, observed = self._policy_columns, self.single_critic_space.shape[-1]
+        observation, final = numbers[..., :observed], numbers[..., observed : 2 * observed]
+        columns = itertools.count(2 * observed + 1)
+        sections = {"reward_terms": task.rewards, "measures": task.measures, "outcomes": task.outcomes}
         info = {
             "critic_obs": observation,
-            "final_obs": final[:, :seen],
+            "final_obs": final[..., :seen],
             "_final_obs": flags[:, 2],
             "final_critic_obs": final,
             "failed": flags[:, 3],
-            "reward_terms": {name: numbers[:, k] for k, name in enumerate(task.rewards, terms)},
-            "measures": {name: numbers[:, k] for k, name in enumerate(task.measures, terms + len(task.rewards))},
+            **{key: {name: numbers[..., next(columns)] for name in terms} for key, terms in sections.items()},
             "terminations": {name: flags[:, k] for k, name in enumerate(task.terminations, 4)},
         }
-        return observation[:, :seen], numbers[:, 2 * observed], flags[:, 0], flags[:, 1], info
+        return observation[..., :seen], numbers[..., 2 * observed], flags[:, 0], flags[:, 1], info
 
     def _readable(self, actions: Any) -> Any:
         """The actions themselves if the kernel can read them where they are, and otherwise a copy."""
@@ -231,27 +279,24 @@ class TaskEnv(VectorEnv):
         assign("step()", self._actions, actions)
         return self._actions
 
-    def _lasting(self) -> dict[str, K.Batch]:
+    def _lasting(self) -> dict[str, Any]:
         """The arrays that decide what happens next."""
-        state, episode = self._arrays.state, self._arrays.episode
-        found: dict[str, K.Batch] = {}
-        for name, value in (state._asdict() | episode._asdict()).items():
-            if isinstance(value, dict):
-                found |= {f"{name}.{inner}": batch for inner, batch in value.items()}
+        found = self._mounted.lasting()
+        for name, value in (self._arrays.state._asdict() | self._arrays.episode._asdict()).items():
+            if isinstance(value, dict) and name != "readings":
+                found |= {f"{name}.{inner}": batch.array for inner, batch in value.items()}
             elif isinstance(value, K.Batch):
-                found[name] = value
+                found[name] = value.array
         return found
 
     def get_state(self) -> dict[str, np.ndarray]:
         """A copy of every world, from which `set_state` continues with the same bits."""
-        return {name: np.array(batch.numpy(), order="C") for name, batch in self._lasting().items()}
+        return {name: np.array(self.device.to_numpy(array), order="C") for name, array in self._lasting().items()}
 
     def set_state(self, state: Mapping[str, np.ndarray]) -> None:
         lasting = self._lasting()
-        if {name: np.shape(array) for name, array in state.items()} != {
-            name: batch.array.shape for name, batch in lasting.items()
-        }:
+        if {name: np.shape(own) for name, own in state.items()} != {name: own.shape for name, own in lasting.items()}:
             raise AbreastError("This state comes from another task, or from another number of worlds.")
-        for name, batch in lasting.items():
-            assign(name, batch.array, state[name])
+        for name, array in lasting.items():
+            assign(name, array, state[name])
         self._started = True

@@ -7,6 +7,7 @@ import mujoco
 import numpy as np
 
 from abreast.errors import AbreastError
+from abreast.model.vehicles.extensions import extended_kinds
 from abreast.sim.mechanism import Mechanism
 from abreast.sim.state import INERTIAL, State
 
@@ -18,6 +19,11 @@ class MujocoEngine:
     """Reads and writes the same arrays as abreast's own step, so the task's terms cannot tell the difference."""
 
     def __init__(self, mechanism: Mechanism, state: State) -> None:
+        lacking = extended_kinds(mechanism.mujoco) | ({"IMU"} if state.imus else set()) | {"gust"} & set(state.params)
+        if lacking:
+            raise AbreastError(
+                f'MuJoCo has no model of this task\'s {", ".join(sorted(lacking))}. Leave engine="mujoco" out.'
+            )
         self._state, self._rows = state, {geom: row for row, geom in enumerate(mechanism.touching_geoms)}
         self._nominal = mechanism.mujoco
         self._models = [copy.copy(mechanism.mujoco) for _ in range(state.qpos.worlds)]

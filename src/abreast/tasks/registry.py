@@ -6,23 +6,33 @@ import inspect
 import sys
 import typing
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from abreast import kernel as K
 from abreast.errors import AbreastError, unknown_name
 from abreast.settings import updated
+from abreast.tasks import spacecraft
+from abreast.tasks.drones import formation, hover, navigate, payload, race, track
 from abreast.tasks.env import TaskEnv
 from abreast.tasks.task import Task
 from abreast.tasks.walk import walk
 from abreast.tasks.walk_config import WalkConfig
+from abreast.tasks.wheeled import games
 
 
 class Entry(NamedTuple):
     summary: str
     config: Any  # the default settings, or None if it has none
     build: Callable[[str, Any], Task]
+    ppo: Mapping[str, Any] | None = None  # the task's, if that is known without building it
+
+
+def _of(function: Callable[[str, Any], Task], config: Any, ppo: Mapping[str, Any]) -> Entry:
+    return Entry(
+        str(inspect.getdoc(function)), config, lambda *given: dataclasses.replace(function(*given), ppo=ppo), ppo
+    )
 
 
 _GO1 = WalkConfig(
@@ -36,8 +46,19 @@ _GO1 = WalkConfig(
     swing_height=0.07,
 )
 _TASKS = {
-    "go1-walk": Entry("A Unitree Go1 trots at the commanded velocity on flat ground.", _GO1, walk),
-    "walk": Entry("The same for any legged robot: --robot FILE.", WalkConfig(), walk),
+    "go1-walk": Entry("A Unitree Go1 trots at the commanded velocity on flat ground.", _GO1, walk, {}),
+    "walk": Entry("The same for any legged robot: --robot FILE.", WalkConfig(), walk, {}),
+    "drone-hover": _of(hover.hover, hover.HoverConfig(), hover.PPO),
+    "drone-track": _of(track.track, track.TrackConfig(), track.PPO),
+    "drone-race": _of(race.race, race.RaceConfig(), race.PPO),
+    "drone-payload": _of(payload.payload, payload.PayloadConfig(), payload.PPO),
+    "drone-navigate": _of(navigate.navigate, navigate.NavigateConfig(), navigate.PPO),
+    "drone-formation": _of(formation.formation, formation.FormationConfig(), formation.PPO),
+    "spacecraft-pose": _of(spacecraft.pose, spacecraft.PoseConfig(), spacecraft.PPO),
+    "spacecraft-dock": _of(spacecraft.dock, spacecraft.DockConfig(), spacecraft.PPO),
+    "wheeled-navigation": _of(games.navigation, games.TeamConfig(), games.PPO),
+    "wheeled-foraging": _of(games.foraging, games.ForagingConfig(), games.PPO),
+    "wheeled-predator-prey": _of(games.predator_prey, games.PredatorPreyConfig(), games.PPO),
 }
 
 
@@ -115,6 +136,11 @@ def build(task: str | Task, config: Any = None) -> Task:
     if found is None:
         return typing.cast(Task, task)
     return found.build(str(task), None if found.config is None else updated(found.config, config))
+
+
+def ppo_of(name: str) -> Mapping[str, Any]:
+    known = entry(name).ppo
+    return build(name).ppo if known is None else known
 
 
 def make(

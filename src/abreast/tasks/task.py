@@ -1,6 +1,7 @@
 """A task: a model, and the named terms that make it a learning problem."""
 
 import dataclasses
+import functools
 import json
 import math
 import numbers
@@ -11,7 +12,8 @@ from typing import Any, NamedTuple
 
 from abreast.errors import AbreastError, unknown_name, whole_number
 from abreast.model.model import Model
-from abreast.sim.mechanism import MAX_CONTACTS
+from abreast.sim.mechanism import MAX_CONTACTS, Mechanism
+from abreast.sim.sensing.sensors import Sensor, checked_sensors
 from abreast.tasks.world import World
 
 Term = Callable[[World], Any]
@@ -25,6 +27,7 @@ _SECTIONS = (
     "rewards",
     "terminations",
     "measures",
+    "outcomes",
     "memory",
 )
 
@@ -44,15 +47,19 @@ class Task:
         rewards: each returns a number. The reward is their weighted sum.
         terminations: each returns whether the episode has failed.
         measures: numbers that `eval` averages over the episode. They do not affect learning.
+        outcomes: the same, but `eval` takes them at each episode's last step.
         events: may change the world or its memory: pushes, new commands.
         observations: each returns numbers that the policy sees.
         privileged: more of them, for the critic alone.
         resets: start an episode, from the keyframe and zeroed memory. Observations then run again.
         memory: how many floats each world keeps under each name.
-        vary: the parameters that terms may set. It, `contact` and `max_contacts` are as in `Sim`.
+        vary: the parameters that terms may set. It, `contact`, `max_contacts`, `control` and `sensors` are as in `Sim`.
+        agents: the names of a team. Observations, rewards, measures and outcomes then run once for each.
         history: the policy sees each observation's last so many values, the newest first.
         commands: the name and range of each entry of `memory["command"]`, for the viewer's sliders.
         deployment: what `export` adds to its JSON file.
+        ppo: the learner's settings that suit this task, where they differ from the usual.
+        scripted: a policy to compare with, from a dict of the observations by name to the actions.
         notes: what the user should be told of how the task was set up.
     """
 
@@ -63,6 +70,7 @@ class Task:
     rewards: Mapping[str, Reward]
     terminations: Mapping[str, Term] = field(default_factory=dict)
     measures: Mapping[str, Term] = field(default_factory=dict)
+    outcomes: Mapping[str, Term] = field(default_factory=dict)
     events: Mapping[str, Term] = field(default_factory=dict)
     observations: Mapping[str, Term]
     privileged: Mapping[str, Term] = field(default_factory=dict)
@@ -71,20 +79,29 @@ class Task:
     vary: tuple[str, ...] = ()
     contact: str = "soft"
     max_contacts: int = MAX_CONTACTS
+    control: Any = None
+    sensors: Mapping[str, Sensor] = field(default_factory=dict)
+    agents: tuple[str, ...] = ()
     keyframe: int | str | None = None
-    action_size: int | None = None  # by default, the model's nu
+    action_size: int | None = None  # of one agent; by default, its share of `ctrl`
     action_limit: float = 1.0  # Actions are clipped to ± this.
     substeps: int = 1
     episode_seconds: float = 20.0
     history: int = 1
     commands: Mapping[str, tuple[float, float]] = field(default_factory=dict)
     deployment: Mapping[str, Any] = field(default_factory=dict)
+    ppo: Mapping[str, Any] = field(default_factory=dict)
+    scripted: Callable[[Mapping[str, Any]], Any] | None = None
     notes: tuple[str, ...] = ()
     config: Any = None  # the settings that the task was built from
 
     def __post_init__(self) -> None:
         if not isinstance(self.model, Model):
             raise AbreastError(f"A task's model comes from ab.load(), not {type(self.model).__name__}.")
+        names = self.agents if isinstance(self.agents, (list, tuple)) else [None]
+        if not all(isinstance(name, str) for name in names) or len(set(names)) < len(names):
+            raise AbreastError(f"A task's agents are a list of different names, not {self.agents!r}.")
+        object.__setattr__(self, "sensors", MappingProxyType(checked_sensors(self.sensors)))
         whole_number("substeps", self.substeps, 1)
         whole_number("history", self.history, 1, 100)
         whole_number("action_size, or the number of the model's actuators,", self.actions, 1)
@@ -97,6 +114,8 @@ class Task:
                 raise AbreastError(f"A task's {section} are a dict by name, not {type(terms).__name__}.")
             checked = {name: _checked(section, name, term) for name, term in terms.items()}
             object.__setattr__(self, section, MappingProxyType(checked))
+        if shared := set(self.measures) & set(self.outcomes):
+            raise AbreastError(f"{sorted(shared)} are both measures and outcomes. Rename one.")
         if self.commands and self.memory.get("command") != len(self.commands):
             raise AbreastError(f'A task with these commands needs memory={{"command": {len(self.commands)}}}.')
         try:
@@ -107,9 +126,21 @@ class Task:
         if not self.observations:
             raise AbreastError("A task needs at least one observation.")
 
+    def mechanism(self) -> Mechanism:
+        return Mechanism(self.model, self.contact, self.max_contacts, self.control, self.sensors)
+
+    @functools.cached_property
+    def ctrl_names(self) -> tuple[str, ...]:
+        return tuple(self.model.actuator_names) if self.control is None else self.mechanism().control.names
+
+    @property
+    def team_size(self) -> int:
+        return len(self.agents) or 1
+
     @property
     def actions(self) -> int:
-        return self.model.nu if self.action_size is None else self.action_size
+        """Of one agent."""
+        return len(self.ctrl_names) // self.team_size if self.action_size is None else self.action_size
 
     @property
     def dt(self) -> float:

@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 
 from abreast import kernel as K
+from abreast.errors import AbreastError
 from abreast.geometry.vector import dot
 from abreast.kernel import Scalar
 from abreast.kernel.structure import leaves
@@ -26,7 +27,7 @@ def _rows(values: Sequence[Scalar], width: int) -> list[Sequence[Scalar]]:
 
 def with_action_latency(task: Task, seconds: Range) -> Task:
     """`ctrl` reaches the actuators late, to the nearest physics step. Until then they keep the keyframe's."""
-    timestep, nu = task.model.timestep, task.model.nu
+    timestep, nu = task.model.timestep, len(task.ctrl_names)
     kept = 1 + math.ceil(round(seconds[1] / timestep) / task.substeps)
 
     def start(world: World) -> None:
@@ -49,6 +50,8 @@ def with_action_latency(task: Task, seconds: Range) -> Task:
 def with_observation_latency(task: Task, seconds: Range, sizes: Mapping[str, int]) -> Task:
     """The observations named in `sizes` are as they were a while ago, interpolated between control steps."""
     kept = 1 + math.ceil(seconds[1] / task.dt - 1e-9)
+    if task.agents:
+        raise AbreastError("Observation latency keeps one past for each world, so it cannot go with a team.")
 
     def delayed(name: str) -> Term:
         def term(world: World) -> list[Scalar]:

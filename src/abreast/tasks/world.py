@@ -10,8 +10,10 @@ from abreast.geometry.spatial import Transform
 from abreast.geometry.vector import Vec3
 from abreast.kernel import Scalar
 from abreast.kernel.graph import current
+from abreast.kernel.structure import leaves
 from abreast.sim.mechanism import Mechanism
 from abreast.sim.motion import Motion, Velocity
+from abreast.sim.sensing.mounted import TracedReading
 from abreast.sim.state import State, motion_of, nominal, parameter_not_varied
 from abreast.sim.step import contact_force
 
@@ -25,7 +27,8 @@ class Episode(NamedTuple):
     action: Any
     previous_action: Any
     memory: dict[str, Any]
-    observation: Any = None  # the policy's latest, then the privileged
+    readings: dict[str, dict[str, Any]]  # the mounted sensors'
+    observation: Any = None  # for each agent: the policy's latest, then the privileged
 
 
 class Memory:
@@ -50,7 +53,18 @@ class Memory:
 class World:
     """Vectors are tuples of traced values. To change `qpos` or `qvel`, assign the whole of it."""
 
-    __slots__ = ("_episode", "_mechanism", "_motion_in", "_state", "dt", "memory", "random", "substep")
+    __slots__ = (
+        "_episode",
+        "_mechanism",
+        "_motion_in",
+        "_state",
+        "agent",
+        "dt",
+        "memory",
+        "random",
+        "reads_last_step",
+        "substep",
+    )
 
     random: K.Random  # Each term has a stream of its own.
 
@@ -58,6 +72,8 @@ class World:
         self._mechanism, self._state, self._episode = mechanism, state, episode
         self._motion_in: tuple[object, Motion] | None = None
         self.dt = dt
+        self.agent: Any = None  # the number of the one that this term is run for, if it runs for each
+        self.reads_last_step = False  # whether any term has asked for what a physics step found
         self.substep: Scalar = 0  # in a drive term, which of the control step's physics steps comes next
         self.memory = Memory(episode.memory)
 
@@ -99,16 +115,21 @@ class World:
 
     @property
     def actuator_force(self) -> tuple[Scalar, ...]:
+        self.reads_last_step = True
         return tuple(self._state.actuator_force[K.index()])
 
     @property
     def action(self) -> tuple[Scalar, ...]:
-        """The latest, after clipping; zeros at the start of an episode."""
-        return tuple(self._episode.action[K.index()])
+        """The latest, after clipping; zeros at the start of an episode. It is `agent`'s, or else all in turn."""
+        return self._own(self._episode.action)
 
     @property
     def previous_action(self) -> tuple[Scalar, ...]:
-        return tuple(self._episode.previous_action[K.index()])
+        return self._own(self._episode.previous_action)
+
+    def _own(self, actions: K.Array) -> tuple[Scalar, ...]:
+        rows = actions[K.index()]
+        return tuple(leaves(rows if self.agent is None else rows[self.agent]))
 
     @property
     def time(self) -> Scalar:
@@ -127,11 +148,19 @@ class World:
 
     def contact_force(self, name: str) -> Vec3:
         """On a link or geom in the last physics step, in the world's axes; zero at the start of an episode."""
+        self.reads_last_step = True
         return contact_force(self._mechanism, self._state, name)
 
     def sensor(self, name: str) -> tuple[Scalar, ...]:
         """From the last physics step; zeros at the start of an episode."""
+        self.reads_last_step = True
         return tuple(self._state.sensordata[K.index(), column] for column in self._mechanism.sensor_columns(name))
+
+    def read(self, name: str) -> TracedReading:
+        """A mounted sensor's latest reading, as in `Sim.read`. Each array is a flat list."""
+        if name not in self._episode.readings:
+            raise unknown_name("mounted sensor", name, self._episode.readings)
+        return TracedReading(self._episode.readings[name])
 
     def nominal(self, name: str) -> Any:
         """A parameter as the model has it, as nested lists."""

@@ -17,6 +17,7 @@ from abreast.view.bounds import bound_parts
 from abreast.view.camera import Camera
 from abreast.view.contacts import ContactMarks
 from abreast.view.figure import SHAPES, Figure, held_of, model_of, qpos_of
+from abreast.view.sensors import SensorMarks, ray_sensors
 
 _AT_ONCE = 16  # worlds shown by default
 
@@ -65,6 +66,7 @@ class Viewer:
         self.url = f"http://{address}:{self.server.get_port()}"
         self._set_stage(bounds)
         self._marks = ContactMarks(self.server.scene, self.model, self._size)
+        self._sensed = SensorMarks(self.server, source)
         self._add_switches(shapes)
         if isinstance(source, Model) and sliders:
             self._add_sliders()
@@ -90,10 +92,13 @@ class Viewer:
                 "collision": "Collision shapes",
                 "bounds": "Planning bounds",
                 **({} if isinstance(self._source, Model) else {"contacts": "Contacts and forces"}),
+                **({"sensors": "Sensors"} if ray_sensors(self._source) else {}),
                 "frames": "Frames",
                 "names": "Link names",
             }
-            self._switches = {key: self.server.gui.add_checkbox(label, key == shapes) for key, label in labels.items()}
+            self._switches = {
+                key: self.server.gui.add_checkbox(label, key in (shapes, "sensors")) for key, label in labels.items()
+            }
         self._switches["bounds"].hint = "Green where the first bound is tight, and red where it stands off by 2 cm."
         for switch in self._switches.values():
             switch.on_update(lambda _: self._draw())
@@ -147,6 +152,7 @@ class Viewer:
                     if on[shapes]:
                         mesh.batched_positions, mesh.batched_wxyzs = positions[:, link], wxyzs[:, link]
             self._marks.draw(self._source if on.get("contacts") else None, self._offsets)
+            self._sensed.draw(on.get("sensors", False), self._offsets)
             self._frames.visible = on["frames"]
             if on["frames"]:
                 self._frames.batched_positions, self._frames.batched_wxyzs = (

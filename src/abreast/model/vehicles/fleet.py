@@ -32,7 +32,9 @@ def _crazyflie() -> Vehicle:
 
 
 def _racing_quadrotor() -> Vehicle:
-    rotor = Rotor(radius=0.0648, thrust=1.5e-6, torque=2.4e-8, max_speed=2400, min_speed=150, lag=0.03, drag=(4e-5, 4e-5, 0))
+    rotor = Rotor(
+        radius=0.0648, thrust=1.5e-6, torque=2.4e-8, max_speed=2400, min_speed=150, lag=0.03, drag=(4e-5, 4e-5, 0)
+    )
     return Multirotor(0.75, (2.5e-3, 2.1e-3, 4.3e-3), rotor.ring(4, 0.125), drag=(0.01, 0.01, 0.02))
 
 
@@ -65,7 +67,9 @@ def _opposed(axes: list[tuple[int, int]], half: float, on_off: bool) -> list[Thr
 
 def _spacecraft() -> Vehicle:
     wheels = [ReactionWheel(axis, 5e-4, 0.03, 600) for axis in np.eye(3).tolist()]
-    return Spacecraft(10.0, (0.15, 0.16, 0.18), (0.3, 0.3, 0.3), _opposed([(0, 1), (1, 2), (2, 0)], 0.15, False), wheels)
+    return Spacecraft(
+        10.0, (0.15, 0.16, 0.18), (0.3, 0.3, 0.3), _opposed([(0, 1), (1, 2), (2, 0)], 0.15, False), wheels
+    )
 
 
 def _planar_spacecraft() -> Vehicle:

@@ -121,7 +121,10 @@ class Multirotor(Vehicle):
         limits = np.array([[own.thrust(own.min_speed), own.thrust(own.max_speed)] for own in self.rotors]).T
         thrusts = np.zeros(len(self.rotors))
         for _ in range(20):  # The ratio of torque to thrust may depend on the speed.
-            speeds = [own.thrust.inverse(thrust) or own.max_speed for own, thrust in zip(self.rotors, thrusts.tolist(), strict=True)]
+            speeds = [
+                own.thrust.inverse(thrust) or own.max_speed
+                for own, thrust in zip(self.rotors, thrusts.tolist(), strict=True)
+            ]
             matrix = wrench_matrix(rotor_wrenches(self.rotors, speeds)) * np.c_[[1e3, 1e3, 1e3, 1, 1, 1]]
             thrusts = lsq_linear(matrix, [0, 0, 0, 0, 0, self.mass * gravity], limits, "bvls").x
         return np.array([own.thrust.inverse(x) for own, x in zip(self.rotors, thrusts.tolist(), strict=True)])
@@ -156,4 +159,6 @@ def _add_rotor(spec: Any, body: Any, name: str, rotor: Rotor, hover: float, size
     actuator = vehicle.add_actuator(spec, name, name, "site", rotor.min_speed, rotor.max_speed, rotor.lag)
     actuator.gear = [0, 0, 1, 0, 0, -rotor.spin * rotor.torque(hover) / rotor.thrust(hover)]
     actuator.gainprm[0] = rotor.thrust(hover) / hover
-    extend(spec, name, RotorConstants(rotor.spin, rotor.radius, rotor.inertia, *rotor.thrust, *rotor.torque, *rotor.drag))
+    extend(
+        spec, name, RotorConstants(rotor.spin, rotor.radius, rotor.inertia, *rotor.thrust, *rotor.torque, *rotor.drag)
+    )

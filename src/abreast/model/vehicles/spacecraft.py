@@ -102,7 +102,14 @@ class Spacecraft(Vehicle):
         for k, thruster in enumerate(self.thrusters):
             name, nozzle, axis = f"thruster{k}", 0.12 * half.min(), np.array(thruster.direction)
             body.add_site(name=name, pos=thruster.position, quat=(turn := vehicle.turned_to(axis)), group=vehicle.SOLID)
-            add_shape(body, "cylinder", [nozzle / 2, nozzle], (0.2, 0.2, 0.2, 1), pos=thruster.position - nozzle * axis, quat=turn)
+            add_shape(
+                body,
+                "cylinder",
+                [nozzle / 2, nozzle],
+                (0.2, 0.2, 0.2, 1),
+                pos=thruster.position - nozzle * axis,
+                quat=turn,
+            )
             actuator = vehicle.add_actuator(spec, name, name, "site", 0.0, 1.0, thruster.lag)
             actuator.gear, actuator.gainprm[0] = [0, 0, 1, 0, 0, 0], thruster.force
             if thruster.on_off:

@@ -90,7 +90,9 @@ def checked_inertia(values: Any) -> tuple[Any, ...]:
         raise AbreastError(f"inertia is three moments, or a symmetric 3×3 matrix, in kg m², not {values!r}.")
     least, middle, most = np.sort(given) if given.ndim == 1 else np.linalg.eigvalsh(given)
     if least <= 0 or least + middle < most:
-        raise AbreastError(f"No body has the inertia {values!r}: each moment is above zero, and at most the others' sum.")
+        raise AbreastError(
+            f"No body has the inertia {values!r}: each moment is above zero, and at most the others' sum."
+        )
     return tuple(given.tolist() if given.ndim == 1 else map(tuple, given.tolist()))
 
 

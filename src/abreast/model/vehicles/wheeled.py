@@ -1,11 +1,12 @@
 """`ab.DifferentialDrive`."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from typing import Any
 
 import mujoco
 
-from abreast.arrays import positive_number
+from abreast.arrays import finite_vector, positive_number
 from abreast.model.vehicles import vehicle
 from abreast.model.vehicles.extensions import DriveConstants, extend
 from abreast.model.vehicles.vehicle import Vehicle, add_shape
@@ -29,10 +30,11 @@ class DifferentialDrive(Vehicle):
     max_speed: float
     lag: float = 0.04
     friction: float = 0.8
+    colour: Sequence[float] = (0.25, 0.55, 0.85, 1.0)
     name: str = "wheeled"
 
     def __post_init__(self) -> None:
-        for field in fields(self)[:-1]:
+        for field in fields(self)[:-2]:
             positive_number(field.name, getattr(self, field.name))
 
     def spec(self, floor: bool) -> Any:
@@ -42,15 +44,35 @@ class DifferentialDrive(Vehicle):
         vehicle.add_planar_joints(body)
         # In the plane a ball touches as a disc would, at a fraction of the cost.
         add_shape(body, "sphere", [radius], name="hull", pos=[0, 0, 1.02 * radius]).condim = 1
-        add_shape(body, "cylinder", [radius, 0.4 * radius], (0.25, 0.55, 0.85, 1), pos=[0, 0, 0.7 * radius])
-        add_shape(body, "box", [0.4 * radius, 0.12 * radius, 0.03 * radius], (1, 1, 1, 1), pos=[0.55 * radius, 0, 1.1 * radius])
-        gain, grip, most = self.mass / (2 * self.lag), self.friction * self.mass * 9.81 / 2, self.max_speed / self.wheel_radius
+        add_shape(
+            body,
+            "cylinder",
+            [radius, 0.4 * radius],
+            finite_vector("colour", self.colour, 4, 0),
+            pos=[0, 0, 0.7 * radius],
+        )
+        add_shape(
+            body,
+            "box",
+            [0.4 * radius, 0.12 * radius, 0.03 * radius],
+            (1, 1, 1, 1),
+            pos=[0.55 * radius, 0, 1.1 * radius],
+        )
+        gain, grip, most = (
+            self.mass / (2 * self.lag),
+            self.friction * self.mass * 9.81 / 2,
+            self.max_speed / self.wheel_radius,
+        )
         for name, side in (("left", self.track / 2), ("right", -self.track / 2)):
             body.add_site(name=name, pos=[0, side, 0], group=vehicle.SOLID)
             place = {"pos": [0, side, self.wheel_radius], "quat": [1, 1, 0, 0]}
             add_shape(body, "cylinder", [self.wheel_radius, 0.06 * radius], (0.1, 0.1, 0.1, 1), **place)
             wheel = vehicle.add_actuator(spec, name, name, "site", -most, most)
-            wheel.biastype, wheel.gainprm[0], wheel.biasprm[2] = mujoco.mjtBias.mjBIAS_AFFINE, gain * self.wheel_radius, -gain
+            wheel.biastype, wheel.gainprm[0], wheel.biasprm[2] = (
+                mujoco.mjtBias.mjBIAS_AFFINE,
+                gain * self.wheel_radius,
+                -gain,
+            )
             wheel.forcerange, wheel.forcelimited = [-grip, grip], True
         extend(spec, "base", DriveConstants(radius, self.wheel_radius, self.track, self.friction, self.lag))
         return spec

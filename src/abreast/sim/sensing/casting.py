@@ -1,5 +1,5 @@
 """A ray sensor's two kernels. The first places the geoms in its frame, with a world in each lane. In the second a group
-takes one world's block of neighbouring rays: its lanes cull geoms by a cone around the block, and then hold its rays."""
+takes one world's block of neighbouring rays: its lanes cull geoms by a cone around the block, then hold its rays."""
 
 import math
 from typing import Any, NamedTuple
@@ -62,7 +62,9 @@ class Caster:
         rays, cells, cones = (device.asarray(np.ascontiguousarray(own, kind.name)) for own, kind in tables)
         self.arrays = _Arrays(rays, cells, cones, device.zeros((worlds, 16, room), real), builder.on(device, real))
         extra = {"depth": isinstance(sensor, RayCamera), "height": isinstance(sensor, HeightScan)}
-        self.outputs = {name: device.zeros((worlds, *grid), real) for name, on in {"distance": True, **extra}.items() if on}
+        self.outputs = {
+            name: device.zeros((worlds, *grid), real) for name, on in {"distance": True, **extra}.items() if on
+        }
         self.outputs["geom"] = device.zeros((worlds, *grid), K.int32)
         for name in (name for name, on in {"normal": sensor.normals, "rgb": sensor.colour}.items() if on):
             self.outputs[name] = device.zeros((worlds, *grid, 3), real)
@@ -80,10 +82,21 @@ class Caster:
             for field, value in enumerate(leaves(placed)):
                 arrays.placed[i, field, k] = value
 
-    def cast(self, world: Scalar, block: Scalar, arrays: _Arrays, frame: K.Array, outputs: dict[str, K.Array], key: tuple[Scalar, Scalar]) -> None:
+    def cast(
+        self,
+        world: Scalar,
+        block: Scalar,
+        arrays: _Arrays,
+        frame: K.Array,
+        outputs: dict[str, K.Array],
+        key: tuple[Scalar, Scalar],
+    ) -> None:
         """`key` is a seed and a count, for the noise."""
         sensor, count = self._sensor, len(self._targets.geoms)
-        distances, nearest = K.Scratch(self._packets, fill=float(sensor.far)), K.Scratch(self._packets, K.int32, fill=-1)
+        distances, nearest = (
+            K.Scratch(self._packets, fill=float(sensor.far)),
+            K.Scratch(self._packets, K.int32, fill=-1),
+        )
         normals = [K.Scratch(self._packets, fill=0.0) for _ in range(3)]
 
         def column(packet: Scalar) -> Scalar:
@@ -108,8 +121,13 @@ class Caster:
                         with K.when(True if shape in ("plane", "sphere") else K.any_lane(in_reach(placed, ray))):
                             distance, normal = hit_on(shape, target, placed, arrays.store, ray)
                             closer = distance < ray.far
-                            distances[packet], nearest[packet] = distance, K.where(closer, first + lane, nearest[packet])
-                            for own, value in zip(normals, normal, strict=True) if sensor.normals or sensor.colour else ():
+                            distances[packet], nearest[packet] = (
+                                distance,
+                                K.where(closer, first + lane, nearest[packet]),
+                            )
+                            for own, value in (
+                                zip(normals, normal, strict=True) if sensor.normals or sensor.colour else ()
+                            ):
                                 own[packet] = K.where(closer, value, own[packet])
 
         axes = Mat3(*(Vec3(*(frame[world, row, axis] for row in range(3))) for axis in range(3)))
@@ -144,7 +162,9 @@ class Caster:
 def _seen(mechanism: Mechanism, sensor: RaySensor, link: int) -> list[int]:
     mj = mechanism.mujoco
     owners = {"body": mj.body_weldid, "robot": mj.body_rootid, "nothing": np.zeros(mj.nbody)}[sensor.ignore]
-    own = (owners == owners[link]) * (owners > 0) | (np.arange(mj.nbody) == link) * (link > 0 and sensor.ignore != "nothing")
+    own = (owners == owners[link]) * (owners > 0) | (np.arange(mj.nbody) == link) * (
+        link > 0 and sensor.ignore != "nothing"
+    )
     return np.flatnonzero(np.isin(mj.geom_group.clip(0, 5), sensor.groups) & ~own[mj.geom_bodyid]).tolist()
 
 

@@ -1,5 +1,7 @@
 """The sensors of a `Sim` or an environment: when each is due, and what it holds."""
 
+import itertools
+import math
 import zlib
 from collections.abc import Callable, Mapping
 from types import SimpleNamespace
@@ -14,10 +16,26 @@ from abreast.sim.sensing.sensors import Imu, RaySensor
 from abreast.sim.state import State
 
 _NEVER = 0.0  # in `state.sensor_due`, after a reset
+_MOST_TRACED = 1024  # numbers. Each is a line of the kernel.
 
 
 class Reading(SimpleNamespace):
     """One sensor's arrays, with the worlds first. They are views, which its next reading overwrites."""
+
+
+class TracedReading:
+    """One world's, in a kernel."""
+
+    def __init__(self, arrays: Mapping[str, K.Array]) -> None:
+        self._arrays = arrays
+
+    def __getattr__(self, part: str) -> list[Scalar]:
+        if part not in self._arrays:
+            raise unknown_name("part of this reading", part, self._arrays)
+        array = self._arrays[part]
+        if (size := math.prod(array.shape[1:])) > _MOST_TRACED:
+            raise AbreastError(f"A term reads up to {_MOST_TRACED} numbers, not {size}. For more, use env.read(name).")
+        return [array[K.index(), *place] for place in itertools.product(*map(range, array.shape[1:]))]
 
 
 class MountedSensors:
@@ -35,7 +53,11 @@ class MountedSensors:
                 caster = self._casters[name] = Caster(mechanism, state, sensor, mechanism.sensor_marker(name), assets)
                 own |= {"frame": self._new((3, 4), self._real), **caster.outputs}
             else:
-                own |= {part + end: self._new((3,), self._real) for part in ("gyro", "accelerometer") for end in ("", "_bias")}
+                own |= {
+                    part + end: self._new((3,), self._real)
+                    for part in ("gyro", "accelerometer")
+                    for end in ("", "_bias")
+                }
 
     def _new(self, shape: tuple[int, ...], dtype: K.DType) -> K.Batch:
         return K.Batch(self._worlds, shape, dtype, self._device)
@@ -43,6 +65,10 @@ class MountedSensors:
     def lasting(self) -> dict[str, Any]:
         own = ((f"{name}:{part}", array) for name, arrays in self.arrays.items() for part, array in arrays.items())
         return {name: getattr(array, "array", array) for name, array in own}
+
+    def restart_noise(self) -> None:
+        for own in self.arrays.values():
+            own["count"].array[...] = 0
 
     def read(self, name: str) -> Reading:
         self.refresh(name, always=True)
@@ -71,7 +97,9 @@ class MountedSensors:
         sensor, caster, number = self.settings[name], self._casters.get(name), list(self.settings).index(name)
         salt, h = (zlib.crc32(name.encode()) + 2654435761 * sensor.seed) % 2**32, self._mechanism.timestep
 
-        def begin(state: State, own: dict[str, K.Array], seeds: K.Array, due: K.Array, arrays: Any, always: Scalar) -> None:
+        def begin(
+            state: State, own: dict[str, K.Array], seeds: K.Array, due: K.Array, arrays: Any, always: Scalar
+        ) -> None:
             i = K.index()
             time, awaited = state.time[i] + 0.5 * h, state.sensor_due[i, number]
             due[i] = always | (awaited == _NEVER) | (time >= awaited) | (time < own["time"][i])
@@ -83,7 +111,9 @@ class MountedSensors:
                     random, elapsed = K.Random(seeds[i] ^ salt, i, own["count"][i]), state.time[i] - own["time"][i]
                     _read_imu(sensor, state.imus[name][i], own, random, awaited == _NEVER, elapsed.astype(K.real()))
                 own["time"][i] = state.time[i]
-                state.sensor_due[i, number] = (K.floor(time * sensor.rate) + 1) / sensor.rate if sensor.rate else time + 0.5 * h
+                state.sensor_due[i, number] = (
+                    (K.floor(time * sensor.rate) + 1) / sensor.rate if sensor.rate else time + 0.5 * h
+                )
 
         def cast(own: dict[str, K.Array], seeds: K.Array, due: K.Array, arrays: Any) -> None:
             assert caster
@@ -95,16 +125,24 @@ class MountedSensors:
         shared = self.arrays[name], self._seeds, self._new((), K.bool_), caster.arrays if caster else ()
         launches = [K.Kernel(begin, self._real).bind(self._worlds, self._state, *shared, False, device=self._device)]
         if caster:
-            plain = ({part: getattr(own, "array", own) for part, own in shared[0].items()}, shared[1].array, shared[2].array)
+            plain = (
+                {part: getattr(own, "array", own) for part, own in shared[0].items()},
+                shared[1].array,
+                shared[2].array,
+            )
             kernel = K.Kernel(cast, self._real, groups=True)
             launches.append(kernel.bind(self._worlds * caster.blocks, *plain, shared[3], device=self._device))
         return list(launches)
 
 
-def _read_imu(imu: Imu, truths: list[Any], own: Mapping[str, K.Array], random: K.Random, fresh: Scalar, elapsed: Scalar) -> None:
+def _read_imu(
+    imu: Imu, truths: list[Any], own: Mapping[str, K.Array], random: K.Random, fresh: Scalar, elapsed: Scalar
+) -> None:
     i = K.index()
     for part, truth in zip(("gyro", "accelerometer"), truths, strict=True):
         noise, first, drift = (float(getattr(imu, f"{part}_{name}")) for name in ("noise", "bias", "drift"))
         change = K.where(fresh, first, drift * K.sqrt(K.clip(elapsed, 0.0)))
-        biases = own[f"{part}_bias"][i] = [random.normal(K.where(fresh, 0.0, old), change) for old in own[f"{part}_bias"][i]]
+        biases = own[f"{part}_bias"][i] = [
+            random.normal(K.where(fresh, 0.0, old), change) for old in own[f"{part}_bias"][i]
+        ]
         own[part][i] = [random.normal(value + bias, noise) for value, bias in zip(truth, biases, strict=True)]

@@ -95,7 +95,9 @@ class RaySensor(Sensor):
         for name in ("near", "noise", "relative_noise", "dropout"):
             finite_number(name, getattr(self, name), 0)
         if positive_number("far", self.far) <= self.near or self.dropout > 1:
-            raise AbreastError(f"far must be beyond near, and dropout at most 1: {self.far}, {self.near}, {self.dropout}.")
+            raise AbreastError(
+                f"far must be beyond near, and dropout at most 1: {self.far}, {self.near}, {self.dropout}."
+            )
         if self.ignore not in _IGNORED:
             raise unknown_name("thing to ignore", self.ignore, _IGNORED)
         if np.ndim(self.groups) != 1:
@@ -174,6 +176,11 @@ def _from_one_point(directions: np.ndarray) -> Pattern:
 
 def checked_sensors(sensors: Any) -> dict[str, Sensor]:
     given = {} if sensors is None else sensors
-    if not isinstance(given, Mapping) or not all(isinstance(name, str) and name.isidentifier() and isinstance(own, (Imu, RaySensor)) for name, own in given.items()):
-        raise AbreastError(f'sensors= takes them by plain names, as in {{"front": ab.RayCamera("base")}}, not {sensors!r:.80}.')
+    if not isinstance(given, Mapping) or not all(
+        isinstance(name, str) and name.isidentifier() and isinstance(own, (Imu, RaySensor))
+        for name, own in given.items()
+    ):
+        raise AbreastError(
+            f'sensors= takes them by plain names, as in {{"front": ab.RayCamera("base")}}, not {sensors!r:.80}.'
+        )
     return dict(given)

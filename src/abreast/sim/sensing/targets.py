@@ -47,7 +47,9 @@ class Targets:
     def __init__(self, mechanism: "Mechanism", geoms: list[int], builder: StoreBuilder, assets: dict) -> None:
         mj, self._mechanism, self._rows = mechanism.mujoco, mechanism, list[Target]()
         colours = {k: mj.geom_rgba[k] if mj.geom_matid[k] < 0 else mj.mat_rgba[mj.geom_matid[k]] for k in geoms}
-        self.geoms = sorted((k for k in geoms if colours[k][3] > 0), key=lambda k: mechanism.shapes[k] in ("mesh", "hfield"))
+        self.geoms = sorted(
+            (k for k in geoms if colours[k][3] > 0), key=lambda k: mechanism.shapes[k] in ("mesh", "hfield")
+        )
         self.kinds = sorted({mechanism.shapes[k] for k in self.geoms})
         for k in self.geoms:
             shape, data = key = mechanism.shapes[k], int(mj.geom_dataid[k])
@@ -58,14 +60,21 @@ class Targets:
                 assets[key] = Bvh.of(mj.mesh_vert[mj.mesh_vertadr[data] + faces].astype(float), builder)
             elif shape == "hfield" and key not in assets:
                 assets[key] = Terrain.in_model(mj, data, builder)
-            bvh, terrain = assets[key] if shape == "mesh" else Bvh(), assets[key] if shape == "hfield" else Terrain(0, 2, 2, 1.0, 1.0, 0.0)
+            bvh, terrain = (
+                assets[key] if shape == "mesh" else Bvh(),
+                assets[key] if shape == "hfield" else Terrain(0, 2, 2, 1.0, 1.0, 0.0),
+            )
             own = mj.geom_rgba[k] if (mj.geom_rgba[k] != [0.5, 0.5, 0.5, 1]).any() else colours[k]
-            self._rows.append(Target(k, int(mj.geom_bodyid[k]), self.kinds.index(shape), bvh, terrain, Vec3(*own[:3].tolist())))
+            self._rows.append(
+                Target(k, int(mj.geom_bodyid[k]), self.kinds.index(shape), bvh, terrain, Vec3(*own[:3].tolist()))
+            )
 
     def table(self) -> K.Table[Target]:
         return K.Table(self._rows)
 
-    def placed(self, parameters: "Parameters", frames: Frames, origin: Vec3, view: Transform) -> Iterator[tuple[Scalar, Placed]]:
+    def placed(
+        self, parameters: "Parameters", frames: Frames, origin: Vec3, view: Transform
+    ) -> Iterator[tuple[Scalar, Placed]]:
         """A traced loop over them, in the frame that is at `view` from `origin`."""
         mechanism, mj, back = self._mechanism, self._mechanism.mujoco, view.inverse()
         mounts = [mechanism.mount(geom) for geom in self.geoms]
@@ -83,13 +92,22 @@ class Targets:
             geom, link, offset, nominal, radius, is_mesh, is_field = table[k]
             size, scale = nominal, Vec3(1.0, 1.0, 1.0)
             if parameters.varies("geom_size"):
-                size = Vec3(*(K.where(is_field, *pair) for pair in zip(nominal, parameters("geom_size", geom), strict=True)))
-                scale = Vec3(*(K.where(old > 0, new / K.clip(old, 1e-30), 1e-30) for new, old in zip(size, nominal, strict=True)))
+                size = Vec3(
+                    *(K.where(is_field, *pair) for pair in zip(nominal, parameters("geom_size", geom), strict=True))
+                )
+                scale = Vec3(
+                    *(K.where(old > 0, new / K.clip(old, 1e-30), 1e-30) for new, old in zip(size, nominal, strict=True))
+                )
                 radius = radius * K.clip(K.clip(scale.x, scale.y), scale.z)
             own_origin, pose = poses[link]
             centre, axes = pose @ offset
             centre, axes = back @ Transform(centre + (own_origin - origin), axes)
-            yield k, Placed(centre, radius, axes, Vec3(*(K.where(is_mesh, *pair) for pair in zip(scale, size, strict=True))))
+            yield (
+                k,
+                Placed(
+                    centre, radius, axes, Vec3(*(K.where(is_mesh, *pair) for pair in zip(scale, size, strict=True)))
+                ),
+            )
 
     def kinds_of(self, target: Target) -> Iterator[str]:
         """Traces the loop's body once for each kind, of which only the target's runs."""
@@ -109,7 +127,9 @@ def hit_on(shape: str, target: Target, placed: Placed, store: Store, ray: Ray) -
     if shape == "mesh":
         distance, normal = target.bvh.first_hit(store, own._replace(start=unscaled(own.start), way=unscaled(own.way)))
         return Hit(distance, axes.apply(unscaled(normal)))
-    distance, normal = hit_on_terrain(target.terrain, size.z, store, own) if shape == "hfield" else hit_on_primitive(shape, size, own)
+    distance, normal = (
+        hit_on_terrain(target.terrain, size.z, store, own) if shape == "hfield" else hit_on_primitive(shape, size, own)
+    )
     return Hit(distance, axes.apply(normal))
 
 

@@ -1,7 +1,7 @@
 """Wind, and what the air does to multirotors. docs/vehicles.md has the equations."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from abreast import kernel as K
 from abreast.geometry.spatial import Spatial
@@ -32,14 +32,23 @@ def wind_at(parameters: Parameters, time: Scalar) -> Vec3:
 
 
 def air_wrenches(
-    mechanism: Mechanism, parameters: Parameters, motion: Motion, wind: Vec3, act: Sequence[Scalar], rates: Sequence[Scalar], thrusts: Sequence[Scalar]
-) -> dict[int, Spatial]:
-    """On each airframe's link. `thrusts` are by actuator, in still air; `act` and its `rates` hold the speeds."""
-    wrenches, wakes, airframes = {}, [], mechanism.fleet.airframes
-    for airframe in airframes:
+    mechanism: Mechanism,
+    parameters: Parameters,
+    motion: Motion,
+    wind: Vec3,
+    act: Sequence[Scalar],
+    rates: Sequence[Scalar],
+    thrusts: Sequence[Scalar],
+) -> tuple[dict[int, Spatial], Iterator[tuple[int, Spatial]]]:
+    """Those in the frame of each airframe's link, and the downwash on it in the world's axes.
+
+    `thrusts` are by actuator, in still air; `act` and its `rates` hold the speeds.
+    """
+    wrenches, pushes = {}, {}
+    for airframe in mechanism.fleet.airframes:
         marker = mechanism.marker("link", airframe.link)
-        (position, axes), (velocity, spin) = motion.from_origin(marker), motion.velocity(marker)
-        airspeed, spin = axes.apply_transposed(velocity - wind), axes.apply_transposed(spin)
+        velocity, spin = motion.velocity(marker, "local")
+        airspeed = velocity - motion.pose(marker).rotation.apply_transposed(wind)
         drag = Vec3(*parameters("airframe_drag", airframe.number)) * airspeed.norm()
         total, momentum = Spatial(), Vec3()
         for number, actuator, site, rotor in airframe.rotors:
@@ -50,17 +59,23 @@ def air_wrenches(
             total += Spatial.along(axis, mount.offset.position) * thrust + Spatial(axis * (-rotor.spin * torque))
             momentum += axis * (rotor.spin * rotor.inertia * speed)
             drag += Vec3(*parameters("rotor_drag", number)) * abs(speed)
-        force = axes.apply(total.linear - Vec3(*(own * speed for own, speed in zip(drag, airspeed, strict=True))))
-        torque = axes.apply(total.angular.plus_cross(momentum, spin))
-        wrenches[airframe.link] = Spatial(torque.plus_cross(position, force), force)
-        radius = math.sqrt(sum(own.constants.radius**2 for own in airframe.rotors) / 4)
-        lift = K.clip(axes.apply(total.linear).z, 0.0)
-        wakes.append((motion.pose(marker).position, lift, radius, airframe.constants.downwash))
-    if len(airframes) > 1 and any(airframe.constants.downwash for airframe in airframes):
-        table = K.Table(wakes)
-        for airframe, press in zip(airframes, K.looped(lambda own: _downwash(own[0], own[2], table), wakes), strict=True):
-            wrenches[airframe.link] += motion.push(mechanism.marker("link", airframe.link), Vec3(z=-press))
-    return wrenches
+        force = total.linear - Vec3(*(own * speed for own, speed in zip(drag, airspeed, strict=True)))
+        wrenches[airframe.link] = Spatial(total.angular.plus_cross(momentum, spin), force)
+        pushes[airframe.link] = total.linear
+    return wrenches, _downwashes(mechanism, motion, pushes)
+
+
+def _downwashes(mechanism: Mechanism, motion: Motion, thrusts: dict[int, Vec3]) -> Iterator[tuple[int, Spatial]]:
+    airframes, wakes = mechanism.fleet.airframes, []
+    if len(airframes) < 2 or not any(airframe.constants.downwash for airframe in airframes):
+        return
+    for _, link, rotors, constants in airframes:
+        position, axes = motion.pose(mechanism.marker("link", link))
+        radius = math.sqrt(sum(own.constants.radius**2 for own in rotors) / 4)
+        wakes.append((position, K.clip(axes.apply(thrusts[link]).z, 0.0), radius, constants.downwash))
+    table = K.Table(wakes)
+    for airframe, press in zip(airframes, K.looped(lambda own: _downwash(own[0], own[2], table), wakes), strict=True):
+        yield airframe.link, motion.push(mechanism.marker("link", airframe.link), Vec3(z=-press))
 
 
 def _ground_gain(mechanism: Mechanism, airframe: Airframe, motion: Motion, mount: Marker, radius: float) -> Scalar:

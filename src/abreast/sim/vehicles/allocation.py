@@ -1,7 +1,7 @@
 """From a wanted force and torque to each rotor's thrust, within its limits."""
 
 import functools
-from collections.abc import Sequence
+import math
 
 import numpy as np
 
@@ -12,10 +12,11 @@ from abreast.geometry.vector import dot
 from abreast.kernel import Scalar
 
 _TILT, _YAW, _SIDEWAYS, _LIFT = [0, 1], [2], [3, 4], [5]  # places in a wrench
+_USED = 0.7  # the share of a rotor's range that a steady push may take
 
 
 class Allocator:
-    """`matrix` has a wrench for a newton of each rotor. It is used as fully actuated if it can be, unless told not to."""
+    """`matrix` has a wrench for a newton of each rotor. By default, it is fully actuated if it can be."""
 
     def __init__(self, matrix: np.ndarray, low: np.ndarray, high: np.ndarray, fully_actuated: bool | None) -> None:
         scaled = matrix / np.repeat([np.linalg.norm(matrix[:3]) + 1e-300, np.linalg.norm(matrix[3:])], 3)[:, None]
@@ -36,6 +37,16 @@ class Allocator:
         self._low, self._high = low.tolist(), high.tolist()
         self._anchor = _most_room(matrix[[row for row in rows if row != 5]], low, high)
         self._anchor_lift = float(matrix[5] @ self._anchor)
+
+    def widest_push(self, weight: float) -> float:
+        """The greatest angle from z at which it can push with `weight`, every way round and with room to steer."""
+        angles, around = np.meshgrid(np.radians(range(181)), np.radians(range(0, 360, 10)))
+        forces = weight * np.stack(
+            [np.sin(angles) * np.cos(around), np.sin(angles) * np.sin(around), np.cos(angles)], -1
+        )
+        thrusts = self._anchor + (forces - [0, 0, self._anchor_lift]) @ self._inverse[:, 3:].T / _USED
+        fits = ((thrusts >= self._low) & (thrusts <= self._high)).all(axis=(0, 2))
+        return math.pi if fits.all() else math.radians(max(int(fits.argmin()) - 1, 0))
 
     def thrusts(self, wrench: Spatial) -> list[Scalar]:
         """From the thrusts with the most room, each part adds as much of itself as still fits, in order of urgency."""

@@ -24,7 +24,9 @@ class Control:
         for own in control if isinstance(control, (list, tuple)) else [] if control in (None, "rotors") else [control]:
             own = _NAMED.get(own, own) if isinstance(own, str) else own
             if not isinstance(own, (Flight, Driving)):
-                raise AbreastError(f"{unknown_name('control', own, ['rotors', *_NAMED])} Or give an ab.Flight or ab.Driving.")
+                raise AbreastError(
+                    f"{unknown_name('control', own, ['rotors', *_NAMED])} Or give an ab.Flight or ab.Driving."
+                )
             if not (fleet.airframes if isinstance(own, Flight) else fleet.drives):
                 needed = "an ab.Multirotor" if isinstance(own, Flight) else "an ab.DifferentialDrive"
                 raise AbreastError(f"control={control!r} needs {needed} in the model. Leave control= out.")
@@ -33,13 +35,23 @@ class Control:
             else:
                 self._drivers = Drivers(mechanism, own)
         groups = [(pilot.link, pilot.columns, pilot.actuators) for pilot in self._pilots]
-        groups += [(drive.link, ["speed", "turn_rate"], drive.wheels) for drive in self._drivers.drives] if self._drivers else []
+        groups += (
+            [(drive.link, ["speed", "turn_rate"], drive.wheels) for drive in self._drivers.drives]
+            if self._drivers
+            else []
+        )
         self._driven = [k for _, _, actuators in groups for k in actuators]
         self._free = [k for k in range(len(actuator_names)) if k not in self._driven]
         for k in (k for k in range(len(actuator_names)) if groups and mechanism.mujoco.actuator_delay[k]):
-            raise AbreastError(f"control= cannot go with the delay on {label(mechanism.mujoco, 'actuator', k)}. Drop one.")
+            raise AbreastError(
+                f"control= cannot go with the delay on {label(mechanism.mujoco, 'actuator', k)}. Drop one."
+            )
         self.names = (
-            *(mechanism.tree.links[link].name.removesuffix("base") + own for link, columns, _ in groups for own in columns),
+            *(
+                mechanism.tree.links[link].name.removesuffix("base") + own
+                for link, columns, _ in groups
+                for own in columns
+            ),
             *(actuator_names[k] for k in self._free),
         )
 
@@ -60,4 +72,8 @@ class Control:
             return controls
         motion = Motion(self._mechanism.tree, qpos, [0.0] * self._mechanism.tree.nv)
         commands = [x for pilot in self._pilots for x in pilot.holding(motion, controls)]
-        return commands + [0.0] * (2 * len(self._drivers.drives) if self._drivers else 0) + [controls[k] for k in self._free]
+        return (
+            commands
+            + [0.0] * (2 * len(self._drivers.drives) if self._drivers else 0)
+            + [controls[k] for k in self._free]
+        )

@@ -35,7 +35,9 @@ class Driving:
         if self.arena is not None:
             left, near, right, far = finite_vector("arena", self.arena, 4)
             if left >= right or near >= far or not self.safe:
-                raise AbreastError(f"arena is (least x, least y, greatest x, greatest y), and needs safe=True, not {self}.")
+                raise AbreastError(
+                    f"arena is (least x, least y, greatest x, greatest y), and needs safe=True, not {self}."
+                )
 
 
 class _Robot(NamedTuple):
@@ -66,9 +68,13 @@ class Drivers:
             position, axes = motion.pose(marker)
             rest = (position + motion.velocity(marker).linear * own.lag)._replace(z=0.0)
             heading = axes.x._replace(z=0.0)
-            robots.append(_Robot(rest, heading, own.radius + margin, 0.25 / (lag + braking), top_speed, own.track, speed, turn))
+            robots.append(
+                _Robot(rest, heading, own.radius + margin, 0.25 / (lag + braking), top_speed, own.track, speed, turn)
+            )
         table = K.Table(robots)
-        twists = K.looped(lambda robot: self._filtered(robot, table) if self._driving.safe else _feasible(robot), robots)
+        twists = K.looped(
+            lambda robot: self._filtered(robot, table) if self._driving.safe else _feasible(robot), robots
+        )
         return [
             [(speed + side * own.track * turn) / own.wheel_radius for side in (-0.5, 0.5)]
             for (speed, turn), (_, _, own) in zip(twists, self.drives, strict=True)
@@ -92,7 +98,9 @@ class Drivers:
                 (way, most), old = barriers[k], pushes[k]
                 pushes[k] = K.clip(old + way.dot(velocity.value) - most, 0.0)
                 velocity.value -= way * (pushes[k] - old)
-        speed, turn = _feasible(robot._replace(speed=velocity.value.dot(robot.heading), turn=velocity.value.dot(left) / lead))
+        speed, turn = _feasible(
+            robot._replace(speed=velocity.value.dot(robot.heading), turn=velocity.value.dot(left) / lead)
+        )
 
         # The centre moves only along the heading. So this is exact, and standing still always satisfies it.
         allowed = K.Var(speed)

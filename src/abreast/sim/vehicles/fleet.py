@@ -44,11 +44,18 @@ class Fleet:
             Airframe(number, link, [self.rotors[k] for k in self._on(link) if k in self.rotors], constants)
             for number, (link, constants) in enumerate(ext.extensions(mj, ext.AirframeConstants).items())
         ]
-        self.drives = [Drive(link, self._on(link)[:2], own) for link, own in ext.extensions(mj, ext.DriveConstants).items()]
-        self.switches, self.flywheels = (ext.extensions(mj, kind) for kind in (ext.SwitchConstants, ext.FlywheelConstants))
+        self.drives = [
+            Drive(link, self._on(link)[:2], own) for link, own in ext.extensions(mj, ext.DriveConstants).items()
+        ]
+        self.switches, self.flywheels = (
+            ext.extensions(mj, ext.SwitchConstants),
+            ext.extensions(mj, ext.FlywheelConstants),
+        )
         motions = {own.mean_motion for own in ext.extensions(mj, ext.OrbitConstants).values()}
         if len(motions) > 1:
-            raise AbreastError(f"One world is one orbit's frame, so give its spacecraft one mean_motion, not {motions}.")
+            raise AbreastError(
+                f"One world is one orbit's frame, so give its spacecraft one mean_motion, not {motions}."
+            )
         self.mean_motion = motions.pop() if motions else 0.0
         mounted = {rotor.actuator for airframe in self.airframes for rotor in airframe.rotors}
         for k in (k for k in self.rotors if k not in mounted or mj.actuator_actadr[k] < 0):

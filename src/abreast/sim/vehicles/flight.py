@@ -75,17 +75,27 @@ class Pilot:
         self._mass, self._gravity = mechanism.fleet.carried_mass(self.link), Vec3(*mj.opt.gravity.tolist())
         self._inertia, centre = _rigid_inertia(mechanism, self.link)
         self._curves = [Curve(*rotor.constants[3:5]) for rotor in airframe.rotors]
-        self._ranges, self._places = mj.actuator_ctrlrange[self.actuators].tolist(), mj.actuator_actadr[self.actuators].tolist()
-        self._boosts = (mj.actuator_dynprm[self.actuators, 0] / max(flight.response, 2 * mechanism.timestep)).clip(1).tolist()
+        self._ranges, self._places = (
+            mj.actuator_ctrlrange[self.actuators].tolist(),
+            mj.actuator_actadr[self.actuators].tolist(),
+        )
+        self._boosts = (
+            (mj.actuator_dynprm[self.actuators, 0] / max(flight.response, 2 * mechanism.timestep)).clip(1).tolist()
+        )
         self._drags = Vec3(*airframe.constants[:3]), [Vec3(*rotor.constants[7:]) for rotor in airframe.rotors]
         mounts, rotors, speeds = [mechanism.marker("site", own.site).offset for own in airframe.rotors], [], []
         for rotor, curve, (position, axes) in zip(airframe.rotors, self._curves, mounts, strict=True):
             torque, spin = Curve(*rotor.constants[5:7]), rotor.constants.spin
-            rotors.append(SimpleNamespace(position=position - centre, axis=axes.z, spin=spin, thrust=curve, torque=torque))
+            rotors.append(
+                SimpleNamespace(position=position - centre, axis=axes.z, spin=spin, thrust=curve, torque=torque)
+            )
             speeds.append(curve.inverse(self._mass * 9.81 / len(mounts)))
         self._matrix = wrench_matrix(rotor_wrenches(rotors, speeds))
-        limits = np.array([[*map(curve, own)] for curve, own in zip(self._curves, self._ranges, strict=True)])
+        limits = np.array(
+            [[curve(speed) for speed in own] for curve, own in zip(self._curves, self._ranges, strict=True)]
+        )
         self._allocator = Allocator(self._matrix, limits[:, 0], limits[:, 1], flight.fully_actuated)
+        self._widest = self._allocator.widest_push(self._mass * 9.81) if self._allocator.fully_actuated else 0.0
         common, extra = LEVELS[flight.level]
         self.columns = common.split() + extra.split() * self._allocator.fully_actuated
 
@@ -100,8 +110,8 @@ class Pilot:
 
     def controls(self, command: Sequence[Scalar], motion: Motion, act: Sequence[Scalar]) -> list[Scalar]:
         given, level = dict(zip(self.columns, command, strict=True)), self._flight.level
-        (position, axes), (velocity, spin) = motion.pose(self._marker), motion.velocity(self._marker)
-        speeds, spin = [act[place] for place in self._places], axes.apply_transposed(spin)
+        (position, axes), velocity = motion.pose(self._marker), motion.velocity(self._marker).linear
+        speeds, spin = [act[place] for place in self._places], motion.velocity(self._marker, "local").angular
 
         def vector(names: str) -> Vec3:
             return Vec3(*(given.get(name, 0.0) for name in names.split()))
@@ -115,7 +125,9 @@ class Pilot:
                 force = axes.apply_transposed(push)
                 if not self._allocator.fully_actuated:
                     wanted, rates = self.lean(push, given["yaw"], vector("jx jy jz") * self._mass)
-            rates = axes.apply_transposed(rates) + self.turn(axes.T @ wanted)
+                elif self._widest < math.pi:
+                    wanted = self.give_way(wanted, push)
+            rates = self.turn(axes.T @ wanted) + (axes.apply_transposed(rates) if level != "attitude" else Vec3())
         return self.speeds(self._allocator.thrusts(Spatial(self.torque(rates, spin), force)), speeds)
 
     def approach(self, error: Vec3) -> Vec3:
@@ -126,7 +138,7 @@ class Pilot:
     def push(self, error: Vec3, acceleration: Vec3) -> Vec3:
         """The force, in the world's axes, that mends an error in velocity."""
         mending, ahead = error * self._flight.velocity_gain, acceleration - self._gravity
-        if not self._allocator.fully_actuated:
+        if self._widest < math.pi / 2:
             up = K.clip(mending.z, -0.7 * self._gravity.norm())
             most = math.tan(self._flight.max_tilt) * (up + self._gravity.norm())
             mending = (mending * K.clip(most / (mending._replace(z=0.0).norm() + 1e-20), high=1.0))._replace(z=up)
@@ -142,6 +154,12 @@ class Pilot:
         (sine, cosine), z = K.sincos(yaw), push.unit(Z, 1e-9)
         x = Vec3(-sine, cosine).cross(z).unit(-Z, 1e-6)
         return Mat3(x, z.cross(x), z), z.cross(push_rate) / K.clip(push.norm(), self._mass)
+
+    def give_way(self, wanted: Mat3, push: Vec3) -> Mat3:
+        """The attitude nearest to `wanted` from which tilted rotors can give that push."""
+        axis = wanted.z.cross(push)
+        excess = K.clip(K.atan2(axis.norm(), wanted.z.dot(push)) - self._widest, 0.0)
+        return Quat.about(axis.unit(wanted.x, 1e-9), excess).matrix() @ wanted
 
     def turn(self, error: Mat3) -> Vec3:
         """The body rates that mend an attitude. Tilt and yaw are apart, so that a large yaw does not slow the tilt."""
@@ -161,7 +179,9 @@ class Pilot:
         if max(self._boosts) == 1 or self._allocator.fully_actuated:
             return commands
         over, under = (
-            functools.reduce(K.clip, [sign * (own - limits[end]) for own, limits in zip(commands, self._ranges, strict=True)], 0.0)
+            functools.reduce(
+                K.clip, [sign * (own - limits[end]) for own, limits in zip(commands, self._ranges, strict=True)], 0.0
+            )
             for sign, end in ((1.0, 1), (-1.0, 0))
         )
         shift = (under - over) * K.where((over > 0) & (under > 0), 0.5, 1.0)
@@ -172,8 +192,12 @@ def _rigid_inertia(mechanism: Mechanism, link: int) -> tuple[Mat3, Vec3]:
     """Of a link and what it carries on joints other than balls, as one body: about its centre, and that centre."""
     mj, tree, data = mechanism.mujoco, mechanism.tree, mujoco.MjData(mechanism.mujoco)
     mujoco.mj_kinematics(mj, data)
-    swinging = [placed.link for placed in tree.joints if placed.joint.kind == "ball" and not tree.is_within(link, placed.link)]
-    parts = [k for k in range(mj.nbody) if tree.is_within(k, link) and not any(tree.is_within(k, own) for own in swinging)]
+    swinging = [
+        placed.link for placed in tree.joints if placed.joint.kind == "ball" and not tree.is_within(link, placed.link)
+    ]
+    parts = [
+        k for k in range(mj.nbody) if tree.is_within(k, link) and not any(tree.is_within(k, own) for own in swinging)
+    ]
     frame, masses = data.xmat[link].reshape(3, 3), mj.body_mass[parts]
     places, axes = (data.xipos[parts] - data.xpos[link]) @ frame, frame.T @ data.ximat[parts].reshape(-1, 3, 3)
     offsets = places - (centre := masses @ places / masses.sum())

@@ -15,10 +15,16 @@ from abreast.sim.vehicles.air import air_wrenches
 
 
 def vehicle_wrenches(
-    mechanism: Mechanism, parameters: Parameters, motion: Motion, wind: Vec3, act: Sequence[Scalar], actuation: Actuation
-) -> list[tuple[int, Spatial]]:
-    air = air_wrenches(mechanism, parameters, motion, wind, act, actuation.act_rates, actuation.forces)
-    return [*air.items(), *_in_orbit(mechanism, parameters, motion), *_grip(mechanism, motion)]
+    mechanism: Mechanism,
+    parameters: Parameters,
+    motion: Motion,
+    wind: Vec3,
+    act: Sequence[Scalar],
+    actuation: Actuation,
+) -> tuple[dict[int, Spatial], list[tuple[int, Spatial]]]:
+    """Those that are in their links' own frames, and those in the world's axes."""
+    air, downwashes = air_wrenches(mechanism, parameters, motion, wind, act, actuation.act_rates, actuation.forces)
+    return air, [*downwashes, *_in_orbit(mechanism, parameters, motion), *_grip(mechanism, motion)]
 
 
 def _in_orbit(mechanism: Mechanism, parameters: Parameters, motion: Motion) -> Iterator[tuple[int, Spatial]]:

@@ -1,0 +1,1 @@
+"""Tasks for multirotors. See docs/vehicle-tasks.md."""

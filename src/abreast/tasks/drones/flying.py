@@ -1,0 +1,157 @@
+"""What the drones' tasks share: the vehicle, its actions, and what it feels of its own flight."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from abreast import kernel as K
+from abreast.errors import AbreastError
+from abreast.geometry.rotation import Quat
+from abreast.geometry.vector import Vec3, Z
+from abreast.kernel import Scalar
+from abreast.model.load import load
+from abreast.model.model import Model
+from abreast.settings import require
+from abreast.sim.mechanism import Mechanism
+from abreast.tasks.task import Reward, Task
+from abreast.tasks.terms import action_change, in_box, shortened
+from abreast.tasks.world import World
+
+CONTROLS = ("rotors", "rates", "attitude", "velocity")
+_RATES, _TILT, _SPEEDS, _YAW_LEAD = (6.0, 6.0, 3.0), 0.7, Vec3(3.0, 2.0, 1.0), 0.5  # what an action of 1 asks for
+
+
+@dataclass(frozen=True)
+class DroneConfig:
+    robot: str = "crazyflie"
+    """A multirotor's name."""
+    control: str = "rates"
+    """What the actions set: rotors, rates, attitude or velocity."""
+    wind: float = 0.0
+    """The standard deviation of level gusts, in m/s."""
+    thrust_spread: float = 0.05
+    """In each episode, each rotor is stronger or weaker by up to this share."""
+
+    def __post_init__(self) -> None:
+        require(self.control in CONTROLS, "control", self.control, f"one of {', '.join(CONTROLS)}")
+        require(self.wind >= 0, "wind", self.wind, "zero or more")
+        require(0 <= self.thrust_spread < 1, "thrust_spread", self.thrust_spread, "from 0 to below 1")
+
+
+def airframe(robot: Any, **options: Any) -> Model:
+    model = load(robot, **options)
+    if len(Mechanism(model).fleet.airframes) != 1:
+        raise AbreastError(f"This task needs one multirotor, such as 'crazyflie', and {model.name!r} is not one.")
+    return model
+
+
+class Drones:
+    """The multirotors of a model, which are all alike. Terms act on `world.agent`'s."""
+
+    def __init__(self, model: Model, config: DroneConfig) -> None:
+        self.model, self.config, mechanism = model, config, Mechanism(model, control=config.control)
+        frames, mj = mechanism.fleet.airframes, mechanism.mujoco
+        self.links = [model.tree.links[own.link].name for own in frames]
+        self._joints = [model.tree.joints_of[own.link][0] for own in frames]
+        self._rotors = len(frames[0].rotors)
+        self._columns = [name.removeprefix(self.links[0].removesuffix("base")) for name in mechanism.control.names]
+        self._columns = self._columns[: len(self._columns) // len(frames)]
+        self._weight = 9.81 * mechanism.fleet.carried_mass(frames[0].link)
+        self._hover, self._top = mj.key_act[0, : self._rotors], mj.actuator_ctrlrange[: self._rotors, 1]
+
+    def link(self, world: World) -> str:
+        return self.links[world.agent or 0]
+
+    def position(self, world: World) -> Vec3:
+        return world.pose(self.link(world)).position
+
+    def felt(self, world: World, vector: Vec3, most: float = math.inf) -> Vec3:
+        """In the body's axes."""
+        own = world.pose(self.link(world)).rotation.apply_transposed(vector)
+        return own if most == math.inf else shortened(own, most)
+
+    def launch(
+        self, world: World, number: int, position: Vec3, velocity: Vec3, upset: float, yaw: Scalar = None
+    ) -> None:
+        """`upset` is the most that it is tilted, in radians, and the most that it is turning, in rad/s."""
+        qpos, qvel, placed = list(world.qpos), list(world.qvel), self._joints[number]
+        roll, pitch, heading = world.random.uniforms(3, -1.0, 1.0)
+        turn = Quat.from_rpy(upset * roll, upset * pitch, math.pi * heading if yaw is None else yaw)
+        qpos[placed.positions] = [*position, *turn]
+        qvel[placed.dofs.start : placed.dofs.stop] = [*velocity, *in_box(world, upset)]
+        world.qpos, world.qvel = qpos, qvel
+
+    def task(self, name: str, *, dt: float = 0.02, **fields: Any) -> Task:
+        """With the drones' own actions, observations and randomisation, and then `fields`."""
+        config = self.config
+        own: dict[str, Any] = {
+            "observations": {
+                "up": lambda world: self.felt(world, Z),
+                "velocity": lambda world: world.velocity(self.link(world), "local"),
+                **({} if config.control == "velocity" else {"rotor_speeds": self._rotor_speeds}),
+            },
+            "resets": {"variation": self._vary},
+            "rewards": {"smoothness": Reward(action_change, -0.02)},
+        }
+        return Task(
+            name=name,
+            model=self.model,
+            config=config,
+            keyframe="hover",
+            control=None if config.control == "rotors" else config.control,
+            vary=("rotor_thrust",) * bool(config.thrust_spread) + ("gust",) * bool(config.wind),
+            action=self._commands,
+            action_size=self._rotors if config.control == "rotors" else 4,
+            substeps=max(1, round(dt / self.model.timestep)),
+            **fields | {section: terms | fields.get(section, {}) for section, terms in own.items()},
+        )
+
+    def _rotor_speeds(self, world: World) -> list[Scalar]:
+        speeds = world.act[(world.agent or 0) * self._rotors :]
+        return [speed / top for speed, top in zip(speeds, self._top.tolist(), strict=False)]
+
+    def _vary(self, world: World) -> None:
+        spread, wind = self.config.thrust_spread, self.config.wind
+        for k, curve in enumerate(world.nominal("rotor_thrust") if spread else ()):
+            scale = world.random.uniform(1 - spread, 1 + spread)
+            world.set_param("rotor_thrust", k, [scale * part for part in curve])
+        if wind:
+            world.set_param("gust", (), [wind, wind, 0.0, 2.0, world.random.integer(2**24).astype(K.real())])
+
+    def _commands(self, world: World) -> list[Scalar]:
+        width = len(world.action) // len(self.links)
+        return [
+            x
+            for k, link in enumerate(self.links)
+            for x in self._command(world, link, world.action[k * width :][:width])
+        ]
+
+    def _command(self, world: World, link: str, action: Sequence[Scalar]) -> list[Scalar]:
+        """An action of zero hovers."""
+        if self.config.control == "rotors":
+            reach = np.minimum(self._top - abs(self._hover), abs(self._hover).max()).tolist()
+            return [hover + own * x for hover, own, x in zip(self._hover.tolist(), reach, action, strict=True)]
+        ahead, (first, second, third, fourth) = world.pose(link).rotation.x, action
+        heading = K.atan2(ahead.y, ahead.x)
+        wanted = {
+            "thrust": self._weight * (1.0 + first),
+            "roll": 0.0,
+            "pitch": 0.0,
+            "yaw": heading + _YAW_LEAD * fourth,
+        }
+        wanted |= zip(
+            ("roll_rate", "pitch_rate", "yaw_rate"),
+            (x * most for x, most in zip(action[1:], _RATES, strict=True)),
+            strict=True,
+        )
+        if self.config.control == "attitude":
+            wanted |= {"roll": _TILT * second, "pitch": _TILT * third}
+        velocity = Quat.about(Z, heading).matrix().apply(Vec3(_SPEEDS.x * first, _SPEEDS.y * second, _SPEEDS.z * third))
+        wanted |= zip(("vx", "vy", "vz"), velocity, strict=True)
+        return [wanted.get(name, 0.0) for name in self._columns]
+
+    def spin(self, world: World) -> Scalar:
+        return world.velocity(self.link(world)).angular.norm()

@@ -1,0 +1,110 @@
+"""drone-formation"""
+
+import functools
+import math
+from dataclasses import dataclass
+
+from abreast import kernel as K
+from abreast.geometry.pose import Pose
+from abreast.geometry.vector import Vec3
+from abreast.kernel import Scalar
+from abreast.model.model import empty_model
+from abreast.settings import require
+from abreast.tasks.drones.flying import DroneConfig, Drones, airframe
+from abreast.tasks.task import Reward, Task
+from abreast.tasks.terms import in_box, nearness, with_crashes, with_marker
+from abreast.tasks.world import World
+
+PPO = {
+    "samples": 3_000_000,
+    "worlds": 256,
+    "hidden": (64, 64),
+    "epochs": 2,
+    "discount": 0.98,
+    "initial_noise": 0.4,
+    "entropy": 0.0,
+}
+_CENTRE = Vec3(0.0, 0.0, 3.0)
+
+
+@dataclass(frozen=True)
+class FormationConfig(DroneConfig):
+    agents: int = 4
+    radius: float = 0.5
+    """Of the ring that they form, in metres."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require(2 <= self.agents <= 8, "agents", self.agents, "from 2 to 8")
+        require(self.radius > 0, "radius", self.radius, "above zero")
+
+
+def formation(name: str, config: FormationConfig) -> Task:
+    """Drones cross to their places in a drifting ring, through each other's downwash and without touching."""
+    agents, model, drone = (
+        tuple(f"drone{k}" for k in range(config.agents)),
+        empty_model(),
+        airframe(config.robot, floor=False),
+    )
+
+    def on_ring(number: int, turn: Scalar = 0.0) -> Vec3:
+        sine, cosine = K.sincos(turn + math.tau * number / len(agents))
+        return Vec3(cosine, sine) * config.radius
+
+    for k, agent in enumerate(agents):
+        model = model.with_robot(drone, Pose(on_ring(k) + _CENTRE), f"{agent}/")
+        model = with_marker(model, f"{agent}/place", [0.02], k / len(agents))
+    drones = Drones(model, config)
+
+    def drift(world: World) -> Vec3:
+        return Vec3(*world.memory["drift"])
+
+    def show(world: World) -> None:
+        for k, agent in enumerate(agents):
+            world.move(f"{agent}/place", _CENTRE + on_ring(k) + drift(world) * world.time)
+
+    def start(world: World) -> None:
+        world.memory["drift"], turn = world.random.uniforms(2, -0.3, 0.3), world.random.uniform(0, math.tau)
+        show(world)
+        for k in range(len(agents)):
+            place = _CENTRE + on_ring(k, turn) * 1.5 + in_box(world, 0.1) + Vec3(z=world.random.uniform(-0.4, 0.4))
+            drones.launch(world, k, place, Vec3(), 0.2)
+
+    def offset(world: World, number: int) -> Vec3:
+        return _CENTRE + on_ring(number) + drift(world) * world.time - world.pose(drones.links[number]).position
+
+    def others(world: World) -> list[Vec3]:
+        """From the next round the ring."""
+        links = drones.links[world.agent + 1 :] + drones.links[: world.agent]
+        return [world.pose(link).position - drones.position(world) for link in links]
+
+    def crowding(world: World) -> Scalar:
+        return sum(K.clip(1.0 - apart.norm() / (0.7 * config.radius), 0.0) for apart in others(world))
+
+    def strayed(world: World) -> Scalar:
+        return (
+            functools.reduce(K.maximum, [offset(world, k).norm() for k in range(len(agents))])
+            > 1.5 + 2.5 * config.radius
+        )
+
+    task = drones.task(
+        name,
+        agents=agents,
+        episode_seconds=6.0,
+        memory={"drift": 2},
+        resets={"start": start},
+        events={"show": show},
+        observations={
+            "place": lambda world: [drones.felt(world, own, 1.0) for own in (offset(world, world.agent), drift(world))],
+            # The nearer a neighbour, the longer its vector.
+            "others": lambda world: [drones.felt(world, apart) / (apart.dot(apart) + 0.05) for apart in others(world)],
+        },
+        rewards={
+            "near": Reward(lambda world: nearness(offset(world, world.agent).norm(), 1.0, 0.2)),
+            "crowding": Reward(crowding, -1.0),
+            "spin": Reward(drones.spin, -0.01),
+        },
+        terminations={"strayed": strayed},
+        outcomes={"final_distance": lambda world: offset(world, world.agent).norm()},
+    )
+    return with_crashes(task, drones.links)

@@ -1,0 +1,43 @@
+"""drone-hover"""
+
+from dataclasses import dataclass
+
+from abreast.geometry.vector import Vec3
+from abreast.tasks.drones.flying import DroneConfig, Drones, airframe
+from abreast.tasks.task import Reward, Task
+from abreast.tasks.terms import in_box, nearness, with_marker
+from abreast.tasks.world import World
+
+PPO = {"samples": 3_000_000, "hidden": (64, 64), "epochs": 2, "discount": 0.98, "initial_noise": 0.4, "entropy": 0.0}
+_TARGET = Vec3(0.0, 0.0, 2.5)
+
+
+@dataclass(frozen=True)
+class HoverConfig(DroneConfig):
+    control: str = "rotors"
+    """What the actions set: rotors, rates, attitude or velocity."""
+
+
+def hover(name: str, config: HoverConfig) -> Task:
+    """A drone recovers from a toss and holds a point, by its rotors' commands."""
+    drones = Drones(with_marker(airframe(config.robot), "target", [0.02]), config)
+
+    def start(world: World) -> None:
+        world.move("target", _TARGET)
+        drones.launch(world, 0, _TARGET + in_box(world, 0.8), in_box(world, 0.5), 0.4)
+
+    def offset(world: World) -> Vec3:
+        return world.pose("target").position - drones.position(world)
+
+    return drones.task(
+        name,
+        episode_seconds=5.0,
+        resets={"start": start},
+        observations={"target": lambda world: drones.felt(world, offset(world), 1.0)},
+        rewards={
+            "near": Reward(lambda world: nearness(offset(world).norm(), 1.0, 0.15)),
+            "spin": Reward(drones.spin, -0.015),
+        },
+        terminations={"strayed": lambda world: offset(world).norm() > 2.3},
+        outcomes={"final_distance": lambda world: offset(world).norm()},
+    )

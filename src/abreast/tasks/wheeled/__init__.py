@@ -1,0 +1,1 @@
+"""Tasks for teams of wheeled robots. See docs/vehicle-tasks.md."""
