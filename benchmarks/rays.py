@@ -93,7 +93,7 @@ def on_mesh(label, mesh, places):
     )
 
 
-def main(worlds: int = 32) -> None:
+def main(worlds: int = 32, primitives: tuple[int, ...] = (50, 200, 1000)) -> None:
     """abreast's time includes placing the geoms and the camera. The peers' does not."""
     rng = np.random.default_rng(0)
     print(
@@ -101,7 +101,7 @@ def main(worlds: int = 32) -> None:
         + "|---" * 6
         + "|"
     )
-    for count in (50, 200, 1000):
+    for count in primitives:
         among_primitives(count, worlds, rng)
     around = rng.normal(size=(worlds, 3))
     around /= np.linalg.norm(around, axis=1, keepdims=True)

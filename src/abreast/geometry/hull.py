@@ -27,15 +27,18 @@ class StoreBuilder:
     def __init__(self) -> None:
         self._parts: tuple[list[np.ndarray], list[np.ndarray]] = [np.zeros(1)], [np.zeros(1, np.int32)]
 
-    def add(self, values: np.ndarray) -> int:
+    def add(self, values: np.ndarray, align: int = 1) -> int:
         """Returns where they start, among the reals or the integers."""
         parts = self._parts[values.dtype.kind == "i"]
-        parts.append(values.ravel())
+        parts += [np.zeros(-sum(map(len, parts)) % align, values.dtype), values.ravel()]
         return sum(map(len, parts[:-1]))
 
     def on(self, device: K.Device, real: K.DType) -> Store:
-        pairs = zip(self._parts, (real.name, "int32"), strict=True)
-        return Store(*(device.asarray(np.concatenate(parts).astype(dtype)) for parts, dtype in pairs))
+        arrays = []
+        for parts, dtype in zip(self._parts, (real, K.int32), strict=True):
+            arrays.append(device.zeros((sum(map(len, parts)),), dtype))  # Unlike a copy, this starts on a cache line.
+            arrays[-1][...] = np.concatenate(parts).astype(dtype.name)
+        return Store(*arrays)
 
 
 class Hull(NamedTuple):

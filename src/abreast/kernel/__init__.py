@@ -23,7 +23,7 @@ from abreast.kernel.cuda import Cuda
 from abreast.kernel.derivatives import jacobian
 from abreast.kernel.device import Batch, Device, get_device
 from abreast.kernel.dtypes import DType, bool_, float32, float64, int32, uint32
-from abreast.kernel.flow import Var, each_lane, loop, when, while_any
+from abreast.kernel.flow import Var, each_lane, every_lane, loop, when, while_any
 from abreast.kernel.launch import Kernel, Launch, kernel
 from abreast.kernel.llvm import Target
 from abreast.kernel.maths import (
@@ -83,6 +83,7 @@ __all__ = [
     "cos",
     "count_lanes",
     "each_lane",
+    "every_lane",
     "exp",
     "expm1",
     "fence",

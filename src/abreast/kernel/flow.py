@@ -100,6 +100,18 @@ def when(condition: Scalar) -> Iterator[None]:
     graph.leave(region, taken)
 
 
+@contextlib.contextmanager
+def every_lane() -> Iterator[None]:
+    """Run the block with all lanes on, even those beyond the launch, so that they can share one lane's work.
+
+    It must not index by `K.index()`. Hand its result out through a uniform `Var`.
+    """
+    graph = current()
+    region = graph.enter("if", on := graph.constant(True, dtypes.bool_))
+    yield
+    graph.leave(region, on)
+
+
 def loop(start: Scalar, stop: Scalar = None, step: int = 1) -> Iterator[Scalar]:
     """Python's `range`, run by the kernel: the body is traced once. The bounds may vary by lane."""
     graph = current()

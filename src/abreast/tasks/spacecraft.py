@@ -19,10 +19,10 @@ from abreast.model.vehicles.fleet import vehicle
 from abreast.model.vehicles.spacecraft import Spacecraft
 from abreast.settings import require
 from abreast.tasks.task import Reward, Task
-from abreast.tasks.terms import in_box, nearness, shortened, with_crashes, with_marker
+from abreast.tasks.terms import SMALL_PPO, in_box, nearness, shortened, with_crashes, with_marker
 from abreast.tasks.world import World
 
-PPO = {"samples": 8_000_000, "hidden": (64, 64), "epochs": 2, "discount": 0.975, "initial_noise": 0.5, "entropy": 0.0}
+PPO = SMALL_PPO | {"samples": 4_000_000, "discount": 0.975, "initial_noise": 0.5}
 _NEAR, _ALIGNED, _GAP = 0.05, math.radians(5), 0.1  # the last is between a docked hull and the station's face
 
 

@@ -11,6 +11,9 @@ from abreast.model.model import Model
 from abreast.tasks.task import Reward, Task
 from abreast.tasks.world import World
 
+# For tasks of few dimensions, where the learner would otherwise cost far more than the physics.
+SMALL_PPO = {"hidden": (64, 64), "epochs": 2, "discount": 0.98, "initial_noise": 0.4, "entropy": 0.0}
+
 
 def with_marker(model: Model, name: str, size: Sequence[float], hue: float = 0.33) -> Model:
     """A mocap body that is only seen: a ball of one size, a disc of two, or a box of three."""

@@ -160,7 +160,7 @@ class World:
         """A mounted sensor's latest reading, as in `Sim.read`. Each array is a flat list."""
         if name not in self._episode.readings:
             raise unknown_name("mounted sensor", name, self._episode.readings)
-        return TracedReading(self._episode.readings[name])
+        return TracedReading(self._mechanism.sensors[name], self._episode.readings[name])
 
     def nominal(self, name: str) -> Any:
         """A parameter as the model has it, as nested lists."""

@@ -171,7 +171,7 @@ def _seen(mechanism: Mechanism, sensor: RaySensor, link: int) -> list[int]:
 def _in_packets(rays: np.ndarray, lanes: int, packets: int) -> np.ndarray:
     """An order that keeps the rays of each packet and block close together. The last ray fills the last block."""
     levels = math.ceil(math.log2(max(len(rays) / lanes, 1)))
-    order = halved(rays, levels, (lanes * np.arange(2**levels + 1)).clip(max=len(rays)))[0]
+    order = halved(rays, levels, (lanes * np.arange(2**levels + 1)).clip(max=len(rays)))
     return np.pad(order, (0, -len(order) % (lanes * packets)), "edge")
 
 

@@ -12,7 +12,7 @@ from abreast.errors import AbreastError, unknown_name
 from abreast.kernel import Scalar
 from abreast.sim.mechanism import Mechanism
 from abreast.sim.sensing.casting import Caster
-from abreast.sim.sensing.sensors import Imu, RaySensor
+from abreast.sim.sensing.sensors import Imu, RaySensor, Sensor
 from abreast.sim.state import State
 
 _NEVER = 0.0  # in `state.sensor_due`, after a reset
@@ -26,16 +26,18 @@ class Reading(SimpleNamespace):
 class TracedReading:
     """One world's, in a kernel."""
 
-    def __init__(self, arrays: Mapping[str, K.Array]) -> None:
-        self._arrays = arrays
+    def __init__(self, sensor: Sensor, arrays: Mapping[str, K.Array]) -> None:
+        self._sensor, self._arrays = sensor, arrays
 
     def __getattr__(self, part: str) -> list[Scalar]:
         if part not in self._arrays:
             raise unknown_name("part of this reading", part, self._arrays)
-        array = self._arrays[part]
-        if (size := math.prod(array.shape[1:])) > _MOST_TRACED:
+        array, shape = self._arrays[part], self._arrays[part].shape[1:]
+        if isinstance(self._sensor, RaySensor) and not all(isinstance(length, int) for length in shape):
+            shape = (*(1, 1, *self._sensor.pattern().directions.shape[:-1])[-2:], 3)[: len(shape)]
+        if (size := math.prod(shape)) > _MOST_TRACED:
             raise AbreastError(f"A term reads up to {_MOST_TRACED} numbers, not {size}. For more, use env.read(name).")
-        return [array[K.index(), *place] for place in itertools.product(*map(range, array.shape[1:]))]
+        return [array[K.index(), *place] for place in itertools.product(*map(range, shape))]
 
 
 class MountedSensors:

@@ -93,6 +93,7 @@ class Drones:
                 "velocity": lambda world: world.velocity(self.link(world), "local"),
                 **({} if config.control == "velocity" else {"rotor_speeds": self._rotor_speeds}),
             },
+            "privileged": {"strengths": self._strengths} if config.thrust_spread else {},
             "resets": {"variation": self._vary},
             "rewards": {"smoothness": Reward(action_change, -0.02)},
         }
@@ -112,6 +113,10 @@ class Drones:
     def _rotor_speeds(self, world: World) -> list[Scalar]:
         speeds = world.act[(world.agent or 0) * self._rotors :]
         return [speed / top for speed, top in zip(speeds, self._top.tolist(), strict=False)]
+
+    def _strengths(self, world: World) -> list[Scalar]:
+        rotors = range((world.agent or 0) * self._rotors, len(nominal := world.nominal("rotor_thrust")))
+        return [sum(world.param("rotor_thrust", k)) / sum(nominal[k]) for k in rotors[: self._rotors]]
 
     def _vary(self, world: World) -> None:
         spread, wind = self.config.thrust_spread, self.config.wind
@@ -152,6 +157,9 @@ class Drones:
         velocity = Quat.about(Z, heading).matrix().apply(Vec3(_SPEEDS.x * first, _SPEEDS.y * second, _SPEEDS.z * third))
         wanted |= zip(("vx", "vy", "vz"), velocity, strict=True)
         return [wanted.get(name, 0.0) for name in self._columns]
+
+    def tilt(self, world: World) -> Scalar:
+        return 1.0 - world.pose(self.link(world)).rotation.z.z
 
     def spin(self, world: World) -> Scalar:
         return world.velocity(self.link(world)).angular.norm()

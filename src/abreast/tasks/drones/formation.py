@@ -12,18 +12,10 @@ from abreast.model.model import empty_model
 from abreast.settings import require
 from abreast.tasks.drones.flying import DroneConfig, Drones, airframe
 from abreast.tasks.task import Reward, Task
-from abreast.tasks.terms import in_box, nearness, with_crashes, with_marker
+from abreast.tasks.terms import SMALL_PPO, in_box, nearness, with_crashes, with_marker
 from abreast.tasks.world import World
 
-PPO = {
-    "samples": 3_000_000,
-    "worlds": 256,
-    "hidden": (64, 64),
-    "epochs": 2,
-    "discount": 0.98,
-    "initial_noise": 0.4,
-    "entropy": 0.0,
-}
+PPO = SMALL_PPO | {"samples": 1_500_000, "worlds": 256, "gae_lambda": 0.95}
 _CENTRE = Vec3(0.0, 0.0, 3.0)
 
 
@@ -90,7 +82,7 @@ def formation(name: str, config: FormationConfig) -> Task:
     task = drones.task(
         name,
         agents=agents,
-        episode_seconds=6.0,
+        episode_seconds=5.0,
         memory={"drift": 2},
         resets={"start": start},
         events={"show": show},
@@ -101,10 +93,11 @@ def formation(name: str, config: FormationConfig) -> Task:
         },
         rewards={
             "near": Reward(lambda world: nearness(offset(world, world.agent).norm(), 1.0, 0.2)),
-            "crowding": Reward(crowding, -1.0),
-            "spin": Reward(drones.spin, -0.01),
+            "crowding": Reward(crowding, -3.0),
+            "spin": Reward(drones.spin, -0.02),
+            "tilt": Reward(drones.tilt, -1.0),
         },
         terminations={"strayed": strayed},
         outcomes={"final_distance": lambda world: offset(world, world.agent).norm()},
     )
-    return with_crashes(task, drones.links)
+    return with_crashes(task, drones.links, penalty=10.0)

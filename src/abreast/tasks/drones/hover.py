@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from abreast.geometry.vector import Vec3
 from abreast.tasks.drones.flying import DroneConfig, Drones, airframe
 from abreast.tasks.task import Reward, Task
-from abreast.tasks.terms import in_box, nearness, with_marker
+from abreast.tasks.terms import SMALL_PPO, in_box, nearness, with_marker
 from abreast.tasks.world import World
 
-PPO = {"samples": 3_000_000, "hidden": (64, 64), "epochs": 2, "discount": 0.98, "initial_noise": 0.4, "entropy": 0.0}
+PPO = SMALL_PPO | {"samples": 1_500_000, "epochs": 3, "worlds": 512, "minibatches": 4, "gae_lambda": 0.95}
 _TARGET = Vec3(0.0, 0.0, 2.5)
 
 
@@ -33,10 +33,11 @@ def hover(name: str, config: HoverConfig) -> Task:
         name,
         episode_seconds=5.0,
         resets={"start": start},
-        observations={"target": lambda world: drones.felt(world, offset(world), 1.0)},
+        observations={"target": lambda world: [drones.felt(world, offset(world), most) for most in (1.0, 0.2)]},
         rewards={
             "near": Reward(lambda world: nearness(offset(world).norm(), 1.0, 0.15)),
-            "spin": Reward(drones.spin, -0.015),
+            "spin": Reward(drones.spin, -0.025),
+            "tilt": Reward(drones.tilt, -1.0),
         },
         terminations={"strayed": lambda world: offset(world).norm() > 2.3},
         outcomes={"final_distance": lambda world: offset(world).norm()},

@@ -12,10 +12,10 @@ from abreast.settings import require
 from abreast.sim.sensing.sensors import RayCamera
 from abreast.tasks.drones.flying import DroneConfig, Drones, airframe
 from abreast.tasks.task import Reward, Task
-from abreast.tasks.terms import progress, with_crashes, with_marker
+from abreast.tasks.terms import SMALL_PPO, progress, with_crashes, with_marker
 from abreast.tasks.world import World
 
-PPO = {"samples": 8_000_000, "hidden": (128, 64), "epochs": 2, "discount": 0.97, "initial_noise": 0.5, "entropy": 0.002}
+PPO = SMALL_PPO | {"samples": 3_000_000, "hidden": (128, 64), "discount": 0.97, "initial_noise": 0.5, "entropy": 0.002}
 _LENGTH, _HALF_WIDTH, _HEIGHT, _CLEAR = 14.0, 3.0, 3.0, 1.8  # the hall's, and what is kept empty at either end
 _SIGHT, _ARRIVED = 5.0, 0.6
 

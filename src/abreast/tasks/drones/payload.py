@@ -12,10 +12,10 @@ from abreast.model.vehicles.vehicle import add_shape, set_inertia
 from abreast.settings import require
 from abreast.tasks.drones.flying import DroneConfig, Drones, airframe
 from abreast.tasks.task import Reward, Task
-from abreast.tasks.terms import in_box, nearness, with_marker
+from abreast.tasks.terms import SMALL_PPO, in_box, nearness, with_marker
 from abreast.tasks.world import World
 
-PPO = {"samples": 8_000_000, "hidden": (64, 64), "epochs": 2, "discount": 0.985, "initial_noise": 0.4, "entropy": 0.0}
+PPO = SMALL_PPO | {"samples": 4_000_000, "discount": 0.985, "gae_lambda": 0.95}
 _TARGET = Vec3(0.0, 0.0, 3.0)
 
 
@@ -67,10 +67,14 @@ def payload(name: str, config: PayloadConfig) -> Task:
         name,
         episode_seconds=8.0,
         resets={"start": start},
-        observations={"target": lambda world: drones.felt(world, offset(world), 1.0), "swing": swing},
+        observations={
+            "target": lambda world: [drones.felt(world, offset(world), most) for most in (1.0, 0.2)],
+            "swing": swing,
+        },
         rewards={
             "near": Reward(lambda world: nearness(offset(world).norm(), 1.0, 0.2)),
             "spin": Reward(drones.spin, -0.02),
+            "swing": Reward(lambda world: swing(world)[1].norm(), -0.15),
         },
         terminations={"strayed": lambda world: offset(world).norm() > 2.8},
         outcomes={

@@ -14,18 +14,15 @@ from abreast.model.vehicles.vehicle import add_shape
 from abreast.settings import require
 from abreast.tasks.drones.flying import DroneConfig, Drones, airframe
 from abreast.tasks.task import Reward, Task
-from abreast.tasks.terms import in_box, progress, with_crashes
+from abreast.tasks.terms import SMALL_PPO, in_box, progress, with_crashes
 from abreast.tasks.world import World
 
-PPO = {
-    "samples": 12_000_000,
-    "hidden": (64, 64),
-    "epochs": 2,
+PPO = SMALL_PPO | {
+    "samples": 8_000_000,
     "discount": 0.985,
     "gae_lambda": 0.95,
     "steps": 32,
     "worlds": 512,
-    "initial_noise": 0.4,
     "entropy": 0.001,
 }
 _BAR = 0.05  # half the thickness of a gate's frame
@@ -127,10 +124,10 @@ def race(name: str, config: RaceConfig) -> Task:
         rewards={
             "progress": Reward(lambda world: progress(world, "distance", distance(world))),
             "gate": Reward(lambda world: K.where(crossed(world)[1], 1.0, 0.0), 2.0),
-            "missed": Reward(lambda world: K.where(missed(world), 1.0, 0.0), -6.0),
+            "missed": Reward(lambda world: K.where(missed(world), 1.0, 0.0), -10.0),
             "spin": Reward(drones.spin, -0.001),
         },
         terminations={"lap": lambda world: passed(world) >= count, "missed": missed},
         measures={"speed": lambda world: world.velocity("base").linear.norm()},
     )
-    return with_crashes(task.with_terms(rewards={"smoothness": None}), drones.links, penalty=6.0)
+    return with_crashes(task.with_terms(rewards={"smoothness": None}), drones.links, penalty=10.0)

@@ -9,10 +9,10 @@ from abreast.kernel import Scalar
 from abreast.settings import require
 from abreast.tasks.drones.flying import DroneConfig, Drones, airframe
 from abreast.tasks.task import Reward, Task
-from abreast.tasks.terms import in_box, nearness, with_marker
+from abreast.tasks.terms import SMALL_PPO, in_box, nearness, with_marker
 from abreast.tasks.world import World
 
-PPO = {"samples": 6_000_000, "hidden": (64, 64), "epochs": 2, "discount": 0.98, "initial_noise": 0.4, "entropy": 0.0}
+PPO = SMALL_PPO | {"samples": 3_000_000}
 _HEIGHT, _LOOKS_AHEAD = 2.5, (0.0, 0.2, 0.4, 0.6)  # metres, seconds
 
 

@@ -9,19 +9,11 @@ from abreast.geometry.vector import Vec3, X, choose
 from abreast.kernel import Scalar
 from abreast.settings import require
 from abreast.tasks.task import Reward, Task
-from abreast.tasks.terms import progress, with_marker
+from abreast.tasks.terms import SMALL_PPO, progress, with_marker
 from abreast.tasks.wheeled.arena import Arena, TeamConfig, by_distance, from_walls, steering
 from abreast.tasks.world import World
 
-PPO = {
-    "samples": 1_500_000,
-    "worlds": 256,
-    "hidden": (64, 64),
-    "epochs": 2,
-    "discount": 0.96,
-    "initial_noise": 0.6,
-    "entropy": 0.0,
-}
+PPO = SMALL_PPO | {"samples": 1_000_000, "worlds": 256, "discount": 0.96, "initial_noise": 0.6}
 _REACH, _NEST, _TAG = 0.1, 0.25, 0.25  # metres
 
 
