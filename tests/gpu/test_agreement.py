@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import trimesh
 from oracle import scene, sim_at, visited_states
 
 import abreast as ab
@@ -30,6 +31,25 @@ def test_go1_walk(gpu, rng):
         return [np.column_stack([*step[:4], step[4]["final_critic_obs"]]) for step in steps]
 
     np.testing.assert_array_equal(run(gpu), run("cpu"))
+
+
+def test_vehicles_and_sensors(gpu):
+    ring, obstacles = trimesh.creation.torus(1, 0.3), ab.Obstacles(5, (0, -1, 0), (3, 1, 2))
+    scenery = ab.empty_model().with_object(ab.Mesh((ring.vertices, ring.faces), ab.Pose([2, 0, 1])), "fixed")
+    scenery = scenery.with_terrain(np.eye(3), (4, 4)).with_robot(obstacles.model())
+
+    def run(device):
+        drones = ab.Sim(ab.load("crazyflie"), 35, device, control="position", vary=["gust"])
+        drones.reset("hover")
+        drones.ctrl[:, 0], drones.params["gust"][:, 0] = 1.0, 2.0
+        drones.step(20)
+        camera = ab.RayCamera("world", ab.Pose([-1, 0, 1.5]), width=9, height=9, colour=True, noise=0.01)
+        sim = ab.Sim(scenery, 3, device, sensors={"eye": camera})
+        obstacles.scatter(sim)
+        return [sim.device.to_numpy(own) for own in (drones.qpos, *vars(sim.read("eye")).values())]
+
+    for on_gpu, on_cpu in zip(run(gpu), run("cpu"), strict=True):
+        np.testing.assert_array_equal(on_gpu, on_cpu)
 
 
 def test_a_failed_world_is_flagged(gpu):

@@ -20,13 +20,13 @@ SIDE, OTHER = 0x500, 0x600  # stream handles; 1 is the default stream
 
 @pytest.fixture
 def env(emulated_gpu):
-    env = ab.make("go1-walk", 5, "cuda", copy=False)
+    env = ab.make("drone-hover", 5, "cuda", copy=False)
     env.reset(seed=0)
     return env
 
 
 def test_a_control_step_is_one_launch_and_can_be_captured(env, emulated_gpu):
-    actions = env.device.zeros((5, 12), K.float32)
+    actions = env.device.zeros((5, 4), K.float32)
     litter = env.device.zeros((1,), K.float32)
     gc.collect()
     emulated_gpu.calls()
@@ -39,7 +39,7 @@ def test_a_control_step_is_one_launch_and_can_be_captured(env, emulated_gpu):
             env.step(actions)
             assert emulated_gpu.calls() == [f"launch {SIDE}"]
             with pytest.raises(ab.AbreastError, match="cannot capture"):
-                env.step(np.zeros((5, 12)))
+                env.step(np.zeros((5, 4)))
     finally:
         emulated_gpu.capture(None)
 
@@ -113,12 +113,14 @@ def test_the_emulator_catches_a_missing_barrier(emulated_gpu, monkeypatch):
 def test_physics_on_the_gpu_trains_a_learner_on_the_cpu(emulated_gpu, tmp_path):
     ppo = {"samples": 96, "worlds": 8, "steps": 4, "minibatches": 2}
     runs = [
-        ab.train("go1-walk", tmp_path / device, ppo=ppo, device=device, learner_device="cpu")
+        ab.train(
+            "wheeled-navigation", tmp_path / device, config={"agents": 2}, ppo=ppo, device=device, learner_device="cpu"
+        )
         for device in ("cpu", "cuda")
     ]
     torch.testing.assert_close(*(run.latest().tensors for run in runs), rtol=0, atol=0)
     with pytest.raises(ab.AbreastError, match=r"PyTorch .* cannot use the device 'cuda:0'.*--learner-device cpu"):
-        ab.train("go1-walk", tmp_path / "never", ppo=ppo, device="cuda")
+        ab.train("drone-hover", tmp_path / "never", ppo=ppo, device="cuda")
     assert not (tmp_path / "never").exists()
 
 

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import trimesh
 
 import abreast as ab
 from abreast import kernel as K
@@ -76,10 +77,20 @@ def test_every_shipped_kernel_assembles(tmp_path, monkeypatch, urdfs):
         sim.reset(), sim.step(), sim.rollout(np.zeros((1, 2, sim.model.nu)))
         sim.pose("torso"), sim.velocity("torso"), sim.contact_force("torso")
     cuda_array._elementwise(cuda_array._replace).launch(4, np.zeros((2, 2), bool), np.zeros((2, 2)))
-    assert len(sources) == 26
+    ring = trimesh.creation.torus(1, 0.3)
+    scene = ab.load("crazyflie", floor=False).with_object(ab.Mesh((ring.vertices, ring.faces)), "fixed")
+    sensors = {"eye": ab.RayCamera("base", colour=True, noise=0.1), "imu": ab.Imu("base")}
+    sim = ab.Sim(scene.with_terrain(np.eye(3), (4, 4)), sensors=sensors)
+    sim.read("eye"), sim.read("imu"), ab.Sim(ab.load("crazyflie"), control="position").step()
+    assert len(sources) == 30
 
     known = re.findall(r"sm_(\d+)'", subprocess.check_output([find_ptxas(), "--help"], text=True))
-    jobs = [(ptx, f"sm_{number}", tmp_path) for ptx in sources for number in (75, 90, max(map(int, known)))]
+    # The largest take long, and use no instruction that the others lack.
+    jobs = [
+        (ptx, f"sm_{n}", tmp_path)
+        for ptx in sources
+        for n in (90, 75, max(map(int, known)))[: 1 if len(ptx) > 300_000 else 3]
+    ]
     with ThreadPoolExecutor(K.Cpu().threads) as executor:
         assert set(executor.map(lambda job: assemble(*job), jobs)) == {(0, "")}
 

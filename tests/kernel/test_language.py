@@ -264,3 +264,22 @@ def test_checks_run_only_in_debug_mode(run):
     run(positive, 4, x)
     with pytest.raises(AbreastError, match=r"x must be positive \(first at K.index\(\) = 2"):
         run(positive, 4, x, debug=True)
+
+
+def test_every_lane_shares_the_work_of_the_few_that_are_on(device):
+    def sum_rows(rows, wanted, sums):
+        with K.when(wanted[K.index()]):
+            total = K.Var(0.0, uniform=True)
+            for lane in K.each_lane(True):
+                row = K.from_lane(K.index(), lane)
+                with K.every_lane():
+                    total.value = 0.0
+                    for first in K.loop(0, 32, K.lanes()):
+                        total.value += K.lane_sum(rows[row, first + K.lane()])
+                with K.when(K.lane() == lane):
+                    sums[K.index()] = total.value
+
+    target, rows, wanted = K.get_device(device), np.arange(11 * 32, dtype="f4").reshape(11, 32), np.arange(11) % 3 > 0
+    sums = target.zeros((11,), K.float32)
+    K.Kernel(sum_rows).launch(11, target.asarray(rows), target.asarray(wanted), sums, device=target)
+    np.testing.assert_array_equal(target.to_numpy(sums), rows.sum(1) * wanted)

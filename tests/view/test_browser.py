@@ -129,6 +129,17 @@ def test_contacts_are_drawn_with_their_forces(page):
         np.testing.assert_allclose(viewer._marks.segments, [[[0, 0, 0], [0, 0, viewer._size / 2]]], atol=1e-3)
 
 
+def test_what_a_camera_sees_is_drawn(page):
+    camera = ab.RayCamera("base", ab.Pose(wxyz=[1, 0, 1, 0]), width=16, height=16, field_of_view=0.6, colour=True)
+    sim = ab.Sim(ab.load("hexarotor"), sensors={"down": camera})
+    with ab.Viewer(sim, port=0) as viewer:
+        page.goto(viewer.url)
+        eventually(lambda: page.get_by_text("down: depth").count() and page.get_by_text("down: colour").count())
+        assert viewer._sensed.points["down"].shape == (256, 3) and abs(viewer._sensed.points["down"][:, 2]).max() < 1e-5
+        page.get_by_label("Sensors").click()
+        eventually(lambda: not page.get_by_text("down: depth").count())
+
+
 def test_a_field_follows_a_simulation():
     sim = ab.Sim(ab.load("hopper"), 40)
     with ab.Viewer(sim, worlds=5, port=0) as viewer:

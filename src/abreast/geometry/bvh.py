@@ -85,7 +85,7 @@ class Bvh(NamedTuple):
     def _walk(
         self, store: Store, rays: "_Shared[tuple[Ray, Vec3, Vec3]]", hits: "_Shared[Hit]", wanted: Scalar
     ) -> None:
-        """Nearest child first. For each child, a row of the stack has a bit for each ray, and where the first enters."""
+        """Nearest child first. For each child, a row of the stack has a bit for each ray, and the first entry."""
         parts = range(0, _WIDTH, K.lanes())
         entries, callers = K.Scratch(_DEEPEST * len(parts)), K.Scratch(_DEEPEST * len(parts), K.int32)
         firsts = K.Scratch(_DEEPEST * len(parts), K.int32, uniform=True)

@@ -75,7 +75,7 @@ def _task(name: str, config: PoseConfig, craft: Spacecraft, model: Model, far: V
     pairs, wheels = _opposed_pairs(craft), craft.wheels
 
     def command(world: World) -> list[Scalar]:
-        torques = (own.max_torque * x for own, x in zip(wheels, world.action[::-1], strict=False))
+        torques = (own.max_torque * x for own, x in zip(wheels, world.action[-len(wheels) :], strict=True))
         return [*(K.clip(sign * world.action[k], 0.0) for k, sign in pairs), *torques]
 
     def start(world: World) -> None:

@@ -8,7 +8,7 @@ from abreast.tasks.task import Reward, Task
 from abreast.tasks.terms import SMALL_PPO, in_box, nearness, with_marker
 from abreast.tasks.world import World
 
-PPO = SMALL_PPO | {"samples": 1_500_000, "epochs": 3, "worlds": 512, "minibatches": 4, "gae_lambda": 0.95}
+PPO = SMALL_PPO | {"samples": 2_000_000, "epochs": 3, "entropy": 0.002, "gae_lambda": 0.95}
 _TARGET = Vec3(0.0, 0.0, 2.5)
 
 
@@ -36,8 +36,8 @@ def hover(name: str, config: HoverConfig) -> Task:
         observations={"target": lambda world: [drones.felt(world, offset(world), most) for most in (1.0, 0.2)]},
         rewards={
             "near": Reward(lambda world: nearness(offset(world).norm(), 1.0, 0.15)),
-            "spin": Reward(drones.spin, -0.025),
-            "tilt": Reward(drones.tilt, -1.0),
+            "spin": Reward(drones.spin, -0.02),
+            "tilt": Reward(drones.tilt, -0.5),
         },
         terminations={"strayed": lambda world: offset(world).norm() > 2.3},
         outcomes={"final_distance": lambda world: offset(world).norm()},
