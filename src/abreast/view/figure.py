@@ -97,11 +97,16 @@ class Figure:
             qpos[2] += max(0.0, self.floor - self.bounds(qpos)[0, 2])
         return qpos
 
-    def bounds(self, qpos: np.ndarray) -> np.ndarray:
-        """The lowest and the highest corner of the robot. The world's own shapes are left out."""
-        matrices = self.poses(qpos).matrix()
+    @functools.cached_property
+    def moving(self) -> list[int]:
+        """The links that joints move, or all if there are none."""
+        return [link for link, carrier in enumerate(self.tree.carriers) if carrier] or list(range(len(self._links)))
+
+    def bounds(self, qpos: np.ndarray, held: dict[str, Pose] | None = None, scenery: bool = True) -> np.ndarray:
+        """The lowest and the highest corner of the links. The world's own shapes are left out."""
+        matrices = self.poses(qpos, held).matrix()
         points = [matrices[1:, :3, 3] if len(matrices) > 1 else np.zeros((1, 3))]
-        parts = [part for part in self.parts("visual") if part.link]
+        parts = [part for part in self.parts("visual") if part.link and (scenery or part.link in self.moving)]
         shown = [part.vertices @ matrices[part.link, :3, :3].T + matrices[part.link, :3, 3] for part in parts]
         return np.quantile(np.concatenate(shown or points), [0, 1], axis=0)
 

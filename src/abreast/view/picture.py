@@ -61,6 +61,8 @@ def render(
     raster.draw_depths.launch(count, triangles, light)
     raster.draw_owners.launch(count, triangles, view, owners)
     level = min(bounds[0, 2], 0.0) if figure.floor is None else figure.floor
+    if figure.floor is None and source is not model and not model.source.compiled.opt.gravity.any():
+        level -= 20.0  # In space it is only a backdrop.
     floor = Vec3(-origin[0] % 1.0, -origin[1] % 1.0, level - origin[2])
     raster.shade.launch(owners.size, triangles, view, light, owners, floor, picture)
     total: Any = sum(picture[:, i::_SAMPLES, j::_SAMPLES] for i in range(_SAMPLES) for j in range(_SAMPLES))

@@ -14,6 +14,7 @@ from abreast import kernel as K
 from abreast.arrays import finite_array
 from abreast.errors import AbreastError, whole_number
 from abreast.learn.run import Run
+from abreast.model.vehicles.extensions import extended_kinds
 from abreast.tasks.registry import make
 from abreast.tasks.task import Task
 from abreast.tasks.world import World
@@ -173,14 +174,20 @@ def record(
     def frames() -> Iterator[np.ndarray]:
         performance = Performance(Run.given(run, task), 1, command, seed)
         env, figure, steps = performance.env, Figure.of(performance.task.model), 0
-        framed = (camera or Camera()).framing(figure.bounds(env.qpos[0]), width / height)
+        bounds = figure.bounds(env.qpos[0], scenery=False)
+        mj = env.task.model.source.compiled
+        if flying := "airframe" in extended_kinds(mj) or not mj.opt.gravity.any():
+            bounds = bounds + max(0.0, 0.7 - np.ptp(bounds, axis=0).max() / 2) * np.array([[-1], [1]])
+        framed, followed = (camera or Camera()).framing(bounds, width / height), 3 if flying else 2
         target = np.array(framed.target)
         for frame in range(max(1, round(seconds / _FRAME_SECONDS))):
             while (steps + 0.5) * env.task.dt < frame * _FRAME_SECONDS:
                 performance.step()
                 steps += 1
             if camera is None or camera.target is None:
-                target[:2] += 0.3 * (figure.poses(env.qpos[0]).position[1:, :2].mean(0) - target[:2])
+                target[:followed] += (
+                    0.3 * (figure.poses(env.qpos[0]).position[figure.moving].mean(0) - target)[:followed]
+                )
             yield render(env, width=width, height=height, camera=dataclasses.replace(framed, target=tuple(target)))
 
     write_video(Path(file), frames(), 1 / _FRAME_SECONDS)

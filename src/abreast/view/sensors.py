@@ -61,4 +61,4 @@ class SensorMarks:
         if label in self.images:
             self.images[label].image = image
         else:
-            self.images[label] = self._server.gui.add_image(image, label, format="png", order=50)
+            self.images[label] = self._server.gui.add_image(image, label=label, format="png", order=50)

@@ -13,6 +13,7 @@ import numpy as np
 from abreast.arrays import finite_array
 from abreast.errors import AbreastError, import_extra, unknown_name, whole_number
 from abreast.model.model import Model
+from abreast.tasks.env import TaskEnv
 from abreast.view.bounds import bound_parts
 from abreast.view.camera import Camera
 from abreast.view.contacts import ContactMarks
@@ -55,6 +56,9 @@ class Viewer:
         self.worlds = min(most, _AT_ONCE) if worlds is None else whole_number("worlds", worlds, 1, most)
         self.qpos, self._held = qpos_of(source, slice(self.worlds)), held_of(source, slice(self.worlds))
         bounds = self.figure.bounds(self.figure.first_qpos)
+        if isinstance(source, TaskEnv):  # Its resets may put things far from where the model has them.
+            own = [self.figure.bounds(qpos, held_of(source, k)) for k, qpos in enumerate(np.nan_to_num(self.qpos))]
+            bounds = np.quantile(np.concatenate(own), [0, 1], axis=0)
         self._size = max(float(np.linalg.norm(bounds[1] - bounds[0])), 0.05)
         self._offsets = _grid(self.worlds, 1.6 * self._size)
         self.lock, self._closed = threading.RLock(), threading.Event()

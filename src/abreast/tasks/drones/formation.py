@@ -15,7 +15,7 @@ from abreast.tasks.task import Reward, Task
 from abreast.tasks.terms import SMALL_PPO, in_box, nearness, with_crashes, with_marker
 from abreast.tasks.world import World
 
-PPO = SMALL_PPO | {"samples": 1_500_000, "worlds": 256, "gae_lambda": 0.95}
+PPO = SMALL_PPO | {"samples": 3_000_000, "worlds": 256, "gae_lambda": 0.95}
 _CENTRE = Vec3(0.0, 0.0, 3.0)
 
 
