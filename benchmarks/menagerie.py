@@ -58,7 +58,7 @@ def report(model, worlds):
     return f"{mj.nv} | {finite} | {error:.0e} | {ours / theirs:.1f}× | {compiling:.0f} s"
 
 
-def main(folder: Path, robots: tuple[str, ...] = (), worlds: int = 16) -> None:
+def main(folder: Path, /, robots: tuple[str, ...] = (), worlds: int = 16) -> None:
     """`folder` is a checkout of Menagerie. Each robot's scene is its shortest-named scene*.xml."""
     warnings.simplefilter("ignore")
     mujoco.set_mju_user_warning(lambda _: None)

@@ -33,7 +33,8 @@ def updated(settings: T, changes: T | Mapping[str, Any] | None, prefix: str = ""
             values[name] = _converted(value, hints[name])
         except (TypeError, ValueError, OverflowError):
             wanted = hints[name].__name__ if isinstance(hints[name], type) else hints[name]
-            raise AbreastError(f"The setting {prefix}{name} takes {wanted}, not {value!r}.") from None
+            hint = " Give the file that its save() writes." * hasattr(value, "save")
+            raise AbreastError(f"The setting {prefix}{name} takes {wanted}, not {value!r:.80}.{hint}") from None
     return dataclasses.replace(typing.cast(Any, settings), **values)
 
 

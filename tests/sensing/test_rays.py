@@ -94,6 +94,18 @@ def test_frames_depths_and_heights_mean_what_is_documented():
     np.testing.assert_allclose(sim.read("scan").height[..., 0], [[2, 2], [2, 1.7]], atol=1e-5)
 
 
+def test_rays_along_a_terrains_grid_lines_meet_it():
+    ground, around = (
+        ab.generate_terrain(["slope_up"]),
+        np.add.outer(np.radians([0, 90, 180, 270]), [0, 1e-6, -1e-4]).ravel(),
+    )
+    model = ab.load("hexarotor", floor=False).with_terrain(ground.heights, ground.size)
+    sim = ab.Sim(model, sensors={"lidar": ab.Lidar("base", azimuths=around, elevations=[-0.3])})
+    sim.qpos[:, :3] = ground.centres[0] + [0, 0, 0.5]
+    exact = (0.5 + 0.75 * np.tan(0.26)) / (np.sin(0.3) + np.cos(0.3) * np.tan(0.26))
+    np.testing.assert_allclose(sim.read("lidar").distance, exact, atol=1e-4)
+
+
 def test_noise_dropout_and_rate():
     sim = ab.Sim(ab.load("hexarotor"), 9, control="velocity", sensors={"noisy": SENSORS["noisy"]})
     sim.reset("hover")

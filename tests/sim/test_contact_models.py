@@ -156,3 +156,12 @@ def test_a_scene_from_python(rng):
 def test_mistakes_in_a_scene_are_named(call, message):
     with pytest.raises(ab.AbreastError, match=message):
         call(ab.empty_model())
+
+
+def test_thin_bodies_rest_on_the_floor_in_closed_form():
+    lying = [1, 0, 1, 0]
+    shapes = [ab.Box((0.6, 0.01, 0.01), ab.Pose([0, 0, 0.02])), ab.Capsule(0.004, 0.14, ab.Pose([0, 1, 0.02], lying))]
+    sim = ab.Sim(ab.empty_model().with_object(shapes[0]).with_object(shapes[1]), contact="closed_form")
+    sim.step(1000)
+    np.testing.assert_allclose(sim.qpos[0, [2, 9]], [0.005, 0.004], atol=5e-4)
+    assert abs(sim.qvel).max() < 0.01

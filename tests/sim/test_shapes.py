@@ -184,3 +184,32 @@ def test_deep_and_broken_states_stay_within_their_arrays(rng, monkeypatch):
         sim.step(2)
     assert not sim.failed[[0, *range(4, 19)]].any() and sim.lost_contacts[4:].all()
     assert any("Raise max_contacts" in str(warning.message) for warning in caught)
+
+
+def test_a_box_on_spikes_is_not_thrown():
+    heights = np.zeros((41, 41))
+    heights[::4, ::4] = 0.1
+    sim = ab.Sim(ab.empty_model(floor=False).with_terrain(heights, (3, 3)).with_object(ab.Box((0.3, 0.2, 0.1))), 2)
+    sim.qpos[0] = [0.22853169, 0.35148892, 0.10147994, -0.21868479, -0.85303789, -0.45055291, -0.14664771]
+    sim.qpos[1] = [0.2062, 0.3367, 0.1217, -0.1957, -0.8462, -0.4242, -0.2563]
+    assert sim.contacts().distance[0].min() == pytest.approx(-0.0044, abs=1e-3)  # MuJoCo's
+    assert sim.rollout(np.zeros((1, 500, 0))).qpos[1, :, 2].max() < 0.125
+
+
+def test_boxes_that_tumble_on_jagged_ground_gain_no_energy(rng):
+    model = ab.empty_model(floor=False).with_terrain(rng.uniform(0, 0.15, (30, 30)), (3, 3))
+    sim = ab.Sim(model.with_object(ab.Box((0.3, 0.2, 0.1))), 43)
+    sim.qpos = np.c_[rng.uniform(-0.8, 0.8, (43, 2)), np.full(43, 0.36), rng.normal(size=(43, 4))]
+    qpos, qvel, _ = sim.rollout(np.zeros((1, 900, 0)))
+    heights = qpos[..., 2] + qvel**2 @ [1, 1, 1, 0.05 / 12, 0.1 / 12, 0.13 / 12] / (2 * 9.81)
+    assert (heights - np.minimum.accumulate(heights, axis=1)).max() < 0.03
+
+
+@pytest.mark.parametrize("joints", ["", '<joint axis="0 0 1"/>'])
+def test_shapes_whose_axes_are_constants_can_be_traced(joints):
+    """Parallel axes fold to zeros while tracing, where Python would refuse to divide by them."""
+    slides = '<joint type="slide" axis="1 0 0"/><joint type="slide" axis="0 1 0"/>'
+    for first, second in itertools.combinations_with_replacement(["sphere", "capsule", "cylinder", "box"], 2):
+        body = f'<body>{slides}{joints}<geom type="{second}" size=".1 .2 .3"/></body>'
+        xml = f'<mujoco><worldbody><geom type="{first}" size=".1 .2 .3"/>{body}</worldbody></mujoco>'
+        assert "@group" in ab.Sim(ab.load(mujoco.MjModel.from_xml_string(xml))).source()

@@ -66,6 +66,11 @@ def test_a_team_learns_with_its_own_settings_and_is_scored_beside_its_script(sli
     assert scores["return"] > 1.3 * scores["scripted_return"]
 
 
+def test_a_term_of_the_whole_team_has_no_agent(sliders):
+    with pytest.raises(ab.AbreastError, match=r"terminations\['far'\]: it runs once for the whole team"):
+        ab.make(sliders.with_terms(terminations={"far": lambda world: world.qpos[world.agent] > 1}), 1)
+
+
 def test_pettingzoo_accepts_a_team(sliders):
     parallel_api_test(parallel_env(sliders), 50)
     parallel_seed_test(lambda: parallel_env(sliders), 20)

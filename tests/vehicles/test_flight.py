@@ -190,6 +190,42 @@ def test_a_drone_lands_on_the_floor():
     np.testing.assert_allclose(sim.contact_force("base"), [[0, 0, 1.5 * 9.81]] * 3, atol=0.01)
 
 
+ROTOR = ab.Rotor(radius=0.1, thrust=8e-6, torque=1.4e-7, max_speed=850)
+
+
+@pytest.mark.parametrize(
+    "rotors",
+    [
+        [*ROTOR.ring(4, 0.25), dataclasses.replace(ROTOR, position=(-0.3, 0, 0.02), axis=(1, 0, 0))],
+        [dataclasses.replace(own, axis=(0.2, 0.1, 1)) for own in ROTOR.ring(4, 0.25)],
+    ],
+    ids=["pusher", "canted"],
+)
+def test_rotors_that_also_push_sideways_leave_no_offset(rotors):
+    sim = ab.Sim(ab.load(ab.Multirotor(1, (0.03, 0.03, 0.05), rotors)), control="position")
+    sim.reset("hover")
+    sim.ctrl[:, :4] = [1, 0, 1.5, 0.5]
+    sim.step(4000)
+    np.testing.assert_allclose(sim.qpos[0, :3], [1, 0, 1.5], atol=2e-3)
+
+
+@pytest.mark.parametrize(("mass", "count", "lift"), [(5, 4, 23.1), (0.9, 3, 8.83)])
+def test_what_cannot_hover_is_reported(mass, count, lift):
+    with pytest.warns(ab.AbreastWarning, match=f"cannot hover: at best it lifts {lift} N"):
+        ab.load(ab.Multirotor(mass, (0.03, 0.03, 0.05), ROTOR.ring(count, 0.25)))
+
+
+def test_a_saved_drone_flies_the_same_and_serves_a_task(tmp_path):
+    odd_drone().save(file := tmp_path / "drone.xml")
+    sims = [ab.Sim(ab.load(own, floor=False)) for own in (odd_drone(), file)]
+    for sim in sims:
+        sim.reset("hover")
+        sim.ctrl[0, 0], sim.qvel = 700, 1.0
+        sim.step(100)
+    np.testing.assert_allclose(*(sim.qvel for sim in sims), atol=1e-3)
+    assert ab.tasks.build("drone-hover", {"robot": str(file)}).actions == 6
+
+
 def test_a_table_of_thrusts_is_fitted():
     speeds = np.linspace(100, 900, 9)
     rotor = ab.Rotor(radius=0.1, thrust=np.c_[speeds, 1e-3 * speeds + 7e-6 * speeds**2], torque=1e-7, max_speed=900)

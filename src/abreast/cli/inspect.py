@@ -14,6 +14,7 @@ from abreast.errors import AbreastError
 from abreast.model.description import Shape
 from abreast.model.doubts import doubts
 from abreast.model.model import Model
+from abreast.model.vehicles.extensions import RotorConstants, extensions
 from abreast.plan.pairs import ignored_pairs
 from abreast.plan.parts import parts_of
 from abreast.plan.slack import tightness
@@ -54,6 +55,9 @@ def inspect(
     _table(["Joint", "Kind", "Range", "Velocity", "Effort", "Damping", "Friction", "Follows"], list(_joints(model)))
     if compiled is not None:
         _table(["Actuator", "Gain", "Bias", "Control range", "Force range"], list(_actuators(model, compiled)))
+        _table(
+            ["Rotor", "Spin", "Thrust: a, k", "Torque: a, k", "Lag, s", "Speeds, rad/s"], list(_rotors(model, compiled))
+        )
         sensors = [compiled.sensor(k) for k in range(compiled.nsensor)]
         _table(["Sensor", "Kind", "Size"], [[s.name, member(mujoco.mjtSensor, s.type[0]), s.dim[0]] for s in sensors])
     _table(["Group", "Joints"], [[name, " ".join(own)] for name, own in model.semantics.groups.items()])
@@ -95,7 +99,8 @@ def _joints(model: Model) -> Iterator[list[Any]]:
 
 
 def _actuators(model: Model, compiled: Any) -> Iterator[list[Any]]:
-    for k, name in enumerate(model.actuator_names):
+    rotors = extensions(compiled, RotorConstants)
+    for k, name in (own for own in enumerate(model.actuator_names) if own[0] not in rotors):
         own = compiled.actuator(k)
         bias = " ".join(f"{x + 0.0:.4g}" for x in own.biasprm[:3]) if own.biastype[0] else ""
         yield [
@@ -105,6 +110,12 @@ def _actuators(model: Model, compiled: Any) -> Iterator[list[Any]]:
             _range(own.ctrlrange, own.ctrllimited[0]),
             _range(own.forcerange, own.forcelimited[0]),
         ]
+
+
+def _rotors(model: Model, compiled: Any) -> Iterator[list[Any]]:
+    for k, own in extensions(compiled, RotorConstants).items():
+        curves, motor = (f"{a:.4g}, {b:.4g}" for a, b in (own[3:5], own[5:7])), compiled.actuator(k)
+        yield [model.actuator_names[k], round(own.spin), *curves, motor.dynprm[0], _range(motor.ctrlrange, True)]
 
 
 def _planning(model: Model) -> tuple[list[list[Any]], list[list[Any]]]:

@@ -86,7 +86,7 @@ def box_box(a: Solid, b: Solid, reach: Scalar) -> list[Touch]:
         extent = a.size[i1] * spans[j][i2] + a.size[i2] * spans[j][i1]
         extent = extent + b.size[j1] * spans[j2][i] + b.size[j2] * spans[j1][i]
         sine = axis.norm()
-        scores.append(K.where(sine > 1e-3, (extent - abs(axis.dot(offset))) / sine, math.inf))
+        scores.append(K.where(sine > 1e-3, (extent - abs(axis.dot(offset))) / K.clip(sine, 1e-3), math.inf))
         options.append(3 * i + j)
     edge_overlap, edges = _least(scores, options)
 

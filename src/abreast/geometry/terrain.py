@@ -1,7 +1,7 @@
 """Where a convex shape touches a height field. All is in the field's frame.
 
-The shape is held against each triangle under it. The seams between triangles are no edges: a touch there is dropped if
-the ground beside it comes nearer still.
+The shape is held against each triangle under it. The seams between triangles are no edges: a touch there is dropped,
+or takes the face's normal, if the ground beside it comes nearer still.
 """
 
 import math
@@ -120,14 +120,22 @@ def _against_triangle(terrain: Terrain, triangle: Triangle, shape: Convex, kept:
         distance = up.dot(point - a)
         foot, slack = point - up * distance, -1e-5 * terrain.spacing[0] * terrain.spacing[1]
         inside = [(end - start).cross(foot - start).z >= slack for start, end in ((a, b), (b, c), (c, a))]
-        return Depth(distance, foot, up), inside[0] & inside[1] & inside[2]
+        # A point beyond a ridge may be far behind this face's plane, and yet hardly in the ground, or not at all.
+        sunk = K.Var(True)
+        with K.when(distance < 0):
+            within = K.clip(point.x, -terrain.half_x, terrain.half_x), K.clip(point.y, -terrain.half_y, terrain.half_y)
+            sunk.value = terrain.height(shape.store, *within) - point.z >= -0.5 * distance - 1e-3 * shape.radius
+        return Depth(distance, foot, up), inside[0] & inside[1] & inside[2] & sunk.value
 
     lowest, inside = on_face(shape.centre if spheres else shape.support(-up))
     with K.when(lowest.distance <= kept.reach):
         found, exists = K.Var(lowest), K.Var(True)
         with K.when(~inside):
-            found.value = _rim_of(triangle, up, shape, spheres)
-            exists.value = _is_a_ridge(terrain, shape, found.value, up)
+            rim = _rim_of(triangle, up, shape, spheres)
+            ridge = _is_a_ridge(terrain, shape, rim, up)
+            # An edge can lodge in a saddle, where no touch passes for a ridge's. The face then pushes it out.
+            found.value = rim._replace(normal=choose(ridge, rim.normal, up))
+            exists.value = ridge | (K.logical_not(shape.smooth) & (rim.distance < 0))
         kept.offer(found.value, exists.value)
         if not spheres:
             with K.when(K.logical_not(shape.smooth)):
@@ -143,7 +151,12 @@ def _rim_of(triangle: Triangle, up: Vec3, shape: Convex, spheres: bool) -> Depth
         return best
 
     if not spheres:
-        return descend(support, shape.support, up, shape.radius)
+        # The descent is local. From a steep face's normal it could leave through the shape's far side.
+        middle, best = (triangle[0] + triangle[1] + triangle[2]) / 3.0, K.Var((-math.inf, up))
+        for way in K.Table([up, Z, *(axis * K.copysign(1.0, axis.dot(shape.centre - middle)) for axis in shape.axes)]):
+            gap = way.dot(shape.support(-way) - support(way))
+            best.value = chosen((gap > best.value[0]) & (way.z > -0.1), (gap, way), best.value)
+        return descend(support, shape.support, best.value[1], shape.radius)
     nearest = triangle[0]
     for start, end in zip(triangle, (*triangle[1:], triangle[0]), strict=True):
         way = end - start

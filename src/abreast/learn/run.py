@@ -227,6 +227,7 @@ def interface_of(task: Task) -> dict[str, Any]:
         "actuator_names": task.model.actuator_names,
         "ctrl_names": task.ctrl_names,
         "agents": task.agents,
+        "sensors": {name: sensor.described() for name, sensor in task.sensors.items()},
         "commands": dict(task.commands),
         **task.deployment,
     }

@@ -17,7 +17,7 @@ from abreast.model.source import Source
 from abreast.model.tree import Joint, Link, Site, Tree
 
 T = TypeVar("T")
-_REMEDY = 'If the two share a name, set them apart with prefix="left_" or the like.'
+_REMEDY = 'If the two share a name, set them apart with prefix="left_", or give an object or a terrain another name=.'
 
 
 class Attached(Source):
@@ -145,6 +145,7 @@ class Attached(Source):
         lost = [name for name in own if np.any(getattr(child.opt, name) != getattr(parent.opt, name))]
         if lost and child.nv:
             message = f"{self._child.name!r} is simulated with the {', '.join(lost)} of {self.name!r}, not its own."
+            message += " To keep them, start from it and add the rest."
             warnings.warn(message, AbreastWarning, stacklevel=2)
 
     def _joined_keyframes(self, parent: Any, child: Any) -> dict[str, dict[str, np.ndarray]]:

@@ -102,6 +102,6 @@ def _set_surface(geom: Any, friction: Any, rgba: Any) -> None:
             1,
         )
     colour = finite_array("rgba", rgba)
-    if colour.shape not in ((3,), (4,)):
+    if colour.shape not in ((3,), (4,)) or abs(colour - 0.5).max() > 0.5:
         raise AbreastError(f"rgba is three or four numbers from 0 to 1, not {rgba!r}.")
     geom.rgba[: len(colour)] = colour

@@ -10,11 +10,12 @@ from collections.abc import Sequence
 from typing import Any
 
 from abreast import kernel as K
-from abreast.geometry.spatial import Spatial
-from abreast.geometry.vector import TINY, Vec3, dot
+from abreast.geometry.spatial import MassProperties, Spatial
+from abreast.geometry.vector import TINY, Mat3, Vec3, dot, symmetric
 from abreast.kernel import Scalar
 from abreast.sim.contact_rows import ContactRows, EllipticRows
-from abreast.sim.dynamics import centre_of_mass
+from abreast.sim.dynamics import centre_of_mass, local_inertias
+from abreast.sim.free_bodies import lone_bodies
 from abreast.sim.laws import Block
 from abreast.sim.mechanism import Mechanism
 from abreast.sim.rows import Loads, Rates
@@ -75,13 +76,7 @@ class ClosedForm:
 
     def _correct(self, rows: ContactRows) -> K.Records[list[Scalar]]:
         h, i, results = self._mechanism.timestep, K.index(), rows.blocks.parallel()
-        frames, parameters = self._places.frames, self._parameters
-        links = K.Table(
-            [
-                (frames.poses[link].apply(centre_of_mass(parameters, link)), *parameters("body_invweight0", link))
-                for link in rows.links
-            ]
-        )
+        links = K.Table([self._inverse_inertia(link) for link in rows.links])
         memories = K.Table([pair.number for pair in rows.contacts.pairs])
         tally = K.Var((0.0, 0.0, Vec3()))  # of a pair's contacts: their number, the best hold, and their sliding
         for k in results.indices():
@@ -110,13 +105,26 @@ class ClosedForm:
                 tally.value = 0.0, 0.0, Vec3()
         return results
 
+    def _inverse_inertia(self, link: int) -> tuple[Vec3, Scalar, Mat3]:
+        """A centre, and the linear and angular parts. They are exact for a lone body, and otherwise an average."""
+        poses, carrier = self._places.frames.poses, self._mechanism.tree.carriers[link]
+        if carrier in lone_bodies(self._mechanism.tree):
+            mass, centre, (x, y, z) = local_inertias(self._mechanism, self._parameters)[carrier]
+            inverse = Mat3(*(own / x.dot(y.cross(z)) for own in (y.cross(z), z.cross(x), x.cross(y))))
+            _, centre, inverse = MassProperties(mass, centre, inverse).moved(poses[carrier])
+            return centre, 1.0 / mass, inverse
+        linear, angular = self._parameters("body_invweight0", link)
+        return poses[link].apply(centre_of_mass(self._parameters, link)), linear, symmetric(angular, angular, angular)
+
     def _mobility(self, block: Block, links: list[Any], wrench: Spatial) -> Scalar:
         """The acceleration along a wrench for a unit of it, with each link's share of its inertia."""
         _, slots, _, lever, _ = block.jacobian
         total = 0.0
         for slot, (centre, linear, angular), shift in zip(slots, links, (Vec3(), lever), strict=False):
             torque = wrench.angular.plus_cross(shift - centre, wrench.linear)
-            total += self._counts[slot] * (linear * wrench.linear.dot(wrench.linear) + angular * torque.dot(torque))
+            total += self._counts[slot] * (
+                linear * wrench.linear.dot(wrench.linear) + torque.dot(angular.apply(torque))
+            )
         return total
 
 

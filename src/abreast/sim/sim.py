@@ -208,8 +208,9 @@ class Sim:
             )
         for name in sorted({*arrays, *(name for name in given if params or "/" not in name)}):
             if name not in given or name not in arrays or given[name].shape[1:] != arrays[name].shape[1:]:
+                what = "what they vary" if "/" in name else name
                 remedy = "Pass params=False" if "/" in name else "It needs the same model and options"
-                raise AbreastError(f"The snapshot and this Sim differ in {name}. {remedy}.")
+                raise AbreastError(f"The snapshot and this Sim differ in {what}. {remedy}.")
         for name, array in arrays.items():
             if mask is None:
                 array[...] = given[name]

@@ -110,6 +110,7 @@ def _task(name: str, config: PoseConfig, craft: Spacecraft, model: Model, far: V
         substeps=4,
         episode_seconds=seconds,
         action=command,
+        deployment={"thruster_actions": pairs, "wheel_torques": [own.max_torque for own in wheels]},
         action_size=1 + max(k for k, _ in pairs) + len(wheels),
         resets={"start": start},
         observations={

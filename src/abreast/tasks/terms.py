@@ -56,4 +56,4 @@ def action_change(world: World) -> Scalar:
 
 def progress(world: World, name: str, distance: Scalar) -> Scalar:
     """How much nearer than `memory[name]`, which has an entry for each agent."""
-    return world.memory[name][world.agent or 0] - distance
+    return world.memory[name][world.agent] - distance

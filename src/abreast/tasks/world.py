@@ -54,11 +54,11 @@ class World:
     """Vectors are tuples of traced values. To change `qpos` or `qvel`, assign the whole of it."""
 
     __slots__ = (
+        "_agent",
         "_episode",
         "_mechanism",
         "_motion_in",
         "_state",
-        "agent",
         "dt",
         "memory",
         "random",
@@ -72,10 +72,21 @@ class World:
         self._mechanism, self._state, self._episode = mechanism, state, episode
         self._motion_in: tuple[object, Motion] | None = None
         self.dt = dt
-        self.agent: Any = None  # the number of the one that this term is run for, if it runs for each
+        self._agent: int | None = None
         self.reads_last_step = False  # whether any term has asked for what a physics step found
         self.substep: Scalar = 0  # in a drive term, which of the control step's physics steps comes next
         self.memory = Memory(episode.memory)
+
+    @property
+    def agent(self) -> int:
+        """The number of the one that this term is run for. Without a team, 0."""
+        if self._agent is None and self._episode.action.shape[1] > 1:
+            raise AbreastError("it runs once for the whole team, so it has no world.agent. Loop over the agents.")
+        return self._agent or 0
+
+    @agent.setter
+    def agent(self, number: int | None) -> None:
+        self._agent = number
 
     @property
     def qpos(self) -> tuple[Scalar, ...]:
@@ -129,7 +140,7 @@ class World:
 
     def _own(self, actions: K.Array) -> tuple[Scalar, ...]:
         rows = actions[K.index()]
-        return tuple(leaves(rows if self.agent is None else rows[self.agent]))
+        return tuple(leaves(rows if self._agent is None else rows[self._agent]))
 
     @property
     def time(self) -> Scalar:

@@ -59,6 +59,8 @@ class Rotor:
     def ring(self, count: int, arm: float, tilt: float = 0.0) -> tuple["Rotor", ...]:
         """Copies on a circle, clockwise from the front right. Their spins alternate, and their tilts about the arms."""
         arm, tilt, rotors = positive_number("arm", arm), finite_number("tilt", tilt), []
+        if abs(tilt) > math.pi / 2:
+            raise AbreastError(f"tilt is in radians, within ±π/2, not {tilt}. Try math.radians().")
         for k in range(whole_number("count", count, 1, 64)):
             angle, spin = -2 * math.pi * (k + 0.5) / count, self.spin * (-1) ** k
             x, y, lean = math.cos(angle), math.sin(angle), spin * math.sin(tilt)
@@ -125,9 +127,19 @@ class Multirotor(Vehicle):
                 own.thrust.inverse(thrust) or own.max_speed
                 for own, thrust in zip(self.rotors, thrusts.tolist(), strict=True)
             ]
-            matrix = wrench_matrix(rotor_wrenches(self.rotors, speeds)) * np.c_[[1e3, 1e3, 1e3, 1, 1, 1]]
+            matrix = wrench_matrix(rotor_wrenches(self.rotors, speeds)) * np.c_[[1e3, 1e3, 0.1, 0.01, 0.01, 1]]
             thrusts = lsq_linear(matrix, [0, 0, 0, 0, 0, self.mass * gravity], limits, "bvls").x
         return np.array([own.thrust.inverse(x) for own, x in zip(self.rotors, thrusts.tolist(), strict=True)])
+
+    def _warn_unless_hovering(self, speeds: list[float], size: float) -> None:
+        per_newton = wrench_matrix(rotor_wrenches(self.rotors, [speed or 1.0 for speed in speeds]))
+        *torque, _, _, lift = per_newton @ [own.thrust(speed) for own, speed in zip(self.rotors, speeds, strict=True)]
+        if abs(lift / (weight := 9.81 * self.mass) - 1) > 0.01 or math.hypot(*torque) > 1e-4 * weight * size:
+            message = (
+                f"{self.name!r} cannot hover: at best it lifts {lift:.3g} N of its {weight:.3g} N, with "
+                f"{math.hypot(*torque):.2g} N m unbalanced. Check the rotors' thrust, speed in rad/s, places and spins."
+            )
+            warnings.warn(message, AbreastWarning, stacklevel=4)
 
     def spec(self, floor: bool) -> Any:
         places, radii = np.array([own.position for own in self.rotors]), np.array([[own.radius] for own in self.rotors])
@@ -140,6 +152,7 @@ class Multirotor(Vehicle):
         add_shape(body, "box", np.array([0.3, 0.2, 0.12]) * size, _DARK)
         vehicle.add_imu(spec, body)
         speeds = self.hover_speeds()
+        self._warn_unless_hovering(speeds.tolist(), size)
         for k, (rotor, speed) in enumerate(zip(self.rotors, speeds.tolist(), strict=True)):
             _add_rotor(spec, body, f"rotor{k}", rotor, speed or rotor.max_speed, size)
         downwash = _DOWNWASH_RADII * radii.mean() if self.downwash is None else self.downwash

@@ -1,7 +1,9 @@
 """What every kind of vehicle shares."""
 
 import math
+import os
 from abc import ABC, abstractmethod
+from pathlib import Path
 from typing import Any
 
 import mujoco
@@ -9,6 +11,7 @@ import numpy as np
 
 from abreast.arrays import finite_array
 from abreast.errors import AbreastError
+from abreast.files import write_atomically
 from abreast.model.mjcf import EVERYTHING
 
 SEEN, SOLID = 2, 3  # geom groups
@@ -21,6 +24,13 @@ class Vehicle(ABC):
     @abstractmethod
     def spec(self, floor: bool) -> Any:
         """A new `mujoco.MjSpec`, which stands clear of a floor if there is to be one."""
+
+    def save(self, file: str | os.PathLike[str]) -> None:
+        """As MJCF without a floor, for `ab.load` and a drone task's `robot`. Numbers keep six digits."""
+        try:
+            write_atomically(Path(file), self.spec(False).to_xml().encode())
+        except OSError as error:
+            raise AbreastError(f"{file} cannot be written: {error.strerror}. Choose another place.") from None
 
     def _new_body(self, timestep: float, mass: float, inertia: Any, height: float = 0.0) -> tuple[Any, Any]:
         if not isinstance(self.name, str) or not self.name:

@@ -44,6 +44,12 @@ class Sensor:
         if self.rate is not None:
             positive_number("rate", self.rate)
 
+    def described(self) -> dict[str, Any]:
+        """As JSON holds it."""
+        pose = Pose.single("pose", self.pose)
+        own = vars(self) | {"kind": type(self).__name__, "pose": [*pose.position, *pose.wxyz]}
+        return {name: np.asarray(value).tolist() for name, value in own.items()}
+
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Imu(Sensor):
@@ -146,6 +152,8 @@ class Lidar(RaySensor):
             if directions.shape[-1:] != (3,) or directions.ndim > 3 or not directions.any(-1).all():
                 raise AbreastError("directions has shape (rays, 3) or (rows, columns, 3), and none is all zeros.")
             return _from_one_point(directions)
+        if np.ndim(self.azimuths) != 1:
+            raise AbreastError("azimuths is a list of angles, such as np.linspace(-np.pi, np.pi, 360, endpoint=False).")
         around, up = np.meshgrid(*(finite_array(name, getattr(self, name)) for name in ("azimuths", "elevations")))
         if abs(up).max(initial=0) > math.pi / 2 + 1e-9 or abs(around).max(initial=0) > 2 * math.pi + 1e-9:
             raise AbreastError("azimuths and elevations are in radians, within ±2π and ±π/2. Try np.radians().")

@@ -8,10 +8,11 @@ import numpy as np
 from abreast import kernel as K
 from abreast.errors import AbreastError
 from abreast.geometry.spatial import Spatial
-from abreast.geometry.vector import dot
+from abreast.geometry.vector import Vec3, dot, tidy
 from abreast.kernel import Scalar
 
 _TILT, _YAW, _SIDEWAYS, _LIFT = [0, 1], [2], [3, 4], [5]  # places in a wrench
+_UNBALANCED = "These rotors cannot balance each other within their limits. Check their places and spins."
 _USED = 0.7  # the share of a rotor's range that a steady push may take
 
 
@@ -26,6 +27,8 @@ class Allocator:
         self.fully_actuated = able if fully_actuated is None else fully_actuated
         self._parts = [_TILT, _LIFT, _SIDEWAYS, _YAW] if self.fully_actuated else [_TILT, _LIFT, _YAW]
         rows = sorted(row for part in self._parts for row in part)
+        if not self.fully_actuated:  # A rotor that hardly lifts, such as a pusher, stays idle.
+            matrix, scaled = (own * (abs(matrix[5]) > 0.2) for own in (matrix, scaled))
         if np.linalg.matrix_rank(scaled[rows], 1e-3) < len(rows):
             raise AbreastError(
                 "These rotors cannot set thrust and three torques independently. Check their places and spins, "
@@ -35,7 +38,12 @@ class Allocator:
         self._inverse[:, rows] = np.linalg.pinv(matrix[rows])
         self._inverse[abs(self._inverse) < 1e-9 * abs(self._inverse).max(0)] = 0.0
         self._low, self._high = low.tolist(), high.tolist()
-        self._anchor = _most_room(matrix[[row for row in rows if row != 5]], low, high)
+        lifting = matrix[3:] @ self._inverse[:, 5]
+        self.axis = Vec3(*map(tidy, lifting / np.linalg.norm(lifting)))  # of its force, when only lift is asked for
+        if self.fully_actuated:
+            self._anchor = _most_room(matrix[[row for row in rows if row != 5]], low, high)
+        else:
+            self._anchor = _middle_lift(self._inverse[:, 5], low, high)
         self._anchor_lift = float(matrix[5] @ self._anchor)
 
     def widest_push(self, weight: float) -> float:
@@ -68,5 +76,13 @@ def _most_room(balanced: np.ndarray, low: np.ndarray, high: np.ndarray) -> np.nd
     middle = (low + high) / 2
     anchor = middle - np.linalg.pinv(balanced) @ balanced @ middle
     if ((anchor <= low) | (anchor >= high)).any():
-        raise AbreastError("These rotors cannot balance each other within their limits. Check their places and spins.")
+        raise AbreastError(_UNBALANCED)
     return anchor
+
+
+def _middle_lift(shares: np.ndarray, low: np.ndarray, high: np.ndarray) -> np.ndarray:
+    """Those shares of a lift that is halfway between the least and the greatest."""
+    lifts = np.sort(np.array([low, high])[:, shares != 0] / shares[shares != 0], axis=0)
+    if (least := lifts[0].max()) >= (most := lifts[1].min()) or most <= 0:
+        raise AbreastError(_UNBALANCED)
+    return shares * (least + most) / 2

@@ -21,7 +21,8 @@ class Control:
         fleet, self._mechanism = mechanism.fleet, mechanism
         self._pilots: list[Pilot] = []
         self._drivers: Drivers | None = None
-        for own in control if isinstance(control, (list, tuple)) else [] if control in (None, "rotors") else [control]:
+        given = control if isinstance(control, (list, tuple)) else [control]
+        for own in (own for own in given if own not in (None, "rotors")):
             own = _NAMED.get(own, own) if isinstance(own, str) else own
             if not isinstance(own, (Flight, Driving)):
                 raise AbreastError(

@@ -125,6 +125,9 @@ class Pilot:
                 force = axes.apply_transposed(push)
                 if not self._allocator.fully_actuated:
                     wanted, rates = self.lean(push, given["yaw"], vector("jx jy jz") * self._mass)
+                    axis = self._allocator.axis  # It is z, unless the rotors are all canted one way.
+                    wanted = wanted @ Quat(1.0 + axis.z, *axis.cross(Z)).normalised().matrix().tidied()
+                    force = axis * axis.dot(force)
                 elif self._widest < math.pi:
                     wanted = self.give_way(wanted, push)
             rates = self.turn(axes.T @ wanted) + (axes.apply_transposed(rates) if level != "attitude" else Vec3())

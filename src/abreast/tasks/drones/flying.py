@@ -1,6 +1,7 @@
 """What the drones' tasks share: the vehicle, its actions, and what it feels of its own flight."""
 
 import math
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -12,7 +13,7 @@ from abreast.errors import AbreastError
 from abreast.geometry.rotation import Quat
 from abreast.geometry.vector import Vec3, Z
 from abreast.kernel import Scalar
-from abreast.model.load import load
+from abreast.model.load import is_robot_name, load
 from abreast.model.model import Model
 from abreast.settings import require
 from abreast.sim.mechanism import Mechanism
@@ -21,13 +22,12 @@ from abreast.tasks.terms import action_change, in_box, shortened
 from abreast.tasks.world import World
 
 CONTROLS = ("rotors", "rates", "attitude", "velocity")
-_RATES, _TILT, _SPEEDS, _YAW_LEAD = (6.0, 6.0, 3.0), 0.7, Vec3(3.0, 2.0, 1.0), 0.5  # what an action of 1 asks for
 
 
 @dataclass(frozen=True)
 class DroneConfig:
     robot: str = "crazyflie"
-    """A multirotor's name."""
+    """A multirotor's name, or the file that its save() wrote."""
     control: str = "rates"
     """What the actions set: rotors, rates, attitude or velocity."""
     wind: float = 0.0
@@ -36,13 +36,15 @@ class DroneConfig:
     """In each episode, each rotor is stronger or weaker by up to this share."""
 
     def __post_init__(self) -> None:
+        if not is_robot_name(self.robot):
+            object.__setattr__(self, "robot", os.path.abspath(os.path.expanduser(self.robot)))
         require(self.control in CONTROLS, "control", self.control, f"one of {', '.join(CONTROLS)}")
         require(self.wind >= 0, "wind", self.wind, "zero or more")
         require(0 <= self.thrust_spread < 1, "thrust_spread", self.thrust_spread, "from 0 to below 1")
 
 
-def airframe(robot: Any, **options: Any) -> Model:
-    model = load(robot, **options)
+def airframe(robot: str, floor: bool = True, timestep: float | None = None) -> Model:
+    model = load(robot, floor=floor, timestep=timestep)
     if len(Mechanism(model).fleet.airframes) != 1:
         raise AbreastError(f"This task needs one multirotor, such as 'crazyflie', and {model.name!r} is not one.")
     return model
@@ -57,13 +59,18 @@ class Drones:
         self.links = [model.tree.links[own.link].name for own in frames]
         self._joints = [model.tree.joints_of[own.link][0] for own in frames]
         self._rotors = len(frames[0].rotors)
-        self._columns = [name.removeprefix(self.links[0].removesuffix("base")) for name in mechanism.control.names]
-        self._columns = self._columns[: len(self._columns) // len(frames)]
-        self._weight = 9.81 * mechanism.fleet.carried_mass(frames[0].link)
+        self._controls = len(mechanism.control.names) // len(frames)
+        weight = 9.81 * mechanism.fleet.carried_mass(frames[0].link)
         self._hover, self._top = mj.key_act[0, : self._rotors], mj.actuator_ctrlrange[: self._rotors, 1]
+        self._scaling = {  # what each action means, as an offset and a scale
+            "rotors": np.c_[self._hover, np.minimum(self._top - abs(self._hover), abs(self._hover).max())].tolist(),
+            "rates": [(weight, weight), (0.0, 6.0), (0.0, 6.0), (0.0, 3.0)],
+            "attitude": [(weight, weight), (0.0, 0.7), (0.0, 0.7), (0.0, 0.5)],
+            "velocity": [(0.0, 3.0), (0.0, 2.0), (0.0, 1.0), (0.0, 0.5)],
+        }[config.control]
 
     def link(self, world: World) -> str:
-        return self.links[world.agent or 0]
+        return self.links[world.agent]
 
     def position(self, world: World) -> Vec3:
         return world.pose(self.link(world)).position
@@ -105,17 +112,18 @@ class Drones:
             control=None if config.control == "rotors" else config.control,
             vary=("rotor_thrust",) * bool(config.thrust_spread) + ("gust",) * bool(config.wind),
             action=self._commands,
+            deployment={"control": config.control, "action_scaling": self._scaling, "top_speeds": self._top},
             action_size=self._rotors if config.control == "rotors" else 4,
             substeps=max(1, round(dt / self.model.timestep)),
             **fields | {section: terms | fields.get(section, {}) for section, terms in own.items()},
         )
 
     def _rotor_speeds(self, world: World) -> list[Scalar]:
-        speeds = world.act[(world.agent or 0) * self._rotors :]
+        speeds = world.act[world.agent * self._rotors :]
         return [speed / top for speed, top in zip(speeds, self._top.tolist(), strict=False)]
 
     def _strengths(self, world: World) -> list[Scalar]:
-        rotors = range((world.agent or 0) * self._rotors, len(nominal := world.nominal("rotor_thrust")))
+        rotors = range(world.agent * self._rotors, len(nominal := world.nominal("rotor_thrust")))
         return [sum(world.param("rotor_thrust", k)) / sum(nominal[k]) for k in rotors[: self._rotors]]
 
     def _vary(self, world: World) -> None:
@@ -136,27 +144,13 @@ class Drones:
 
     def _command(self, world: World, link: str, action: Sequence[Scalar]) -> list[Scalar]:
         """An action of zero hovers."""
-        if self.config.control == "rotors":
-            reach = np.minimum(self._top - abs(self._hover), abs(self._hover).max()).tolist()
-            return [hover + own * x for hover, own, x in zip(self._hover.tolist(), reach, action, strict=True)]
-        ahead, (first, second, third, fourth) = world.pose(link).rotation.x, action
-        heading = K.atan2(ahead.y, ahead.x)
-        wanted = {
-            "thrust": self._weight * (1.0 + first),
-            "roll": 0.0,
-            "pitch": 0.0,
-            "yaw": heading + _YAW_LEAD * fourth,
-        }
-        wanted |= zip(
-            ("roll_rate", "pitch_rate", "yaw_rate"),
-            (x * most for x, most in zip(action[1:], _RATES, strict=True)),
-            strict=True,
-        )
-        if self.config.control == "attitude":
-            wanted |= {"roll": _TILT * second, "pitch": _TILT * third}
-        velocity = Quat.about(Z, heading).matrix().apply(Vec3(_SPEEDS.x * first, _SPEEDS.y * second, _SPEEDS.z * third))
-        wanted |= zip(("vx", "vy", "vz"), velocity, strict=True)
-        return [wanted.get(name, 0.0) for name in self._columns]
+        values = [offset + scale * x for (offset, scale), x in zip(self._scaling, action, strict=True)]
+        if self.config.control in ("attitude", "velocity"):
+            ahead = world.pose(link).rotation.x
+            values[3] += (heading := K.atan2(ahead.y, ahead.x))
+            if self.config.control == "velocity":
+                values[:3] = Quat.about(Z, heading).matrix().apply(Vec3(*values[:3]))
+        return values + [0.0] * (self._controls - len(values))
 
     def tilt(self, world: World) -> Scalar:
         return 1.0 - world.pose(self.link(world)).rotation.z.z

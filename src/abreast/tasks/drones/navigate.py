@@ -23,7 +23,7 @@ _SIGHT, _ARRIVED = 5.0, 0.6
 @dataclass(frozen=True)
 class NavigateConfig(DroneConfig):
     robot: str = "racing_quadrotor"
-    """A multirotor's name."""
+    """A multirotor's name, or the file that its save() wrote."""
     control: str = "velocity"
     """What the actions set: rotors, rates, attitude or velocity."""
     pillars: int = 16

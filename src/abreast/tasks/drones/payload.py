@@ -22,7 +22,7 @@ _TARGET = Vec3(0.0, 0.0, 3.0)
 @dataclass(frozen=True)
 class PayloadConfig(DroneConfig):
     robot: str = "hexarotor"
-    """A multirotor's name."""
+    """A multirotor's name, or the file that its save() wrote."""
     load: float = 0.25
     """The payload's mass, as a share of the drone's."""
     length: float = 0.8

@@ -31,7 +31,7 @@ _BAR = 0.05  # half the thickness of a gate's frame
 @dataclass(frozen=True)
 class RaceConfig(DroneConfig):
     robot: str = "racing_quadrotor"
-    """A multirotor's name."""
+    """A multirotor's name, or the file that its save() wrote."""
     gates: tuple[float, ...] = (0, -4, 1.5, 5, -3, 2.5, 7, 1, 1.5, 3, 4, 3, 0, 1.5, 1.5, -4, 4, 2, -6, -1, 3)
     """Each gate's centre in turn, as x, y and z. A gate stands upright, and faces from the last toward the next."""
     opening: float = 1.4

@@ -80,6 +80,7 @@ class Arena:
             control=Driving(arena=(-HALF_LENGTH, -HALF_WIDTH, HALF_LENGTH, HALF_WIDTH)),
             action=commands,
             action_size=2,
+            deployment={"action_scaling": [(0.0, self._speeds[0]), (0.0, _TURN_RATE)]},
             substeps=15,
             episode_seconds=60.0,
             scripted=_drive_at_target,
