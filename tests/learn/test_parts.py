@@ -28,8 +28,8 @@ def test_fused_passes_match_autograd(lanes, widths, count):
     )
 
     def results(cpu):
-        outputs = network(inputs, cpu)
-        return [outputs, *torch.autograd.grad(outputs, list(network.parameters()), slopes / count)]
+        outputs = network(inputs.requires_grad_(), cpu)
+        return [outputs, *torch.autograd.grad(outputs, [inputs, *network.parameters()], slopes / count)]
 
     fused = results(K.Cpu(1, lanes))
     torch.testing.assert_close(fused, results(None), rtol=1e-4, atol=2e-5)
@@ -87,4 +87,4 @@ def test_a_time_out_is_worth_the_critics_estimate_and_a_failure_nothing(reach, f
         ab.make(task, 8), PPOConfig(worlds=8, steps=4, hidden=(), discount=0.5), 0, torch.device("cpu"), K.Cpu()
     )
     learner.critic.network.layers[0].data[:] = torch.tensor([[0.0], [0.0], [8.0]])
-    assert learner.collect()[1].returns.tolist() == [worth] * 32
+    assert learner.samples(learner.collect(learner.policy))[1].returns.flatten().tolist() == [worth] * 32

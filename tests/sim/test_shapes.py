@@ -213,3 +213,12 @@ def test_shapes_whose_axes_are_constants_can_be_traced(joints):
         body = f'<body>{slides}{joints}<geom type="{second}" size=".1 .2 .3"/></body>'
         xml = f'<mujoco><worldbody><geom type="{first}" size=".1 .2 .3"/>{body}</worldbody></mujoco>'
         assert "@group" in ab.Sim(ab.load(mujoco.MjModel.from_xml_string(xml))).source()
+
+
+def test_a_cone_whose_slope_is_a_constant_with_a_solver_that_stops_early():
+    xml = """<mujoco><option cone="elliptic" iterations="5"/><worldbody><geom type="plane" size="1 1 1"/>
+      <body><freejoint/><geom size=".1"/></body></worldbody></mujoco>"""
+    sim, data = ab.Sim(ab.load(mj := mujoco.MjModel.from_xml_string(xml))), mujoco.MjData(mj)
+    sim.qpos[0, 2] = data.qpos[2] = 0.099
+    sim.step(), mujoco.mj_step(mj, data)
+    np.testing.assert_allclose(sim.qvel[0], data.qvel, atol=1e-6)

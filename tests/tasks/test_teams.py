@@ -62,7 +62,7 @@ def test_the_critic_sees_its_own_agent_and_then_the_others(sliders):
 def test_a_team_learns_with_its_own_settings_and_is_scored_beside_its_script(sliders, tmp_path):
     run = ab.train(sliders, tmp_path)
     scores = ab.evaluate(run)
-    assert run.ppo.worlds == 128 and scores["distance"] < 0.1 and 0 < scores["scripted_distance"] < 0.1
+    assert run.settings.worlds == 128 and scores["distance"] < 0.1 and 0 < scores["scripted_distance"] < 0.1
     assert scores["return"] > 1.3 * scores["scripted_return"]
 
 

@@ -12,7 +12,7 @@ from abreast.learn.evaluate import evaluate
 def score(
     run: Path,
     /,
-    engine: Literal["abreast", "mujoco"] = "abreast",
+    engine: Literal["abreast", "mujoco", "gymnasium"] = "abreast",
     json: bool = False,
     episodes: int = 256,
     seed: int = 1_000_000,
@@ -23,7 +23,7 @@ def score(
 
     Args:
         run: The folder that `abreast train` wrote.
-        engine: What does the physics. Both get the same episodes.
+        engine: What does the physics. The first two get the same episodes. The last is Gymnasium's own environment.
         json: Print one JSON object.
         episodes: How many to run.
         seed: Picks the episodes.

@@ -1,6 +1,7 @@
 """abreast train"""
 
 import argparse
+import os
 import re
 import shlex
 import sys
@@ -13,23 +14,25 @@ import tyro
 from abreast.cli import run_command
 from abreast.cli.progress import progress_display
 from abreast.errors import AbreastError, unknown_name
-from abreast.learn.config import PPOConfig
+from abreast.learn.config import PPOConfig, SACConfig
 from abreast.learn.run import Run
+from abreast.learn.starting import defaults_of, is_unused
 from abreast.learn.train import train
 from abreast.settings import updated
 from abreast.tasks import registry
+from abreast.tasks.foreign import PREFIX
 
 
 def main(arguments: list[str]) -> None:
     arguments = [re.sub(r"^--robot(?==|$)", "--config.robot", word) for word in arguments]
-    task_defaults, ppo_defaults = _defaults(arguments)
+    task_defaults, plain, (ppo_defaults, sac_defaults) = _defaults(arguments)
 
     def command(
         task: str,
         /,
         out: Path | None = None,
         seed: int | None = None,
-        algo: Literal["ppo"] = "ppo",
+        algo: Literal["ppo", "appo", "sac"] | None = None,
         resume: bool = False,
         device: str = "cpu",
         learner_device: str | None = None,
@@ -37,21 +40,24 @@ def main(arguments: list[str]) -> None:
         settings: Path | None = None,
         config: Any = task_defaults,
         ppo: PPOConfig = ppo_defaults,
+        sac: SACConfig = sac_defaults,
     ) -> None:
         """Train a policy. Ctrl-C saves it.
 
         Args:
-            task: A name from `abreast tasks`, or your own FILE.py. Give it before --help to see its settings.
+            task: A name from `abreast tasks`, gymnasium:ID, or your own FILE.py. Give it before --help.
             out: The run's folder. By default, the first of runs/TASK, runs/TASK-2 and so on that is free.
             seed: By default, 0.
-            algo: The learning algorithm.
-            resume: Continue the run in --out, with its settings. Only --ppo.samples may change.
+            algo: By default, ppo. appo takes the same settings.
+            resume: Continue the run in --out, with its settings. Only the samples may change.
             device: Where the physics runs: cpu or cuda.
             learner_device: Any PyTorch device, such as cuda or mps. By default, the same as the physics.
             threads: By default, every core.
-            settings: A TOML file with [config] and [ppo] tables. Flags override it.
+            settings: A TOML file with [config], [ppo] and [sac] tables. Flags override it.
         """
-        folder = out or _free_folder(Path(task.rpartition(".py")[0] or task).name)
+        if out is None and "TORCHELASTIC_RUN_ID" in os.environ:
+            raise AbreastError("Under torchrun, give --out: a folder that every rank can read.")
+        folder = out or _free_folder(Path(task.rpartition(".py")[0] or task).name.rpartition(":")[2])
         quoted, own = shlex.quote(str(folder)), f" --task {shlex.quote(task)}" * registry.is_file(task)
         try:
             with progress_display(f"Training {task} into {folder}") as show:
@@ -62,7 +68,8 @@ def main(arguments: list[str]) -> None:
                     algo=algo,
                     resume=resume,
                     config=config,
-                    ppo=ppo,
+                    ppo=_changes(ppo, plain[0]),
+                    sac=_changes(sac, plain[1]),
                     device=device,
                     learner_device=learner_device,
                     threads=threads,
@@ -76,6 +83,8 @@ def main(arguments: list[str]) -> None:
             )
             print(f"Stopped{saved}", file=sys.stderr)
             raise
+        if int(os.environ.get("RANK", 0)):
+            return
         print(f"Done. The learning curve is {folder / 'learning_curve.png'}.")
         print(f"Next: abreast eval {quoted}{own}. The same goes for play and export.")
 
@@ -83,8 +92,15 @@ def main(arguments: list[str]) -> None:
     run_command(command, "train", arguments)
 
 
-def _defaults(arguments: list[str]) -> tuple[Any, PPOConfig]:
-    """Which flags exist depends on the task, and their defaults on a resumed run or a file of settings."""
+def _changes(settings: Any, plain: Any) -> dict[str, Any] | None:
+    return {name: value for name, value in vars(settings).items() if value != getattr(plain, name)} or None
+
+
+def _defaults(arguments: list[str]) -> tuple[Any, tuple[Any, Any], tuple[Any, Any]]:
+    """Which flags exist depends on the task, and their defaults on a resumed run or a file of settings.
+
+    Returns the task's settings, and the learners' before and after that file.
+    """
     parser = argparse.ArgumentParser(prog="abreast train", add_help=False, allow_abbrev=False)
     parser.add_argument("--out")
     parser.add_argument("--settings")
@@ -93,21 +109,28 @@ def _defaults(arguments: list[str]) -> tuple[Any, PPOConfig]:
     name = (
         rest[0]
         if rest and not rest[0].startswith("-")
-        else next((word for word in rest if word in registry.names() or registry.is_file(word)), None)
+        else next((word for word in rest if registry.is_known(word) or registry.is_file(word)), None)
     )
     if name is None:
-        return None, PPOConfig()
-    config, ppo = registry.entry(name).config, updated(PPOConfig(), registry.ppo_of(name), "ppo.")
-    if known.resume:
-        if known.out is None:
-            raise AbreastError("--resume needs --out, the folder of the run to continue.")
+        return None, defaults_of(None), defaults_of(None)
+    entry = None if name.startswith(PREFIX) else registry.entry(name)
+    config = entry and entry.config
+    if known.resume and known.out is None:
+        raise AbreastError("--resume needs --out, the folder of the run to continue.")
+    try:
+        plain: tuple[Any, Any] = defaults_of(None if entry and entry.quick else registry.build_any(name))
+    except AbreastError:  # It may need flags to be built. If not, training will give this error again.
+        plain = defaults_of(None)
+    if known.resume and not is_unused(Path(known.out)):
         run = Run.open(known.out)
         fits = run.task_name == name or (registry.is_file(name) and run.task_origin != "abreast")
-        config, ppo = config and updated(config, run.task_config if fits else None), run.ppo
+        config = config and updated(config, run.task_config if fits else None)
+        plain = (plain[0], run.settings) if run.algo == "sac" else (run.settings, plain[1])
     tables = _read_settings(Path(known.settings)) if known.settings else {}
     if config is None and "config" in tables:
         raise AbreastError(f"{known.settings} has a [config] table, but the task in {name} takes no settings.")
-    return config and updated(config, tables.get("config"), "config."), updated(ppo, tables.get("ppo"), "ppo.")
+    changed = updated(plain[0], tables.get("ppo"), "ppo."), updated(plain[1], tables.get("sac"), "sac.")
+    return config and updated(config, tables.get("config"), "config."), plain, changed
 
 
 def _read_settings(path: Path) -> dict[str, Any]:
@@ -115,8 +138,8 @@ def _read_settings(path: Path) -> dict[str, Any]:
         tables = tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except (OSError, ValueError) as error:
         raise AbreastError(f"{path} cannot be read as TOML in UTF-8: {error}") from None
-    for name in set(tables) - {"config", "ppo"}:
-        raise AbreastError(f"{path}: {unknown_name('table', name, ['config', 'ppo'])}")
+    for name in set(tables) - {"config", "ppo", "sac"}:
+        raise AbreastError(f"{path}: {unknown_name('table', name, ['config', 'ppo', 'sac'])}")
     return tables
 
 

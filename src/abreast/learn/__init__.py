@@ -1,5 +1,5 @@
-"""Learning: PPO, run folders and evaluation. Only `PPOConfig` can be used without PyTorch."""
+"""Learning: algorithms, run folders and evaluation. Only the settings can be used without PyTorch."""
 
-from abreast.learn.config import PPOConfig
+from abreast.learn.config import PPOConfig, SACConfig
 
-__all__ = ["PPOConfig"]
+__all__ = ["PPOConfig", "SACConfig"]

@@ -1,44 +1,41 @@
-"""Adam with a clipped gradient.
+"""Adam (Kingma and Ba 2015) with a clipped gradient, on one flat tensor.
 
-This calls PyTorch's functional form. The `torch.optim.Adam` class spends longer in Python than a small network
-does in its update, and takes a second to import PyTorch's compiler.
+`torch.optim.Adam` spends longer in Python than a small network does in its update, and takes a second to import.
 """
+
+import math
 
 import torch
 from torch import Tensor, nn
-from torch.optim.adam import adam
+
+from abreast.learn.ranks import Ranks
+
+_MEAN_DECAY, _SQUARE_DECAY, _EPSILON = 0.9, 0.999, 1e-8
 
 
 class Adam:
-    def __init__(self, module: nn.Module) -> None:
-        self._names, self._parameters = zip(*module.named_parameters(), strict=True)
-        self._means = [torch.zeros_like(parameter) for parameter in self._parameters]
-        self._squares = [torch.zeros_like(parameter) for parameter in self._parameters]
-        self._steps = [parameter.new_zeros(()) for parameter in self._parameters]
+    """The module's parameters become views of its tensor. The gradient is the mean over the ranks."""
+
+    def __init__(self, module: nn.Module, ranks: Ranks | None = None) -> None:
+        self._parameters, self._ranks = [own for own in module.parameters() if own.requires_grad], ranks or Ranks()
+        self._flat = torch.cat([own.detach().flatten() for own in self._parameters])
+        for own, part in zip(
+            self._parameters, self._flat.split([own.numel() for own in self._parameters]), strict=True
+        ):
+            own.data = part.view_as(own)
+        self._mean, self._square = torch.zeros_like(self._flat), torch.zeros_like(self._flat)
+        self._steps = torch.zeros((), dtype=torch.int64, device="cpu")
 
     def step(self, loss: Tensor, rate: float | Tensor, max_norm: float) -> None:
-        gradients = list(torch.autograd.grad(loss, self._parameters))
-        excess = torch.cat([gradient.flatten() for gradient in gradients]).norm().div_(max_norm).clamp_(min=1.0)
-        gradients = [gradient / excess for gradient in gradients]
-        with torch.no_grad():
-            adam(
-                list(self._parameters),
-                gradients,
-                self._means,
-                self._squares,
-                [],
-                self._steps,
-                fused=True,
-                lr=rate,
-                beta1=0.9,
-                beta2=0.999,
-                weight_decay=0.0,
-                eps=1e-8,
-                amsgrad=False,
-                maximize=False,
-            )
+        parts = torch.autograd.grad(loss, self._parameters, materialize_grads=True)
+        gradient, steps = self._ranks.mean(torch.cat([own.flatten() for own in parts])), int(self._steps.add_(1))
+        gradient /= torch.linalg.vector_norm(gradient).div_(max_norm).clamp_(min=1.0)
+        self._mean.lerp_(gradient, 1.0 - _MEAN_DECAY)
+        self._square.lerp_(gradient.square_(), 1.0 - _SQUARE_DECAY)
+        debias = math.sqrt(1.0 - _SQUARE_DECAY**steps)
+        spread = self._square.sqrt().add_(_EPSILON * debias)
+        self._flat.addcdiv_(self._mean * rate, spread, value=-debias / (1.0 - _MEAN_DECAY**steps))
 
     def state_dict(self) -> dict[str, Tensor]:
         """The tensors themselves, not copies."""
-        moments = {"mean": self._means, "square": self._squares, "steps": self._steps}
-        return {f"{name}.{kind}": own[k] for kind, own in moments.items() for k, name in enumerate(self._names)}
+        return {"mean": self._mean, "square": self._square, "steps": self._steps}

@@ -1,4 +1,4 @@
-"""The learner's settings."""
+"""The learners' settings."""
 
 from dataclasses import dataclass
 
@@ -7,7 +7,7 @@ from abreast.settings import require
 
 @dataclass(frozen=True)
 class PPOConfig:
-    """Proximal policy optimisation."""
+    """Proximal policy optimisation, and its asynchronous form."""
 
     samples: int = 4_000_000
     """Environment steps in all, over all worlds."""
@@ -18,6 +18,10 @@ class PPOConfig:
     minibatches: int = 8
     hidden: tuple[int, ...] = (128, 128)
     """The widths of the actor's and the critic's ELU layers."""
+    memory: int = 0
+    """The width of a GRU in the actor, or 0 for none."""
+    reward_scale: float = 1.0
+    """What the critic learns is the reward times this. It learns fastest if returns are of the order of ten."""
     discount: float = 0.97
     gae_lambda: float = 0.9
     clip: float = 0.2
@@ -37,6 +41,13 @@ class PPOConfig:
         for name, value in vars(self).items():
             if name in ("discount", "gae_lambda", "entropy"):
                 require(0 <= value <= 1, name, value, "from 0 to 1")
+            elif name == "memory":
+                require(
+                    value == 0 or (value > 0 and self.minibatches <= self.worlds),
+                    name,
+                    value,
+                    "0, or above with a world for each minibatch",
+                )
             else:
                 require(all(x > 0 for x in (value if name == "hidden" else [value])), name, value, "above zero")
         require(
@@ -45,6 +56,55 @@ class PPOConfig:
             self.minibatches,
             "at most half of worlds × steps",
         )
+
+    @property
+    def iterations(self) -> int:
+        return -(-self.samples // (self.worlds * self.steps))
+
+
+@dataclass(frozen=True)
+class SACConfig:
+    """Soft actor-critic."""
+
+    samples: int = 1_000_000
+    """Environment steps in all, over all worlds."""
+    worlds: int = 128
+    steps: int = 8
+    """Steps of each world in an iteration."""
+    value_updates: int = 8
+    """In each iteration."""
+    policy_updates: int = 4
+    """In each iteration."""
+    concurrent: bool = True
+    """Collect, and make both kinds of update, at the same time. The result is the same."""
+    batch: int = 1024
+    replay: int = 1_000_000
+    """How many transitions are kept."""
+    warm_up: int = 8
+    """Iterations that only collect, at the start and after resuming."""
+    hidden: tuple[int, ...] = (128, 128)
+    quantiles: int = 16
+    """Each of the two critics learns so many of the return's."""
+    n_step: int = 3
+    """Rewards that are summed before a critic's estimate takes over."""
+    discount: float = 0.98
+    reward_scale: float = 1.0
+    exploration: tuple[float, float] = (0.5, 2.0)
+    """The worlds' noise is the policy's own, times factors from the first of these to the second."""
+    entropy: float = -0.5
+    """The entropy for each action that the temperature is steered toward."""
+    learning_rate: float = 1e-3
+    target_rate: float = 0.05
+    """The share of the way to the critics that their slow copies move at each update."""
+    max_grad_norm: float = 10.0
+
+    def __post_init__(self) -> None:
+        for name, value in vars(self).items():
+            if name in ("discount", "target_rate"):
+                require(0 < value <= 1, name, value, "above 0 and at most 1")
+            elif name not in ("concurrent", "entropy"):
+                require(all(x > 0 for x in (value if isinstance(value, tuple) else [value])), name, value, "above zero")
+        require(self.replay >= self.worlds * self.steps, "replay", self.replay, "at least worlds × steps")
 
     @property
     def iterations(self) -> int:

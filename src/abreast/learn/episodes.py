@@ -19,9 +19,9 @@ class EpisodeLog:
             total = as_tensor(values, failed.device) @ (failed | timed_out).float()
             self._outcomes[name] = total + self._outcomes.get(name, 0.0)
 
-    def record(self, rewards: Tensor, ended: Tensor, info: dict[str, Any]) -> None:
+    def record(self, rewards: Tensor, ended: Tensor, idle: Tensor, info: dict[str, Any]) -> None:
         """Take in an iteration's (steps, worlds) arrays. The terms' means are from its last step alone."""
-        gains, finished = torch.stack([rewards, torch.ones_like(rewards)], 1), torch.zeros_like(self._running)
+        gains, finished = torch.stack([rewards, (~idle).float()], 1), torch.zeros_like(self._running)
         for gain, end in zip(gains, ended.float(), strict=True):
             self._running += gain
             finished.addcmul_(self._running, end)

@@ -7,11 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from abreast.errors import whole_number
+from abreast import kernel as K
+from abreast.errors import AbreastError, unknown_name, whole_number
+from abreast.learn.environments import worlds_of
 from abreast.learn.run import Run
-from abreast.tasks.env import TaskEnv
-from abreast.tasks.registry import make
-from abreast.tasks.task import Task
+from abreast.tasks.foreign import GymnasiumTask
+
+ENGINES = ("abreast", "mujoco", "gymnasium")
 
 
 def evaluate(
@@ -20,7 +22,7 @@ def evaluate(
     engine: str = "abreast",
     episodes: int = 256,
     seed: int = 1_000_000,
-    task: Task | str | None = None,
+    task: Any = None,
     threads: int | None = None,
 ) -> dict[str, float]:
     """Run whole episodes without exploration noise, with the task's randomisation and pushes.
@@ -30,12 +32,25 @@ def evaluate(
     its agents. If the task has a scripted policy, its return and outcomes in the same episodes are `scripted_<name>`.
 
     Args:
-        engine: "abreast" or "mujoco". Both get the same episodes.
+        engine: "abreast" or "mujoco", which get the same episodes; or "gymnasium", for a task that copies one.
         task: the task to score on, or its Python file. It is needed if the run was trained on your own.
     """
-    run = Run.given(run, task)
-    policy, built = run.policy(), run.task()
-    env = make(built, whole_number("episodes", episodes, 1), engine=engine, threads=threads, copy=False)
+    run, episodes = Run.given(run, task), whole_number("episodes", episodes, 1)
+    if engine not in ENGINES:
+        raise unknown_name("engine", engine, ENGINES)
+    network, built = run.network(), run.task()
+    from abreast.learn.networks import Actor
+
+    policy = Actor(network)
+    if isinstance(built, GymnasiumTask):
+        worlds = episodes if isinstance(built.source, str) else built.source.num_envs
+        return score(worlds_of(built, worlds, K.Cpu(1), engine), policy, seed)
+    if engine == "gymnasium":
+        if built.gymnasium is None:
+            raise AbreastError(f'{built.name!r} is none of Gymnasium\'s environments. Try engine="mujoco".')
+        twin = worlds_of(GymnasiumTask(built.gymnasium), episodes, K.Cpu(1))
+        return score(twin, lambda seen: policy(seen) / built.action_limit, seed)
+    env = worlds_of(built, episodes, K.Cpu(threads), engine)
     scores, script = score(env, policy, seed), built.scripted
     if script is not None:
         layout = env.observation_layout.items()
@@ -44,7 +59,7 @@ def evaluate(
     return scores
 
 
-def score(env: TaskEnv, policy: Callable[[Any], Any], seed: int) -> dict[str, float]:
+def score(env: Any, policy: Callable[[Any], Any], seed: int) -> dict[str, float]:
     """Of one episode in each world."""
     observations, _ = env.reset(seed=seed)
     episodes, agents = env.num_envs, env.task.team_size
@@ -54,16 +69,22 @@ def score(env: TaskEnv, policy: Callable[[Any], Any], seed: int) -> dict[str, fl
     while running.any():
         observations, rewards, terminated, truncated, info = env.step(policy(observations))
         steps, total = steps + int(running.sum()), total + rewards[running].sum(dtype=float) / agents
-        for name, values in info["measures"].items():
+        for name, values in info.get("measures", {}).items():
             measures[name] += values[running].sum(dtype=float) / agents
-        for name, values in info["outcomes"].items():
+        for name, values in info.get("outcomes", {}).items():
             endings[name] += values[running & (terminated | truncated)].sum(dtype=float) / agents
-        for name, values in {**info["terminations"], "non_finite": info["failed"]}.items():
+        for name, values in (
+            {**info["terminations"], "non_finite": info["failed"]} if "failed" in info else {}
+        ).items():
             endings[f"{name}_rate"] += values[running].sum()
         running &= ~(terminated | truncated)
     return {
         "return": float(total / episodes),
         **{name: float(value / steps) for name, value in measures.items()},
         **{name: float(count / episodes) for name, count in endings.items()},
-        "episode_seconds": steps * env.task.dt / episodes,
+        **(
+            {"episode_seconds": steps * env.task.dt / episodes}
+            if "failed" in info
+            else {"episode_steps": steps / episodes}
+        ),
     }

@@ -1,7 +1,9 @@
 """`ab.export`: a trained policy in files that need no abreast. docs/deployment.md describes them."""
 
+import io
 import json
 import os
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +14,7 @@ from abreast import __version__
 from abreast.errors import AbreastError, import_extra
 from abreast.files import write_atomically
 from abreast.learn.run import Run, interface_of
+from abreast.tasks.task import Task
 
 FORMAT_VERSION = 1
 _OPSET, _IR_VERSION = 13, 7  # old enough for the runtimes on robots
@@ -24,7 +27,7 @@ def export(run: Run | str | os.PathLike[str], out: str | os.PathLike[str] | None
         task: the `Task`, or its Python file, if the run was trained on one of your own.
     """
     run = Run.given(run, task)
-    built, layers = run.task(), run.network().folded_layers()
+    built, policy = run.task(), run.network()
     folder = run.folder / "export" if out is None else Path(out)
     interface = interface_of(built)
     if differing := [key for key in interface | run.interface if interface.get(key) != run.interface.get(key)]:
@@ -33,13 +36,15 @@ def export(run: Run | str | os.PathLike[str], out: str | os.PathLike[str] | None
             "Put the task and the robot back as they were, or train again."
         )
     versions = {"format_version": FORMAT_VERSION, "abreast_version": __version__, "mujoco_version": mujoco.__version__}
-    scene = np.empty(mujoco.mj_sizeModel(model := built.model.to_mujoco()), np.uint8)
-    mujoco.mj_saveModel(model, None, scene)
+    layers, memory = policy.folded_layers(), {"memory_size": policy.design.memory}
     files = {
-        "policy.onnx": _onnx(layers, built.action_limit),
-        "policy.json": json.dumps(versions | interface, indent=2, allow_nan=False).encode() + b"\n",
-        "scene.mjb": scene.tobytes(),
+        "policy.onnx": _onnx(layers, built.action_limit) if layers else _traced_onnx(policy, built.action_limit),
+        "policy.json": json.dumps(versions | interface | memory, indent=2, allow_nan=False).encode() + b"\n",
     }
+    if isinstance(built, Task):
+        scene = np.empty(mujoco.mj_sizeModel(model := built.model.to_mujoco()), np.uint8)
+        mujoco.mj_saveModel(model, None, scene)
+        files["scene.mjb"] = scene.tobytes()
     try:
         folder.mkdir(parents=True, exist_ok=True)
         for name, content in files.items():
@@ -47,6 +52,36 @@ def export(run: Run | str | os.PathLike[str], out: str | os.PathLike[str] | None
     except OSError as error:
         raise AbreastError(f"{folder} cannot be written: {error.strerror}. Choose another with --out.") from None
     return folder
+
+
+def _traced_onnx(policy: Any, limit: float) -> bytes:
+    """For any network, by PyTorch's exporter."""
+    import torch
+
+    class Clipped(torch.nn.Module):
+        def __init__(self) -> None:
+            super().__init__()
+            self.policy = policy
+
+        def forward(self, observations: torch.Tensor, memory: Any = None) -> Any:
+            actions, memory = self.policy(observations, memory)
+            return (actions.clamp(-limit, limit), memory)[:count]
+
+    import_extra("onnx", "learn")
+    count, file = 2 if policy.design.memory else 1, io.BytesIO()
+    inputs, outputs = ["observations", "memory"][:count], ["actions", "next_memory"][:count]
+    examples = tuple(torch.zeros(2, size) for size in (policy.design.inputs, policy.design.memory)[:count])
+    names: Any = {
+        "input_names": inputs,
+        "output_names": outputs,
+        "dynamic_axes": {own: {0: "batch"} for own in inputs + outputs},
+    }
+    try:
+        with warnings.catch_warnings(action="ignore"):  # Its newer exporter cannot write an opset this old.
+            torch.onnx.export(Clipped(), examples, file, opset_version=_OPSET, dynamo=False, **names)  # type: ignore[arg-type]
+    except RuntimeError as error:
+        raise AbreastError(f"PyTorch cannot export this network: {error} Use simpler layers.") from None
+    return file.getvalue()
 
 
 def _onnx(layers: list[tuple[np.ndarray, np.ndarray]], limit: float) -> bytes:

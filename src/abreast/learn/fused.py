@@ -4,8 +4,9 @@ A group takes a few samples through every layer while they are still in its cach
 width. The result does not depend on the number of threads.
 """
 
+import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ import torch
 from abreast import kernel as K
 from abreast.kernel import Scalar
 
-_TILE_ROWS = 6
+_TILE_ROWS, _SHAPES_KEPT = 6, 16
 _FORWARD_SAMPLES, _BACKWARD_SAMPLES = 24, 258  # for each group
 
 
@@ -76,12 +77,29 @@ class FusedPasses:
     """For layers of these widths. A layer is a matrix (inputs + 1, outputs) whose last row is the bias."""
 
     def __init__(self, widths: list[int]) -> None:
-        self.widths = widths
+        self.widths, self._idle = widths, dict[Any, list[_Workspace]]()
         self.forward = K.Kernel(self._forward, groups=True)
         self.backward = K.Kernel(self._backward, groups=True)
 
-    def __call__(self, inputs: torch.Tensor, layers: list[torch.Tensor], cpu: K.Cpu) -> torch.Tensor:
-        return _Function.apply(self, cpu, inputs, *layers)
+    def __call__(self, inputs: torch.Tensor, layers: Sequence[torch.Tensor], cpu: K.Cpu) -> torch.Tensor:
+        if len(self._idle) > _SHAPES_KEPT:
+            self._idle.clear()
+        learns = any(layer.requires_grad for layer in layers)
+        idle = self._idle.setdefault(
+            (len(inputs), cpu.threads, cpu.compiles_like, learns, *(own.data_ptr() for own in layers)), []
+        )
+        try:
+            workspace = idle.pop()
+        except IndexError:
+            workspace = _Workspace(self, cpu, len(inputs), layers, idle)
+        if torch.is_grad_enabled() and (learns or inputs.requires_grad):
+            return _Function.apply(workspace, inputs, *layers)
+        outputs = workspace.forward(inputs)
+        idle.append(workspace)
+        return outputs
+
+    def __deepcopy__(self, _: Any) -> "FusedPasses":
+        return self
 
     def _forward(self, values: list[K.Array], layers: list[K.Array]) -> None:
         for depth, layer in enumerate(layers):
@@ -100,10 +118,12 @@ class FusedPasses:
     def _backward(self, values: list[K.Array], transposed: list[K.Array], gradients: list[K.Array]) -> None:
         """The last of `values` is the output's gradient. Each hidden layer's values make way for their own."""
         for depth, layer in reversed(list(enumerate([None, *transposed]))):
-            self._backward_layer(depth, values[depth], layer, values[depth + 1], gradients[depth])
+            self._backward_layer(
+                depth, values[depth], layer, values[depth + 1], gradients[depth] if gradients else None
+            )
 
     def _backward_layer(
-        self, depth: int, inputs: K.Array, transposed: K.Array | None, slopes: K.Array, gradient: K.Array
+        self, depth: int, inputs: K.Array, transposed: K.Array | None, slopes: K.Array, gradient: Any
     ) -> None:
         samples, fan_in, fan_out = _own_samples(inputs, _BACKWARD_SAMPLES), *self.widths[depth : depth + 2]
 
@@ -113,32 +133,66 @@ class FusedPasses:
         def write_slope(sample: Scalar, unit: Scalar, total: Scalar) -> None:
             inputs[sample, unit] = total * K.clip(inputs[sample, unit] + 1.0, high=1.0)  # ELU's slope, from its value
 
-        _product((0, fan_in), samples, fan_out, lambda row, s: inputs[s, row], slopes, write_gradient)
-        _product((fan_in, fan_in + 1), samples, fan_out, lambda *_: 1.0, slopes, write_gradient)
+        if gradient is not None:
+            _product((0, fan_in), samples, fan_out, lambda row, s: inputs[s, row], slopes, write_gradient)
+            _product((fan_in, fan_in + 1), samples, fan_out, lambda *_: 1.0, slopes, write_gradient)
         if transposed is not None:
             K.fence()
             _product(samples, (0, fan_out), fan_in, lambda s, k: slopes[s, k], transposed, write_slope)
             K.fence()
 
 
+class _Workspace:
+    """Arrays for one size of batch, with the launches bound to them. Binding anew would take as long as a small pass."""
+
+    def __init__(
+        self, passes: FusedPasses, cpu: K.Cpu, count: int, layers: Sequence[torch.Tensor], idle: list["_Workspace"]
+    ) -> None:
+        self._passes, self._cpu, self._idle, self._learns = passes, cpu, idle, any(own.requires_grad for own in layers)
+        self._values = [cpu.empty((count, width), K.float32) for width in passes.widths]
+        self._tensors, self._matrices = (
+            list(map(torch.from_numpy, self._values)),
+            [own.detach().numpy() for own in layers],
+        )
+        self._forward = passes.forward.bind(-(-count // _FORWARD_SAMPLES), self._values, self._matrices, device=cpu)
+
+    def forward(self, inputs: torch.Tensor) -> torch.Tensor:
+        self._tensors[0].copy_(inputs)
+        self._forward()
+        return self._tensors[-1].clone()
+
+    @functools.cached_property
+    def _backward(self) -> tuple[K.Launch, list[np.ndarray], list[np.ndarray]]:
+        groups, empty = -(-len(self._values[0]) // _BACKWARD_SAMPLES), self._cpu.empty
+        transposed = [empty(matrix[:-1].T.shape, K.float32) for matrix in self._matrices[1:]]
+        partial = [empty((groups, *matrix.shape), K.float32) for matrix in self._matrices if self._learns]
+        return (
+            self._passes.backward.bind(groups, self._values, transposed, partial, device=self._cpu),
+            transposed,
+            partial,
+        )
+
+    def backward(self, slopes: torch.Tensor, by_inputs: bool) -> list[torch.Tensor | None]:
+        """The gradients of the inputs and of each layer."""
+        launch, transposed, partial = self._backward
+        self._tensors[-1].copy_(slopes)
+        for own, matrix in zip(transposed, self._matrices[1:], strict=True):
+            own[...] = matrix[:-1].T
+        launch()
+        first = self._tensors[1] @ torch.from_numpy(self._matrices[0][:-1]).T if by_inputs else None
+        gradients = [first, *([torch.from_numpy(own.sum(0)) for own in partial] or [None] * len(self._matrices))]
+        self._idle.append(self)
+        return gradients
+
+
 class _Function(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, passes: FusedPasses, cpu: K.Cpu, inputs: torch.Tensor, *layers: torch.Tensor) -> torch.Tensor:
-        count, matrices = len(inputs), [layer.detach().numpy() for layer in layers]
-        values = [
-            np.ascontiguousarray(inputs.numpy()),
-            *(cpu.empty((count, width), K.float32) for width in passes.widths[1:]),
-        ]
-        passes.forward.launch(-(-count // _FORWARD_SAMPLES), values, matrices, device=cpu)
-        ctx.saved = passes, cpu, values[:-1], matrices
-        return torch.from_numpy(values[-1])
+    def forward(ctx: Any, workspace: _Workspace, inputs: torch.Tensor, *layers: torch.Tensor) -> torch.Tensor:
+        ctx.workspace = workspace
+        return workspace.forward(inputs)
 
     @staticmethod
     def backward(ctx: Any, slopes: torch.Tensor) -> Any:
-        passes, cpu, values, matrices = ctx.saved
-        del ctx.saved  # The values are overwritten, so there can be no second pass.
-        groups = -(-len(slopes) // _BACKWARD_SAMPLES)
-        partial = [cpu.empty((groups, *matrix.shape), K.float32) for matrix in matrices]
-        transposed = [np.ascontiguousarray(matrix[:-1].T) for matrix in matrices[1:]]
-        passes.backward.launch(groups, [*values, np.ascontiguousarray(slopes.numpy())], transposed, partial, device=cpu)
-        return None, None, None, *(torch.from_numpy(gradient.sum(0)) for gradient in partial)
+        workspace = ctx.workspace
+        del ctx.workspace  # The values are overwritten, so there can be no second pass.
+        return None, *workspace.backward(slopes, ctx.needs_input_grad[1])

@@ -1,10 +1,13 @@
 """A run's logs for people: TensorBoard events, a table and a picture. Checkpoints hold the record itself."""
 
+import contextlib
 import csv
 import io
 import time
+from collections.abc import Iterator
 from typing import Any
 
+from abreast.errors import AbreastError
 from abreast.learn.run import Run
 
 _PANEL_COLUMNS = 3
@@ -13,24 +16,39 @@ _PANEL_COLUMNS = 3
 class Logs:
     def __init__(self, run: Run, history: list[dict[str, float]]) -> None:
         from tensorboard.compat.proto import event_pb2, summary_pb2
-        from tensorboard.summary.writer.event_file_writer import EventFileWriter
+        from tensorboard.summary.writer.record_writer import RecordWriter
 
         self._run, self._history = run, history
         self._event, self._summary = event_pb2.Event, summary_pb2.Summary
-        self._writer = EventFileWriter(str(run.folder / "tensorboard"), flush_secs=5)
+        path = run.folder / "tensorboard" / f"events.out.tfevents.{time.time():.6f}"
+        with self._writing():
+            path.parent.mkdir(exist_ok=True)
+            self._file = open(path, "xb", buffering=0)  # noqa: SIM115
+        self._records = RecordWriter(self._file)  # TensorBoard's own writer has a thread, which a full disk kills.
+        self._write(0, file_version="brain.Event:2")
         # This has TensorBoard drop what a killed process logged after its last checkpoint.
         restart = event_pb2.SessionLog(status=event_pb2.SessionLog.START)
         self._write(history[-1]["samples"] + 1 if history else 0, session_log=restart)
 
     def _write(self, step: float, **content: Any) -> None:
-        self._writer.add_event(self._event(wall_time=time.time(), step=int(step), **content))
+        with self._writing():
+            self._records.write(self._event(wall_time=time.time(), step=int(step), **content).SerializeToString())
+
+    @contextlib.contextmanager
+    def _writing(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise AbreastError(
+                f"The logs in {self._run.folder} cannot be written: {error.strerror}. Make room, and resume."
+            ) from None
 
     def add(self, record: dict[str, float]) -> None:
         values = [self._summary.Value(tag=name, simple_value=value) for name, value in record.items()]
         self._write(record["samples"], summary=self._summary(value=values))
 
     def close(self) -> None:
-        self._writer.close()
+        self._file.close()
         if self._history:
             self._run.write("progress.csv", _table(self._history))
             self._run.write("learning_curve.png", _picture(self._run.task_name, self._history))

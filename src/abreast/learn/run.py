@@ -16,17 +16,18 @@ import numpy as np
 from abreast import __version__
 from abreast.errors import AbreastError, AbreastWarning, import_extra
 from abreast.files import write_atomically
-from abreast.learn.config import PPOConfig
-from abreast.model.model import Model
+from abreast.learn.config import PPOConfig, SACConfig
 from abreast.settings import updated
 from abreast.tasks import registry
 from abreast.tasks.env import observation_layouts
+from abreast.tasks.foreign import GymnasiumTask
 from abreast.tasks.task import Task
 
 if TYPE_CHECKING:
     from abreast.learn.networks import Policy
 
 FORMAT_VERSION = 1
+ALGORITHMS = {"ppo": PPOConfig, "appo": PPOConfig, "sac": SACConfig}
 _CHECKPOINTS_KEPT = 3
 
 
@@ -43,11 +44,12 @@ class Run:
     task_name: str
     task_config: dict[str, Any] | None
     seed: int
-    ppo: PPOConfig
+    algo: str
+    settings: Any  # the learner's: a `PPOConfig` or an `SACConfig`
     task_origin: str = "abreast"  # or "object", or the Python file that the task came from
     robot_digest: str = ""
     interface: dict[str, Any] = dataclasses.field(default_factory=dict, repr=False)
-    given_task: Task | str | None = dataclasses.field(default=None, repr=False, compare=False)
+    given_task: Any = dataclasses.field(default=None, repr=False, compare=False)
 
     @staticmethod
     def given(run: "Run | str | os.PathLike[str]", task: Task | str | None) -> "Run":
@@ -69,7 +71,8 @@ class Run:
                 name,
                 config,
                 seed,
-                updated(PPOConfig(), record["ppo"], "ppo."),
+                record["algo"],
+                updated(ALGORITHMS[record["algo"]](), record["settings"]),
                 origin,
                 digest,
                 dict(record["interface"]),
@@ -91,9 +94,9 @@ class Run:
             "task_origin": self.task_origin,
             "robot_digest": self.robot_digest,
             "interface": self.interface,
-            "algo": "ppo",
+            "algo": self.algo,
             "seed": self.seed,
-            "ppo": dataclasses.asdict(self.ppo),
+            "settings": dataclasses.asdict(self.settings),
         }
         self.write("run.json", json.dumps(record, indent=2).encode() + b"\n")
 
@@ -107,9 +110,9 @@ class Run:
                 f"{path} cannot be written: {error.strerror}. What was saved before is intact."
             ) from None
 
-    def task(self) -> Task:
+    def task(self) -> Any:
         given = self.given_task
-        if given is None and (self.task_origin != "abreast" or self.task_name not in registry.names()):
+        if given is None and (self.task_origin != "abreast" or not registry.is_known(self.task_name)):
             remedy = "pass that object as task=" if self.task_origin == "object" else f"add --task {self.task_origin}"
             raise AbreastError(
                 f"{self.folder} was trained on a task of your own, {self.task_name!r}. "
@@ -120,8 +123,8 @@ class Run:
             raise AbreastError(
                 f'The robot of this run was at {robot}. Put it back, or correct "robot" in {self.folder / "run.json"}.'
             )
-        task = given if isinstance(given, Task) else registry.build(given or self.task_name, self.task_config)
-        if digest_of(task.model) != self.robot_digest:
+        task = registry.build_any(given or self.task_name, self.task_config if isinstance(given or "", str) else None)
+        if isinstance(task, Task) and digest_of(task) != self.robot_digest:
             message = f"The robot {task.model.name!r} has changed since {self.folder} was trained on it."
             warnings.warn(message, AbreastWarning, stacklevel=2)
         return task
@@ -132,7 +135,7 @@ class Run:
         return sorted(files, key=lambda path: -int(path.stem))
 
     def save(self, checkpoint: Checkpoint) -> None:
-        tensors = {name: tensor.detach().cpu().contiguous() for name, tensor in checkpoint.tensors.items()}
+        tensors = {name: tensor.detach().cpu().contiguous().clone() for name, tensor in checkpoint.tensors.items()}
         history = json.dumps(checkpoint.history)
         metadata = {"format_version": str(FORMAT_VERSION), "history": history, "sha256": _digest(tensors, history)}
         iteration = len(checkpoint.history)
@@ -164,17 +167,46 @@ class Run:
             )
         return None
 
-    def policy(self) -> Callable[[Any], np.ndarray]:
-        """The latest policy, without exploration noise: from observations (..., n) to actions."""
-        return self.network().act
+    def policy(self) -> Callable[..., np.ndarray]:
+        """The latest policy, without exploration noise: from observations (..., n) to actions.
+
+        A recurrent one remembers from call to call. Its second argument says which worlds have begun a new episode.
+        For one of Gymnasium's environments, it takes and gives that one's own batches.
+        """
+        from abreast.learn.networks import Actor
+
+        actor = Actor(self.network())
+        if "observations" in self.interface:
+            return actor
+        task = self.task()
+        return lambda observations, restarted=False: task.decoded(actor(task.encoded(observations), restarted))
 
     def network(self) -> "Policy":
-        checkpoint = self.latest()
+        checkpoint, interface = self.latest(), self.interface
         if checkpoint is None:
             raise AbreastError(f"{self.folder} has no checkpoint yet. Continue its training with --resume.")
-        from abreast.learn.networks import Policy
+        import torch
 
-        return Policy.restored(checkpoint.tensors)
+        from abreast.learn.networks import Design, Policy, section
+
+        try:
+            own, memory = self.task().network if interface["own_network"] else None, getattr(self.settings, "memory", 0)
+            sizes = (
+                interface["observation_size"],
+                interface["action_size"],
+                self.settings.hidden,
+                interface["image_shape"],
+            )
+            policy = Policy(
+                Design(*sizes, memory, own), torch.Generator(), limit=interface["action_limit"] * (self.algo == "sac")
+            )
+            policy.load_state_dict(section(checkpoint.tensors, "policy"))
+        except (KeyError, RuntimeError, TypeError) as error:
+            reason = " ".join(str(error).split())[:200]
+            raise AbreastError(
+                f"The checkpoint in {self.folder} does not fit its run.json, or this network: {reason}"
+            ) from None
+        return policy
 
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
@@ -200,30 +232,38 @@ class Run:
             os.close(handle)
 
 
-def digest_of(model: Model) -> str:
+def digest_of(task: Task | GymnasiumTask) -> str:
     """Of the joints' names, the robot's geometry, masses and limits, rounded so that any processor agrees."""
-    mj = model.source.compiled
+    if not isinstance(task, Task):
+        return ""
+    model, mj = task.model, task.model.source.compiled
     fields = "body_pos body_quat body_mass body_ipos body_inertia jnt_axis jnt_range geom_size actuator_forcerange"
     numbers = [(np.round(getattr(mj, field) + 1e-9, 4) + 0.0).tolist() for field in fields.split()]
     return hashlib.sha256(json.dumps([model.joint_names, numbers]).encode()).hexdigest()[:16]
 
 
-def interface_of(task: Task) -> dict[str, Any]:
+def interface_of(task: Task | GymnasiumTask) -> dict[str, Any]:
     """What a policy takes and gives, as JSON holds it."""
+    common = {
+        "task": task.name,
+        "action_size": task.actions,
+        "action_limit": task.action_limit,
+        "image_shape": list(task.image_shape),
+        "own_network": task.network is not None,
+    }
+    if isinstance(task, GymnasiumTask):
+        return common | {"observation_size": task.observation_size}
     layout = observation_layouts(task)[0]
     terms = [
         {"name": name, "start": columns.start, "size": (columns.stop - columns.start) // task.history}
         for name, columns in layout.items()
     ]
-    interface = {
-        "task": task.name,
+    interface = common | {
         "rate_hz": 1 / task.dt,
         "physics_timestep": task.model.timestep,
         "observation_size": max(columns.stop for columns in layout.values()),
         "history": task.history,
         "observations": terms,
-        "action_size": task.actions,
-        "action_limit": task.action_limit,
         "actuator_names": task.model.actuator_names,
         "ctrl_names": task.ctrl_names,
         "agents": task.agents,

@@ -15,6 +15,7 @@ class SharedTeam:
     def __init__(self, env: Any, device: torch.device) -> None:
         self._env, self._device, (agents, privileged) = env, device, env.single_critic_space.shape
         self.num_envs, self.device = agents * env.num_envs, env.device
+        self.task, self.observe = env.task, lambda: self._first(*env.observe())
         self.get_state, self.set_state = env.get_state, env.set_state
         self.single_observation_space = Box(-np.inf, np.inf, env.single_observation_space.shape[1:])
         self.single_action_space = Box(env.single_action_space.low[0], env.single_action_space.high[0])
@@ -22,7 +23,9 @@ class SharedTeam:
         self._turns = (torch.arange(agents)[:, None] + torch.arange(agents)).to(device) % agents
 
     def reset(self, **options: Any) -> tuple[Any, dict[str, Any]]:
-        observations, info = self._env.reset(**options)
+        return self._first(*self._env.reset(**options))
+
+    def _first(self, observations: Any, info: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
         return self._flat(observations), {"critic_obs": self._central(info["critic_obs"])}
 
     def step(self, actions: Any) -> tuple[Any, ...]:

@@ -1,8 +1,6 @@
 """`ab.train`: the loop around a learner, with its run folder."""
 
 import contextlib
-import dataclasses
-import json
 import logging
 import os
 import signal
@@ -11,17 +9,18 @@ import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from abreast import kernel as K
-from abreast.errors import AbreastError, import_extra, unknown_name, whole_number
-from abreast.learn.config import PPOConfig
+from abreast.errors import AbreastError, import_extra
+from abreast.learn.config import PPOConfig, SACConfig
+from abreast.learn.environments import worlds_of
 from abreast.learn.logs import Logs
-from abreast.learn.run import Checkpoint, Run, digest_of, interface_of
-from abreast.settings import updated
-from abreast.tasks import registry
-from abreast.tasks.registry import build, make
-from abreast.tasks.task import Task
+from abreast.learn.run import Checkpoint, Run
+from abreast.learn.starting import is_unused, new_run, refuse_existing, resumed_run
+
+if TYPE_CHECKING:
+    from abreast.learn.learner import Learner
 
 Progress = Callable[[dict[str, float], int], None]  # an iteration's record, and the number of iterations in all
 
@@ -29,14 +28,15 @@ _SAVE_SECONDS = 20.0
 
 
 def train(
-    task: str | Task,
+    task: Any,
     out: str | os.PathLike[str],
     *,
     seed: int | None = None,
-    algo: str = "ppo",
+    algo: str | None = None,
     resume: bool = False,
     config: Any = None,
     ppo: PPOConfig | dict[str, Any] | None = None,
+    sac: SACConfig | dict[str, Any] | None = None,
     device: str = "cpu",
     learner_device: str | None = None,
     threads: int | None = None,
@@ -44,132 +44,101 @@ def train(
 ) -> Run:
     """Train a policy, and keep it in the folder `out`. Ctrl-C saves, then raises `KeyboardInterrupt`.
 
+    Under `torchrun`, every rank calls this, and they share the worlds out.
+
     Args:
-        task: a name, a `Task` of your own, or the Python file that defines one.
+        task: a name, a `Task` of your own, or the Python file that defines one. Or one of Gymnasium's:
+            "gymnasium:ID", or a vector environment.
         seed: 0 by default.
-        resume: continue the run in `out`, with its settings. Only `ppo["samples"]` may change.
+        algo: "ppo", which is the default, "appo" or "sac".
+        resume: continue the run in `out`, with its settings. Only the number of samples may change.
         config: the task's settings, or a dict of those to change.
-        ppo: the learner's settings, or a dict of those to change.
+        ppo, sac: the learner's settings, or a dict of those to change. "appo" takes `ppo`.
         device: where the physics runs: "cpu" or "cuda".
         learner_device: any PyTorch device. By default, the same as the physics.
         progress: called after each iteration with its statistics and the number of iterations in all.
     """
-    if algo != "ppo":
-        raise unknown_name("algorithm", algo, ["ppo"])
-    run, built = _resumed(task, Path(out), seed, config, ppo) if resume else _new(task, Path(out), seed, config, ppo)
-    for note in built.notes:
+    rank, ranks = int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1))
+    resume = resume or (int(os.environ.get("TORCHELASTIC_RESTART_COUNT", 0)) > 0 and not is_unused(Path(out)))
+    run, built = (resumed_run if resume else new_run)(task, Path(out), seed, algo, config, ppo, sac)
+    if run.settings.worlds % ranks:
+        raise AbreastError(f"{ranks} ranks cannot share {run.settings.worlds} worlds evenly. Change one of the two.")
+    for note in built.notes if rank == 0 else ():
         logging.getLogger("abreast").info(note)
-    cpu = K.Cpu(threads)
-    physics = cpu if device == "cpu" else K.get_device(device)
+    cpu = K.Cpu(max(1, K.Cpu().threads // int(os.environ.get("LOCAL_WORLD_SIZE", 1))) if threads is None else threads)
+    physics = cpu if device == "cpu" else K.get_device(_on_this_rank(device))
     with ThreadPoolExecutor(1) as executor:  # LLVM compiles while Python imports.
-        making = executor.submit(make, built, run.ppo.worlds, physics, copy=False)
+        making = executor.submit(worlds_of, built, run.settings.worlds // ranks, physics)
         for module in ("torch", "safetensors", "tensorboard", "matplotlib.figure"):
             import_extra(module, "learn")
+        from abreast.learn.appo import AsynchronousPPO
         from abreast.learn.devices import torch_device
         from abreast.learn.ppo import PPO
+        from abreast.learn.ranks import joined
+        from abreast.learn.sac import SAC
         from abreast.learn.team import SharedTeam
 
-        learning = torch_device(learner_device or physics.name)
-    env = making.result()
+        learning = torch_device(_on_this_rank(learner_device or physics.name))
+    env, together = SharedTeam(making.result(), learning) if built.agents else making.result(), joined(learning)
 
-    with run.locked(), _one_torch_thread(), _deferred_stop() as stop:
-        if not resume:
-            _refuse_existing(run.folder)  # Again, now that no other trainer can be starting.
-        learner, history = PPO(SharedTeam(env, learning) if built.agents else env, run.ppo, run.seed, learning, cpu), []
-        if (checkpoint := run.latest()) is not None:
-            history = checkpoint.history
-            if len(history) > run.ppo.iterations:
-                raise AbreastError(f"The run in {out} already has {history[-1]['samples']:,} samples. Ask for more.")
-            try:
-                learner.set_state(checkpoint.tensors)
-            except (AbreastError, KeyError, RuntimeError) as error:
-                raise AbreastError(f"The checkpoint in {out} does not fit this task: {error}") from None
-        run.write_settings()
-
-        total, each = run.ppo.iterations, run.ppo.worlds * run.ppo.steps
-        saved_at = time.perf_counter()
-        with contextlib.closing(Logs(run, history)) as logs:
-            while len(history) < total and not stop.is_set():
-                start = time.perf_counter()
-                statistics = learner.iterate(len(history) / total)
-                now, iteration = time.perf_counter(), len(history) + 1
-                seconds = now - start + (history[-1]["seconds"] if history else 0.0)
-                record = {
-                    "iteration": iteration,
-                    "samples": iteration * each,
-                    "seconds": seconds,
-                    "samples_per_second": each / (now - start),
-                }
-                history.append(record | statistics)
-                logs.add(history[-1])
-                if progress:
-                    progress(history[-1], total)
-                if iteration == total or now - saved_at > _SAVE_SECONDS:
-                    run.save(Checkpoint(learner.get_state(), history))
-                    saved_at = now
-            if stop.is_set() and history:
-                run.save(Checkpoint(learner.get_state(), history))
-    if stop.is_set():
-        raise KeyboardInterrupt
+    with _one_torch_thread():
+        kind: Any = {"ppo": PPO, "appo": AsynchronousPPO, "sac": SAC}[run.algo]
+        learner = kind(env, run.settings, run.seed, learning, cpu, together)
+        with run.locked() if rank == 0 else contextlib.nullcontext(), _deferred_stop() as stop:
+            if not resume:
+                refuse_existing(run.folder)  # Again, now that no other trainer can be starting.
+            history = _restore(run, learner)
+            together.any(False)  # No rank writes until all have read.
+            if _iterate(run, learner, history, stop, progress if rank == 0 else None):
+                raise KeyboardInterrupt
     return run
 
 
-def _new(task: str | Task, out: Path, seed: int | None, config: Any, ppo: Any) -> tuple[Run, Task]:
-    _refuse_existing(out)
-    built, seed = build(task, config), whole_number("seed", 0 if seed is None else seed, 0)
-    given = None if task in registry.names() else task
-    origin = "abreast" if given is None else "object" if isinstance(task, Task) else os.path.abspath(task)
-    stored = _stored(built.config) if isinstance(task, str) and registry.entry(task).config is not None else None
-    return Run(
-        out,
-        built.name,
-        stored,
-        seed,
-        updated(updated(PPOConfig(), built.ppo, "ppo."), ppo, "ppo."),
-        origin,
-        digest_of(built.model),
-        interface_of(built),
-        given,
-    ), built
+def _on_this_rank(device: str) -> str:
+    return f"cuda:{os.environ['LOCAL_RANK']}" if device == "cuda" and "LOCAL_RANK" in os.environ else device
 
 
-def _resumed(task: str | Task, out: Path, seed: int | None, config: Any, ppo: Any) -> tuple[Run, Task]:
-    run = Run.open(out, None if task in registry.names() else task)
-    if run.given_task is not None and run.task_origin == "abreast":
-        raise AbreastError(f"The run in {out} was started on the task {run.task_name!r}. Give that name to resume it.")
-    built, wanted = run.task(), updated(run.ppo, ppo, "ppo.")
-    same = {
-        "task": (task if run.given_task is None else built.name) == run.task_name,
-        "seed": seed in (None, run.seed),
-        "task settings": config is None or _same_settings(task, built, config),
-        "learner settings": dataclasses.replace(wanted, samples=run.ppo.samples) == run.ppo,
-    }
-    if differing := [name for name, agrees in same.items() if not agrees]:
+def _restore(run: Run, learner: "Learner") -> list[dict[str, float]]:
+    if (checkpoint := run.latest()) is None:
+        return []
+    if len(checkpoint.history) > run.settings.iterations:
         raise AbreastError(
-            f"The run in {out} was started with other {' and '.join(differing)} (see its run.json). "
-            "On resuming, only the number of samples may change. For anything else, start a new run."
+            f"The run in {run.folder} already has {checkpoint.history[-1]['samples']:,} samples. Ask for more."
         )
-    return dataclasses.replace(run, ppo=wanted), built
+    try:
+        learner.set_state(checkpoint.tensors)
+    except (AbreastError, KeyError, RuntimeError, ValueError, ZeroDivisionError) as error:
+        raise AbreastError(f"The checkpoint in {run.folder} does not fit this task: {error}") from None
+    return checkpoint.history
 
 
-def _same_settings(task: str | Task, built: Task, config: Any) -> bool:
-    if isinstance(task, Task) or built.config is None:
-        return False
-    # Building fills in what is derived, and makes paths absolute.
-    return (wanted := updated(built.config, config)) == built.config or build(task, wanted).config == built.config
-
-
-def _stored(config: Any) -> dict[str, Any]:
-    return json.loads(json.dumps(dataclasses.asdict(config)))
-
-
-def _refuse_existing(out: Path) -> None:
-    if (out / "run.json").exists():
-        raise AbreastError(
-            f"{out} already holds a run. Continue it with --resume (resume=True), or choose another folder."
-        )
-    if out.exists() and (not out.is_dir() or any(out.iterdir())):
-        raise AbreastError(f"{out} exists and is not an empty folder. Choose another.")
+def _iterate(
+    run: Run, learner: "Learner", history: list[dict[str, float]], stop: threading.Event, progress: Progress | None
+) -> bool:
+    """Returns whether it was stopped. Only the first rank writes."""
+    total, each, saved_at = run.settings.iterations, run.settings.worlds * run.settings.steps, time.perf_counter()
+    writes, stopping = learner.ranks.number == 0, False
+    if writes:
+        run.write_settings()
+    with contextlib.closing(Logs(run, history)) if writes else contextlib.nullcontext() as logs:
+        while len(history) < total and not stopping:
+            start = time.perf_counter()
+            statistics = learner.iterate(len(history) / total)
+            now, iteration = time.perf_counter(), len(history) + 1
+            seconds = now - start + (history[-1]["seconds"] if history else 0.0)
+            record = {"iteration": iteration, "samples": iteration * each, "seconds": seconds}
+            history.append(record | {"samples_per_second": each / (now - start)} | statistics)
+            if logs:
+                logs.add(history[-1])
+            if progress:
+                progress(history[-1], total)
+            stopping, due = learner.ranks.any(stop.is_set(), now - saved_at > _SAVE_SECONDS)
+            if stopping or due or iteration == total:
+                state, saved_at = learner.get_state(), now
+                if writes:
+                    run.save(Checkpoint(state, history))
+    learner.ranks.any(False)  # The run is whole when any rank returns.
+    return stopping
 
 
 @contextlib.contextmanager

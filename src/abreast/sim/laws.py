@@ -128,7 +128,7 @@ class Cone(Law):
     def _place(self, block: Block, x: Sequence[Scalar]) -> _Place:
         mu, length = block.bound, K.sqrt(dot(x[1:], x[1:], 1e-30))
         excess, sticks = x[0] - mu * length, mu * x[0] + length <= 0.0
-        slides = (excess < 0.0) & ~sticks
+        slides = (excess < 0.0) & K.logical_not(sticks)
         return _Place(sticks, slides, 1.0 / length, K.where(slides, excess, 0.0), 1.0 / (1.0 + mu * mu))
 
     def _gradient(self, block: Block, x: Sequence[Scalar]) -> list[Scalar]:

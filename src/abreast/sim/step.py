@@ -14,17 +14,25 @@ from abreast.sim.mechanism import Mechanism
 from abreast.sim.sensors import Sensors
 from abreast.sim.state import Parameters, State
 
+Probe = Callable[[Forward], None]  # It sees a step's last evaluation of the dynamics.
 
-def advance(mechanism: Mechanism, state: State, steps: Scalar, before: Callable[[Scalar], bool] | None = None) -> None:
+
+def advance(
+    mechanism: Mechanism,
+    state: State,
+    steps: Scalar,
+    before: Callable[[Scalar], bool] | None = None,
+    probe: Probe | None = None,
+) -> None:
     """Take `steps` steps. Sensors and forces are written only in the last, unless `before` says that it reads them."""
     refresh_inverse_inertias(mechanism, state)
     for number in K.loop(steps):
         watched = before is not None and before(number)
-        step(mechanism, state, observed=watched or number == steps - 1)
+        step(mechanism, state, observed=watched or number == steps - 1, probe=probe)
     flag_failures(state)
 
 
-def step(mechanism: Mechanism, state: State, observed: Scalar) -> None:
+def step(mechanism: Mechanism, state: State, observed: Scalar, probe: Probe | None = None) -> None:
     i, parameters = K.index(), Parameters(mechanism, state)
 
     # As in MuJoCo, RK4 leaves the sensors of its first stage and the forces of its last.
@@ -41,6 +49,8 @@ def step(mechanism: Mechanism, state: State, observed: Scalar) -> None:
         with K.when(observed & (ahead == 1.0 if mechanism.integrator == "rk4" else True)):
             state.actuator_force[i] = found.actuation.forces
             _write_contact_forces(mechanism, state, found)
+            if probe:
+                probe(found)
         if mechanism.may_lose_contacts:
             with K.when(found.lost_contact):
                 _flag(state, state.lost_contacts, 1, True)

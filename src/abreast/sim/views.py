@@ -92,7 +92,7 @@ class FailureWatch:
             "had contacts that found no room and were left out, among them {}. Raise max_contacts.",
         )
 
-    def report(self, failed: Any) -> None:
+    def report(self, failed: Any, cause: Callable[[int], str] | None = None) -> None:
         # On a GPU, looking would wait for the launch to end.
         if self._device.asynchronous or (counts := self._state.alarms.tolist()) == self._reported:
             return
@@ -101,4 +101,9 @@ class FailureWatch:
             if new != old:
                 worlds = np.flatnonzero(own)
                 text = f"{len(worlds)} of {len(own)} worlds {message.format(worlds[:5].tolist())}"
+                text += (
+                    f" In world {worlds[0]}, it arose in {cause(worlds[0])}."
+                    if cause and own is failed and len(worlds)
+                    else ""
+                )
                 warnings.warn(text, AbreastWarning, stacklevel=3)

@@ -2,22 +2,25 @@
 
 import functools
 import zlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
+from gymnasium.vector import AutoresetMode
 
 from abreast import kernel as K
 from abreast.errors import AbreastError
 from abreast.kernel import Scalar
 from abreast.kernel.structure import leaves
+from abreast.sim.forward import Forward
 from abreast.sim.mechanism import Mechanism
 from abreast.sim.state import State
 from abreast.sim.step import advance, flag_failures, restart
+from abreast.tasks.observing import Observed, Observer, write
 from abreast.tasks.task import Task, Term
-from abreast.tasks.world import Episode, World
+from abreast.tasks.world import Episode, ProbedWorld, World
 
-_ASSIGNING = ("drives", "events", "resets")  # sections whose terms return nothing
+_ASSIGNING = ("drives", "probes", "events", "resets")  # sections whose terms return nothing
 
 
 class Outputs(NamedTuple):
@@ -36,8 +39,11 @@ class Arrays(NamedTuple):
 class ControlStep:
     """Its methods are kernels. Mounted sensors have kernels of their own, which run between them."""
 
-    def __init__(self, task: Task, mechanism: Mechanism) -> None:
+    def __init__(self, task: Task, mechanism: Mechanism, mode: AutoresetMode = AutoresetMode.SAME_STEP) -> None:
         self._task, self._mechanism, self._agents = task, mechanism, range(task.team_size)
+        self._mode, self._observer = mode, Observer(task)
+        sections = "observations", "privileged", "rewards"
+        self.suspects = ["the physics", *(f"{kind}[{name!r}]" for kind in sections for name in getattr(task, kind))]
 
     def whole(self, arrays: Arrays, actions: K.Array, outputs: Outputs) -> None:
         self.simulate(arrays, actions)
@@ -45,7 +51,12 @@ class ControlStep:
 
     def simulate(self, arrays: Arrays, actions: K.Array) -> None:
         self.act(arrays, actions)
-        advance(self._mechanism, arrays.state, self._task.substeps, functools.partial(self._drive, arrays))
+        before, probe = functools.partial(self._drive, arrays), functools.partial(self._probe, arrays)
+        advance(self._mechanism, arrays.state, self._task.substeps, before, probe)
+
+    def _probe(self, arrays: Arrays, found: Forward) -> None:
+        world = ProbedWorld(self._mechanism, arrays.state, arrays.episode, self._task.dt, found)
+        self._call(world, arrays.episode, "probes", self._task.probes)
 
     def act(self, arrays: Arrays, actions: K.Array) -> None:
         task, (state, episode, _), i = self._task, arrays, K.index()
@@ -93,61 +104,62 @@ class ControlStep:
             for agent in self._agents
         ]
         self._call(world, episode, "events", task.events)
-        seen = [self._with_history(self.observe(world, episode, k), episode.observation[i, k]) for k in self._agents]
+        observed, observer = [self.observe(world, episode, k) for k in self._agents], self._observer
+        seen = [observer.with_history(own, observer.terms(episode, k)) for k, own in enumerate(observed)]
 
         # A world that is not finite ends its episode, and gives a learner nothing that could poison it.
-        failed = state.failed[i] | _counted_if_not_finite(state, leaves([rewards, seen]))
-        rewards, measures, seen = (_zeroed_if(failed, part) for part in (rewards, measures, seen))
+        values = [[*policy, *privileged, *own] for (policy, privileged), own in zip(observed, rewards, strict=True)]
+        failed = state.failed[i] | _blamed_if_not_finite(arrays, values)
+        waited = episode.ended[i] if self._mode is AutoresetMode.NEXT_STEP else np.False_
+        rewards, measures, seen = (_zeroed_if(failed | waited, part) for part in (rewards, measures, seen))
         terminated = failed
         for name, ending in zip(task.terminations, endings, strict=True):
             if not isinstance(ending, (bool, np.bool_)) and getattr(ending, "dtype", None) is not K.bool_:
                 raise AbreastError(f"terminations[{name!r}] must return a bool, such as a comparison.")
             terminated = terminated | ending
         timed_out = episode.step[i] >= task.episode_steps
-        done = terminated | timed_out
-        episode.observation[i] = seen
-        with K.when(done):
+        done, width = (terminated | timed_out) & ~waited, episode.observation.shape[2]
+        flags = [flag & ~waited for flag in (terminated, timed_out & ~terminated, done, failed, *endings)]
+        observer.keep(episode, seen, failed, fresh=False)
+        observer.copy_images(episode, outputs.numbers, width)
+        episode.ended[i], episode.restarted[i] = done, done if self._mode is AutoresetMode.SAME_STEP else waited
+        with K.when(episode.restarted[i]):
             self._begin_episode(arrays)
-        outputs.flags[i] = [terminated, timed_out & ~terminated, done, failed | state.failed[i], *endings]
+        outputs.flags[i] = [*flags[:3], flags[3] | state.failed[i], *flags[4:]]
         for k in self._agents:
-            outputs.numbers[i, k] = [*episode.observation[i, k], *seen[k], sum(rewards[k]), *rewards[k], *measures[k]]
+            write(outputs.numbers, k, width + observer.pixels, [*seen[k], sum(rewards[k]), *rewards[k], *measures[k]])
+        if not task.sensors:
+            self._hand_out(episode, outputs)
 
     def conclude_resets(self, arrays: Arrays, outputs: Outputs) -> None:
         """Once the sensors have seen the new episodes."""
-        i = K.index()
-        with K.when(outputs.flags[i, 2]):
-            self._first_observation(arrays)
-            outputs.flags[i, 3] = outputs.flags[i, 3] | arrays.state.failed[i]
-            for agent, row in enumerate(arrays.episode.observation[i]):
-                for column, value in enumerate(row):
-                    outputs.numbers[i, agent, column] = value
+        self.observe_resets(arrays)
+        outputs.flags[K.index(), 3] = outputs.flags[K.index(), 3] | arrays.state.failed[K.index()]
+        self._hand_out(arrays.episode, outputs)
+
+    def _hand_out(self, episode: Episode, outputs: Outputs) -> None:
+        self._observer.copy_images(episode, outputs.numbers, 0)
+        for agent in self._agents:
+            write(outputs.numbers, agent, self._observer.pixels, self._observer.terms(episode, agent))
 
     def reset(self, arrays: Arrays, chosen: K.Array, staggered: Scalar) -> None:
         episode, i = arrays.episode, K.index()
+        episode.restarted[i] = chosen[i]
         with K.when(chosen[i]):
             episode.tick[i] += 1
             self._begin_episode(arrays)
             with K.when(staggered):
                 episode.step[i] = self._stream(episode, "stagger").integer(self._task.episode_steps)
 
-    def observe_resets(self, arrays: Arrays, chosen: K.Array) -> None:
-        with K.when(chosen[K.index()]):
+    def observe_resets(self, arrays: Arrays) -> None:
+        with K.when(arrays.episode.restarted[K.index()]):
             self._first_observation(arrays)
 
-    def observe(self, world: World, episode: Episode, agent: int, occasion: str = "") -> list[list[list[Scalar]]]:
-        """The policy's terms and the privileged ones, each as a list of numbers."""
+    def observe(self, world: World, episode: Episode, agent: int, occasion: str = "") -> Observed:
         return [
             self._call(world, episode, section, getattr(self._task, section), agent, occasion)
             for section in ("observations", "privileged")
         ]
-
-    def _with_history(self, observed: list[list[list[Scalar]]], last: list[Scalar] | None) -> list[Scalar]:
-        """Each of the policy's terms followed by its past, which at the start of an episode is the present again."""
-        (terms, privileged), history = observed, self._task.history
-        result: list[Scalar] = []
-        for term in terms:
-            result += term * history if last is None else term + last[len(result) :][: len(term) * (history - 1)]
-        return result + leaves(privileged)
 
     def world(self, state: State, episode: Episode) -> World:
         return World(self._mechanism, state, episode, self._task.dt)
@@ -158,6 +170,7 @@ class ControlStep:
         restart(state, {name: values.tolist() for name, values in start.items()} | {"time": 0.0})
         for array in (episode.step, episode.action, episode.previous_action, *episode.memory.values()):
             array[i] = 0
+        episode.ended[i] = False
         self._call(self.world(state, episode), episode, "resets", self._task.resets)
         if not self._task.sensors:
             self._first_observation(arrays)
@@ -165,9 +178,12 @@ class ControlStep:
     def _first_observation(self, arrays: Arrays) -> None:
         (state, episode, _), i = arrays, K.index()
         world = self.world(state, episode)
-        seen = [self._with_history(self.observe(world, episode, agent, "at reset"), None) for agent in self._agents]
-        failed = state.failed[i] = _counted_if_not_finite(state, leaves(seen))
-        episode.observation[i] = _zeroed_if(failed, seen)
+        observed = [self.observe(world, episode, agent, "at reset") for agent in self._agents]
+        failed = state.failed[i] = _blamed_if_not_finite(
+            arrays, [[*policy, *privileged] for policy, privileged in observed]
+        )
+        seen = [self._observer.with_history(own, None) for own in observed]
+        self._observer.keep(episode, _zeroed_if(failed, seen), failed, fresh=True)
 
     def _stream(self, episode: Episode, name: str, substep: Scalar = 0) -> K.Random:
         """By name, so that adding a term changes no other term's draws."""
@@ -179,7 +195,7 @@ class ControlStep:
         world: World,
         episode: Episode,
         section: str,
-        terms: Mapping[str, Term],
+        terms: Mapping[str, Callable[[Any], Any]],
         agent: int | None = None,
         occasion: str = "",
     ) -> list[list[Scalar]]:
@@ -214,10 +230,17 @@ def _zeroed_if(failed: Scalar, rows: list[list[Scalar]]) -> list[list[Scalar]]:
     return [[K.where(failed, 0.0, x) for x in row] for row in rows]
 
 
-def _counted_if_not_finite(state: State, values: list[Scalar]) -> Scalar:
-    broken = K.logical_not(K.isfinite(sum(abs(value) for value in values)))
-    with K.when(broken & ~state.failed[K.index()]):
-        state.alarms.atomic_add(0, K.count_lanes(True))
+def _blamed_if_not_finite(arrays: Arrays, terms: list[list[Any]]) -> Scalar:
+    """`terms` are by agent, and then in the order of the suspects."""
+    (state, episode, _), i = arrays, K.index()
+    sizes = [sum(map(abs, leaves(own))) for own in zip(*terms, strict=True)]
+    broken = K.logical_not(K.isfinite(sum(sizes)))
+    with K.when(broken | state.failed[i]):
+        episode.blame[i] = 0
+        with K.when(~state.failed[i]):
+            state.alarms.atomic_add(0, K.count_lanes(True))
+            for number, size in reversed(list(enumerate(sizes, 1))):
+                episode.blame[i] = K.where(K.isfinite(size), episode.blame[i], number)
     return broken
 
 

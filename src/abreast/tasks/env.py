@@ -25,6 +25,7 @@ from abreast.tasks.task import Task
 from abreast.tasks.world import Episode
 
 ENGINES = ("abreast", "mujoco")
+_INSTEAD = 'Leave engine="mujoco" out.', "To score it in MuJoCo, use eval --engine gymnasium."
 
 
 class Weights(Mapping[str, float]):
@@ -68,6 +69,9 @@ def _new_worlds(
         seed=seeds,
         tick=batch(dtype=K.uint32),
         step=batch(dtype=K.int32),
+        ended=batch(dtype=K.bool_),
+        restarted=batch(dtype=K.bool_),
+        blame=batch(dtype=K.int32),
         action=batch(task.team_size, task.actions),
         previous_action=batch(task.team_size, task.actions),
         memory={name: batch(length) for name, length in task.memory.items()},
@@ -78,7 +82,9 @@ def _new_worlds(
 
 def observation_layouts(task: Task) -> tuple[dict[str, slice], dict[str, slice]]:
     """Each term's columns, for the policy and for the critic. The sizes are found by tracing the terms."""
-    if shared := set(task.observations) & set(task.privileged):
+    if shared := set(task.observations) & set(task.privileged) | {*task.observations, *task.privileged} & {
+        "images" if task.images else ""
+    }:
         raise AbreastError(f"{sorted(shared)} are both observations and privileged. The critic sees both: keep one.")
     mechanism, sizes = task.mechanism(), list[int]()
     control = ControlStep(task, mechanism)
@@ -94,13 +100,17 @@ def observation_layouts(task: Task) -> tuple[dict[str, slice], dict[str, slice]]
             sizes[:] = own
 
     K.Kernel(measure).trace(1, *_new_worlds(task, mechanism, 1, K.Cpu())[:2])
-    columns = zip([*task.observations, *task.privileged], sizes, np.cumsum(sizes).tolist(), strict=True)
+    seen, sizes = (
+        ["images"] * bool(task.images) + list(task.observations),
+        [math.prod(task.image_shape)] * bool(task.images) + sizes,
+    )
+    columns = zip([*seen, *task.privileged], sizes, np.cumsum(sizes).tolist(), strict=True)
     whole = {name: slice(end - size, end) for name, size, end in columns}
-    return {name: whole[name] for name in task.observations}, whole
+    return {name: whole[name] for name in seen}, whole
 
 
 class TaskEnv(VectorEnv):
-    """Made by `ab.make`. One launch does a whole step, and a world whose episode ends is reset in that same step.
+    """Made by `ab.make`. One launch does a whole step, resets included.
 
     With a team, observations, actions and rewards have an axis for the agents, after the worlds'.
 
@@ -116,7 +126,20 @@ class TaskEnv(VectorEnv):
     mocap_pos = StateView("(worlds, nmocap, 3)")
     mocap_quat = StateView("(worlds, nmocap, 4)")
 
-    def __init__(self, task: Task, worlds: int, device: K.Device, engine: str = "abreast", copy: bool = True) -> None:
+    def __init__(
+        self,
+        task: Task,
+        worlds: int,
+        device: K.Device,
+        engine: str = "abreast",
+        copy: bool = True,
+        autoreset_mode: Any = "SameStep",
+    ) -> None:
+        if getattr(autoreset_mode, "value", autoreset_mode) not in (modes := [mode.value for mode in AutoresetMode]):
+            raise unknown_name("autoreset mode", autoreset_mode, modes)
+        self.metadata = self.metadata | {"autoreset_mode": AutoresetMode(autoreset_mode)}
+        if engine == "mujoco" and task.probes:
+            raise AbreastError(f"The task's probes run inside abreast's step. {_INSTEAD[bool(task.gymnasium)]}")
         if engine not in ENGINES:
             raise unknown_name("engine", engine, ENGINES)
         if engine == "mujoco" and device.name != "cpu":
@@ -144,9 +167,10 @@ class TaskEnv(VectorEnv):
             self._new_outputs(),
         )
         self._chosen, self._started = self._batch(dtype=K.bool_), False
-        control = ControlStep(task, mechanism)
+        control = ControlStep(task, mechanism, self.metadata["autoreset_mode"])
+        self._cause = lambda world: control.suspects[episode.blame.array[world]]
         self._reset = self._bind(control.reset, self._chosen, False)
-        self._observe_resets = self._bind(control.observe_resets, self._chosen) if task.sensors else None
+        self._observe_resets = self._bind(control.observe_resets) if task.sensors else None
         self._step: Callable[[Any, Outputs], None] = (
             self._bind(control.whole, self._actions, self._outputs)
             if engine == "abreast" and not task.sensors
@@ -231,7 +255,11 @@ class TaskEnv(VectorEnv):
         if self._observe_resets:
             self._sense()
             self._observe_resets()
-        self._failures.report(self._state.failed.array)
+        self._failures.report(self._state.failed.array, self._cause)
+        return self.observe()
+
+    def observe(self) -> tuple[Any, dict[str, Any]]:
+        """The latest observations again, as `reset` returns them."""
         observation = self._by_agent(self._arrays.episode.observation).copy()
         return observation[..., : self._policy_columns], {"critic_obs": observation}
 
@@ -246,9 +274,14 @@ class TaskEnv(VectorEnv):
         observation, reward, terminated, truncated, info = (
             self._views_of(outputs) if self._copy else self._lasting_views
         )
-        self._failures.report(info["failed"])
+        self._failures.report(info["failed"], self._cause)
         info = {key: dict(value) if isinstance(value, dict) else value for key, value in info.items()}
         return observation, reward, terminated, truncated, info
+
+    @property
+    def episode_steps(self) -> Any:
+        """(worlds,): how many steps each episode has lasted. It is a writable view."""
+        return self._arrays.episode.step.array
 
     @functools.cached_property
     def _lasting_views(self) -> tuple[Any, ...]:
@@ -269,6 +302,8 @@ class TaskEnv(VectorEnv):
             **{key: {name: numbers[..., next(columns)] for name in terms} for key, terms in sections.items()},
             "terminations": {name: flags[:, k] for k, name in enumerate(task.terminations, 4)},
         }
+        if self.metadata["autoreset_mode"] is not AutoresetMode.SAME_STEP:
+            info = {key: value for key, value in info.items() if "final" not in key}
         return observation[..., :seen], numbers[..., 2 * observed], flags[:, 0], flags[:, 1], info
 
     def _readable(self, actions: Any) -> Any:

@@ -13,9 +13,10 @@ from typing import Any, NamedTuple
 from abreast import kernel as K
 from abreast.errors import AbreastError, unknown_name
 from abreast.settings import updated
-from abreast.tasks import spacecraft
+from abreast.tasks import cartpole, locomotion, spacecraft
 from abreast.tasks.drones import formation, hover, navigate, payload, race, track
 from abreast.tasks.env import TaskEnv
+from abreast.tasks.foreign import PREFIX, GymnasiumTask
 from abreast.tasks.task import Task
 from abreast.tasks.walk import walk
 from abreast.tasks.walk_config import WalkConfig
@@ -26,13 +27,15 @@ class Entry(NamedTuple):
     summary: str
     config: Any  # the default settings, or None if it has none
     build: Callable[[str, Any], Task]
-    ppo: Mapping[str, Any] | None = None  # the task's, if that is known without building it
+    quick: bool = False  # It has no settings for the learners, so nobody needs to build it to ask.
 
 
-def _of(function: Callable[[str, Any], Task], config: Any, ppo: Mapping[str, Any]) -> Entry:
-    return Entry(
-        str(inspect.getdoc(function)), config, lambda *given: dataclasses.replace(function(*given), ppo=ppo), ppo
-    )
+def _of(function: Callable[..., Task], config: Any = None, ppo: Mapping[str, Any] | None = None) -> Entry:
+    def build_with(name: str, given: Any) -> Task:
+        task = function(name) if config is None else function(name, given)
+        return task if ppo is None else dataclasses.replace(task, ppo=ppo)
+
+    return Entry(str(inspect.getdoc(function)), config, build_with)
 
 
 _GO1 = WalkConfig(
@@ -46,8 +49,8 @@ _GO1 = WalkConfig(
     swing_height=0.07,
 )
 _TASKS = {
-    "go1-walk": Entry("A Unitree Go1 trots at the commanded velocity on flat ground.", _GO1, walk, {}),
-    "walk": Entry("The same for any legged robot: --robot FILE.", WalkConfig(), walk, {}),
+    "go1-walk": Entry("A Unitree Go1 trots at the commanded velocity on flat ground.", _GO1, walk, True),
+    "walk": Entry("The same for any legged robot: --robot FILE.", WalkConfig(), walk, True),
     "drone-hover": _of(hover.hover, hover.HoverConfig(), hover.PPO),
     "drone-track": _of(track.track, track.TrackConfig(), track.PPO),
     "drone-race": _of(race.race, race.RaceConfig(), race.PPO),
@@ -59,11 +62,24 @@ _TASKS = {
     "wheeled-navigation": _of(games.navigation, games.TeamConfig(), games.PPO),
     "wheeled-foraging": _of(games.foraging, games.ForagingConfig(), games.PPO),
     "wheeled-predator-prey": _of(games.predator_prey, games.PredatorPreyConfig(), games.PPO),
+    "ant": _of(locomotion.ant),
+    "half-cheetah": _of(locomotion.half_cheetah),
+    "hopper": _of(locomotion.hopper),
+    "walker2d": _of(locomotion.walker2d),
+    "humanoid": _of(locomotion.humanoid),
+    "cartpole": _of(cartpole.from_state),
+    "cartpole-no-velocity": _of(cartpole.without_velocity),
+    "cartpole-pixels": _of(cartpole.from_pixels),
 }
 
 
 def names() -> list[str]:
     return list(_TASKS)
+
+
+def is_known(name: object) -> bool:
+    """Whether a name is enough to build it again, with no code of the user's."""
+    return isinstance(name, str) and (name in _TASKS or name.startswith(PREFIX))
 
 
 def is_file(name: object) -> bool:
@@ -132,15 +148,25 @@ def build(task: str | Task, config: Any = None) -> Task:
     """The task of that name, or in that Python file. `config` is its settings, or a dict of those to change."""
     found = None if isinstance(task, Task) else entry(task)
     if config is not None and (found is None or found.config is None):
-        raise AbreastError("config= goes with a task's name or function. A Task object is already built.")
+        raise AbreastError("This task takes no config=: it has no settings, or is a Task that is already built.")
     if found is None:
         return typing.cast(Task, task)
     return found.build(str(task), None if found.config is None else updated(found.config, config))
 
 
-def ppo_of(name: str) -> Mapping[str, Any]:
-    known = entry(name).ppo
-    return build(name).ppo if known is None else known
+def build_any(task: Any, config: Any = None) -> Task | GymnasiumTask:
+    """Also Gymnasium's environments: "gymnasium:ID", a vector environment or a `GymnasiumTask`."""
+    if isinstance(task, TaskEnv):
+        task = task.task
+    if isinstance(task, Task) or (isinstance(task, str) and not task.startswith(PREFIX)):
+        return build(task, config)
+    if config is not None:
+        raise AbreastError("Gymnasium's environments take no config=. Make one with its own options, and give that.")
+    return (
+        task
+        if isinstance(task, GymnasiumTask)
+        else GymnasiumTask(task.removeprefix(PREFIX) if isinstance(task, str) else task)
+    )
 
 
 def make(
@@ -152,11 +178,13 @@ def make(
     threads: int | None = None,
     engine: str = "abreast",
     copy: bool = True,
+    autoreset_mode: Any = "SameStep",
 ) -> TaskEnv:
     """A `gymnasium.vector.VectorEnv` of a task.
 
     Args:
         engine: "mujoco" has MuJoCo do the physics, with the same terms and random draws.
         copy: False returns views that the next step overwrites.
+        autoreset_mode: a `gymnasium.vector.AutoresetMode`, or "SameStep", "NextStep" or "Disabled".
     """
-    return TaskEnv(build(task, config), worlds, K.get_device(device, threads), engine, copy)
+    return TaskEnv(build(task, config), worlds, K.get_device(device, threads), engine, copy, autoreset_mode)

@@ -13,14 +13,15 @@ from typing import Any, NamedTuple
 from abreast.errors import AbreastError, unknown_name, whole_number
 from abreast.model.model import Model
 from abreast.sim.mechanism import MAX_CONTACTS, Mechanism
-from abreast.sim.sensing.sensors import Sensor, checked_sensors
-from abreast.tasks.world import World
+from abreast.sim.sensing.sensors import RaySensor, Sensor, checked_sensors
+from abreast.tasks.world import ProbedWorld, World
 
 Term = Callable[[World], Any]
 
 _SECTIONS = (
     "resets",
     "drives",
+    "probes",
     "events",
     "observations",
     "privileged",
@@ -44,12 +45,14 @@ class Task:
     Attributes:
         action: returns `ctrl`, which is held for `substeps` physics steps. By default, the action is `ctrl`.
         drives: run before each physics step, and may set `ctrl` and parameters: delays, motor curves.
+        probes: run inside the last physics step, and may keep in memory what only it knows.
         rewards: each returns a number. The reward is their weighted sum.
         terminations: each returns whether the episode has failed.
         measures: numbers that `eval` averages over the episode. They do not affect learning.
         outcomes: the same, but `eval` takes them at each episode's last step.
         events: may change the world or its memory: pushes, new commands.
         observations: each returns numbers that the policy sees.
+        images: the part of each mounted sensor's reading that the policy sees as a picture, such as {"eye": "depth"}.
         privileged: more of them, for the critic alone.
         resets: start an episode, from the keyframe and zeroed memory. Observations then run again.
         memory: how many floats each world keeps under each name.
@@ -58,7 +61,9 @@ class Task:
         history: the policy sees each observation's last so many values, the newest first.
         commands: the name and range of each entry of `memory["command"]`, for the viewer's sliders.
         deployment: what `export` adds to its JSON file.
-        ppo: the learner's settings that suit this task, where they differ from the usual.
+        network: makes the learner's networks, as `torch.nn.Module`s, from their numbers of inputs and outputs.
+        gymnasium: the id of the Gymnasium environment that this task reproduces.
+        ppo, sac: the learners' settings that suit this task, where they differ from the usual.
         scripted: a policy to compare with, from a dict of the observations by name to the actions.
         notes: what the user should be told of how the task was set up.
     """
@@ -67,12 +72,14 @@ class Task:
     model: Model
     action: Term | None = None
     drives: Mapping[str, Term] = field(default_factory=dict)
+    probes: Mapping[str, Callable[[ProbedWorld], None]] = field(default_factory=dict)
     rewards: Mapping[str, Reward]
     terminations: Mapping[str, Term] = field(default_factory=dict)
     measures: Mapping[str, Term] = field(default_factory=dict)
     outcomes: Mapping[str, Term] = field(default_factory=dict)
     events: Mapping[str, Term] = field(default_factory=dict)
-    observations: Mapping[str, Term]
+    observations: Mapping[str, Term] = field(default_factory=dict)
+    images: Mapping[str, str] = field(default_factory=dict)
     privileged: Mapping[str, Term] = field(default_factory=dict)
     resets: Mapping[str, Term] = field(default_factory=dict)
     memory: Mapping[str, int] = field(default_factory=dict)
@@ -90,6 +97,9 @@ class Task:
     history: int = 1
     commands: Mapping[str, tuple[float, float]] = field(default_factory=dict)
     deployment: Mapping[str, Any] = field(default_factory=dict)
+    network: Callable[[int, int], Any] | None = None
+    gymnasium: str | None = None
+    sac: Mapping[str, Any] = field(default_factory=dict)
     ppo: Mapping[str, Any] = field(default_factory=dict)
     scripted: Callable[[Mapping[str, Any]], Any] | None = None
     notes: tuple[str, ...] = ()
@@ -116,6 +126,7 @@ class Task:
             object.__setattr__(self, section, MappingProxyType(checked))
         if shared := set(self.measures) & set(self.outcomes):
             raise AbreastError(f"{sorted(shared)} are both measures and outcomes. Rename one.")
+        self.image_shape  # noqa: B018  A mistake in it is reported here.
         if self.commands and self.memory.get("command") != len(self.commands):
             raise AbreastError(f'A task with these commands needs memory={{"command": {len(self.commands)}}}.')
         try:
@@ -123,7 +134,7 @@ class Task:
         except (AttributeError, TypeError, ValueError) as error:
             raise AbreastError(f"A task's deployment must be a dict that JSON can hold: {error}") from None
         object.__setattr__(self, "deployment", json.loads(plain))
-        if not self.observations:
+        if not self.observations and not self.image_shape:
             raise AbreastError("A task needs at least one observation.")
 
     def mechanism(self) -> Mechanism:
@@ -132,6 +143,22 @@ class Task:
     @functools.cached_property
     def ctrl_names(self) -> tuple[str, ...]:
         return tuple(self.model.actuator_names) if self.control is None else self.mechanism().control.names
+
+    @functools.cached_property
+    def image_shape(self) -> tuple[int, ...]:
+        """Channels, height and width of all `images` with their history, or () if there are none."""
+        if not isinstance(self.images, Mapping) or (self.images and self.agents):
+            raise AbreastError('images= is a dict such as {"eye": "depth"}, and cannot go with a team.')
+        grids = set()
+        for name, part in self.images.items():
+            if not isinstance(sensor := self.sensors.get(name), RaySensor) or part not in sensor.pictures:
+                wanted = sensor.pictures if isinstance(sensor, RaySensor) else "a ray sensor in sensors="
+                raise AbreastError(f"images[{name!r}] is {part!r}, but needs one of: {wanted}.")
+            grids.add(sensor.grid)
+        if len(grids) > 1:
+            raise AbreastError(f"A task's images need one height and width, not {sorted(grids)}.")
+        channels = sum(self.sensors[name].pictures[part] for name, part in self.images.items())  # type: ignore[attr-defined]
+        return (self.history * channels, *grids.pop()) if grids else ()
 
     @property
     def team_size(self) -> int:

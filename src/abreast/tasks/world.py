@@ -6,15 +6,18 @@ from typing import Any, NamedTuple
 from abreast import kernel as K
 from abreast.errors import AbreastError, unknown_name
 from abreast.geometry.rotation import Quat
-from abreast.geometry.spatial import Transform
-from abreast.geometry.vector import Vec3
+from abreast.geometry.spatial import MassProperties, Spatial, Transform
+from abreast.geometry.vector import Vec3, symmetric
 from abreast.kernel import Scalar
 from abreast.kernel.graph import current
 from abreast.kernel.structure import leaves
+from abreast.sim.dynamics import principal_frame
+from abreast.sim.forward import Forward
 from abreast.sim.mechanism import Mechanism
 from abreast.sim.motion import Motion, Velocity
+from abreast.sim.readings import read_contacts
 from abreast.sim.sensing.mounted import TracedReading
-from abreast.sim.state import State, motion_of, nominal, parameter_not_varied
+from abreast.sim.state import Parameters, State, motion_of, nominal, parameter_not_varied
 from abreast.sim.step import contact_force
 
 
@@ -24,11 +27,14 @@ class Episode(NamedTuple):
     seed: Any
     tick: Any  # counts every step and reset: with the seed, it keys the random numbers
     step: Any  # within the episode
+    ended: Any  # and not yet reset
+    restarted: Any  # in the latest step or reset
+    blame: Any  # where it was last not finite: a place in `ControlStep.suspects`
     action: Any
     previous_action: Any
     memory: dict[str, Any]
     readings: dict[str, dict[str, Any]]  # the mounted sensors'
-    observation: Any = None  # for each agent: the policy's latest, then the privileged
+    observation: Any = None  # for each agent: the images, the policy's terms, then the privileged
 
 
 class Memory:
@@ -157,6 +163,12 @@ class World:
     def velocity(self, name: str, frame: str = "world") -> Velocity:
         return self._motion().velocity(self._mechanism.named_marker(name), frame)
 
+    def inertia(self, link: str) -> MassProperties:
+        """A link's own `mass`, `centre` and `rotational` inertia about that, in the world."""
+        index, parameters = self._mechanism.find(link, "link")[1], Parameters(self._mechanism, self._state)
+        own = MassProperties(parameters("body_mass", index), Vec3(), symmetric(*parameters("body_inertia", index)))
+        return own.moved(self._motion().pose(principal_frame(parameters, index)))
+
     def contact_force(self, name: str) -> Vec3:
         """On a link or geom in the last physics step, in the world's axes; zero at the start of an episode."""
         self.reads_last_step = True
@@ -195,3 +207,33 @@ class World:
         if self._motion_in is None or self._motion_in[0] is not current().region:
             self._motion_in = current().region, motion_of(self._mechanism, self._state, self.qpos, self.qvel)
         return self._motion_in[1]
+
+
+class ProbedWorld(World):
+    """As the last physics step last evaluated it. Poses and velocities are those that MuJoCo leaves in `MjData`."""
+
+    __slots__ = ("_found",)
+
+    def __init__(self, mechanism: Mechanism, state: State, episode: Episode, dt: float, found: Forward) -> None:
+        super().__init__(mechanism, state, episode, dt)
+        self._found = found
+
+    def _motion(self) -> Motion:
+        return self._found.motion
+
+    @property
+    def actuated_joint_forces(self) -> list[Scalar]:
+        """MuJoCo's `qfrc_actuator`."""
+        return self._found.actuation.joint_forces
+
+    def contact_wrenches(self, about: Vec3) -> list[Spatial]:
+        """On each link: the torque about that point, and the force."""
+        count, pairs = len(self._mechanism.tree.links), self._mechanism.pairs
+        columns = [K.Scratch(count, fill=0.0) for _ in range(6)]
+        for own in read_contacts(self._found) if pairs else ():
+            force, links = own.frame.apply(own.force), K.Table([pair.links for pair in pairs])[own.pair]
+            wrench = Spatial(own.frame.apply(own.torque).plus_cross(own.origin - about + own.point, force), force)
+            for link, sign in zip(links, (-1.0, 1.0), strict=True):
+                for column, value in zip(columns, wrench.flat, strict=True):
+                    column[link] += K.where(own.exists, sign * value, 0.0)
+        return [Spatial.of([column[link] for column in columns]) for link in range(count)]

@@ -33,6 +33,9 @@ class Performance:
 
     def __init__(self, run: Run, worlds: int, command: Any, seed: int) -> None:
         self.task, self._policy = run.task(), run.policy()
+        if not isinstance(self.task, Task):
+            raise AbreastError(f"{self.task.name} has no model to show. Use its own render_mode, with run.policy().")
+        self._restarted: Any = True
         self.env = make(_steerable(self.task), worlds, copy=False)
         self.command = None if command is None else finite_array("command", command)
         if self.command is not None and self.command.shape != (len(self.task.commands),):
@@ -46,12 +49,13 @@ class Performance:
     def step(self) -> None:
         if self.task.commands:
             self.env.memory["held_command"] = 0.0 if self.command is None else [1.0, *self.command]
-        self._observations, total, _, _, info = self.env.step(self._policy(self._observations))
+        self._observations, total, _, _, info = self.env.step(self._policy(self._observations, self._restarted))
+        self._restarted = info["_final_obs"].copy()
         for name, values in (info["reward_terms"] | {"total": total}).items():
             self.rewards[name] += 0.1 * (float(values.mean()) - self.rewards[name])
 
     def reset(self) -> None:
-        self._observations, _ = self.env.reset()
+        (self._observations, _), self._restarted = self.env.reset(), True
 
     def push(self) -> None:
         floating = self.task.model.tree.joints[0].joint.kind == "free"

@@ -15,7 +15,7 @@ from abreast.geometry.vector import Mat3, Vec3, X, Z, choose
 from abreast.kernel import Scalar
 from abreast.kernel.structure import leaves, rebuild
 from abreast.sim.mechanism import Marker, Mechanism
-from abreast.sim.sensing.sensors import HeightScan, RayCamera, RaySensor
+from abreast.sim.sensing.sensors import HeightScan, RaySensor
 from abreast.sim.sensing.targets import Placed, Targets, hit_on, in_reach
 from abreast.sim.state import Parameters, State, motion_of
 
@@ -52,7 +52,7 @@ class Caster:
         self._targets = Targets(mechanism, _seen(mechanism, sensor, marker.link), builder, assets)
         pattern = sensor.pattern()
         self.shape, self._central = pattern.directions.shape[:-1], not pattern.starts.any()
-        grid, lanes = (1, 1, *self.shape)[-2:], device.lanes(real)
+        grid, lanes = sensor.grid, device.lanes(real)
         rays = np.concatenate(pattern, axis=-1).reshape(-1, 6)
         self._packets = -(-min(len(rays), _BLOCK) // lanes)
         order = _in_packets(rays, lanes, self._packets)
@@ -61,13 +61,9 @@ class Caster:
         tables = (rays[order].T, real), (np.divmod(order, grid[1]), K.int32), (cones, real)
         rays, cells, cones = (device.asarray(np.ascontiguousarray(own, kind.name)) for own, kind in tables)
         self.arrays = _Arrays(rays, cells, cones, device.zeros((worlds, 16, room), real), builder.on(device, real))
-        extra = {"depth": isinstance(sensor, RayCamera), "height": isinstance(sensor, HeightScan)}
-        self.outputs = {
-            name: device.zeros((worlds, *grid), real) for name, on in {"distance": True, **extra}.items() if on
-        }
+        shapes = {name: (worlds, *grid, *[3] * (channels > 1)) for name, channels in sensor.pictures.items()}
+        self.outputs = {name: device.zeros(shape, real) for name, shape in shapes.items()}
         self.outputs["geom"] = device.zeros((worlds, *grid), K.int32)
-        for name in (name for name, on in {"normal": sensor.normals, "rgb": sensor.colour}.items() if on):
-            self.outputs[name] = device.zeros((worlds, *grid, 3), real)
 
     def place(self, state: State, arrays: _Arrays, frame: K.Array) -> None:
         i = K.index()

@@ -34,7 +34,7 @@ class TracedReading:
             raise unknown_name("part of this reading", part, self._arrays)
         array, shape = self._arrays[part], self._arrays[part].shape[1:]
         if isinstance(self._sensor, RaySensor) and not all(isinstance(length, int) for length in shape):
-            shape = (*(1, 1, *self._sensor.pattern().directions.shape[:-1])[-2:], 3)[: len(shape)]
+            shape = (*self._sensor.grid, 3)[: len(shape)]
         if (size := math.prod(shape)) > _MOST_TRACED:
             raise AbreastError(f"A term reads up to {_MOST_TRACED} numbers, not {size}. For more, use env.read(name).")
         return [array[K.index(), *place] for place in itertools.product(*map(range, shape))]

@@ -112,6 +112,18 @@ class RaySensor(Sensor):
         if not 0 < self.pattern().directions.size <= 3 * _MOST_RAYS:
             raise AbreastError(f"A sensor has from 1 to {_MOST_RAYS:,} rays.")
 
+    @property
+    def grid(self) -> tuple[int, ...]:
+        """Its rows and columns."""
+        return (1, 1, *self.pattern().directions.shape[:-1])[-2:]
+
+    @property
+    def pictures(self) -> dict[str, int]:
+        """The parts of a reading that hold real numbers for each ray, and how many."""
+        own = {"depth": isinstance(self, RayCamera), "height": isinstance(self, HeightScan)}
+        parts = {"distance": 1, **own, "normal": 3 * self.normals, "rgb": 3 * self.colour}
+        return {name: int(channels) for name, channels in parts.items() if channels}
+
     def pattern(self) -> Pattern:
         return Pattern(np.zeros(3), np.array([1.0, 0.0, 0.0]))
 

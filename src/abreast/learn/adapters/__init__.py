@@ -1,0 +1,1 @@
+"""Environments of `ab.make` for other libraries' learners. Each module needs its library installed."""

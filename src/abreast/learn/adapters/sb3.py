@@ -1,0 +1,57 @@
+"""For Stable-Baselines3."""
+
+from typing import Any
+
+import numpy as np
+from stable_baselines3.common.vec_env import VecEnv
+
+from abreast.errors import AbreastError
+from abreast.learn.environments import require_plain
+
+
+class Sb3Env(VecEnv):
+    """Wrap it in SB3's `VecMonitor` for episode statistics. The worlds are one object, and share its attributes."""
+
+    def __init__(self, env: Any) -> None:
+        self.env = require_plain(env)
+        super().__init__(env.num_envs, env.single_observation_space, env.single_action_space)
+
+    def reset(self) -> np.ndarray:
+        observations, _ = self.env.reset(seed=self._seeds[0])
+        self._reset_seeds()
+        return self._own(observations)
+
+    def step_async(self, actions: np.ndarray) -> None:
+        self._actions = actions
+
+    def step_wait(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, list[dict[str, Any]]]:
+        observations, rewards, _, truncated, info = self.env.step(self._actions)
+        ended, truncated, finals = map(self._own, (info["_final_obs"], truncated, info["final_obs"]))
+        infos: list[dict[str, Any]] = [{} for _ in range(self.num_envs)]
+        for world in np.flatnonzero(ended):
+            infos[world] = {"terminal_observation": finals[world], "TimeLimit.truncated": bool(truncated[world])}
+        return self._own(observations), self._own(rewards), ended, infos
+
+    def _own(self, array: Any) -> np.ndarray:
+        return np.array(self.env.device.to_numpy(array), order="C")
+
+    def close(self) -> None:
+        self.env.close()
+
+    def get_attr(self, attr_name: str, indices: Any = None) -> list[Any]:
+        return [getattr(self.env, attr_name) for _ in self._get_indices(indices)]
+
+    def set_attr(self, attr_name: str, value: Any, indices: Any = None) -> None:
+        self._require_all(indices)
+        setattr(self.env, attr_name, value)
+
+    def env_method(self, method_name: str, *arguments: Any, indices: Any = None, **options: Any) -> list[Any]:
+        self._require_all(indices)
+        return [getattr(self.env, method_name)(*arguments, **options)] * self.num_envs
+
+    def env_is_wrapped(self, wrapper_class: Any, indices: Any = None) -> list[bool]:
+        return [False for _ in self._get_indices(indices)]
+
+    def _require_all(self, indices: Any) -> None:
+        if len(set(self._get_indices(indices))) < self.num_envs:
+            raise AbreastError("The worlds are one object, so this would change them all. Leave indices= out.")
