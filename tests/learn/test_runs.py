@@ -1,3 +1,5 @@
+import errno
+import itertools
 import json
 import os
 import signal
@@ -95,3 +97,26 @@ def test_the_learner_makes_every_tensor_on_its_own_device(reach):
     learner = PPO(ab.make(reach, 64), PPOConfig(**SMALL), 0, torch.device("cpu"), ab.kernel.Cpu(1))
     with torch.device("meta"):  # Any tensor made on the default device would now fail to mix.
         assert learner.iterate(0.0)["loss/critic"] > 0
+
+
+@pytest.mark.parametrize("memory", [0, 4])
+def test_a_run_that_stops_at_any_write_resumes_to_the_unbroken_bits(memory, reach, tmp_path, monkeypatch):
+    """Each write in turn leaves half of its file, as a kill or a full disk would."""
+    monkeypatch.setattr("abreast.learn.train._SAVE_SECONDS", 0.0)
+    monkeypatch.setattr("abreast.learn.logs._picture", lambda *_: b"")
+    small, real = SMALL | {"samples": 3 * 64 * 16, "memory": memory}, ab.learn.run.write_atomically
+    unbroken = ab.train(reach, tmp_path / "unbroken", ppo=small).latest().tensors
+    for fatal in range(6)[:: 1 + memory // 2]:
+        count = itertools.count()
+
+        def write(path, content):
+            if next(count) < fatal:
+                return real(path, content)
+            path.with_name(f".{path.name}.0123abcd.partial").write_bytes(content[: len(content) // 2])
+            raise OSError(errno.ENOSPC, "No space left on device")
+
+        with monkeypatch.context() as patch, pytest.raises(ab.AbreastError, match="No space left"):
+            patch.setattr("abreast.learn.run.write_atomically", write)
+            ab.train(reach, tmp_path / str(fatal), ppo=small)
+        resumed = ab.train(reach, tmp_path / str(fatal), resume=True, ppo=small)
+        torch.testing.assert_close(resumed.latest().tensors, unbroken, rtol=0, atol=0)

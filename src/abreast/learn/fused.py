@@ -143,7 +143,7 @@ class FusedPasses:
 
 
 class _Workspace:
-    """Arrays for one size of batch, with the launches bound to them. Binding anew would take as long as a small pass."""
+    """Arrays for one size of batch, with the launches bound to them. Binding anew takes as long as a small pass."""
 
     def __init__(
         self, passes: FusedPasses, cpu: K.Cpu, count: int, layers: Sequence[torch.Tensor], idle: list["_Workspace"]
@@ -180,9 +180,9 @@ class _Workspace:
             own[...] = matrix[:-1].T
         launch()
         first = self._tensors[1] @ torch.from_numpy(self._matrices[0][:-1]).T if by_inputs else None
-        gradients = [first, *([torch.from_numpy(own.sum(0)) for own in partial] or [None] * len(self._matrices))]
+        gradients = [first, *(torch.from_numpy(own.sum(0)) for own in partial)]
         self._idle.append(self)
-        return gradients
+        return gradients + [None] * (len(self._matrices) - len(partial))
 
 
 class _Function(torch.autograd.Function):

@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 import torch.distributed as dist
+from safetensors.torch import load, save
 from torch import Tensor
 
 from abreast.errors import AbreastError
@@ -33,14 +34,14 @@ class Ranks:
             dist.all_reduce(total := values.detach().clone(memory_format=torch.contiguous_format), group=self._group)
         return total.div_(self.count)
 
-    def gathered(self, own: Any) -> list[Any]:
+    def gathered(self, own: dict[str, Tensor]) -> list[dict[str, Tensor]]:
         """Every rank's, on the first. The others get an empty list."""
         if self._group is None:
             return [own]
-        every = [None] * self.count if self.number == 0 else None
+        every: Any = [b""] * self.count if self.number == 0 else None
         with self._guard():
-            dist.gather_object(own, every, group=self._group, dst=0)
-        return every or []
+            dist.gather_object(save({name: x.contiguous() for name, x in own.items()}), every, group=self._group, dst=0)
+        return [load(part) for part in every or ()]
 
     def any(self, *flags: bool) -> list[bool]:
         return (self.mean(torch.tensor(flags, dtype=torch.float32, device="cpu")) > 0).tolist()

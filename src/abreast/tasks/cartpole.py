@@ -40,7 +40,15 @@ _PPO = {
     "entropy": 0.0,
     "reward_scale": 0.1,
 }
-_SAC = {"samples": 200_000, "worlds": 64, "hidden": (64, 64), "discount": 0.98, "batch": 256}
+_SAC = {
+    "samples": 300_000,
+    "worlds": 64,
+    "hidden": (64, 64),
+    "discount": 0.995,
+    "batch": 256,
+    "n_step": 8,
+    "reward_scale": 0.1,
+}
 _STATE = {"positions": lambda world: world.qpos, "velocities": lambda world: world.qvel}
 
 
@@ -54,7 +62,7 @@ def without_velocity(name: str) -> Task:
     seen, hidden = ({part: _STATE[part]} for part in _STATE)
     return _task(
         name,
-        _PPO | {"samples": 1_000_000, "memory": 32, "worlds": 256, "minibatches": 4},
+        _PPO | {"samples": 400_000, "memory": 32, "worlds": 256, "minibatches": 4},
         observations=seen,
         privileged=hidden,
     )

@@ -10,7 +10,7 @@ import gymnasium
 import numpy as np
 from gymnasium import spaces
 from gymnasium.vector import AutoresetMode, VectorEnv
-from gymnasium.vector.utils import iterate
+from gymnasium.vector.utils import batch_space, iterate
 
 from abreast import kernel as K
 from abreast.errors import AbreastError
@@ -101,11 +101,7 @@ class GymnasiumTask:
         if isinstance(seen, spaces.Box):
             rows = np.asarray(observations, np.float32)
             return (np.moveaxis(rows, -1, 1) if self.image_shape else rows).reshape(len(rows), -1)
-        each = (
-            observations
-            if isinstance(observations, list)
-            else iterate(seen if isinstance(seen, (spaces.Dict, spaces.Tuple)) else spaces.Box(0, 1), observations)
-        )
+        each = observations if isinstance(observations, list) else iterate(batch_space(seen), observations)
         return np.array([spaces.flatten(seen, own) for own in each], np.float32)
 
     def decoded(self, actions: np.ndarray) -> np.ndarray:
