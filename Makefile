@@ -26,6 +26,8 @@ bench: .venv/installed-bench
 	$(BIN)/python benchmarks/drones.py
 	$(BIN)/python benchmarks/rays.py
 	$(BIN)/python benchmarks/learning.py
+	$(BIN)/python benchmarks/environments.py
+	$(BIN)/python benchmarks/race_to_3000.py
 	$(BIN)/python benchmarks/tasks.py
 
 # For a GPU machine with no network, whose own Python has PyTorch and JAX. See docs/gpu.md.

@@ -14,6 +14,7 @@ from tensordict import TensorDict
 
 import abreast as ab
 from abreast.learn import PPOConfig
+from abreast.learn.ppo import PPO
 
 
 class FreeEnv(VecEnv):
@@ -58,10 +59,42 @@ def rsl_rl_rate(config, threads, iterations=12):
     return iterations * config.worlds * config.steps / (time.perf_counter() - start)
 
 
+class FreeWorlds:
+    """The same, for abreast's learner."""
+
+    def __init__(self, env):
+        self._results = env.reset(seed=0), env.step(env.action_space.sample())
+        self.__dict__ |= {name: getattr(env, name) for name in ("task", "device", "num_envs")}
+        self.__dict__ |= {name: space for name, space in vars(env).items() if name.startswith("single_")}
+
+    def reset(self, **_):
+        return self._results[0]
+
+    def step(self, actions):
+        return self._results[1]
+
+
+def abreast_rate(config, threads, iterations=12):
+    torch.set_num_threads(1)
+    learner = PPO(
+        FreeWorlds(ab.make("go1-walk", config.worlds)), config, 0, torch.device("cpu"), ab.kernel.Cpu(threads)
+    )
+    learner.iterate(0.0)
+    start = time.perf_counter()
+    for _ in range(iterations):
+        learner.iterate(0.0)
+    return iterations * config.worlds * config.steps / (time.perf_counter() - start)
+
+
 def main(seeds: tuple[int, ...] = (0, 1, 2), threads: int = 2) -> None:
     """Each run compiles from an empty cache, and its time includes that."""
     config = PPOConfig()
     print(f"{machine()}; {threads} threads\n")
+    ours, theirs = (
+        max(own)
+        for own in zip(*[(abreast_rate(config, threads), rsl_rl_rate(config, threads)) for _ in range(2)], strict=True)
+    )
+    print(f"On a free environment: {ours:,.0f} samples/s, and rsl_rl {theirs:,.0f}: {ours / theirs:.2f}×\n", flush=True)
     print(
         "| Seed | Seconds | Samples/s | rsl_rl | Ratio | Engine | m/s error | rad/s error | Falls | Foot lift |\n"
         + "|---" * 10

@@ -1,23 +1,51 @@
-"""Each vehicle task, trained with its defaults from an empty cache, and scored on 1,000 new episodes."""
+"""Each task, trained with its defaults from an empty cache, and scored on new episodes."""
 
 import tempfile
 from pathlib import Path
 
 import tyro
+from matplotlib.figure import Figure
 from scenes import command_seconds, machine
 
 import abreast as ab
+from abreast.learn.run import Run
+
+OTHER_ALGORITHMS = ("cartpole:sac", "cartpole:appo", "half-cheetah:sac")
 
 
-def main(tasks: tuple[str, ...] = (), seed: int = 0, keep: Path | None = None) -> None:
-    """`keep` is a folder for the runs."""
+def plot_curves(runs, file):
+    """Returns against time, with a panel for each task."""
+    names = list(dict.fromkeys(run.task_name for run in runs))
+    figure = Figure(figsize=(13, 2.7 * -(-len(names) // 4)), layout="constrained")
+    panels = {
+        name: figure.add_subplot(-(-len(names) // 4), 4, k, title=name, xlabel="seconds")
+        for k, name in enumerate(names, 1)
+    }
+    for run in runs:
+        points = [(own["seconds"], own["episode/return"]) for own in run.latest().history if "episode/return" in own]
+        panels[run.task_name].plot(*zip(*points, strict=True), linewidth=0.8, label=run.algo)
+        panels[run.task_name].legend(loc="lower right")
+    figure.supylabel("return, with exploration noise")
+    figure.savefig(file, dpi=80)
+
+
+def main(tasks: tuple[str, ...] = (), seed: int = 0, keep: Path | None = None, plot: Path | None = None) -> None:
+    """A task may be NAME:ALGORITHM. `keep` is a folder for the runs, and `plot` a file for their learning curves."""
     print(f"{machine()}\n\n| Task | Seconds | Score |\n|---|---|---|")
-    for name in tasks or [name for name in ab.tasks.names() if "walk" not in name]:
-        with tempfile.TemporaryDirectory() as folder:
-            run = Path(keep or folder) / name
-            seconds = command_seconds(["train", name, f"--out={run}", f"--seed={seed}"], folder)
-            scores = ", ".join(f"{key} {value:.3g}" for key, value in ab.evaluate(run, episodes=1000).items())
-            print(f"| {name} | {seconds:.0f} | {scores} |", flush=True)
+    with tempfile.TemporaryDirectory() as folder:
+        runs = []
+        for own in tasks or [name for name in ab.tasks.names() if not name.endswith("walk")] + [*OTHER_ALGORITHMS]:
+            (name, _, algo), out = own.partition(":"), Path(keep or folder) / own.replace(":", "-")
+            arguments = ["train", name, f"--out={out}", f"--seed={seed}", f"--algo={algo or 'ppo'}"]
+            seconds = command_seconds(arguments, tempfile.mkdtemp(dir=folder))
+            runs.append(run := Run.open(out))
+            twin = run.task().gymnasium
+            scores = ab.evaluate(run, episodes=256 if twin else 1000)
+            if twin:
+                scores["in Gymnasium"] = ab.evaluate(run, engine="gymnasium", episodes=32)["return"]
+            print(f"| {own} | {seconds:.0f} | {', '.join(f'{key} {x:.4g}' for key, x in scores.items())} |", flush=True)
+        if plot:
+            plot_curves(runs, plot)
 
 
 if __name__ == "__main__":

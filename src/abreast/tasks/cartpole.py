@@ -72,7 +72,7 @@ def from_pixels(name: str) -> Task:
     """The same, from the last two pictures of a camera that rides beside the cart."""
     beside = Pose([0, -2.0, 0.6], [math.sqrt(0.5), 0, 0, math.sqrt(0.5)])
     camera = RayCamera("cart", beside, width=16, height=16, field_of_view=0.5, colour=True, far=4.0)
-    ppo = _PPO | {"samples": 600_000, "hidden": (64,), "epochs": 2}
+    ppo = _PPO | {"samples": 400_000, "hidden": (64,), "epochs": 2}
     return _task(name, ppo, sensors={"camera": camera}, images={"camera": "rgb"}, history=2, privileged=_STATE)
 
 

@@ -1,0 +1,74 @@
+"""Wall time until HalfCheetah's last 20 or more training episodes average 3,000, beside Stable-Baselines3's PPO."""
+
+import tempfile
+import time
+
+import numpy as np
+import tyro
+from scenes import machine
+
+GOAL = 3000
+
+
+class Reached(Exception):
+    pass
+
+
+def abreast_seconds(seed):
+    import abreast as ab
+
+    start, returns = time.perf_counter(), []
+
+    def watch(record, _):
+        returns.extend([record["episode/return"]] if record.get("episode/length") == 1000 else [])
+        if len(returns) >= 2 and np.mean(returns[-2:]) >= GOAL:  # About 16 episodes end in each iteration.
+            raise Reached(record["samples"])
+
+    with tempfile.TemporaryDirectory() as folder:
+        try:
+            ab.train("half-cheetah", folder, seed=seed, progress=watch)
+        except Reached as reached:
+            return time.perf_counter() - start, reached.args[0], np.mean(returns[-2:])
+    return np.inf, np.nan, np.mean(returns[-2:])
+
+
+def sb3_seconds(seed, limit):
+    """With many environments, large minibatches and normalised inputs and rewards, which make it fastest on a CPU."""
+    import torch
+    from stable_baselines3 import PPO
+    from stable_baselines3.common.env_util import make_vec_env
+    from stable_baselines3.common.vec_env import VecNormalize
+
+    torch.set_num_threads(1)  # With two, it is slower.
+    start, env = time.perf_counter(), VecNormalize(make_vec_env("HalfCheetah-v5", 32, seed), gamma=0.98)
+    network = {"net_arch": [64, 64], "log_std_init": -0.5}
+    model = PPO(
+        "MlpPolicy",
+        env,
+        1e-3,
+        n_steps=128,
+        batch_size=512,
+        n_epochs=5,
+        gamma=0.98,
+        gae_lambda=0.92,
+        policy_kwargs=network,
+        seed=seed,
+        stats_window_size=32,
+    )
+    score = -np.inf
+    while score < GOAL and time.perf_counter() - start < limit:
+        model.learn(4096, reset_num_timesteps=False)
+        score = np.mean([episode["r"] for episode in model.ep_info_buffer] or [-np.inf])
+    return time.perf_counter() - start, model.num_timesteps, score
+
+
+def main(seeds: tuple[int, ...] = (0,), limit: float = 600.0) -> None:
+    """abreast's time includes compiling and importing PyTorch. The peer stops after `limit` seconds."""
+    print(f"{machine()}\n\n| Learner | Seed | Seconds | Samples | Return |\n" + "|---" * 5 + "|")
+    for seed in seeds:
+        for name, run in (("abreast", abreast_seconds), ("Stable-Baselines3", lambda seed: sb3_seconds(seed, limit))):
+            print("| {} | {} | {:.0f} | {:,} | {:,.0f} |".format(name, seed, *run(seed)), flush=True)
+
+
+if __name__ == "__main__":
+    tyro.cli(main)
