@@ -30,7 +30,7 @@ _PPO = {
 
 def half_cheetah(name: str) -> Task:
     """Gymnasium's HalfCheetah-v5."""
-    ppo = {"samples": 16_000_000, "discount": 0.97, "entropy": 0.004}
+    ppo = {"samples": 14_000_000, "discount": 0.97, "entropy": 0.004}
     return _running(name, "HalfCheetah-v5", load("half_cheetah"), 5, 0.1, 0.1, ppo, observations=_planar(None))
 
 
@@ -41,7 +41,7 @@ def hopper(name: str) -> Task:
         _, height, angle, *joints = world.qpos
         return _all([height > 0.7, abs(angle) < 0.2, *(abs(x) < 100.0 for x in (*joints, *world.qvel))])
 
-    ppo = {"samples": 5_000_000}
+    ppo = {"samples": 4_000_000}
     return _running(name, "Hopper-v5", load("hopper"), 4, 5e-3, 1e-3, ppo, healthy, observations=_planar(10.0))
 
 
@@ -51,7 +51,7 @@ def walker2d(name: str) -> Task:
     def healthy(world: World) -> Scalar:
         return _all([world.qpos[1] > 0.8, world.qpos[1] < 2.0, abs(world.qpos[2]) < 1.0])
 
-    ppo = {"samples": 10_000_000, "entropy": 0.005}
+    ppo = {"samples": 4_000_000, "entropy": 0.005}
     return _running(name, "Walker2d-v5", load("walker2d"), 4, 5e-3, 1e-3, ppo, healthy, observations=_planar(10.0))
 
 
@@ -73,7 +73,7 @@ def ant(name: str) -> Task:
         5,
         0.1,
         0.5,
-        {"samples": 8_000_000, "initial_noise": 0.3, "entropy": 0.0, "discount": 0.98},
+        {"samples": 5_000_000, "initial_noise": 0.3, "entropy": 0.0, "discount": 0.98},
         lambda world: (world.qpos[2] >= 0.2) & (world.qpos[2] <= 1.0),
         place,
         observations=_floating("contacts"),
@@ -118,7 +118,7 @@ def humanoid(name: str) -> Task:
         5,
         1e-2,
         0.1,
-        {"samples": 9_000_000, "hidden": (128, 64), "initial_noise": 0.25, "entropy": 0.002, "reward_scale": 0.02},
+        {"samples": 6_000_000, "hidden": (128, 64), "initial_noise": 0.25, "entropy": 0.002, "reward_scale": 0.02},
         lambda world: (world.qpos[2] > 1.0) & (world.qpos[2] < 2.0),
         place,
         observations=_floating(*sizes),
