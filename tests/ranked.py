@@ -37,6 +37,11 @@ if __name__ == "__main__":
             os.kill(os.getpid(), signal.SIGKILL) if ranks.number and progress > 0.5 else iterate(self, progress)
         )
     try:
+        ab.train("cartpole", f"{folder}/alone", ppo=SMALL | {"samples": 512})
+        sys.exit("A restart took over a run that this job had not begun.")
+    except ab.AbreastError as error:
+        assert "already holds a run" in str(error)
+    try:
         ab.train("cartpole", f"{folder}/killed", ppo=SMALL | {"samples": 1280})
     except ab.AbreastError as error:
         sys.exit(f"error: {error}")

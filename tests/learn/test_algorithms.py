@@ -9,7 +9,7 @@ from gymnasium import spaces
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
 
 import abreast as ab
-from abreast.learn.networks import Design, Policy
+from abreast.learn.networks import Actor, Design, Policy
 from abreast.learn.ppo import advantages_of
 from abreast.learn.replay import Replay, Transitions, transitions_of
 from abreast.learn.rollouts import Rollout
@@ -158,6 +158,16 @@ def test_a_loss_that_is_not_finite_is_named_with_a_world(reach, tmp_path):
         ab.train(reach.with_terms(rewards={"huge": huge}), tmp_path, ppo=PPO)
 
 
+def test_a_gradient_that_is_not_finite_is_never_saved(reach, tmp_path):
+    class Kinked(torch.nn.Linear):
+        def forward(self, inputs):
+            return super().forward(inputs) + (0 * self.bias).abs().sqrt()
+
+    with pytest.raises(ab.AbreastError, match="critic gradient is not finite"):
+        ab.train(dataclasses.replace(reach, network=Kinked), tmp_path, ppo=PPO | {"epochs": 1, "minibatches": 1})
+    assert not Run.open(tmp_path).checkpoint_files()
+
+
 class Echo(gymnasium.Env):
     """Each of three steps pays for naming the number that was shown."""
 
@@ -198,6 +208,8 @@ def test_a_gymnasium_id_is_enough_to_resume_and_score_but_never_imports(tmp_path
     run = ab.train("gymnasium:Pendulum-v1", tmp_path, resume=True, ppo={"samples": 128})
     assert len(run.latest().history) == 2 and ab.evaluate(tmp_path, episodes=2)["episode_steps"] == 200
     assert GymnasiumTask("Pendulum-v1").decoded(np.array([[-3.0], [0.5]])).tolist() == [[-2], [1]]
+    session, far = onnxruntime.InferenceSession(ab.export(run) / "policy.onnx"), np.float32(1e4 * np.eye(3))
+    np.testing.assert_allclose(session.run(None, {"observations": far})[0], Actor(run.network())(far), rtol=1e-3)
     with pytest.raises(ab.AbreastError, match="names a module"):
         ab.train("gymnasium:this:Pendulum-v1", tmp_path / "never")
 

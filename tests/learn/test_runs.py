@@ -100,6 +100,7 @@ def test_the_learner_makes_every_tensor_on_its_own_device(reach):
 
 
 @pytest.mark.parametrize("memory", [0, 4])
+@pytest.mark.filterwarnings("ignore:.*holds no run to resume")
 def test_a_run_that_stops_at_any_write_resumes_to_the_unbroken_bits(memory, reach, tmp_path, monkeypatch):
     """Each write in turn leaves half of its file, as a kill or a full disk would."""
     monkeypatch.setattr("abreast.learn.train._SAVE_SECONDS", 0.0)

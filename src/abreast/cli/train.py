@@ -17,7 +17,7 @@ from abreast.errors import AbreastError, unknown_name
 from abreast.learn.config import PPOConfig, SACConfig
 from abreast.learn.run import Run
 from abreast.learn.starting import defaults_of, is_unused
-from abreast.learn.train import train
+from abreast.learn.train import Saved, train
 from abreast.settings import updated
 from abreast.tasks import registry
 from abreast.tasks.foreign import PREFIX
@@ -75,13 +75,10 @@ def main(arguments: list[str]) -> None:
                     threads=threads,
                     progress=show,
                 )
-        except KeyboardInterrupt:
-            saved = (
-                f" and saved. To go on: abreast train {task} --out {quoted} --resume"
-                if (folder / "run.json").exists()
-                else "."
-            )
-            print(f"Stopped{saved}", file=sys.stderr)
+        except KeyboardInterrupt as stop:
+            if not int(os.environ.get("RANK", 0)):
+                how = "and saved" if isinstance(stop, Saved) else "without saving"
+                print(f"Stopped {how}. To go on: abreast train {task} --out {quoted} --resume", file=sys.stderr)
             raise
         if int(os.environ.get("RANK", 0)):
             return

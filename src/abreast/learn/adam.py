@@ -36,6 +36,9 @@ class Adam:
         spread = self._square.sqrt().add_(_EPSILON * debias)
         self._flat.addcdiv_(self._mean * rate, spread, value=-debias / (1.0 - _MEAN_DECAY**steps))
 
+    def is_finite(self) -> bool:
+        return math.isfinite(self._flat.sum())
+
     def state_dict(self) -> dict[str, Tensor]:
         """The tensors themselves, not copies."""
         return {"mean": self._mean, "square": self._square, "steps": self._steps}

@@ -1,6 +1,8 @@
 """`ab.evaluate`: the score of a trained policy."""
 
+import itertools
 import os
+import warnings
 from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
@@ -8,12 +10,13 @@ from typing import Any
 import numpy as np
 
 from abreast import kernel as K
-from abreast.errors import AbreastError, unknown_name, whole_number
+from abreast.errors import AbreastError, AbreastWarning, unknown_name, whole_number
 from abreast.learn.environments import worlds_of
 from abreast.learn.run import Run
 from abreast.tasks.foreign import GymnasiumTask
 
 ENGINES = ("abreast", "mujoco", "gymnasium")
+_MOST_FOREIGN_STEPS = 10_000  # Such an environment may have no time limit.
 
 
 def evaluate(
@@ -66,7 +69,11 @@ def score(env: Any, policy: Callable[[Any], Any], seed: int) -> dict[str, float]
     running, steps, total = np.ones(episodes, bool), 0, 0.0
     measures: dict[str, Any] = defaultdict(float)
     endings: dict[str, Any] = defaultdict(float)
-    while running.any():
+    for step in itertools.takewhile(lambda _: running.any(), itertools.count()):
+        if step == _MOST_FOREIGN_STEPS and isinstance(env.task, GymnasiumTask):
+            message = f"{running.sum()} episodes had not ended after {step:,} steps, and were cut short there."
+            warnings.warn(message, AbreastWarning, stacklevel=3)
+            break
         observations, rewards, terminated, truncated, info = env.step(policy(observations))
         steps, total = steps + int(running.sum()), total + rewards[running].sum(dtype=float) / agents
         for name, values in info.get("measures", {}).items():

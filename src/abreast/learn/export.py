@@ -2,6 +2,7 @@
 
 import io
 import json
+import math
 import os
 import warnings
 from pathlib import Path
@@ -36,9 +37,10 @@ def export(run: Run | str | os.PathLike[str], out: str | os.PathLike[str] | None
             "Put the task and the robot back as they were, or train again."
         )
     versions = {"format_version": FORMAT_VERSION, "abreast_version": __version__, "mujoco_version": mujoco.__version__}
+    limit = built.action_limit if isinstance(built, Task) else math.inf
     layers, memory = policy.folded_layers(), {"memory_size": policy.design.memory}
     files = {
-        "policy.onnx": _onnx(layers, built.action_limit) if layers else _traced_onnx(policy, built.action_limit),
+        "policy.onnx": _onnx(layers, limit) if layers else _traced_onnx(policy, limit),
         "policy.json": json.dumps(versions | interface | memory, indent=2, allow_nan=False).encode() + b"\n",
     }
     if isinstance(built, Task):

@@ -68,14 +68,19 @@ class Learner(ABC):
 
     def checked(self, statistics: dict[str, float], rollout: Rollout) -> dict[str, float]:
         """With the episodes' statistics, which are those of this rank's worlds."""
-        for name in (
-            name for name, value in statistics.items() if name.startswith("loss/") and not math.isfinite(value)
-        ):
+        for name in ("critic", "actor"):
+            if not math.isfinite(statistics.get(f"loss/{name}", 0.0)):
+                broken = f"{name} loss"
+            elif not getattr(self, f"{name}_optimiser").is_finite():
+                broken = f"{name} gradient"
+            else:
+                continue
             peaks = {"reward": rollout.rewards.abs().amax(0), "observation": rollout.observations.abs().amax((0, 2))}
             what = max(peaks, key=lambda own: peaks[own].max().item())
             raise AbreastError(
-                f"The {name.removeprefix('loss/')} loss is not finite. The largest input was world "
-                f"{peaks[what].argmax()}'s {what}, of {peaks[what].max():.3g}. Scale that down, or lower learning_rate."
+                f"The {broken} is not finite. The largest input was world {peaks[what].argmax()}'s {what}, of "
+                f"{peaks[what].max():.3g}. If that is large, scale it down. Otherwise check learning_rate, and any "
+                "network of your own."
             )
         return self.collector.episodes.summary() | statistics
 

@@ -47,11 +47,15 @@ class Logs:
         values = [self._summary.Value(tag=name, simple_value=value) for name, value in record.items()]
         self._write(record["samples"], summary=self._summary(value=values))
 
-    def close(self) -> None:
+    def __enter__(self) -> "Logs":
+        return self
+
+    def __exit__(self, failure: object, *_: object) -> None:
         self._file.close()
-        if self._history:
-            self._run.write("progress.csv", _table(self._history))
-            self._run.write("learning_curve.png", _picture(self._run.task_name, self._history))
+        with contextlib.suppress(*[AbreastError] * bool(failure)):  # The first error is the one to report.
+            if self._history:
+                self._run.write("progress.csv", _table(self._history))
+                self._run.write("learning_curve.png", _picture(self._run.task_name, self._history))
 
 
 def _table(history: list[dict[str, float]]) -> bytes:

@@ -153,8 +153,11 @@ def _checked(make: Callable[[int, int], nn.Module], inputs: int, outputs: int) -
     module = make(inputs, outputs) if not isinstance(make, nn.Module) else None
     if not isinstance(module, nn.Module) or not list(module.parameters()):
         raise AbreastError("network= is a class or a function. From (inputs, outputs), it makes a new torch.nn.Module.")
-    with torch.no_grad():
-        shape = tuple(module.eval()(torch.zeros(2, inputs)).shape)
+    try:
+        with torch.no_grad():
+            shape: Any = tuple(module.eval()(torch.zeros(2, inputs)).shape)
+    except (AttributeError, RuntimeError, TypeError, ValueError) as error:
+        shape = f"the error: {error}"
     if shape != (2, outputs):
         raise AbreastError(
             f"The network must take (batch, {inputs}) to (batch, {outputs}), but (2, {inputs}) gave {shape}."

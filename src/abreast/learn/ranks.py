@@ -52,9 +52,9 @@ class Ranks:
             yield
         except RuntimeError as error:
             raise AbreastError(
-                f"Rank {self.number} of {self.count} has lost another, which stopped or cannot be reached "
-                f"({str(error).splitlines()[0][-160:]}). The last checkpoint stands: start again with --resume."
-            ) from None
+                f"Rank {self.number} of {self.count} has lost another, which stopped or cannot be reached. "
+                "See the other ranks' output for why, and start again with --resume."
+            ) from error
 
 
 def joined(device: torch.device) -> Ranks:

@@ -43,7 +43,9 @@ class Replay:
         try:
             self._held = self._held or [own.new_empty(self._capacity, *own.shape[1:]) for own in transitions]
         except RuntimeError:
-            raise AbreastError(f"There is no room for {self._capacity:,} transitions. Lower sac.replay.") from None
+            raise AbreastError(
+                f"There is no room for {self._capacity:,} transitions. Start a run with a lower sac.replay."
+            ) from None
         count = len(transitions.returns)
         places = torch.arange(self._added, self._added + count, device=self._held[0].device) % self._capacity
         for held, new in zip(self._held, transitions, strict=True):

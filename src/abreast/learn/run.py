@@ -19,8 +19,8 @@ from abreast.files import write_atomically
 from abreast.learn.config import PPOConfig, SACConfig
 from abreast.settings import updated
 from abreast.tasks import registry
-from abreast.tasks.env import observation_layouts
 from abreast.tasks.foreign import GymnasiumTask
+from abreast.tasks.layout import observation_layouts
 from abreast.tasks.task import Task
 
 if TYPE_CHECKING:
@@ -99,6 +99,11 @@ class Run:
             "settings": dataclasses.asdict(self.settings),
         }
         self.write("run.json", json.dumps(record, indent=2).encode() + b"\n")
+
+    def remove_litter(self) -> None:
+        """Halves of files, which a kill leaves."""
+        for path in (*self.folder.glob(".*.partial"), *self.folder.glob("checkpoints/.*.partial")):
+            path.unlink(missing_ok=True)
 
     def write(self, name: str, content: bytes) -> None:
         path = self.folder / name

@@ -3,10 +3,12 @@
 import dataclasses
 import json
 import os
+import warnings
+import zlib
 from pathlib import Path
 from typing import Any
 
-from abreast.errors import AbreastError, unknown_name, whole_number
+from abreast.errors import AbreastError, AbreastWarning, unknown_name, whole_number
 from abreast.learn.config import PPOConfig, SACConfig
 from abreast.learn.run import ALGORITHMS, Run, digest_of, interface_of
 from abreast.settings import updated
@@ -45,7 +47,8 @@ def new_run(
 def resumed_run(
     task: Any, out: Path, seed: int | None, algo: str | None, config: Any, ppo: Any, sac: Any
 ) -> tuple[Run, Built]:
-    if is_unused(out) and out.is_dir():  # It was killed before it wrote anything.
+    if is_unused(out):  # It may have been killed before it wrote anything.
+        warnings.warn(f"{out} holds no run to resume, so a new one starts there.", AbreastWarning, stacklevel=3)
         return new_run(task, out, seed, algo, config, ppo, sac)
     run = Run.open(out, None if registry.is_known(task) else task)
     if run.given_task is not None and run.task_origin == "abreast":
@@ -80,6 +83,26 @@ def _same_settings(task: Any, built: Built, config: Any) -> bool:
     return (wanted := updated(built.config, config)) == built.config or registry.build(
         task, wanted
     ).config == built.config
+
+
+def check_shares(settings: Any, ranks: int) -> None:
+    if settings.worlds % ranks:
+        raise AbreastError(f"{ranks} ranks cannot share {settings.worlds} worlds evenly. Change one of the two.")
+    try:
+        dataclasses.replace(settings, worlds=settings.worlds // ranks)
+    except AbreastError as error:
+        raise AbreastError(f"Each of {ranks} ranks has {settings.worlds // ranks} worlds. {error}") from None
+
+
+def restart_mark(out: Path) -> Path | None:
+    """A file that says that this `torchrun` job began that run, so that its restarts resume no other.
+
+    torchrun gives each attempt of each rank a folder, within one for the job.
+    """
+    error_file = Path(os.environ.get("TORCHELASTIC_ERROR_FILE", ""))
+    if not error_file.match("attempt_*/*/error.json"):
+        return None
+    return error_file.parents[2] / f"began-{zlib.crc32(os.fsencode(out.absolute()))}"
 
 
 def is_unused(out: Path) -> bool:

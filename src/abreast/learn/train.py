@@ -6,18 +6,19 @@ import os
 import signal
 import threading
 import time
+import warnings
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from abreast import kernel as K
-from abreast.errors import AbreastError, import_extra
+from abreast.errors import AbreastError, AbreastWarning, import_extra
 from abreast.learn.config import PPOConfig, SACConfig
 from abreast.learn.environments import worlds_of
 from abreast.learn.logs import Logs
 from abreast.learn.run import Checkpoint, Run
-from abreast.learn.starting import is_unused, new_run, refuse_existing, resumed_run
+from abreast.learn.starting import check_shares, new_run, refuse_existing, restart_mark, resumed_run
 
 if TYPE_CHECKING:
     from abreast.learn.learner import Learner
@@ -25,6 +26,10 @@ if TYPE_CHECKING:
 Progress = Callable[[dict[str, float], int], None]  # an iteration's record, and the number of iterations in all
 
 _SAVE_SECONDS = 20.0
+
+
+class Saved(KeyboardInterrupt):
+    """Training was stopped, and nothing is lost."""
 
 
 def train(
@@ -59,10 +64,10 @@ def train(
         progress: called after each iteration with its statistics and the number of iterations in all.
     """
     rank, ranks = int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1))
-    resume = resume or (int(os.environ.get("TORCHELASTIC_RESTART_COUNT", 0)) > 0 and not is_unused(Path(out)))
+    mark = restart_mark(Path(out))
+    resume = resume or (mark is not None and mark.exists())
     run, built = (resumed_run if resume else new_run)(task, Path(out), seed, algo, config, ppo, sac)
-    if run.settings.worlds % ranks:
-        raise AbreastError(f"{ranks} ranks cannot share {run.settings.worlds} worlds evenly. Change one of the two.")
+    check_shares(run.settings, ranks)
     for note in built.notes if rank == 0 else ():
         logging.getLogger("abreast").info(note)
     cpu = K.Cpu(max(1, K.Cpu().threads // int(os.environ.get("LOCAL_WORLD_SIZE", 1))) if threads is None else threads)
@@ -88,9 +93,11 @@ def train(
             if not resume:
                 refuse_existing(run.folder)  # Again, now that no other trainer can be starting.
             history = _restore(run, learner)
+            if mark is not None:
+                mark.touch()
             together.any(False)  # No rank writes until all have read.
             if _iterate(run, learner, history, stop, progress if rank == 0 else None):
-                raise KeyboardInterrupt
+                raise Saved
     return run
 
 
@@ -118,9 +125,13 @@ def _iterate(
     """Returns whether it was stopped. Only the first rank writes."""
     total, each, saved_at = run.settings.iterations, run.settings.worlds * run.settings.steps, time.perf_counter()
     writes, stopping = learner.ranks.number == 0, False
+    if 0 < total - len(history) <= getattr(run.settings, "warm_up", 0):
+        message = "All of these iterations are SAC's warm-up, so nothing will be learnt. Ask for more samples."
+        warnings.warn(message, AbreastWarning, stacklevel=3)
     if writes:
+        run.remove_litter()
         run.write_settings()
-    with contextlib.closing(Logs(run, history)) if writes else contextlib.nullcontext() as logs:
+    with Logs(run, history) if writes else contextlib.nullcontext() as logs:
         while len(history) < total and not stopping:
             start = time.perf_counter()
             statistics = learner.iterate(len(history) / total)

@@ -2,9 +2,7 @@
 
 import functools
 import itertools
-import math
-import numbers
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -14,99 +12,18 @@ from gymnasium.vector.utils import batch_space
 
 from abreast import kernel as K
 from abreast.errors import AbreastError, unknown_name, whole_number
-from abreast.sim.mechanism import Mechanism
 from abreast.sim.readings import ContactLister
-from abreast.sim.sensing.mounted import MountedSensors, Reading
-from abreast.sim.state import State, allocate, parameter_not_varied
+from abreast.sim.sensing.mounted import Reading
+from abreast.sim.state import parameter_not_varied
 from abreast.sim.views import FailureWatch, StateView, Views, assign, assign_mask, shape_of
 from abreast.tasks.control_step import Arrays, ControlStep, Outputs
+from abreast.tasks.layout import new_worlds, observation_layouts
 from abreast.tasks.mujoco_engine import MujocoEngine
 from abreast.tasks.task import Task
-from abreast.tasks.world import Episode
+from abreast.tasks.weights import Weights
 
 ENGINES = ("abreast", "mujoco")
 _INSTEAD = 'Leave engine="mujoco" out.', "To score it in MuJoCo, use eval --engine gymnasium."
-
-
-class Weights(Mapping[str, float]):
-    """The rewards' weights. Assigning one takes effect at the next step, with no compilation."""
-
-    def __init__(self, task: Task, device: K.Device) -> None:
-        self._values = {name: float(reward.weight) for name, reward in task.rewards.items()}
-        self.array = device.asarray(np.array(list(self._values.values()), np.float32))
-
-    def __getitem__(self, name: str) -> float:
-        if name not in self._values:
-            raise unknown_name("reward", name, self._values)
-        return self._values[name]
-
-    def __setitem__(self, name: str, weight: float) -> None:
-        if name not in self._values:
-            raise unknown_name("reward", name, self._values)
-        if not isinstance(weight, numbers.Real) or not math.isfinite(weight):
-            raise AbreastError(f"The weight of {name!r} must be a finite number, not {weight!r}.")
-        self.array[list(self._values).index(name)] = self._values[name] = float(weight)
-
-    def __contains__(self, name: object) -> bool:
-        return name in self._values
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._values)
-
-    def __len__(self) -> int:
-        return len(self._values)
-
-
-def _new_worlds(
-    task: Task, mechanism: Mechanism, worlds: int, device: K.Device
-) -> tuple[State, Episode, MountedSensors]:
-    def batch(*shape: int, dtype: K.DType = K.float32) -> K.Batch:
-        return K.Batch(worlds, shape, dtype, device)
-
-    state, seeds = allocate(mechanism, worlds, K.float32, device, task.vary), batch(dtype=K.uint32)
-    mounted = MountedSensors(mechanism, state, seeds)
-    episode = Episode(
-        seed=seeds,
-        tick=batch(dtype=K.uint32),
-        step=batch(dtype=K.int32),
-        ended=batch(dtype=K.bool_),
-        restarted=batch(dtype=K.bool_),
-        blame=batch(dtype=K.int32),
-        action=batch(task.team_size, task.actions),
-        previous_action=batch(task.team_size, task.actions),
-        memory={name: batch(length) for name, length in task.memory.items()},
-        readings=mounted.arrays,
-    )
-    return state, episode, mounted
-
-
-def observation_layouts(task: Task) -> tuple[dict[str, slice], dict[str, slice]]:
-    """Each term's columns, for the policy and for the critic. The sizes are found by tracing the terms."""
-    if shared := set(task.observations) & set(task.privileged) | {*task.observations, *task.privileged} & {
-        "images" if task.images else ""
-    }:
-        raise AbreastError(f"{sorted(shared)} are both observations and privileged. The critic sees both: keep one.")
-    mechanism, sizes = task.mechanism(), list[int]()
-    control = ControlStep(task, mechanism)
-
-    def measure(state: State, episode: Episode) -> None:
-        for agent in range(task.team_size):
-            seen, privileged = control.observe(control.world(state, episode), episode, agent)
-            own = [*(task.history * len(term) for term in seen), *map(len, privileged)]
-            if agent and own != sizes:
-                raise AbreastError(
-                    f"Each agent's observations need the same sizes, not {sizes} and {own}. Pad with zeros."
-                )
-            sizes[:] = own
-
-    K.Kernel(measure).trace(1, *_new_worlds(task, mechanism, 1, K.Cpu())[:2])
-    seen, sizes = (
-        ["images"] * bool(task.images) + list(task.observations),
-        [math.prod(task.image_shape)] * bool(task.images) + sizes,
-    )
-    columns = zip([*seen, *task.privileged], sizes, np.cumsum(sizes).tolist(), strict=True)
-    whole = {name: slice(end - size, end) for name, size, end in columns}
-    return {name: whole[name] for name in seen}, whole
 
 
 class TaskEnv(VectorEnv):
@@ -147,7 +64,7 @@ class TaskEnv(VectorEnv):
         self.task, self.device, self._copy = task, device, copy
         self.num_envs = whole_number("worlds", worlds, 1, 2**30)
         mechanism = task.mechanism()
-        state, episode, self._mounted = _new_worlds(task, mechanism, worlds, device)
+        state, episode, self._mounted = new_worlds(task, mechanism, worlds, device)
         self._state, self.sensors = state, task.sensors
         self.geom_names, self.mocap_names = mechanism.geom_names, mechanism.mocap_names
         self.contacts = ContactLister(mechanism, state).list

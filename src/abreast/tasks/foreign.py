@@ -2,6 +2,7 @@
 
 import functools
 import math
+import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar
@@ -69,7 +70,8 @@ class GymnasiumTask:
 
     @property
     def ppo(self) -> Mapping[str, Any]:
-        return _PPO if isinstance(self.source, str) else _PPO | {"worlds": self.source.num_envs}
+        ranks = int(os.environ.get("WORLD_SIZE", 1))  # Each has made an environment of its own.
+        return _PPO if isinstance(self.source, str) else _PPO | {"worlds": self.source.num_envs * ranks}
 
     @property
     def sac(self) -> Mapping[str, Any]:
@@ -99,7 +101,8 @@ class GymnasiumTask:
         """A batch of observations, or a list of single ones, as rows of floats."""
         seen = self._spaces[0]
         if isinstance(seen, spaces.Box):
-            rows = np.asarray(observations, np.float32)
+            if (rows := np.asarray(observations, np.float32)).shape[1:] != seen.shape:
+                raise AbreastError(f"This takes a batch of observations of shape {seen.shape}, not {rows.shape}.")
             return (np.moveaxis(rows, -1, 1) if self.image_shape else rows).reshape(len(rows), -1)
         each = observations if isinstance(observations, list) else iterate(batch_space(seen), observations)
         return np.array([spaces.flatten(seen, own) for own in each], np.float32)

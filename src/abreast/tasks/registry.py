@@ -26,7 +26,7 @@ from abreast.tasks.wheeled import games
 class Entry(NamedTuple):
     summary: str
     config: Any  # the default settings, or None if it has none
-    build: Callable[[str, Any], Task]
+    build: Callable[[str, Any], Any]
     quick: bool = False  # It has no settings for the learners, so nobody needs to build it to ask.
 
 
@@ -91,7 +91,7 @@ def entry(name: str) -> Entry:
     if is_file(name):
         return _from_file(name)
     if not isinstance(name, str) or name not in _TASKS:
-        raise AbreastError(f"{unknown_name('task', name, _TASKS)} For your own, give its Python file.")
+        raise AbreastError(f"{unknown_name('task', name, _TASKS)} Or give your own Python file, or gymnasium:ID.")
     return _TASKS[name]
 
 
@@ -118,7 +118,7 @@ def _imported_file(path: Path) -> Any:
 def _from_file(name: str) -> Entry:
     file, _, attribute = (name, "", "task") if name.endswith(".py") else name.rpartition(":")
     found = getattr(_imported_file(Path(file).expanduser().absolute()), attribute, None)
-    if isinstance(found, Task):
+    if isinstance(found, (Task, GymnasiumTask)):
         return Entry("", None, lambda *_: found)
     wanted = (
         f"{file} needs `{attribute}`: a Task, or a function that returns one. To use another name, give {file}:NAME."
@@ -187,4 +187,6 @@ def make(
         copy: False returns views that the next step overwrites.
         autoreset_mode: a `gymnasium.vector.AutoresetMode`, or "SameStep", "NextStep" or "Disabled".
     """
-    return TaskEnv(build(task, config), worlds, K.get_device(device, threads), engine, copy, autoreset_mode)
+    if not isinstance(built := build(task, config), Task):
+        raise AbreastError(f"{built.name} does its own physics. Use gymnasium.make_vec().")
+    return TaskEnv(built, worlds, K.get_device(device, threads), engine, copy, autoreset_mode)
