@@ -10,7 +10,7 @@ from scenes import command_seconds, machine
 import abreast as ab
 from abreast.learn.run import Run
 
-OTHER_ALGORITHMS = ("cartpole:sac", "cartpole:appo", "half-cheetah:sac")
+OTHER_ALGORITHMS = ("cartpole:sac", "cartpole:appo")
 
 
 def plot_curves(runs, file):

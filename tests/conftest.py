@@ -1,5 +1,6 @@
 import functools
 import os
+import signal
 import subprocess
 import sys
 
@@ -34,6 +35,7 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell's background job ignores it, and tests send it.
     if config.getoption("--gpu") == "required" and gpu_obstacle():
         raise pytest.UsageError(gpu_obstacle())
 
