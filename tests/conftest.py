@@ -13,7 +13,8 @@ from urdfs import urdfs  # noqa: F401
 @pytest.fixture(scope="session", autouse=True)
 def private_cache(tmp_path_factory):
     """Tests compile into a cache of their own, unless one is chosen."""
-    os.environ.setdefault("ABREAST_CACHE", str(tmp_path_factory.mktemp("cache")))
+    own = tmp_path_factory.getbasetemp()
+    os.environ.setdefault("ABREAST_CACHE", str((own.parent if "PYTEST_XDIST_WORKER" in os.environ else own) / "cache"))
 
 
 @pytest.fixture

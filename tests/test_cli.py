@@ -31,7 +31,7 @@ def test_go1_trains_resumes_and_is_scored(tmp_path, capsys):
         == 0
     )
     stored = json.loads((tmp_path / "run/run.json").read_text())
-    assert (stored["ppo"]["samples"], stored["ppo"]["worlds"], stored["task_config"]["weights"]["tilt"]) == (
+    assert (stored["settings"]["samples"], stored["settings"]["worlds"], stored["task_config"]["weights"]["tilt"]) == (
         1000,
         32,
         -1,

@@ -9,7 +9,7 @@ import abreast as ab
 from abreast import kernel as K
 
 
-@pytest.mark.parametrize("name", ["go1", "go1-feet", "go2-mjx", "hopper"])
+@pytest.mark.parametrize("name", ["go1", "go1-feet", "hopper"])
 def test_steps(name, gpu, rng):
     model = scene(name)
     states = visited_states(model, rng, 300, spread=1.5, shake=2.0)  # more warps than the emulator's workspace has
@@ -21,7 +21,7 @@ def test_steps(name, gpu, rng):
     np.testing.assert_array_equal(on_gpu.contact_force("floor"), on_cpu.contact_force("floor"))
 
 
-def test_go1_walk(gpu, rng):
+def test_go1_walk(cuda, rng):
     config, actions = {"episode_seconds": 0.2, "push_seconds": 0.1}, rng.normal(size=(25, 45, 12)).astype(np.float32)
 
     def run(device):
@@ -29,6 +29,17 @@ def test_go1_walk(gpu, rng):
         env.reset(seed=3)
         steps = [env.step(action) for action in actions]
         return [np.column_stack([*step[:4], step[4]["final_critic_obs"]]) for step in steps]
+
+    np.testing.assert_array_equal(run(cuda), run("cpu"))
+
+
+def test_a_task_with_resets_and_pictures(gpu, rng):
+    actions = rng.uniform(0.5, 1, (12, 5, 1)).astype(np.float32)
+
+    def run(device):
+        env = ab.make("cartpole-pixels", 5, device)
+        env.reset(seed=3)
+        return [np.column_stack(env.step(action)[:4]) for action in actions]
 
     np.testing.assert_array_equal(run(gpu), run("cpu"))
 

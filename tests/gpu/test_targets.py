@@ -32,7 +32,7 @@ def find_ptxas():
 def assemble(ptx, architecture, folder):
     (path := folder / f"{abs(hash(ptx))}-{architecture}.ptx").write_text(ptx)
     result = subprocess.run(
-        [find_ptxas(), f"-arch={architecture}", "-o", path.with_suffix(".cubin"), path], capture_output=True, text=True
+        [find_ptxas(), f"-arch={architecture}", "-O0", "-o", path.with_suffix(".cubin"), path], capture_output=True, text=True
     )
     return result.returncode, result.stderr
 
@@ -71,7 +71,7 @@ def test_every_shipped_kernel_assembles(tmp_path, monkeypatch, urdfs):
     planner.without_robot(ab.PointCloud(np.ones((2, 3))), [0])
     solver.solve([0, 0, 1]), solver.solve([0, 0, 1], ab.Scene())
     ab.Kinematics(arm).jacobian([0], "arm")
-    ab.make("go1-walk", 2)
+    ab.make("go1-walk", 2, config={"self_collision": False})
     ab.Sim(ab.load("go1")).step()
     for sim in (ab.Sim(ab.load("hopper"), dtype="float64", vary=["body_mass"]), ab.Sim(ab.load("half_cheetah"))):
         sim.reset(), sim.step(), sim.rollout(np.zeros((1, 2, sim.model.nu)))

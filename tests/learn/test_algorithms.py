@@ -31,6 +31,11 @@ SAC = {
 }
 
 
+@pytest.fixture(autouse=True)
+def no_picture(monkeypatch):
+    monkeypatch.setattr("abreast.learn.logs._picture", lambda *_: b"")
+
+
 def assert_exports_itself(run, folder, rng):
     session, policy = onnxruntime.InferenceSession(ab.export(run, folder) / "policy.onnx"), run.policy()
     memory = {own.name: np.zeros((3, own.shape[1]), "f4") for own in session.get_inputs()[1:]}

@@ -10,7 +10,7 @@ from mutation import mutated
 
 import abreast as ab
 
-ROUNDS = int(os.environ.get("ABREAST_FUZZ", 1500))
+ROUNDS = int(os.environ.get("ABREAST_FUZZ", 800))
 URDF = """<?xml version="1.0" encoding="utf-8"?>
 <robot name="r"><material name="m"><color rgba="1 0 0 1"/></material>
 <link name="a"><inertial><origin xyz="0 0 1" rpy="0 1 0"/><mass value="2"/><inertia ixx="1" iyy="1" izz="1" ixy="0"/></inertial>

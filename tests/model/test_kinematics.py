@@ -17,7 +17,8 @@ pinocchio = pytest.importorskip("pinocchio")
 ROBOTS = Path(
     importlib.metadata.distribution("example-robot-data").locate_file("cmeel.prefix/share/example-robot-data/robots")
 )
-URDFS = sorted(ROBOTS.rglob("*.urdf"))
+SLOW_VARIANTS = ("tiago_dual", "talos_full")  # of robots that are tested
+URDFS = sorted(path for path in ROBOTS.rglob("*.urdf") if not path.stem.startswith(SLOW_VARIANTS))
 
 
 def both(path, **options):

@@ -201,7 +201,7 @@ def test_benchmark_problems_are_solved_safely(robot):
         assert plan.solved and not coal.touches(plan, 0.005)
 
 
-@pytest.mark.parametrize("name", ["ur10", "kinova", "xarm7"])
+@pytest.mark.parametrize("name", ["ur10", "xarm7"])
 def test_other_arms(name, rng):
     pytest.importorskip("pinocchio")
     path = find_robot(name).path

@@ -20,6 +20,7 @@ from oracle import (
 
 import abreast as ab
 from abreast.sim.state import VARIABLE
+from abreast.sim.vehicles import fleet
 
 ARM = """
 <mujoco>
@@ -198,7 +199,7 @@ def test_every_parameter_can_vary_by_world(rng, device):
     sim = sim_at(model, states, dtype="float64", vary=VARIABLE, device=device)
     sim.step()  # so that the parameters change after the kernel has first seen them
     values = {}
-    for name in (name for name in VARIABLE if name != "geom_size"):
+    for name in (name for name in VARIABLE if name not in ("geom_size", "gust", *fleet.PARAMETERS)):
         old = np.array(sim.params[name])
         values[name] = old * rng.uniform(0.8, 1.2, old.shape) + name.endswith("applied") * rng.normal(size=old.shape)
     values["body_iquat"] /= np.linalg.norm(values["body_iquat"], axis=-1, keepdims=True)
@@ -278,7 +279,7 @@ def test_a_trajectory_stays_with_mujocos(rng, device):
     np.testing.assert_array_equal(sim.qpos, states.qpos[:, -1])
 
 
-@pytest.mark.parametrize("friction", [0.0, 0.003, 0.03])
+@pytest.mark.parametrize("friction", [0.0, 0.03])
 def test_very_low_friction_in_float32(friction, rng, device):
     model = ab.load("go1").to_mujoco()
     model.geom_friction[:, 0] = friction

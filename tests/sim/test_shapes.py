@@ -166,7 +166,7 @@ def test_a_hull_gives_its_furthest_vertex(count, rng, device):
         len(directions), builder.on(on, K.float64), on.asarray(directions), found, device=on
     )
     np.testing.assert_allclose(
-        (on.to_numpy(found) * directions).sum(1)[:-1], (directions[:-1] @ points.T).max(1), atol=1e-12
+        (on.to_numpy(found)[:-1] * directions[:-1]).sum(1), (directions[:-1] @ points.T).max(1), atol=1e-12
     )
 
 

@@ -232,6 +232,7 @@ def test_a_table_of_thrusts_is_fitted():
     assert rotor.thrust == pytest.approx((1e-3, 7e-6))
 
 
+@pytest.mark.filterwarnings("ignore:.*cannot hover")
 @pytest.mark.parametrize(
     ("make", "message"),
     [

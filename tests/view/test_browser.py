@@ -41,10 +41,10 @@ def eventually(condition):
         time.sleep(0.1)
 
 
-def coloured(page, channel):
+def coloured(page, channel, margin=40):
     """The rows of the scene's pixels that have mostly that colour."""
     picture = np.asarray(Image.open(io.BytesIO(page.screenshot())).convert("RGB"), int)[:, :480]
-    return np.nonzero(picture[..., channel] - np.delete(picture, channel, axis=2).max(axis=2) > 40)[0]
+    return np.nonzero(picture[..., channel] - np.delete(picture, channel, axis=2).max(axis=2) > margin)[0]
 
 
 def enter(page, label, text):
@@ -78,7 +78,7 @@ def test_a_slider_moves_the_robot_and_names_stay_text(page, urdfs):
         eventually(lambda: viewer.qpos[0, 0] == -0.4 and len(rows := coloured(page, 1)) and rows.mean() < level - 30)
         for label in ("Visual shapes", "Collision shapes", "Link names"):
             page.get_by_label(label).click()
-        eventually(lambda: len(coloured(page, 1)) == 0 and len(coloured(page, 0)) > 2000)
+        eventually(lambda: len(coloured(page, 1)) == 0 and len(coloured(page, 0, 15)) > 4000)
         assert page.get_by_text(f"{MARKUP}!", exact=True).count() and page.evaluate("window.injected") is None
 
 
@@ -136,7 +136,7 @@ def test_what_a_camera_sees_is_drawn(page):
         page.goto(viewer.url)
         eventually(lambda: page.get_by_text("down: depth").count() and page.get_by_text("down: colour").count())
         assert viewer._sensed.points["down"].shape == (256, 3) and abs(viewer._sensed.points["down"][:, 2]).max() < 1e-5
-        page.get_by_label("Sensors").click()
+        page.get_by_role("checkbox", name="Sensors").click()
         eventually(lambda: not page.get_by_text("down: depth").count())
 
 

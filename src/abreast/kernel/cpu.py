@@ -1,5 +1,6 @@
 """The CPU: groups are SIMD registers, shared out among threads."""
 
+import dataclasses
 import math
 import time
 from collections.abc import Callable, Hashable
@@ -42,7 +43,9 @@ class Cpu(Device):
 
     def compile(self, graph: Graph) -> "CpuProgram":
         emitter = CpuEmitter(graph)
-        return CpuProgram(self.target.object_code(emitter.module()), emitter.scratch_bytes, graph)
+        # Debug mode's checks make so many branches that optimising them would take minutes.
+        target = dataclasses.replace(self.target, optimised=not graph.debug)
+        return CpuProgram(target.object_code(emitter.module()), emitter.scratch_bytes, graph)
 
     def emitter(self, graph: Graph) -> tuple[CpuEmitter, llvm.Target]:
         return CpuEmitter(graph), self.target

@@ -29,11 +29,12 @@ class Target:
     triple: str
     processor: str
     features: str = ""
+    optimised: bool = True
 
     def machine(self) -> Any:
         _initialise()
         return binding.Target.from_triple(self.triple).create_target_machine(
-            cpu=self.processor, features=self.features, opt=2, reloc="pic", codemodel="small"
+            cpu=self.processor, features=self.features, opt=2 * self.optimised, reloc="pic", codemodel="small"
         )
 
     def assembly(self, ir: str) -> str:

@@ -15,7 +15,7 @@ from abreast.tasks.task import Reward, Task
 from abreast.tasks.terms import SMALL_PPO, in_box, nearness, with_crashes, with_marker
 from abreast.tasks.world import World
 
-PPO = SMALL_PPO | {"samples": 3_000_000, "worlds": 256, "gae_lambda": 0.95}
+PPO = SMALL_PPO | {"samples": 2_000_000, "worlds": 256, "gae_lambda": 0.95}
 _CENTRE = Vec3(0.0, 0.0, 3.0)
 
 
@@ -70,8 +70,14 @@ def formation(name: str, config: FormationConfig) -> Task:
         links = drones.links[world.agent + 1 :] + drones.links[: world.agent]
         return [world.pose(link).position - drones.position(world) for link in links]
 
+    def neighbours(world: World) -> list[Vec3]:
+        """Where each is and how it moves. The nearer it is, the longer its vectors."""
+        links, own = drones.links[world.agent + 1 :] + drones.links[: world.agent], world.velocity(drones.link(world)).linear
+        pairs = zip(others(world), (world.velocity(link).linear - own for link in links), strict=True)
+        return [drones.felt(world, x) / (apart.dot(apart) + 0.05) for apart, speed in pairs for x in (apart, speed)]
+
     def crowding(world: World) -> Scalar:
-        return sum(K.clip(1.0 - apart.norm() / (0.7 * config.radius), 0.0) for apart in others(world))
+        return sum(K.clip(1.0 - apart.norm() / config.radius, 0.0) for apart in others(world))
 
     def strayed(world: World) -> Scalar:
         return (
@@ -82,14 +88,13 @@ def formation(name: str, config: FormationConfig) -> Task:
     task = drones.task(
         name,
         agents=agents,
-        episode_seconds=5.0,
+        episode_seconds=4.0,
         memory={"drift": 2},
         resets={"start": start},
         events={"show": show},
         observations={
             "place": lambda world: [drones.felt(world, own, 1.0) for own in (offset(world, world.agent), drift(world))],
-            # The nearer a neighbour, the longer its vector.
-            "others": lambda world: [drones.felt(world, apart) / (apart.dot(apart) + 0.05) for apart in others(world)],
+            "others": neighbours,
         },
         rewards={
             "near": Reward(lambda world: nearness(offset(world, world.agent).norm(), 1.0, 0.2)),

@@ -124,10 +124,11 @@ def race(name: str, config: RaceConfig) -> Task:
         rewards={
             "progress": Reward(lambda world: progress(world, "distance", distance(world))),
             "gate": Reward(lambda world: K.where(crossed(world)[1], 1.0, 0.0), 2.0),
-            "missed": Reward(lambda world: K.where(missed(world), 1.0, 0.0), -10.0),
+            # Much greater penalties teach it to wait, before it has found what a gate is worth.
+            "missed": Reward(lambda world: K.where(missed(world), 1.0, 0.0), -3.0),
             "spin": Reward(drones.spin, -0.001),
         },
         terminations={"lap": lambda world: passed(world) >= count, "missed": missed},
         measures={"speed": lambda world: world.velocity("base").linear.norm()},
     )
-    return with_crashes(task.with_terms(rewards={"smoothness": None}), drones.links, penalty=10.0)
+    return with_crashes(task.with_terms(rewards={"smoothness": None}), drones.links, penalty=3.0)
