@@ -118,7 +118,7 @@ def humanoid(name: str) -> Task:
         5,
         1e-2,
         0.1,
-        {"samples": 6_000_000, "hidden": (128, 64), "initial_noise": 0.25, "entropy": 0.002, "reward_scale": 0.02},
+        {"samples": 5_000_000, "hidden": (128, 64), "initial_noise": 0.25, "entropy": 0.002, "reward_scale": 0.02},
         lambda world: (world.qpos[2] > 1.0) & (world.qpos[2] < 2.0),
         place,
         observations=_floating(*sizes),

@@ -58,7 +58,7 @@ _TASKS = {
     "drone-navigate": _of(navigate.navigate, navigate.NavigateConfig(), navigate.PPO),
     "drone-formation": _of(formation.formation, formation.FormationConfig(), formation.PPO),
     "spacecraft-pose": _of(spacecraft.pose, spacecraft.PoseConfig(), spacecraft.PPO),
-    "spacecraft-dock": _of(spacecraft.dock, spacecraft.DockConfig(), spacecraft.PPO),
+    "spacecraft-dock": _of(spacecraft.dock, spacecraft.DockConfig(), spacecraft.DOCK_PPO),
     "wheeled-navigation": _of(games.navigation, games.TeamConfig(), games.PPO),
     "wheeled-foraging": _of(games.foraging, games.ForagingConfig(), games.PPO),
     "wheeled-predator-prey": _of(games.predator_prey, games.PredatorPreyConfig(), games.PPO),

@@ -15,7 +15,7 @@ from abreast.tasks.task import Reward, Task
 from abreast.tasks.terms import SMALL_PPO, in_box, nearness, with_crashes, with_marker
 from abreast.tasks.world import World
 
-PPO = SMALL_PPO | {"samples": 2_000_000, "worlds": 256, "gae_lambda": 0.95}
+PPO = SMALL_PPO | {"samples": 3_000_000, "worlds": 256, "gae_lambda": 0.95}
 _CENTRE = Vec3(0.0, 0.0, 3.0)
 
 
@@ -77,7 +77,7 @@ def formation(name: str, config: FormationConfig) -> Task:
         return [drones.felt(world, x) / (apart.dot(apart) + 0.05) for apart, speed in pairs for x in (apart, speed)]
 
     def crowding(world: World) -> Scalar:
-        return sum(K.clip(1.0 - apart.norm() / config.radius, 0.0) for apart in others(world))
+        return sum(K.clip(1.0 - apart.norm() / (0.75 * config.radius), 0.0) for apart in others(world))
 
     def strayed(world: World) -> Scalar:
         return (
@@ -88,7 +88,7 @@ def formation(name: str, config: FormationConfig) -> Task:
     task = drones.task(
         name,
         agents=agents,
-        episode_seconds=4.0,
+        episode_seconds=5.0,
         memory={"drift": 2},
         resets={"start": start},
         events={"show": show},
@@ -97,8 +97,8 @@ def formation(name: str, config: FormationConfig) -> Task:
             "others": neighbours,
         },
         rewards={
-            "near": Reward(lambda world: nearness(offset(world, world.agent).norm(), 1.0, 0.2)),
-            "crowding": Reward(crowding, -3.0),
+            "near": Reward(lambda world: nearness(offset(world, world.agent).norm(), 1.0, 0.2), 1.5),
+            "crowding": Reward(crowding, -2.0),
             "spin": Reward(drones.spin, -0.02),
             "tilt": Reward(drones.tilt, -1.0),
         },
