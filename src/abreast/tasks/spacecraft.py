@@ -23,7 +23,7 @@ from abreast.tasks.terms import SMALL_PPO, in_box, nearness, shortened, with_cra
 from abreast.tasks.world import World
 
 PPO = SMALL_PPO | {"samples": 4_000_000, "discount": 0.975, "initial_noise": 0.5}
-DOCK_PPO = PPO | {"samples": 7_000_000}
+DOCK_PPO = PPO | {"samples": 6_000_000}
 _NEAR, _ALIGNED, _GAP = 0.05, math.radians(5), 0.1  # the last is between a docked hull and the station's face
 
 
@@ -53,9 +53,12 @@ def dock(name: str, config: DockConfig) -> Task:
     craft = dataclasses.replace(_craft(config.robot), mean_motion=Spacecraft.mean_motion_at(config.altitude))
     station = Model(objects.walls([((craft.size[0] / 2 + _GAP, 0, 0), (-1, 0, 0))], half=(1.0, 1.0, 1.0)))
     task = _task(name, config, craft, load(craft, timestep=0.05).with_robot(station), Vec3(-3.5), 30.0)
-    # Early crashes teach it to stand off. It takes a strong pull over the last metre to undo that.
-    closing = Reward(lambda world: nearness(world.pose("base").position.norm(), 0.6))
-    return with_crashes(task.with_terms(rewards={"closing": closing}), ["base"])
+
+    def closing(world: World) -> Scalar:
+        """Early crashes teach it to stand off, which this undoes. It must align first: there is no room to, later."""
+        return nearness(world.pose("base").position.norm(), 0.6) * nearness(world.orientation("base").log().norm(), 0.3)
+
+    return with_crashes(task.with_terms(rewards={"closing": Reward(closing)}), ["base"], penalty=2.0)
 
 
 def _craft(robot: Any) -> Spacecraft:
