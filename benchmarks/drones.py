@@ -1,6 +1,9 @@
 """Steps per second of Crazyflies in flight, beside Crazyflow if it can be imported."""
 
 import importlib.util
+import os
+
+os.environ["SCIPY_ARRAY_API"] = "1"  # Crazyflow needs it set before SciPy is imported.
 
 import numpy as np
 import tyro

@@ -32,7 +32,9 @@ def find_ptxas():
 def assemble(ptx, architecture, folder):
     (path := folder / f"{abs(hash(ptx))}-{architecture}.ptx").write_text(ptx)
     result = subprocess.run(
-        [find_ptxas(), f"-arch={architecture}", "-O0", "-o", path.with_suffix(".cubin"), path], capture_output=True, text=True
+        [find_ptxas(), f"-arch={architecture}", "-O0", "-o", path.with_suffix(".cubin"), path],
+        capture_output=True,
+        text=True,
     )
     return result.returncode, result.stderr
 

@@ -72,7 +72,10 @@ def formation(name: str, config: FormationConfig) -> Task:
 
     def neighbours(world: World) -> list[Vec3]:
         """Where each is and how it moves. The nearer it is, the longer its vectors."""
-        links, own = drones.links[world.agent + 1 :] + drones.links[: world.agent], world.velocity(drones.link(world)).linear
+        links, own = (
+            drones.links[world.agent + 1 :] + drones.links[: world.agent],
+            world.velocity(drones.link(world)).linear,
+        )
         pairs = zip(others(world), (world.velocity(link).linear - own for link in links), strict=True)
         return [drones.felt(world, x) / (apart.dot(apart) + 0.05) for apart, speed in pairs for x in (apart, speed)]
 
