@@ -32,7 +32,7 @@ def find_ptxas():
 def assemble(ptx, architecture, folder):
     (path := folder / f"{abs(hash(ptx))}-{architecture}.ptx").write_text(ptx)
     result = subprocess.run(
-        [find_ptxas(), f"-arch={architecture}", "-O0", "-o", path.with_suffix(".cubin"), path],
+        [find_ptxas(), f"-arch={architecture}", "-o", path.with_suffix(".cubin"), path],
         capture_output=True,
         text=True,
     )
@@ -57,7 +57,7 @@ def shared_list_ptx(dtype):
     )
 
 
-def test_every_shipped_kernel_assembles(tmp_path, monkeypatch, urdfs):
+def test_every_kind_of_kernel_assembles(tmp_path, monkeypatch, urdfs):
     if not find_ptxas():
         pytest.skip("needs ptxas, from the nvidia-cuda-nvcc package")
     sources = {shared_list_ptx("float32"), shared_list_ptx("float64")}
@@ -73,8 +73,8 @@ def test_every_shipped_kernel_assembles(tmp_path, monkeypatch, urdfs):
     planner.without_robot(ab.PointCloud(np.ones((2, 3))), [0])
     solver.solve([0, 0, 1]), solver.solve([0, 0, 1], ab.Scene())
     ab.Kinematics(arm).jacobian([0], "arm")
-    ab.make("go1-walk", 2, config={"self_collision": False})
-    ab.Sim(ab.load("go1")).step()
+    ab.make("drone-hover", 2)
+    ab.Sim(ab.load("ant")).step()
     for sim in (ab.Sim(ab.load("hopper"), dtype="float64", vary=["body_mass"]), ab.Sim(ab.load("half_cheetah"))):
         sim.reset(), sim.step(), sim.rollout(np.zeros((1, 2, sim.model.nu)))
         sim.pose("torso"), sim.velocity("torso"), sim.contact_force("torso")

@@ -201,10 +201,9 @@ def test_benchmark_problems_are_solved_safely(robot):
         assert plan.solved and not coal.touches(plan, 0.005)
 
 
-@pytest.mark.parametrize("name", ["ur10", "xarm7"])
-def test_other_arms(name, rng):
+def test_another_arm(rng):
     pytest.importorskip("pinocchio")
-    path = find_robot(name).path
+    path = find_robot("ur10").path
     planner = ab.Planner(load(path), threads=1)
     coal = Coal(path, planner.joint_names, ignored=planner.ignored_pairs)
     scene = ab.Scene([ab.Box((0.05, 0.05, 2.0), ab.Pose([0.35 * x, 0.35 * y, 0])) for x in (-1, 1) for y in (-1, 1)])

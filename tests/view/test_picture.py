@@ -49,15 +49,16 @@ def test_mistakes_are_named(options, message):
         ab.render(ab.Sim(ab.load("hopper"), 2), **options)
 
 
-def test_videos(short_run, tmp_path, capsys):
+def test_videos(tmp_path, tmp_path_factory):
     import imageio_ffmpeg
 
+    run = ab.train("cartpole", tmp_path_factory.mktemp("run"), ppo={"samples": 64, "worlds": 2})
     for name, status in (("a.gif", 0), ("a.MP4", 0), ("a.avi", 2), ("no/a.gif", 2)):
         assert (
             main(
                 [
                     "play",
-                    str(short_run.folder),
+                    str(run.folder),
                     "--video",
                     str(tmp_path / name),
                     "--seconds",

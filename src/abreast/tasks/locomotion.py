@@ -30,7 +30,7 @@ _PPO = {
 
 def half_cheetah(name: str) -> Task:
     """Gymnasium's HalfCheetah-v5."""
-    ppo = {"samples": 14_000_000, "discount": 0.97, "entropy": 0.004}
+    ppo = {"samples": 10_000_000, "discount": 0.97, "entropy": 0.002, "initial_noise": 0.8}
     return _running(name, "HalfCheetah-v5", load("half_cheetah"), 5, 0.1, 0.1, ppo, observations=_planar(None))
 
 
