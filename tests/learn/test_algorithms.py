@@ -2,7 +2,6 @@ import dataclasses
 
 import gymnasium
 import numpy as np
-import onnxruntime
 import pytest
 import torch
 from gymnasium import spaces
@@ -16,6 +15,8 @@ from abreast.learn.rollouts import Rollout
 from abreast.learn.run import Run
 from abreast.learn.sac import quantile_loss
 from abreast.tasks import GymnasiumTask, Reward
+
+onnxruntime = pytest.importorskip("onnxruntime")
 
 PPO = {"samples": 30_000, "worlds": 64, "steps": 16, "hidden": (16, 16), "minibatches": 2}
 SAC = {

@@ -3,7 +3,6 @@ import dataclasses
 import numpy as np
 import pytest
 import torch
-from pettingzoo.test import parallel_api_test, parallel_seed_test
 
 import abreast as ab
 from abreast.learn.team import SharedTeam
@@ -72,8 +71,9 @@ def test_a_term_of_the_whole_team_has_no_agent(sliders):
 
 
 def test_pettingzoo_accepts_a_team(sliders):
-    parallel_api_test(parallel_env(sliders), 50)
-    parallel_seed_test(lambda: parallel_env(sliders), 20)
+    checks = pytest.importorskip("pettingzoo.test")
+    checks.parallel_api_test(parallel_env(sliders), 50)
+    checks.parallel_seed_test(lambda: parallel_env(sliders), 20)
     with pytest.raises(ab.AbreastError, match="has no team"):
         parallel_env(
             dataclasses.replace(sliders, agents=(), observations={"all": lambda world: world.qpos}, privileged={})
