@@ -69,7 +69,9 @@ def score(env: Any, policy: Callable[[Any], Any], seed: int) -> dict[str, float]
     running, steps, total = np.ones(episodes, bool), 0, 0.0
     measures: dict[str, Any] = defaultdict(float)
     endings: dict[str, Any] = defaultdict(float)
-    for step in itertools.takewhile(lambda _: running.any(), itertools.count()):
+    for step in itertools.count():
+        if not running.any():
+            break
         if step == _MOST_FOREIGN_STEPS and isinstance(env.task, GymnasiumTask):
             message = f"{running.sum()} episodes had not ended after {step:,} steps, and were cut short there."
             warnings.warn(message, AbreastWarning, stacklevel=3)

@@ -65,18 +65,17 @@ def formation(name: str, config: FormationConfig) -> Task:
     def offset(world: World, number: int) -> Vec3:
         return _CENTRE + on_ring(number) + drift(world) * world.time - world.pose(drones.links[number]).position
 
-    def others(world: World) -> list[Vec3]:
+    def other_links(world: World) -> list[str]:
         """From the next round the ring."""
-        links = drones.links[world.agent + 1 :] + drones.links[: world.agent]
-        return [world.pose(link).position - drones.position(world) for link in links]
+        return drones.links[world.agent + 1 :] + drones.links[: world.agent]
+
+    def others(world: World) -> list[Vec3]:
+        return [world.pose(link).position - drones.position(world) for link in other_links(world)]
 
     def neighbours(world: World) -> list[Vec3]:
         """Where each is and how it moves. The nearer it is, the longer its vectors."""
-        links, own = (
-            drones.links[world.agent + 1 :] + drones.links[: world.agent],
-            world.velocity(drones.link(world)).linear,
-        )
-        pairs = zip(others(world), (world.velocity(link).linear - own for link in links), strict=True)
+        own = world.velocity(drones.link(world)).linear
+        pairs = zip(others(world), (world.velocity(link).linear - own for link in other_links(world)), strict=True)
         return [drones.felt(world, x) / (apart.dot(apart) + 0.05) for apart, speed in pairs for x in (apart, speed)]
 
     def crowding(world: World) -> Scalar:
