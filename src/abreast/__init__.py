@@ -22,11 +22,19 @@ if TYPE_CHECKING:
     from abreast.model.vehicles.spacecraft import ReactionWheel, Spacecraft, Thruster
     from abreast.model.vehicles.wheeled import DifferentialDrive
     from abreast.plan.ik import IK
+    from abreast.plan.kinodynamic.planner import KinodynamicPlanner
+    from abreast.plan.kinodynamic.system import System
     from abreast.plan.moveit import read_request, read_scene
+    from abreast.plan.mpc import MPC
     from abreast.plan.plan import Plan
     from abreast.plan.planner import Planner
     from abreast.plan.scene import Scene
     from abreast.plan.shapes import Box, Capsule, Cylinder, Mesh, PointCloud, Sphere
+    from abreast.plan.tamp.planner import TaskPlanner
+    from abreast.plan.tamp.things import Grasp, Gripper, Item, Surface
+    from abreast.plan.timing.limits import read_limits
+    from abreast.plan.timing.move import Move
+    from abreast.sim.differentiable import Dynamics
     from abreast.sim.sensing.sensors import HeightScan, Imu, Lidar, RangeFinder, RayCamera
     from abreast.sim.sim import Sim
     from abreast.sim.snapshot import Snapshot
@@ -37,11 +45,13 @@ if TYPE_CHECKING:
     from abreast.view.picture import render
     from abreast.view.planning import PlanViewer
     from abreast.view.player import play, record
+    from abreast.view.replay import Replay
     from abreast.view.viewer import Viewer
 
 __version__ = "0.1.0"
 __all__ = [
     "IK",
+    "MPC",
     "AbreastError",
     "AbreastWarning",
     "Box",
@@ -50,13 +60,19 @@ __all__ = [
     "Cylinder",
     "DifferentialDrive",
     "Driving",
+    "Dynamics",
     "Flight",
+    "Grasp",
+    "Gripper",
     "HeightScan",
     "Imu",
+    "Item",
     "Kinematics",
+    "KinodynamicPlanner",
     "Lidar",
     "Mesh",
     "Model",
+    "Move",
     "Multirotor",
     "Obstacles",
     "Plan",
@@ -67,6 +83,7 @@ __all__ = [
     "RangeFinder",
     "RayCamera",
     "ReactionWheel",
+    "Replay",
     "Rotor",
     "Scene",
     "Servo",
@@ -74,6 +91,9 @@ __all__ = [
     "Snapshot",
     "Spacecraft",
     "Sphere",
+    "Surface",
+    "System",
+    "TaskPlanner",
     "Thruster",
     "Viewer",
     "empty_model",
@@ -83,6 +103,7 @@ __all__ = [
     "load",
     "make",
     "play",
+    "read_limits",
     "read_request",
     "read_scene",
     "record",
@@ -119,6 +140,18 @@ _HOMES = {
     "Mesh": "plan.shapes",
     "Model": "model.model",
     "empty_model": "model.model",
+    "Move": "plan.timing.move",
+    "read_limits": "plan.timing.limits",
+    "Dynamics": "sim.differentiable",
+    "MPC": "plan.mpc",
+    "System": "plan.kinodynamic.system",
+    "KinodynamicPlanner": "plan.kinodynamic.planner",
+    "TaskPlanner": "plan.tamp.planner",
+    "Item": "plan.tamp.things",
+    "Surface": "plan.tamp.things",
+    "Grasp": "plan.tamp.things",
+    "Gripper": "plan.tamp.things",
+    "Replay": "view.replay",
     "Plan": "plan.plan",
     "PlanViewer": "view.planning",
     "Planner": "plan.planner",

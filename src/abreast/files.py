@@ -5,6 +5,8 @@ import os
 import uuid
 from pathlib import Path
 
+from abreast.errors import AbreastError
+
 
 def write_atomically(path: Path, content: bytes, *, mode: int = 0o666, durable: bool = True) -> None:
     """Replace `path` in one step. With `durable`, the content also survives a power cut."""
@@ -19,3 +21,10 @@ def write_atomically(path: Path, content: bytes, *, mode: int = 0o666, durable: 
     finally:
         with contextlib.suppress(OSError):
             partial.unlink()
+
+
+def write_for_user(path: Path, content: bytes) -> None:
+    try:
+        write_atomically(path, content)
+    except OSError as error:
+        raise AbreastError(f"{path} cannot be written: {error.strerror}.") from None

@@ -1,5 +1,6 @@
 """The kernel language: write the work of one world in Python, and run it on every lane. See docs/kernels.md."""
 
+from abreast.kernel.autograd import Rowwise
 from abreast.kernel.checks import check
 from abreast.kernel.cpu import Cpu
 from abreast.kernel.crosslane import (
@@ -20,7 +21,7 @@ from abreast.kernel.crosslane import (
     real,
 )
 from abreast.kernel.cuda import Cuda
-from abreast.kernel.derivatives import jacobian
+from abreast.kernel.derivatives import Linearised, gradient, jacobian, stop_gradient
 from abreast.kernel.device import Batch, Device, get_device
 from abreast.kernel.dtypes import DType, bool_, float32, float64, int32, uint32
 from abreast.kernel.flow import Var, each_lane, every_lane, loop, when, while_any
@@ -63,8 +64,10 @@ __all__ = [
     "Device",
     "Kernel",
     "Launch",
+    "Linearised",
     "Random",
     "Records",
+    "Rowwise",
     "Scalar",
     "Scratch",
     "Table",
@@ -93,6 +96,7 @@ __all__ = [
     "floor",
     "from_lane",
     "get_device",
+    "gradient",
     "group",
     "index",
     "int32",
@@ -119,6 +123,7 @@ __all__ = [
     "sin",
     "sincos",
     "sqrt",
+    "stop_gradient",
     "tan",
     "tanh",
     "uint32",

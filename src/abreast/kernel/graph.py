@@ -54,6 +54,8 @@ class Graph:
         self.slots = 0  # The launch's arguments take eight bytes each.
         self.checks: list[str] = []  # what each run-time check reports when it fails
         self.failures: Any = None  # the array in which it does so
+        self.differentiating = 0  # how many derivatives are being traced
+        self.slopes: dict[int, list[tuple[Value, Scalar]]] = {}  # by node, where they replace the chain rule
         self._count = 0
         self._shared: dict[tuple[Any, ...], Value] = {}
         self.launched = self.argument(dtypes.int32)
@@ -116,6 +118,13 @@ class Graph:
         node = self._node(op, dtype, args, data, uniform, self.region)
         self.region.body.append(node)
         return node
+
+    def with_slopes(self, value: Scalar, slopes: list[tuple[Value, Scalar]]) -> Value:
+        """A copy of `value`, whose derivatives by some other values are given."""
+        node = self.as_value(value)
+        copy = self.ordered("copy", node.dtype, (node,), uniform=node.uniform)
+        self.slopes[copy.number] = slopes
+        return copy
 
     def enter(self, kind: str, mask: Scalar) -> Region:
         outer = self.region

@@ -36,6 +36,25 @@ def _traced_or(plain: Callable[..., Any]) -> Callable[[Callable[..., Any]], Call
     return decorate
 
 
+def _sloped(slopes: Callable[..., Sequence[Scalar]]) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    """The derivatives, from the result and the arguments. Those of the series would be dearer, and wrong at seams."""
+
+    def decorate(traced: Callable[..., Any]) -> Callable[..., Any]:
+        @functools.wraps(traced)
+        def function(*args: Value) -> Scalar:
+            result, graph = traced(*args), args[0].region.graph
+            if not graph.differentiating:
+                return result
+            given: list[tuple[Value, Scalar]] = []
+            result = graph.with_slopes(result, given)
+            given += zip(args, slopes(result, *args), strict=True)
+            return result
+
+        return function
+
+    return decorate
+
+
 def _by_precision(x: Value, single: Any, double: Any) -> Any:
     return single if x.dtype is dtypes.float32 else double
 
@@ -119,7 +138,11 @@ def sincos(x: Scalar) -> tuple[Scalar, Scalar]:
     swapped = (quadrant & 1) != 0
     sine, cosine = where(swapped, cosine, sine), where(swapped, -sine, cosine)
     opposite = (quadrant & 2) != 0
-    return where(opposite, -sine, sine), where(opposite, -cosine, cosine)
+    sine, cosine = where(opposite, -sine, sine), where(opposite, -cosine, cosine)
+    if (graph := x.region.graph).differentiating:
+        sine, cosine = graph.with_slopes(sine, []), graph.with_slopes(cosine, [])
+        graph.slopes |= {sine.number: [(x, cosine)], cosine.number: [(x, -sine)]}
+    return sine, cosine
 
 
 def sin(x: Scalar) -> Scalar:
@@ -153,12 +176,14 @@ def _exponential_parts(x: Value) -> tuple[Value, Scalar]:
 
 
 @_traced_or(np.exp)
+@_sloped(lambda y, x: [y])
 def exp(x: Scalar) -> Scalar:
     twos, rest = _exponential_parts(x)
     return _times_power_of_two(1.0 + rest, twos)
 
 
 @_traced_or(np.expm1)
+@_sloped(lambda y, x: [y + 1.0])
 def expm1(x: Scalar) -> Scalar:
     """exp(x) − 1, with all its digits near zero."""
     twos, rest = _exponential_parts(x)
@@ -172,6 +197,7 @@ def tanh(x: Scalar) -> Scalar:
 
 
 @_traced_or(np.log)
+@_sloped(lambda y, x: [1.0 / x])
 def log(x: Scalar) -> Scalar:
     # Scaling first gives a subnormal a true exponent.
     tiny = x < 2.0**-60
@@ -197,6 +223,7 @@ def power(base: Scalar, exponent: Scalar) -> Scalar:
 
 
 @_traced_or(np.arctan2)
+@_sloped(lambda angle, y, x: [own / clip(x * x + y * y, 1e-36) for own in (x, -y)])
 def atan2(y: Scalar, x: Scalar) -> Scalar:
     steep = abs(y) > abs(x)
     small, large = where(steep, abs(x), abs(y)), where(steep, abs(y), abs(x))

@@ -145,7 +145,7 @@ class Records(Generic[T]):
 
 def looped(function: Callable[[T], U], rows: Sequence[T]) -> list[U]:
     """`[function(row) for row in rows]`, as one traced loop, so that the code does not grow with the rows."""
-    if len(rows) <= 1:
+    if len(rows) <= 1 or current().differentiating:
         return [function(row) for row in rows]
     results: Records[U] = Records(len(rows))
     for row in Table(rows):

@@ -14,7 +14,7 @@ PINNED = frozenset(("read", "assign", "load", "store", "atomic", "fence", "stay"
 
 def schedule(graph: Graph) -> Schedule:
     """The nodes of each region that still runs, in order."""
-    nodes = list(_walk(graph.root))
+    nodes = list(walk(graph.root))
     needed = _needed(nodes)
     nodes = [node for node in nodes if node.number in needed]
     home = _homes(nodes)
@@ -30,11 +30,11 @@ def storage_of(node: Value) -> Storage | None:
     return node.data.storage if node.op in ("load", "store", "atomic") else None
 
 
-def _walk(region: Region) -> Iterator[Value]:
+def walk(region: Region) -> Iterator[Value]:
     for node in region.body:
         yield node
         if node.op in BLOCKS:
-            yield from _walk(node.data)
+            yield from walk(node.data)
 
 
 def _needed(nodes: list[Value]) -> set[int]:

@@ -86,6 +86,14 @@ class JointSet:
             columns += [{dof: 1.0} | tied for dof in placed.dofs]
         return columns
 
+    def spread(self, rates: Sequence[Scalar]) -> list[Scalar]:
+        """Every degree of freedom's rate, from those of `q`."""
+        whole: list[Scalar] = [0.0] * self.tree.nv
+        for rate, column in zip(rates, self.driven_dofs(), strict=True):
+            for dof, ratio in column.items():
+                whole[dof] = ratio * rate
+        return whole
+
     def limb_ends(self) -> list[int]:
         """The link of the last chosen joint along each chain."""
         links = {placed.link for placed in self.joints}

@@ -22,6 +22,8 @@ Links = str | Sequence[str]
 class Kinematics:
     """`q` has shape (n, joints), or (joints,) for one configuration. A list of links adds an axis after the first.
 
+    A PyTorch tensor that requires a gradient gives tensors that autograd can differentiate.
+
     Args:
         joints: the joints that `q` holds, in that order, or the name of an SRDF group. The default is every hinge and
             slide that follows no other. A free or ball joint takes its 7 or 4 columns, if it is named.
@@ -43,6 +45,7 @@ class Kinematics:
         self._held = self._joints.held_values(hold)
         self.joint_names = self._joints.names
         self._kernels: dict[Hashable, K.Kernel] = {}
+        self._functions: dict[Hashable, K.Rowwise] = {}
 
     def pose(self, q: Any, link: Links) -> Pose:
         """Of a link or site, in the world."""
@@ -71,6 +74,8 @@ class Kinematics:
     ) -> list[Any]:
         several = isinstance(link, (list, tuple, np.ndarray))
         names = tuple(map(str, link)) if several else (str(link),)
+        if getattr(q, "requires_grad", False):
+            return self._differentiable(what, compute, shapes, q, names, several)
         if (what, names) not in self._kernels:
             fill = functools.partial(self._fill, compute, [self.model.tree.frame(name) for name in names])
             self._kernels[what, names] = K.Kernel(fill, self._real)
@@ -81,6 +86,28 @@ class Kinematics:
         self._kernels[what, names].launch(count, rows, outputs, device=self.device)
         wanted = slice(count) if len(q.shape) == 2 else 0, slice(None) if several else 0
         return [output.array[wanted] for output in outputs]
+
+    def _differentiable(
+        self,
+        what: str,
+        compute: Callable[[Frames, Site], list[Any]],
+        shapes: list[tuple[int, ...]],
+        q: Any,
+        names: tuple[str, ...],
+        several: bool,
+    ) -> list[Any]:
+        sites = [self.model.tree.frame(name) for name in names]
+
+        def function(own: list[K.Scalar]) -> Any:
+            frames = Frames(self.model.tree, self._joints.qpos(own, self._held))
+            return [compute(frames, site) for site in sites]
+
+        if (what, names) not in self._functions:
+            self._functions[what, names] = K.Rowwise(function, {"q": self._joints.size}, self.device, self._real)
+        sizes = [math.prod(shape) for shape in shapes]
+        found = self._functions[what, names](q).unflatten(-1, (len(names), sum(sizes)))
+        parts = (found if several else found.squeeze(-2)).split(sizes, -1)
+        return [part.unflatten(-1, shape) for part, shape in zip(parts, shapes, strict=True)]
 
     def _fill(self, compute: Callable[[Frames, Site], list[Any]], sites: list[Site], q: K.Array, outputs: Any) -> None:
         i = K.index()

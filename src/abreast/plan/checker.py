@@ -14,6 +14,7 @@ from abreast.kernel import Scalar
 from abreast.kernel.structure import leaves, rebuild
 from abreast.model.frames import Frames
 from abreast.model.joint_set import JointSet
+from abreast.plan.field import excess, is_within
 from abreast.plan.narrow import Encounter, Sweep, examine
 from abreast.plan.parts import frame_links
 from abreast.plan.tables import CLUSTER, CLUSTER_PAIR, CORE, HEADER, OBSTACLE, PART, PART_PAIR, Tables
@@ -25,32 +26,26 @@ _WORK_OF_A_PASS = 8  # in units of one pair of nodes
 
 
 class Stretch(NamedTuple):
-    """Each lane stands for the states q + t·rates, for t within ± its `half`."""
+    """Each lane stands for the states of a motion from t = −half to half. At t = 0 it passes q, at `rates`."""
 
-    rates: Sequence[Scalar]  # uniform
+    rates: Sequence[Scalar]
     half: Scalar
+    swerves: Sequence[Scalar]  # bounds on each joint's second derivative: zeros for a straight motion
 
 
 class _Movement(NamedTuple):
     """Of a frame, for a unit of t."""
 
     twist: Spatial  # about the world's origin
-    turning: Scalar  # the sum of the speeds of the hinges that move it,
+    turning: Scalar  # the sum of the greatest speeds of the hinges that move it,
     sliding: Scalar  # and of the slides
-
-
-def _excess(point: Vec3, half: Vec3) -> Vec3:
-    """By how much a point is outside a box, along each axis."""
-    return Vec3(*(K.clip(abs(x) - limit, 0.0) for x, limit in zip(point, half, strict=True)))
-
-
-def _is_within(offset: Vec3, distance: Scalar) -> Scalar:
-    return offset.dot(offset) <= distance * distance
+    swerving: Scalar  # the same for their accelerations
+    surging: Scalar
 
 
 def _nears_box(point: Vec3, distance: Scalar, row: Any) -> Scalar:
     """Of a part or a cluster."""
-    return _is_within(_excess(point - row.box_centre, row.box_half), distance + row.rim)
+    return is_within(excess(point - row.box_centre, row.box_half), distance + row.rim)
 
 
 class _Cores:
@@ -122,27 +117,30 @@ class Check:
             [Transform(frames.origins[k] + frames.poses[k].position + shift, frames.poses[k].rotation) for k in links]
         )
         if self._stretch:
-            rates: list[Scalar] = [0.0] * tree.nv
-            for rate, column in zip(self._stretch.rates, joints.driven_dofs(), strict=True):
-                for dof, ratio in column.items():
-                    rates[dof] = ratio * rate
-            slides = {placed.dofs.start for placed in tree.joints if placed.joint.kind == "slide"}
+            rates, swerves = joints.spread(self._stretch.rates), map(abs, joints.spread(self._stretch.swerves))
+            half, slides = self._stretch.half, {own.dofs.start for own in tree.joints if own.joint.kind == "slide"}
+            bounds = [(abs(rate) + swerve * half, swerve) for rate, swerve in zip(rates, swerves, strict=True)]
             motions = frames.motions(rates)
             self._movements = K.Table(
                 [
                     _Movement(
                         Spatial(motions[k].angular, motions[k].at(-frames.origins[k])),
-                        sum((abs(rates[dof]) for dof in tree.chains[k] if dof not in slides), 0.0),
-                        sum((abs(rates[dof]) for dof in tree.chains[k] if dof in slides), 0.0),
+                        *(
+                            sum((bounds[dof][order] for dof in tree.chains[k] if (dof in slides) == sliding), 0.0)
+                            for order in (0, 1)
+                            for sliding in (False, True)
+                        ),
                     )
                     for k in links
                 ]
             )
 
-    def _bend(self, turning: Scalar, sliding: Scalar, lever: Scalar) -> Scalar:
-        """Taylor's remainder. No second derivative of a point's place, by two hinges, exceeds its lever."""
+    def _bend(self, sums: Sequence[Scalar], lever: Scalar) -> Scalar:
+        """Taylor's remainder. No derivative of a point's place, by one hinge or by two, exceeds its lever."""
         assert self._stretch
-        return 0.5 * turning * (lever * turning + 2.0 * sliding) * (self._stretch.half * self._stretch.half)
+        turning, sliding, swerving, surging = sums
+        acceleration = turning * (lever * turning + 2.0 * sliding) + (lever * swerving + surging)
+        return 0.5 * acceleration * (self._stretch.half * self._stretch.half)
 
     def _place_cluster(self, index: Scalar) -> None:
         """Its sweep is how far any of its points can move in the stretch."""
@@ -150,9 +148,9 @@ class Check:
         frame, radius, sweep = cluster.frame, cluster.radius, 0.0
         centre = self._poses[frame].apply(cluster.centre)
         if self._stretch:
-            twist, turning, sliding = self._movements[frame]
+            twist, *sums = self._movements[frame]
             speed = twist.at(centre).norm() + twist.angular.norm() * radius
-            sweep = speed * self._stretch.half + self._bend(turning, sliding, cluster.lever)
+            sweep = speed * self._stretch.half + self._bend(sums, cluster.lever)
         for column, value in zip(self._spheres, (*centre, radius + sweep, sweep), strict=True):
             column[index] = value
         middle = Vec3(*(K.from_lane(x, K.lanes() // 2) for x in centre))
@@ -180,14 +178,14 @@ class Check:
         for block in verdict.loop(0, (count + (K.lanes() - 1)) // K.lanes()):
             first = block * K.lanes()
             some = OBSTACLE.in_blocks(tables.obstacles, first, K.lane())
-            near = _is_within(
-                _excess(some.rotation.apply_transposed(middle - some.position), some.half), around + some.ball
+            near = is_within(
+                excess(some.rotation.apply_transposed(middle - some.position), some.half), around + some.ball
             )
             for lane in K.each_lane(near & (first + K.lane() < count), lambda: verdict.going.value):
                 obstacle = OBSTACLE.in_blocks(tables.obstacles, first + lane)
                 x, y, z, radius, sweep = (column[index] for column in self._spheres)
-                outside = _excess(obstacle.rotation.apply_transposed(Vec3(x, y, z) - obstacle.position), obstacle.half)
-                with self._any(_is_within(outside, radius + (verdict.within(margin) + obstacle.ball))):
+                outside = excess(obstacle.rotation.apply_transposed(Vec3(x, y, z) - obstacle.position), obstacle.half)
+                with self._any(is_within(outside, radius + (verdict.within(margin) + obstacle.ball))):
                     self._against_obstacle(index, first + lane, margin, sweep if self._stretch else 0.0)
 
     def _against_obstacle(self, index: Scalar, number: Scalar, margin: Scalar, sweep: Scalar) -> None:
@@ -198,8 +196,8 @@ class Check:
         half, ball, disc = obstacle.half, obstacle.ball, obstacle.disc
         for k in verdict.loop(cluster.part, cluster.parts_end):
             part = PART.at(tables.parts, k)
-            outside = _excess(T_obstacle_link.apply(part.centre), half)
-            near = _is_within(outside, verdict.within(margin) + sweep + (part.radius + ball))
+            outside = excess(T_obstacle_link.apply(part.centre), half)
+            near = is_within(outside, verdict.within(margin) + sweep + (part.radius + ball))
             with K.when(K.any_lane(near & verdict.live.value) & (tables.allowed[obstacle.allowance, k] == 0)):
                 doubt = K.Var(True, uniform=True)
                 with K.when(obstacle.primitive & (not verdict.measures)):
@@ -210,7 +208,7 @@ class Check:
                                 own = CORE.at(tables.cores, core)
                                 x, y, z = T_obstacle_link.apply(own.centre)
                                 x, y = (K.sqrt(x * x + y * y), 0.0) if rounded else (x, y)
-                                outside = _excess(Vec3(x, y, z), Vec3(half.x, 0.0 if rounded else half.y, half.z))
+                                outside = excess(Vec3(x, y, z), Vec3(half.x, 0.0 if rounded else half.y, half.z))
                                 cores.note(outside.dot(outside), own.radius + (ball + margin))
                     doubt.value = self._settle(cores, part.exact, k, number)
                 with K.when(doubt.value):
@@ -228,7 +226,7 @@ class Check:
             pair = CLUSTER_PAIR.at(tables.cluster_pairs, index)
             sides = pair.first, pair.second
             (*a, a_radius, a_sweep), (*b, b_radius, b_sweep) = ([column[k] for column in self._spheres] for k in sides)
-            with self._any(_is_within(Vec3(*a) - Vec3(*b), a_radius + b_radius + verdict.within(guard))):
+            with self._any(is_within(Vec3(*a) - Vec3(*b), a_radius + b_radius + verdict.within(guard))):
                 first, second = (CLUSTER.at(tables.clusters, k) for k in sides)
                 T_world_b, sweep = self._poses[second.frame], a_sweep + b_sweep if self._stretch else 0.0
                 centre = T_world_b.rotation.apply_transposed(Vec3(*a) - T_world_b.position)
@@ -277,10 +275,10 @@ class Check:
             clusters = CLUSTER_PAIR.at(tables.cluster_pairs, pair.cluster_pair)
             movements = [leaves(self._movements[k]) for k in (frame, other_frame, K.where(own, clusters.fork, 0))]
             twist = rebuild(Spatial(), (x - y for x, y in zip(movements[0][:6], movements[1][:6], strict=True)))
-            turning, sliding = (x + y - 2.0 * shared for x, y, shared in list(zip(*movements, strict=True))[6:])
+            sums = [x + y - 2.0 * shared for x, y, shared in list(zip(*movements, strict=True))[6:]]
             parts = twist.angular, twist.at(T_world_a.position)
             local = Spatial(*map(T_world_a.rotation.apply_transposed, parts)) * self._stretch.half
-            sweep = Sweep(local, self._bend(turning, sliding, K.where(own, clusters.lever, cluster.lever)))
+            sweep = Sweep(local, self._bend(sums, K.where(own, clusters.lever, cluster.lever)))
         return Encounter(
             roots=(a.root, K.where(own, b.root, header.scene_node + obstacle.root)),
             vertex_rows=(a.vertex, K.where(own, b.vertex, header.scene_vertex + obstacle.vertex)),

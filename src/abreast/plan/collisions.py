@@ -9,19 +9,21 @@ import numpy as np
 
 from abreast import kernel as K
 from abreast.errors import AbreastError, unknown_name
+from abreast.geometry.spatial import Spatial
 from abreast.geometry.vector import Vec3
 from abreast.model.joint_set import Hold, JointSet
 from abreast.model.model import Model
 from abreast.plan.checker import MAX_CLUSTERS, Check
 from abreast.plan.parts import Part, RobotTables, link_parts, parts_of
-from abreast.plan.scene import Packed, Scene
-from abreast.plan.tables import HEADER, MAX_ROWS, NODE, Mirror, Tables
+from abreast.plan.placed import PlacedFrames
+from abreast.plan.proximity import Covers
+from abreast.plan.scene import Packed, Scene, checked_scene
+from abreast.plan.tables import CLUSTER, HEADER, MAX_ROWS, NODE, PART, Mirror, Tables
 from abreast.plan.verdict import NOTHING, Clearance, EachState
 
 _ROUNDING = 3e-6  # in a distance, for each metre that the robot and the scene reach from the origin
 _SPARE_NODES = 64
 _STATES_AT_ONCE = 2**16  # so that Ctrl-C is seen
-EMPTY = Scene()
 
 Pair = frozenset[str]
 
@@ -38,6 +40,7 @@ class Collisions:
         self._held = Mirror(device, (len(self._rest) + 1,), K.float32)
         self._scene: Packed | None = None
         self._share: Any = None
+        self._covers: Covers | None = None
         self._hold: Any = {}
         questions = {"culprits": self._culprits, "clearances": self._clearances, "covered": self._covered}
         self._kernels = {name: K.Kernel(function, groups=True) for name, function in questions.items()}  # type: ignore[arg-type]
@@ -52,13 +55,13 @@ class Collisions:
     def margin(self) -> float:
         return self._scene.margin if self._scene else 0.0
 
+    @property
+    def covers(self) -> Covers:
+        self._covers = self._covers or Covers.of(self.robot, self.device)
+        return self._covers
+
     def load(self, scene: Scene | None, hold: Hold) -> None:
-        if not isinstance(scene, Scene):
-            if scene is not None:
-                raise AbreastError(
-                    f"scene= takes an ab.Scene or None, not {type(scene).__name__}. Write ab.Scene([...])."
-                )
-            scene = EMPTY
+        scene = checked_scene(scene)
         if hold is not None or self._hold is not None:
             self._load_hold(hold)
         packed = scene.packed()
@@ -107,7 +110,7 @@ class Collisions:
                 f"Planning takes {MAX_CLUSTERS} moving links and fixed shapes at most. Merge some shapes."
             )
         allowed = [[part.name in links for part in robot.parts] for links in allowances]
-        self.robot, self._fixed = robot, {}
+        self.robot, self._fixed, self._covers = robot, {}, None
         for name, rows in (robot.arrays | {"allowed": np.array(allowed)}).items():
             if name not in ("nodes", "vertices"):  # An extra row and column keep every array from being empty.
                 self._fixed[name] = self.device.asarray(np.pad(rows.astype(np.float32), (0, 1)))
@@ -165,8 +168,24 @@ class Collisions:
     def _clearances(self, tables: Tables, limit: K.Scalar, own: K.Scalar, q: K.Array, found: K.Array) -> None:
         verdict = Clearance(limit)
         Check(self.joints, tables, self._state(q), verdict, own=own)
-        for k, value in enumerate((*verdict.culprit.value, verdict.distance.value)):
+        culprit, distance = verdict.culprit.value, verdict.distance.value
+        slopes = self._slopes(tables, self._state(q), *culprit, *verdict.witness.value)
+        slopes = [K.where((culprit[0] != NOTHING) & (distance > 0), slope, 0.0) for slope in slopes]
+        for k, value in enumerate((*culprit, distance, *slopes)):
             found[K.index(), k] = value
+
+    def _slopes(
+        self, tables: Tables, q: list[K.Scalar], part: K.Scalar, other: K.Scalar, point: Vec3, away: Vec3
+    ) -> list[K.Scalar]:
+        """A distance grows as fast as its two nearest points move apart (Danskin's theorem)."""
+        placed = PlacedFrames(self.joints, q, tables.held_values(self.joints))
+        first, second = (
+            CLUSTER.at(tables.clusters, PART.at(tables.parts, K.clip(own, 0)).cluster).frame
+            for own in (part, -2 - other)
+        )
+        pose = placed.poses[first]
+        push = Spatial.along(pose.rotation.apply(away.unit(Vec3())), pose.apply(point))
+        return placed.joint_forces(push, first, K.where(other < 0, second, 0))
 
     def _covered(self, tables: Tables, q: K.Array, points: K.Array, found: K.Array) -> None:
         """Moving the robot by minus a point brings that point to the scene's one obstacle, at the origin."""
@@ -176,14 +195,16 @@ class Collisions:
         found[K.index(), 0] = verdict.culprit.value[0]
 
     def ask(self, question: str, rows: np.ndarray, *arguments: Any) -> np.ndarray:
-        """A row of answers for each of `rows`: a culprit's two numbers, then for "clearances" the distance."""
+        """A row of answers for each of `rows`: a culprit's two numbers, then for "clearances" the distance and
+        its gradient."""
         kernel = self._kernels[question]
-        lanes, answers = self.device.lanes(K.float32), [np.zeros((0, 3), np.float32)]
+        width = 3 + self.joints.size if question == "clearances" else 2
+        lanes, answers = self.device.lanes(K.float32), [np.zeros((0, width), np.float32)]
         arguments = tuple(self.device.asarray(x) if isinstance(x, np.ndarray) else x for x in arguments)
         for start in range(0, len(rows), _STATES_AT_ONCE):
             some = np.ascontiguousarray(rows[start : start + _STATES_AT_ONCE], np.float32)
             groups = math.ceil(len(some) / lanes)
-            found = self.device.zeros((groups * lanes, 3), K.float32)
+            found = self.device.zeros((groups * lanes, width), K.float32)
             kernel.launch(groups, self.tables, *arguments, self.device.asarray(some), found, device=self.device)
             answers.append(self.device.to_numpy(found)[: len(some)])
         return np.concatenate(answers)

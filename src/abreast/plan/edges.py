@@ -1,6 +1,6 @@
-"""Whether a straight motion in joint space is free, with the lanes spread along it."""
+"""Whether a motion in joint space is free, with the lanes spread along it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from abreast import kernel as K
@@ -33,7 +33,25 @@ class Edges(NamedTuple):
         """Of a motion that looks free."""
         change = [b - a for a, b in zip(start, end, strict=True)]
         length = K.sqrt(dot(change, change))
-        return (self._certified if self.resolution is None else self._sampled)(start, change, length)
+        if self.resolution is not None:
+            return self._sampled(start, change, length)
+
+        def along(t: Scalar, half: Scalar) -> tuple[list[Scalar], Stretch]:
+            return [a + t * rate for a, rate in zip(start, change, strict=True)], Stretch(
+                change, half, [0.0] * len(start)
+            )
+
+        return self._certified(along, length)
+
+    def cubic_is_free(self, polynomials: Sequence[Sequence[Scalar]]) -> Scalar:
+        """Certifies a + b t + c t² + d t³ for each joint, from t = 0 to 1."""
+
+        def along(t: Scalar, half: Scalar) -> tuple[list[Scalar], Stretch]:
+            rates = [b + t * (2.0 * c + 3.0 * d * t) for _, b, c, d in polynomials]
+            swerves = [abs(2.0 * c + 6.0 * d * t) + abs(6.0 * d) * half for _, _, c, d in polynomials]
+            return [a + t * (b + t * (c + t * d)) for a, b, c, d in polynomials], Stretch(rates, half, swerves)
+
+        return self._certified(along, sum(abs(x) for own in polynomials for x in own[1:]))
 
     def _sampled(self, start: Sequence[Scalar], change: list[Scalar], length: Scalar) -> Scalar:
         """The states between those that were looked at. Neighbouring states come near few things, so go together."""
@@ -46,7 +64,7 @@ class Edges(NamedTuple):
             Check(self.joints, self.tables, q, verdict, work=self.work, whole=False)
         return verdict.going.value
 
-    def _certified(self, start: Sequence[Scalar], change: list[Scalar], length: Scalar) -> Scalar:
+    def _certified(self, along: Callable[[Scalar, Scalar], tuple[list[Scalar], Stretch]], length: Scalar) -> Scalar:
         """Each lane clears a stretch, or has it cut up for a later pass. Giving up counts as a collision."""
         lanes, lane = K.lanes(), K.lane()
         middles, halves = (K.Scratch(_STRETCHES, uniform=True) for _ in range(2))  # a ring, the longest first
@@ -59,10 +77,8 @@ class Edges(NamedTuple):
             place = (head.value + K.minimum(lane, taken - 1)) % _STRETCHES
             t, half, verdict = middles[place], halves[place], Verdict(lane < taken)
             head.value += taken
-            q = [a + t * rate for a, rate in zip(start, change, strict=True)]
-            check = Check(
-                self.joints, self.tables, q, verdict, work=self.work, whole=False, stretch=Stretch(change, half)
-            )
+            q, stretch = along(t, half)
+            check = Check(self.joints, self.tables, q, verdict, work=self.work, whole=False, stretch=stretch)
             unsure = check.unsure.value
             count, waiting = K.count_lanes(unsure), tail.value - head.value
             pieces = K.maximum((lanes - waiting) // K.maximum(count, 1), 3)  # enough to fill the lanes

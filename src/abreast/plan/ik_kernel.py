@@ -16,7 +16,7 @@ from abreast.plan.checker import Check
 from abreast.plan.tables import Tables
 from abreast.plan.verdict import EachState
 
-_METRES_PER_RADIAN = 0.3  # weighs the two kinds of error
+METRES_PER_RADIAN = 0.3  # weighs the two kinds of error
 _DAMPING = 0.2  # times the squared error. With much less, a target out of reach is missed by more than need be.
 _PATIENCE = 16  # steps, before a lane takes a new seed
 _PULLS = 40  # steps of a lane toward a posture, before it settles
@@ -65,12 +65,12 @@ class Solver:
                 sound = self._free(tables, q.value, ends & (metres <= settings.metres) & (radians <= settings.radians))
                 away = [a - b for a, b in zip(q.value, posture, strict=True)]
                 # Any solution scores below zero, and any failure above.
-                score = K.where(sound, -1.0 / (1.0 + dot(away, away)), metres + _METRES_PER_RADIAN * radians)
+                score = K.where(sound, -1.0 / (1.0 + dot(away, away)), metres + METRES_PER_RADIAN * radians)
                 with K.when(ends & (score < best.value[0])):
                     best.value = [score, *q.value, metres, radians]
                 solved.value = K.any_lane(best.value[0] < 0) & (step >= settings.least_steps)
             pull = [K.where(pulling, 0.3 * (b - a), 0.0) for a, b in zip(q.value, posture, strict=True)]
-            q.value, age.value = self._stepped(q.value, rows, errors, pull), age.value + 1
+            q.value, age.value = stepped(self._joints, q.value, rows, errors, pull), age.value + 1
             with K.when(ends & ~solved.value):
                 q.value, age.value = self._draw(random), 0
         score, *answer = best.value
@@ -98,26 +98,34 @@ class Solver:
         rows, errors, metres, radians = [], [], 0.0, 0.0
         for k, tool in enumerate(self._tools):
             wanted = [targets[target, 7 * k + column] for column in range(7)]
-            offset, turned = Vec3(*wanted[:3]) - frames.position(tool.link, tool.pose), Quat(*wanted[3:])
-            turn = (turned @ (frames.orientation(tool.link) @ tool.pose.quat()).inverse()).log()
-            weight = K.where(dot(turned, turned) > 0, _METRES_PER_RADIAN, 0.0)
-            turn = turn * (weight / _METRES_PER_RADIAN)
-            jacobian = frames.jacobian(tool.link, tool.pose, self._joints.driven_dofs())
-            rows += jacobian[:3] + [[weight * entry for entry in row] for row in jacobian[3:]]
-            errors += [*offset, *(turn * _METRES_PER_RADIAN)]
-            metres, radians = K.maximum(metres, offset.norm()), K.maximum(radians, turn.norm())
+            own_rows, own = tool_errors(self._joints, frames, tool, Vec3(*wanted[:3]), Quat(*wanted[3:]))
+            rows, errors = rows + own_rows, errors + own
+            metres = K.maximum(metres, Vec3(*own[:3]).norm())
+            radians = K.maximum(radians, Vec3(*own[3:]).norm() / METRES_PER_RADIAN)
         return rows, errors, metres, radians
 
-    def _stepped(
-        self, q: Sequence[Scalar], rows: list[list[Scalar]], errors: list[Scalar], pull: list[Scalar]
-    ) -> list[Scalar]:
-        """The damping grows with the error (Sugihara 2011). `pull` is followed as far as it does not move the tools."""
-        columns, freedoms = list(zip(*rows, strict=True)), []
-        for x, column, own, (low, high) in zip(q, columns, pull, self._limits, strict=True):
-            urge = dot(column, errors) + 0.01 * own
-            freedoms.append(K.where(((x <= low) & (urge < 0)) | ((x >= high) & (urge > 0)), 0.0, 1.0))
-        pull = [own * free for own, free in zip(pull, freedoms, strict=True)]
-        free_rows = [[entry * free for entry, free in zip(row, freedoms, strict=True)] for row in rows]
-        damping = _DAMPING * dot(errors, errors) + 2e-6
-        moves = damped_step(free_rows, errors, damping, pull)
-        return [K.clip(x + move, *limits) for x, move, limits in zip(q, moves, self._limits, strict=True)]
+
+def tool_errors(
+    joints: JointSet, frames: Frames, tool: Site, position: Vec3, turned: Quat
+) -> tuple[list[list[Scalar]], list[Scalar]]:
+    """The Jacobian's six rows, and the errors that go with them, all in metres."""
+    turn = (turned @ (frames.orientation(tool.link) @ tool.pose.quat()).inverse()).log()
+    weight = K.where(dot(turned, turned) > 0, METRES_PER_RADIAN, 0.0)
+    jacobian = frames.jacobian(tool.link, tool.pose, joints.driven_dofs())
+    rows = jacobian[:3] + [[weight * entry for entry in row] for row in jacobian[3:]]
+    return rows, [*(position - frames.position(tool.link, tool.pose)), *(turn * weight)]
+
+
+def stepped(
+    joints: JointSet, q: Sequence[Scalar], rows: list[list[Scalar]], errors: list[Scalar], pull: list[Scalar]
+) -> list[Scalar]:
+    """The damping grows with the error (Sugihara 2011). `pull` is followed as far as it does not move the tools."""
+    columns, freedoms, limits = list(zip(*rows, strict=True)), [], [placed.joint.limits for placed in joints.joints]
+    for x, column, own, (low, high) in zip(q, columns, pull, limits, strict=True):
+        urge = dot(column, errors) + 0.01 * own
+        freedoms.append(K.where(((x <= low) & (urge < 0)) | ((x >= high) & (urge > 0)), 0.0, 1.0))
+    pull = [own * free for own, free in zip(pull, freedoms, strict=True)]
+    free_rows = [[entry * free for entry, free in zip(row, freedoms, strict=True)] for row in rows]
+    damping = _DAMPING * dot(errors, errors) + 2e-6
+    moves = damped_step(free_rows, errors, damping, pull)
+    return [K.clip(x + move, *own) for x, move, own in zip(q, moves, limits, strict=True)]

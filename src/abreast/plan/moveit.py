@@ -43,7 +43,7 @@ class _Loader(yaml.SafeLoader):
 
 
 @contextlib.contextmanager
-def _reading(file: PathLike, message: str, keys: tuple[str, ...]) -> Iterator[dict[str, Any]]:
+def reading(file: PathLike, message: str, keys: tuple[str, ...]) -> Iterator[dict[str, Any]]:
     """Whatever is wrong with the contents is reported with the file's name."""
     path = Path(file).expanduser()
     text = xml.read_text(path)
@@ -150,7 +150,7 @@ def read_scene(file: PathLike, model: Model | None = None) -> Scene:
     Args:
         model: lets objects be placed in the frames of its fixed links.
     """
-    with _reading(file, "PlanningScene", ("world", "robot_state")) as message:
+    with reading(file, "PlanningScene", ("world", "robot_state")) as message:
         world, state = message.get("world") or {}, message.get("robot_state") or {}
         if ((world.get("octomap") or {}).get("octomap") or {}).get("data"):
             raise AbreastError(
@@ -181,7 +181,7 @@ def read_scene(file: PathLike, model: Model | None = None) -> Scene:
 def read_request(file: PathLike, model: Model) -> Request:
     """The start, and goals as joint positions or a pose for each link. Goals are met exactly, whatever tolerance."""
     joints = {placed.joint.name: placed.joint for placed in require_model("read_request", model).tree.joints}
-    with _reading(file, "MotionPlanRequest", ("goal_constraints",)) as message:
+    with reading(file, "MotionPlanRequest", ("goal_constraints",)) as message:
         for key in ("path_constraints", "trajectory_constraints"):
             if any(value for name, value in (message.get(key) or {}).items() if name.endswith("constraints")):
                 raise AbreastError(f"{key} are not supported. Remove them.")

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 from abreast import kernel as K
 from abreast.geometry.simplex import nearest_face
 from abreast.geometry.spatial import Spatial, Transform
-from abreast.geometry.vector import Vec3, choose
+from abreast.geometry.vector import Vec3, choose, chosen
 from abreast.kernel import Scalar
 from abreast.plan.convex import Convex
 from abreast.plan.tables import NODE, Tables
@@ -96,11 +96,13 @@ def _decide(a: Convex, b: Convex, pair: Encounter, verdict: Verdict, close: Scal
     T_a_b, balls = pair.T_first_second, a.node.ball + b.node.ball
     needed, leaves = verdict.within(pair.margin) + balls, (a.node.children == 0) & (b.node.children == 0)
     nearest, simplex = K.Var(guess), K.Var((guess, guess, guess))
+    witness, corners_on_a = K.Var((guess, guess)), K.Var((guess, guess, guess))
     # The cores' distance lies between `lower` and `upper`.
     lower, upper, swept, searching = K.Var(-1e30), K.Var(1e30), K.Var(0.0), K.Var(close)
     for iteration in K.while_any(lambda: K.any_lane(searching.value), limit=_ITERATIONS):
         direction = nearest.value.unit(_SOME_DIRECTION, 1e-12)
-        new = a.support(-direction) - T_a_b.apply(b.support(T_a_b.rotation.apply_transposed(direction)))
+        on_a = a.support(-direction)
+        new = on_a - T_a_b.apply(b.support(T_a_b.rotation.apply_transposed(direction)))
         gap, sweep = new.dot(direction), pair.sweep.along(direction, a.node.centre, a.node.reach) if pair.sweep else 0.0
         apart = gap - sweep > needed
         better = searching.value & (apart | (gap > lower.value))
@@ -111,6 +113,11 @@ def _decide(a: Convex, b: Convex, pair: Encounter, verdict: Verdict, close: Scal
             face = nearest_face(before, new)  # type: ignore[arg-type]
             simplex.value, nearest.value = face.corners(before, new), face.nearest  # type: ignore[arg-type]
             distance = nearest.value.norm()
+            if verdict.measures:
+                before = tuple(choose(iteration == 0, on_a, corner) for corner in corners_on_a.value)
+                corners_on_a.value = face.corners(before, on_a)  # type: ignore[arg-type]
+                nearer = searching.value & (distance < upper.value)
+                witness.value = chosen(nearer, (face.blend(corners_on_a.value), face.nearest), witness.value)
             upper.value = K.where(searching.value & (distance < upper.value), distance, upper.value)
             spread = upper.value - lower.value
             if verdict.measures:
@@ -121,7 +128,7 @@ def _decide(a: Convex, b: Convex, pair: Encounter, verdict: Verdict, close: Scal
     spare = lower.value - needed
     close = close & (spare <= swept.value)
     if verdict.measures:
-        verdict.touch(close & leaves, *pair.culprit, lower.value - balls)
+        verdict.touch(close & leaves, *pair.culprit, lower.value - balls, witness.value)
         return close & ~leaves
     certain = upper.value + (a.node.slack + b.node.slack) <= needed
     verdict.touch(close & (certain | (leaves & (spare <= 0))), *pair.culprit)

@@ -11,7 +11,7 @@ import numpy as np
 
 from abreast.arrays import finite_array
 from abreast.errors import AbreastError
-from abreast.files import write_atomically
+from abreast.files import write_for_user
 
 FORMAT_VERSION = 1
 
@@ -55,7 +55,4 @@ class Plan(NamedTuple):
             raise AbreastError(f"{path} must end in .json or .csv.")
         if not self.solved:
             raise AbreastError(f"There is no path to write. {self.reason}")
-        try:
-            write_atomically(path, self.text(path.suffix.lower()[1:]).encode())
-        except OSError as error:
-            raise AbreastError(f"{path} cannot be written: {error.strerror}.") from None
+        write_for_user(path, self.text(path.suffix.lower()[1:]).encode())

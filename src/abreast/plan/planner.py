@@ -1,5 +1,7 @@
 """`ab.Planner`: paths, and questions of validity and clearance."""
 
+import functools
+import itertools
 import math
 import numbers
 import threading
@@ -11,11 +13,14 @@ from typing import Any
 import numpy as np
 
 from abreast import kernel as K
-from abreast.arrays import finite_array
+from abreast.arrays import finite_array, positive_number
 from abreast.errors import AbreastError, AbreastWarning, whole_number
 from abreast.geometry.pose import Pose
+from abreast.kernel.autograd import Backward, with_backward
 from abreast.model.joint_set import Hold, Joints, JointSet
+from abreast.model.kinematics import Kinematics
 from abreast.model.model import Model, require_model
+from abreast.model.tree import Site
 from abreast.plan.collisions import Collisions, pairs_of
 from abreast.plan.ik import IK, target_row
 from abreast.plan.pairs import ignored_pairs
@@ -24,8 +29,16 @@ from abreast.plan.scene import Scene
 from abreast.plan.searches import Searches
 from abreast.plan.shapes import PointCloud, Sphere, check_margin
 from abreast.plan.space import BAD_ENDS, BEYOND_LIMITS, FURTHEST, LIMIT_TOLERANCE, MAX_ENDS, SOLVED
+from abreast.plan.timing.aims import Cost, Wishes, checked_costs
+from abreast.plan.timing.guidance import Guidance
+from abreast.plan.timing.limits import limits_of
+from abreast.plan.timing.move import Move
+from abreast.plan.timing.mover import Mover, Paths, Unsolved
+from abreast.plan.timing.refining import Refiner
+from abreast.plan.timing.torques import Torques
 
 _IK_GOALS = 12
+_SEED_WORK, _SEED_RESOLUTION = 15_000, 0.3
 _BATCH_SLOTS, _BATCH_NODES, _BATCH_WORK = 32, 2**12, 100_000  # for each query; the hard ones then go one by one
 
 
@@ -67,11 +80,29 @@ class Planner:
         self._endless = np.flatnonzero(np.isinf(self._limits[:, 0])).tolist()
         self._shape, self._lock = (self._joints.size,), threading.RLock()
         self._single = Searches(self._collisions, resolution, slots=1)
-        self._batch: Searches | None = None
+        self._tools: dict[str, Site] = {}
+        self._kinematics = functools.lru_cache(4)(functools.partial(_kinematics, model, self.joint_names))
         self._solvers: dict[tuple[str, ...], IK] = {}
 
     def __repr__(self) -> str:
         return f"Planner({self.model!r}, joints={list(self.joint_names)}, resolution={self.resolution})"
+
+    @functools.cached_property
+    def _batch(self) -> Searches:
+        return Searches(self._collisions, self.resolution, _BATCH_SLOTS, _BATCH_NODES)
+
+    @functools.cached_property
+    def _sketches(self) -> Searches:
+        """For the optimiser's seeds, which need not be certified."""
+        return Searches(self._collisions, _SEED_RESOLUTION, _BATCH_SLOTS, _BATCH_NODES)
+
+    @functools.cached_property
+    def _refiner(self) -> Refiner:
+        return Refiner(self._collisions)
+
+    @functools.cached_property
+    def _torques(self) -> Torques:
+        return Torques(self.model, self._joints)
 
     def plan(
         self,
@@ -135,7 +166,7 @@ class Planner:
             raise AbreastError(f"There are {len(starts)} starts and {len(goals)} goals. Give a goal for each start.")
         with self._lock:
             self._collisions.load(scene, hold)
-            batch = self._batch = self._batch or Searches(self._collisions, self.resolution, _BATCH_SLOTS, _BATCH_NODES)
+            batch = self._batch
             batch.prepare(simplify)
             self._single.prepare(simplify)
             pairs = zip(np.broadcast_to(starts, (len(goals), *self._shape)), goals, strict=True)
@@ -148,13 +179,120 @@ class Planner:
             left = [(k, ends) for k, ends in enumerate(queries) if not isinstance(ends, str)]
             for first in range(0, len(left), _BATCH_SLOTS):
                 some = left[first : first + _BATCH_SLOTS]
-                statuses = batch.solve_each([ends for _, ends in some], seed, _BATCH_WORK, simplify)
+                statuses = batch.solve_each([ends for _, ends in some], itertools.repeat(seed), _BATCH_WORK, simplify)
                 for slot, ((k, ends), status) in enumerate(zip(some, statuses, strict=False)):
                     if status in (SOLVED, BAD_ENDS):
                         plans[k] = self._outcome(batch, slot, ends, status, timeout)
                     else:
                         plans[k] = self._search(ends, simplify, time.perf_counter() + timeout, timeout, seed)
             return [plans[k] for k in range(len(queries))]
+
+    def move(
+        self,
+        start: Any,
+        goal: Any,
+        scene: Scene | None = None,
+        hold: Hold = None,
+        simplify: bool = True,
+        timeout: float = 1.0,
+        seed: int = 0,
+        *,
+        dt: float = 0.01,
+        max_velocity: Any = None,
+        max_acceleration: Any = None,
+        max_jerk: Any = None,
+        max_torque: Any = None,
+        limits: Any = None,
+        speed_scale: float | None = None,
+        velocity: Any = None,
+        acceleration: Any = None,
+        tool: str | None = None,
+        upright: float | None = None,
+        retreat: Any = None,
+        approach: Any = None,
+        costs: Iterable[Cost] = (),
+        seeds: int = 16,
+    ) -> Move:
+        """A quick, smooth trajectory that ends at rest. The first arguments are those of `plan`.
+
+        Args:
+            dt: the seconds between its points.
+            max_velocity, max_acceleration, max_jerk: one number, one for each joint, or a dict by joint.
+            max_torque: likewise, or True for the file's. By default it is not limited.
+            limits: MoveIt's joint_limits.yaml, or what `ab.read_limits` returns.
+            speed_scale: below 1, the whole motion is that much slower.
+            velocity, acceleration: of the joints at the start.
+            tool: the link that the next three are about. By default, the goal's.
+            upright: the most that it may tilt from how it starts, in radians. It may turn about the vertical.
+            retreat, approach: it starts or ends with a straight stroke: a length along its z axis, or a displacement.
+            costs: traced functions of a `Moment`. Their means are added to the logarithm of the duration.
+            seeds: how many routes are refined. With none, the trajectory stops at each waypoint.
+        """
+        timeout, seed, dt = _checked_timeout(timeout), whole_number("seed", seed, 0), positive_number("dt", dt)
+        bounds = limits_of(self._joints, limits, (max_velocity, max_acceleration, max_jerk), max_torque, speed_scale)
+        start, seeds = self._states("start", start, single=True), whole_number("seeds", seeds, 0, 4096)
+        rates = [
+            0 * start if own is None else self._states(name, own, single=True)
+            for name, own in (("velocity", velocity), ("acceleration", acceleration))
+        ]
+        if retreat is not None and np.any(rates):
+            raise AbreastError("retreat= needs a start at rest. Leave out velocity= and acceleration=.")
+        with self._lock:
+            self._collisions.load(scene, hold)
+            guidance = self._guidance(start, goal, hold, tool, (upright, retreat, approach))
+            site = guidance and self._tools.setdefault(guidance.tool, self.model.tree.frame(guidance.tool))
+            wishes = Wishes(site, None if bounds.torque is None else self._torques, checked_costs(costs))
+            self._single.prepare(simplify)
+            self._sketches.prepare(True)
+            self._refiner.prepare(wishes)
+            ends = self._ends(start, goal, scene, hold, seed)
+            if isinstance(ends, str):
+                return Move.failed(ends, self.joint_names)
+            deadline = time.perf_counter() + timeout
+            paths = Paths(
+                functools.partial(self._search, simplify=simplify, deadline=deadline, timeout=timeout, seed=seed),
+                functools.partial(self._quick_paths, seed),
+                self._fault,
+                functools.partial(self.valid, scene=scene, hold=hold),
+            )
+            mover = Mover(
+                self._refiner, paths, self.joint_names, bounds, wishes, guidance, self._joints.held_values(hold)
+            )
+            try:
+                curve, end, reason = mover.solve(ends, rates[0], rates[1], seeds, deadline)
+            except Unsolved as failure:
+                return Move.failed(str(failure), self.joint_names)
+        return Move.along(curve, end, dt, reason, self.joint_names)
+
+    def _guidance(
+        self, start: np.ndarray, goal: Any, hold: Hold, tool: Any, wanted: tuple[Any, Any, Any]
+    ) -> Guidance | None:
+        if all(own is None for own in wanted):
+            return None
+        if tool is None and not (isinstance(goal, Mapping) and len(goal) == 1):
+            raise AbreastError("upright=, retreat= and approach= need to know the tool. Name its link with tool=.")
+        name = self.model.tree.frame(next(iter(goal)) if tool is None else tool).name
+        held = tuple((joint, tuple(np.ravel(value))) for joint, value in (hold or {}).items())
+        return Guidance(self._solver((name,)), self._kinematics(held), hold, start, *wanted)
+
+    def _fault(self, ends: np.ndarray) -> str:
+        status = self._single.solve(ends, 0, 0.0, work=0)
+        return self._outcome(self._single, 0, ends, status, 0.0).reason if status == BAD_ENDS else ""
+
+    def _quick_paths(self, seed: int, queries: list[np.ndarray], round_: int) -> list[np.ndarray | None]:
+        paths, seeds = [], iter(np.random.default_rng([seed, round_]).integers(2**31, size=len(queries)).tolist())
+        for first in range(0, len(queries), _BATCH_SLOTS):
+            some = queries[first : first + _BATCH_SLOTS]
+            statuses = self._sketches.solve_each(some, seeds, _SEED_WORK * min(1 + 2 * round_, 8), True)
+            paths += [self._sketches.path(k, own) if statuses[k] == SOLVED else None for k, own in enumerate(some)]
+        return paths
+
+    def _solver(self, tools: tuple[str, ...]) -> IK:
+        if tools not in self._solvers:
+            self._solvers[tools] = IK(
+                self.model, list(tools), self.joint_names, self.device, collisions=self._collisions
+            )
+        return self._solvers[tools]
 
     def _ends(self, start: Any, goal: Any, scene: Scene | None, hold: Hold, seed: int) -> np.ndarray | str:
         """The start and the goals as rows, or why a pose cannot be reached."""
@@ -188,12 +326,7 @@ class Planner:
         return ends[:MAX_ENDS]
 
     def _reaching(self, start: np.ndarray, poses: Any, scene: Scene | None, hold: Hold, seed: int) -> np.ndarray | str:
-        tools = tuple(poses)
-        if tools not in self._solvers:
-            self._solvers[tools] = IK(
-                self.model, list(tools), self.joint_names, self.device, collisions=self._collisions
-            )
-        solver, scene = self._solvers[tools], scene if scene is not None else Scene()
+        solver, scene = self._solver(tuple(poses)), scene if scene is not None else Scene()
         if any(target_row(pose).ndim != 1 for pose in poses.values()):
             raise AbreastError("A goal has one pose for each tool. For several queries, call plan_batch().")
         # The same target many times over, each from another posture, gives goals on several branches.
@@ -257,7 +390,8 @@ class Planner:
     ) -> tuple[np.ndarray, np.ndarray]:
         q = self._states("q", q)
         self._collisions.load(scene, hold)
-        return q, self._collisions.ask(question, q.reshape(-1, *self._shape), *arguments).reshape(*q.shape[:-1], 3)
+        found = self._collisions.ask(question, q.reshape(-1, *self._shape), *arguments)
+        return q, found if q.ndim == 2 else found[0]
 
     def valid(self, q: Any, scene: Scene | None = None, hold: Hold = None) -> Any:
         """For each configuration: whether it is within the limits, touches nothing, and keeps the scene's margin."""
@@ -270,7 +404,7 @@ class Planner:
         """For each configuration: the names of a link and of something that it touches, or None."""
         with self._lock:
             q, found = self._ask("culprits", q, scene, hold)
-            names = [self._collisions.names(*row) for row in found.reshape(-1, 3)[:, :2].astype(int).tolist()]
+            names = [self._collisions.names(*row) for row in found.reshape(-1, 2).astype(int).tolist()]
         return names if q.ndim == 2 else names[0]
 
     def clearance(
@@ -278,11 +412,27 @@ class Planner:
     ) -> Any:
         """For each configuration: the least distance between things that must not touch, from 0 up to `limit`.
 
+        A PyTorch tensor that requires a gradient gives a tensor that autograd can differentiate.
+
         Args:
             own: count the distances between the robot's own links too.
         """
+        if not getattr(q, "requires_grad", False):
+            return self.clearance_and_gradient(q, scene, hold, limit, own)[0]
+
+        def forward(states: Any) -> tuple[Any, Backward]:
+            distance, slopes = self.clearance_and_gradient(states.cpu(), scene, hold, limit, own)
+            return np.array(distance), lambda weights: [weights.cpu().numpy()[..., None] * slopes]
+
+        return with_backward(forward, q)
+
+    def clearance_and_gradient(
+        self, q: Any, scene: Scene | None = None, hold: Hold = None, limit: float = 10.0, own: bool = True
+    ) -> tuple[Any, np.ndarray]:
+        """`clearance`, and its derivatives by `q`. They are zero where something touches, and at the limit."""
         with self._lock:
-            return self._ask("clearances", q, scene, hold, check_margin("limit", limit), bool(own))[1][..., 2]
+            found = self._ask("clearances", q, scene, hold, check_margin("limit", limit), bool(own))[1]
+        return found[..., 2], found[..., 3:]
 
     def without_robot(
         self, cloud: PointCloud, q: Any, scene: Scene | None = None, hold: Hold = None, padding: float = 0.02
@@ -297,6 +447,10 @@ class Planner:
             self._collisions.load(probe, hold)
             state = self._states("q", q, single=True).astype(np.float32)
             return cloud.keeping(self._collisions.ask("covered", cloud.in_world(), state)[:, 0] < 0)
+
+
+def _kinematics(model: Model, joints: Joints, hold: tuple[tuple[str, Any], ...]) -> Kinematics:
+    return Kinematics(model, joints, threads=1, dtype="float64", hold=dict(hold))
 
 
 def _check_shapes(model: Model, joints: JointSet) -> None:

@@ -102,9 +102,7 @@ class Scene(Mapping[str, Obstacle]):
 
     def move(self, name: str, pose: Pose) -> None:
         """For an attached object, `pose` is in its link's frame."""
-        shape = copy.copy(self[name])  # It keeps its tree of bounds.
-        object.__setattr__(shape, "pose", Pose.single("pose", pose))
-        self._shapes[name], self._packed = shape, None
+        self._shapes[name], self._packed = self[name].moved(pose), None
 
     def remove(self, name: str) -> Obstacle:
         shape, self._packed = self[name], None
@@ -191,6 +189,15 @@ class Scene(Mapping[str, Obstacle]):
         arrays = np.concatenate(nodes), np.concatenate(vertices), OBSTACLE.blocked(obstacles)
         contents = tuple(array.ravel().view(np.uint8).data for array in arrays)
         return Packed(names, *arrays, contents, self._margin, extent, share)
+
+
+EMPTY = Scene()
+
+
+def checked_scene(scene: Scene | None) -> Scene:
+    if scene is not None and not isinstance(scene, Scene):
+        raise AbreastError(f"scene= takes an ab.Scene or None, not {type(scene).__name__}. Write ab.Scene([...]).")
+    return EMPTY if scene is None else scene
 
 
 def _link_names(links: Iterable[str]) -> frozenset[str]:

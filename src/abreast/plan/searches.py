@@ -1,6 +1,7 @@
 """Launching searches: their memory, and the slices of work between which the clock and Ctrl-C are seen."""
 
 import time
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -101,9 +102,12 @@ class Searches:
         for mirror in (self._control, self._faults, self._path):
             mirror.pull()
 
-    def solve(self, ends: np.ndarray, seed: int, deadline: float) -> int:
+    def solve(self, ends: np.ndarray, seed: int, deadline: float, work: int | None = None) -> int:
         """Search in the first slot. Trees that fill their memory are felled, and the search starts again."""
-        own, work = self._own, _FIRST_WORK_ALONE if self._team == 1 else _FIRST_WORK_OF_A_TEAM
+        own, work = (
+            self._own,
+            (_FIRST_WORK_ALONE if self._team == 1 else _FIRST_WORK_OF_A_TEAM) if work is None else work,
+        )
         self._first_ends[: len(ends)] = ends - self._turns(ends) if self._endless else ends
         own[STATUS], own[ENDS], own[SEED], own[BUDGET] = FRESH, len(ends), seed, work
         self._launch(self._apart)
@@ -123,11 +127,11 @@ class Searches:
         self._own[BUDGET] = int(min(max(deadline - time.perf_counter(), 0.0), 1.0) * _WORK_PER_SECOND / 4)
         self._launch(self._simplify)
 
-    def solve_each(self, queries: list[np.ndarray], seed: int, work: int, simplifying: bool) -> list[int]:
+    def solve_each(self, queries: list[np.ndarray], seeds: Iterable[int], work: int, simplifying: bool) -> list[int]:
         """A slot and a group for each query, in one launch."""
         control = self._control.host
         control[:, STATUS] = BAD_ENDS
-        for slot, ends in enumerate(queries):
+        for slot, (ends, seed) in enumerate(zip(queries, seeds, strict=False)):
             self._ends.host[slot, : len(ends)] = ends - self._turns(ends)
             control[slot, : BUDGET + 1] = FRESH, len(ends), seed, work
         self._launch(self._apart)

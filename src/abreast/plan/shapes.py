@@ -1,5 +1,6 @@
 """The shapes of a scene. Each has a `pose`, by default at the origin, and may have a `name`."""
 
+import copy
 import functools
 import math
 import os
@@ -53,6 +54,12 @@ class Obstacle:
     @property
     def lengths(self) -> tuple[float, ...]:
         return ()
+
+    def moved(self, pose: Pose, name: str | None = None) -> "Obstacle":
+        """A copy, which shares its tree of bounds."""
+        shape = copy.copy(self)
+        vars(shape).update(pose=Pose.single("pose", pose), name=name or self.name)
+        return shape
 
     def shape(self, pose: Pose) -> Shape:
         """As a robot's link would hold it."""

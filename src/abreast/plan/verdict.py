@@ -1,8 +1,10 @@
 """What a check has found so far. Each kind of question ends its search in its own way."""
 
 from collections.abc import Iterator
+from typing import Any
 
 from abreast import kernel as K
+from abreast.geometry.vector import Vec3, chosen
 from abreast.kernel import Scalar
 
 NOTHING = -1  # as a culprit
@@ -25,7 +27,7 @@ class Verdict:
         """The distance below which two shapes matter."""
         return margin
 
-    def touch(self, lanes: Scalar, part: Scalar, other: Scalar, distance: Scalar = 0.0) -> None:
+    def touch(self, lanes: Scalar, part: Scalar, other: Scalar, distance: Scalar = 0.0, witness: Any = None) -> None:
         self.going.value &= ~K.any_lane(lanes & self.live.value)
 
     def loop(self, start: Scalar, stop: Scalar) -> Iterator[Scalar]:
@@ -46,7 +48,7 @@ class EachState(Verdict):
         super().__init__(live)
         self.culprit = K.Var((NOTHING, NOTHING))
 
-    def touch(self, lanes: Scalar, part: Scalar, other: Scalar, distance: Scalar = 0.0) -> None:
+    def touch(self, lanes: Scalar, part: Scalar, other: Scalar, distance: Scalar = 0.0, witness: Any = None) -> None:
         lanes = lanes & self.live.value
         with K.when(K.any_lane(lanes)):
             self._blame(lanes, part, other)
@@ -65,12 +67,15 @@ class Clearance(EachState):
     def __init__(self, limit: Scalar) -> None:
         super().__init__()
         self.distance = K.Var(limit)
+        # In the part's frame: its nearest point, and the way to that from the other shape's.
+        self.witness = K.Var((Vec3(), Vec3()))
 
     def within(self, margin: Scalar) -> Scalar:
         return self.distance.value
 
-    def touch(self, lanes: Scalar, part: Scalar, other: Scalar, distance: Scalar = 0.0) -> None:
+    def touch(self, lanes: Scalar, part: Scalar, other: Scalar, distance: Scalar = 0.0, witness: Any = None) -> None:
         lanes = lanes & (distance < self.distance.value)
         self._blame(lanes, part, other)
+        self.witness.value = chosen(lanes, witness or self.witness.value, self.witness.value)
         self.distance.value = K.where(lanes, K.clip(distance, 0.0), self.distance.value)
         self.live.value = self.distance.value > 0

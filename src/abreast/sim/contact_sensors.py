@@ -67,8 +67,8 @@ class ContactSensors:
         """The wrench on a marker's link from its parent, about the marker and in its axes."""
         mechanism, motion, frames = self._mechanism, self._motion, self._motion.frames
         within = [mechanism.tree.is_within(link, marker.link) for link in range(self._mj.nbody)]
-        external = [*dynamics.applied_wrenches(self._parameters, frames).items(), *self._found.external]
-        for pull in (*self._found.tendon_pulls, *self._found.actuation.pulls):
+        external = [*dynamics.applied_wrenches(self._parameters, frames).items(), *self._found.smooth.external]
+        for pull in (*self._found.smooth.tendon_pulls, *self._found.smooth.actuation.pulls):
             external += scaled(pull.along.wrenches, pull.force)
         for rows, forces in self._found.constraints:
             for k, wrenches in enumerate(rows.wrenches) if isinstance(rows, SparseRows) else ():

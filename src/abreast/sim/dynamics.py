@@ -50,12 +50,14 @@ def mass_matrix(parameters: Parameters, frames: Frames, inertias: dict[int, Iner
     return TreeMatrix.zeros(frames.tree).plus(rotors).plus_links(frames, inertias)
 
 
-def bias_accelerations(
-    mechanism: Mechanism, parameters: Parameters, frames: Frames, qvel: Sequence[Scalar]
-) -> list[Spatial]:
+def gravity(mechanism: Mechanism, parameters: Parameters) -> Vec3:
+    return Vec3(*parameters("gravity")) if mechanism.enabled("gravity") else Vec3()
+
+
+def bias_accelerations(frames: Frames, qvel: Sequence[Scalar], gravity: Vec3) -> list[Spatial]:
     """Each link's acceleration when no joint accelerates. The world accelerates upward, in place of gravity."""
     tree, velocities = frames.tree, frames.motions(qvel)
-    accelerations = [Spatial(linear=-Vec3(*parameters("gravity")) if mechanism.enabled("gravity") else Vec3())]
+    accelerations = [Spatial(linear=-gravity)]
     for link, joints in zip(tree.links[1:], tree.joints_of[1:], strict=True):
         v, a = velocities[link.parent], accelerations[link.parent]
         for placed in joints:

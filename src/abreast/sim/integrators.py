@@ -47,10 +47,10 @@ def euler(mechanism: Mechanism, parameters: Parameters, load: Callable[[], Phase
     change = qacc
     if fast or (mechanism.enabled("eulerdamp") and any(damped)):
         # (M + hB)·change = all forces = M·qacc − imbalance. Solving for change − qacc keeps float32's digits.
-        damping = found.damping if fast else TreeMatrix.zeros(tree)
+        damping = found.smooth.damping if fast else TreeMatrix.zeros(tree)
         damping = damping.plus({(dof, dof): b for dof, b in enumerate(joint_damping)})
         scaled = {(i, j): h * entry for i, row in enumerate(damping.rows) for j, entry in row.items()}
-        implicit, excess = found.mass.plus(scaled), _plus(imbalance, h, damping.times(qacc))
+        implicit, excess = found.smooth.mass.plus(scaled), _plus(imbalance, h, damping.times(qacc))
         correction = implicit.factor().solve(excess)
         local, lone = dynamics.local_inertias(mechanism, parameters), lone_bodies(tree)
         for placed in (placed for placed in tree.joints if fast and placed.link in lone):
@@ -59,14 +59,14 @@ def euler(mechanism: Mechanism, parameters: Parameters, load: Callable[[], Phase
             own_excess = [excess[dof] for dof in dofs]
             axes = found.motion.frames.axes[dofs.start : dofs.stop]
             for j, column in enumerate([[0.0] * 6] * 3 + _gyroscopic(found, placed, local[placed.link])):
-                column = _plus(column, 1.0, [found.drag.skew(placed.link, axis, axes[j]) for axis in axes])
+                column = _plus(column, 1.0, [found.smooth.drag.skew(placed.link, axis, axes[j]) for axis in axes])
                 own_excess = _plus(own_excess, h * qacc[dofs[j]], column)
                 for i, entry in enumerate(column):
                     block[i][j] = block[i][j] + h * entry
             correction[dofs.start : dofs.stop] = _solve_unsymmetric(block, own_excess)
         change = _plus(qacc, -1.0, correction)
     qvel = _plus(qvel, h, change)
-    act = next_activations(mechanism, parameters, act, found.actuation.act_rates, found.actuation.lengths)
+    act = next_activations(mechanism, parameters, act, found.smooth.actuation.act_rates, found.smooth.actuation.lengths)
     return Phase(moved(tree, qpos, qvel, h), qvel, act, qacc)
 
 
@@ -108,7 +108,7 @@ def runge_kutta(mechanism: Mechanism, parameters: Parameters, load: Callable[[],
         guess = warm_start.value if mechanism.converges else start.qacc
         found = evaluate(Phase(qpos, qvel, _plus(start.act, time, act_rates.value), guess), ahead)
         slopes.value = warm_start.value = found.solution.qacc
-        act_rates.value, lengths.value = found.actuation.act_rates, found.actuation.lengths
+        act_rates.value, lengths.value = found.smooth.actuation.act_rates, found.smooth.actuation.lengths
         mean_slopes.value = _plus(mean_slopes.value, share, slopes.value)
         mean_act_rates.value = _plus(mean_act_rates.value, share, act_rates.value)
     start = load()

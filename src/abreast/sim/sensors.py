@@ -27,7 +27,7 @@ class Sensors:
         self._mj, self._motion = mechanism.mujoco, found.motion
         self._felt = ContactSensors(mechanism, parameters, found)
         driven = found.motion.frames.motions(found.solution.qacc)
-        self._accelerations = [bias + own for bias, own in zip(found.bias_accelerations, driven, strict=True)]
+        self._accelerations = [bias + own for bias, own in zip(found.smooth.bias_accelerations, driven, strict=True)]
 
     def read(self) -> list[Scalar]:
         """All of `sensordata`."""
@@ -51,13 +51,13 @@ class Sensors:
             case "jointvel" | "ballangvel":
                 return [found.motion.qvel[dof] for dof in joints[index].dofs]
             case "jointactfrc":
-                return [found.actuation.joint_forces[joints[index].dofs.start]]
+                return [found.smooth.actuation.joint_forces[joints[index].dofs.start]]
             case "actuatorpos":
-                return [found.actuation.lengths[index]]
+                return [found.smooth.actuation.lengths[index]]
             case "actuatorvel":
-                return [found.actuation.velocities[index]]
+                return [found.smooth.actuation.velocities[index]]
             case "actuatorfrc":
-                return [found.actuation.forces[index]]
+                return [found.smooth.actuation.forces[index]]
             case "clock":
                 return [self._time]
             case "subtreecom" | "subtreelinvel":
@@ -65,11 +65,11 @@ class Sensors:
             case "subtreeangmom":
                 return self._angular_momentum(index)
             case "tendonpos":
-                return [found.tendons[index].value]
+                return [found.smooth.tendons[index].value]
             case "tendonvel":
-                return [rate_of(found.tendons[index].gradient, found.motion.qvel)]
+                return [rate_of(found.smooth.tendons[index].gradient, found.motion.qvel)]
             case "tendonactfrc":
-                return [sum(found.actuation.forces[own] for own in acting_on(self._mechanism, "tendon", index))]
+                return [sum(found.smooth.actuation.forces[own] for own in acting_on(self._mechanism, "tendon", index))]
             case "touch":
                 return [self._felt.touch(index)]
             case "contact":
@@ -154,7 +154,7 @@ class Sensors:
         ):
             return 0.0
         if placed is None:
-            value, gradient, _ = self._found.tendons[index]
+            value, gradient, _ = self._found.smooth.tendons[index]
         elif placed.joint.kind == "ball":
             turn, low = Quat(*self._motion.qpos[placed.positions]).log(), -math.inf
             value, gradient = turn.norm(), dict(zip(placed.dofs, turn.unit(X), strict=True))

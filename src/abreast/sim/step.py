@@ -47,7 +47,7 @@ def step(mechanism: Mechanism, state: State, observed: Scalar, probe: Probe | No
                     sensors.inertial(kind, mechanism.sensor_marker(name)) for kind in ("gyro", "accelerometer")
                 ]
         with K.when(observed & (ahead == 1.0 if mechanism.integrator == "rk4" else True)):
-            state.actuator_force[i] = found.actuation.forces
+            state.actuator_force[i] = found.smooth.actuation.forces
             _write_contact_forces(mechanism, state, found)
             if probe:
                 probe(found)

@@ -58,19 +58,16 @@ class StateView:
 class Views(Mapping[str, Any]):
     """Writable arrays by name. Assigning to a name copies into its array."""
 
-    def __init__(self, batches: dict[str, K.Batch], unknown: Callable[[str], AbreastError]) -> None:
+    def __init__(self, batches: Mapping[str, Any], unknown: Callable[[str], AbreastError]) -> None:
         self._batches, self._unknown = batches, unknown
 
-    def _batch(self, name: str) -> K.Batch:
+    def __getitem__(self, name: str) -> Any:
         if name not in self._batches:
             raise self._unknown(name)
-        return self._batches[name]
-
-    def __getitem__(self, name: str) -> Any:
-        return self._batch(name).array
+        return getattr(self._batches[name], "array", self._batches[name])
 
     def __setitem__(self, name: str, values: Any) -> None:
-        assign(name, self._batch(name).array, values)
+        assign(name, self[name], values)
 
     def __contains__(self, name: object) -> bool:
         return name in self._batches

@@ -5,20 +5,17 @@ from typing import Any, NamedTuple
 
 from abreast import kernel as K
 from abreast.errors import AbreastError, unknown_name
-from abreast.geometry.rotation import Quat
-from abreast.geometry.spatial import MassProperties, Spatial, Transform
-from abreast.geometry.vector import Vec3, symmetric
+from abreast.geometry.spatial import Spatial
+from abreast.geometry.vector import Vec3
 from abreast.kernel import Scalar
-from abreast.kernel.graph import current
 from abreast.kernel.structure import leaves
-from abreast.sim.dynamics import principal_frame
 from abreast.sim.forward import Forward
 from abreast.sim.mechanism import Mechanism
-from abreast.sim.motion import Motion, Velocity
+from abreast.sim.motion import Motion
 from abreast.sim.readings import read_contacts
 from abreast.sim.sensing.mounted import TracedReading
-from abreast.sim.state import Parameters, State, motion_of, nominal, parameter_not_varied
-from abreast.sim.step import contact_force
+from abreast.sim.state import State
+from abreast.sim.world import TracedWorld
 
 
 class Episode(NamedTuple):
@@ -56,30 +53,15 @@ class Memory:
         self._array(name)[K.index()] = values
 
 
-class World:
-    """Vectors are tuples of traced values. To change `qpos` or `qvel`, assign the whole of it."""
-
-    __slots__ = (
-        "_agent",
-        "_episode",
-        "_mechanism",
-        "_motion_in",
-        "_state",
-        "dt",
-        "memory",
-        "random",
-        "reads_last_step",
-        "substep",
-    )
+class World(TracedWorld):
+    __slots__ = ("_agent", "_episode", "dt", "memory", "random", "substep")
 
     random: K.Random  # Each term has a stream of its own.
 
     def __init__(self, mechanism: Mechanism, state: State, episode: Episode, dt: float) -> None:
-        self._mechanism, self._state, self._episode = mechanism, state, episode
-        self._motion_in: tuple[object, Motion] | None = None
-        self.dt = dt
+        super().__init__(mechanism, state)
+        self._episode, self.dt = episode, dt
         self._agent: int | None = None
-        self.reads_last_step = False  # whether any term has asked for what a physics step found
         self.substep: Scalar = 0  # in a drive term, which of the control step's physics steps comes next
         self.memory = Memory(episode.memory)
 
@@ -95,47 +77,6 @@ class World:
         self._agent = number
 
     @property
-    def qpos(self) -> tuple[Scalar, ...]:
-        return tuple(self._state.qpos[K.index()])
-
-    @qpos.setter
-    def qpos(self, values: Sequence[Scalar]) -> None:
-        self._state.qpos[K.index()], self._motion_in = values, None
-
-    @property
-    def qvel(self) -> tuple[Scalar, ...]:
-        return tuple(self._state.qvel[K.index()])
-
-    @qvel.setter
-    def qvel(self, values: Sequence[Scalar]) -> None:
-        self._state.qvel[K.index()], self._motion_in = values, None
-
-    @property
-    def ctrl(self) -> tuple[Scalar, ...]:
-        return tuple(self._state.ctrl[K.index()])
-
-    @ctrl.setter
-    def ctrl(self, values: Sequence[Scalar]) -> None:
-        self._state.ctrl[K.index()] = values
-
-    @property
-    def act(self) -> tuple[Scalar, ...]:
-        return tuple(self._state.act[K.index()])
-
-    def move(self, name: str, position: Sequence[Scalar], wxyz: Sequence[Scalar] = (1.0, 0.0, 0.0, 0.0)) -> None:
-        """Put a mocap body there."""
-        held = {own: k for k, own in enumerate(self._mechanism.mocap_names)}
-        if name not in held:
-            raise unknown_name("mocap body", name, held)
-        self._state.mocap_pos[K.index(), held[name]], self._motion_in = position, None
-        self._state.mocap_quat[K.index(), held[name]] = wxyz
-
-    @property
-    def actuator_force(self) -> tuple[Scalar, ...]:
-        self.reads_last_step = True
-        return tuple(self._state.actuator_force[K.index()])
-
-    @property
     def action(self) -> tuple[Scalar, ...]:
         """The latest, after clipping; zeros at the start of an episode. It is `agent`'s, or else all in turn."""
         return self._own(self._episode.action)
@@ -148,65 +89,11 @@ class World:
         rows = actions[K.index()]
         return tuple(leaves(rows if self._agent is None else rows[self._agent]))
 
-    @property
-    def time(self) -> Scalar:
-        """Seconds since the episode began."""
-        return self._state.time[K.index()].astype(K.real())
-
-    def pose(self, name: str) -> Transform:
-        """The `position` and `rotation` of a link, site or geom."""
-        return self._motion().pose(self._mechanism.named_marker(name))
-
-    def orientation(self, name: str) -> Quat:
-        return self._motion().orientation(self._mechanism.named_marker(name))
-
-    def velocity(self, name: str, frame: str = "world") -> Velocity:
-        return self._motion().velocity(self._mechanism.named_marker(name), frame)
-
-    def inertia(self, link: str) -> MassProperties:
-        """A link's own `mass`, `centre` and `rotational` inertia about that, in the world."""
-        index, parameters = self._mechanism.find(link, "link")[1], Parameters(self._mechanism, self._state)
-        own = MassProperties(parameters("body_mass", index), Vec3(), symmetric(*parameters("body_inertia", index)))
-        return own.moved(self._motion().pose(principal_frame(parameters, index)))
-
-    def contact_force(self, name: str) -> Vec3:
-        """On a link or geom in the last physics step, in the world's axes; zero at the start of an episode."""
-        self.reads_last_step = True
-        return contact_force(self._mechanism, self._state, name)
-
-    def sensor(self, name: str) -> tuple[Scalar, ...]:
-        """From the last physics step; zeros at the start of an episode."""
-        self.reads_last_step = True
-        return tuple(self._state.sensordata[K.index(), column] for column in self._mechanism.sensor_columns(name))
-
     def read(self, name: str) -> TracedReading:
         """A mounted sensor's latest reading, as in `Sim.read`. Each array is a flat list."""
         if name not in self._episode.readings:
             raise unknown_name("mounted sensor", name, self._episode.readings)
         return TracedReading(self._mechanism.sensors[name], self._episode.readings[name])
-
-    def nominal(self, name: str) -> Any:
-        """A parameter as the model has it, as nested lists."""
-        return nominal(self._mechanism, name).tolist()
-
-    def param(self, name: str, *index: int) -> Any:
-        """This world's value of a parameter that varies, or of a part of it."""
-        return self._varying(name)[K.index(), *index]
-
-    def set_param(self, name: str, index: int | tuple[int, ...], value: Any) -> None:
-        """Set a part of a parameter that varies; `()` is the whole. It lasts across episodes."""
-        self._varying(name)[K.index(), *(index if isinstance(index, tuple) else (index,))] = value
-
-    def _varying(self, name: str) -> K.Array:
-        if name not in self._state.params:
-            raise parameter_not_varied(name)
-        return self._state.params[name]
-
-    def _motion(self) -> Motion:
-        # Terms in the same block share the kinematics.
-        if self._motion_in is None or self._motion_in[0] is not current().region:
-            self._motion_in = current().region, motion_of(self._mechanism, self._state, self.qpos, self.qvel)
-        return self._motion_in[1]
 
 
 class ProbedWorld(World):
@@ -224,7 +111,7 @@ class ProbedWorld(World):
     @property
     def actuated_joint_forces(self) -> list[Scalar]:
         """MuJoCo's `qfrc_actuator`."""
-        return self._found.actuation.joint_forces
+        return self._found.smooth.actuation.joint_forces
 
     def contact_wrenches(self, about: Vec3) -> list[Spatial]:
         """On each link: the torque about that point, and the force."""

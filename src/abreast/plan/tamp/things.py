@@ -1,0 +1,110 @@
+"""What a problem of picking and placing is made of."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from abreast.arrays import finite_number, finite_vector, positive_number
+from abreast.errors import AbreastError
+from abreast.geometry.pose import Pose
+from abreast.plan.shapes import Obstacle, PointCloud
+
+
+def _check_name(kind: str, name: Any) -> None:
+    if not isinstance(name, str) or not name:
+        raise AbreastError(f"{kind} needs a name, not {name!r}.")
+
+
+@dataclass(frozen=True, eq=False)
+class Grasp:
+    """Attributes:
+    pose: of the tool, in the item's frame.
+    width: between the closed fingers.
+    slide: the tool may also be anywhere within ± this vector, in the item's frame.
+    """
+
+    pose: Pose
+    width: float
+    slide: Sequence[float] = (0.0, 0.0, 0.0)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "pose", Pose.single("A grasp's pose", self.pose))
+        object.__setattr__(self, "slide", finite_vector("slide", self.slide, 3))
+        finite_number("width", self.width, 0)
+
+
+@dataclass(frozen=True, eq=False)
+class Item:
+    """Something to pick up. It is put down the same way up.
+
+    Attributes:
+        shapes: with their poses in its frame.
+        grasps: by default, from above, across each of its highest shapes that fits between the fingers.
+    """
+
+    name: str
+    shapes: Sequence[Obstacle]
+    pose: Any = None
+    grasps: Sequence[Grasp] = ()
+
+    def __post_init__(self) -> None:
+        _check_name("An item", self.name)
+        shapes = (self.shapes,) if isinstance(self.shapes, Obstacle) else self.shapes
+        if (
+            not isinstance(shapes, (list, tuple))
+            or not shapes
+            or not all(isinstance(own, Obstacle) and not isinstance(own, PointCloud) for own in shapes)
+        ):
+            raise AbreastError(f"{self.name!r} needs a list of ab.Box, Sphere, Cylinder, Capsule or Mesh.")
+        if not isinstance(self.grasps, (list, tuple)) or not all(isinstance(own, Grasp) for own in self.grasps):
+            raise AbreastError(f"The grasps of {self.name!r} must be a list of ab.Grasp.")
+        object.__setattr__(self, "shapes", tuple(shapes))
+        object.__setattr__(self, "pose", Pose.single(f"The pose of {self.name!r}", self.pose))
+
+    @property
+    def shape_names(self) -> list[str]:
+        """In a scene."""
+        return [self.name] if len(self.shapes) == 1 else [f"{self.name}/{k}" for k in range(len(self.shapes))]
+
+    def shapes_at(self, pose: Pose) -> list[Obstacle]:
+        return [own.moved(pose @ own.pose, name) for own, name in zip(self.shapes, self.shape_names, strict=True)]
+
+
+@dataclass(frozen=True, eq=False)
+class Surface:
+    """A level rectangle, centred on `pose`, that an item can be put wholly within. It is no obstacle itself."""
+
+    name: str
+    size: Sequence[float]
+    pose: Any = None
+
+    def __post_init__(self) -> None:
+        _check_name("A surface", self.name)
+        object.__setattr__(self, "size", finite_vector("A surface's size", self.size, 2, 0))
+        object.__setattr__(self, "pose", Pose.single(f"The pose of {self.name!r}", self.pose))
+        if self.pose.matrix()[2, 2] < 1 - 1e-8:
+            raise AbreastError(f"The surface {self.name!r} must be level. Turn it about z only.")
+
+
+@dataclass(frozen=True)
+class Gripper:
+    """Two fingers that close on one joint.
+
+    Attributes:
+        tool: the link or site between the fingertips. Its z axis points out of the hand, and they close along its y axis.
+        opening: the width between them when they are wide open.
+        positions: the joint's when closed and when open. By default, its limits.
+        depth: how far they may reach down over an item.
+    """
+
+    tool: str
+    joint: str
+    opening: float
+    positions: tuple[float, float] | None = None
+    depth: float = 0.02
+
+    def __post_init__(self) -> None:
+        positive_number("opening", self.opening)
+        positive_number("depth", self.depth)
+        if self.positions is not None:
+            finite_vector("positions", self.positions, 2)

@@ -1,0 +1,94 @@
+"""Motions as cubics in time, and the jerk-limited ones that need no search: from stop to stop, and braking."""
+
+import itertools
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+
+class Curve(NamedTuple):
+    """Laid out as SciPy's `PPoly`."""
+
+    coefficients: np.ndarray  # (4, pieces, joints), the cube's first
+    breaks: np.ndarray
+
+    @property
+    def duration(self) -> float:
+        return float(self.breaks[-1])
+
+    def at(self, times: np.ndarray, order: int = 0) -> np.ndarray:
+        """After its end it stays there."""
+        from scipy.interpolate import PPoly
+
+        return PPoly.construct_fast(np.ascontiguousarray(self.coefficients), self.breaks)(
+            np.minimum(times, self.duration), order
+        )
+
+    def slowed(self, factor: float) -> "Curve":
+        return Curve(self.coefficients / factor ** np.arange(3, -1, -1)[:, None, None], self.breaks * factor)
+
+    def then(self, other: "Curve") -> "Curve":
+        breaks = np.r_[self.breaks, self.duration + other.breaks[1:]]
+        return Curve(np.concatenate([self.coefficients, other.coefficients], axis=1), breaks)
+
+    def unit_pieces(self) -> np.ndarray:
+        """(pieces, joints, 4): each over a time from 0 to 1, with the constant first."""
+        return self.coefficients[::-1].transpose(1, 2, 0) * np.diff(self.breaks)[:, None, None] ** np.arange(4)
+
+    def extremes(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Each joint's least and greatest position, and its greatest speed, acceleration and jerk. They are exact."""
+        (d, c, b, a), length = self.coefficients, np.diff(self.breaks)[:, None]
+        with np.errstate(all="ignore"):
+            root = -(c + np.copysign(np.sqrt(c * c - 3 * d * b), c))
+            times = np.stack([0 * a, 0 * a + length, root / (3 * d), b / root, -c / (3 * d)])
+        t = np.minimum(np.fmax(times, 0), length)
+        positions = a + t * (b + t * (c + t * d))
+        rates = b + t * (2 * c + 3 * d * t), 2 * c + 6 * d * t[:2], 6 * d[None]
+        return positions.min((0, 1)), positions.max((0, 1)), np.array([abs(own).max((0, 1)) for own in rates])
+
+
+def _integrated(state: Sequence[np.ndarray], lengths: Sequence[float], jerks: Sequence[np.ndarray]) -> Curve:
+    (q, v, a), pieces = state, []
+    kept = [own for own in zip(lengths, jerks, strict=True) if own[0] > 1e-9] or [(1e-9, 0 * q)]
+    for t, j in kept:
+        pieces.append((j / 6, a / 2, v, q))
+        q, v, a = q + t * (v + t * (a / 2 + t * j / 6)), v + t * (a + t * j / 2), a + t * j
+    return Curve(np.array(pieces).transpose(1, 0, 2), np.cumsum([0.0, *(t for t, _ in kept)]))
+
+
+def stopping_at_each(path: np.ndarray, limits: np.ndarray) -> Curve:
+    """The fastest motion along straight lines that stops at every waypoint. `limits` has a row for each derivative."""
+    lengths, jerks = [], []
+    for change in np.diff(path, axis=0):
+        if abs(change).max() > 1e-12:
+            speed, acceleration, jerk = 1 / (abs(change) / limits).max(1)
+            knee = acceleration**2 / jerk  # the least speed at which it reaches full acceleration
+            unbounded = (np.sqrt(knee**2 + 4 * acceleration) - knee) / 2
+            speed = min(speed, unbounded if unbounded > knee else (jerk / 4) ** (1 / 3))
+            ramp = min(acceleration / jerk, np.sqrt(speed / jerk))
+            rise = [ramp, speed / (jerk * ramp) - ramp, ramp]
+            lengths += [*rise, 1 / speed - sum(rise), *rise]
+            jerks += [sign * jerk * change for sign in (1, 0, -1, 0, -1, 0, 1)]
+    return _integrated((path[0], 0 * path[0], 0 * path[0]), lengths, jerks)
+
+
+def straight(path: np.ndarray) -> Curve:
+    """A second for each motion."""
+    return Curve(
+        np.stack([0 * path[1:], 0 * path[1:], np.diff(path, axis=0), path[:-1]]), np.arange(len(path), dtype=float)
+    )
+
+
+def braking(q: np.ndarray, velocity: np.ndarray, acceleration: np.ndarray, limits: np.ndarray) -> Curve:
+    """Each joint stops as soon as it can."""
+    _, most, jerk = limits
+    way = np.where(velocity + acceleration * abs(acceleration) / (2 * jerk) > 0, 1.0, -1.0)
+    v, a = way * velocity, way * acceleration
+    peak = np.minimum(most, np.sqrt((jerk * v + a * a / 2).clip(0)))
+    level = (v + (a * a / 2 - peak * peak) / jerk) / peak.clip(1e-30)
+    switches = np.cumsum(np.clip([(a + peak) / jerk, np.where(peak < most, 0, level), peak / jerk], 0, None), axis=0)
+    times = np.unique(np.r_[0, switches.ravel()])
+    phases = [(switches < (early + late) / 2).sum(0) for early, late in itertools.pairwise(times)]
+    jerks = [way * jerk * np.array([-1, 0, 1, 0])[own] for own in phases]
+    return _integrated((q, velocity, acceleration), np.diff(times).tolist(), jerks)

@@ -1,0 +1,183 @@
+"""`Planner.move`: find routes, refine them, and take the best trajectory that passes every check."""
+
+import itertools
+import time
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
+import numpy as np
+
+from abreast.geometry.pose import Pose
+from abreast.plan.plan import Plan
+from abreast.plan.timing.aims import Wishes
+from abreast.plan.timing.curves import Curve, braking, stopping_at_each, straight
+from abreast.plan.timing.guidance import Guidance, Line
+from abreast.plan.timing.limits import Limits
+from abreast.plan.timing.refining import Outset, Refiner, Route
+
+_ROUNDS = 3  # before the slower trajectory is taken
+_GOALS = 6  # the nearest that seeds head for
+_STRAIGHT_SEEDS = 1
+_ROUNDING = 1e-9
+NOT_OPTIMISED = "No optimised trajectory passed the checks in time, so this one stops at each waypoint."
+
+
+class Paths(NamedTuple):
+    """What the planner offers. Ends are a start and its goals, as rows."""
+
+    one: Callable[[np.ndarray], Plan]
+    many: Callable[[list[np.ndarray], int], list[np.ndarray | None]]  # with little effort each, by the round
+    fault: Callable[[np.ndarray], str]  # why the start, or every goal, is not valid
+    valid: Callable[[np.ndarray], np.ndarray]
+
+
+class Unsolved(Exception):
+    pass
+
+
+class Mover:
+    """For one query."""
+
+    def __init__(
+        self,
+        refiner: Refiner,
+        paths: Paths,
+        names: tuple[str, ...],
+        limits: Limits,
+        wishes: Wishes,
+        guidance: Guidance | None,
+        held: list[float],
+    ) -> None:
+        self._refiner, self._paths, self._names, self._limits = refiner, paths, names, limits
+        self._wishes, self._guidance, self._held = wishes, guidance, held
+
+    def solve(
+        self, ends: np.ndarray, velocity: np.ndarray, acceleration: np.ndarray, seeds: int, deadline: float
+    ) -> tuple[Curve, np.ndarray, str]:
+        """The curve, its goal, and why it is not optimised."""
+        if fault := self._paths.fault(ends):
+            raise Unsolved(fault)
+        outset, goals = self._outset(ends[0], velocity, acceleration), self._goals(ends)
+        stop = outset.brake.at(np.array(np.inf)) if outset.brake else outset.q
+        can_stop = not outset.brake or (self._within_limits(outset.brake) and self._refiner.is_free(outset.brake))
+        if not can_stop:  # It may yet swerve.
+            stop = outset.q
+        retreat = self._line(stop, 0)
+        approaches = list(itertools.islice(filter(None, (self._line(goal, 1) for goal in goals)), _GOALS))
+        if not retreat or not approaches:
+            which = "approach" if retreat else "retreat"
+            raise Unsolved(f"The tool cannot {which} along that line: it is blocked, or out of the arm's reach.")
+        inner = np.array([line.path[-1] for line in (retreat, *approaches)])
+        if not (plan := self._paths.one(inner)).solved:
+            raise Unsolved(plan.reason)
+        first = self._route(retreat, plan.path, approaches)
+        safe = self._stopping(outset, first) if can_stop else None
+        for round_ in range(2**31 if (seeds and np.ptp(first.path, axis=0).any()) or outset.brake else 0):
+            routes = [first, *self._more_routes(retreat, approaches, seeds - 1, round_)]
+            for curve, route in self._refiner.refined(
+                outset, routes, self._limits, self._wishes, self._guidance, round_
+            ):
+                if safe and not self._wishes.costs and safe.duration <= curve.duration:
+                    if self._refiner.is_free(safe):
+                        return safe, first.path[-1], ""
+                    safe = None
+                if passed := self._checked(curve, route, outset):
+                    return passed, route.approach.path[0], ""
+            if time.perf_counter() > deadline or (safe and round_ + 1 == _ROUNDS) or not seeds:
+                break
+        if safe and self._refiner.is_free(safe):
+            return safe, first.path[-1], NOT_OPTIMISED if safe.duration > 1e-6 else ""
+        raise Unsolved(self._why_not(can_stop))
+
+    def _why_not(self, can_stop: bool) -> str:
+        if not can_stop:
+            return (
+                "The start is moving so fast that braking would hit something or pass a limit, and no swerve was found."
+            )
+        kept = {
+            "keeps the tool upright": getattr(self._guidance, "tilt", 0),
+            "keeps to max_torque": self._wishes.torques,
+        }
+        wanted = " and ".join(name for name, asked in kept.items() if asked) or "keeps to the limits"
+        return f"There is a path, but no trajectory was found in time that {wanted}. Allow more time, or loosen that."
+
+    def _outset(self, q: np.ndarray, velocity: np.ndarray, acceleration: np.ndarray) -> Outset:
+        if not (velocity.any() or acceleration.any()):
+            return Outset(q, velocity, acceleration, None)
+        speed, most, jerk = self._limits.rates * (1 + 1e-6)
+        soon = velocity + acceleration * abs(acceleration) / (2 * jerk)
+        for k in np.flatnonzero((np.maximum(abs(velocity), abs(soon)) > speed) | (abs(acceleration) > most)):
+            raise Unsolved(
+                f"The start is beyond a limit, or cannot help passing one: {self._names[k]!r} moves at {velocity[k]:.4g} "
+                f"of {speed[k]:.4g}, and accelerates at {acceleration[k]:.4g} of {most[k]:.4g}."
+            )
+        return Outset(q, velocity, acceleration, braking(q, velocity, acceleration, self._limits.rates))
+
+    def _goals(self, ends: np.ndarray) -> np.ndarray:
+        """Those that will do, the nearest in time first."""
+        goals = ends[1:][self._paths.valid(ends[1:])] if len(ends) > 2 else ends[1:]
+        inside = self._limits.hold(np.r_[ends[:1], goals])
+        if not inside[0].all() or not inside[1:].all(1).any():
+            end = int(inside[0].all())
+            joint = self._names[inside[end].argmin()]
+            raise Unsolved(f"The {('start', 'goal')[end]} has {joint!r} beyond its position limits in limits=.")
+        goals = goals[inside[1:].all(1)]
+        if self._guidance and self._guidance.tilt:
+            tilts = self._guidance.tilts(goals)
+            if not len(goals := goals[tilts < self._guidance.tilt]):
+                raise Unsolved(
+                    f"The goal tilts the tool by {tilts.min():.3f} rad from the start, more than upright= allows."
+                )
+        return goals[np.argsort((abs(goals - ends[0]) / self._limits.rates[0]).max(1), kind="stable")]
+
+    def _line(self, q: np.ndarray, end: int) -> Line | None:
+        line = self._guidance.line(q, end) if self._guidance else Line(q[None], _NOWHERE, np.zeros(3))
+        return line if line and (len(line.path) == 1 or self._refiner.is_free(straight(line.path))) else None
+
+    def _route(self, retreat: Line, middle: np.ndarray, approaches: list[Line]) -> Route:
+        """A search may have gone whole turns round a joint with no limits."""
+        misses = [np.cos(line.path[-1] - middle[-1]).sum() for line in approaches]
+        approach = approaches[int(np.argmax(misses))]
+        return Route(retreat, middle, approach._replace(path=approach.path + (middle[-1] - approach.path[-1])))
+
+    def _more_routes(self, retreat: Line, approaches: list[Line], count: int, round_: int) -> Iterable[Route]:
+        """Straight to the nearest goals, whatever is in the way, and by new searches."""
+        direct = min(count // 4, max(_STRAIGHT_SEEDS, len(approaches) // 2))
+        targets = [approaches[k % len(approaches)] for k in (*range(direct), *range(count - direct))]
+        ends = [np.array([retreat.path[-1], own.path[-1]]) for own in targets]
+        paths = [*ends[:direct], *self._paths.many(ends[direct:], round_)]
+        return (Route(retreat, path, own) for path, own in zip(paths, targets, strict=True) if path is not None)
+
+    def _stopping(self, outset: Outset, route: Route) -> Curve | None:
+        curve = stopping_at_each(route.path, self._limits.rates * (1 - _ROUNDING))
+        if not (curve := self._fitted(curve, route)):  # type: ignore[assignment]
+            return None
+        whole = outset.brake.then(curve) if outset.brake else curve
+        return whole if not outset.brake or self._slowing(whole) <= 1 + 1e-6 else None
+
+    def _within_limits(self, curve: Curve) -> bool:
+        return bool(self._limits.hold(np.array(curve.extremes()[:2])).all())
+
+    def _slowing(self, curve: Curve) -> float:
+        """The factor on the duration that just meets the limits."""
+        low, high, peaks = curve.extremes()
+        if not self._limits.hold(np.array([low, high])).all():
+            return np.inf
+        factor = float(((peaks / self._limits.rates).max(1) ** (1 / np.arange(1, 4))).max())
+        if self._wishes.torques and self._limits.torque is not None:
+            factor = max(factor, self._wishes.torques.slowing(curve, self._held, 0.999 * self._limits.torque))
+        return factor
+
+    def _fitted(self, curve: Curve, route: Route, moving: bool = False) -> Curve | None:
+        """At full speed, if it keeps to the limits and guides the tool. A moving start fixes its pace."""
+        factor = self._slowing(curve)
+        if not factor <= (1 + 1e-6 if moving else 1e6):
+            return None
+        curve = curve if moving or not factor else curve.slowed(factor * (1 + _ROUNDING))
+        return curve if not self._guidance or self._guidance.allows(curve, route.retreat, route.approach) else None
+
+    def _checked(self, curve: Curve, route: Route, outset: Outset) -> Curve | None:
+        return self._fitted(curve, route, bool(outset.brake)) if self._refiner.is_free(curve) else None
+
+
+_NOWHERE = Pose()

@@ -1,0 +1,65 @@
+"""The joint forces that a motion needs, from the links' inertias and gravity alone."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from abreast import kernel as K
+from abreast.errors import AbreastError
+from abreast.geometry.spatial import MassProperties
+from abreast.geometry.vector import Vec3
+from abreast.kernel import Scalar
+from abreast.model.frames import Frames
+from abreast.model.joint_set import JointSet
+from abreast.model.model import Model
+from abreast.plan.timing.curves import Curve
+from abreast.sim.dynamics import bias_accelerations, inertial_wrenches
+
+_GRAVITY = Vec3(0.0, 0.0, -9.81)
+_SAMPLES_PER_PIECE = 16
+
+
+class Torques:
+    def __init__(self, model: Model, joints: JointSet) -> None:
+        self._joints, tree = joints, joints.tree
+        carried: dict[int, list[MassProperties]] = {}
+        for body, carrier, pose in zip(model.bodies, tree.carriers, tree.fixed_poses, strict=True):
+            carried.setdefault(carrier, []).append(body.inertia.moved(pose))
+        self._inertias = {link: MassProperties.joined(own) for link, own in carried.items() if link}
+        if not any(own.has_inertia for own in self._inertias.values()):
+            raise AbreastError(f"max_torque needs the links' masses, and the file of {model.name!r} gives none.")
+        inputs = dict.fromkeys(("q", "qd", "qdd"), joints.size) | {"hold": len(joints.held_values())}
+        self._rows = K.Rowwise(self.parts, inputs, K.Cpu(1), "float64")
+
+    def parts(
+        self, q: Sequence[Scalar], qd: Sequence[Scalar], qdd: Sequence[Scalar], held: Sequence[Scalar]
+    ) -> list[list[Scalar]]:
+        """Those that hold it against gravity, and those that move it."""
+        joints = self._joints
+        frames = Frames(joints.tree, joints.qpos(q, held))
+        inertias = {link: own.moved(frames.poses[link]).about_origin() for link, own in self._inertias.items()}
+        still, found = [0.0] * len(q), []
+        for gravity, rates, changes in ((_GRAVITY, still, still), (Vec3(), qd, qdd)):
+            qvel = joints.spread(rates)
+            parts = bias_accelerations(frames, qvel, gravity), frames.motions(joints.spread(changes))
+            accelerations = [a + b for a, b in zip(*parts, strict=True)]
+            wrenches = inertial_wrenches(inertias, frames.motions(qvel), accelerations)
+            forces = frames.joint_forces(wrenches, [0.0] * joints.tree.nv)
+            found.append([sum(forces[dof] * ratio for dof, ratio in own.items()) for own in joints.driven_dofs()])
+        return found
+
+    def shares(self, state: Sequence[Sequence[Scalar]], held: Sequence[Scalar], most: Sequence[Scalar]) -> list[Scalar]:
+        """Of what gravity leaves of each limit. They fall with the square of the duration."""
+        return [
+            abs(moving) / K.clip(limit - static * K.copysign(1.0, moving), 0.02 * limit)
+            for static, moving, limit in zip(*self.parts(state[0], state[1], state[2], held), most, strict=True)
+        ]
+
+    def slowing(self, curve: Curve, held: Sequence[float], most: np.ndarray) -> float:
+        """The factor on its duration that would just meet the limits. It is infinite if gravity alone passes one."""
+        places = np.arange((len(curve.breaks) - 1) * _SAMPLES_PER_PIECE + 1) / _SAMPLES_PER_PIECE
+        times = np.interp(places, np.arange(len(curve.breaks)), curve.breaks)
+        static, moving = np.split(self._rows(*(curve.at(times, k) for k in range(3)), held), 2, axis=1)
+        if (abs(static) >= most).any():
+            return np.inf
+        return float(np.sqrt((abs(moving) / (most - static * np.sign(moving))).max()))
