@@ -23,6 +23,10 @@ bench: .venv/installed-bench
 	$(BIN)/python benchmarks/kinematics.py
 	$(BIN)/python benchmarks/ik.py
 	$(BIN)/python benchmarks/planning.py
+	$(BIN)/python benchmarks/trajectories.py
+	$(BIN)/python benchmarks/kinodynamic.py
+	$(BIN)/python benchmarks/mpc.py
+	$(BIN)/python benchmarks/packing.py
 	$(BIN)/python benchmarks/drones.py
 	$(BIN)/python benchmarks/rays.py
 	$(BIN)/python benchmarks/learning.py

@@ -77,7 +77,8 @@ class Coal:
         )
         self.set_scene(ab.Scene())
 
-    def set_scene(self, scene):
+    def set_scene(self, scene, touching=()):
+        """Attached objects may touch the links in `touching`."""
         import coal
 
         self.geometry = self.robot.copy()
@@ -96,6 +97,8 @@ class Coal:
                 joint, placement = frame.parentJoint, frame.placement * placement
             added = self.geometry.addGeometryObject(self.pin.GeometryObject(name, joint, placement, solid))
             for k, other in enumerate(self.geometry.geometryObjects):
+                if name in scene.attached and k < len(self.links) and self.links[k] in touching:
+                    continue
                 if k < added and (other.parentJoint != joint or (not joint and k < len(self.links))):
                     self.geometry.addCollisionPair(self.pin.CollisionPair(k, added))
         self.geometry_data = self.geometry.createData()

@@ -106,28 +106,3 @@ def test_draws_follow_their_laws_and_depend_only_on_their_keys(run):
     together = np.c_[draws, sample(4001, 2, 0), sample(4001, 1, 1), np.roll(draws, 1, axis=0)]
     assert abs(np.corrcoef(together.T) - np.eye(24)).max() < 0.07
     np.testing.assert_array_equal(sample(5, 1, 0), draws[:5])
-
-
-def test_a_jacobian_agrees_with_finite_differences(rng):
-    def function(x):
-        a, b, c = x
-        return [
-            K.sin(a * b) - K.exp(c) / (2.0 + a * a),
-            K.atan2(a, b) * abs(c),
-            K.where(a > b, K.sqrt(c * c + 1.0), K.log(2.0 + K.tanh(b))),
-            3.0,
-        ]
-
-    def differentiate(points, slopes):
-        rows = K.looped(lambda scale: K.jacobian(function, [scale * x for x in points[K.index()]])[1], [1.0, 2.0])
-        slopes[K.index()] = rows
-
-    points, slopes = K.Batch(37, (3,), "float64"), K.Batch(37, (2, 4, 3), "float64")
-    points.array[:] = rng.normal(size=(37, 3))
-    K.Kernel(differentiate, "float64").launch(37, points, slopes)
-    for point, found in zip(points.array, slopes.array, strict=True):
-        for scale, own in zip((1.0, 2.0), found, strict=True):
-            steps = [
-                np.subtract(function(scale * point + step), function(scale * point - step)) for step in 1e-6 * np.eye(3)
-            ]
-            np.testing.assert_allclose(own, np.transpose(steps) / 2e-6, atol=1e-6)

@@ -1,9 +1,11 @@
 """abreast plan"""
 
+import functools
 import itertools
 import sys
 import time
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -11,8 +13,10 @@ from abreast.cli import printable, run_command
 from abreast.cli.robot import DEFAULT_LOADING, LoadingFlags
 from abreast.errors import AbreastError
 from abreast.plan.moveit import Request, read_request, read_scene
+from abreast.plan.plan import Plan
 from abreast.plan.planner import Planner
 from abreast.plan.scene import Scene
+from abreast.plan.timing.move import PLOT_SUFFIXES, SUFFIXES, Move
 
 
 def plan(
@@ -24,6 +28,19 @@ def plan(
     goal: tuple[float, ...] = (),
     joints: tuple[str, ...] = (),
     out: Path | None = None,
+    timed: bool = False,
+    plot: Path | None = None,
+    limits: Path | None = None,
+    max_velocity: tuple[float, ...] = (),
+    max_acceleration: tuple[float, ...] = (),
+    max_jerk: tuple[float, ...] = (),
+    limit_torque: bool = False,
+    speed_scale: float | None = None,
+    dt: float | None = None,
+    tool: str | None = None,
+    upright: float | None = None,
+    retreat: float | None = None,
+    approach: float | None = None,
     margin: float | None = None,
     timeout: float | None = None,
     resolution: float | None = None,
@@ -36,7 +53,7 @@ def plan(
     port: int = 8080,
     loading: LoadingFlags = DEFAULT_LOADING,
 ) -> None:
-    """Plan a path that touches nothing. The exit status is 1 if none is found.
+    """Plan a path, or a timed trajectory, that touches nothing. The exit status is 1 if none is found.
 
     Args:
         robot: A name, or a URDF, xacro or MJCF file.
@@ -45,7 +62,21 @@ def plan(
         start: In place of --request: the joints' positions at the start.
         goal: And at the goal.
         joints: Those that --start and --goal hold, or an SRDF group. By default, every hinge and slide.
-        out: A .json or .csv file for the path. By default, JSON is printed.
+        out: A .json, .csv or .yaml file. By default, JSON is printed.
+        timed: Make a smooth trajectory, in the shape of ROS's JointTrajectory. The flags down to --approach imply it,
+            and so does a .yaml file.
+        plot: A .png, .svg or .pdf file for the joints' motion against time.
+        limits: MoveIt's joint_limits.yaml.
+        max_velocity: One number, or one for each joint. By default, from --limits or the robot's file.
+        max_acceleration: Likewise. By default, a gentle 2 rad/s².
+        max_jerk: Likewise. By default, 20 rad/s³.
+        limit_torque: Keep to the joints' efforts too.
+        speed_scale: Below 1, the whole motion is that much slower.
+        dt: The seconds between the trajectory's points. By default, 0.01.
+        tool: The link that the next three are about. By default, the goal's.
+        upright: The most that it may tilt from how it starts, in radians.
+        retreat: It starts by going back this far along its z axis.
+        approach: It ends by going forward this far along its z axis.
         margin: The distance to keep from obstacles, in metres.
         timeout: In seconds. By default, the request's, or 1.
         resolution: Check states this far apart, instead of certifying whole motions.
@@ -53,14 +84,21 @@ def plan(
         seed: With one thread, it decides the path.
         threads: By default, every core.
         device: cpu or cuda.
-        view: Play the path in a browser, where dragging the goal or an obstacle plans again.
+        view: Play it in a browser. For a path, dragging the goal or an obstacle plans again.
         host: The address on which --view listens. 0.0.0.0 lets in anyone who can reach this machine.
         port: The first to try.
     """
     if not (request is None) == bool(start) == bool(goal) or (request and joints):
         raise AbreastError("Give either --request, or both --start and --goal.")
-    if out is not None and out.suffix.lower() not in (".json", ".csv"):
-        raise AbreastError(f"--out must end in .json or .csv, not {out.name}.")
+    for flag, file, suffixes in (("--out", out, SUFFIXES), ("--plot", plot, PLOT_SUFFIXES)):
+        if file is not None and file.suffix.lower() not in suffixes:
+            raise AbreastError(f"{flag} must end in {' or '.join(suffixes)}, not {file.name}.")
+    rates = {"max_velocity": max_velocity, "max_acceleration": max_acceleration, "max_jerk": max_jerk}
+    given: dict[str, Any] = {name: own[0] if len(own) == 1 else own or None for name, own in rates.items()}
+    given |= {"limits": limits, "max_torque": limit_torque or None, "speed_scale": speed_scale, "dt": dt}
+    given |= {"tool": tool, "upright": upright, "retreat": retreat, "approach": approach}
+    options = {name: value for name, value in given.items() if value is not None}
+    timed = bool(timed or plot or options or (out and out.suffix.lower() in (".yaml", ".yml")))
     model = loading.load(robot)
     world = Scene() if scene is None else read_scene(scene, model)
     world.margin = world.margin if margin is None else margin
@@ -72,22 +110,36 @@ def plan(
         (query.start, query.goal, world, query.hold),
         (query.timeout or 1.0) if timeout is None else timeout,
     )
-    planner.plan(*arguments, timeout=1e-9)  # It compiles.
+    solve: Any = functools.partial(planner.move if timed else planner.plan, *arguments, **options)
+    solve(timeout=1e-9)  # It compiles.
     began = time.perf_counter()
-    found = planner.plan(*arguments, not no_simplify, seconds, seed)
-    summary = f"{len(found.path)} waypoints, {found.length:.2f} long, in {1000 * (time.perf_counter() - began):.2f} ms"
-    print(summary if found.solved else f"No path. {printable(found.reason)}", file=sys.stderr)
+    found = solve(not no_simplify, seconds, seed)
+    print(_summary(found, time.perf_counter() - began), file=sys.stderr)
     if out is None:
         print(found.text("json"), end="", flush=True)
     elif found.solved:
         found.save(out)
+    if plot and found.solved:
+        found.plot(plot)
     if view:
         from abreast.cli.view import serve
         from abreast.view.planning import PlanViewer
+        from abreast.view.replay import Replay
 
-        serve(PlanViewer(planner, *arguments, min(seconds, 1.0), host=host, port=port))
+        if timed and found.solved:
+            serve(Replay(model, found, world, query.hold, host=host, port=port))
+        else:
+            serve(PlanViewer(planner, *arguments, min(seconds, 1.0), host=host, port=port))
     if not found.solved:
         raise SystemExit(1)
+
+
+def _summary(found: Plan | Move, seconds: float) -> str:
+    if not found.solved:
+        return f"No {'path' if isinstance(found, Plan) else 'trajectory'}. {printable(found.reason)}"
+    if isinstance(found, Plan):
+        return f"{len(found.path)} waypoints, {found.length:.2f} long, in {1000 * seconds:.2f} ms"
+    return f"{len(found.t)} points over {found.duration:.2f} s, in {1000 * seconds:.1f} ms. {found.reason}".strip()
 
 
 def main(arguments: list[str]) -> None:

@@ -58,7 +58,7 @@ class Linearised:
 
     def _dependent(self, nodes: list[Value]) -> list[tuple[Value, list[tuple[Value, Scalar]]]]:
         """The nodes that the inputs change, each with its slopes. A value that went through memory has none."""
-        changed, lost, stored = {own.number for own in self._inputs}, {}, set()  # type: ignore[var-annotated]
+        changed, lost, stored = {own.number for own in self._inputs}, {}, set()
         inner = [own for node in nodes for own in (walk(node.data) if node.op in BLOCKS else [node])]
         kept, known = set(nodes), -1
         while known < (known := len(changed)):  # A loop carries values backward too.

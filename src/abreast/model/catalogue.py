@@ -28,6 +28,11 @@ _PRESETS = {
     "solo12": ("solo12", _legged(5.0, 0.1, 0.0004)),
     "anymal_b": ("anymal_b_simple_description/anymal", _legged(100.0, 2.0, 0.05)),
     "anymal_c": ("anymal_c_simple_description/anymal", _legged(100.0, 2.0, 0.05)),
+    # The file gives its joints 5 to 12 N m of dry friction, where the real motors give 0.7 N m.
+    "allegro": (
+        "allegro_right_hand",
+        Options(actuators=Servo(3.0, 0.1), armature=0.001, damping=0.02, friction=0.0, effort=0.7),
+    ),
     "ur5": ("ur5_robot", Options()),
     "ur10": ("ur10_robot", Options()),
 }

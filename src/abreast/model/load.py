@@ -11,6 +11,7 @@ import mujoco
 from abreast.errors import AbreastError
 from abreast.model import xacro, xml
 from abreast.model.catalogue import find_robot
+from abreast.model.description import Description
 from abreast.model.mjcf import adjust_spec, compile_spec, copy_mujoco, read_mjcf
 from abreast.model.model import Model
 from abreast.model.options import Options, Servo
@@ -36,6 +37,10 @@ def load(
     timestep: float | None = None,
     self_collision: bool | None = None,
     repair_inertia: bool | None = None,
+    damping: float | None = None,
+    friction: float | None = None,
+    effort: float | None = None,
+    gravity_compensation: bool | None = None,
 ) -> Model:
     """Read a robot: a name from `ab.robot_names()`, a URDF, xacro or MJCF file, a vehicle, an `MjSpec` or `MjModel`.
 
@@ -52,8 +57,22 @@ def load(
         timestep: in seconds.
         self_collision: False keeps a robot's links from touching each other.
         repair_inertia: replace impossible inertias by the nearest possible ones.
+        damping, friction, effort: for every joint of a URDF, in place of the file's.
+        gravity_compensation: a URDF's links feel no weight, as under most arms' own controllers.
     """
-    options = Options(floating, floor, actuators, armature, timestep, self_collision, repair_inertia)
+    options = Options(
+        floating,
+        floor,
+        actuators,
+        armature,
+        timestep,
+        self_collision,
+        repair_inertia,
+        damping,
+        friction,
+        effort,
+        gravity_compensation,
+    )
     if is_robot_name(source) and (name := source.replace("-", "_").casefold()) in FLEET:
         source = vehicle(name)
     if isinstance(source, Vehicle):
@@ -86,11 +105,22 @@ def load(
         root = xml.parse(path.with_name(f"{path.name} (expanded)"), xacro.expand(path, xacro_args, folders))
     elif xacro_args:
         raise AbreastError(f"xacro_args= goes with a xacro file, and {path} has no xacro in it.")
-    robot = read_urdf(root, folders, bool(options.floating))
+    robot = _with_joint_options(read_urdf(root, folders, bool(options.floating)), options)
     srdf_path = None if srdf is False else find_srdf(path) if srdf in (None, True) else Path(str(srdf)).expanduser()
     if srdf_path is not None:
         robot = dataclasses.replace(robot, semantics=read_srdf(srdf_path, robot.tree))
     return Model(UrdfSource(robot, options))
+
+
+def _with_joint_options(robot: Description, options: Options) -> Description:
+    given = {"damping": options.damping, "friction": options.friction, "max_effort": options.effort}
+    if not (changes := dict[str, Any]((name, float(value)) for name, value in given.items() if value is not None)):
+        return robot
+    links = (
+        dataclasses.replace(link, joints=tuple(dataclasses.replace(joint, **changes) for joint in link.joints))
+        for link in robot.tree.links
+    )
+    return dataclasses.replace(robot, tree=dataclasses.replace(robot.tree, links=tuple(links)))
 
 
 def is_robot_name(source: object) -> bool:

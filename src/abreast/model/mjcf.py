@@ -19,6 +19,7 @@ from abreast.model.xml import Element
 
 _MAX_COPIES = 10_000
 EVERYTHING = 2**31 - 1  # as a contype and a conaffinity
+_FOR_URDF = ("floating", "actuators", "damping", "friction", "effort", "gravity_compensation")
 
 
 def read_mjcf(root: Element, text: str) -> Any:
@@ -44,7 +45,7 @@ def _check_copies(element: Element, copies: float) -> None:
 
 
 def adjust_spec(spec: Any, options: Options, path: str) -> None:
-    _refuse(options, "MJCF", "floating", "actuators")
+    _refuse(options, "MJCF", *_FOR_URDF)
     if len(spec.joints) > MAX_DEGREES_OF_FREEDOM:
         raise AbreastError(f"{path} has {len(spec.joints):,} joints. The limit is {MAX_DEGREES_OF_FREEDOM:,}.")
     spec.option.timestep = options.timestep or spec.option.timestep
@@ -76,7 +77,7 @@ def _from_text(path: Path, text: str) -> Any:
 
 
 def copy_mujoco(model: Any, options: Options) -> Any:
-    _refuse(options, "a compiled MjModel", "floating", "actuators", "floor", "self_collision", "repair_inertia")
+    _refuse(options, "a compiled MjModel", *_FOR_URDF, "floor", "self_collision", "repair_inertia")
     return _adjusted(copy.copy(model), options)
 
 

@@ -33,9 +33,13 @@ class Options:
     timestep: float | None = None
     self_collision: bool | None = None
     repair_inertia: bool | None = None
+    damping: float | None = None
+    friction: float | None = None
+    effort: float | None = None
+    gravity_compensation: bool | None = None
 
     def __post_init__(self) -> None:
-        for name in ("floating", "floor", "self_collision", "repair_inertia"):
+        for name in ("floating", "floor", "self_collision", "repair_inertia", "gravity_compensation"):
             if getattr(self, name) not in (None, True, False):
                 raise AbreastError(f"{name} must be True or False, not {getattr(self, name)!r}.")
         if not isinstance(self.actuators, Servo) and self.actuators not in (None, "servo", "torque", "none"):
@@ -43,10 +47,10 @@ class Options:
                 f"{unknown_name('kind of actuators', self.actuators, ['servo', 'torque', 'none'])} "
                 "For your own gains, pass ab.Servo(kp, kd)."
             )
-        _check_number("armature", self.armature)
-        _check_number("timestep", self.timestep)
-        if self.timestep == 0:
-            raise AbreastError("timestep must be above zero.")
+        for name in ("armature", "timestep", "damping", "friction", "effort"):
+            _check_number(name, getattr(self, name))
+            if name in ("timestep", "effort") and getattr(self, name) == 0:
+                raise AbreastError(f"{name} must be above zero.")
 
 
 def _check_number(name: str, value: object) -> None:

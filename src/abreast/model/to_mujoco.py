@@ -58,6 +58,7 @@ def _add_links(spec: Any, robot: Description, options: Options, carried: bool) -
         bodies.append(body)
         # MuJoCo would fix a simple body's centre of mass for good.
         body.explicitinertial, body.ipos, body.simple = True, [0, 0, 0], False
+        body.gravcomp = float(bool(options.gravity_compensation and tree.carriers[index]))
         if index in inertias:
             _set_inertia(body, inertias[index])
         for joint in link.joints:

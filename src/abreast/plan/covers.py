@@ -1,4 +1,4 @@
-"""Spheres that cover a part, within about a centimetre. They give optimisers a depth and a direction, never a verdict."""
+"""Spheres that cover a part, within about a centimetre. They guide optimisers, and never give a verdict."""
 
 import hashlib
 import io
@@ -56,9 +56,9 @@ def _pieces(part: Part, index: int, levels: int) -> tuple[float, list[tuple[np.n
     children = index + int(nodes[index, NODE.child]) + np.arange(int(nodes[index, NODE.children]))
     volume = ConvexHull(points, qhull_options="QJ").volume
     if len(children) == 1 and nodes[children[0], NODE.vertex_rows] > 1:
-        return _pieces(part, children[0], levels)
+        return _pieces(part, int(children[0]), levels)
     if levels and len(children) and (nodes[children, NODE.vertex_rows] > 1).all():
-        volumes, pieces = zip(*(_pieces(part, child, levels - 1) for child in children), strict=True)
+        volumes, pieces = zip(*(_pieces(part, int(child), levels - 1) for child in children), strict=True)
         if sum(volumes) < 0.8 * volume:
             return sum(volumes), [piece for own in pieces for piece in own]
     return volume, [(points, ball)]
@@ -86,7 +86,7 @@ def _spheres(points: np.ndarray, ball: float) -> np.ndarray:
     surface = np.r_[surface, points[hull.vertices]]
     gaps, extra = cdist(centres, surface) + ball - radii[:, None], min(EXCESS, radii.max() + 0.002)
     while True:
-        covers, bare, taken = (gaps <= extra).astype(np.float32), np.ones(len(surface), np.float32), []
+        covers, bare, taken = (gaps <= extra).astype(np.float32), np.ones(len(surface), np.float32), list[int]()
         while bare.mean() > _LEFT_BARE and len(taken) <= _MOST:
             taken.append(best := (covers @ bare).argmax())
             bare *= 1 - covers[best]

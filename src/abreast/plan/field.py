@@ -75,8 +75,8 @@ class Field(NamedTuple):
         if scene.attached:
             raise AbreastError(f"This planner has no link to hold {next(iter(scene.attached))!r}. Detach it.")
         packed = scene.packed()
-        arrays = (np.pad(own, (0, 1)) for own in (packed.obstacles, packed.nodes, packed.vertices))
-        return Field(*map(device.asarray, arrays), len(packed.names), 0, 0, packed.margin)
+        nodes, vertices, obstacles = (device.asarray(np.pad(own, (0, 1))) for own in packed[1:4])
+        return Field(obstacles, nodes, vertices, len(packed.names), 0, 0, packed.margin)
 
     def near(self, centre: Vec3, radius: Scalar) -> Iterator["Solid"]:
         """A loop over the obstacles that may touch any lane's sphere. All lanes must be on."""

@@ -95,7 +95,7 @@ class Solver:
     def _linearised(self, q: Sequence[Scalar], held: list[Scalar], targets: K.Array, target: Scalar) -> tuple[Any, ...]:
         """The Jacobian's rows, the errors that go with them, and the greatest distance and angle over the tools."""
         frames = Frames(self._joints.tree, self._joints.qpos(q, held))
-        rows, errors, metres, radians = [], [], 0.0, 0.0
+        rows, errors, metres, radians = list[Any](), list[Any](), 0.0, 0.0
         for k, tool in enumerate(self._tools):
             wanted = [targets[target, 7 * k + column] for column in range(7)]
             own_rows, own = tool_errors(self._joints, frames, tool, Vec3(*wanted[:3]), Quat(*wanted[3:]))

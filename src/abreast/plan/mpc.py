@@ -45,7 +45,7 @@ class Foreseen(TracedWorld):
         self._field, self.inputs, self.ahead, self.last = field, inputs, ahead, last
 
     def clearance(self, point: Sequence[Scalar], limit: Scalar = 1.0) -> Scalar:
-        """From a point to the nearest obstacle of `MPC.scene`, less its margin, up to `limit`. Inside, it is negative."""
+        """From a point to `MPC.scene`, less its margin, up to `limit`. Inside an obstacle, it is negative."""
         return self._field.distance(Vec3(*point), limit + self._field.margin) - self._field.margin
 
 
@@ -127,7 +127,8 @@ class MPC:
         self._tried = K.Batch(self._samples, (len(self._times), len(self.ctrl_names)), K.float32, self.device)
         self._totals = K.Batch(self._samples, (), K.float32, self.device)
         self._numbers = self.device.zeros((len(self._packed_numbers(self._begin())),), K.float64)
-        self._kernel, self._bound = K.Kernel(self._rolling_out), (None, None)
+        self._kernel = K.Kernel(self._rolling_out)
+        self._bound: tuple[Any, Any] = None, None
         self._launch(checked_scene(scene))
 
     def _begin(self, keyframe: int | str | None = None) -> dict[str, np.ndarray]:
@@ -139,7 +140,7 @@ class MPC:
         return self._start
 
     def reset(self, ctrl: Any = None) -> None:
-        """Forget the plan. The next starts as `ctrl` held still; by default, as the controls of the Sim that it is given."""
+        """Forget the plan. The next starts as `ctrl` held still, or else as the controls of the next Sim given."""
         self._begin()
         if ctrl is not None:
             self.plan[:], self._time = self._per_control("ctrl", finite_array("ctrl", ctrl)), math.inf

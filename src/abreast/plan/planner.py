@@ -240,7 +240,7 @@ class Planner:
         with self._lock:
             self._collisions.load(scene, hold)
             guidance = self._guidance(start, goal, hold, tool, (upright, retreat, approach))
-            site = guidance and self._tools.setdefault(guidance.tool, self.model.tree.frame(guidance.tool))
+            site = self._tools.setdefault(guidance.tool, self.model.tree.frame(guidance.tool)) if guidance else None
             wishes = Wishes(site, None if bounds.torque is None else self._torques, checked_costs(costs))
             self._single.prepare(simplify)
             self._sketches.prepare(True)

@@ -12,16 +12,13 @@ from abreast.errors import AbreastError
 from abreast.geometry.pose import Pose
 from abreast.model.joint_set import Hold, JointSet
 from abreast.model.kinematics import Kinematics
-from abreast.model.meshes import joined
-from abreast.model.triangles import pieces_of
 from abreast.plan.planner import Planner
 from abreast.plan.scene import Scene
 from abreast.plan.shapes import PointCloud
-from abreast.view.camera import Camera
+from abreast.view.scenery import HELD, OBSTACLE, draw_obstacle, draw_traces
 from abreast.view.viewer import Viewer
 
 _FRAME_SECONDS, _SPEED, _PAUSE_SECONDS = 0.04, 1.5, 0.6  # The speed is in joint space.
-_OBSTACLE, _HELD, _TRACE = (120, 150, 190), (240, 170, 60), (30, 160, 90)
 
 
 class PlanViewer(Viewer):
@@ -70,29 +67,18 @@ class PlanViewer(Viewer):
         states = self.plan.interpolated(0.2) if self.plan.solved else self._start[None]
         points = self._kinematics.pose(states, list(self.model.link_names)).position.reshape(-1, 3)
         points = np.vstack([points, *(handle.position for handle in self._targets.values())])
-        camera = Camera(azimuth=0.5, elevation=0.45, field_of_view=0.8).framing(np.quantile(points, [0, 1], axis=0))
-        target, view = np.array(camera.target), self.server.initial_camera
-        aside = 0.4 * np.cross([0, 0, 1], camera.position() - target)  # The panel covers the right of the page.
-        view.position, view.look_at = target + 1.6 * (camera.position() - target) + aside, target + aside
+        self.frame(points)
 
     def _tool_poses(self, q: np.ndarray) -> dict[str, Pose]:
         names = [self.model.link_names[link] for link in self._joints.limb_ends()]
         return {name: self._kinematics.pose(q, name) for name in names}
 
     def _add_obstacle(self, number: int, name: str) -> Any:
-        shape, path, stage = self._scene[name], f"/obstacles/{number}", self.server.scene
-        place = {"position": shape.pose.position, "wxyz": shape.pose.wxyz}
-        if isinstance(shape, PointCloud):
-            size = max(2 * shape.radius, 0.003)
-            return stage.add_point_cloud(path, shape.points, _OBSTACLE, point_size=size, precision="float32", **place)
-        vertices, faces = joined(pieces_of(shape.shape(Pose()), coloured=False))
         held = name in self._scene.attached
-        mesh = stage.add_mesh_simple(
-            path, vertices, faces, color=_HELD if held else _OBSTACLE, flat_shading=True, opacity=0.8, **place
-        )
-        if not held:
-            mesh.on_click(lambda _: self.choose(name))
-        return mesh
+        drawn = draw_obstacle(self.server.scene, f"/obstacles/{number}", self._scene[name], HELD if held else OBSTACLE)
+        if not held and not isinstance(self._scene[name], PointCloud):
+            drawn.on_click(lambda _: self.choose(name))
+        return drawn
 
     def _add_target(self, number: int, pose: Any) -> Any:
         full = isinstance(pose, Pose)
@@ -132,9 +118,7 @@ class PlanViewer(Viewer):
         took = f"{len(plan.path)} waypoints, {plan.length:.2f} long, in {1000 * (time.perf_counter() - began):.1f} ms"
         self._status.value = took if plan.solved else plan.reason
         states = plan.interpolated(_SPEED * _FRAME_SECONDS / 2) if plan.solved else self._start[None]
-        traces = self._kinematics.pose(states, list(self._targets)).position
-        segments = np.stack([traces[:-1], traces[1:]], axis=2).reshape(-1, 2, 3)
-        self.server.scene.add_line_segments("/trace", segments, _TRACE, thickness=0.006)
+        draw_traces(self.server.scene, self._kinematics.pose(states, list(self._targets)).position)
         return states
 
     def _run(self) -> None:

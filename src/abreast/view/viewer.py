@@ -89,6 +89,15 @@ class Viewer:
             "/frames", np.eye(4)[:1], np.zeros((1, 3)), axes_length=self._size / 10, axes_radius=self._size / 300
         )
 
+    def frame(self, points: np.ndarray) -> float:
+        """Aim the first view at those points. Returns the size of the box around them."""
+        bounds = np.quantile(points, [0, 1], axis=0)
+        camera = Camera(azimuth=0.5, elevation=0.45, field_of_view=0.8).framing(bounds)
+        target, view = np.array(camera.target), self.server.initial_camera
+        aside = 0.3 * np.cross([0, 0, 1], camera.position() - target)  # The panel covers the right of the page.
+        view.position, view.look_at = target + 1.3 * (camera.position() - target) + aside, target + aside
+        return float(np.linalg.norm(bounds[1] - bounds[0]))
+
     def _add_switches(self, shapes: str) -> None:
         with self.server.gui.add_folder("Show"):
             labels = {

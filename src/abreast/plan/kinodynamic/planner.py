@@ -140,7 +140,7 @@ class KinodynamicPlanner:
     ) -> str:
         low, high = self.system.state_limits.T
         for k in np.flatnonzero((start < low) | (start > high)):
-            return f"The start is beyond a limit: coordinate {k} is {start[k]:g}, and ranges from {low[k]:g} to {high[k]:g}."
+            return f"The start is beyond a limit: coordinate {k} is {start[k]:g}, not from {low[k]:g} to {high[k]:g}."
         if self._miss(centre.clip(low, high), centre, tightness) >= 1:
             return "The goal is beyond the state's limits."
         if not self._is_free(start[None], field, clearance * (1 + _SPARE)):

@@ -1,7 +1,8 @@
 """Optimising the grasps, placements and configurations of one skeleton, traced, with a candidate in each lane.
 
-After cuTAMP (Shen and others 2025). Placements descend on their overlaps first. Only where that succeeds does the arm join
-in, since it costs far more: it follows its grasps by damped least squares, and pushes them away from what it would touch.
+After cuTAMP (Shen and others 2025). Placements descend on their overlaps first, and the worst is drawn anew when that
+sticks. Only where they fit does the arm join in, since it costs far more: it follows its grasps by damped least
+squares, and pushes them away from what it would touch.
 """
 
 import math
@@ -25,6 +26,7 @@ from abreast.plan.tamp.layout import BOX, GRASP, ITEM, SURFACE, Things
 
 MAX_ACTIONS, MAX_ITEMS = 32, 64
 GAP = 0.0016  # that placements aim to keep from things. Half of it will do.
+UNPLACED = 1000.0  # is added to the miss where the arm never joined in
 _ARM_STEPS, _REACHING_STEPS, _SETTLING_STEPS = 50, 20, 6
 _OVERLAP = 0.004  # of the arm's spheres with things, which is often none for its shapes
 _RATE, _MOMENTUM, _TURNING = 0.25, 0.5, 0.5
@@ -83,6 +85,7 @@ class Optimiser:
         self,
         joints: JointSet,
         tool: Site,
+        fingers: str,
         tables: Tables,
         covers: Covers,
         things: Things,
@@ -94,6 +97,7 @@ class Optimiser:
         round_: Scalar,
     ) -> None:
         self._joints, self._tool, self._tables, self._covers = joints, tool, tables, covers
+        self._fingers = fingers
         self._things, self._skeleton, self._found, self._start, self._steps = things, skeleton, found, start, steps
         self._actions, self._items = skeleton.stands.shape
         stands = MAX_ITEMS + MAX_ACTIONS
@@ -108,7 +112,7 @@ class Optimiser:
     def run(self) -> None:
         self._sample()
         found, steps, total = self._found, self._steps, self._steps + _ARM_STEPS
-        going = K.Var(True, uniform=True)
+        going: K.Var[Scalar] = K.Var(True, uniform=True)
         for step in K.while_any(lambda: going.value, limit=total):
             self._miss.value, self._arm_step = 0.0, step - steps
             self._blaming = (step == steps) | (step == total - 1)
@@ -126,7 +130,7 @@ class Optimiser:
             with K.when((step >= steps) & going.value):
                 for end in K.loop(2 * self._actions):
                     self._reach(end)
-            found.misses[K.index()] = self._miss.value + K.where(going.value, 0.0, 1.0)
+            found.misses[K.index()] = self._miss.value + K.where(going.value, 0.0, UNPLACED)
             self._descend((steps > 0) & going.value & (step < total - _SETTLING_STEPS))
         for action in K.loop(self._actions):
             for k in range(4):
@@ -262,11 +266,13 @@ class Optimiser:
         own_stand = self._items + action
         stand = K.where(end % 2 == 0, self._skeleton.stands[action, self._skeleton.actions[action, 0]], own_stand)
         frame, grasp = self._frame(stand), [column[action] for column in self._grasps]
-        slide = frame.rotation.apply(Vec3(*grasp[7:]))
+        slide = frame.rotation.apply(Vec3(*grasp[7:10]))
         lever = frame.rotation.apply(Vec3(*grasp[:3])) + slide * self._values[3][own_stand]
         turn = Quat.about(Z, self._values[2][stand]) @ Quat(*grasp[3:7])
         q = [found.q[K.index(), end, j] for j in range(joints.size)]
-        placed = PlacedFrames(joints, q, self._tables.held_values(joints))
+        names = [own.joint.name for own in joints.held for _ in range(own.joint.nq)]
+        held = zip(names, self._tables.held_values(joints), strict=True)
+        placed = PlacedFrames(joints, q, [grasp[10] if name == self._fingers else x for name, x in held])
         rows, errors = tool_errors(joints, placed.frames, self._tool, frame.position + lever, turn)
         pull, miss = K.Var([0.0] * joints.size), K.sqrt(dot(errors, errors))
         self._note(miss - 5e-5)
@@ -275,7 +281,7 @@ class Optimiser:
                 depth = K.clip(-0.5 * _OVERLAP - near.distance, 0.0, 0.02)
                 pull.value = [own + depth * slope for own, slope in zip(pull.value, near.gradient, strict=True)]
                 self._note(K.where(miss < 0.01, -_OVERLAP - near.distance, 0.0), *other)
-            # The wrench on the tool that does what `pull` asks of the joints, and then that which brings it within reach.
+            # The wrench on the tool that does what `pull` asks, plus that which brings it within reach.
             square = [[dot(a, b, 1e-3 * (a is b)) for b in rows] for a in rows]
             wrench = [
                 a - 0.3 * b

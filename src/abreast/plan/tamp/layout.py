@@ -1,7 +1,7 @@
 """Items and surfaces as the optimiser sees them: upright boxes, in frames that only move and turn about z."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,11 +15,11 @@ from abreast.plan.shapes import Mesh, Obstacle
 from abreast.plan.tables import Format
 from abreast.plan.tamp.things import Grasp, Gripper, Item, Surface
 
-FINGER_GAP = 0.006  # between an open finger and the widest grasp
+FINGER_GAP = 0.006  # between an open finger and the item
 _RESTING = 0.005  # how far above or below a surface an item on it may be
 
 BOX = Format(centre=Vec3, half=Vec3, cosine=float, sine=float)
-GRASP = Format(position=Vec3, w=float, vector=Vec3, slide=Vec3)
+GRASP = Format(position=Vec3, w=float, vector=Vec3, slide=Vec3, fingers=float)  # The last is their joint's, when open.
 ITEM = Format(position=Vec3, yaw=float, radius=float, box=int, boxes_end=int, grasp=int, grasps=int)
 SURFACE = Format(position=Vec3, yaw=float, half_x=float, half_y=float)
 
@@ -47,7 +47,7 @@ def _upright_box(shape: Obstacle, pose: Pose) -> tuple[np.ndarray, np.ndarray, f
     if isinstance(shape, Mesh):
         pose, half, ball = pose @ shape.boxed.T_shape_box, shape.boxed.half, 0.0
     else:
-        half, _, ball = primitive_sizes(shape.kind, shape.lengths)  # type: ignore[assignment]
+        half, _, ball = primitive_sizes(shape.kind, shape.lengths)
     yaw = _yaw(pose)
     return pose.position, abs((turned((0, 0, 0), -yaw) @ pose).matrix()[:3, :3]) @ half + ball, yaw
 
@@ -87,7 +87,9 @@ class Piece:
         return bool((abs(points) <= [surface.size[0] / 2 + 1e-6, surface.size[1] / 2 + 1e-6, _RESTING]).all())
 
 
-def things_of(pieces: Sequence[Piece], surfaces: Sequence[Surface], device: K.Device) -> Things:
+def things_of(
+    pieces: Sequence[Piece], surfaces: Sequence[Surface], fingers: Callable[[float], float], device: K.Device
+) -> Things:
     if len(pieces) > 64:
         raise AbreastError(f"There can be 64 items at most, not {len(pieces)}. Put those that stay in the scene.")
     boxes, grasps = ([own for piece in pieces for own in getattr(piece, name)] for name in ("boxes", "grasps"))
@@ -100,7 +102,7 @@ def things_of(pieces: Sequence[Piece], surfaces: Sequence[Surface], device: K.De
             for k, own in enumerate(pieces)
         ],
         [(*centre, *half, math.cos(yaw), math.sin(yaw)) for centre, half, yaw in boxes],
-        [(*own.pose.position, *own.pose.wxyz, *own.slide) for own in grasps],
+        [(*own.pose.position, *own.pose.wxyz, *own.slide, fingers(own.width + 2 * FINGER_GAP)) for own in grasps],
         [(*own.pose.position, _yaw(own.pose), *np.divide(own.size, 2)) for own in surfaces],
     )
     return Things(*(device.asarray(np.array(own, np.float32)) for own in rows))

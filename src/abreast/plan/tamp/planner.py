@@ -19,14 +19,15 @@ from abreast.plan.collisions import Collisions
 from abreast.plan.ik import IK
 from abreast.plan.planner import Planner
 from abreast.plan.scene import Scene, checked_scene
-from abreast.plan.tamp.candidates import MAX_ACTIONS, Candidates, Optimiser, Skeleton
+from abreast.plan.tamp.candidates import MAX_ACTIONS, UNPLACED, Candidates, Optimiser, Skeleton
 from abreast.plan.tamp.layout import FINGER_GAP, Piece, Things, things_of, turned
 from abreast.plan.tamp.schedule import Schedule, Step, joined
 from abreast.plan.tamp.skeletons import Actions, Skeletons, stands_of
 from abreast.plan.tamp.things import Gripper, Item, Surface
 
 _HOVER = 0.002  # An item is carried from this far above its support, and let go there.
-_CONNECTED = 6  # candidates of a round, at most
+_CHECKED = 12  # candidates of a round, at most
+_GRACE = 5.0  # seconds after the timeout, to finish with those
 _NEAR_ENOUGH = 0.002  # a miss that the exact checks may yet forgive
 _MOVE_SECONDS = 0.3
 _MOVE_OPTIONS = ("dt", "max_velocity", "max_acceleration", "max_jerk", "max_torque", "limits", "speed_scale", "seeds")
@@ -37,7 +38,7 @@ class _Problem(NamedTuple):
     pieces: list[Piece]
     surfaces: Sequence[Surface]
     scene: Scene
-    hold: dict[str, Any]  # with the gripper open
+    hold: dict[str, Any]
     stroke: float
     options: dict[str, Any]
 
@@ -45,8 +46,8 @@ class _Problem(NamedTuple):
 class _Transfer(NamedTuple):
     item: Item
     T_item_tool: Pose
-    closed: dict[str, Any]  # the hold while it is carried
-    q: np.ndarray  # to grasp it, to hover with it, and to let it go
+    holds: list[dict[str, Any]]  # with the fingers open, and closed on it
+    q: np.ndarray  # to grasp it, to hover with it, to let it go, and to be clear of it
     poses: tuple[Pose, Pose]  # before and after
     scenes: tuple[Scene, Scene]
 
@@ -66,11 +67,11 @@ class TaskPlanner:
         self._closed, self._open = gripper.positions or held[gripper.joint].limits
         if not math.isfinite(self._open - self._closed):
             raise AbreastError(f"{gripper.joint!r} has no limits. Give the Gripper its positions=(closed, open).")
-        moved = set(*JointSet(model, [gripper.joint]).driven_dofs())
+        moved = set(JointSet(model, [gripper.joint]).driven_dofs()[0])
         self._fingers = [name for name, chain in zip(model.link_names, tree.chains, strict=True) if moved & set(chain)]
         self._collisions = Collisions(model, self._joints, planner.device, set(planner.ignored_pairs))
         self._ik = IK(model, gripper.tool, planner.joint_names, planner.device)
-        optimiser = functools.partial(Optimiser, self._joints, tree.frame(gripper.tool))
+        optimiser = functools.partial(Optimiser, self._joints, tree.frame(gripper.tool), gripper.joint)
         self._kernel = K.Kernel(lambda *arguments: optimiser(*arguments).run(), groups=True)
 
     def solve(
@@ -107,9 +108,8 @@ class TaskPlanner:
         start = np.array(finite_vector("start", start, self._joints.size))
         wanted, scene = _checked_goal(items, surfaces, goal), checked_scene(scene)
         pieces = [Piece(item, self.gripper) for item in items]
-        widest = max((grasp.width for piece in pieces for grasp in piece.grasps), default=0.0)
         self._joints.held_values(hold)
-        hold = dict(hold or {}) | self._fingers_at(widest + 2 * FINGER_GAP)
+        hold = dict(hold or {})
         problem = _Problem(
             start, pieces, surfaces, scene, hold, positive_number("stroke", stroke), options | {"seed": seed}
         )
@@ -126,18 +126,18 @@ class TaskPlanner:
             return Schedule(True, (), poses, "")
         skeletons = Skeletons(wanted, left, len(surfaces), {k for k, own in enumerate(pieces) if own.grasps})
         groups = -(-whole_number("candidates", candidates, 1, 2**20) // self.planner.device.lanes(K.float32))
-        reason = self._search(problem, skeletons, groups, steps, timeout)
+        found = self._search(problem, skeletons, groups, steps, timeout)
         return (
-            reason
-            if isinstance(reason, Schedule)
-            else Schedule(False, (), poses, f"Time ran out after {timeout:g} s. {reason}")
+            found
+            if isinstance(found, Schedule)
+            else Schedule(False, (), poses, f"Time ran out after {timeout:g} s. {found}")
         )
 
     def _search(
         self, problem: _Problem, skeletons: Skeletons, groups: int, steps: int, timeout: float
     ) -> Schedule | str:
         things, deadline, nearest = (
-            things_of(problem.pieces, problem.surfaces, self.planner.device),
+            things_of(problem.pieces, problem.surfaces, self._fingers_at, self.planner.device),
             math.inf,
             (math.inf, ""),
         )
@@ -148,21 +148,22 @@ class TaskPlanner:
             deadline = min(deadline, time.perf_counter() + timeout)
             travel = np.linalg.norm(np.diff(found.q, axis=1, prepend=found.q[:, :1] * 0 + problem.start), axis=2).sum(1)
             order = np.argsort(found.misses + 1e-5 * travel)
-            for k in order[:_CONNECTED][found.misses[order[:_CONNECTED]] < _NEAR_ENOUGH]:
-                transfers = self._transfers(problem, actions, found.placements[k], found.q[k])
+            close = (k for k in order[:_CHECKED] if found.misses[k] < _NEAR_ENOUGH)
+            exact = (self._transfers(problem, actions, found.placements[k], found.q[k]) for k in close)
+            for transfers in itertools.takewhile(lambda _: time.perf_counter() < deadline + _GRACE, exact):
                 outcome = transfers if isinstance(transfers, str) else self._connected(problem, transfers)
                 if isinstance(outcome, Schedule):
                     return outcome
-                nearest = 0.0, f"The best candidates failed their exact checks. {outcome}"
+                nearest = -1.0, f"The best candidates failed their exact checks. {outcome}"
             blames, least = found.blames[order[:4]].min(0), float(found.misses[order[0]])
             action, item = divmod(int(blames.argmax()), len(names))
             fault = (
                 "The arm reached no candidate without touching something."
-                if least < 1
+                if least < UNPLACED
                 else "No placements were found that fit."
             )
             if blames.max() > 0:
-                skeletons.blame(actions, action, item, of_the_arm=least < 1)
+                skeletons.blame(actions, action, item, of_the_arm=least < UNPLACED)
                 fault += f" {names[item]!r} is in the way of {names[actions[action][0]]!r}."
             nearest = min(nearest, (least, fault))
         return nearest[1]
@@ -181,8 +182,8 @@ class TaskPlanner:
         self._kernel.launch(groups, collisions.tables, collisions.covers, things, found, skeleton, *rest, device=device)
         return Candidates(*map(device.to_numpy, found))
 
-    def _fingers_at(self, width: float) -> dict[str, float]:
-        return {self.gripper.joint: self._closed + (self._open - self._closed) * min(width / self.gripper.opening, 1.0)}
+    def _fingers_at(self, width: float) -> float:
+        return self._closed + (self._open - self._closed) * min(width / self.gripper.opening, 1.0)
 
     def _scene(self, problem: _Problem, poses: dict[str, Pose]) -> Scene:
         scene = copy.copy(problem.scene)
@@ -215,47 +216,51 @@ class TaskPlanner:
                 turned((x, y, problem.surfaces[surface].pose.position[2]), yaw) @ piece.T_base_item,
             )
             targets = [own @ T_item_tool for own in (here, hover @ here, hover @ there)]
+            targets.append(targets[-1] @ Pose((0, 0, -problem.stroke)))
             stacked = Pose([own.position for own in targets], [own.wxyz for own in targets])
             found = self._ik.solve(
-                stacked, near=near[[0, 0, 1]], hold=problem.hold, tolerance=(1e-4, 5e-4), thorough=False
+                stacked, near=near[[0, 0, 1, 1]], hold=problem.hold, tolerance=(1e-4, 5e-4), thorough=False
             )
             if not found.solved.all() or abs(found.q[0] - found.q[1]).max() > 0.1:
                 return f"The arm could not reach {name!r} exactly."
             poses[name] = there
             scenes = scene, (scene := self._scene(problem, poses))
+            holds = [
+                problem.hold | {self.gripper.joint: self._fingers_at(grasp.width + gap)} for gap in (2 * FINGER_GAP, 0)
+            ]
             for q, own in zip(found.q[::2], scenes, strict=True):
-                if touching := self.planner.touching(q, own, problem.hold):
+                if touching := self.planner.touching(q, own, holds[0]):
                     return "To move {!r}, {!r} would touch {!r}.".format(name, *touching)
-            closed = problem.hold | self._fingers_at(grasp.width)
-            transfers.append(_Transfer(piece.item, T_item_tool, closed, found.q, (here, there), scenes))
+            transfers.append(_Transfer(piece.item, T_item_tool, holds, found.q, (here, there), scenes))
         return transfers
 
     def _connected(self, problem: _Problem, transfers: list[_Transfer]) -> Schedule | str:
         poses, steps = {piece.item.name: piece.item.pose for piece in problem.pieces}, list[Step]()
-        q, stroke, up = problem.start, problem.stroke, np.array([0, 0, problem.stroke])
-        for item, T_item_tool, closed, (grasping, hovering, releasing), (here, there), (scene, _) in transfers:
-            move = self._move(
-                problem, q, grasping, scene, problem.hold, retreat=stroke if steps else None, approach=stroke
+        q, stroke, up, retreat = problem.start, problem.stroke, np.array([0, 0, problem.stroke]), None
+        for transfer, following in itertools.zip_longest(transfers, transfers[1:]):
+            item, T_item_tool, (opened, closed), (grasping, hovering, releasing, clear), (here, there), scenes = (
+                transfer
             )
-            steps.append(Step("pick", item.name, move, problem.hold, scene, here))
+            move = self._move(problem, q, grasping, scenes[0], opened, retreat=retreat, approach=stroke)
+            steps.append(Step("pick", item.name, move, opened, scenes[0], here))
             scene = self._scene(problem, {name: pose for name, pose in poses.items() if name != item.name})
             # The item touches its support at first, so the rise is planned without it.
             rise = move and self._move(problem, move.q[-1], hovering, scene, closed, seeds=0)
             for shape in item.shapes_at(T_item_tool.inverse()):
                 scene.attach(shape, self.gripper.tool, touching=self._fingers)
-            if not (
-                move := rise and self._move(problem, rise.q[-1], releasing, scene, closed, retreat=up, approach=-up)
-            ):
+            if move := rise and self._move(problem, rise.q[-1], releasing, scene, closed, retreat=up, approach=-up):
+                steps.append(Step("place", item.name, joined(rise, move), closed, scene, there))
+                poses[item.name], retreat = there, stroke
+                if following is None:
+                    move = self._move(problem, move.q[-1], problem.start, scenes[1], opened, retreat=stroke)
+                    steps.append(Step("return", None, move, opened, scenes[1], None))
+                elif abs(following.holds[0][self.gripper.joint] - opened[self.gripper.joint]) > 1e-9:
+                    move, retreat = self._move(problem, move.q[-1], clear, scenes[1], opened), None
+                    steps.append(Step("withdraw", None, move, opened, scenes[1], None))
+            if not move:
                 return f"To move {item.name!r}: {move.reason}"
-            steps.append(Step("place", item.name, joined(rise, move), closed, scene, there))
-            poses[item.name], q = there, move.q[-1]
-        if not (
-            move := self._move(
-                problem, q, problem.start, scene := transfers[-1].scenes[1], problem.hold, retreat=stroke
-            )
-        ):
-            return f"To return: {move.reason}"
-        return Schedule(True, (*steps, Step("return", None, move, problem.hold, scene, None)), poses, "")
+            q = move.q[-1]
+        return Schedule(True, tuple(steps), poses, "")
 
 
 def _checked_goal(items: Any, surfaces: Any, goal: Any) -> dict[int, int]:

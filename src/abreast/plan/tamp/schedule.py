@@ -12,7 +12,7 @@ from abreast.plan.timing.move import Move
 class Step(NamedTuple):
     """A move, and what the gripper does at its end."""
 
-    action: str  # "pick", "place", or "return" for the last move, back to the start
+    action: str  # "pick" or "place"; "withdraw" before the fingers change their opening; "return" to the start
     item: str | None
     move: Move
     hold: dict[str, Any]  # the other joints during the move, the fingers among them

@@ -91,7 +91,7 @@ class Gripper:
     """Two fingers that close on one joint.
 
     Attributes:
-        tool: the link or site between the fingertips. Its z axis points out of the hand, and they close along its y axis.
+        tool: the link or site between the fingertips. Its z axis points outward, and they close along its y axis.
         opening: the width between them when they are wide open.
         positions: the joint's when closed and when open. By default, its limits.
         depth: how far they may reach down over an item.

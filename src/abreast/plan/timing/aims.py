@@ -1,4 +1,4 @@
-"""What a trajectory should do besides being quick, as rows at its samples: keep clear, guide the tool, please the user."""
+"""What a trajectory should do besides be quick, as rows: keep clear, guide the tool, please the user."""
 
 import math
 from collections.abc import Callable, Sequence

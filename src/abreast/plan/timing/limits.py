@@ -50,7 +50,7 @@ def read_limits(file: PathLike) -> JointLimits:
             for name, own in joints.items()
             if own.get("has_position_limits", "min_position" in own)
         }
-        rates = [
+        velocity, acceleration, jerk, effort = [
             {
                 name: positive_number(f"max_{kind} of {name!r}", _number(own[f"max_{kind}"]))
                 for name, own in joints.items()
@@ -61,7 +61,7 @@ def read_limits(file: PathLike) -> JointLimits:
         first, second = (
             _scale(key, message.get(key, 1.0)) for key in (f"default_{kind}_scaling_factor" for kind in _KINDS[:2])
         )
-        return JointLimits(position, *rates, (first, second))  # type: ignore[call-arg]
+        return JointLimits(position, velocity, acceleration, jerk, effort, (first, second))
 
 
 def _number(value: Any) -> Any:

@@ -16,6 +16,7 @@ from abreast.plan.timing.curves import Curve
 
 FORMAT_VERSION = 1
 SUFFIXES = (".json", ".yaml", ".yml", ".csv")
+PLOT_SUFFIXES = (".png", ".svg", ".pdf")
 _MOST_POINTS = 10_000_000
 
 
@@ -98,7 +99,7 @@ class Move(NamedTuple):
     def plot(self, file: str | os.PathLike[str]) -> None:
         """Each joint's position and its derivatives against time, as a .png, .svg or .pdf."""
         path = Path(file)
-        if path.suffix.lower() not in (".png", ".svg", ".pdf"):
+        if path.suffix.lower() not in PLOT_SUFFIXES:
             raise AbreastError(f"{path} must end in .png, .svg or .pdf.")
         self._require_solved()
         figure = import_extra("matplotlib.figure", "view").Figure(figsize=(9, 8), layout="constrained")

@@ -19,7 +19,8 @@ _ROUNDS = 3  # before the slower trajectory is taken
 _GOALS = 6  # the nearest that seeds head for
 _STRAIGHT_SEEDS = 1
 _ROUNDING = 1e-9
-NOT_OPTIMISED = "No optimised trajectory passed the checks in time, so this one stops at each waypoint."
+_NO_SEEDS = "With seeds=0, it stops at each waypoint."
+_NOT_OPTIMISED = "No optimised trajectory passed the checks in time, so this one stops at each waypoint."
 
 
 class Paths(NamedTuple):
@@ -72,7 +73,9 @@ class Mover:
             raise Unsolved(plan.reason)
         first = self._route(retreat, plan.path, approaches)
         safe = self._stopping(outset, first) if can_stop else None
-        for round_ in range(2**31 if (seeds and np.ptp(first.path, axis=0).any()) or outset.brake else 0):
+        if safe and self._is_unbeatable(safe, first, goals[0]) and self._refiner.is_free(safe):
+            return safe, first.path[-1], ""
+        for round_ in itertools.count() if seeds else ():
             routes = [first, *self._more_routes(retreat, approaches, seeds - 1, round_)]
             for curve, route in self._refiner.refined(
                 outset, routes, self._limits, self._wishes, self._guidance, round_
@@ -83,11 +86,19 @@ class Mover:
                     safe = None
                 if passed := self._checked(curve, route, outset):
                     return passed, route.approach.path[0], ""
-            if time.perf_counter() > deadline or (safe and round_ + 1 == _ROUNDS) or not seeds:
+            if time.perf_counter() > deadline or (safe and round_ + 1 == _ROUNDS):
                 break
         if safe and self._refiner.is_free(safe):
-            return safe, first.path[-1], NOT_OPTIMISED if safe.duration > 1e-6 else ""
+            return safe, first.path[-1], _NOT_OPTIMISED if seeds else _NO_SEEDS
         raise Unsolved(self._why_not(can_stop))
+
+    def _is_unbeatable(self, curve: Curve, route: Route, nearest_goal: np.ndarray) -> bool:
+        """It is straight, and takes no longer than one joint would by itself."""
+        if len(route.path) > 2 or self._wishes.costs:
+            return False
+        ends, rates = np.array([route.path[0], nearest_goal]), self._limits.rates
+        k = (np.ptp(ends, axis=0) / rates[0]).argmax()
+        return curve.duration <= 1.001 * stopping_at_each(ends[:, [k]], rates[:, [k]]).duration + 1e-6
 
     def _why_not(self, can_stop: bool) -> str:
         if not can_stop:
@@ -108,7 +119,7 @@ class Mover:
         soon = velocity + acceleration * abs(acceleration) / (2 * jerk)
         for k in np.flatnonzero((np.maximum(abs(velocity), abs(soon)) > speed) | (abs(acceleration) > most)):
             raise Unsolved(
-                f"The start is beyond a limit, or cannot help passing one: {self._names[k]!r} moves at {velocity[k]:.4g} "
+                f"The start is beyond a limit, or soon must be: {self._names[k]!r} moves at {velocity[k]:.4g} "
                 f"of {speed[k]:.4g}, and accelerates at {acceleration[k]:.4g} of {most[k]:.4g}."
             )
         return Outset(q, velocity, acceleration, braking(q, velocity, acceleration, self._limits.rates))

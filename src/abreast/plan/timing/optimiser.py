@@ -1,7 +1,7 @@
 """Making splines quick and clear, traced, with a seed in each lane.
 
-The duration is no unknown: it is always the least that the limits allow. The control points descend on a smooth stand-in
-for its logarithm, plus penalties. Steps are L-BFGS's, with the banded Gauss-Newton matrix as its first guess at the Hessian.
+The duration is no unknown: it is always the least that the limits allow. The control points descend on a smooth
+stand-in for its logarithm, plus penalties. Steps are L-BFGS's, from a banded Gauss-Newton guess at the Hessian.
 """
 
 from typing import Any, NamedTuple
@@ -38,7 +38,7 @@ class Tuning(NamedTuple):
 class Job(NamedTuple):
     points: Any  # (seeds, points, joints): the seeds, and then the answers
     durations: Any  # (seeds,): likewise
-    costs: Any  # (seeds, 2): the user's, and the penalties
+    costs: Any  # (seeds,): the user's
     gaps: Any  # (seeds,): how far each keeps from obstacles
     limits: Any  # (8, joints): velocity, acceleration, jerk, torque, low, high; the start's velocity and acceleration
 
@@ -118,7 +118,7 @@ class Optimiser:
         totals = self._rates.totals(self._x, duration, norm)
         totals[1] += sum(rows.total(norm) for rows in aims.ratios)
         norm = norm._replace(scale=1.0 / (totals[0] + 2.0 * totals[1] + 3.0 * totals[2] + 1e-9))
-        self._job.costs[K.index(), 0], self._job.costs[K.index(), 1] = aims.cost.value, aims.penalties[0].total(norm)
+        self._job.costs[K.index()] = aims.cost.value
         self._assemble(aims, norm)
         self._secants.direction(self._system, self._step, tuning.secants, norm.squarings)
         self._search_line(aims, norm, sum(totals), between(tuning.first_stride, tuning.last_stride))

@@ -1,4 +1,4 @@
-"""The terms of a trajectory's cost, traced. Each can add itself to a linear system, and foretell its value after a step."""
+"""The terms of a trajectory's cost, traced. Each adds to a linear system, and foretells its value after a step."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
@@ -60,7 +60,7 @@ class System(NamedTuple):
 
 
 class Norm(NamedTuple):
-    """The duration is the greatest of some ratios to limits. Its smooth stand-in is their norm, of order 2^squarings."""
+    """The duration is the greatest of some ratios. Its smooth stand-in is their norm, of order 2^squarings."""
 
     squarings: Scalar
     scale: Scalar = 1.0  # from their sum of powers, to the logarithm of the duration

@@ -129,7 +129,7 @@ class Refiner:
         torque = np.ones_like(turns) if limits.torque is None else _TORQUE_SHARE * limits.torque.clip(max=1e9)
         table = np.vstack([limits.rates, torque, limits.low - turns, limits.high - turns, *outset[1:3]])
         gaps = np.resize(np.linspace(*_GAPS, 4) * (1 + min(round_, 2) / 2), len(routes))
-        arrays = points - turns, durations, np.zeros((len(routes), 2)), gaps, table, lines
+        arrays = points - turns, durations, np.zeros(len(routes)), gaps, table, lines
         *own, lines = (device.asarray(array.astype(np.float32)) for array in arrays)
         guides = Guides(lines, guidance.up.tolist() if guidance else [0.0] * 3, guidance.tilt if guidance else 0.0)
         tuning = TUNING._replace(
@@ -139,9 +139,8 @@ class Refiner:
         job, robot = Job(*own), (self._collisions.tables, self._collisions.covers)
         self._kernel(wishes).launch(len(routes) // lanes, *robot, spline.basis, guides, tuning, job, device=device)
         found, durations, costs = (device.to_numpy(own).astype(float) for own in job[:3])
-        self.debug = durations, costs
         points[:, FIXED:-FIXED] = (found[:, FIXED:-FIXED] + turns).clip(limits.low, limits.high)
-        return spline, points, durations, np.log(durations + 1e-30) + costs[:, 0]
+        return spline, points, durations, np.log(durations + 1e-30) + costs
 
     def _seeds(
         self, outset: Outset, routes: list[Route], limits: Limits, round_: int

@@ -26,7 +26,8 @@ class Secants:
 
     def _pair(self, number: Scalar) -> tuple[Scalar, _Slot, _Slot]:
         slot = number % MAX_SECANTS
-        return slot, *(_Slot(ring, slot * self._vectors.length) for ring in (self._steps, self._changes))
+        start = slot * self._vectors.length
+        return slot, _Slot(self._steps, start), _Slot(self._changes, start)
 
     def direction(self, system: System, step: K.Scratch, most: Scalar, stage: Scalar) -> None:
         """`step` holds the last one taken, and is given the next. A new stage has another cost, and starts afresh."""

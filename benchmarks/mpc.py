@@ -1,0 +1,34 @@
+"""The three examples of sampling MPC: how long a control takes, and how well it does."""
+
+import runpy
+from pathlib import Path
+
+import numpy as np
+import tyro
+from scenes import machine
+
+EXAMPLES = Path(__file__).parents[1] / "examples"
+
+
+def main(seeds: int = 10, hand_seconds: float = 60.0) -> None:
+    drone, arm, hand = (runpy.run_path(str(path)) for path in sorted(EXAMPLES.glob("*_mpc_*.py")))
+    print(f"{machine()}\n\n| Example | Period, ms | A control, ms | Result |\n|---|---|---|---|")
+    reached, nearest, times = 0, np.inf, []
+    for _, scene, goal, qpos, seconds in map(drone["fly"], range(seeds)):
+        gaps = [
+            np.linalg.norm(qpos[:, :2] - own.pose.position[:2], axis=1).min() - own.radius for own in scene.values()
+        ]
+        reached, nearest = reached + (np.linalg.norm(qpos[-1, :3] - goal) < 0.2), min(nearest, *gaps)
+        times.append(seconds)
+    result = f"{reached} of {seeds} forests crossed, at least {100 * (nearest - drone['RADIUS']):.0f} cm from any tree"
+    print(f"| Drone | {1000 * drone['PERIOD']:.0f} | {1000 * np.mean(times):.1f} | {result} |")
+    error, seconds = arm["follow"](20.0)
+    print(f"| Arm | {1000 * arm['PERIOD']:.0f} | {1000 * seconds:.1f} | {1000 * error:.1f} mm from the target |")
+    for contact in ("soft", "closed_form"):
+        *_, goals, drops, seconds = hand["turn"](hand_seconds, 0, contact)
+        result = f"{goals} goals and {drops} drops in {hand_seconds:g} s"
+        print(f"| Hand, `{contact}` | {1000 * hand['PERIOD']:.0f} | {1000 * seconds:.1f} | {result} |", flush=True)
+
+
+if __name__ == "__main__":
+    tyro.cli(main)

@@ -1,0 +1,124 @@
+"""`ab.Replay`: a motion that is already known, played in a loop in the browser."""
+
+import colorsys
+import threading
+import time
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from abreast.arrays import finite_array
+from abreast.errors import AbreastError
+from abreast.geometry.pose import Pose
+from abreast.model.joint_set import Hold, JointSet
+from abreast.model.model import Model, require_model
+from abreast.plan.scene import Scene, checked_scene
+from abreast.plan.tamp.schedule import Schedule
+from abreast.plan.timing.move import Move
+from abreast.view.figure import Figure
+from abreast.view.scenery import OBSTACLE, draw_obstacle, draw_traces
+from abreast.view.viewer import Viewer
+
+_FRAME_SECONDS, _PAUSE_SECONDS = 0.03, 1.0
+_MOST_TRACED = 2000
+
+
+class _Clip(NamedTuple):
+    t: np.ndarray
+    qpos: np.ndarray
+    scene: Scene
+
+
+class Replay(Viewer):
+    """Args:
+    motion: a `Move`, a `Schedule`, or a pair of times and rows of `qpos`.
+    scene, hold: as they were for a `Move`. A schedule has its own.
+    trace: a link whose path is drawn.
+    """
+
+    def __init__(
+        self,
+        model: Model,
+        motion: Any,
+        scene: Scene | None = None,
+        hold: Hold = None,
+        trace: str | None = None,
+        *,
+        host: str = "127.0.0.1",
+        port: int = 8080,
+    ) -> None:
+        self._clips = clips = _clips(require_model("Replay", model), motion, checked_scene(scene), hold)
+        self._ends = np.cumsum([clip.t[-1] for clip in clips])
+        whole, site = np.concatenate([clip.qpos for clip in clips]), model.tree.frame(trace or "world")
+        poses = Figure.of(model).poses(whole[:: 1 + len(whole) // _MOST_TRACED])
+        super().__init__(model, host=host, port=port, sliders=False)
+        places = [shape.pose.position for name, shape in clips[0].scene.items() if name not in clips[0].scene.attached]
+        size = self.frame(np.vstack([poses.position[:, 1:].reshape(-1, 3), *places]))
+        if trace is not None:
+            draw_traces(self.server.scene, (poses[:, [site.link]] @ site.pose).position, size / 300)
+        carried = list(dict.fromkeys(name.split("/")[0] for clip in clips for name in clip.scene.attached))
+        self._shapes = {}
+        for k, (name, shape) in enumerate(clips[0].scene.items()):
+            looks: tuple[Any, Any] = OBSTACLE, 0.55
+            if (item := name.split("/")[0]) in carried:
+                looks = colorsys.hsv_to_rgb(0.08 + carried.index(item) / len(carried), 0.7, 0.95), None
+            self._shapes[name] = draw_obstacle(self.server.scene, f"/obstacles/{k}", shape, *looks)
+        with self.server.gui.add_folder("Motion", order=-1):
+            self._playing = self.server.gui.add_checkbox("Play", True)
+            self._seconds = self.server.gui.add_slider(
+                "Seconds", 0.0, round(self._ends[-1] + 0.005, 2) or 0.01, 0.01, 0.0, marks=()
+            )
+        self.seek(0.0)
+        threading.Thread(target=self._run, name="abreast replay", daemon=True).start()
+
+    def seek(self, seconds: float) -> None:
+        """Stop playing, and show that moment."""
+        self._playing.value, self._seconds.value = not seconds, min(max(float(seconds), 0.0), self._seconds.max)
+        self._show(self._seconds.value)
+
+    def _show(self, seconds: float) -> None:
+        number = min(int(np.searchsorted(self._ends, seconds)), len(self._clips) - 1)
+        t, rows, scene = self._clips[number]
+        qpos = rows[min(np.searchsorted(t, seconds - self._ends[number] + t[-1]), len(t) - 1)]
+        links, holders = self.figure.poses(qpos), scene.attached
+        with self.lock, self.server.atomic():
+            self.update(qpos)
+            for name, shape in scene.items():
+                pose: Pose = shape.pose
+                if name in holders:
+                    site = self.model.tree.frame(holders[name])
+                    pose = links[site.link] @ site.pose @ pose
+                self._shapes[name].position, self._shapes[name].wxyz = pose.position, pose.wxyz
+
+    def _run(self) -> None:
+        clock, last = 0.0, time.perf_counter()
+        try:
+            while self.wait(_FRAME_SECONDS):
+                passed, last = time.perf_counter() - last, time.perf_counter()
+                if self._playing.value:
+                    clock = (clock + passed) % (self._ends[-1] + _PAUSE_SECONDS)
+                    self._seconds.value = min(round(clock, 2), self._seconds.max)
+                else:
+                    clock = self._seconds.value
+                self._show(clock)
+        except RuntimeError:
+            if self.wait(0):  # Otherwise the server stopped in the middle of a frame.
+                raise
+        finally:
+            self.close()
+
+
+def _clips(model: Model, motion: Any, scene: Scene, hold: Hold) -> list[_Clip]:
+    if isinstance(motion, (Move, Schedule)) and not (motion.solved and motion.duration):
+        raise AbreastError(f"There is no motion to play. {motion.reason}")
+    if isinstance(motion, Schedule):
+        return [clip for step in motion.steps for clip in _clips(model, step.move, step.scene, step.hold)]
+    if isinstance(motion, Move):
+        joints = JointSet(model, motion.joint_names)
+        columns = joints.qpos(list(motion.q.T), joints.held_values(hold))
+        return [_Clip(motion.t, np.stack(np.broadcast_arrays(*columns), axis=1), scene)]
+    if isinstance(motion, (tuple, list)) and len(motion) == 2:
+        t, qpos = finite_array("The times", motion[0]), finite_array("qpos", motion[1])
+        if t.ndim == 1 and len(t) and qpos.shape == (len(t), model.nq) and (np.diff(t) >= 0).all():
+            return [_Clip(t - t[0], qpos, scene)]
+    raise AbreastError(f"Replay takes a Move, a Schedule, or rising times and as many rows of {model.nq} positions.")
