@@ -7,6 +7,7 @@ from abreast.errors import AbreastError, AbreastWarning
 
 if TYPE_CHECKING:
     from abreast.geometry.pose import Pose
+    from abreast.learn.demonstrations import demonstrate
     from abreast.learn.evaluate import evaluate
     from abreast.learn.export import export
     from abreast.learn.train import train
@@ -96,6 +97,7 @@ __all__ = [
     "TaskPlanner",
     "Thruster",
     "Viewer",
+    "demonstrate",
     "empty_model",
     "evaluate",
     "export",
@@ -152,6 +154,7 @@ _HOMES = {
     "Grasp": "plan.tamp.things",
     "Gripper": "plan.tamp.things",
     "Replay": "view.replay",
+    "demonstrate": "learn.demonstrations",
     "Plan": "plan.plan",
     "PlanViewer": "view.planning",
     "Planner": "plan.planner",

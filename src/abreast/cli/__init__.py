@@ -8,6 +8,7 @@ import re
 import sys
 import warnings
 from collections.abc import Callable, Iterator, Sequence
+from typing import Annotated
 
 from abreast import __version__
 from abreast.errors import AbreastError, unknown_name
@@ -17,7 +18,8 @@ _COMMANDS = {
     "eval": "Score a trained policy, in abreast or in MuJoCo.",
     "play": "Watch a trained policy in a browser, or write a video of it.",
     "export": "Write a trained policy as ONNX, with what a robot needs to run it.",
-    "plan": "Plan a path that touches nothing.",
+    "demonstrate": "Record a task's expert, to clone it.",
+    "plan": "Plan a path or a trajectory that touches nothing.",
     "view": "Look at a robot in a browser.",
     "inspect": "Describe a robot, or print the code that steps it.",
     "tasks": "List the tasks.",
@@ -56,8 +58,16 @@ def run_command(function: Callable[..., None], name: str, arguments: list[str]) 
     tyro.cli(function, args=arguments, prog=f"abreast {name}", config=(tyro.conf.FlagCreatePairsOff,))
 
 
+def with_config(command: Callable[..., None], defaults: object) -> Callable[..., None]:
+    """Gives its `config` the flags of a task's settings, or none."""
+    import tyro
+
+    command.__annotations__["config"] = type(defaults) if defaults else Annotated[None, tyro.conf.Suppress]
+    return command
+
+
 def _usage() -> str:
-    listing = "".join(f"  {name:8} {summary}\n" for name, summary in _COMMANDS.items())
+    listing = "".join(f"  {name:12} {summary}\n" for name, summary in _COMMANDS.items())
     return f"usage: abreast COMMAND [options]\n\n{listing}\nabreast COMMAND --help lists a command's options."
 
 

@@ -7,14 +7,12 @@ import shlex
 import sys
 import tomllib
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Any, Literal
 
-import tyro
-
-from abreast.cli import run_command
+from abreast.cli import run_command, with_config
 from abreast.cli.progress import progress_display
 from abreast.errors import AbreastError, unknown_name
-from abreast.learn.config import PPOConfig, SACConfig
+from abreast.learn.config import ALGORITHMS, SETTINGS, BCConfig, PPOConfig, SACConfig
 from abreast.learn.run import Run
 from abreast.learn.starting import defaults_of, is_unused
 from abreast.learn.train import Saved, train
@@ -25,22 +23,24 @@ from abreast.tasks.foreign import PREFIX
 
 def main(arguments: list[str]) -> None:
     arguments = [re.sub(r"^--robot(?==|$)", "--config.robot", word) for word in arguments]
-    task_defaults, plain, (ppo_defaults, sac_defaults) = _defaults(arguments)
+    task_defaults, plain, learners = _defaults(arguments)
 
     def command(
         task: str,
         /,
         out: Path | None = None,
         seed: int | None = None,
-        algo: Literal["ppo", "appo", "sac"] | None = None,
+        algo: Literal["ppo", "appo", "grpo", "sac", "bc"] | None = None,
+        start: Path | None = None,
         resume: bool = False,
         device: str = "cpu",
         learner_device: str | None = None,
         threads: int | None = None,
         settings: Path | None = None,
         config: Any = task_defaults,
-        ppo: PPOConfig = ppo_defaults,
-        sac: SACConfig = sac_defaults,
+        ppo: PPOConfig = learners["ppo"],
+        sac: SACConfig = learners["sac"],
+        bc: BCConfig = learners["bc"],
     ) -> None:
         """Train a policy. Ctrl-C saves it.
 
@@ -48,12 +48,13 @@ def main(arguments: list[str]) -> None:
             task: A name from `abreast tasks`, gymnasium:ID, or your own FILE.py. Give it before --help.
             out: The run's folder. By default, the first of runs/TASK, runs/TASK-2 and so on that is free.
             seed: By default, 0.
-            algo: By default, ppo. appo takes the same settings.
+            algo: By default, ppo. appo and grpo take the same settings. bc clones demonstrations.
+            start: A run whose policy to begin with, such as a clone.
             resume: Continue the run in --out, with its settings. Only the samples may change.
             device: Where the physics runs: cpu or cuda.
             learner_device: Any PyTorch device, such as cuda or mps. By default, the same as the physics.
             threads: By default, every core.
-            settings: A TOML file with [config], [ppo] and [sac] tables. Flags override it.
+            settings: A TOML file with [config], [ppo], [sac] and [bc] tables. Flags override it.
         """
         if out is None and "TORCHELASTIC_RUN_ID" in os.environ:
             raise AbreastError("Under torchrun, give --out: a folder that every rank can read.")
@@ -68,8 +69,10 @@ def main(arguments: list[str]) -> None:
                     algo=algo,
                     resume=resume,
                     config=config,
-                    ppo=_changes(ppo, plain[0]),
-                    sac=_changes(sac, plain[1]),
+                    ppo=_changes(ppo, plain["ppo"]),
+                    sac=_changes(sac, plain["sac"]),
+                    bc=_changes(bc, plain["bc"]),
+                    start=start,
                     device=device,
                     learner_device=learner_device,
                     threads=threads,
@@ -85,15 +88,14 @@ def main(arguments: list[str]) -> None:
         print(f"Done. The learning curve is {folder / 'learning_curve.png'}.")
         print(f"Next: abreast eval {quoted}{own}. The same goes for play and export.")
 
-    command.__annotations__["config"] = type(task_defaults) if task_defaults else Annotated[None, tyro.conf.Suppress]
-    run_command(command, "train", arguments)
+    run_command(with_config(command, task_defaults), "train", arguments)
 
 
 def _changes(settings: Any, plain: Any) -> dict[str, Any] | None:
     return {name: value for name, value in vars(settings).items() if value != getattr(plain, name)} or None
 
 
-def _defaults(arguments: list[str]) -> tuple[Any, tuple[Any, Any], tuple[Any, Any]]:
+def _defaults(arguments: list[str]) -> tuple[Any, dict[str, Any], dict[str, Any]]:
     """Which flags exist depends on the task, and their defaults on a resumed run or a file of settings.
 
     Returns the task's settings, and the learners' before and after that file.
@@ -115,18 +117,18 @@ def _defaults(arguments: list[str]) -> tuple[Any, tuple[Any, Any], tuple[Any, An
     if known.resume and known.out is None:
         raise AbreastError("--resume needs --out, the folder of the run to continue.")
     try:
-        plain: tuple[Any, Any] = defaults_of(None if entry and entry.quick else registry.build_any(name))
+        plain = defaults_of(None if entry and entry.quick else registry.build_any(name))
     except AbreastError:  # It may need flags to be built. If not, training will give this error again.
         plain = defaults_of(None)
     if known.resume and not is_unused(Path(known.out)):
         run = Run.open(known.out)
         fits = run.task_name == name or (registry.is_file(name) and run.task_origin != "abreast")
         config = config and updated(config, run.task_config if fits else None)
-        plain = (plain[0], run.settings) if run.algo == "sac" else (run.settings, plain[1])
+        plain[ALGORITHMS[run.algo]] = run.settings
     tables = _read_settings(Path(known.settings)) if known.settings else {}
     if config is None and "config" in tables:
         raise AbreastError(f"{known.settings} has a [config] table, but the task in {name} takes no settings.")
-    changed = updated(plain[0], tables.get("ppo"), "ppo."), updated(plain[1], tables.get("sac"), "sac.")
+    changed = {name: updated(own, tables.get(name), f"{name}.") for name, own in plain.items()}
     return config and updated(config, tables.get("config"), "config."), plain, changed
 
 
@@ -135,8 +137,8 @@ def _read_settings(path: Path) -> dict[str, Any]:
         tables = tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except (OSError, ValueError) as error:
         raise AbreastError(f"{path} cannot be read as TOML in UTF-8: {error}") from None
-    for name in set(tables) - {"config", "ppo", "sac"}:
-        raise AbreastError(f"{path}: {unknown_name('table', name, ['config', 'ppo', 'sac'])}")
+    for name in set(tables) - {"config", *SETTINGS}:
+        raise AbreastError(f"{path}: {unknown_name('table', name, ['config', *SETTINGS])}")
     return tables
 
 

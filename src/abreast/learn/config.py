@@ -7,7 +7,7 @@ from abreast.settings import require
 
 @dataclass(frozen=True)
 class PPOConfig:
-    """Proximal policy optimisation, and its asynchronous form."""
+    """Proximal policy optimisation, its asynchronous form, and GRPO."""
 
     samples: int = 4_000_000
     """Environment steps in all, over all worlds."""
@@ -36,6 +36,8 @@ class PPOConfig:
     final_scale: float = 0.1
     """Over the last half of training, target_kl and the critic's rate shrink to this share."""
     max_grad_norm: float = 1.0
+    group: int = 8
+    """For GRPO: how many worlds start from one state."""
 
     def __post_init__(self) -> None:
         for name, value in vars(self).items():
@@ -58,8 +60,13 @@ class PPOConfig:
         )
 
     @property
+    def each(self) -> int:
+        """Samples in an iteration."""
+        return self.worlds * self.steps
+
+    @property
     def iterations(self) -> int:
-        return -(-self.samples // (self.worlds * self.steps))
+        return -(-self.samples // self.each)
 
 
 @dataclass(frozen=True)
@@ -107,5 +114,45 @@ class SACConfig:
         require(self.replay >= self.worlds * self.steps, "replay", self.replay, "at least worlds × steps")
 
     @property
+    def each(self) -> int:
+        """Samples in an iteration."""
+        return self.worlds * self.steps
+
+    @property
     def iterations(self) -> int:
-        return -(-self.samples // (self.worlds * self.steps))
+        return -(-self.samples // self.each)
+
+
+@dataclass(frozen=True)
+class BCConfig:
+    """Behaviour cloning."""
+
+    demonstrations: str = ""
+    """A file from `abreast demonstrate`."""
+    samples: int = 8_000_000
+    """Steps drawn from it in all."""
+    batch: int = 512
+    updates: int = 200
+    """In each iteration."""
+    hidden: tuple[int, ...] = (128, 128)
+    learning_rate: float = 3e-3
+    worlds: int = 64
+    """In which the policy is tried, only to show how it is doing."""
+    steps: int = 30
+    """Of each of those, in each iteration."""
+
+    def __post_init__(self) -> None:
+        for name, value in list(vars(self).items())[1:]:
+            require(all(x > 0 for x in (value if name == "hidden" else [value])), name, value, "above zero")
+
+    @property
+    def each(self) -> int:
+        return self.batch * self.updates
+
+    @property
+    def iterations(self) -> int:
+        return -(-self.samples // self.each)
+
+
+SETTINGS = {"ppo": PPOConfig, "sac": SACConfig, "bc": BCConfig}
+ALGORITHMS = {"ppo": "ppo", "appo": "ppo", "grpo": "ppo", "sac": "sac", "bc": "bc"}  # which settings each takes

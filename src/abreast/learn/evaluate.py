@@ -26,6 +26,7 @@ def evaluate(
     episodes: int = 256,
     seed: int = 1_000_000,
     task: Any = None,
+    config: Any = None,
     threads: int | None = None,
 ) -> dict[str, float]:
     """Run whole episodes without exploration noise, with the task's randomisation and pushes.
@@ -37,11 +38,12 @@ def evaluate(
     Args:
         engine: "abreast" or "mujoco", which get the same episodes; or "gymnasium", for a task that copies one.
         task: the task to score on, or its Python file. It is needed if the run was trained on your own.
+        config: a dict of the task's settings to change, to score where it was not trained.
     """
     run, episodes = Run.given(run, task), whole_number("episodes", episodes, 1)
     if engine not in ENGINES:
         raise unknown_name("engine", engine, ENGINES)
-    network, built = run.network(), run.task()
+    network, built = run.network(), run.task(config)
     from abreast.learn.networks import Actor
 
     policy = Actor(network)

@@ -15,7 +15,8 @@ from abreast.learn.networks import Network, Policy
 from abreast.learn.ranks import Ranks
 from abreast.learn.rollouts import Rollout
 
-_RATE_BOUNDS = (1e-5, 1e-2)
+_RATE_BOUNDS, _FIRST_RATE_OF_A_TRAINED_POLICY = (1e-5, 1e-2), 3e-5
+_CRITIC_ALONE = 0.05  # of the training, at first: a new critic's advantages would spoil a trained policy
 
 
 class ActorSamples(NamedTuple):
@@ -72,11 +73,22 @@ class PPO(Learner):
             self.policy = Policy(design, self.first_weights, config.initial_noise)
             self.critic = Network(self.design(self.privileged, 1), self.first_weights)
             self.actor_rate = torch.tensor(config.learning_rate)
-        self._shuffler = self.new_generator()
+        self._shuffler, self.started = self.new_generator(), False
         self.actor_optimiser, self.critic_optimiser = (
             Adam(self.policy, self.ranks),
             Adam(self.critic, self.ranks.another()),
         )
+
+    @torch.no_grad()
+    def start_from(self, policy: Policy | None) -> None:
+        """Take another's weights, unless a checkpoint will bring them. The inputs' scaling then stays as it is."""
+        self.started = True
+        if policy is not None:
+            self.policy.load_state_dict(policy.state_dict() | {"log_std": self.policy.log_std})
+            self.actor_rate.fill_(_FIRST_RATE_OF_A_TRAINED_POLICY)
+
+    def scale(self, progress: float) -> float:
+        return min(1.0, 1.0 + (2.0 * progress - 1.0) * (self.config.final_scale - 1.0))
 
     def iterate(self, progress: float) -> dict[str, float]:
         rollout = self.collect(self.policy)
@@ -93,7 +105,7 @@ class PPO(Learner):
 
     def learn(self, rollout: Rollout, progress: float) -> dict[str, float]:
         config, (actor_samples, critic_samples) = self.config, self.samples(rollout)
-        scale = min(1.0, 1.0 + (2.0 * progress - 1.0) * (config.final_scale - 1.0))
+        scale = self.scale(progress)
         rows = self._shuffled(rollout.rewards.numel())
         if config.memory:  # A recurrent actor learns from each world's steps in their order.
             parts = [[own[:, worlds] for own in actor_samples] for worlds in self._shuffled(rollout.rewards.shape[1])]
@@ -103,6 +115,8 @@ class PPO(Learner):
             functools.partial(self.update_actor, [ActorSamples(*part) for part in parts], scale),
             functools.partial(self.update_critic, (CriticSamples(*_rows(critic_samples, own)) for own in rows), scale),
         ]
+        if self.started and progress < _CRITIC_ALONE:
+            return jobs[1]()
         # With half of the cores each, neither waits on the other's small operations.
         actor, critic = self.together(jobs, self.device.type == "cpu" and self.cpu.threads > 1)
         return actor | critic
@@ -118,7 +132,8 @@ class PPO(Learner):
         # The actor learns on inputs scaled as they were when it acted. The critic's have no such tie.
         critic.normaliser.update(observations[1:].flatten(0, 1), ranks)
         inputs, critic_inputs = policy.normaliser(observations[:-1, :, : self.seen]), critic.normaliser(observations)
-        policy.normaliser.follow(critic.normaliser)
+        if not self.started:
+            policy.normaliser.follow(critic.normaliser)
 
         values = critic.outputs(critic_inputs.flatten(0, 1), self.cpu).view(observations.shape[:2])
         rewards = torch.where(rollout.idle, values[:-1], config.reward_scale * rollout.rewards)

@@ -40,7 +40,7 @@ class Collector:
         (self._seen,), (self._actions,) = env.single_observation_space.shape, env.single_action_space.shape
         with device:
             self.episodes, self.memories = EpisodeLog(env.num_envs), torch.zeros(env.num_envs, memory)
-        self.look(env.reset(seed=seed, options={"stagger": True})[1])
+        self.look(env.reset(seed=seed, options={"stagger": True, "curriculum": True})[1])
 
     def look(self, info: dict[str, Any]) -> None:
         self._observations = as_tensor(info["critic_obs"], self.device).clone()

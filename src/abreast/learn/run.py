@@ -16,7 +16,7 @@ import numpy as np
 from abreast import __version__
 from abreast.errors import AbreastError, AbreastWarning, import_extra
 from abreast.files import write_atomically
-from abreast.learn.config import PPOConfig, SACConfig
+from abreast.learn.config import ALGORITHMS, SETTINGS
 from abreast.settings import updated
 from abreast.tasks import registry
 from abreast.tasks.foreign import GymnasiumTask
@@ -27,7 +27,6 @@ if TYPE_CHECKING:
     from abreast.learn.networks import Policy
 
 FORMAT_VERSION = 1
-ALGORITHMS = {"ppo": PPOConfig, "appo": PPOConfig, "sac": SACConfig}
 _CHECKPOINTS_KEPT = 3
 
 
@@ -45,11 +44,12 @@ class Run:
     task_config: dict[str, Any] | None
     seed: int
     algo: str
-    settings: Any  # the learner's: a `PPOConfig` or an `SACConfig`
+    settings: Any  # the learner's: a `PPOConfig`, an `SACConfig` or a `BCConfig`
     task_origin: str = "abreast"  # or "object", or the Python file that the task came from
     robot_digest: str = ""
     interface: dict[str, Any] = dataclasses.field(default_factory=dict, repr=False)
     given_task: Any = dataclasses.field(default=None, repr=False, compare=False)
+    start: str | None = None  # the run whose policy this one began with
 
     @staticmethod
     def given(run: "Run | str | os.PathLike[str]", task: Task | str | None) -> "Run":
@@ -72,11 +72,12 @@ class Run:
                 config,
                 seed,
                 record["algo"],
-                updated(ALGORITHMS[record["algo"]](), record["settings"]),
+                updated(SETTINGS[ALGORITHMS[record["algo"]]](), record["settings"]),
                 origin,
                 digest,
                 dict(record["interface"]),
                 task,
+                record.get("start") and str(record["start"]),
             )
         except (FileNotFoundError, NotADirectoryError):
             raise AbreastError(
@@ -96,6 +97,7 @@ class Run:
             "interface": self.interface,
             "algo": self.algo,
             "seed": self.seed,
+            "start": self.start,
             "settings": dataclasses.asdict(self.settings),
         }
         self.write("run.json", json.dumps(record, indent=2).encode() + b"\n")
@@ -115,7 +117,8 @@ class Run:
                 f"{path} cannot be written: {error.strerror}. What was saved before is intact."
             ) from None
 
-    def task(self) -> Any:
+    def task(self, config: Any = None) -> Any:
+        """`config` changes its settings."""
         given = self.given_task
         if given is None and (self.task_origin != "abreast" or not registry.is_known(self.task_name)):
             remedy = "pass that object as task=" if self.task_origin == "object" else f"add --task {self.task_origin}"
@@ -129,7 +132,10 @@ class Run:
                 f'The robot of this run was at {robot}. Put it back, or correct "robot" in {self.folder / "run.json"}.'
             )
         task = registry.build_any(given or self.task_name, self.task_config if isinstance(given or "", str) else None)
-        if isinstance(task, Task) and digest_of(task) != self.robot_digest:
+        if config is not None:
+            task = registry.build_any(given or self.task_name, updated(task.config, config) if task.config else config)
+            require_same_interface(task, self.interface, f"The policy in {self.folder}")
+        elif isinstance(task, Task) and digest_of(task) != self.robot_digest:
             message = f"The robot {task.model.name!r} has changed since {self.folder} was trained on it."
             warnings.warn(message, AbreastWarning, stacklevel=2)
         return task
@@ -277,6 +283,16 @@ def interface_of(task: Task | GymnasiumTask) -> dict[str, Any]:
         **task.deployment,
     }
     return json.loads(json.dumps(interface))
+
+
+def require_same_interface(task: Task | GymnasiumTask, interface: dict[str, Any], whose: str) -> None:
+    own = interface_of(task)
+    for key in ("action_size", "observation_size", "observations", "image_shape", "own_network"):
+        if own.get(key) != interface.get(key):
+            raise AbreastError(
+                f"{whose} does not fit this task: its {key} is {interface.get(key)!s:.80}, not {own.get(key)!s:.80}. "
+                "Use the task and the settings that it was made with."
+            )
 
 
 def _check_version(path: Path, version: object) -> None:

@@ -5,12 +5,14 @@ import json
 import os
 import warnings
 import zlib
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from abreast.errors import AbreastError, AbreastWarning, unknown_name, whole_number
-from abreast.learn.config import PPOConfig, SACConfig
-from abreast.learn.run import ALGORITHMS, Run, digest_of, interface_of
+from abreast.learn.config import ALGORITHMS, SETTINGS
+from abreast.learn.demonstrations import Demonstrations
+from abreast.learn.run import Run, digest_of, interface_of, require_same_interface
 from abreast.settings import updated
 from abreast.tasks import registry
 from abreast.tasks.foreign import GymnasiumTask
@@ -19,13 +21,16 @@ from abreast.tasks.task import Task
 Built = Task | GymnasiumTask
 
 
-def defaults_of(task: Built | None) -> tuple[PPOConfig, SACConfig]:
-    ppo, sac = (task.ppo, task.sac) if task else ({}, {})
-    return updated(PPOConfig(), ppo, "ppo."), updated(SACConfig(), sac, "sac.")
+_REFINING = {"initial_noise": 0.25, "learning_rate": 1e-3, "entropy": 0.0}  # for a policy that already does well
+
+
+def defaults_of(task: Built | None) -> dict[str, Any]:
+    """Each kind of settings."""
+    return {name: updated(kind(), getattr(task, name, {}), f"{name}.") for name, kind in SETTINGS.items()}
 
 
 def new_run(
-    task: Any, out: Path, seed: int | None, algo: str | None, config: Any, ppo: Any, sac: Any
+    task: Any, out: Path, seed: int | None, algo: str | None, config: Any, changes: dict[str, Any], start: Any
 ) -> tuple[Run, Built]:
     refuse_existing(out)
     if (algo := algo or "ppo") not in ALGORITHMS:
@@ -38,25 +43,43 @@ def new_run(
         if built.config is None or not isinstance(task, str)
         else json.loads(json.dumps(dataclasses.asdict(built.config)))
     )
-    settings = _settings(algo, defaults_of(built)[algo == "sac"], ppo, sac)
+    defaults, start = defaults_of(built)[ALGORITHMS[algo]], start and _starting_run(start, algo, built)
+    if start:
+        defaults = updated(
+            defaults, _REFINING | {"hidden": start.settings.hidden, "memory": getattr(start.settings, "memory", 0)}
+        )
+    settings = _fitted(_settings(algo, defaults, changes), algo, built)
+    if start and (settings.hidden, settings.memory) != (defaults.hidden, defaults.memory):
+        raise AbreastError(f"The networks are those of {start.folder}. Leave hidden and memory out.")
     return Run(
-        out, built.name, stored, seed, algo, settings, origin, digest_of(built), interface_of(built), given
+        out,
+        built.name,
+        stored,
+        seed,
+        algo,
+        settings,
+        origin,
+        digest_of(built),
+        interface_of(built),
+        given,
+        os.path.abspath(start.folder) if start else None,
     ), built
 
 
 def resumed_run(
-    task: Any, out: Path, seed: int | None, algo: str | None, config: Any, ppo: Any, sac: Any
+    task: Any, out: Path, seed: int | None, algo: str | None, config: Any, changes: dict[str, Any], start: Any
 ) -> tuple[Run, Built]:
     if is_unused(out):  # It may have been killed before it wrote anything.
         warnings.warn(f"{out} holds no run to resume, so a new one starts there.", AbreastWarning, stacklevel=3)
-        return new_run(task, out, seed, algo, config, ppo, sac)
+        return new_run(task, out, seed, algo, config, changes, start)
     run = Run.open(out, None if registry.is_known(task) else task)
     if run.given_task is not None and run.task_origin == "abreast":
         raise AbreastError(f"The run in {out} was started on the task {run.task_name!r}. Give that name to resume it.")
-    built, wanted = run.task(), _settings(run.algo, run.settings, ppo, sac)
+    built, wanted = run.task(), _settings(run.algo, run.settings, changes)
     same = {
         "task": (task if run.given_task is None else built.name) == run.task_name,
         "seed": seed in (None, run.seed),
+        "start": start is None or os.path.abspath(getattr(start, "folder", start)) == run.start,
         "algorithm": algo in (None, run.algo),
         "task settings": config is None or _same_settings(task, built, config),
         "learner settings": dataclasses.replace(wanted, samples=run.settings.samples) == run.settings,
@@ -69,11 +92,42 @@ def resumed_run(
     return dataclasses.replace(run, settings=wanted), built
 
 
-def _settings(algo: str, defaults: Any, ppo: Any, sac: Any) -> Any:
-    (name, own), (unused, other) = [("ppo", ppo), ("sac", sac)][:: -1 if algo == "sac" else 1]
-    if other is not None:
+def _settings(algo: str, defaults: Any, changes: dict[str, Any]) -> Any:
+    name = ALGORITHMS[algo]
+    for unused in (other for other, own in changes.items() if other != name and own is not None):
         raise AbreastError(f"The algorithm is {algo}, so it takes {name} settings, not {unused} settings.")
+    own = changes[name]
+    if isinstance(own, Mapping) and isinstance(file := own.get("demonstrations"), (str, os.PathLike)):
+        own = {**own, "demonstrations": os.path.abspath(os.path.expanduser(file))}
     return updated(defaults, own, f"{name}.")
+
+
+def _starting_run(start: Any, algo: str, task: Built) -> Run:
+    run = Run.given(start, None)
+    if ALGORITHMS[algo] != "ppo" or run.algo == "sac":
+        raise AbreastError("Only ppo, appo and grpo can start from another run, and not from one of sac.")
+    require_same_interface(task, run.interface, f"The policy in {run.folder}")
+    return run
+
+
+def _fitted(settings: Any, algo: str, task: Built) -> Any:
+    """To what the algorithm needs."""
+    if algo == "bc":
+        if not settings.demonstrations:
+            raise AbreastError("Cloning needs --bc.demonstrations: a file from abreast demonstrate.")
+        found = Demonstrations.open(settings.demonstrations, pictures=False)
+        require_same_interface(task, found.description["interface"], settings.demonstrations)
+        if not len(found.pairs()[0]):
+            raise AbreastError(f"No episode in {settings.demonstrations} succeeded, so there is nothing to clone.")
+    if algo != "grpo":
+        return settings
+    if not isinstance(task, Task) or task.agents or settings.memory:
+        raise AbreastError("GRPO takes one of abreast's own tasks, with no team and no recurrent policy. Use ppo.")
+    if settings.group < 2 or settings.worlds % settings.group:
+        raise AbreastError(
+            f"GRPO needs groups of 2 or more that divide the worlds, not {settings.group} and {settings.worlds}."
+        )
+    return dataclasses.replace(settings, steps=task.episode_steps)
 
 
 def _same_settings(task: Any, built: Built, config: Any) -> bool:
@@ -85,8 +139,8 @@ def _same_settings(task: Any, built: Built, config: Any) -> bool:
     ).config == built.config
 
 
-def check_shares(settings: Any, ranks: int) -> None:
-    if settings.worlds % ranks:
+def check_shares(settings: Any, ranks: int, algo: str) -> None:
+    if settings.worlds % (ranks * (settings.group if algo == "grpo" else 1)):
         raise AbreastError(f"{ranks} ranks cannot share {settings.worlds} worlds evenly. Change one of the two.")
     try:
         dataclasses.replace(settings, worlds=settings.worlds // ranks)

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 
 from abreast import kernel as K
 from abreast.errors import AbreastError, AbreastWarning, import_extra
-from abreast.learn.config import PPOConfig, SACConfig
+from abreast.learn.config import BCConfig, PPOConfig, SACConfig
 from abreast.learn.environments import worlds_of
 from abreast.learn.logs import Logs
 from abreast.learn.run import Checkpoint, Run
@@ -42,6 +42,8 @@ def train(
     config: Any = None,
     ppo: PPOConfig | dict[str, Any] | None = None,
     sac: SACConfig | dict[str, Any] | None = None,
+    bc: BCConfig | dict[str, Any] | None = None,
+    start: Run | str | os.PathLike[str] | None = None,
     device: str = "cpu",
     learner_device: str | None = None,
     threads: int | None = None,
@@ -55,10 +57,11 @@ def train(
         task: a name, a `Task` of your own, or the Python file that defines one. Or one of Gymnasium's:
             "gymnasium:ID", or a vector environment.
         seed: 0 by default.
-        algo: "ppo", which is the default, "appo" or "sac".
+        algo: "ppo", which is the default, "appo", "grpo", "sac" or "bc".
         resume: continue the run in `out`, with its settings. Only the number of samples may change.
         config: the task's settings, or a dict of those to change.
-        ppo, sac: the learner's settings, or a dict of those to change. "appo" takes `ppo`.
+        ppo, sac, bc: the learner's settings, or a dict of those to change. "appo" and "grpo" take `ppo`.
+        start: a run whose policy to begin with, such as a clone.
         device: where the physics runs: "cpu" or "cuda".
         learner_device: any PyTorch device. By default, the same as the physics.
         progress: called after each iteration with its statistics and the number of iterations in all.
@@ -66,8 +69,10 @@ def train(
     rank, ranks = int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1))
     mark = restart_mark(Path(out))
     resume = resume or (mark is not None and mark.exists())
-    run, built = (resumed_run if resume else new_run)(task, Path(out), seed, algo, config, ppo, sac)
-    check_shares(run.settings, ranks)
+    run, built = (resumed_run if resume else new_run)(
+        task, Path(out), seed, algo, config, {"ppo": ppo, "sac": sac, "bc": bc}, start
+    )
+    check_shares(run.settings, ranks, run.algo)
     for note in built.notes if rank == 0 else ():
         logging.getLogger("abreast").info(note)
     cpu = K.Cpu(max(1, K.Cpu().threads // int(os.environ.get("LOCAL_WORLD_SIZE", 1))) if threads is None else threads)
@@ -77,7 +82,9 @@ def train(
         for module in ("torch", "safetensors", "tensorboard", "matplotlib.figure"):
             import_extra(module, "learn")
         from abreast.learn.appo import AsynchronousPPO
+        from abreast.learn.bc import Cloning
         from abreast.learn.devices import torch_device
+        from abreast.learn.grpo import GRPO
         from abreast.learn.ppo import PPO
         from abreast.learn.ranks import joined
         from abreast.learn.sac import SAC
@@ -87,7 +94,7 @@ def train(
     env, together = SharedTeam(making.result(), learning) if built.agents else making.result(), joined(learning)
 
     with _one_torch_thread():
-        kind: Any = {"ppo": PPO, "appo": AsynchronousPPO, "sac": SAC}[run.algo]
+        kind: Any = {"ppo": PPO, "appo": AsynchronousPPO, "grpo": GRPO, "sac": SAC, "bc": Cloning}[run.algo]
         learner = kind(env, run.settings, run.seed, learning, cpu, together)
         with run.locked() if rank == 0 else contextlib.nullcontext(), _deferred_stop() as stop:
             if not resume:
@@ -106,7 +113,10 @@ def _on_this_rank(device: str) -> str:
 
 
 def _restore(run: Run, learner: "Learner") -> list[dict[str, float]]:
-    if (checkpoint := run.latest()) is None:
+    checkpoint = run.latest()
+    if run.start:
+        learner.start_from(None if checkpoint else Run.open(run.start, run.given_task).network())  # type: ignore[attr-defined]
+    if checkpoint is None:
         return []
     if len(checkpoint.history) > run.settings.iterations:
         raise AbreastError(
@@ -123,7 +133,7 @@ def _iterate(
     run: Run, learner: "Learner", history: list[dict[str, float]], stop: threading.Event, progress: Progress | None
 ) -> bool:
     """Returns whether it was stopped. Only the first rank writes."""
-    total, each, saved_at = run.settings.iterations, run.settings.worlds * run.settings.steps, time.perf_counter()
+    total, each, saved_at = run.settings.iterations, run.settings.each, time.perf_counter()
     writes, stopping = learner.ranks.number == 0, False
     if 0 < total - len(history) <= getattr(run.settings, "warm_up", 0):
         message = "All of these iterations are SAC's warm-up, so nothing will be learnt. Ask for more samples."

@@ -33,6 +33,7 @@ _PRESETS = {
         "allegro_right_hand",
         Options(actuators=Servo(3.0, 0.1), armature=0.001, damping=0.02, friction=0.0, effort=0.7),
     ),
+    "g1": ("g1_29dof_rev_1_0", _legged(100.0, 2.0, 0.01)),
     "ur5": ("ur5_robot", Options()),
     "ur10": ("ur10_robot", Options()),
 }

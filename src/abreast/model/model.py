@@ -124,7 +124,7 @@ class Model:
         pose: Pose | None = None,
         name: str = "terrain",
         friction: Any = None,
-        rgba: Any = (0.55, 0.6, 0.5),
+        rgba: Any = objects.EARTH,
     ) -> "Model":
         """A new model, with a height field. Rows of `heights` go along y, and `size` is its lengths along x and y."""
         return self.with_robot(Model(objects.terrain(heights, size, str(name), friction, rgba)), pose)

@@ -15,6 +15,7 @@ from abreast.model.to_mujoco import add_shape
 from abreast.model.vehicles import vehicle
 
 MOTIONS = ("free", "fixed", "mocap")
+EARTH = (0.55, 0.6, 0.5)
 
 
 def _new_spec(name: str) -> Any:
@@ -56,20 +57,24 @@ def one_object(shape: Any, name: str, motion: str, mass: float | None, friction:
 
 
 def terrain(heights: Any, size: Any, name: str, friction: Any, rgba: Any) -> MujocoSource:
+    add_terrain(spec := _new_spec(name), heights, size, name, friction, rgba)
+    return _source(spec)
+
+
+def add_terrain(spec: Any, heights: Any, size: Any, name: str, friction: Any = None, rgba: Any = EARTH) -> None:
     heights, size = finite_array("heights", heights), finite_array("size", size)
     if heights.ndim != 2 or min(heights.shape) < 2 or size.shape != (2,) or size.min() <= 0:
         raise AbreastError(
             f"A terrain takes heights of shape (rows, columns), each 2 or more, and its two lengths along x and y, "
             f"not shape {heights.shape} and {size.tolist()}."
         )
-    spec, rise = _new_spec(name), max(float(np.ptp(heights)), 1e-9)
+    rise = max(float(np.ptp(heights)), 1e-9)
     field = spec.add_hfield(name=name, nrow=heights.shape[0], ncol=heights.shape[1], size=[*size / 2, rise, 1.0])
     field.userdata = ((heights - heights.min()) / rise).ravel()
     geom = spec.worldbody.add_geom(
         name=name, type=mujoco.mjtGeom.mjGEOM_HFIELD, hfieldname=name, pos=[0, 0, heights.min()]
     )
     _set_surface(geom, friction, rgba)
-    return _source(spec)
 
 
 def marker(name: str, size: Sequence[float], rgba: Sequence[float]) -> MujocoSource:

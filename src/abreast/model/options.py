@@ -2,7 +2,10 @@
 
 import math
 import numbers
+from collections.abc import Mapping
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from typing import Any
 
 from abreast.errors import AbreastError, unknown_name
 
@@ -12,14 +15,24 @@ class Servo:
     """A position servo on every joint: force = kp (target − position) − kd velocity, within the joint's effort.
 
     Without `kp`, a joint reaches its effort at an error of 0.5 rad or 2 cm. Without `kd`, it is critically damped.
+    Each may be a dict by joint, whose keys may have wildcards. The first that matches counts.
     """
 
-    kp: float | None = None
-    kd: float | None = None
+    kp: float | Mapping[str, float] | None = None
+    kd: float | Mapping[str, float] | None = None
 
     def __post_init__(self) -> None:
-        _check_number("kp", self.kp)
-        _check_number("kd", self.kd)
+        for name, gain in vars(self).items():
+            for own in gain.values() if isinstance(gain, Mapping) else [gain]:
+                _check_number(name, own)
+
+    def gains(self, joint: str) -> tuple[float | None, float | None]:
+        kp, kd = (first_match(gain, joint) if isinstance(gain, Mapping) else gain for gain in (self.kp, self.kd))
+        return kp, kd
+
+
+def first_match(by_pattern: Mapping[str, Any], name: str, default: Any = None) -> Any:
+    return next((value for pattern, value in by_pattern.items() if fnmatchcase(name, str(pattern))), default)
 
 
 @dataclass(frozen=True)

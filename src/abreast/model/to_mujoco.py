@@ -121,12 +121,12 @@ def _add_actuator(spec: Any, joint: Joint, kind: Servo | str | None) -> None:
     if kind == "torque":
         actuator.ctrlrange = actuator.forcerange
         return
-    servo = kind if isinstance(kind, Servo) else Servo()
+    kp, kd = (kind if isinstance(kind, Servo) else Servo()).gains(joint.name)
     derived = joint.max_effort / _FULL_EFFORT_ERROR[joint.kind] if limited else _STIFFNESS_WITHOUT_EFFORT
-    kp = derived if servo.kp is None else servo.kp
+    kp = derived if kp is None else kp
     actuator.biastype = mujoco.mjtBias.mjBIAS_AFFINE
     # MuJoCo reads a positive third entry as a damping ratio.
-    actuator.gainprm[0], actuator.biasprm[:3] = kp, (0.0, -kp, 1.0 if servo.kd is None else -servo.kd)
+    actuator.gainprm[0], actuator.biasprm[:3] = kp, (0.0, -kp, 1.0 if kd is None else -kd)
 
 
 def _add_imu(spec: Any, link: str) -> None:

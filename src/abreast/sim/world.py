@@ -1,12 +1,13 @@
 """One world, as a user's traced function sees it."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
 from abreast import kernel as K
 from abreast.errors import unknown_name
 from abreast.geometry.rotation import Quat
-from abreast.geometry.spatial import MassProperties, Transform
+from abreast.geometry.spatial import MassProperties, Spatial, Transform
 from abreast.geometry.vector import Vec3, symmetric
 from abreast.kernel import Scalar
 from abreast.kernel.graph import current
@@ -15,6 +16,8 @@ from abreast.sim.mechanism import Mechanism
 from abreast.sim.motion import Motion, Velocity
 from abreast.sim.state import Parameters, State, motion_of, nominal, parameter_not_varied
 from abreast.sim.step import contact_force
+
+_NOTHING = -math.inf
 
 
 class TracedWorld:
@@ -82,6 +85,25 @@ class TracedWorld:
 
     def velocity(self, name: str, frame: str = "world") -> Velocity:
         return self._motion().velocity(self._mechanism.named_marker(name), frame)
+
+    def jacobian(self, name: str) -> list[list[Scalar]]:
+        """Six rows, with a column for each of `qvel`: a frame's linear velocity, then its angular."""
+        marker, motion = self._mechanism.named_marker(name), self._motion()
+        point, chain = motion.from_origin(marker).position, self._mechanism.tree.chains[marker.link]
+        axes = [axis if dof in chain else Spatial() for dof, axis in enumerate(motion.frames.axes)]
+        return [list(row) for row in zip(*((*axis.at(point), *axis.angular) for axis in axes), strict=True)]
+
+    def ground_height(self, x: Scalar, y: Scalar) -> Scalar:
+        """Of the highest level floor or terrain there. Where there is none, it is −∞."""
+        mechanism = self._mechanism
+        height = _NOTHING if mechanism.floor is None else mechanism.floor
+        for geom in mechanism.touching_geoms:
+            link, pose = mechanism.mount(geom)
+            if (terrain := mechanism.terrain(geom)) and not link and pose.rotation.z.z > 0.999:
+                local = pose.inverse().apply(Vec3(x, y))
+                own = terrain.height(self._state.store, local.x, local.y) + pose.position.z
+                height = own if height is _NOTHING else K.maximum(height, own)
+        return height
 
     def inertia(self, link: str) -> MassProperties:
         """A link's own `mass`, `centre` and `rotational` inertia about that, in the world."""

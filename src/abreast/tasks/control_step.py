@@ -168,7 +168,8 @@ class ControlStep:
         state, episode, i = arrays.state, arrays.episode, K.index()
         start = self._mechanism.keyframe(self._task.keyframe)
         restart(state, {name: values.tolist() for name, values in start.items()} | {"time": 0.0})
-        for array in (episode.step, episode.action, episode.previous_action, *episode.memory.values()):
+        forgotten = [array for name, array in episode.memory.items() if name not in self._task.curriculum]
+        for array in (episode.step, episode.action, episode.previous_action, *forgotten):
             array[i] = 0
         episode.ended[i] = False
         self._call(self.world(state, episode), episode, "resets", self._task.resets)

@@ -153,12 +153,14 @@ class TaskEnv(VectorEnv):
         self.action_space = batch_space(self.single_action_space, self.num_envs)
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
-        """Start new episodes. The options are "reset_mask", a bool for each world, and "stagger", which cuts each
-        first episode short at random so that the worlds do not all time out together."""
+        """Start new episodes. The options are "reset_mask", a bool for each world; "stagger", which cuts each first
+        episode short at random so that the worlds do not all time out together; and "curriculum", which starts the
+        task's from its beginning."""
         options = dict(options or {})
         mask, staggered = options.pop("reset_mask", None), bool(options.pop("stagger", False))
+        learning = bool(options.pop("curriculum", False))
         if options:
-            raise unknown_name("reset option", next(iter(options)), ["reset_mask", "stagger"])
+            raise unknown_name("reset option", next(iter(options)), ["reset_mask", "stagger", "curriculum"])
         if mask is not None and (seed is not None or not self._started):
             raise AbreastError("reset_mask goes without a seed, and after one reset() of all the worlds.")
         assign_mask("reset_mask", self._chosen, mask)
@@ -167,6 +169,8 @@ class TaskEnv(VectorEnv):
             episode = self._arrays.episode
             episode.seed.array[...], episode.tick.array[...] = self.np_random.integers(2**32, dtype=np.uint32), 0
             self._mounted.restart_noise()
+        for name, ends in self.task.curriculum.items() if learning or seed is not None or not self._started else ():
+            self.memory[name] = ends[not learning]
         self._started = True
         self._reset(staggered)
         if self._observe_resets:

@@ -4,20 +4,26 @@ import dataclasses
 import math
 import os
 import warnings
+from collections.abc import Iterable
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
 import mujoco
 import numpy as np
 
-from abreast.errors import AbreastError, AbreastWarning
+from abreast.errors import AbreastError, AbreastWarning, unknown_name
 from abreast.model import xml
 from abreast.model.catalogue import find_robot
 from abreast.model.load import is_robot_name, load
 from abreast.model.mjcf import add_floor, compile_spec
 from abreast.model.model import Model
+from abreast.model.objects import add_terrain
+from abreast.model.options import first_match
 from abreast.model.source import MujocoSource
-from abreast.settings import assignments
+from abreast.model.tree import Joint
+from abreast.settings import assignments, require
+from abreast.tasks.ground import Ground
 from abreast.tasks.stance import Sole, Stance
 from abreast.tasks.walk_config import WalkConfig
 
@@ -63,6 +69,9 @@ class LeggedRobot:
         self.touching_links = [original.link_names[self._compiled.geom_bodyid[geom]] for geom in lowest]
         self.top_speeds = [joint.max_velocity for joint in self.joints]
         self.config = self._completed(config, pose)
+        self.shares, self.moved = _shares(config, self.joints), _moved(config, self.joints)
+        self.scan_spacing = 0.45 * self.standing_height
+        self.ground = Ground(config, 5.5 * self.scan_spacing) if config.terrain else None
         self.model = self._prepared(original, soles)
 
     def _without_scenery(self, model: Model) -> Model:
@@ -150,7 +159,10 @@ class LeggedRobot:
         for kind in ("sensors", "actuators", "keys", "pairs", "cameras", "lights", "meshes", "hfields"):
             for element in list(getattr(spec, kind)):
                 spec.delete(element)
-        add_floor(spec)
+        if self.ground:
+            add_terrain(spec, self.ground.heights, self.ground.size, "floor")
+        else:
+            add_floor(spec)
         self._add_servos(spec)
         for foot, sole in zip(self.feet, soles, strict=True):
             spec.bodies[sole.link].add_site(name=f"{foot}/sole", pos=sole.centre)
@@ -206,8 +218,8 @@ class LeggedRobot:
             )
 
     def _add_servos(self, spec: Any) -> None:
-        kp, kd = self.config.kp or 0.0, self.config.kd or 0.0
-        for element, joint in zip(spec.joints[1:], self.joints, strict=True):
+        for element, joint, share in zip(spec.joints[1:], self.joints, self.shares, strict=True):
+            kp, kd = share * (self.config.kp or 0.0), share * (self.config.kd or 0.0)
             element.name = joint.name
             if self.config.armature is not None:
                 element.armature = self.config.armature
@@ -262,6 +274,31 @@ def _loaded(config: WalkConfig) -> Model:
         options |= {name: assignments(name, getattr(config, name)) for name in ("packages", "xacro_args")}
         options["floating"] = True
     return load(path, **options)
+
+
+def _require_matches(setting: str, patterns: Iterable[str], joints: list[Joint]) -> None:
+    names = [joint.name for joint in joints]
+    for pattern in (own for own in patterns if not any(fnmatchcase(name, own) for name in names)):
+        raise AbreastError(f"In the setting {setting}: {unknown_name('joint', pattern, names)}")
+
+
+def _shares(config: WalkConfig, joints: list[Joint]) -> list[float]:
+    _require_matches("stiffness", given := assignments("stiffness", config.stiffness), joints)
+    try:
+        shares = [float(first_match(given, joint.name, 1.0)) for joint in joints]
+    except ValueError:
+        shares = [0.0]
+    require(
+        all(0 < own < math.inf for own in shares), "stiffness", config.stiffness, "JOINT=SHARE, with shares above 0"
+    )
+    return shares
+
+
+def _moved(config: WalkConfig, joints: list[Joint]) -> list[int]:
+    _require_matches("still", config.still, joints)
+    moved = [k for k, joint in enumerate(joints) if not any(fnmatchcase(joint.name, own) for own in config.still)]
+    require(bool(moved), "still", config.still, "fewer than all the joints")
+    return moved
 
 
 def _phase_shifts(feet: np.ndarray) -> list[float]:

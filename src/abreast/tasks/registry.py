@@ -14,12 +14,13 @@ from abreast import kernel as K
 from abreast.errors import AbreastError, unknown_name
 from abreast.settings import updated
 from abreast.tasks import cartpole, locomotion, spacecraft
+from abreast.tasks.arms import lift, reach, spin
 from abreast.tasks.drones import formation, hover, navigate, payload, race, track
 from abreast.tasks.env import TaskEnv
 from abreast.tasks.foreign import PREFIX, GymnasiumTask
 from abreast.tasks.task import Task
 from abreast.tasks.walk import walk
-from abreast.tasks.walk_config import WalkConfig
+from abreast.tasks.walk_config import WalkConfig, WalkWeights
 from abreast.tasks.wheeled import games
 
 
@@ -48,9 +49,42 @@ _GO1 = WalkConfig(
     gait_frequency=2.0,
     swing_height=0.07,
 )
+_GO1_ROUGH = dataclasses.replace(
+    _GO1,
+    terrain=("slope_up", "slope_down", "steps_up", "steps_down", "rough"),
+    self_collision=False,
+    pose=(0.0, 0.8, -1.6) * 4,
+    swing_height=0.11,
+    action_scale=0.3,
+    weights=WalkWeights(swing_height=-1.5, bounce=-0.5, tilt=-1.0, posture=-0.05),
+)
+_G1 = WalkConfig(
+    robot="g1",
+    feet=("left_ankle_roll_link", "right_ankle_roll_link"),
+    pose=(-0.25, 0.0, 0.0, 0.5, -0.25, 0.0) * 2
+    + (0.0,) * 3
+    + (0.2, 0.2, 0.0, 0.9, 0.0, 0.0, 0.0, 0.2, -0.2, 0.0, 0.9, 0.0, 0.0, 0.0),
+    kp=100.0,
+    kd=3.0,
+    stiffness=("*knee*=1.5", "*ankle*=0.4", "waist*=2", "*hip*=1", "*=0.4"),
+    still=("waist*", "*shoulder*", "*elbow*", "*wrist*"),
+    armature=0.02,
+    self_collision=False,
+    gait_frequency=1.4,
+    swing_height=0.09,
+    action_scale=0.3,
+    weights=WalkWeights(posture=-0.3, wobble=-0.05),
+)
 _TASKS = {
     "go1-walk": Entry("A Unitree Go1 trots at the commanded velocity on flat ground.", _GO1, walk, True),
     "walk": Entry("The same for any legged robot: --robot FILE.", WalkConfig(), walk, True),
+    "go1-rough": Entry("The Go1 crosses slopes, steps and rough ground.", _GO1_ROUGH, walk),
+    "g1-walk": _of(walk, _G1, {"samples": 8_000_000, "discount": 0.98})._replace(
+        summary="A Unitree G1 humanoid walks at the commanded velocity, and takes pushes."
+    ),
+    "panda-reach": _of(reach.reach, reach.ReachConfig(), reach.PPO),
+    "panda-lift": _of(lift.lift, lift.LiftConfig(), lift.PPO),
+    "allegro-spin": _of(spin.spin, spin.SpinConfig(), spin.PPO),
     "drone-hover": _of(hover.hover, hover.HoverConfig(), hover.PPO),
     "drone-track": _of(track.track, track.TrackConfig(), track.PPO),
     "drone-race": _of(race.race, race.RaceConfig(), race.PPO),

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
+from abreast.arrays import finite_vector
 from abreast.errors import AbreastError, unknown_name, whole_number
 from abreast.model.model import Model
 from abreast.sim.mechanism import MAX_CONTACTS, Mechanism
@@ -56,6 +57,8 @@ class Task:
         privileged: more of them, for the critic alone.
         resets: start an episode, from the keyframe and zeroed memory. Observations then run again.
         memory: how many floats each world keeps under each name.
+        curriculum: memories of one number that outlast episodes. Each has its value for a learner's first episode,
+            and for everyone else's, so that scores are of the whole task.
         vary: the parameters that terms may set. It, `contact`, `max_contacts`, `control` and `sensors` are as in `Sim`.
         agents: the names of a team. Observations, rewards, measures and outcomes then run once for each.
         history: the policy sees each observation's last so many values, the newest first.
@@ -65,6 +68,7 @@ class Task:
         gymnasium: the id of the Gymnasium environment that this task reproduces.
         ppo, sac: the learners' settings that suit this task, where they differ from the usual.
         scripted: a policy to compare with, from a dict of the observations by name to the actions.
+        expert: for `ab.demonstrate`. From an environment that has just been reset, it makes a policy for one episode.
         notes: what the user should be told of how the task was set up.
     """
 
@@ -83,6 +87,7 @@ class Task:
     privileged: Mapping[str, Term] = field(default_factory=dict)
     resets: Mapping[str, Term] = field(default_factory=dict)
     memory: Mapping[str, int] = field(default_factory=dict)
+    curriculum: Mapping[str, tuple[float, float]] = field(default_factory=dict)
     vary: tuple[str, ...] = ()
     contact: str = "soft"
     max_contacts: int = MAX_CONTACTS
@@ -102,6 +107,7 @@ class Task:
     sac: Mapping[str, Any] = field(default_factory=dict)
     ppo: Mapping[str, Any] = field(default_factory=dict)
     scripted: Callable[[Mapping[str, Any]], Any] | None = None
+    expert: Callable[[Any], Callable[[Any], Any]] | None = None
     notes: tuple[str, ...] = ()
     config: Any = None  # the settings that the task was built from
 
@@ -127,6 +133,10 @@ class Task:
         if shared := set(self.measures) & set(self.outcomes):
             raise AbreastError(f"{sorted(shared)} are both measures and outcomes. Rename one.")
         self.image_shape  # noqa: B018  A mistake in it is reported here.
+        for name, ends in self.curriculum.items():
+            finite_vector(f"curriculum[{name!r}]", ends, 2)
+            if self.memory.get(name) != 1:
+                raise AbreastError(f"A task with this curriculum needs memory={{{name!r}: 1}}.")
         if self.commands and self.memory.get("command") != len(self.commands):
             raise AbreastError(f'A task with these commands needs memory={{"command": {len(self.commands)}}}.')
         try:

@@ -1,5 +1,6 @@
 """Walking at a commanded velocity, with observations that a real robot has."""
 
+import dataclasses
 import math
 from collections.abc import Iterable
 from typing import Any
@@ -7,14 +8,17 @@ from typing import Any
 from abreast import kernel as K
 from abreast.errors import AbreastError
 from abreast.geometry.rotation import Quat
-from abreast.geometry.vector import Vec3, Z
+from abreast.geometry.vector import Vec3, X, Z
 from abreast.kernel import Scalar
 from abreast.tasks import transfer
+from abreast.tasks.ground import Ground
 from abreast.tasks.legged import LeggedRobot
 from abreast.tasks.task import Reward, Task
 from abreast.tasks.walk_config import WalkConfig
 from abreast.tasks.world import World
 
+SCAN = [(float(x), 1.1 * y) for x in range(-3, 5) for y in (-1, 0, 1)]  # forward and to the left, in spacings
+ROUGH_PPO = {"samples": 8_000_000}
 _TOUCHING = 0.01  # the share of the robot's weight on a foot that is down
 
 
@@ -32,7 +36,8 @@ class Walker:
         self.soles = [f"{foot}/sole" for foot in robot.feet]
 
     def targets(self, world: World) -> list[Scalar]:
-        return [angle + self.config.action_scale * a for angle, a in zip(self.config.pose, world.action, strict=True)]
+        actions = dict(zip(self.robot.moved, world.action, strict=True))
+        return [angle + self.config.action_scale * actions.get(k, 0.0) for k, angle in enumerate(self.config.pose)]
 
     # Resets and events
 
@@ -40,7 +45,8 @@ class Walker:
         heading = Quat.about(Z, world.random.uniform(-math.pi, math.pi))
         offsets = world.random.uniforms(len(self.config.pose), -0.1, 0.1)
         angles = [angle + offset for angle, offset in zip(self.config.pose, offsets, strict=True)]
-        world.qpos = [0.0, 0.0, self.robot.root_height + 0.08 * self.standing_height, *heading, *angles]
+        place = self.robot.ground.place(world) if self.robot.ground else Vec3()
+        world.qpos = [*(place + Z * (self.robot.root_height + 0.08 * self.standing_height)), *heading, *angles]
 
     def new_command(self, world: World) -> None:
         ranges = self.config.forward, self.config.sideways, self.config.yaw
@@ -56,8 +62,8 @@ class Walker:
             world.set_param("body_mass", link, mass * world.random.uniform(*self.config.mass_scale))
 
     def randomise_gains(self, world: World) -> None:
-        for servo in K.loop(self.model.nu):
-            stiffer, damper = world.random.uniforms(2, *self.config.gain_scale)
+        for servo, share in K.Table(list(enumerate(self.robot.shares))):
+            stiffer, damper = (share * own for own in world.random.uniforms(2, *self.config.gain_scale))
             world.set_param("actuator_gainprm", (servo, 0), self.config.kp * stiffer)
             world.set_param("actuator_biasprm", (servo, 1), -self.config.kp * stiffer)
             world.set_param("actuator_biasprm", (servo, 2), -self.config.kd * damper)
@@ -83,10 +89,24 @@ class Walker:
         return world.pose(self.base).rotation.apply_transposed(-Z)
 
     def height(self, world: World) -> Scalar:
-        return world.pose(self.base).position.z
+        """Above the mean of the ground under the feet."""
+        grounds = [world.ground_height(*world.pose(sole).position[:2]) for sole in self.soles]
+        return world.pose(self.base).position.z - sum(grounds) / len(grounds)
+
+    def height_scan(self, world: World) -> list[Scalar]:
+        """How far the ground is below where it would be for a robot that stands, on a grid that turns with it."""
+        position, rotation = world.pose(self.base)
+        forward = rotation.x._replace(z=0.0).unit(X) * self.robot.scan_spacing
+
+        def depth(place: tuple[float, float]) -> Scalar:
+            point = position + forward * place[0] + Z.cross(forward) * place[1]
+            return K.clip(position.z - self.standing_height - world.ground_height(point.x, point.y), -1.0, 1.0)
+
+        return K.looped(depth, SCAN)
 
     def joint_offsets(self, world: World) -> list[Scalar]:
-        return [angle - standing for angle, standing in zip(world.qpos[7:], self.config.pose, strict=True)]
+        qpos = world.qpos
+        return [qpos[7 + k] - self.config.pose[k] for k in self.robot.moved]
 
     def clock(self, world: World, shift: float = 0.0) -> tuple[Scalar, Scalar]:
         return K.sincos(2 * math.pi * (self.config.gait_frequency * world.time + shift))
@@ -95,7 +115,8 @@ class Walker:
         return [world.contact_force(foot).z > _TOUCHING * self.robot.weight for foot in self.robot.touching_links]
 
     def foot_heights(self, world: World) -> list[Scalar]:
-        return [world.pose(sole).position.z - r for sole, r in zip(self.soles, self.robot.foot_radii, strict=True)]
+        feet = zip((world.pose(sole).position for sole in self.soles), self.robot.foot_radii, strict=True)
+        return [z - radius - world.ground_height(x, y) for (x, y, z), radius in feet]
 
     # Rewards, endings and measures
 
@@ -156,6 +177,7 @@ def walk(name: str, config: WalkConfig) -> Task:
         model=robot.model,
         config=config,
         action=robot.targets,
+        action_size=len(legged.moved),
         action_limit=6.0,
         keyframe="standing",
         history=config.history,
@@ -185,7 +207,7 @@ def walk(name: str, config: WalkConfig) -> Task:
             "gravity": robot.gravity,
             "command": lambda world: world.memory["command"],
             "joint_positions": robot.joint_offsets,
-            "joint_velocities": lambda world: world.qvel[6:],
+            "joint_velocities": lambda world: [world.qvel[6 + k] for k in legged.moved],
             "last_action": lambda world: world.action,
             "clock": robot.clock,
         },
@@ -204,7 +226,20 @@ def walk(name: str, config: WalkConfig) -> Task:
             "foot_lift": robot.foot_lift,
         },
     )
-    return _with_hardware_effects(task, legged)
+    return _with_hardware_effects(_on_terrain(task, robot, legged.ground) if legged.ground else task, legged)
+
+
+def _on_terrain(task: Task, robot: Walker, ground: Ground) -> Task:
+    def promote(world: World) -> None:
+        ground.promote(world, robot.velocity_error(world), robot.fallen(world), 0.45 * task.episode_seconds)
+
+    task = task.with_terms(
+        memory={"level": 1, "tile": 2, "errors": 2},
+        events={"promote": promote, "wrap": ground.wrap},
+        measures={"level": lambda world: K.clip(world.memory["level"][0] + 1.0, None, float(ground.levels))},
+        **{"observations" if robot.config.height_scan else "privileged": {"height_scan": robot.height_scan}},
+    )
+    return dataclasses.replace(task, curriculum={"level": (0.0, ground.levels - 1.0)}, ppo=ROUGH_PPO)
 
 
 def _with_hardware_effects(task: Task, robot: LeggedRobot) -> Task:
@@ -212,7 +247,10 @@ def _with_hardware_effects(task: Task, robot: LeggedRobot) -> Task:
     if config.action_latency[1]:
         task = transfer.with_action_latency(task, config.action_latency)
     if config.observation_latency[1]:
-        sizes = {"gyro": 3, "gravity": 3, "joint_positions": len(joints), "joint_velocities": len(joints)}
+        sizes = {
+            "gyro": 3,
+            "gravity": 3,
+        } | dict.fromkeys(("joint_positions", "joint_velocities"), len(robot.moved))
         task = transfer.with_observation_latency(task, config.observation_latency, sizes)
     if config.observation_noise:
         amplitudes = {name: config.observation_noise * size for name, size in vars(config.noise).items()}
@@ -235,8 +273,11 @@ def _deployment(robot: LeggedRobot) -> dict[str, Any]:
         "joint_names": [joint.name for joint in joints],
         "default_pose": config.pose,
         "action_scale": config.action_scale,
-        "kp": [config.kp] * len(joints),
-        "kd": [config.kd] * len(joints),
+        "moved_joints": robot.moved,
+        "kp": [(config.kp or 0.0) * share for share in robot.shares],
+        "kd": [(config.kd or 0.0) * share for share in robot.shares],
         "effort_limits": [joint.max_effort if math.isfinite(joint.max_effort) else None for joint in joints],
         "gait_frequency": config.gait_frequency,
+        "standing_height": robot.standing_height,
+        "scan_points": [[robot.scan_spacing * x for x in own] for own in SCAN] if robot.ground else [],
     }

@@ -57,6 +57,10 @@ class WalkConfig:
     """The servos' stiffness, in N m/rad."""
     kd: float | None = None
     """The servos' damping, in N m s/rad."""
+    stiffness: tuple[str, ...] = ()
+    """JOINT=SHARE scales kp and kd for those joints. JOINT may have wildcards, and the first that matches counts."""
+    still: tuple[str, ...] = ()
+    """Joints whose servos hold the standing pose, and which the policy neither moves nor sees. Wildcards work."""
     armature: float | None = None
     """The rotor inertia, in kg m², of every joint. It is derived only if the file gives none."""
     gait_frequency: float | None = None
@@ -78,6 +82,18 @@ class WalkConfig:
     """Commands, in rad/s."""
     command_seconds: float = 5.0
     """The mean time between new commands."""
+    terrain: tuple[str, ...] = ()
+    """In place of the floor: any of flat, slope_up, slope_down, steps_up, steps_down, rough and blocks."""
+    slope: float = 0.262
+    """In radians, at the hardest level."""
+    step_height: float = 0.08
+    """Of steps and blocks, at the hardest level."""
+    roughness: float = 0.04
+    """The height of bumps either way, at the hardest level."""
+    levels: int = 4
+    """In training, a robot moves up as it masters each. Scores are of the hardest."""
+    height_scan: bool = True
+    """On terrain, whether the policy sees the ground around it. The critic always does."""
     friction: Range = (0.5, 1.25)
     """Of the floor, for each episode."""
     mass_scale: Range = (0.85, 1.15)
@@ -107,7 +123,7 @@ class WalkConfig:
 
     def __post_init__(self) -> None:
         positive = "command_seconds push_seconds gait_frequency swing_height action_scale kp no_load_speed stall_torque"
-        for name in [*positive.split(), "timestep", "substeps"]:
+        for name in [*positive.split(), "timestep", "substeps", "levels"]:
             require(getattr(self, name) is None or getattr(self, name) > 0, name, getattr(self, name), "above zero")
         for name in ("kd", "armature", "observation_noise", "push_speed"):
             require((getattr(self, name) or 0) >= 0, name, getattr(self, name), "zero or more")

@@ -1,0 +1,49 @@
+"""Group relative policy optimisation (Shao and others 2024): PPO's update, with no critic.
+
+Each group of worlds starts from one state. An episode's advantage is how its return compares with the group's.
+"""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from abreast.learn.ppo import PPO, ActorSamples, log_probabilities_of
+
+
+def group_advantages(returns: Tensor, group: int) -> Tensor:
+    """Zero in a group whose episodes all did alike."""
+    grouped = returns.view(-1, group)
+    return ((grouped - grouped.mean(1, keepdim=True)) / (grouped.std(1, keepdim=True) + 1e-6)).flatten()
+
+
+class GRPO(PPO):
+    """An iteration is one episode in every world."""
+
+    def iterate(self, progress: float) -> dict[str, float]:
+        config, policy = self.config, self.policy
+        self._begin_groups()
+        rollout = self.collect(policy)
+        ended = rollout.ended
+        first_episode = ended.cumsum(0) == ended
+        advantages = group_advantages((rollout.rewards * first_episode).sum(0), config.group)
+        used = first_episode & (advantages != 0)
+        if used.sum() < 2 * config.minibatches:  # Every rank must take the same number of steps.
+            used = first_episode
+        observations = rollout.observations[:-1, :, : self.seen]
+        with torch.no_grad():
+            inputs, actions, means = policy.normaliser(observations[used]), rollout.actions[used], rollout.means[used]
+            chances, gains = log_probabilities_of(actions, means, policy.log_std), advantages.expand_as(used)[used]
+            if not self.started:
+                policy.normaliser.update(observations.flatten(0, 1), self.ranks)
+        parts = [
+            ActorSamples(inputs[rows], actions[rows], means[rows], chances[rows], gains[rows], ended, rollout.memories)
+            for rows in self._shuffled(len(inputs))
+        ]
+        statistics = self.update_actor(parts, self.scale(progress))
+        return self.checked(statistics | {"policy/informative": (advantages != 0).float().mean().item()}, rollout)
+
+    def _begin_groups(self) -> None:
+        self.env.reset()
+        leaders = np.arange(self.env.num_envs) // self.config.group * self.config.group
+        self.env.set_state({name: own[leaders] for name, own in self.env.get_state().items()})
+        self.collector.look(self.env.observe()[1])
