@@ -55,6 +55,12 @@ def test_derivatives_nest_and_stop(rng):
     )
 
 
+def test_a_power_has_a_slope_at_zero():
+    assert traced(lambda x: K.gradient(lambda y: K.power(y[0], 2.5), x)[1], np.array([[0.0], [4.0]])) == pytest.approx(
+        np.c_[[0, 20]]
+    )
+
+
 def through_a_loop(x):
     total = K.Var(0.0)
     for _ in K.loop(3):

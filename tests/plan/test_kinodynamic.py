@@ -65,9 +65,7 @@ def test_a_car_of_the_users_own_parks_and_repeats_its_plan():
     def car(state, control):
         return [control[0] * K.cos(state[2]), control[0] * K.sin(state[2]), control[0] * control[1]]
 
-    system = ab.System(
-        car, [(0, 6), (0, 4), (-np.inf, np.inf)], [(-1, 1), (-1.5, 1.5)], 0.2, position=(0, 1), angles=[2]
-    )
+    system = ab.System(car, [(0, 6), (0, 4), (-np.pi, np.pi)], [(-1, 1), (-1.5, 1.5)], 0.2, position=(0, 1), angles=[2])
     planner, scene = (
         ab.KinodynamicPlanner(system, threads=1),
         ab.Scene([ab.Box((0.001, 3, 1), ab.Pose([3, 1.5, 0]))], margin=0.05),

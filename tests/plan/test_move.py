@@ -114,6 +114,40 @@ def test_a_moving_start_is_continued(panda, oracle):
     assert "beyond a limit" in panda.move(START, GOAL, velocity=3 * np.ones(7)).reason
 
 
+@pytest.mark.parametrize("seeds", [0, 16])
+def test_huge_limits_mean_none(panda, seeds):
+    move = panda.move(START, GOAL, SCENE, max_acceleration=4.0, max_jerk=1e12, seeds=seeds)
+    assert 0.99 < max(shares_of_limits(move, SPEEDS, 4.0)) <= 1 + 1e-6
+
+
+def test_braking_must_keep_the_tool_upright_too(panda):
+    rates = {"velocity": [0, 0, 0, 0.5, 0, -2, 0], "max_acceleration": [2, 2, 2, 0.5, 2, 8, 2], "max_jerk": 1000}
+    assert "upright" in panda.move(START, GOAL, tool=TOOL, upright=0.05, seeds=0, **rates).reason
+
+
+def test_a_file_can_bound_an_endless_joint(arm, tmp_path):
+    (file := tmp_path / "limits.yaml").write_text("joint_limits: {pan: {min_position: -3.1, max_position: 3.1}}")
+    move = arm.move([-2.5, -1, 0, 0, 0], [2.5, -1, 0, 0, 0], limits=file)
+    assert move.q[-1, 0] == pytest.approx(2.5) and abs(move.q[:, 0]).max() <= 3.1
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("joint_limits: {pan: {max_position: 0.5}}", "min_position"),
+        ("joint_limits:\npan: {max_velocity: 0.1}", "Indent"),
+        ("joint_limits: {pan: {max_velocty: 0.1}}", "Did you mean 'max_velocity'"),
+        ("joint_limits: {pan: {max_velocity: 2}, lft: {max_velocity: 1}}", "Did you mean 'lift'"),
+        ("joint_limits: {pan: {max_velocity: 2}, pan: {max_jerk: 30}}", "twice"),
+    ],
+)
+@pytest.mark.filterwarnings("error")
+def test_no_limit_in_a_file_is_dropped_silently(arm, tmp_path, text, message):
+    (file := tmp_path / "limits.yaml").write_text(text)
+    with pytest.raises((ab.AbreastError, ab.AbreastWarning), match=message):
+        arm.move([0, -1, 0, 0, 0], [1, -1, 0, 0, 0], limits=file)
+
+
 def test_the_tool_stays_upright_and_follows_its_lines(panda, oracle):
     goal = {TOOL: ab.Pose([0.4, -0.4, 0.15], [0, 1, 0, 0])}
     move = panda.move(START, goal, SCENE, upright=0.03, retreat=[0, 0.06, 0.08], approach=0.1, timeout=30.0, **FAST)
@@ -173,7 +207,7 @@ def test_limits_come_from_arguments_then_the_yaml_then_the_robot(panda, tmp_path
     for options, limits in (
         ({}, (SPEEDS, 2, 20)),
         ({"limits": file}, (0.4, 3, 20)),
-        ({"limits": ab.read_limits(file), "max_jerk": {"panda_joint1": 40}, "speed_scale": 0.5}, (0.25, 0.75, 5)),
+        ({"limits": ab.read_limits(file), "max_jerk": {"panda_joint1": 40}, "speed_scale": 0.5}, (0.2, 0.75, 5)),
     ):
         assert shares_of_limits(panda.move(START, GOAL, **options), *limits)[1:] == pytest.approx([1, 1], abs=0.15)
         assert 0.99 < max(shares_of_limits(panda.move(START, GOAL, **options), *limits)) <= 1 + 1e-5

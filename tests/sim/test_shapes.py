@@ -222,3 +222,14 @@ def test_a_cone_whose_slope_is_a_constant_with_a_solver_that_stops_early():
     sim.qpos[0, 2] = data.qpos[2] = 0.099
     sim.step(), mujoco.mj_step(mj, data)
     np.testing.assert_allclose(sim.qvel[0], data.qvel, atol=1e-6)
+
+
+def test_links_whose_centres_cannot_move_still_touch_softly():
+    paddle = """<body pos="0 {} 0"><joint axis="0 0 1" damping="0.01"/><inertial pos="0 0 0" mass="0.1" diaginertia="1e-3 1e-3 1e-3"/>
+    <geom type="box" pos="0.1 0 0" size="0.05 0.01 0.01"/></body>"""
+    spec = mujoco.MjSpec.from_string(f"<mujoco><worldbody>{paddle.format(0)}{paddle.format(0.05)}</worldbody></mujoco>")
+    sim = ab.Sim(ab.load(spec), 5, vary=["qfrc_applied"])
+    sim.params["qfrc_applied"] = [0.05, -0.05]
+    sim.step(1000)
+    np.testing.assert_allclose(sim.qpos, [[0.1, -0.1]] * 5, atol=0.01)
+    assert abs(sim.qvel).max() < 1e-3 and abs(sim.contact_force("geom0")[:, 1]) == pytest.approx(0.05 / 0.15, rel=0.1)

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from abreast.errors import AbreastError
+from abreast.errors import AbreastError, whole_number
 from abreast.kernel.crosslane import index
 from abreast.kernel.derivatives import Linearised
 from abreast.kernel.device import Batch, Device, get_device
@@ -68,7 +68,9 @@ class Rowwise:
         device: str | Device = "cpu",
         dtype: Any = "float32",
     ) -> None:
-        self._function, self._inputs = function, dict(inputs)
+        if not callable(function) or not isinstance(inputs, dict):
+            raise AbreastError('Rowwise takes a function, and each input\'s name and length, as in {"x": 3}.')
+        self._function, self._inputs = function, {name: whole_number(name, own, 0) for name, own in inputs.items()}
         self._device, self._real = get_device(device), as_real(dtype)
         self._kernels, self._results = (Kernel(self._forward, dtype), Kernel(self._backward, dtype)), 0
 
@@ -81,7 +83,9 @@ class Rowwise:
         import torch
 
         like = tensors[0] if tensors[0].is_floating_point() else tensors[0].float()
-        return with_backward(self._run, *(torch.as_tensor(own, dtype=like.dtype, device=like.device) for own in arrays))
+        named = zip(self._inputs.items(), arrays, strict=True)
+        given = (own if is_tensor(own) else self._checked(*name, own) for name, own in named)
+        return with_backward(self._run, *(torch.as_tensor(own, dtype=like.dtype, device=like.device) for own in given))
 
     def _run(self, *arrays: Any) -> tuple[Any, Backward]:
         given = [self._checked(*own, array) for own, array in zip(self._inputs.items(), arrays, strict=True)]
@@ -109,8 +113,8 @@ class Rowwise:
         if not (self._device.asynchronous and self._device.holds(array)):
             try:
                 array = np.asarray(array.cpu() if is_tensor(array) else array, float)
-            except (TypeError, ValueError) as error:
-                raise AbreastError(f"{name} must be an array of numbers: {error}") from None
+            except (TypeError, ValueError, RuntimeError) as error:
+                raise AbreastError(f"{name} must be one array or tensor of numbers: {error}") from None
         if len(array.shape) not in (1, 2) or array.shape[-1] != length:
             raise AbreastError(f"{name} needs rows of {length} numbers, but has shape {tuple(array.shape)}.")
         return array

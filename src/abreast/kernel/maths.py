@@ -219,6 +219,10 @@ def power(base: Scalar, exponent: Scalar) -> Scalar:
     """For a base that is not negative. A constant whole exponent takes any base."""
     if exponent.op == "constant" and exponent.data.is_integer():
         return base**exponent.data
+    return _sloped(lambda y, x, n: [n * _power(x, n - 1.0), y * log(where(x > 0, x, 1.0))])(_power)(base, exponent)
+
+
+def _power(base: Scalar, exponent: Scalar) -> Scalar:
     return where(exponent == 0, 1.0, exp(exponent * log(base)))
 
 

@@ -14,6 +14,7 @@ from abreast.model.vehicles.fleet import FLEET
 class Entry:
     path: Path
     options: Options = field(default_factory=Options)
+    overlapping: tuple[tuple[str, str], ...] = ()  # links that its file wrongly lets collide
 
 
 def _legged(kp: float, kd: float, armature: float) -> Options:
@@ -37,6 +38,7 @@ _PRESETS = {
     "ur5": ("ur5_robot", Options()),
     "ur10": ("ur10_robot", Options()),
 }
+_OVERLAPPING = {"allegro": (("palm_link", "link_13.0"),)}
 _GYMNASIUM = {"walker2d": "walker2d_v5", "pusher": "pusher_v5"}  # the files of Gymnasium's v5 environments
 
 
@@ -83,4 +85,8 @@ def _example_robots() -> dict[str, Entry]:
     unique = {path.stem: path for path in paths if stems.count(path.stem) == 1}
     entries = {stem.replace("-", "_").casefold(): Entry(path) for stem, path in unique.items()}
     files = by_file | unique
-    return entries | {name: Entry(files[file], options) for name, (file, options) in _PRESETS.items() if file in files}
+    return entries | {
+        name: Entry(files[file], options, _OVERLAPPING.get(name, ()))
+        for name, (file, options) in _PRESETS.items()
+        if file in files
+    }

@@ -88,11 +88,12 @@ def load(
         raise AbreastError(
             f"load() takes a name, a path, a vehicle, an MjSpec or an MjModel, not {type(source).__name__}."
         )
-    path = Path(os.path.expanduser(source))
+    path, overlapping = Path(os.path.expanduser(source)), frozenset[frozenset[str]]()
     if is_robot_name(source):
         entry = find_robot(str(source))
         given = {name: value for name, value in vars(options).items() if value is not None}
         path, options = entry.path, dataclasses.replace(entry.options, **given)
+        overlapping = frozenset(map(frozenset, entry.overlapping))
     text = xml.read_text(path)
     root = xml.parse(path, text)
     if root.tag == "mujoco":
@@ -109,7 +110,8 @@ def load(
     srdf_path = None if srdf is False else find_srdf(path) if srdf in (None, True) else Path(str(srdf)).expanduser()
     if srdf_path is not None:
         robot = dataclasses.replace(robot, semantics=read_srdf(srdf_path, robot.tree))
-    return Model(UrdfSource(robot, options))
+    semantics = dataclasses.replace(robot.semantics, ignored_pairs=robot.semantics.ignored_pairs | overlapping)
+    return Model(UrdfSource(dataclasses.replace(robot, semantics=semantics), options))
 
 
 def _with_joint_options(robot: Description, options: Options) -> Description:

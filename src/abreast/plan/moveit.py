@@ -34,12 +34,16 @@ class Request(NamedTuple):
 
 
 class _Loader(yaml.SafeLoader):
-    """With no aliases, by which a small file could stand for a huge one."""
+    """With no aliases, by which a small file could stand for a huge one, and no key that hides another."""
 
     def compose_node(self, parent: Any, index: Any) -> Any:
         if self.check_event(yaml.AliasEvent):
             raise yaml.YAMLError(f"line {self.peek_event().start_mark.line + 1} has an alias. Write its contents out")
-        return super().compose_node(parent, index)
+        node = super().compose_node(parent, index)
+        keys = [str(key.value) for key, _ in node.value] if isinstance(node, yaml.MappingNode) else []
+        if len(set(keys)) < len(keys):
+            raise yaml.YAMLError(f"the mapping at line {node.start_mark.line + 1} has a key twice. Merge the two")
+        return node
 
 
 @contextlib.contextmanager

@@ -64,7 +64,6 @@ class MPC:
         contact, max_contacts, control: as in `Sim`.
 
     Attributes:
-        plan: (knots, controls), from the time of the last call on.
         costs: of the last samples. The first is that of the plan before them.
     """
 
@@ -91,7 +90,7 @@ class MPC:
         seed: int = 0,
     ) -> None:
         self.model, self.device = require_model("MPC", model), K.get_device(device, threads)
-        if not callable(cost) or not isinstance(inputs or {}, Mapping):
+        if not callable(cost) or not isinstance({} if inputs is None else inputs, Mapping):
             raise AbreastError("MPC takes a function of a world as its cost, and a dict as its inputs.")
         if method not in METHODS:
             raise unknown_name("method", method, METHODS)
@@ -133,7 +132,7 @@ class MPC:
 
     def _begin(self, keyframe: int | str | None = None) -> dict[str, np.ndarray]:
         start = self._mechanism.keyframe(keyframe)
-        self.plan = np.tile(start["ctrl"].clip(*self._limits), (len(self._times), 1))
+        self._plan = np.tile(start["ctrl"].clip(*self._limits), (len(self._times), 1))
         self.costs, self._calls = np.zeros(0), 0
         self._time: float | None = None
         self._start = {name: np.array(start[name], float) for name in _STARTING}
@@ -149,6 +148,22 @@ class MPC:
     def inputs(self) -> Mapping[str, np.ndarray]:
         """Writable arrays. Assigning to a name copies into its array."""
         return Views(self._inputs, lambda name: unknown_name("input", name, self._inputs))
+
+    @inputs.setter
+    def inputs(self, values: Mapping[str, Any]) -> None:
+        if not isinstance(values, Mapping):
+            raise AbreastError(f"inputs takes a dict of those to change, not {values!r}.")
+        for name, own in values.items():
+            self.inputs[name] = own  # type: ignore[index]
+
+    @property
+    def plan(self) -> np.ndarray:
+        """(knots, controls), from the time of the last call on. Assigning to it copies into it."""
+        return self._plan
+
+    @plan.setter
+    def plan(self, values: Any) -> None:
+        assign("plan", self._plan, values)
 
     def _per_control(self, name: str, values: Any) -> np.ndarray:
         assign(name, result := np.zeros(len(self.ctrl_names)), values)

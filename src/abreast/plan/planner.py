@@ -267,6 +267,8 @@ class Planner:
     def _guidance(
         self, start: np.ndarray, goal: Any, hold: Hold, tool: Any, wanted: tuple[Any, Any, Any]
     ) -> Guidance | None:
+        if tool is not None:
+            self.model.tree.frame(tool)
         if all(own is None for own in wanted):
             return None
         if tool is None and not (isinstance(goal, Mapping) and len(goal) == 1):

@@ -45,11 +45,20 @@ class _PairRow(NamedTuple):
     friction_damper: Scalar
     links: list[Scalar]  # rows of the inverse inertias
     frictions: list[Scalar]  # rows of the friction coefficients
+    give: Scalar  # adds to the inverse inertias
 
 
 def moving_links(mechanism: Mechanism, pair: Pair) -> list[int]:
     """Those that a contact pushes, the second geom's first."""
     return [link for link, moving in zip(pair.links[::-1], pair.moving[::-1], strict=True) if moving]
+
+
+def _give_of_pivoted(mj: Any, pair: Pair) -> float:
+    """Zero, unless no centre of mass can move, as where a file puts each at its joint. MuJoCo's contact is then
+    infinitely stiff, and its solver stalls. This is the inverse inertia of a point halfway out on the geoms."""
+    linear, angular = mj.body_invweight0[list(pair.links)].T
+    turning = float(angular @ (mj.geom_rbound[list(pair.geoms)] / 2) ** 2)
+    return turning if linear.sum() < 1e-9 * turning else 0.0
 
 
 class ContactRows(RowSet):
@@ -74,6 +83,7 @@ class ContactRows(RowSet):
                 friction_damper=pair.friction_damper,
                 links=[links.setdefault(link, len(links)) for link in moving],
                 frictions=[frictions.setdefault(source, len(frictions)) for source in pair.frictions],
+                give=_give_of_pivoted(mechanism.mujoco, pair),
             )
 
         self.pairs = K.Table([row(pair) for pair in contacts.pairs])
@@ -92,7 +102,7 @@ class ContactRows(RowSet):
             K.clip(mix(a, b), _LEAST_FRICTION)
             for a, b in zip(*(self._frictions[k] for k in pair.frictions), strict=True)
         ]
-        inverse_inertia = sum(self._inverse_inertias[link] for link in pair.links)
+        inverse_inertia = sum(self._inverse_inertias[link] for link in pair.links) + pair.give
         respond = functools.partial(pair.softness.response, contact.distance - pair.margin, inverse_inertia)
         weight, reference, slope = self._cone(respond, inverse_inertia, mu[0], max(options.impratio, TINY))
         normal_scale = 1.0 if slope is None else slope

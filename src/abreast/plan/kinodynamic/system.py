@@ -44,6 +44,9 @@ class System:
             if np.ndim(places := getattr(self, name)) != 1:
                 raise AbreastError(f"{name} is a list of places in the state, not {places!r}.")
             object.__setattr__(self, name, tuple(whole_number(f"Each of {name}", k, 0, self.size - 1) for k in places))
+        limits = self.state_limits.copy()
+        limits[[k for k in self.angles if np.ptp(limits[k]) > 6.28]] = -np.inf, np.inf  # A whole turn is no limit.
+        object.__setattr__(self, "state_limits", limits)
         if not 2 <= len(set(self.position)) == len(self.position) <= 3:
             raise AbreastError(f"position is two or three different places in the state, not {self.position}.")
         widths = np.ptp(self.state_limits[list(self.position)], axis=1)

@@ -107,4 +107,4 @@ class Gripper:
         positive_number("opening", self.opening)
         positive_number("depth", self.depth)
         if self.positions is not None:
-            finite_vector("positions", self.positions, 2)
+            object.__setattr__(self, "positions", finite_vector("positions", self.positions, 2))

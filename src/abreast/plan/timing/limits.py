@@ -2,19 +2,22 @@
 
 import math
 import os
+import warnings
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from abreast.arrays import finite_number, positive_number
-from abreast.errors import AbreastError, unknown_name
+from abreast.errors import AbreastError, AbreastWarning, unknown_name
 from abreast.model.joint_set import JointSet
 from abreast.plan.moveit import PathLike, reading
 from abreast.plan.space import LIMIT_TOLERANCE
 
 _GENTLE = {"hinge": (1.0, 2.0, 20.0), "slide": (0.25, 0.5, 5.0)}  # velocity, acceleration and jerk
+_SHORTEST_RAMP = 1e-4  # seconds. A huge limit means none, and would make pieces too short to compute with.
 _KINDS = ("velocity", "acceleration", "jerk", "effort")
+_KEYS = ["min_position", *(own for kind in ("position", *_KINDS) for own in (f"has_{kind}_limits", f"max_{kind}"))]
 
 
 class JointLimits(NamedTuple):
@@ -25,7 +28,7 @@ class JointLimits(NamedTuple):
     acceleration: dict[str, float]
     jerk: dict[str, float]
     effort: dict[str, float]
-    scales: tuple[float, float] = (1.0, 1.0)  # of velocity and acceleration, unless speed_scale is given
+    scales: tuple[float, float] = (1.0, 1.0)  # on the velocities and accelerations that are not arguments
 
 
 class Limits(NamedTuple):
@@ -33,6 +36,7 @@ class Limits(NamedTuple):
     high: np.ndarray
     rates: np.ndarray  # (3, joints): velocity, acceleration and jerk
     torque: np.ndarray | None
+    scale: float = 1.0  # The rates have it already. A motion's share of the torques goes with its square.
 
     def hold(self, q: np.ndarray) -> np.ndarray:
         return (q >= self.low - LIMIT_TOLERANCE) & (q <= self.high + LIMIT_TOLERANCE)
@@ -42,13 +46,14 @@ def read_limits(file: PathLike) -> JointLimits:
     """MoveIt's joint_limits.yaml. A limit counts where its `has_..._limits` is true."""
     with reading(file, "joint_limits.yaml", ("joint_limits",)) as message:
         joints = {str(name): own or {} for name, own in (message["joint_limits"] or {}).items()}
+        if not joints:
+            raise AbreastError("`joint_limits` lists no joints. Indent them under it.")
+        for key in (key for own in joints.values() for key in own if key not in _KEYS):
+            warnings.warn(f"{file}: {unknown_name('limit that is used', key, _KEYS)}", AbreastWarning, stacklevel=2)
         position = {
-            name: (
-                finite_number("min_position", _number(own["min_position"])),
-                finite_number("max_position", _number(own["max_position"])),
-            )
+            name: _range(name, own)
             for name, own in joints.items()
-            if own.get("has_position_limits", "min_position" in own)
+            if own.get("has_position_limits", "min_position" in own or "max_position" in own)
         }
         velocity, acceleration, jerk, effort = [
             {
@@ -59,9 +64,17 @@ def read_limits(file: PathLike) -> JointLimits:
             for kind in _KINDS
         ]
         first, second = (
-            _scale(key, message.get(key, 1.0)) for key in (f"default_{kind}_scaling_factor" for kind in _KINDS[:2])
+            _scale(key, _number(message.get(key, 1.0)))
+            for key in (f"default_{kind}_scaling_factor" for kind in _KINDS[:2])
         )
         return JointLimits(position, velocity, acceleration, jerk, effort, (first, second))
+
+
+def _range(name: str, given: dict[str, Any]) -> tuple[float, float]:
+    low, high = (finite_number(key, _number(given[key])) for key in ("min_position", "max_position"))
+    if low > high:
+        raise AbreastError(f"min_position of {name!r} is above its max_position.")
+    return low, high
 
 
 def _number(value: Any) -> Any:
@@ -82,18 +95,27 @@ def limits_of(joints: JointSet, file: Any, given: tuple[Any, Any, Any], torque: 
     elif file is not None and not isinstance(file, JointLimits):
         raise AbreastError(f"limits= takes a joint_limits.yaml, or what ab.read_limits returns, not {file!r}.")
     named, own = file or JointLimits({}, {}, {}, {}, {}), [placed.joint for placed in joints.joints]
-    listed = {name for table in named[:5] for name in table}
+    listed, known = (
+        {name for table in named[:5] for name in table},
+        [placed.joint.name for placed in joints.tree.joints],
+    )
     if listed and not listed & set(joints.names):
         raise AbreastError(f"The limits are for {sorted(listed)[:3]}, and none of the joints {list(joints.names)}.")
+    for name in sorted(listed - set(known)):
+        warnings.warn(f"Its limits are not used: {unknown_name('joint', name, known)}", AbreastWarning, stacklevel=3)
     rates = np.array([_GENTLE[joint.kind] for joint in own]).T
     for k, joint in enumerate(own):
         tied = [(placed.joint, abs(tie.multiplier)) for placed, tie in joints.followers if tie.leader == joint.name]
         speeds = [other.max_velocity / ratio for other, ratio in [(joint, 1.0), *tied] if ratio]
         rates[0, k] = min((speed for speed in speeds if 0 < speed < math.inf), default=rates[0, k])
-    scales = (*named.scales, 1.0) if speed_scale is None else _scale("speed_scale", speed_scale) ** np.arange(1, 4)
-    for k, kind in enumerate(_KINDS[:3]):
-        rates[k] = [getattr(named, kind).get(name, x) for name, x in zip(joints.names, rates[k], strict=True)]
-        rates[k] = scales[k] * _per_joint(f"max_{kind}", given[k], rates[k], joints)
+    scale = 1.0 if speed_scale is None else _scale("speed_scale", speed_scale)
+    for k, (kind, share) in enumerate(zip(_KINDS, (*named.scales, 1.0), strict=False)):
+        rates[k] = [share * getattr(named, kind).get(name, x) for name, x in zip(joints.names, rates[k], strict=True)]
+        rates[k] = scale ** (k + 1) * _per_joint(f"max_{kind}", given[k], rates[k], joints)
+    rates[1] = np.minimum(rates[1], rates[0] / _SHORTEST_RAMP)
+    rates[2] = np.minimum(rates[2], rates[1] / _SHORTEST_RAMP)
+    if rates.min() < 1e-9:
+        raise AbreastError("A limit on velocity, acceleration or jerk is below 1e-9. Raise it, or speed_scale.")
     low, high = np.array([[joint.limits, named.position.get(joint.name, joint.limits)] for joint in own]).T
     if torque is None or torque is False:
         return Limits(low.max(0), high.min(0), rates, None)
@@ -101,7 +123,7 @@ def limits_of(joints: JointSet, file: Any, given: tuple[Any, Any, Any], torque: 
     efforts = _per_joint("max_torque", None if torque is True else torque, efforts, joints)
     if np.isinf(efforts).all():
         raise AbreastError("The robot's file limits no joint's effort. Give max_torque a number for each joint.")
-    return Limits(low.max(0), high.min(0), rates, efforts)
+    return Limits(low.max(0), high.min(0), rates, efforts, scale)
 
 
 def _per_joint(name: str, given: Any, default: np.ndarray, joints: JointSet) -> np.ndarray:

@@ -17,8 +17,8 @@ from abreast.plan.timing.refining import Outset, Refiner, Route
 
 _ROUNDS = 3  # before the slower trajectory is taken
 _GOALS = 6  # the nearest that seeds head for
-_STRAIGHT_SEEDS = 1
-_ROUNDING = 1e-9
+_STRAIGHT_SEEDS, _SPARE_ROUTES = 1, 64
+_ROUNDING, _ARRIVED = 1e-9, 1e-7
 _NO_SEEDS = "With seeds=0, it stops at each waypoint."
 _NOT_OPTIMISED = "No optimised trajectory passed the checks in time, so this one stops at each waypoint."
 
@@ -59,8 +59,11 @@ class Mover:
         if fault := self._paths.fault(ends):
             raise Unsolved(fault)
         outset, goals = self._outset(ends[0], velocity, acceleration), self._goals(ends)
+        for name, q in (("start", ends[0]), ("goal", goals[0])) if self._wishes.torques and len(goals) == 1 else ():
+            if np.isinf(self._slowing(straight(np.array([q, q])))):
+                raise Unsolved(f"At the {name}, gravity alone needs more than max_torque.")
         stop = outset.brake.at(np.array(np.inf)) if outset.brake else outset.q
-        can_stop = not outset.brake or (self._within_limits(outset.brake) and self._refiner.is_free(outset.brake))
+        can_stop = not outset.brake or self._will_do(outset.brake)
         if not can_stop:  # It may yet swerve.
             stop = outset.q
         retreat = self._line(stop, 0)
@@ -72,6 +75,9 @@ class Mover:
         if not (plan := self._paths.one(inner)).solved:
             raise Unsolved(plan.reason)
         first = self._route(retreat, plan.path, approaches)
+        if not self._within_limits(straight(first.path)):  # The search knows only the robot's own position limits.
+            others = self._more_routes(retreat, approaches, _SPARE_ROUTES, 1)
+            first = next((own for own in others if self._will_do(straight(own.path))), first)
         safe = self._stopping(outset, first) if can_stop else None
         if safe and self._is_unbeatable(safe, first, goals[0]) and self._refiner.is_free(safe):
             return safe, first.path[-1], ""
@@ -127,6 +133,9 @@ class Mover:
     def _goals(self, ends: np.ndarray) -> np.ndarray:
         """Those that will do, the nearest in time first."""
         goals = ends[1:][self._paths.valid(ends[1:])] if len(ends) > 2 else ends[1:]
+        # A joint that the robot's file lets turn for ever has been taken the short way, which limits= may forbid.
+        beyond = (goals < self._limits.low).astype(float) - (goals > self._limits.high)
+        goals = goals + 2 * np.pi * beyond * self._refiner.winding
         inside = self._limits.hold(np.r_[ends[:1], goals])
         if not inside[0].all() or not inside[1:].all(1).any():
             end = int(inside[0].all())
@@ -164,7 +173,10 @@ class Mover:
         if not (curve := self._fitted(curve, route)):  # type: ignore[assignment]
             return None
         whole = outset.brake.then(curve) if outset.brake else curve
-        return whole if not outset.brake or self._slowing(whole) <= 1 + 1e-6 else None
+        return self._fitted(whole, route, moving=True) if outset.brake else whole
+
+    def _will_do(self, curve: Curve) -> bool:
+        return self._within_limits(curve) and self._refiner.is_free(curve)
 
     def _within_limits(self, curve: Curve) -> bool:
         return bool(self._limits.hold(np.array(curve.extremes()[:2])).all())
@@ -176,13 +188,16 @@ class Mover:
             return np.inf
         factor = float(((peaks / self._limits.rates).max(1) ** (1 / np.arange(1, 4))).max())
         if self._wishes.torques and self._limits.torque is not None:
-            factor = max(factor, self._wishes.torques.slowing(curve, self._held, 0.999 * self._limits.torque))
+            factor = max(
+                factor,
+                self._wishes.torques.slowing(curve, self._held, 0.999 * self._limits.torque) / self._limits.scale,
+            )
         return factor
 
     def _fitted(self, curve: Curve, route: Route, moving: bool = False) -> Curve | None:
         """At full speed, if it keeps to the limits and guides the tool. A moving start fixes its pace."""
-        factor = self._slowing(curve)
-        if not factor <= (1 + 1e-6 if moving else 1e6):
+        factor, miss = self._slowing(curve), abs(curve.at(np.array(np.inf)) - route.approach.path[0]).max()
+        if not (factor <= (1 + 1e-6 if moving else 1e6) and miss < _ARRIVED):
             return None
         curve = curve if moving or not factor else curve.slowed(factor * (1 + _ROUNDING))
         return curve if not self._guidance or self._guidance.allows(curve, route.retreat, route.approach) else None

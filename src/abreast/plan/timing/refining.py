@@ -48,7 +48,7 @@ class Refiner:
         self._collisions, self._device, self._joints = collisions, collisions.device, collisions.joints
         self._kernel = functools.lru_cache(_KERNELS_KEPT)(self._new_kernel)
         self._certifier = K.Kernel(self._certifying, groups=True)
-        self._winding = np.array(
+        self.winding = np.array(
             [own.joint.kind == "hinge" and own.joint.limits[0] == -np.inf for own in self._joints.joints]
         )
         self._prepared: tuple[Wishes, ...] = ()
@@ -73,7 +73,7 @@ class Refiner:
 
     def _turns(self, q: np.ndarray) -> np.ndarray:
         """Kernels leave whole turns out, since float32 would lose the rest beside them."""
-        return 2 * np.pi * np.round(q / (2 * np.pi)) * self._winding
+        return 2 * np.pi * np.round(q / (2 * np.pi)) * self.winding
 
     def _certifying(self, tables: Tables, touched: K.Array, pieces: K.Array) -> None:
         edges = Edges(self._joints, tables, None, K.Var(0, uniform=True))

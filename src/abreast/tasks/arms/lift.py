@@ -19,7 +19,7 @@ from abreast.tasks.terms import nearness, shortened
 from abreast.tasks.world import World
 
 PPO = {
-    "samples": 5_000_000,
+    "samples": 2_500_000,
     "hidden": (128, 64),
     "discount": 0.95,
     "initial_noise": 0.5,

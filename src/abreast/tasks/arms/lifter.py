@@ -16,7 +16,7 @@ from abreast.tasks.arms.arm import Arm
 
 _APPROACH = 0.06  # metres straight down, at the end
 _POINTS = 64  # that a trajectory is kept as
-_CLOSE_WITHIN, _OPEN_BEYOND = 0.008, 0.02  # metres from the cube's middle
+_CLOSE_WITHIN, _OPEN_BEYOND = 0.01, 0.035  # metres from the cube's middle
 
 
 @functools.lru_cache(1)
@@ -62,8 +62,9 @@ class Lifter:
         """Evenly spaced. Without a plan, the arm stays where it is, and the episode fails."""
         hold, scene = (
             {self._arm.model.joint_names[self._arm.size]: self._arm.open},
-            Scene([Box([self._edge] * 3, cube)]),
+            Scene([Box([self._edge] * 3, cube, "cube")]),
         )
+        scene.allow("cube", ["world"])
         move = self._planner.move(start, goal, scene, hold, tool=self._arm.tool, approach=_APPROACH, seeds=4, dt=0.03)
         states = Plan(True, move.q, "", ()).interpolated(0.002) if move.solved else start[None]
         return states[np.linspace(0, len(states) - 1, _POINTS).round().astype(int)]

@@ -8,7 +8,7 @@ from abreast.tasks.task import Reward, Task
 from abreast.tasks.terms import SMALL_PPO, nearness, shortened, with_marker
 from abreast.tasks.world import World
 
-PPO = SMALL_PPO | {"samples": 3_000_000, "discount": 0.9, "epochs": 4}
+PPO = SMALL_PPO | {"samples": 1_000_000, "discount": 0.9, "epochs": 4}
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ from abreast.tasks.task import Reward, Task
 from abreast.tasks.terms import action_change, in_box
 from abreast.tasks.world import World
 
-PPO = {"samples": 5_000_000, "discount": 0.97, "initial_noise": 0.6, "entropy": 0.001, "reward_scale": 0.3}
+PPO = {"samples": 3_000_000, "discount": 0.97, "initial_noise": 0.6, "entropy": 0.001, "reward_scale": 0.3}
 _HEIGHT, _GRIP = 0.2, (0.0, 0.6, 0.7, 0.8) * 3 + (1.0, 0.6, 0.75, 0.6)
 _PALM_UP = Pose((0, 0, _HEIGHT), Quat.from_rpy(0.0, -math.radians(95), 0.0))
 _TOUCH = 0.05  # newtons
