@@ -103,6 +103,7 @@ class Model:
         mass: float | None = None,
         friction: Any = None,
         rgba: Any = (0.9, 0.55, 0.2),
+        solref: Any = None,
     ) -> "Model":
         """A new model, with an `ab.Box`, `Sphere`, `Cylinder`, `Capsule` or `Mesh` at that shape's pose.
 
@@ -110,12 +111,13 @@ class Model:
             motion: "free", "fixed", or "mocap" for one that you move.
             mass: by default, that of as much water.
             friction: for sliding; or for sliding, spinning and perhaps rolling. It overrides the other geom's.
+            solref: MuJoCo's time constant and damping ratio of its contacts. With `friction`, it overrides too.
         """
         if getattr(shape, "kind", None) not in ("box", "sphere", "cylinder", "capsule", "mesh"):
             raise AbreastError(f"with_object() takes an ab.Box, Sphere, Cylinder, Capsule or Mesh, not {shape!r}.")
         numbered = (f"{shape.kind}{number}" for number in itertools.count())
         name = shape.name or next(name for name in numbered if name not in self.link_names)
-        return self.with_robot(Model(objects.one_object(shape, name, motion, mass, friction, rgba)), shape.pose)
+        return self.with_robot(Model(objects.one_object(shape, name, motion, mass, friction, rgba, solref)), shape.pose)
 
     def with_terrain(
         self,

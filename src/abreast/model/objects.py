@@ -6,7 +6,7 @@ from typing import Any
 import mujoco
 import numpy as np
 
-from abreast.arrays import finite_array, positive_number
+from abreast.arrays import finite_array, finite_vector, positive_number
 from abreast.errors import AbreastError, unknown_name
 from abreast.geometry.pose import Pose
 from abreast.model.mjcf import EVERYTHING, add_floor, compile_spec
@@ -39,7 +39,9 @@ def nothing(floor: bool, timestep: float) -> MujocoSource:
     return _source(spec)
 
 
-def one_object(shape: Any, name: str, motion: str, mass: float | None, friction: Any, rgba: Any) -> MujocoSource:
+def one_object(
+    shape: Any, name: str, motion: str, mass: float | None, friction: Any, rgba: Any, solref: Any
+) -> MujocoSource:
     if motion not in MOTIONS:
         raise unknown_name("motion", motion, MOTIONS)
     spec, own = _new_spec(name), shape.shape(Pose())
@@ -50,6 +52,8 @@ def one_object(shape: Any, name: str, motion: str, mass: float | None, friction:
         spec.mesh(name).inertia = mujoco.mjtMeshInertia.mjMESH_INERTIA_CONVEX
     if mass is not None:
         geom.mass = positive_number("mass", mass)
+    if solref is not None:
+        geom.solref = finite_vector("solref", solref, 2)
     if motion == "free":
         body.add_freejoint(name=name)
     _set_surface(geom, friction, rgba)

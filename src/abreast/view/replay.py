@@ -54,6 +54,8 @@ class Replay(Viewer):
         super().__init__(model, host=host, port=port, sliders=False)
         places = [shape.pose.position for name, shape in clips[0].scene.items() if name not in clips[0].scene.attached]
         size = self.frame(np.vstack([poses.position[:, 1:].reshape(-1, 3), *places]))
+        if (lowest := min((z for _, _, z in places), default=0.0)) < 0:  # A table's top would flicker in the grid.
+            self._floor.position = 0.0, 0.0, 2 * lowest
         if trace is not None:
             draw_traces(self.server.scene, (poses[:, [site.link]] @ site.pose).position, size / 300)
         carried = list(dict.fromkeys(name.split("/")[0] for clip in clips for name in clip.scene.attached))
@@ -98,9 +100,9 @@ class Replay(Viewer):
                 if self._playing.value:
                     clock = (clock + passed) % (self._ends[-1] + _PAUSE_SECONDS)
                     self._seconds.value = min(round(clock, 2), self._seconds.max)
-                else:
-                    clock = self._seconds.value
-                self._show(clock)
+                    self._show(clock)
+                elif clock != (clock := self._seconds.value):
+                    self._show(clock)
         except RuntimeError:
             if self.wait(0):  # Otherwise the server stopped in the middle of a frame.
                 raise

@@ -60,7 +60,9 @@ class Viewer:
             own = [self.figure.bounds(qpos, held_of(source, k)) for k, qpos in enumerate(np.nan_to_num(self.qpos))]
             bounds = np.quantile(np.concatenate(own), [0, 1], axis=0)
         self._size = max(float(np.linalg.norm(bounds[1] - bounds[0])), 0.05)
-        self._offsets = _grid(self.worlds, 1.6 * self._size)
+        # A task puts its robots in their places on a terrain, which they can share.
+        self._on_terrain = isinstance(source, TaskEnv) and bool(self.model.source.compiled.nhfield)
+        self._offsets = _grid(self.worlds, 1.6 * self._size * (not self._on_terrain))
         self.lock, self._closed = threading.RLock(), threading.Event()
         self._meshes: dict[str, list[tuple[int, Any]]] = {}
         self._labels: list[Any] = []
@@ -69,6 +71,9 @@ class Viewer:
         address = "localhost" if host in ("0.0.0.0", "::") else f"[{host}]" if ":" in host else host
         self.url = f"http://{address}:{self.server.get_port()}"
         self._set_stage(bounds)
+        if self._on_terrain:
+            self._floor.visible = False
+            self._size = self.frame(self.qpos[0, :3] + np.array([[-2.0, -2.0, -0.5], [2.0, 2.0, 0.5]])) / 6
         self._marks = ContactMarks(self.server.scene, self.model, self._size)
         self._sensed = SensorMarks(self.server, source)
         self._add_switches(shapes)
@@ -84,7 +89,7 @@ class Viewer:
         server.initial_camera.position, server.initial_camera.look_at = camera.position(), np.array(camera.target)
         server.initial_camera.fov = camera.field_of_view
         level = min(bounds[0, 2], 0.0) if self.figure.floor is None else self.figure.floor
-        server.scene.add_grid("/floor", infinite_grid=True, fade_distance=60 * self._size, position=(0, 0, level))
+        self._floor = server.scene.add_grid("/floor", infinite_grid=True, fade_distance=60 * self._size, position=(0, 0, level))
         self._frames = server.scene.add_batched_axes(
             "/frames", np.eye(4)[:1], np.zeros((1, 3)), axes_length=self._size / 10, axes_radius=self._size / 300
         )
@@ -163,7 +168,7 @@ class Viewer:
                 for link, mesh in self._meshes.get(shapes, ()):
                     mesh.visible = on[shapes]
                     if on[shapes]:
-                        mesh.batched_positions, mesh.batched_wxyzs = positions[:, link], wxyzs[:, link]
+                        mesh.batched_positions, mesh.batched_wxyzs = positions[self._copies(link)], wxyzs[self._copies(link)]
             self._marks.draw(self._source if on.get("contacts") else None, self._offsets)
             self._sensed.draw(on.get("sensors", False), self._offsets)
             self._frames.visible = on["frames"]
@@ -179,6 +184,9 @@ class Viewer:
             for label, position in zip(self._labels, positions[0], strict=False):
                 label.position, label.visible = position, on["names"]
 
+    def _copies(self, link: int) -> tuple[slice, int]:
+        return slice(1 if self._on_terrain and not link else None), link
+
     def _add_meshes(self, shapes: str, positions: np.ndarray, wxyzs: np.ndarray) -> list[tuple[int, Any]]:
         # A node's path is a number, so that no name from a file is read as anything but text.
         return [
@@ -188,13 +196,13 @@ class Viewer:
                     f"/{shapes}/{k}",
                     part.vertices,
                     part.faces,
-                    wxyzs[:, part.link],
-                    positions[:, part.link],
+                    wxyzs[self._copies(part.link)],
+                    positions[self._copies(part.link)],
                     batched_colors=tuple(int(255 * min(max(x, 0.0), 1.0)) for x in part.colour[:3]),
                     opacity=0.6 if shapes == "collision" else part.colour[3] if part.colour[3] < 1 else None,
                     flat_shading=True,
                     side="double",
-                    lod="auto" if self.worlds > 1 else "off",
+                    lod="auto" if len(positions[self._copies(part.link)]) > 1 else "off",
                 ),
             )
             for k, part in enumerate(bound_parts(self.model) if shapes == "bounds" else self.figure.parts(shapes))

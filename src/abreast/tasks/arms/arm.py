@@ -98,7 +98,7 @@ class Arm:
         return Task(
             action=act,
             action_size=(4 if config.actions == "tool" else self.size) + grips,
-            substeps=5,
+            substeps=10,
             config=config,
             resets={"arm": self.start, **fields.pop("resets")},
             observations=observations | fields.pop("observations"),
@@ -115,5 +115,5 @@ def panda() -> Arm:
     """Its controller bears its weight, as the real one's does."""
     servo = Servo({"*finger*": 500.0, "*": 600.0}, {"*finger*": 40.0, "*": 35.0})
     options = {"gravity_compensation": True, "self_collision": False, "floor": True}
-    model = load("panda", actuators=servo, armature=0.1, timestep=0.01, **options)  # type: ignore[arg-type]
+    model = load("panda", actuators=servo, armature=0.1, timestep=0.005, **options)  # type: ignore[arg-type]
     return Arm(model, "panda_hand_tcp", (0.0, 0.0, 0.0, -2.1, 0.0, 2.1, 0.785), 0.04)

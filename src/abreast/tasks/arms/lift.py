@@ -26,6 +26,7 @@ PPO = {
     "entropy": 0.001,
     "reward_scale": 0.3,
 }
+_FIRM = (0.01, 1.0)  # Under softer contacts, the fingers chatter and the cube walks out of them.
 _LOOKING_BACK = Pose((1.1, 0.0, 0.55), Quat.from_rpy(0.0, 0.6, math.pi))
 
 
@@ -51,7 +52,9 @@ class LiftConfig(ArmConfig):
 def lift(name: str, config: LiftConfig) -> Task:
     """A Panda picks up a cube, and holds it in the air."""
     arm, half = panda(), config.edge / 2
-    model = arm.model.with_object(Box([config.edge] * 3, Pose((0.5, 0, half)), "cube"), mass=0.1, friction=1.0)
+    model = arm.model.with_object(
+        Box([config.edge] * 3, Pose((0.5, 0, half)), "cube"), mass=0.1, friction=1.0, solref=_FIRM
+    )
     link, geom = len(model.link_names) - 1, model.source.compiled.ngeom - 1
 
     def place(world: World) -> None:

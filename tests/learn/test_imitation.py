@@ -1,0 +1,90 @@
+"""Demonstrations, cloning, and improving a clone."""
+
+import json
+
+import numpy as np
+import pytest
+
+import abreast as ab
+from abreast.cli import main
+
+torch = pytest.importorskip("torch")
+
+TOOL = ["--config.actions", "tool", "--config.camera", "8"]
+TASK = """
+import dataclasses, abreast as ab
+def task():
+    return dataclasses.replace(ab.tasks.build("cartpole"), episode_seconds=2.0, expert=lambda env: lambda seen: seen @ [[0.1], [4], [0.2], [0.7]])
+"""
+
+
+@pytest.fixture(scope="module")
+def lesson(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("lesson")
+    (folder / "pole.py").write_text(TASK)
+    ab.demonstrate(task := str(folder / "pole.py"), folder / "pole.npz", 300)
+    bc = {"demonstrations": folder / "pole.npz", "samples": 100_000, "batch": 128, "hidden": (32,)}
+    return task, folder / "pole.npz", ab.train(task, folder / "clone", algo="bc", bc=bc)
+
+
+def test_the_planner_lifts_the_cube_and_numpy_reads_the_file(tmp_path):
+    assert main(["demonstrate", "panda-lift", "--out", str(tmp_path / "lift.npz"), "--episodes", "11", *TOOL]) == 0
+    with np.load(tmp_path / "lift.npz", allow_pickle=False) as file:
+        assert json.loads(str(file["description"]))["format_version"] == 1 and file["success"].sum() >= 9
+        assert file["camera.rgb"].shape == (11, 60, 8, 8, 3) and file["camera.rgb"].std() > 5
+        assert (file["qpos"][file["success"], -1, -5] > 0.17).all() and len(np.unique(file["qpos"][:, 0, -7])) == 11
+        assert 0.03 < (file["executed"] - file["actions"]).std() < 0.3
+
+
+def test_a_clone_acts_as_its_expert(lesson):
+    task, file, run = lesson
+    seen = np.load(file)["observations"].reshape(-1, 4)
+    assert abs(run.policy()(seen) - (seen @ [[0.1], [4], [0.2], [0.7]]).clip(-1, 1)).mean() < 0.01
+    assert ab.evaluate(run.folder, task=task, episodes=16)["return"] == 100
+
+
+@pytest.mark.parametrize("algo", ["ppo", "grpo"])
+def test_training_can_start_from_a_clone_and_resume(lesson, tmp_path, algo):
+    (task, _, clone), ppo = (
+        lesson,
+        {"worlds": 32, "steps": 100, "samples": 9600, "initial_noise": 2.0, "final_scale": 1.0},
+    )
+    whole = ab.train(task, tmp_path / "whole", algo=algo, start=clone, ppo=ppo)
+    ab.train(task, tmp_path / "parts", algo=algo, start=clone.folder, ppo=ppo | {"samples": 6400})
+    parts = ab.train(task, tmp_path / "parts", resume=True, ppo={"samples": 9600})
+    first, *others = (run.network().network.layers[0] for run in (clone, whole, parts))
+    assert torch.equal(*others) and 0 < abs(first - others[0]).max() < 0.5
+
+
+def test_grpo_compares_episodes_from_one_state_and_learns(lesson, tmp_path):
+    from abreast.learn.grpo import GRPO, group_advantages
+
+    np.testing.assert_allclose(group_advantages(torch.tensor([1.0, 1, 1, 0, 1, 2]), 3), [0, 0, 0, -1, 0, 1], atol=1e-5)
+    run = ab.train(lesson[0], tmp_path, algo="grpo", ppo={"worlds": 64, "samples": 128_000})
+    history = run.latest().history
+    assert history[0]["episode/return"] < 50 and history[-1]["episode/return"] > 90
+    learner = GRPO(env := ab.make(lesson[0], 64), run.settings, 0, torch.device("cpu"), ab.kernel.Cpu(1), None)
+    learner._begin_groups()
+    assert not np.ptp(env.qpos.reshape(8, 8, 2), axis=1).any() and len(np.unique(env.qpos[:, 0])) == 8
+
+
+def test_misfits_and_damage_are_named(lesson, tmp_path):
+    task, file, clone = lesson
+    (tmp_path / "cut.npz").write_bytes(file.read_bytes()[:5000])
+    np.savez(tmp_path / "new.npz", description='{"format_version": 2}')
+    for call, message in (
+        (lambda: ab.train(task, tmp_path / "a", algo="bc"), "needs --bc.demonstrations"),
+        (lambda: ab.train("hopper", tmp_path / "a", algo="bc", bc={"demonstrations": file}), "does not fit this task"),
+        (
+            lambda: ab.train(task, tmp_path / "a", algo="bc", bc={"demonstrations": tmp_path / "cut.npz"}),
+            "not a sound file",
+        ),
+        (lambda: ab.train(task, tmp_path / "a", algo="bc", bc={"demonstrations": tmp_path / "new.npz"}), "version 2"),
+        (lambda: ab.train("hopper", tmp_path / "a", start=clone), "does not fit this task"),
+        (lambda: ab.train(task, tmp_path / "a", start=clone, algo="sac"), "Only ppo"),
+        (lambda: ab.train(task, tmp_path / "a", algo="grpo", ppo={"group": 7}), "divide the worlds"),
+        (lambda: ab.demonstrate(task, file), "new file"),
+        (lambda: ab.demonstrate("hopper", tmp_path / "b.npz"), "no expert"),
+    ):
+        with pytest.raises(ab.AbreastError, match=message):
+            call()
