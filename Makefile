@@ -33,6 +33,7 @@ bench: .venv/installed-bench
 	$(BIN)/python benchmarks/environments.py
 	$(BIN)/python benchmarks/race_to_3000.py
 	$(BIN)/python benchmarks/tasks.py
+	$(BIN)/python benchmarks/imitation.py
 
 # For a GPU machine with no network, whose own Python has PyTorch and JAX. See docs/gpu.md.
 WHEELS ?= wheels

@@ -34,7 +34,7 @@ def main(tasks: tuple[str, ...] = (), seed: int = 0, keep: Path | None = None, p
     print(f"{machine()}\n\n| Task | Seconds | Score |\n|---|---|---|")
     with tempfile.TemporaryDirectory() as folder:
         runs = []
-        for own in tasks or [name for name in ab.tasks.names() if not name.endswith("walk")] + [*OTHER_ALGORITHMS]:
+        for own in tasks or [name for name in ab.tasks.names() if name != "walk"] + [*OTHER_ALGORITHMS]:
             (name, _, algo), out = own.partition(":"), Path(keep or folder) / own.replace(":", "-")
             arguments = ["train", name, f"--out={out}", f"--seed={seed}", f"--algo={algo or 'ppo'}"]
             seconds = command_seconds(arguments, tempfile.mkdtemp(dir=folder))

@@ -129,7 +129,7 @@ class BCConfig:
 
     demonstrations: str = ""
     """A file from `abreast demonstrate`."""
-    samples: int = 8_000_000
+    samples: int = 4_000_000
     """Steps drawn from it in all."""
     batch: int = 512
     updates: int = 200

@@ -139,6 +139,12 @@ def _height_field(model: Any, field: int) -> MeshData:
     rows, columns, (x, y, top, _) = model.hfield_nrow[field], model.hfield_ncol[field], model.hfield_size[field]
     heights = model.hfield_data[model.hfield_adr[field] :][: rows * columns].reshape(rows, columns) * top
     vertices = np.stack([*np.meshgrid(np.linspace(-x, x, columns), np.linspace(-y, y, rows)), heights], -1)
-    corners = np.arange(rows * columns, dtype=np.int32).reshape(rows, columns)[:-1, :-1].reshape(-1, 1, 1)
-    faces = corners + np.array([[0, 1, columns + 1], [0, columns + 1, columns]], np.int32)
-    return MeshData(vertices.reshape(-1, 3), faces.reshape(-1, 3))
+    # A run of cells along a row that lie in one plane needs only two triangles.
+    rises, climbs = np.diff(heights, axis=1), np.diff(heights, axis=0)
+    plane, starts = abs(np.diff(climbs, axis=1)) < 1e-6, np.ones((rows - 1, columns), bool)
+    starts[:, 1:-1] = ~(plane[:, 1:] & plane[:, :-1] & (abs(np.diff(rises[:-1], axis=1)) < 1e-6))
+    ends = np.flatnonzero(starts).astype(np.int32)
+    a, b = (own[ends[:-1] % columns < columns - 1] for own in (ends[:-1], ends[1:]))
+    faces = np.stack([a, b, b + columns, a, b + columns, a + columns], axis=1)
+    used, faces = np.unique(faces, return_inverse=True)
+    return MeshData(vertices.reshape(-1, 3)[used], faces.reshape(-1, 3).astype(np.int32))

@@ -61,6 +61,8 @@ def render(
     raster.draw_depths.launch(count, triangles, light)
     raster.draw_owners.launch(count, triangles, view, owners)
     level = min(bounds[0, 2], 0.0) if figure.floor is None else figure.floor
+    if figure.floor is None:  # The backdrop must not hide a hollow in a terrain.
+        level = min([level, *(part.vertices[:, 2].min() - 0.01 for part in figure.parts(shapes) if not part.link)])
     if figure.floor is None and source is not model and not model.source.compiled.opt.gravity.any():
         level -= 20.0  # In space it is only a backdrop.
     floor = Vec3(-origin[0] % 1.0, -origin[1] % 1.0, level - origin[2])

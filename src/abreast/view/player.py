@@ -182,7 +182,7 @@ def record(
         mj = env.task.model.source.compiled
         if flying := "airframe" in extended_kinds(mj) or not mj.opt.gravity.any():
             bounds = bounds + max(0.0, 0.7 - np.ptp(bounds, axis=0).max() / 2) * np.array([[-1], [1]])
-        framed, followed = (camera or Camera()).framing(bounds, width / height), 3 if flying else 2
+        framed, followed = (camera or Camera()).framing(bounds, width / height), 3 if flying or mj.nhfield else 2
         target = np.array(framed.target)
         for frame in range(max(1, round(seconds / _FRAME_SECONDS))):
             while (steps + 0.5) * env.task.dt < frame * _FRAME_SECONDS:

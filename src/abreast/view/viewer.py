@@ -89,7 +89,9 @@ class Viewer:
         server.initial_camera.position, server.initial_camera.look_at = camera.position(), np.array(camera.target)
         server.initial_camera.fov = camera.field_of_view
         level = min(bounds[0, 2], 0.0) if self.figure.floor is None else self.figure.floor
-        self._floor = server.scene.add_grid("/floor", infinite_grid=True, fade_distance=60 * self._size, position=(0, 0, level))
+        self._floor = server.scene.add_grid(
+            "/floor", infinite_grid=True, fade_distance=60 * self._size, position=(0, 0, level)
+        )
         self._frames = server.scene.add_batched_axes(
             "/frames", np.eye(4)[:1], np.zeros((1, 3)), axes_length=self._size / 10, axes_radius=self._size / 300
         )
@@ -168,7 +170,10 @@ class Viewer:
                 for link, mesh in self._meshes.get(shapes, ()):
                     mesh.visible = on[shapes]
                     if on[shapes]:
-                        mesh.batched_positions, mesh.batched_wxyzs = positions[self._copies(link)], wxyzs[self._copies(link)]
+                        mesh.batched_positions, mesh.batched_wxyzs = (
+                            positions[self._copies(link)],
+                            wxyzs[self._copies(link)],
+                        )
             self._marks.draw(self._source if on.get("contacts") else None, self._offsets)
             self._sensed.draw(on.get("sensors", False), self._offsets)
             self._frames.visible = on["frames"]

@@ -118,7 +118,7 @@ def lift(name: str, config: LiftConfig) -> Task:
         resets={"cube": place},
         observations={
             "cube": lambda world: [arm.offset(world, "cube"), raised(world)],
-            "cube_near": lambda world: shortened(arm.offset(world, "cube"), 0.05),
+            "cube_near": lambda world: [shortened(arm.offset(world, "cube"), 0.05), K.minimum(distance(world), 0.05)],
             "misalignment": misalignment,
         },
         privileged={"gripped": gripped, "cube_velocity": lambda world: world.qvel[-6:]},

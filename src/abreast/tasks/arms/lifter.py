@@ -16,7 +16,7 @@ from abreast.tasks.arms.arm import Arm
 
 _APPROACH = 0.06  # metres straight down, at the end
 _POINTS = 64  # that a trajectory is kept as
-_CLOSE_WITHIN, _OPEN_BEYOND = 0.01, 0.035  # metres from the cube's middle
+_CLOSING = (0.005, 0.035)  # metres from the cube's middle, at which the fingers are shut and wide open
 
 
 @functools.lru_cache(1)
@@ -46,7 +46,7 @@ class Lifter:
             Pose(grasps.position + np.array([0, 0, 1.4 * height]), grasps.wxyz), near=ends, thorough=False
         ).q
         self._down = np.array([self._planned(*own, cubes[k]) for k, own in enumerate(zip(q, ends, strict=True))])
-        self._up, self._closing = np.linspace(ends, lifted, _POINTS, axis=1), np.zeros(len(q), bool)
+        self._up = np.linspace(ends, lifted, _POINTS, axis=1)
 
     def _state(self) -> tuple[np.ndarray, Pose]:
         qpos = np.array(self._env.device.to_numpy(self._env.qpos), float)
@@ -73,8 +73,10 @@ class Lifter:
         arm, (q, cubes) = self._arm, self._state()
         tool, fingers = self._kinematics.pose(q, arm.tool), self._env.device.to_numpy(self._env.qpos)[:, arm.size]
         misses = np.linalg.norm(tool.position - cubes.position, axis=1)
-        self._closing = misses < np.where(self._closing, _OPEN_BEYOND, _CLOSE_WITHIN)
-        paths = np.where((self._closing & (fingers < self._edge / 2 + 0.003))[:, None, None], self._up, self._down)
+        holding = (misses < self._edge) & (fingers < self._edge / 2 + 0.003)
+        # They close gradually with the distance. A switch at one step of an episode would be lost on a network.
+        grip = np.where(holding, -1.0, np.interp(misses, _CLOSING, (-1.0, 1.0)))
+        paths = np.where(holding[:, None, None], self._up, self._down)
         distances = np.linalg.norm(paths - q[:, None], axis=2)
         ahead = (np.arange(_POINTS) >= distances.argmin(1)[:, None]) & (
             distances > distances.min(1, keepdims=True) + arm.joint_step
@@ -85,7 +87,7 @@ class Lifter:
             there = self._kinematics.pose(carrots, arm.tool)
             turns = (_yaws(there) - _yaws(tool) + np.pi) % (2 * np.pi) - np.pi
             steps = np.c_[(there.position - tool.position) / arm.tool_step, turns / arm.turn_step]
-        return np.c_[steps / abs(steps).max(1, keepdims=True).clip(1), np.where(self._closing, -1.0, 1.0)]
+        return np.c_[steps / abs(steps).max(1, keepdims=True).clip(1), grip]
 
 
 def _yaws(poses: Pose) -> np.ndarray:

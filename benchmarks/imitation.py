@@ -1,0 +1,40 @@
+"""From the planner's demonstrations to a clone, and from that to cubes where the demonstrations had none."""
+
+import tempfile
+import time
+from pathlib import Path
+
+import tyro
+from scenes import machine
+
+import abreast as ab
+
+ELSEWHERE = {"y": (0.35, 0.55), "reward": "success"}
+
+
+def timed(function, *arguments, **options):
+    began = time.perf_counter()
+    return function(*arguments, **options), f"{time.perf_counter() - began:.0f}"
+
+
+def main(seed: int = 0) -> None:
+    print(f"{machine()}\n\n| Stage | Seconds | Success | Success elsewhere |\n|---|---|---|---|")
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        found, seconds = timed(ab.demonstrate, "panda-lift", folder / "lift.npz", seed=seed)
+        print(f"| The planner, with noise | {seconds} | {found.arrays['success'].mean():.0%} | |", flush=True)
+        later = {"start": folder / "bc", "config": ELSEWHERE}
+        for algo, options in {
+            "bc": {"bc": {"demonstrations": folder / "lift.npz"}},
+            "grpo": later,
+            "ppo": later,
+        }.items():
+            run, seconds = timed(ab.train, "panda-lift", folder / algo, algo=algo, seed=seed, **options)
+            scores = (
+                ab.evaluate(run, episodes=1000, config=own)["success"] for own in ({"y": (-0.15, 0.15)}, ELSEWHERE)
+            )
+            print(f"| `{algo}` | {seconds} | {' | '.join(f'{own:.1%}' for own in scores)} |", flush=True)
+
+
+if __name__ == "__main__":
+    tyro.cli(main)
