@@ -21,9 +21,22 @@ policy = onnxruntime.InferenceSession(folder / "policy.onnx")
 model = mujoco.MjModel.from_binary_path(str(folder / "scene.mjb"))
 data = mujoco.MjData(model)
 mujoco.mj_resetDataKeyframe(model, data, 0)
-joints = [model.joint(name) for name in spec["joint_names"]]
+names = [spec["joint_names"][k] for k in spec["moved_joints"]]
+joints, standing = [model.joint(name) for name in names], np.take(spec["default_pose"], spec["moved_joints"])
 positions, velocities = [joint.qposadr[0] for joint in joints], [joint.dofadr[0] for joint in joints]
-servos = [model.actuator(name).id for name in spec["joint_names"]]
+servos = [model.actuator(name).id for name in names]
+
+
+def height_scan(forward):
+    ways = np.array([forward, [-forward[1], forward[0]]]) / np.linalg.norm(forward)
+    starts = [[*data.qpos[:2] + point @ ways, data.qpos[2] + 1] for point in spec["scan_points"]]
+    depths = [mujoco.mj_rayHfield(model, data, model.geom("floor").id, start, [0, 0, -1]) for start in starts]
+    return np.clip(np.array(depths) - 1 - spec["standing_height"], -1, 1)
+
+
+if spec["scan_points"]:  # It stands on the terrain's middle.
+    mujoco.mj_forward(model, data)
+    data.qpos[2] += 10 - mujoco.mj_rayHfield(model, data, model.geom("floor").id, [0, 0, 10], [0, 0, -1])
 
 action, past, speeds = np.zeros(spec["action_size"]), {}, []
 while data.time < 10.0:
@@ -34,16 +47,17 @@ while data.time < 10.0:
         "gyro": data.qvel[3:6].copy(),
         "gravity": to_world.T @ [0, 0, -1],
         "command": command,
-        "joint_positions": data.qpos[positions] - spec["default_pose"],
+        "joint_positions": data.qpos[positions] - standing,
         "joint_velocities": data.qvel[velocities],
         "last_action": action,
         "clock": [np.sin(phase), np.cos(phase)],
+        "height_scan": height_scan(to_world[:2, 0]),
     }
     for name, now in readings.items():  # The newest comes first. At the start, the present stands in for the past.
         past[name] = [now, *past.get(name, [now] * spec["history"])][: spec["history"]]
     observation = np.concatenate([np.ravel(past[term["name"]]) for term in spec["observations"]])
     action = policy.run(["actions"], {"observations": observation[None].astype(np.float32)})[0][0]
-    data.ctrl[servos] = spec["default_pose"] + spec["action_scale"] * action
+    data.ctrl[servos] = standing + spec["action_scale"] * action
     mujoco.mj_step(model, data, round(1 / (spec["rate_hz"] * model.opt.timestep)))
     speeds.append([*(to_world.T @ data.qvel[:3])[:2], data.qvel[5]])
 

@@ -1,5 +1,5 @@
 """Learning: algorithms, run folders and evaluation. Only the settings can be used without PyTorch."""
 
-from abreast.learn.config import PPOConfig, SACConfig
+from abreast.learn.config import BCConfig, PPOConfig, SACConfig
 
-__all__ = ["PPOConfig", "SACConfig"]
+__all__ = ["BCConfig", "PPOConfig", "SACConfig"]
