@@ -4,6 +4,7 @@ import re
 import runpy
 from pathlib import Path
 
+import interface
 import pytest
 
 ROOT = Path(__file__).parents[1]
@@ -14,6 +15,20 @@ def test_each_layer_imports_only_earlier_ones():
     for path in (ROOT / "src/abreast").glob("*/**/*.py"):
         imported = set(re.findall(r"^\s*(?:from|import) abreast(?:\.| import )(\w+)", path.read_text(), re.MULTILINE))
         assert not imported & set(LAYERS[LAYERS.index(path.relative_to(ROOT).parts[2]) + 1 :]), path
+
+
+def test_the_public_names_and_flags_are_those_in_the_reference():
+    assert interface.page() == interface.PAGE.read_text(), "Names may only be added. Run python tests/interface.py."
+
+
+def test_the_manuals_links_lead_somewhere():
+    for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
+        prose = re.sub(r"```.*?```|`[^`\n]*`", "", page.read_text(), flags=re.DOTALL)
+        for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", prose):
+            target = page.parent / file if file else page
+            assert target.exists(), (page, file)
+            headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE) if anchor else [""]
+            assert anchor in [re.sub(r"[^\w -]", "", own).lower().replace(" ", "-") for own in headings], (page, anchor)
 
 
 @pytest.mark.parametrize(

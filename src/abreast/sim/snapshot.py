@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from abreast.errors import AbreastError
-from abreast.files import write_atomically
+from abreast.files import write_for_user
 
 FORMAT_VERSION = 1
 _VERSION_KEY = "format_version"
@@ -45,10 +45,7 @@ class Snapshot:
         """As NumPy's .npz."""
         content = io.BytesIO()
         np.savez(content, allow_pickle=False, **{_VERSION_KEY: np.array(FORMAT_VERSION)}, **self.arrays)
-        try:
-            write_atomically(Path(file), content.getvalue())
-        except OSError as error:
-            raise AbreastError(f"{file} cannot be written: {error.strerror}.") from None
+        write_for_user(Path(file), content.getvalue())
 
     @staticmethod
     def load(file: str | os.PathLike[str]) -> "Snapshot":

@@ -31,7 +31,10 @@ def assign(name: str, array: Any, values: Any) -> None:
 def assign_mask(name: str, batch: K.Batch, mask: Any) -> None:
     """`None` picks every world. Indices are refused, for they would pass as bools."""
     if mask is not None:
-        mask = mask if hasattr(mask, "dtype") else np.asarray(mask)
+        try:
+            mask = mask if hasattr(mask, "dtype") else np.asarray(mask)
+        except ValueError:
+            raise AbreastError(f"{name} needs a flat list of bools, not {str(mask)[:80]}.") from None
         if tuple(mask.shape) != (batch.worlds,) or "bool" not in str(mask.dtype):
             raise AbreastError(
                 f"{name} needs a bool for each of {batch.worlds} worlds, not {mask.dtype} of shape {tuple(mask.shape)}."

@@ -250,6 +250,8 @@ class TaskEnv(VectorEnv):
         return {name: np.array(self.device.to_numpy(array), order="C") for name, array in self._lasting().items()}
 
     def set_state(self, state: Mapping[str, np.ndarray]) -> None:
+        if not isinstance(state, Mapping):
+            raise AbreastError(f"set_state() takes what get_state() returned, not {type(state).__name__}.")
         lasting = self._lasting()
         if {name: np.shape(own) for name, own in state.items()} != {name: own.shape for name, own in lasting.items()}:
             raise AbreastError("This state comes from another task, or from another number of worlds.")

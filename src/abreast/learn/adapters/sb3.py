@@ -17,7 +17,7 @@ class Sb3Env(VecEnv):
         super().__init__(env.num_envs, env.single_observation_space, env.single_action_space)
 
     def reset(self) -> np.ndarray:
-        observations, _ = self.env.reset(seed=self._seeds[0])
+        observations, _ = self.env.reset(seed=self._seeds[0], options={"curriculum": True})
         self._reset_seeds()
         return self._own(observations)
 
