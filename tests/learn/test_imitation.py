@@ -1,5 +1,6 @@
 """Demonstrations, cloning, and improving a clone."""
 
+import dataclasses
 import json
 
 import numpy as np
@@ -88,3 +89,25 @@ def test_misfits_and_damage_are_named(lesson, tmp_path):
     ):
         with pytest.raises(ab.AbreastError, match=message):
             call()
+
+
+def test_flags_that_equal_the_plain_defaults_still_count(tmp_path):
+    from abreast.cli import main
+    from abreast.learn.run import Run
+
+    small = ["train", "cartpole", "--ppo.samples=256", "--ppo.worlds", "16"]
+    assert main([*small, "--out", str(tmp_path / "a")]) == 0
+    noise = Run.open(tmp_path / "a").settings.initial_noise
+    second = [*small, "--start", str(tmp_path / "a"), "--out", str(tmp_path / "b"), "--ppo.initial-noise", str(noise)]
+    assert main(second) == 0 == main([*second, "--resume"])
+    assert Run.open(tmp_path / "b").settings.initial_noise == noise != 0.25
+
+
+def test_grpo_says_what_it_ignores_and_stands_still_without_a_signal(tmp_path):
+    task = ab.tasks.build("cartpole")
+    task = dataclasses.replace(task, rewards={"nothing": ab.tasks.Reward(lambda world: 0.0)})
+    settings = {"worlds": 16, "samples": 16 * task.episode_steps, "discount": 0.5, "entropy": 0.1}
+    with pytest.warns(ab.AbreastWarning) as caught:
+        run = ab.train(task, tmp_path, algo="grpo", ppo=settings)
+    assert all(any(words in str(own.message) for own in caught) for words in ("discount", "learns nothing"))
+    np.testing.assert_allclose(run.network().log_std.detach().exp(), run.settings.initial_noise, rtol=1e-6)

@@ -53,6 +53,8 @@ def test_learners_start_at_the_lowest_level_and_scores_at_the_highest(rough):
     rough.step(np.zeros((11, 12)))
     rough.reset()
     assert rough.memory["level"][:, 0].tolist() == [1.5] * 5 + [0.0] * 6
+    rough.memory["level"] = 0.0  # The measure is of the tile, and not of the next one.
+    assert rough.step(np.zeros((11, 12)))[-1]["measures"]["level"].tolist() == [2] * 5 + [1] * 6
 
 
 def test_the_humanoid_moves_its_legs_alone_with_their_own_gains():

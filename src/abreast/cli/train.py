@@ -23,7 +23,7 @@ from abreast.tasks.foreign import PREFIX
 
 def main(arguments: list[str]) -> None:
     arguments = [re.sub(r"^--robot(?==|$)", "--config.robot", word) for word in arguments]
-    task_defaults, plain, learners = _defaults(arguments)
+    task_defaults, learners, named = _defaults(arguments)
 
     def command(
         task: str,
@@ -69,9 +69,9 @@ def main(arguments: list[str]) -> None:
                     algo=algo,
                     resume=resume,
                     config=config,
-                    ppo=_changes(ppo, plain["ppo"]),
-                    sac=_changes(sac, plain["sac"]),
-                    bc=_changes(bc, plain["bc"]),
+                    ppo=_changes(ppo, named["ppo"]),
+                    sac=_changes(sac, named["sac"]),
+                    bc=_changes(bc, named["bc"]),
                     start=start,
                     device=device,
                     learner_device=learner_device,
@@ -91,14 +91,20 @@ def main(arguments: list[str]) -> None:
     run_command(with_config(command, task_defaults), "train", arguments)
 
 
-def _changes(settings: Any, plain: Any) -> dict[str, Any] | None:
-    return {name: value for name, value in vars(settings).items() if value != getattr(plain, name)} or None
+def _changes(settings: Any, named: set[str]) -> dict[str, Any] | None:
+    """Even those that equal their defaults, since other flags may change the defaults."""
+    return {name: value for name, value in vars(settings).items() if name in named} or None
+
+
+def _named(kind: str, arguments: list[str], table: Any) -> set[str]:
+    flags = (re.match(rf"--{kind}\.(?:no_)?(\w+)", word[:2] + word[2:].replace("-", "_")) for word in arguments)
+    return {flag[1] for flag in flags if flag} | set(table or ())
 
 
 def _defaults(arguments: list[str]) -> tuple[Any, dict[str, Any], dict[str, Any]]:
     """Which flags exist depends on the task, and their defaults on a resumed run or a file of settings.
 
-    Returns the task's settings, and the learners' before and after that file.
+    Returns the task's settings, the learners', and the names of those that the user gave.
     """
     parser = argparse.ArgumentParser(prog="abreast train", add_help=False, allow_abbrev=False)
     parser.add_argument("--out")
@@ -111,7 +117,7 @@ def _defaults(arguments: list[str]) -> tuple[Any, dict[str, Any], dict[str, Any]
         else next((word for word in rest if registry.is_known(word) or registry.is_file(word)), None)
     )
     if name is None:
-        return None, defaults_of(None), defaults_of(None)
+        return None, defaults_of(None), {kind: _named(kind, arguments, None) for kind in SETTINGS}
     entry = None if name.startswith(PREFIX) else registry.entry(name)
     config = entry and entry.config
     if known.resume and known.out is None:
@@ -129,7 +135,8 @@ def _defaults(arguments: list[str]) -> tuple[Any, dict[str, Any], dict[str, Any]
     if config is None and "config" in tables:
         raise AbreastError(f"{known.settings} has a [config] table, but the task in {name} takes no settings.")
     changed = {name: updated(own, tables.get(name), f"{name}.") for name, own in plain.items()}
-    return config and updated(config, tables.get("config"), "config."), plain, changed
+    named = {kind: _named(kind, arguments, tables.get(kind)) for kind in SETTINGS}
+    return config and updated(config, tables.get("config"), "config."), changed, named
 
 
 def _read_settings(path: Path) -> dict[str, Any]:

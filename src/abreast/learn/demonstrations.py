@@ -4,6 +4,7 @@ import dataclasses
 import io
 import json
 import os
+import warnings
 import zipfile
 import zlib
 from collections import defaultdict
@@ -15,7 +16,7 @@ import numpy as np
 
 from abreast import kernel as K
 from abreast.arrays import finite_number
-from abreast.errors import AbreastError, whole_number
+from abreast.errors import AbreastError, AbreastWarning, whole_number
 from abreast.files import write_for_user
 from abreast.learn.run import interface_of
 from abreast.tasks import registry
@@ -101,7 +102,9 @@ def demonstrate(
     )
     if getattr(built, "expert", None) is None or built.agents:
         raise AbreastError(f"{built.name!r} has no expert to demonstrate it, or has a team. Give the Task an expert=.")
-    if path.suffix != ".npz" or path.exists() or not path.absolute().parent.is_dir():
+    if path.exists():
+        raise AbreastError(f"{path} exists. Give a new file, or remove that one.")
+    if path.suffix != ".npz" or not path.absolute().parent.is_dir():
         raise AbreastError(f"{path} must be a new file that ends in .npz, in a folder that exists.")
     env, rng = (
         TaskEnv(built, min(episodes, _WORLDS_AT_ONCE), K.get_device(device, threads)),
@@ -113,6 +116,9 @@ def demonstrate(
         if progress:
             progress(min(first + env.num_envs, episodes), sum(int(own["success"].sum()) for own in batches))
     arrays = {name: np.concatenate([own[name] for own in batches]) for name in batches[0]}
+    if (share := arrays["success"].mean()) < 0.5:
+        message = f"The expert succeeded in {share:.0%} of the episodes, and only those are cloned. Ease the settings."
+        warnings.warn(message, AbreastWarning, stacklevel=2)
     settings = dataclasses.asdict(built.config) if dataclasses.is_dataclass(built.config) else None  # type: ignore[arg-type]
     description = {"format_version": FORMAT_VERSION, "task_config": settings, "seed": seed, "noise": noise}
     text = json.dumps(description | {"joint_names": built.model.joint_names, "interface": interface_of(built)})

@@ -37,6 +37,9 @@ class EpisodeLog:
                 for name, values in info.get(key, {}).items()
             }
 
+    def drop_unfinished(self) -> None:
+        self._running.zero_()
+
     def summary(self) -> dict[str, float]:
         return self._means
 

@@ -3,11 +3,19 @@
 Each group of worlds starts from one state. An episode's advantage is how its return compares with the group's.
 """
 
+import warnings
+
 import numpy as np
 import torch
 from torch import Tensor
 
+from abreast.errors import AbreastWarning
 from abreast.learn.ppo import PPO, ActorSamples, log_probabilities_of
+
+_NO_SIGNAL = (
+    "In every group all episodes earned the same, so GRPO learns nothing from them. Unless the task is solved, "
+    "use a dense reward, or --start from a policy that sometimes succeeds."
+)
 
 
 def group_advantages(returns: Tensor, group: int) -> Tensor:
@@ -26,6 +34,9 @@ class GRPO(PPO):
         ended = rollout.ended
         first_episode = ended.cumsum(0) == ended
         advantages = group_advantages((rollout.rewards * first_episode).sum(0), config.group)
+        if not self.ranks.any(bool(advantages.any()))[0]:
+            warnings.warn(_NO_SIGNAL, AbreastWarning, stacklevel=2)
+            return self.checked({"policy/informative": 0.0}, rollout)
         used = first_episode & (advantages != 0)
         if used.sum() < 2 * config.minibatches:  # Every rank must take the same number of steps.
             used = first_episode
@@ -44,6 +55,7 @@ class GRPO(PPO):
 
     def _begin_groups(self) -> None:
         self.env.reset()
+        self.collector.episodes.drop_unfinished()
         leaders = np.arange(self.env.num_envs) // self.config.group * self.config.group
         self.env.set_state({name: own[leaders] for name, own in self.env.get_state().items()})
         self.collector.look(self.env.observe()[1])

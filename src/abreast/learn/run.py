@@ -134,7 +134,7 @@ class Run:
         task = registry.build_any(given or self.task_name, self.task_config if isinstance(given or "", str) else None)
         if config is not None:
             task = registry.build_any(given or self.task_name, updated(task.config, config) if task.config else config)
-            require_same_interface(task, self.interface, f"The policy in {self.folder}")
+            require_same_interface(task, self.interface, self.task_config, f"The policy in {self.folder}")
         elif isinstance(task, Task) and digest_of(task) != self.robot_digest:
             message = f"The robot {task.model.name!r} has changed since {self.folder} was trained on it."
             warnings.warn(message, AbreastWarning, stacklevel=2)
@@ -285,13 +285,18 @@ def interface_of(task: Task | GymnasiumTask) -> dict[str, Any]:
     return json.loads(json.dumps(interface))
 
 
-def require_same_interface(task: Task | GymnasiumTask, interface: dict[str, Any], whose: str) -> None:
+def require_same_interface(task: Task | GymnasiumTask, interface: dict[str, Any], config: Any, whose: str) -> None:
     own = interface_of(task)
     for key in ("action_size", "observation_size", "observations", "image_shape", "own_network"):
         if own.get(key) != interface.get(key):
+            now = json.loads(json.dumps(dataclasses.asdict(task.config))) if task.config and config else {}
+            then = config if isinstance(config, dict) else {}
+            changed = ", ".join(
+                f"{name}={value!r:.40}" for name, value in then.items() if now.get(name, value) != value
+            )
             raise AbreastError(
                 f"{whose} does not fit this task: its {key} is {interface.get(key)!s:.80}, not {own.get(key)!s:.80}. "
-                "Use the task and the settings that it was made with."
+                f"Use the task and the settings that it was made with{f': {changed}' if changed else ''}."
             )
 
 

@@ -49,6 +49,7 @@ def new_run(
             defaults, _REFINING | {"hidden": start.settings.hidden, "memory": getattr(start.settings, "memory", 0)}
         )
     settings = _fitted(_settings(algo, defaults, changes), algo, built)
+    _warn_of_ignored(algo, changes["ppo"], bool(start))
     if start and (settings.hidden, settings.memory) != (defaults.hidden, defaults.memory):
         raise AbreastError(f"The networks are those of {start.folder}. Leave hidden and memory out.")
     return Run(
@@ -76,6 +77,8 @@ def resumed_run(
     if run.given_task is not None and run.task_origin == "abreast":
         raise AbreastError(f"The run in {out} was started on the task {run.task_name!r}. Give that name to resume it.")
     built, wanted = run.task(), _settings(run.algo, run.settings, changes)
+    if run.algo == "grpo":
+        wanted = dataclasses.replace(wanted, steps=run.settings.steps)
     same = {
         "task": (task if run.given_task is None else built.name) == run.task_name,
         "seed": seed in (None, run.seed),
@@ -95,18 +98,35 @@ def resumed_run(
 def _settings(algo: str, defaults: Any, changes: dict[str, Any]) -> Any:
     name = ALGORITHMS[algo]
     for unused in (other for other, own in changes.items() if other != name and own is not None):
-        raise AbreastError(f"The algorithm is {algo}, so it takes {name} settings, not {unused} settings.")
+        raise AbreastError(
+            f"The algorithm is {algo}, so it takes {name} settings, not {unused} settings. Or give --algo {unused}."
+        )
     own = changes[name]
     if isinstance(own, Mapping) and isinstance(file := own.get("demonstrations"), (str, os.PathLike)):
         own = {**own, "demonstrations": os.path.abspath(os.path.expanduser(file))}
     return updated(defaults, own, f"{name}.")
 
 
+def _warn_of_ignored(algo: str, given: Any, started: bool) -> None:
+    unread = ["steps", "discount", "gae_lambda", "reward_scale", *["learning_rate"] * started]
+    if isinstance(given, Mapping) and (ignored := set(given) & set(unread if algo == "grpo" else ["group"])):
+        message = f"These ppo settings have no effect on this run of {algo}: {', '.join(sorted(ignored))}."
+        warnings.warn(message, AbreastWarning, stacklevel=4)
+
+
 def _starting_run(start: Any, algo: str, task: Built) -> Run:
     run = Run.given(start, None)
     if ALGORITHMS[algo] != "ppo" or run.algo == "sac":
         raise AbreastError("Only ppo, appo and grpo can start from another run, and not from one of sac.")
-    require_same_interface(task, run.interface, f"The policy in {run.folder}")
+    require_same_interface(task, run.interface, run.task_config, f"The policy in {run.folder}")
+    own = interface_of(task)
+    if differing := [key for key, value in run.interface.items() if key != "task" and own.get(key) != value]:
+        warnings.warn(
+            f"The policy in {run.folder} was trained with another {', '.join(differing)}, so it may act differently "
+            "here. --start takes no task settings from it: give the same --config flags.",
+            AbreastWarning,
+            stacklevel=4,
+        )
     return run
 
 
@@ -116,7 +136,8 @@ def _fitted(settings: Any, algo: str, task: Built) -> Any:
         if not settings.demonstrations:
             raise AbreastError("Cloning needs --bc.demonstrations: a file from abreast demonstrate.")
         found = Demonstrations.open(settings.demonstrations, pictures=False)
-        require_same_interface(task, found.description["interface"], settings.demonstrations)
+        made = found.description
+        require_same_interface(task, made["interface"], made.get("task_config"), settings.demonstrations)
         if not len(found.pairs()[0]):
             raise AbreastError(f"No episode in {settings.demonstrations} succeeded, so there is nothing to clone.")
     if algo != "grpo":

@@ -23,7 +23,12 @@ class Ground:
 
     def __init__(self, config: WalkConfig, reach: float) -> None:
         self.levels, self._kinds = config.levels, len(config.terrain)
-        sizes = {"slope": config.slope, "step": config.step_height, "roughness": config.roughness}
+        sizes = {
+            "slope": config.slope,
+            "step": config.step_height,
+            "roughness": config.roughness,
+            "seed": config.terrain_seed,
+        }
         difficulties = np.arange(1, self.levels + 1) / self.levels
         land = generate_terrain(config.terrain, difficulties, tile=_TILE, spacing=_SPACING, **sizes)  # type: ignore[arg-type]
         cells, margin = round(_TILE / _SPACING), int(reach / _SPACING) + 2
@@ -47,6 +52,10 @@ class Ground:
         centre = self._centre(K.floor(pick * self._kinds), level)
         world.memory["tile"] = centre[:2]
         return centre._replace(z=world.ground_height(centre.x, centre.y))
+
+    def level(self, world: World) -> Scalar:
+        """Of the tile that it is on, from 1."""
+        return K.rint(world.memory["tile"][1] / self._pitch + self.levels / 2 + 0.5)
 
     def wrap(self, world: World) -> None:
         qpos = world.qpos

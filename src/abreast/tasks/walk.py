@@ -236,7 +236,7 @@ def _on_terrain(task: Task, robot: Walker, ground: Ground) -> Task:
     task = task.with_terms(
         memory={"level": 1, "tile": 2, "errors": 2},
         events={"promote": promote, "wrap": ground.wrap},
-        measures={"level": lambda world: K.clip(world.memory["level"][0] + 1.0, None, float(ground.levels))},
+        measures={"level": ground.level},
         **{"observations" if robot.config.height_scan else "privileged": {"height_scan": robot.height_scan}},
     )
     return dataclasses.replace(task, curriculum={"level": (0.0, ground.levels - 1.0)}, ppo=ROUGH_PPO)

@@ -92,6 +92,8 @@ class WalkConfig:
     """The height of bumps either way, at the hardest level."""
     levels: int = 4
     """In training, a robot moves up as it masters each. Scores are of the hardest."""
+    terrain_seed: int = 0
+    """Picks the bumps and blocks. Score with another to try ground that was not trained on."""
     height_scan: bool = True
     """On terrain, whether the policy sees the ground around it. The critic always does."""
     friction: Range = (0.5, 1.25)
@@ -127,6 +129,9 @@ class WalkConfig:
             require(getattr(self, name) is None or getattr(self, name) > 0, name, getattr(self, name), "above zero")
         for name in ("kd", "armature", "observation_noise", "push_speed"):
             require((getattr(self, name) or 0) >= 0, name, getattr(self, name), "zero or more")
+        require(0 <= self.slope < 1.5, "slope", self.slope, "in radians, from 0 to 1.5")
+        for name in ("step_height", "roughness"):
+            require(0 <= getattr(self, name) <= 1, name, getattr(self, name), "in metres, from 0 to 1")
         for name, value in vars(self).items():
             if WalkConfig.__annotations__[name] is Range:
                 require(value[0] <= value[1], name, value, "a range with its lower end first")

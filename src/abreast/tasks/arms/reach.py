@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from abreast.kernel import Scalar
+from abreast.settings import require
 from abreast.tasks.arms.arm import ArmConfig, Range, panda
 from abreast.tasks.task import Reward, Task
 from abreast.tasks.terms import SMALL_PPO, nearness, shortened, with_marker
@@ -18,6 +19,10 @@ class ReachConfig(ArmConfig):
     y: Range = (-0.35, 0.35)
     z: Range = (0.1, 0.55)
     tolerance: float = 0.02
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require(self.tolerance > 0, "tolerance", self.tolerance, "above zero")
 
 
 def reach(name: str, config: ReachConfig) -> Task:

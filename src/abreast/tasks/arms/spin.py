@@ -36,6 +36,8 @@ class SpinConfig:
 
     def __post_init__(self) -> None:
         require(any(self.axis), "axis", self.axis, "a direction")
+        require(self.radius > 0, "radius", self.radius, "above zero")
+        require(self.speed > 0, "speed", self.speed, "above zero. To turn the other way, reverse the axis")
         for name in ("mass", "friction"):
             require(
                 0 < getattr(self, name)[0] <= getattr(self, name)[1], name, getattr(self, name), "a range above zero"
