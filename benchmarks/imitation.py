@@ -9,7 +9,8 @@ from scenes import machine
 
 import abreast as ab
 
-ELSEWHERE = {"y": (0.35, 0.55), "reward": "success"}
+ELSEWHERE = {"x": (0.0, 0.25), "y": (0.4, 0.6), "reward": "success"}
+DEMONSTRATED = {"x": (0.4, 0.6), "y": (-0.15, 0.15)}
 
 
 def timed(function, *arguments, **options):
@@ -30,9 +31,7 @@ def main(seed: int = 0) -> None:
             "ppo": later,
         }.items():
             run, seconds = timed(ab.train, "panda-lift", folder / algo, algo=algo, seed=seed, **options)
-            scores = (
-                ab.evaluate(run, episodes=1000, config=own)["success"] for own in ({"y": (-0.15, 0.15)}, ELSEWHERE)
-            )
+            scores = (ab.evaluate(run, episodes=1000, config=own)["success"] for own in (DEMONSTRATED, ELSEWHERE))
             print(f"| `{algo}` | {seconds} | {' | '.join(f'{own:.1%}' for own in scores)} |", flush=True)
 
 
