@@ -73,7 +73,7 @@ class Viewer:
         self._set_stage(bounds)
         if self._on_terrain:
             self._floor.visible = False
-            self._size = self.frame(self.qpos[0, :3] + np.array([[-2.0, -2.0, -0.5], [2.0, 2.0, 0.5]])) / 6
+            self._size = self.frame(self.qpos[0, :3] + np.array([[-1.0, -1.0, -0.5], [1.0, 1.0, 0.5]])) / 3
         self._marks = ContactMarks(self.server.scene, self.model, self._size)
         self._sensed = SensorMarks(self.server, source)
         self._add_switches(shapes)
