@@ -1,5 +1,6 @@
 """Go1: the time from `import` to the first step, and how time and memory grow with the number of worlds."""
 
+import compileall
 import os
 import subprocess
 import sys
@@ -23,6 +24,7 @@ print(time.perf_counter() - start)
 
 def start_up(source):
     """Seconds with an empty cache, and the best of three with a full one."""
+    compileall.compile_dir(ab.__path__[0], quiet=1)  # As pip does, though not for an editable install.
     with tempfile.TemporaryDirectory() as cache:
         command, environment = [sys.executable, "-c", FIRST_STEP, str(source)], os.environ | {"ABREAST_CACHE": cache}
         cold, *cached = (float(subprocess.check_output(command, env=environment)) for _ in range(4))
