@@ -1,7 +1,7 @@
 """Resident memory, as the same work is done over and over. It reads /proc, so it needs Linux."""
 
 import gc
-import os
+import re
 from pathlib import Path
 
 import numpy as np
@@ -14,8 +14,9 @@ START, GOAL = [0.9, 0.1, 0, -2.0, 0, 2.1, 0.8], [-0.9, 0.1, 0, -2.0, 0, 2.1, 0.8
 
 
 def megabytes():
+    """Without the pages of libraries, which the system drops when it likes."""
     gc.collect()
-    return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE") / 1e6
+    return sum(map(int, re.findall(r"(?:RssAnon|VmSwap):\s*(\d+)", Path("/proc/self/status").read_text()))) / 1024
 
 
 def report(name, count, work):
