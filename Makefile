@@ -1,12 +1,15 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test check bench wheels gpu
+.PHONY: demo test test-all check bench wheels gpu
 
 demo: .venv/installed-all
 	$(BIN)/abreast train go1-walk
 
 test: .venv/installed-dev
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile -m "not thorough"
+
+test-all: .venv/installed-dev
 	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 
 check: .venv/installed-dev

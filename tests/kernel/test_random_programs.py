@@ -6,6 +6,7 @@ import random
 
 import numpy as np
 import pytest
+from sampling import a_few
 
 from abreast import kernel as K
 
@@ -159,7 +160,7 @@ def program(x, seed, expression, inputs, keys):
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64", "int32", "uint32"])
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", a_few(range(6), 3))
 def test_matches_numpy(run, seed, dtype):
     rng = np.random.default_rng(seed)
     if dtype.startswith("float"):

@@ -7,6 +7,7 @@ from pathlib import Path
 import mujoco
 import numpy as np
 import pytest
+from sampling import a_few
 
 import abreast as ab
 from abreast.model.frames import Frames
@@ -44,7 +45,7 @@ def scalar_joints(model):
     return [placed.joint.name for placed in model.tree.joints if placed.joint.nq == 1]
 
 
-@pytest.mark.parametrize("path", URDFS, ids=lambda path: path.stem)
+@pytest.mark.parametrize("path", a_few(URDFS, 3), ids=lambda path: path.stem)
 def test_every_link_is_where_pinocchio_puts_it(path, rng):
     model, oracle = both(path)
     names, links, data = scalar_joints(model), list(model.link_names[1:]), oracle.createData()
@@ -68,7 +69,7 @@ def without_contacts(path, folder):
     return folder / path.name
 
 
-@pytest.mark.parametrize("path", URDFS, ids=lambda path: path.stem)
+@pytest.mark.parametrize("path", a_few(URDFS, 3), ids=lambda path: path.stem)
 def test_every_model_accelerates_as_in_pinocchio(path, rng, tmp_path):
     both(path)
     model, oracle = both(without_contacts(path, tmp_path))

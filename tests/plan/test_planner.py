@@ -6,6 +6,7 @@ import threading
 import numpy as np
 import pytest
 from problems import DATA, ROBOTS, Coal, files, load, problems, scene_of
+from sampling import a_few
 
 import abreast as ab
 from abreast import kernel as K
@@ -184,7 +185,7 @@ def test_neighbours_are_exact_when_few_and_near_when_many(rng):
         assert (np.linalg.norm(points[answers] - queries, axis=1) / least).mean() <= excess
 
 
-@pytest.mark.parametrize("robot", ROBOTS)
+@pytest.mark.parametrize("robot", a_few(ROBOTS, 4))
 def test_benchmark_problems_are_solved_safely(robot):
     if not DATA.exists():
         pytest.skip(f"needs the problems in {DATA}")
