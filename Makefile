@@ -21,6 +21,7 @@ bench: .venv/installed-bench
 	$(BIN)/python benchmarks/simulation.py
 	$(BIN)/python benchmarks/accuracy.py
 	$(BIN)/python benchmarks/scaling.py
+	$(BIN)/python benchmarks/leaks.py
 	$(BIN)/python benchmarks/trust.py
 	$(BIN)/python benchmarks/registers.py
 	$(BIN)/python benchmarks/kinematics.py
