@@ -1,6 +1,7 @@
 """Typed settings: frozen dataclasses, changed by checked mappings from Python, files or flags."""
 
 import dataclasses
+import json
 import math
 import numbers
 import types
@@ -53,6 +54,13 @@ def _converted(value: Any, hint: Any) -> Any:
     elif hint not in (float, int) and origin is not tuple and isinstance(value, origin or hint):
         return value
     raise TypeError
+
+
+def as_stored(settings: Any) -> dict[str, Any] | None:
+    """As they read back from JSON, with lists for tuples. None, for a task that has no settings."""
+    if not dataclasses.is_dataclass(settings) or isinstance(settings, type):
+        return None
+    return json.loads(json.dumps(dataclasses.asdict(settings)))
 
 
 def assignments(name: str, items: Iterable[str]) -> dict[str, str]:

@@ -5,8 +5,23 @@ from dataclasses import dataclass
 from abreast.settings import require
 
 
+class _Budget:
+    samples: int
+    worlds: int
+    steps: int
+
+    @property
+    def each(self) -> int:
+        """Samples in an iteration."""
+        return self.worlds * self.steps
+
+    @property
+    def iterations(self) -> int:
+        return -(-self.samples // self.each)
+
+
 @dataclass(frozen=True)
-class PPOConfig:
+class PPOConfig(_Budget):
     """Proximal policy optimisation, its asynchronous form, and GRPO."""
 
     samples: int = 4_000_000
@@ -59,18 +74,9 @@ class PPOConfig:
             "at most half of worlds × steps",
         )
 
-    @property
-    def each(self) -> int:
-        """Samples in an iteration."""
-        return self.worlds * self.steps
-
-    @property
-    def iterations(self) -> int:
-        return -(-self.samples // self.each)
-
 
 @dataclass(frozen=True)
-class SACConfig:
+class SACConfig(_Budget):
     """Soft actor-critic."""
 
     samples: int = 1_000_000
@@ -113,18 +119,9 @@ class SACConfig:
                 require(all(x > 0 for x in (value if isinstance(value, tuple) else [value])), name, value, "above zero")
         require(self.replay >= self.worlds * self.steps, "replay", self.replay, "at least worlds × steps")
 
-    @property
-    def each(self) -> int:
-        """Samples in an iteration."""
-        return self.worlds * self.steps
-
-    @property
-    def iterations(self) -> int:
-        return -(-self.samples // self.each)
-
 
 @dataclass(frozen=True)
-class BCConfig:
+class BCConfig(_Budget):
     """Behaviour cloning."""
 
     demonstrations: str = ""
@@ -148,10 +145,6 @@ class BCConfig:
     @property
     def each(self) -> int:
         return self.batch * self.updates
-
-    @property
-    def iterations(self) -> int:
-        return -(-self.samples // self.each)
 
 
 SETTINGS = {"ppo": PPOConfig, "sac": SACConfig, "bc": BCConfig}

@@ -1,6 +1,5 @@
 """`ab.demonstrate`, and the file that it writes. docs/demonstrations.md describes the format."""
 
-import dataclasses
 import io
 import json
 import os
@@ -19,6 +18,7 @@ from abreast.arrays import finite_number
 from abreast.errors import AbreastError, AbreastWarning, whole_number
 from abreast.files import write_for_user
 from abreast.learn.run import interface_of
+from abreast.settings import as_stored
 from abreast.tasks import registry
 from abreast.tasks.env import TaskEnv
 
@@ -119,8 +119,12 @@ def demonstrate(
     if (share := arrays["success"].mean()) < 0.5:
         message = f"The expert succeeded in {share:.0%} of the episodes, and only those are cloned. Ease the settings."
         warnings.warn(message, AbreastWarning, stacklevel=2)
-    settings = dataclasses.asdict(built.config) if dataclasses.is_dataclass(built.config) else None  # type: ignore[arg-type]
-    description = {"format_version": FORMAT_VERSION, "task_config": settings, "seed": seed, "noise": noise}
+    description = {
+        "format_version": FORMAT_VERSION,
+        "task_config": as_stored(built.config),
+        "seed": seed,
+        "noise": noise,
+    }
     text = json.dumps(description | {"joint_names": built.model.joint_names, "interface": interface_of(built)})
     np.savez_compressed(content := io.BytesIO(), description=text, allow_pickle=False, **arrays)
     write_for_user(path, content.getvalue())

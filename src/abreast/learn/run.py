@@ -17,7 +17,7 @@ from abreast import __version__
 from abreast.errors import AbreastError, AbreastWarning, import_extra
 from abreast.files import write_atomically
 from abreast.learn.config import ALGORITHMS, SETTINGS
-from abreast.settings import updated
+from abreast.settings import as_stored, updated
 from abreast.tasks import registry
 from abreast.tasks.foreign import GymnasiumTask
 from abreast.tasks.layout import observation_layouts
@@ -289,7 +289,7 @@ def require_same_interface(task: Task | GymnasiumTask, interface: dict[str, Any]
     own = interface_of(task)
     for key in ("action_size", "observation_size", "observations", "image_shape", "own_network"):
         if own.get(key) != interface.get(key):
-            now = json.loads(json.dumps(dataclasses.asdict(task.config))) if task.config and config else {}
+            now = (config and as_stored(task.config)) or {}
             then = config if isinstance(config, dict) else {}
             changed = ", ".join(
                 f"{name}={value!r:.40}" for name, value in then.items() if now.get(name, value) != value

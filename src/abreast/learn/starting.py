@@ -1,7 +1,6 @@
 """From what the caller gave to a new run, or to one that is resumed."""
 
 import dataclasses
-import json
 import os
 import warnings
 import zlib
@@ -13,7 +12,7 @@ from abreast.errors import AbreastError, AbreastWarning, unknown_name, whole_num
 from abreast.learn.config import ALGORITHMS, SETTINGS
 from abreast.learn.demonstrations import Demonstrations
 from abreast.learn.run import Run, digest_of, interface_of, require_same_interface
-from abreast.settings import updated
+from abreast.settings import as_stored, updated
 from abreast.tasks import registry
 from abreast.tasks.foreign import GymnasiumTask
 from abreast.tasks.task import Task
@@ -38,11 +37,7 @@ def new_run(
     built, seed = registry.build_any(task, config), whole_number("seed", 0 if seed is None else seed, 0)
     given = None if registry.is_known(task) else task
     origin = "abreast" if given is None else os.path.abspath(task) if isinstance(task, str) else "object"
-    stored = (
-        None
-        if built.config is None or not isinstance(task, str)
-        else json.loads(json.dumps(dataclasses.asdict(built.config)))
-    )
+    stored = as_stored(built.config) if isinstance(task, str) else None
     defaults, start = defaults_of(built)[ALGORITHMS[algo]], start and _starting_run(start, algo, built)
     if start:
         defaults = updated(

@@ -22,9 +22,9 @@ from abreast.plan.ik_kernel import METRES_PER_RADIAN, stepped, tool_errors
 from abreast.plan.placed import PlacedFrames
 from abreast.plan.proximity import Covers, Near, Other, Proximity
 from abreast.plan.tables import Tables
-from abreast.plan.tamp.layout import BOX, GRASP, ITEM, SURFACE, Things
+from abreast.plan.tamp.layout import BOX, GRASP, ITEM, MAX_ITEMS, SURFACE, Things
 
-MAX_ACTIONS, MAX_ITEMS = 32, 64
+MAX_ACTIONS = 32
 GAP = 0.0016  # that placements aim to keep from things. Half of it will do.
 UNPLACED = 1000.0  # is added to the miss where the arm never joined in
 _ARM_STEPS, _REACHING_STEPS, _SETTLING_STEPS = 50, 20, 6

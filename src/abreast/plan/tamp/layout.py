@@ -15,6 +15,7 @@ from abreast.plan.shapes import Mesh, Obstacle
 from abreast.plan.tables import Format
 from abreast.plan.tamp.things import Grasp, Gripper, Item, Surface
 
+MAX_ITEMS = 64
 FINGER_GAP = 0.006  # between an open finger and the item
 _RESTING = 0.005  # how far above or below a surface an item on it may be
 
@@ -90,8 +91,10 @@ class Piece:
 def things_of(
     pieces: Sequence[Piece], surfaces: Sequence[Surface], fingers: Callable[[float], float], device: K.Device
 ) -> Things:
-    if len(pieces) > 64:
-        raise AbreastError(f"There can be 64 items at most, not {len(pieces)}. Put those that stay in the scene.")
+    if len(pieces) > MAX_ITEMS:
+        raise AbreastError(
+            f"There can be {MAX_ITEMS} items at most, not {len(pieces)}. Put those that stay in the scene."
+        )
     boxes, grasps = ([own for piece in pieces for own in getattr(piece, name)] for name in ("boxes", "grasps"))
     box_ends, grasp_ends = (
         np.cumsum([0, *(len(getattr(own, name)) for own in pieces)]) for name in ("boxes", "grasps")

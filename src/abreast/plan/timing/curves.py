@@ -25,6 +25,11 @@ class Curve(NamedTuple):
             np.minimum(times, self.duration), order
         )
 
+    def times(self, per_piece: int) -> np.ndarray:
+        """Evenly spread within each piece, with both ends."""
+        places = np.arange((len(self.breaks) - 1) * per_piece + 1) / per_piece
+        return np.interp(places, np.arange(len(self.breaks)), self.breaks)
+
     def slowed(self, factor: float) -> "Curve":
         return Curve(self.coefficients / factor ** np.arange(3, -1, -1)[:, None, None], self.breaks * factor)
 

@@ -85,7 +85,6 @@ class Guidance:
         return bool(len(there)) and bool(((aside <= OFF_THE_LINE) & (turns <= TURN_ON_THE_LINE))[: there[0]].all())
 
     def allows(self, curve: Curve, retreat: Line, approach: Line) -> bool:
-        places = np.arange((len(curve.breaks) - 1) * _SAMPLES_PER_PIECE + 1) / _SAMPLES_PER_PIECE
-        q = curve.at(np.interp(places, np.arange(len(curve.breaks)), curve.breaks))
+        q = curve.at(curve.times(_SAMPLES_PER_PIECE))
         level = not self.tilt or self.tilts(q).max() <= 0.99 * self.tilt
         return bool(level) and self._follows(q, retreat) and self._follows(q[::-1], approach)

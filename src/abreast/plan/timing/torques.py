@@ -57,8 +57,7 @@ class Torques:
 
     def slowing(self, curve: Curve, held: Sequence[float], most: np.ndarray) -> float:
         """The factor on its duration that would just meet the limits. It is infinite if gravity alone passes one."""
-        places = np.arange((len(curve.breaks) - 1) * _SAMPLES_PER_PIECE + 1) / _SAMPLES_PER_PIECE
-        times = np.interp(places, np.arange(len(curve.breaks)), curve.breaks)
+        times = curve.times(_SAMPLES_PER_PIECE)
         static, moving = np.split(self._rows(*(curve.at(times, k) for k in range(3)), held), 2, axis=1)
         if (abs(static) >= most).any():
             return np.inf
