@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+import numpy as np
+
 from abreast.geometry.vector import Mat3, Vec3, dot, symmetric
-from abreast.kernel import Scalar
+from abreast.kernel import Scalar, Value
 
 _ZERO = Vec3()
 
@@ -68,11 +70,6 @@ class Spatial(NamedTuple):
         linear = self.linear.plus_cross(v.angular, motion.linear).plus_cross(v.linear, motion.angular)
         return Spatial(self.angular.plus_cross(v.angular, motion.angular), linear)
 
-    def plus_force_cross(self, v: Spatial, force: Spatial) -> Spatial:
-        """self + v ×* force."""
-        angular = self.angular.plus_cross(v.angular, force.angular).plus_cross(v.linear, force.linear)
-        return Spatial(angular, self.linear.plus_cross(v.angular, force.linear))
-
 
 class Inertia(NamedTuple):
     """A rigid body's inertia about the origin."""
@@ -89,6 +86,14 @@ class Inertia(NamedTuple):
         angular = self.rotational.apply(motion.angular, start.angular).plus_cross(self.moment, motion.linear)
         return Spatial(angular, (start.linear + motion.linear * self.mass).plus_cross(motion.angular, self.moment))
 
+    def wrench(self, velocity: Spatial, acceleration: Spatial) -> Spatial:
+        """What it needs to move so: I·a + v ×* I·v, by way of the true acceleration of its point at the origin."""
+        spin = velocity.angular
+        torque, force = self.apply(Spatial(acceleration.angular, acceleration.linear.plus_cross(spin, velocity.linear)))
+        return Spatial(
+            torque.plus_cross(spin, self.rotational.apply(spin)), force.plus_cross(spin, spin.cross(self.moment))
+        )
+
 
 class MassProperties(NamedTuple):
     """A rigid body's mass, its centre, and its rotational inertia about that centre."""
@@ -98,13 +103,7 @@ class MassProperties(NamedTuple):
     rotational: Mat3 = symmetric(0.0, 0.0, 0.0)
 
     def moved(self, T_new_old: Transform) -> MassProperties:
-        # A multiple of the identity does not turn. Setting one aside makes a zero, which saves operations.
-        (xx, xy, xz), (_, yy, yz), (_, _, zz) = self.rotational
-        rows = T_new_old.rotation.T
-        half = (T_new_old.rotation @ symmetric(xx - zz, yy - zz, 0.0, xy, xz, yz)).T
-        diagonal = dot(half.x, rows.x, zz), dot(half.y, rows.y, zz), dot(half.z, rows.z, zz)
-        turned = symmetric(*diagonal, half.x.dot(rows.y), half.x.dot(rows.z), half.y.dot(rows.z))
-        return MassProperties(self.mass, T_new_old.apply(self.centre), turned)
+        return MassProperties(self.mass, T_new_old.apply(self.centre), _turned(self.rotational, T_new_old.rotation))
 
     def about_origin(self) -> Inertia:
         moment = self.centre * self.mass
@@ -125,6 +124,23 @@ class MassProperties(NamedTuple):
         """False only if it is known, while tracing, to have none."""
         entries = (self.mass, *(entry for column in self.rotational for entry in column))
         return not all(isinstance(entry, float) and entry == 0.0 for entry in entries)
+
+
+def _turned(rotational: Mat3, rotation: Mat3) -> Mat3:
+    """R·I·Rᵀ. A multiple of the identity does not turn, and setting one aside saves operations."""
+    (xx, xy, xz), (_, yy, yz), (_, _, zz) = rotational
+    constant = all(isinstance(entry, float) for entry in (xx, xy, xz, yy, yz, zz))
+    if constant and xy and xz and yz and any(isinstance(entry, Value) for entry in (*rotation.x, *rotation.y)):
+        # Less its least moment, it is u·uᵀ + v·vᵀ, and v can be given a zero.
+        moments, axes = np.linalg.eigh(rotational)
+        round_part = float(moments[0])
+        u, v = np.linalg.qr((axes[:, 1:] * np.sqrt(moments[1:] - round_part)).T, mode="r").tolist()
+        left = right = list(zip(rotation.apply(Vec3(*u)), rotation.apply(Vec3(*v)), strict=True))
+    else:
+        round_part, right = zz, [*rotation.T]
+        left = [*(rotation @ symmetric(xx - zz, yy - zz, 0.0, xy, xz, yz)).T]
+    diagonal = (dot(left[k], right[k], round_part) for k in range(3))
+    return symmetric(*diagonal, *(dot(left[i], right[j]) for i, j in ((0, 1), (0, 2), (1, 2))))
 
 
 def _shifted(rotational: Mat3, h: Vec3, c: Vec3) -> Mat3:

@@ -42,13 +42,13 @@ class Cpu(Device):
         return self._lanes or self._register_bytes // real.size
 
     def compile(self, graph: Graph) -> "CpuProgram":
-        emitter = CpuEmitter(graph)
+        emitter = CpuEmitter(graph, self.target)
         # Debug mode's checks make so many branches that optimising them would take minutes.
         target = dataclasses.replace(self.target, optimised=not graph.debug)
         return CpuProgram(target.object_code(emitter.module()), emitter.scratch_bytes, graph)
 
     def emitter(self, graph: Graph) -> tuple[CpuEmitter, llvm.Target]:
-        return CpuEmitter(graph), self.target
+        return CpuEmitter(graph, self.target), self.target
 
     def zeros(self, shape: tuple[int, ...], dtype: DType) -> np.ndarray:
         return self._allocate(np.zeros, shape, dtype)

@@ -2,15 +2,16 @@
 
 from abreast.kernel.emit import Emitter, stored_type
 from abreast.kernel.graph import Graph, Storage
+from abreast.kernel.llvm import Target
 from abreast.kernel.value import Value
 
 ALIGNMENT = 64
 
 
 class CpuEmitter(Emitter):
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: Graph, target: Target) -> None:
         super().__init__(graph)
-        self.width = graph.lanes
+        self.width, self._base_register = graph.lanes, target.triple.startswith("x86")
         # Scratch space is on the heap: a thread's stack may be as small as 512 kB.
         self.scratch_bytes = 0
         self._scratch_offsets: dict[Storage, int] = {}
@@ -22,6 +23,11 @@ class CpuEmitter(Emitter):
                 self.scratch_bytes += (-(-size // ALIGNMENT) | 1) * ALIGNMENT
 
     def module(self) -> str:
+        if self._base_register:
+            # An allocation of unknown size makes LLVM reach its spills from a base register. On x86 each such
+            # instruction is then a byte shorter, and a large kernel runs as fast as its code can be fetched.
+            self.preamble += ["%none = ashr i32 %first, 31", f"%nothing = alloca i8, i32 %none, align {ALIGNMENT}"]
+            self.preamble.append('call void asm sideeffect "", "r"(ptr %nothing)')
         self.region(self.graph.root)
         body = self.function_body()
         bits = self.width * self.graph.real.size * 8

@@ -73,10 +73,7 @@ def inertial_wrenches(
     inertias: dict[int, Inertia], velocities: list[Spatial], accelerations: list[Spatial]
 ) -> dict[int, Spatial]:
     """Those that the links need, to move so."""
-    return {
-        link: inertia.apply(accelerations[link]).plus_force_cross(velocities[link], inertia.apply(velocities[link]))
-        for link, inertia in inertias.items()
-    }
+    return {link: inertia.wrench(velocities[link], accelerations[link]) for link, inertia in inertias.items()}
 
 
 def applied_wrenches(parameters: Parameters, frames: Frames) -> dict[int, Spatial]:
