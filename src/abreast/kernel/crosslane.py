@@ -10,7 +10,6 @@ from collections.abc import Callable
 
 from abreast.kernel import dtypes
 from abreast.kernel.graph import current
-from abreast.kernel.maths import maximum, minimum
 from abreast.kernel.value import Scalar, Value, apply, as_condition, logical_not, where
 
 
@@ -91,9 +90,12 @@ def _reduce(combine: Callable[[Scalar, Scalar], Scalar], value: Scalar, neutral:
     return from_lane(value, 0)
 
 
-def _extremes(value: Scalar) -> tuple[Scalar, Scalar]:
+def _extreme(value: Scalar, greatest: bool) -> Scalar:
+    """One look for a NaN, at the end, is quicker than one in each step."""
     kind = current().dtype_of(value).kind
-    return {"f": (-math.inf, math.inf), "u": (0, 2**32 - 1)}.get(kind, (-(2**31), 2**31 - 1))
+    neutral = {"f": (math.inf, -math.inf), "u": (2**32 - 1, 0)}.get(kind, (2**31 - 1, -(2**31)))[greatest]
+    found = _reduce(lambda a, b: where(a > b if greatest else a < b, a, b), value, neutral)
+    return where(any_lane(value != value), math.nan, found) if kind == "f" else found
 
 
 def lane_sum(value: Scalar) -> Scalar:
@@ -101,11 +103,11 @@ def lane_sum(value: Scalar) -> Scalar:
 
 
 def lane_min(value: Scalar) -> Scalar:
-    return _reduce(minimum, value, _extremes(value)[1])
+    return _extreme(value, greatest=False)
 
 
 def lane_max(value: Scalar) -> Scalar:
-    return _reduce(maximum, value, _extremes(value)[0])
+    return _extreme(value, greatest=True)
 
 
 def lane_argmin(value: Scalar) -> Value:

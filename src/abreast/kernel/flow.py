@@ -161,8 +161,13 @@ def while_any(condition: Callable[[], Any], limit: Scalar = None) -> Iterator[Sc
 
 def each_lane(condition: Scalar, going: Callable[[], Scalar] = lambda: True) -> Iterator[Scalar]:
     """A loop of the whole group over the numbers of the lanes that meet `condition`, for as long as `going()`."""
-    left = Var(ballot(condition), uniform=True)
+    return each_bit(ballot(condition), going)
+
+
+def each_bit(bits: Scalar, going: Callable[[], Scalar] = lambda: True) -> Iterator[Scalar]:
+    """The same, over the places of the ones in a uniform uint32."""
+    left = Var(bits, uniform=True)
     for _ in while_any(lambda: (left.value != 0) & going()):
-        lanes = left.value
-        left.value = lanes & (lanes - 1)
-        yield apply("trailing_zeros", lanes).astype(dtypes.int32)
+        ones = left.value
+        left.value = ones & (ones - 1)
+        yield apply("trailing_zeros", ones).astype(dtypes.int32)

@@ -11,6 +11,8 @@ from abreast import kernel as K
 from abreast.geometry.spatial import Spatial, Transform
 from abreast.geometry.vector import Vec3
 from abreast.kernel import Scalar
+from abreast.kernel.crosslane import ballot
+from abreast.kernel.flow import each_bit
 from abreast.kernel.structure import leaves, rebuild
 from abreast.model.frames import Frames
 from abreast.model.joint_set import JointSet
@@ -98,10 +100,11 @@ class Check:
         # In a loop of its own, with no branch, one cluster's long chain of arithmetic overlaps the next one's.
         for cluster in K.loop(header.clusters):
             self._place_cluster(cluster)
+        self._blocks = (header.obstacles + (K.lanes() - 1)) // K.lanes()
         for _ in K.while_any(lambda: again.value & verdict.going.value):
             self._count.value = 0
-            for cluster in verdict.loop(0, header.clusters if whole else header.moving_clusters):
-                self._against_obstacles(cluster)
+            for block in verdict.loop(0, self._blocks):
+                self._against_obstacles(block * K.lanes(), header.clusters if whole else header.moving_clusters)
             with K.when(own):
                 self._against_itself(header.cluster_pairs if whole else header.moving_cluster_pairs)
             again.value, self._examined.value = self._count.value == _DOUBTS, self._last.value
@@ -154,9 +157,9 @@ class Check:
         for column, value in zip(self._spheres, (*centre, radius + sweep, sweep), strict=True):
             column[index] = value
         middle = Vec3(*(K.from_lane(x, K.lanes() // 2) for x in centre))
-        for column, value in zip(
-            self._gatherings, (*middle, K.lane_max((centre - middle).norm() + sweep) + radius), strict=True
-        ):
+        offset = centre - middle
+        spread = K.lane_max(offset.norm() + sweep) if self._stretch else K.sqrt(K.lane_max(offset.dot(offset)))
+        for column, value in zip(self._gatherings, (*middle, spread + radius), strict=True):
             column[index] = value
 
     def _any(self, lanes: Scalar) -> Any:
@@ -169,19 +172,20 @@ class Check:
             self._doubts[0][count], self._doubts[1][count] = part_or_pair, obstacle
             self._count.value, self._last.value = count + 1, rank
 
-    def _against_obstacles(self, index: Scalar) -> None:
-        tables, verdict, count = self._tables, self._verdict, self._header.obstacles
+    def _against_obstacles(self, first: Scalar, clusters: Scalar) -> None:
+        """Those from `first` on, one for each lane."""
+        tables, verdict, some = self._tables, self._verdict, OBSTACLE.in_blocks(self._tables.obstacles, first, K.lane())
         margin = self._header.margin + self._header.guard
-        # First the lanes take an obstacle each, against one sphere around the cluster in all its states.
-        x, y, z, around = (column[index] for column in self._gatherings)
-        middle, around = Vec3(x, y, z), around + (K.lane_max(verdict.within(margin)) if verdict.measures else margin)
-        for block in verdict.loop(0, (count + (K.lanes() - 1)) // K.lanes()):
-            first = block * K.lanes()
-            some = OBSTACLE.in_blocks(tables.obstacles, first, K.lane())
-            near = is_within(
-                excess(some.rotation.apply_transposed(middle - some.position), some.half), around + some.ball
-            )
-            for lane in K.each_lane(near & (first + K.lane() < count), lambda: verdict.going.value):
+        # First the lanes take an obstacle each, against one sphere around a cluster in all its states.
+        position, rotation, half = some.position, some.rotation, some.half
+        reach = some.ball + (K.lane_max(verdict.within(margin)) if verdict.measures else margin)
+        nearby, exists = K.Scratch(MAX_CLUSTERS, K.uint32, uniform=True), first + K.lane() < self._header.obstacles
+        for index in K.loop(clusters):
+            x, y, z, around = (column[index] for column in self._gatherings)
+            outside = excess(rotation.apply_transposed(Vec3(x, y, z) - position), half)
+            nearby[index] = ballot(is_within(outside, around + reach) & exists)
+        for index in verdict.loop(0, clusters):
+            for lane in each_bit(nearby[index], lambda: verdict.going.value):
                 obstacle = OBSTACLE.in_blocks(tables.obstacles, first + lane)
                 x, y, z, radius, sweep = (column[index] for column in self._spheres)
                 outside = excess(obstacle.rotation.apply_transposed(Vec3(x, y, z) - obstacle.position), obstacle.half)
@@ -212,7 +216,8 @@ class Check:
                                 cores.note(outside.dot(outside), own.radius + (ball + margin))
                     doubt.value = self._settle(cores, part.exact, k, number)
                 with K.when(doubt.value):
-                    self._put_by((index * header.obstacles + number) * header.parts + k, k, number)
+                    turn = (number // K.lanes() * header.clusters + index) * K.lanes() + number % K.lanes()
+                    self._put_by(turn * header.parts + k, k, number)
 
     def _settle(self, cores: _Cores, exact: Scalar, part: Scalar, other: Scalar) -> Scalar:
         """Returns whether doubt is left."""
@@ -254,7 +259,7 @@ class Check:
                             cores.note(offset.dot(offset), radius + other.radius)
                 doubt.value = self._settle(cores, a.exact & b.exact, numbers[0], -2 - numbers[1])
             with K.when(doubt.value):
-                self._put_by(header.clusters * header.obstacles * header.parts + index, index, -1)
+                self._put_by(self._blocks * K.lanes() * header.clusters * header.parts + index, index, -1)
 
     def _encounter(self, part_or_pair: Scalar, number: Scalar) -> Encounter:
         """A part against an obstacle, or, if its number is negative, a pair of parts."""

@@ -21,6 +21,7 @@ from abreast.plan.mesh_bounds import mesh_bounds
 from abreast.plan.tables import CLUSTER, CLUSTER_PAIR, CORE, NODE, PART, PART_PAIR
 
 _PLANE_SIZE = 20.0  # A plane is a slab of this many metres each way.
+_MOST_IN_A_BUNCH = 9  # of a link's spheres, which are tested together
 _ELLIPSOID_EXCESS = 1.02  # Its facets lie inside it by less than this share.
 
 
@@ -51,7 +52,15 @@ def link_parts(tree: Tree, name: str, link: int, shapes: Sequence[Shape]) -> lis
     others = [shape for shape in shapes if shape.kind != "sphere"]
     parts = [Part(name, link, _shape_bounds(shape).moved(T_carrier_link @ shape.pose), False) for shape in others]
     spheres = [(*shape.pose.position, shape.size[0]) for shape in shapes if shape.kind == "sphere"]
-    return parts + ([Part(name, link, sphere_bounds(np.array(spheres)).moved(T_carrier_link), True)] if spheres else [])
+    bunches = _bunches(np.array(spheres)) if spheres else []
+    return parts + [Part(name, link, sphere_bounds(own).moved(T_carrier_link), True) for own in bunches]
+
+
+def _bunches(spheres: np.ndarray) -> list[np.ndarray]:
+    if len(spheres) <= _MOST_IN_A_BUNCH:
+        return [spheres]
+    along = np.argsort(spheres[:, np.ptp(spheres[:, :3], axis=0).argmax()])
+    return [bunch for half in np.array_split(spheres[along], 2) for bunch in _bunches(half)]
 
 
 def _shape_bounds(shape: Shape) -> Bounds:
