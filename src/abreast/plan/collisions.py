@@ -1,7 +1,6 @@
 """A robot and a scene on a device, and the questions that can be asked of many states at once."""
 
 import math
-import operator
 from collections.abc import Container, Iterable
 from typing import Any
 
@@ -136,10 +135,13 @@ class Collisions:
         self.tables = Tables(*(mirror.array for mirror in mirrors), **self._fixed)
 
     def _load_scene(self, packed: Packed) -> None:
-        if any(map(operator.gt, map(len, packed.contents), map(len, self._rooms))):
+        nodes, vertices, obstacles = packed.contents
+        try:
+            rooms = self._rooms
+            rooms[0][: len(nodes)], rooms[1][: len(vertices)], rooms[2][: len(obstacles)] = nodes, vertices, obstacles
+        except ValueError:  # One is too short.
             self._make_room(packed)
-        for room, content in zip(self._rooms, packed.contents, strict=True):
-            room[: len(content)] = content
+            return self._load_scene(packed)
         header = self._header_row
         header[0], header[1] = len(packed.names), packed.margin
         header[2] = _ROUNDING * max(self.robot.extent, 0.1 * packed.extent, 1.0)
