@@ -9,8 +9,9 @@ import abreast as ab
 from abreast import kernel as K
 from abreast.learn import PPOConfig
 from abreast.learn.adam import Adam
-from abreast.learn.networks import MLP, Normaliser
-from abreast.learn.ppo import PPO, advantages_of
+from abreast.learn.networks import MLP, Design, Network, Normaliser, Policy
+from abreast.learn.objective import Objective
+from abreast.learn.ppo import PPO, actor_loss, advantages_of, critic_loss, log_probabilities_of
 
 
 @pytest.mark.parametrize(
@@ -34,6 +35,39 @@ def test_fused_passes_match_autograd(lanes, widths, count):
     fused = results(K.Cpu(1, lanes))
     torch.testing.assert_close(fused, results(None), rtol=1e-4, atol=2e-5)
     torch.testing.assert_close(fused, results(K.Cpu(3, lanes)), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize(("lanes", "hidden", "actions"), [(16, (40, 21), 12), (8, (), 1), (4, (7,), 5)])
+def test_the_traced_actor_loss_matches_pytorchs_distributions(lanes, hidden, actions):
+    generator = torch.Generator().manual_seed(0)
+    policy = Policy(Design(19, actions, hidden), generator)
+    policy.log_std.data.uniform_(-1.0, 0.0, generator=generator)
+    objective = Objective(policy, actor_loss, statistics=2)
+    for count in (601, 7, 600, 259):  # A batch must find nothing left of the one before.
+        inputs, advantages = torch.randn(count, 19, generator=generator), torch.randn(count, generator=generator)
+        old_means, noise = torch.randn(2, count, actions, generator=generator)
+        old = torch.distributions.Normal(0.1 * old_means, policy.log_std.detach().exp())
+        new, taken = torch.distributions.Normal(policy.outputs(inputs), policy.log_std.exp()), old.mean + 0.5 * noise
+        ratios = (new.log_prob(taken) - old.log_prob(taken)).sum(1).exp()
+        surrogate = -torch.minimum(ratios * advantages, ratios.clamp(0.9, 1.1) * advantages).mean()
+        slopes = torch.autograd.grad(surrogate - 0.01 * new.entropy().sum(1).mean(), list(policy.parameters()))
+        divergence = torch.distributions.kl_divergence(old, new).sum(1).mean()
+        expected = torch.cat([own.flatten() for own in slopes]), torch.stack([surrogate, divergence])
+
+        given = taken, old.mean, log_probabilities_of(taken, old.mean, policy.log_std.detach()), advantages, 0.1, 0.01
+        torch.testing.assert_close(objective(inputs, given, K.Cpu(2, lanes)), expected, rtol=1e-4, atol=1e-5)
+        torch.testing.assert_close(objective.of_outputs(policy.outputs(inputs), given), expected, rtol=1e-4, atol=1e-5)
+
+
+def test_the_traced_critic_loss_is_the_mean_squared_error_on_any_threads():
+    generator = torch.Generator().manual_seed(0)
+    critic = Network(Design(5, 1, (33,)), generator)
+    inputs, returns = torch.randn(777, 5, generator=generator), torch.randn(777, generator=generator)
+    loss = torch.nn.functional.mse_loss(critic.outputs(inputs)[:, 0], returns)
+    expected = torch.cat([own.flatten() for own in torch.autograd.grad(loss, list(critic.parameters()))]), loss[None]
+    one, three = (Objective(critic, critic_loss, statistics=1)(inputs, [returns], K.Cpu(own)) for own in (1, 3))
+    torch.testing.assert_close(one, expected, rtol=1e-4, atol=1e-5)
+    torch.testing.assert_close(one, three, rtol=0, atol=0)
 
 
 def test_adam_matches_pytorchs():

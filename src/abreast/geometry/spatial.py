@@ -134,7 +134,7 @@ def _turned(rotational: Mat3, rotation: Mat3) -> Mat3:
         # Less its least moment, it is u·uᵀ + v·vᵀ, and v can be given a zero.
         moments, axes = np.linalg.eigh(rotational)
         round_part = float(moments[0])
-        u, v = np.linalg.qr((axes[:, 1:] * np.sqrt(moments[1:] - round_part)).T, mode="r").tolist()
+        u, v = np.linalg.qr((axes[:, 1:] * np.sqrt(moments[1:] - round_part)).T).R.tolist()
         left = right = list(zip(rotation.apply(Vec3(*u)), rotation.apply(Vec3(*v)), strict=True))
     else:
         round_part, right = zz, [*rotation.T]

@@ -70,8 +70,26 @@ def _start_of_run(graph: Graph, index: Scalar) -> Scalar | None:
     return None
 
 
+def _less_constant(index: Scalar) -> tuple[Scalar, int]:
+    """x and c, where `index` is x + c."""
+    if not isinstance(index, Value) or index.op == "constant":
+        return 0, index.data if isinstance(index, Value) else index
+    if index.op == "add" and index.dtype is dtypes.int32:
+        (a, first), (b, second) = map(_less_constant, index.args)
+        return (a + b, first + second) if first or second else (index, 0)
+    if index.op == "multiply" and index.dtype is dtypes.int32:
+        for factor, other in (index.args, index.args[::-1]):
+            if factor.op == "constant" and (parts := _less_constant(other))[1]:
+                return parts[0] * factor.data, parts[1] * factor.data
+    return index, 0
+
+
 def _widened(index: Scalar) -> Scalar:
-    return index.astype(dtypes.offset) if isinstance(index, Value) else index
+    """A constant that is added last becomes part of the address, so that neighbouring elements share a register."""
+    rest, constant = _less_constant(index)
+    if not 0 <= constant < 2**31:  # The rest could then overflow.
+        rest, constant = index, 0
+    return (rest.astype(dtypes.offset) if isinstance(rest, Value) else rest) + constant
 
 
 class Array:
@@ -227,7 +245,7 @@ def load_private(graph: Graph, storage: Storage, index: Scalar) -> Value:
 
 
 def _locate_private(graph: Graph, storage: Storage, index: Scalar) -> tuple[Value, Value, Access]:
-    offset = graph.as_value(_as_index(graph, index, storage.length), dtypes.offset)
+    offset = graph.as_value(_widened(_as_index(graph, index, storage.length)), dtypes.offset)
     if offset.uniform:
         return offset, graph.as_value(True), Access(storage, "uniform")
     return offset, graph.as_value(graph.active), Access(storage, "scattered")

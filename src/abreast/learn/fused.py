@@ -1,80 +1,44 @@
-"""An ELU network's forward and backward passes as two CPU kernels.
+"""An ELU network's forward and backward passes as two CPU kernels, which PyTorch can differentiate through.
 
-A group takes a few samples through every layer while they are still in its cache, with the lanes along a layer's
-width. The result does not depend on the number of threads.
+The result does not depend on the number of threads.
 """
 
 import functools
-import math
-from collections.abc import Callable, Sequence
+import itertools
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import torch
 
 from abreast import kernel as K
-from abreast.kernel import Scalar
+from abreast.learn import dense
 
-_TILE_ROWS, _SHAPES_KEPT = 6, 16
-_FORWARD_SAMPLES, _BACKWARD_SAMPLES = 24, 258  # for each group
-
-
-def _product(
-    rows: tuple[Scalar, Scalar],
-    terms: tuple[Scalar, Scalar],
-    width: int,
-    left: Callable[[Scalar, Scalar], Scalar],
-    right: K.Array,
-    write: Callable[[Scalar, Scalar, Scalar], None],
-) -> None:
-    """write(row, column, Σₖ left(row, k)·right[k, column]) for a range of rows, in tiles that fit the registers."""
-    tile_rows = min(_TILE_ROWS, rows[1] - rows[0]) if isinstance(rows[1], int) else _TILE_ROWS
-
-    def tiles(first_column: Scalar, vectors: int) -> None:
-        columns = [first_column + vector * K.lanes() + K.lane() for vector in range(vectors)]
-        for top in K.loop(*rows, tile_rows):
-            own_rows = [top + offset for offset in range(tile_rows)]
-            inside = [K.minimum(row, rows[1] - 1) for row in own_rows]
-            sums = K.Var([[0.0] * vectors] * tile_rows)
-            for k in K.loop(*terms):
-                across = [right[k, column] for column in columns]
-                factors = (left(row, k) for row in inside)  # Loaded one by one, they need one register.
-                sums.value = [
-                    [s + a * b for s, b in zip(old, across, strict=True)]
-                    for old, a in zip(sums.value, factors, strict=True)
-                ]
-            for row, totals in zip(own_rows, sums.value, strict=True):
-                with K.when(row < rows[1]):
-                    for column, total in zip(columns, totals, strict=True):
-                        write(row, column, total)
-
-    vectors = 2 if K.lanes() == 8 else 4  # Processors with 8 lanes have half as many registers.
-    whole, partial = divmod(width, K.lanes())
-    wide = whole - whole % vectors
-    for first_column in K.loop(0, wide * K.lanes(), vectors * K.lanes()):
-        tiles(first_column, vectors)
-    if whole > wide:
-        tiles(wide * K.lanes(), whole - wide)
-    if partial:
-        with K.when(K.lane() < partial):
-            tiles(whole * K.lanes(), 1)
+_SHAPES_KEPT = 16
+_FORWARD_SAMPLES, BACKWARD_SAMPLES = 4 * dense.TILE_ROWS, 43 * dense.TILE_ROWS  # for each group
 
 
-def _own_samples(values: K.Array, each: int) -> tuple[Scalar, Scalar]:
-    first = K.group() * each
-    return first, K.minimum(first + each, values.shape[0])
+class Gradients:
+    """What a backward pass needs besides the values. Each group has a row of sums: `before`, the layers', `after`."""
 
+    def __init__(self, layers: Sequence[np.ndarray], groups: int, cpu: K.Cpu, before: int = 0, after: int = 0) -> None:
+        self._layers, self.transposed = layers, [cpu.empty(own[:-1].T.shape, K.float32) for own in layers[1:]]
+        *starts, size = itertools.accumulate([before, *(own.size for own in layers), after])
+        rows = cpu.zeros((groups, size), K.float32)
+        self.before, *parts, self.after = np.split(rows, starts, axis=1)
+        self.by_layer = [part.reshape(groups, *own.shape) for part, own in zip(parts, layers, strict=True)]
+        self._rows = torch.from_numpy(rows)
 
-def _elu(x: Scalar) -> Scalar:
-    """Within 2e-6, by exp(x) = exp(x / 16)¹⁶. That takes half the operations of `K.exp`, which serves any x."""
-    negative, root = K.clip(x, -16.0), 0.0
-    for power in reversed(range(6)):
-        root = root * negative + 1 / (math.factorial(power) * 16**power)
-    return K.where(x > 0, x, root**16 - 1.0)
+    def transpose_layers(self) -> None:
+        for own, layer in zip(self.transposed, self._layers[1:], strict=True):
+            own[...] = layer[:-1].T
+
+    def total(self) -> torch.Tensor:
+        return self._rows.sum(0)
 
 
 class FusedPasses:
-    """For layers of these widths. A layer is a matrix (inputs + 1, outputs) whose last row is the bias."""
+    """For layers of these widths."""
 
     def __init__(self, widths: list[int]) -> None:
         self.widths, self._idle = widths, dict[Any, list[_Workspace]]()
@@ -101,45 +65,12 @@ class FusedPasses:
     def __deepcopy__(self, _: Any) -> "FusedPasses":
         return self
 
-    def _forward(self, values: list[K.Array], layers: list[K.Array]) -> None:
-        for depth, layer in enumerate(layers):
-            self._forward_layer(depth, values[depth], layer, values[depth + 1])
+    def _forward(self, count: K.Scalar, arrays: list[K.Array], layers: list[K.Array]) -> None:
+        dense.forward(dense.own_samples(count, _FORWARD_SAMPLES), list(map(dense.Values, arrays, self.widths)), layers)
 
-    def _forward_layer(self, depth: int, inputs: K.Array, layer: K.Array, outputs: K.Array) -> None:
-        samples, fan_in, fan_out = _own_samples(inputs, _FORWARD_SAMPLES), *self.widths[depth : depth + 2]
-
-        def write(sample: Scalar, unit: Scalar, total: Scalar) -> None:
-            x = total + layer[fan_in, unit]
-            outputs[sample, unit] = x if depth == len(self.widths) - 2 else _elu(x)
-
-        _product(samples, (0, fan_in), fan_out, lambda s, k: inputs[s, k], layer, write)
-        K.fence()
-
-    def _backward(self, values: list[K.Array], transposed: list[K.Array], gradients: list[K.Array]) -> None:
-        """The last of `values` is the output's gradient. Each hidden layer's values make way for their own."""
-        for depth, layer in reversed(list(enumerate([None, *transposed]))):
-            self._backward_layer(
-                depth, values[depth], layer, values[depth + 1], gradients[depth] if gradients else None
-            )
-
-    def _backward_layer(
-        self, depth: int, inputs: K.Array, transposed: K.Array | None, slopes: K.Array, gradient: Any
-    ) -> None:
-        samples, fan_in, fan_out = _own_samples(inputs, _BACKWARD_SAMPLES), *self.widths[depth : depth + 2]
-
-        def write_gradient(row: Scalar, unit: Scalar, total: Scalar) -> None:
-            gradient[K.group(), row, unit] = total
-
-        def write_slope(sample: Scalar, unit: Scalar, total: Scalar) -> None:
-            inputs[sample, unit] = total * K.clip(inputs[sample, unit] + 1.0, high=1.0)  # ELU's slope, from its value
-
-        if gradient is not None:
-            _product((0, fan_in), samples, fan_out, lambda row, s: inputs[s, row], slopes, write_gradient)
-            _product((fan_in, fan_in + 1), samples, fan_out, lambda *_: 1.0, slopes, write_gradient)
-        if transposed is not None:
-            K.fence()
-            _product(samples, (0, fan_out), fan_in, lambda s, k: slopes[s, k], transposed, write_slope)
-            K.fence()
+    def _backward(self, count: K.Scalar, arrays: list[K.Array], transposed: list[K.Array], sums: list[K.Array]) -> None:
+        values = list(map(dense.Values, arrays, self.widths))
+        dense.backward(dense.own_samples(count, BACKWARD_SAMPLES), values, transposed, sums)
 
 
 class _Workspace:
@@ -149,12 +80,11 @@ class _Workspace:
         self, passes: FusedPasses, cpu: K.Cpu, count: int, layers: Sequence[torch.Tensor], idle: list["_Workspace"]
     ) -> None:
         self._passes, self._cpu, self._idle, self._learns = passes, cpu, idle, any(own.requires_grad for own in layers)
-        self._values = [cpu.empty((count, width), K.float32) for width in passes.widths]
-        self._tensors, self._matrices = (
-            list(map(torch.from_numpy, self._values)),
-            [own.detach().numpy() for own in layers],
-        )
-        self._forward = passes.forward.bind(-(-count // _FORWARD_SAMPLES), self._values, self._matrices, device=cpu)
+        values = [dense.Values.room_for(count, width, cpu) for width in passes.widths]
+        self._arguments = count, [own.array for own in values]
+        self._tensors = [torch.from_numpy(own.matrix(count)) for own in values]
+        self._layers = [own.detach().numpy() for own in layers]
+        self._forward = passes.forward.bind(-(-count // _FORWARD_SAMPLES), *self._arguments, self._layers, device=cpu)
 
     def forward(self, inputs: torch.Tensor) -> torch.Tensor:
         self._tensors[0].copy_(inputs)
@@ -162,27 +92,22 @@ class _Workspace:
         return self._tensors[-1].clone()
 
     @functools.cached_property
-    def _backward(self) -> tuple[K.Launch, list[np.ndarray], list[np.ndarray]]:
-        groups, empty = -(-len(self._values[0]) // _BACKWARD_SAMPLES), self._cpu.empty
-        transposed = [empty(matrix[:-1].T.shape, K.float32) for matrix in self._matrices[1:]]
-        partial = [empty((groups, *matrix.shape), K.float32) for matrix in self._matrices if self._learns]
-        return (
-            self._passes.backward.bind(groups, self._values, transposed, partial, device=self._cpu),
-            transposed,
-            partial,
-        )
+    def _backward(self) -> tuple[K.Launch, Gradients]:
+        groups = -(-len(self._tensors[0]) // BACKWARD_SAMPLES)
+        gradients = Gradients(self._layers, groups, self._cpu)
+        arrays = gradients.transposed, gradients.by_layer if self._learns else []
+        return self._passes.backward.bind(groups, *self._arguments, *arrays, device=self._cpu), gradients
 
     def backward(self, slopes: torch.Tensor, by_inputs: bool) -> list[torch.Tensor | None]:
         """The gradients of the inputs and of each layer."""
-        launch, transposed, partial = self._backward
+        launch, gradients = self._backward
         self._tensors[-1].copy_(slopes)
-        for own, matrix in zip(transposed, self._matrices[1:], strict=True):
-            own[...] = matrix[:-1].T
+        gradients.transpose_layers()
         launch()
-        first = self._tensors[1] @ torch.from_numpy(self._matrices[0][:-1]).T if by_inputs else None
-        gradients = [first, *(torch.from_numpy(own.sum(0)) for own in partial)]
+        first = self._tensors[1] @ torch.from_numpy(self._layers[0][:-1]).T if by_inputs else None
+        by_layer = [torch.from_numpy(own.sum(0)) if self._learns else None for own in gradients.by_layer]
         self._idle.append(self)
-        return gradients + [None] * (len(self._matrices) - len(partial))
+        return [first, *by_layer]
 
 
 class _Function(torch.autograd.Function):

@@ -20,14 +20,14 @@ class MLP(nn.Module):
 
     def __init__(self, widths: Sequence[int], last_gain: float, generator: torch.Generator) -> None:
         super().__init__()
-        self.layers = nn.ParameterList()
+        self.widths, self.layers = list(widths), nn.ParameterList()
         for depth, (fan_in, fan_out) in enumerate(itertools.pairwise(widths), 2):
             scale = (last_gain if depth == len(widths) else 1.0) / math.sqrt(fan_in)
             self.layers.append(
                 torch.cat([torch.randn(fan_in, fan_out, generator=generator) * scale, torch.zeros(1, fan_out)])
             )
         self._layers = tuple(self.layers)  # A ParameterList is slow to go through.
-        self._fused = FusedPasses(list(widths))
+        self._fused = FusedPasses(self.widths)
 
     def forward(self, inputs: torch.Tensor, cpu: K.Cpu | None = None) -> torch.Tensor:
         """Given a `cpu`, a batch on the CPU takes the fused kernels there."""

@@ -12,6 +12,7 @@ from abreast.learn.adam import Adam
 from abreast.learn.config import PPOConfig
 from abreast.learn.learner import Learner, summary
 from abreast.learn.networks import Network, Policy
+from abreast.learn.objective import Objective
 from abreast.learn.ranks import Ranks
 from abreast.learn.rollouts import Rollout
 
@@ -47,10 +48,26 @@ def advantages_of(
     return advantages
 
 
-def log_probabilities_of(actions: Tensor, means: Tensor, log_std: Tensor) -> Tensor:
+def log_probabilities_of(actions: Any, means: Any, log_std: Any, maths: Any = torch) -> Any:
     """Up to a constant."""
-    errors = actions - means
-    return -0.5 * ((errors * errors) @ (-2.0 * log_std).exp()) - log_std.sum()
+    return -_distances(actions, means, log_std, maths) - log_std.sum()
+
+
+def _distances(a: Any, b: Any, log_std: Any, maths: Any) -> Any:
+    errors = a - b
+    return 0.5 * ((errors * errors) @ maths.exp(-2.0 * log_std))
+
+
+def actor_loss(maths: Any, means: Any, log_std: Any, *given: Any) -> tuple[Any, Any, Any]:
+    """Its statistics are the clipped surrogate, and the divergence that the means' shift makes."""
+    actions, old_means, old_log_probabilities, advantages, clip, entropy = given
+    ratios = maths.exp(log_probabilities_of(actions, means, log_std, maths) - old_log_probabilities)
+    surrogate = -maths.minimum(ratios * advantages, maths.clip(ratios, 1.0 - clip, 1.0 + clip) * advantages)
+    return surrogate - entropy * log_std.sum(), surrogate, _distances(means, old_means, log_std, maths)
+
+
+def critic_loss(maths: Any, values: Any, returns: Any) -> tuple[Any, Any]:
+    return ((values.sum(-1) - returns) ** 2,) * 2
 
 
 class PPO(Learner):
@@ -78,6 +95,8 @@ class PPO(Learner):
             Adam(self.policy, self.ranks),
             Adam(self.critic, self.ranks.another()),
         )
+        self._actor_objective = Objective(self.policy, actor_loss, statistics=2)
+        self._critic_objective = Objective(self.critic, critic_loss, statistics=1)
 
     @torch.no_grad()
     def start_from(self, policy: Policy | None) -> None:
@@ -155,44 +174,48 @@ class PPO(Learner):
     def means(self, inputs: Tensor, memories: Tensor, ended: Tensor, cpu: K.Cpu) -> Tensor:
         if self.config.memory:
             return self.policy.replay(inputs, memories[0], ended, cpu).view(*ended.shape, -1)
-        return (
-            self.policy.outputs(inputs, cpu)
-            if inputs.ndim == 2
-            else self.policy.outputs(inputs.flatten(0, 1), cpu).view(*ended.shape, -1)
-        )
+        return self.policy.outputs(inputs.flatten(0, 1), cpu).view(*ended.shape, -1)
 
     def update_actor(self, minibatches: list[ActorSamples], scale: float) -> dict[str, float]:
-        config, log_std = self.config, self.policy.log_std
-        old_log_std, losses, divergences = log_std.detach().clone(), [], []
+        config, log_std = self.config, self.policy.log_std.detach()
+        old_log_std, losses, divergences = log_std.clone(), [], []
+        # The loss reads these with a sample in each lane.
+        minibatches = [
+            own._replace(actions=_by_column(own.actions), means=_by_column(own.means)) for own in minibatches
+        ]
         for part in minibatches * config.epochs:
-            means = self.means(part.inputs, part.memories, part.ended, self.half_cpu)
-            ratios = (log_probabilities_of(part.actions, means, log_std) - part.log_probabilities).exp()
-            clipped = ratios.clamp(1.0 - config.clip, 1.0 + config.clip)
-            loss = -torch.minimum(ratios * part.advantages, clipped * part.advantages).mean()
-            with torch.no_grad():
-                widening = log_std - old_log_std
-                shift = ((means - part.means).square_() @ (-2.0 * log_std).exp()).mean()
-                kl = self.ranks.mean(0.5 * shift + (widening + 0.5 * (-2.0 * widening).expm1()).sum())
-                excess = kl / (config.target_kl * scale)
-                self.actor_rate *= 1.5 ** ((excess < 0.5).float() - (excess > 2.0).float())
-                self.actor_rate.clamp_(*_RATE_BOUNDS)
-            self.actor_optimiser.step(loss - config.entropy * log_std.sum(), self.actor_rate, config.max_grad_norm)
-            losses.append(loss.detach())
+            given = *part[1:5], float(config.clip), float(config.entropy)
+            if config.memory:
+                means = self.means(part.inputs, part.memories, part.ended, self.half_cpu)
+                gradient, (loss, shift) = self._actor_objective.of_outputs(means, given)
+            else:
+                gradient, (loss, shift) = self._actor_objective(part.inputs, given, self.half_cpu)
+            widening = log_std - old_log_std
+            kl = self.ranks.mean(shift + (widening + 0.5 * (-2.0 * widening).expm1()).sum())
+            excess = kl / (config.target_kl * scale)
+            self.actor_rate *= 1.5 ** ((excess < 0.5).float() - (excess > 2.0).float())
+            self.actor_rate.clamp_(*_RATE_BOUNDS)
+            self.actor_optimiser.descend(gradient, self.actor_rate, config.max_grad_norm)
+            losses.append(loss)
             divergences.append(kl)
-        noise = [log_std.detach().exp()]
         return summary(
-            loss_actor=losses, policy_kl=divergences, policy_noise=noise, policy_learning_rate=[self.actor_rate]
+            loss_actor=losses,
+            policy_kl=divergences,
+            policy_noise=[log_std.exp()],
+            policy_learning_rate=[self.actor_rate],
         )
 
     def update_critic(self, minibatches: Iterable[CriticSamples], scale: float) -> dict[str, float]:
         config, losses = self.config, []
         for part in list(minibatches) * config.epochs:
-            loss = torch.nn.functional.mse_loss(
-                self.critic.outputs(part.inputs, self.half_cpu).squeeze(1), part.returns
-            )
-            self.critic_optimiser.step(loss, config.learning_rate * scale, config.max_grad_norm)
-            losses.append(loss.detach())
+            gradient, loss = self._critic_objective(part.inputs, [part.returns], self.half_cpu)
+            self.critic_optimiser.descend(gradient, config.learning_rate * scale, config.max_grad_norm)
+            losses.append(loss)
         return summary(loss_critic=losses)
+
+
+def _by_column(values: Tensor) -> Tensor:
+    return values.mT.contiguous().mT
 
 
 def _rows(samples: Iterable[Tensor], chosen: Tensor) -> list[Tensor]:
