@@ -99,6 +99,16 @@ def test_a_snapshot_goes_on_exactly(contact, rng, tmp_path):
     np.testing.assert_array_equal(sim.qpos, future[[5, 5, *sources[2:]]])
 
 
+def test_a_saved_snapshot_holds_the_mounted_sensors(tmp_path):
+    sensors = {"imu": ab.Imu("body1", gyro_noise=0.1, gyro_drift=0.1), "ray": ab.RangeFinder("body1")}
+    sim, other = (ab.Sim(on_slope("sphere", 20), 3, sensors=sensors) for _ in range(2))
+    sim.step(5)
+    sim.read("imu")
+    sim.snapshot().save(tmp_path / "now.npz")
+    other.restore(ab.Snapshot.load(tmp_path / "now.npz"), params=False)
+    np.testing.assert_array_equal(other.read("imu").gyro, sim.read("imu").gyro)
+
+
 def test_a_snapshot_that_does_not_fit_changes_nothing(tmp_path):
     sim, other = ab.Sim(on_slope("box", 0), 3), ab.Sim(on_slope("box", 0), 3, vary=["gravity"])
     other.qpos += 1

@@ -18,11 +18,12 @@ from abreast.sim.readings import ContactLister, Contacts
 from abreast.sim.sensing.mounted import MountedSensors, Reading
 from abreast.sim.sensing.sensors import Sensor
 from abreast.sim.snapshot import Snapshot
-from abreast.sim.state import State, allocate, motion_of, parameter_not_varied
+from abreast.sim.state import State, allocate, lasting_arrays, motion_of, parameter_not_varied
 from abreast.sim.step import advance, contact_force, flag_failures, restart, step
 from abreast.sim.views import FailureWatch, StateView, Views, assign, assign_mask, shape_of
 
 _WORLD_STEPS_PER_LAUNCH = 2**22  # about a second
+_PARAMETERS = ("params/", "derived/", "derived_from/")  # how their names start, in a snapshot
 
 
 class Rollout(NamedTuple):
@@ -186,9 +187,7 @@ class Sim:
 
     def snapshot(self) -> Snapshot:
         """A copy of every world's whole state and `params`."""
-        return Snapshot(
-            {name: np.array(self.device.to_numpy(array)) for name, array in self._arrays(params=True).items()}
-        )
+        return Snapshot({name: np.array(self.device.to_numpy(array)) for name, array in self._lasting().items()})
 
     def restore(self, snapshot: Snapshot, mask: Any = None, params: bool = True) -> None:
         """The worlds then go on exactly as those of the snapshot would have.
@@ -199,18 +198,22 @@ class Sim:
         """
         if not isinstance(snapshot, Snapshot):
             raise AbreastError(f"restore() takes what snapshot() returns, not {type(snapshot).__name__}.")
-        chosen, arrays = K.Batch(self.worlds, (), bool, self.device), self._arrays(params)
+        chosen = K.Batch(self.worlds, (), bool, self.device)
         assign_mask("mask", chosen, mask)
-        worlds, given = np.flatnonzero(chosen.numpy()), snapshot.arrays
+        worlds = np.flatnonzero(chosen.numpy())
+        arrays, given = (
+            {name: array for name, array in own.items() if params or not name.startswith(_PARAMETERS)}
+            for own in (self._lasting(), snapshot.arrays)
+        )
         if len(snapshot) not in (1, len(worlds), self.worlds):
             raise AbreastError(
                 f"A snapshot of {len(snapshot)} worlds cannot fill {len(worlds)}. Pick from it by index."
             )
-        for name in sorted({*arrays, *(name for name in given if params or "/" not in name)}):
+        for name in sorted({*arrays, *given}):
             if name not in given or name not in arrays or given[name].shape[1:] != arrays[name].shape[1:]:
-                what = "what they vary" if "/" in name else name
-                remedy = "Pass params=False" if "/" in name else "It needs the same model and options"
-                raise AbreastError(f"The snapshot and this Sim differ in {what}. {remedy}.")
+                if name.startswith(_PARAMETERS):
+                    raise AbreastError("The snapshot and this Sim differ in what they vary. Pass params=False.")
+                raise AbreastError(f"The snapshot and this Sim differ in {name}. It needs the same model and options.")
         for name, array in arrays.items():
             if mask is None:
                 array[...] = given[name]
@@ -219,12 +222,8 @@ class Sim:
                 values[worlds] = given[name][worlds] if len(snapshot) == self.worlds else given[name]
                 array[...] = values
 
-    def _arrays(self, params: bool) -> dict[str, Any]:
-        own = {name: batch for name, batch in self._state._asdict().items() if isinstance(batch, K.Batch)}
-        own |= {f"{name}:true": batch for name, batch in self._state.imus.items()}
-        for group in ("params", "derived", "derived_from") if params else ():
-            own |= {f"{group}/{name}": batch for name, batch in getattr(self._state, group).items()}
-        return {name: batch.array for name, batch in own.items()} | self._mounted.lasting()
+    def _lasting(self) -> dict[str, Any]:
+        return lasting_arrays(self._state, "/") | self._mounted.lasting()
 
     def source(self, form: str = "llvm") -> str:
         """The step kernel's code: "llvm", "asm" or "ptx"."""

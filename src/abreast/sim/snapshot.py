@@ -59,6 +59,6 @@ class Snapshot:
             raise AbreastError(f"{file} is damaged, or was not written by Snapshot.save().") from None
         if version != FORMAT_VERSION:
             raise AbreastError(f"{file} has format {version}, and this abreast reads {FORMAT_VERSION}. Upgrade it.")
-        if not worlds or any(array.shape[:1] != worlds or array.dtype.kind not in "fb" for array in arrays.values()):
+        if not worlds or any(array.shape[:1] != worlds or array.dtype.kind not in "fib" for array in arrays.values()):
             raise AbreastError(f"{file} is damaged: its arrays are not numbers for the same worlds.")
         return Snapshot(arrays)

@@ -53,6 +53,17 @@ class State(NamedTuple):
     derived_from: dict[str, Any]  # and the values that they were last computed from
 
 
+def lasting_arrays(holder: Any, separator: str) -> dict[str, Any]:
+    """What a `State` or the like holds for each world, by name. The separator goes between a dict's name and a key."""
+    found = {}
+    for name, value in holder._asdict().items():
+        if isinstance(value, dict):
+            found |= {f"{name}{separator}{key}": batch.array for key, batch in value.items()}
+        elif isinstance(value, K.Batch):
+            found[name] = value.array
+    return found
+
+
 def parameter_not_varied(name: str) -> AbreastError:
     if name in VARIABLE:
         return AbreastError(f"{name!r} is compiled in as a constant. To change it, add it to vary=[...].")

@@ -14,7 +14,7 @@ from abreast import kernel as K
 from abreast.errors import AbreastError, unknown_name, whole_number
 from abreast.sim.readings import ContactLister
 from abreast.sim.sensing.mounted import Reading
-from abreast.sim.state import parameter_not_varied
+from abreast.sim.state import lasting_arrays, parameter_not_varied
 from abreast.sim.views import FailureWatch, StateView, Views, assign, assign_mask, shape_of
 from abreast.tasks.control_step import Arrays, ControlStep, Outputs
 from abreast.tasks.layout import new_worlds, observation_layouts
@@ -192,9 +192,7 @@ class TaskEnv(VectorEnv):
             raise AbreastError(f"step() takes actions of shape {self.action_space.shape}, not {shape}.")
         outputs = self._new_outputs() if self._copy else self._outputs
         self._step(self._readable(actions), outputs)
-        observation, reward, terminated, truncated, info = (
-            self._views_of(outputs) if self._copy else self._lasting_views
-        )
+        observation, reward, terminated, truncated, info = self._views_of(outputs) if self._copy else self._reused_views
         self._failures.report(info["failed"], self._cause)
         info = {key: dict(value) if isinstance(value, dict) else value for key, value in info.items()}
         return observation, reward, terminated, truncated, info
@@ -205,7 +203,7 @@ class TaskEnv(VectorEnv):
         return self._arrays.episode.step.array
 
     @functools.cached_property
-    def _lasting_views(self) -> tuple[Any, ...]:
+    def _reused_views(self) -> tuple[Any, ...]:
         return self._views_of(self._outputs)
 
     def _views_of(self, outputs: Outputs) -> tuple[Any, ...]:
@@ -237,13 +235,8 @@ class TaskEnv(VectorEnv):
 
     def _lasting(self) -> dict[str, Any]:
         """The arrays that decide what happens next."""
-        found = self._mounted.lasting()
-        for name, value in (self._arrays.state._asdict() | self._arrays.episode._asdict()).items():
-            if isinstance(value, dict) and name != "readings":
-                found |= {f"{name}.{inner}": batch.array for inner, batch in value.items()}
-            elif isinstance(value, K.Batch):
-                found[name] = value.array
-        return found
+        episode = self._arrays.episode._replace(readings={})  # Those are the mounted sensors' own.
+        return self._mounted.lasting() | lasting_arrays(self._state, ".") | lasting_arrays(episode, ".")
 
     def get_state(self) -> dict[str, np.ndarray]:
         """A copy of every world, from which `set_state` continues with the same bits."""
