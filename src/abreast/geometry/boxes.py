@@ -7,7 +7,7 @@ from typing import Any
 
 from abreast import kernel as K
 from abreast.geometry.rays import common, slab
-from abreast.geometry.touch import Solid, Touch, any_tangent, negligible, sphere_box
+from abreast.geometry.touch import NO_TOUCH, Solid, Touch, any_tangent, negligible, outside_box, sphere_box
 from abreast.geometry.vector import Mat3, Vec3, X, Y, Z, choose, chosen, dot
 from abreast.kernel import Scalar
 
@@ -39,7 +39,7 @@ def capsule_box(capsule: Solid, box: Solid) -> list[Touch]:
     reach = capsule.size.y
 
     def outside(t: Scalar) -> Vec3:
-        return Vec3(*(x - K.clip(x, -half, half) for x, half in zip(start + way * t, box.size, strict=True)))
+        return outside_box(start + way * t, box.size)
 
     # The slope of the squared distance along the axis rises, and is linear between the slabs' ends.
     slabs = [slab(*parts) for parts in zip(start, way, box.size, strict=True)]
@@ -90,8 +90,7 @@ def box_box(a: Solid, b: Solid, reach: Scalar) -> list[Touch]:
         options.append(3 * i + j)
     edge_overlap, edges = _least(scores, options)
 
-    absent = Touch(math.inf, Vec3(), Z, Y)
-    touches, near = K.Var([absent] * MOST_BOX_TOUCHES), K.minimum(overlap, edge_overlap) >= -reach
+    touches, near = K.Var([NO_TOUCH] * MOST_BOX_TOUCHES), K.minimum(overlap, edge_overlap) >= -reach
     with K.when(near):
         crossing, along_normal = K.Var(False), face_normal * K.copysign(1.0, face_normal.dot(offset))
         with K.when(edge_overlap + slack < overlap):
@@ -100,7 +99,7 @@ def box_box(a: Solid, b: Solid, reach: Scalar) -> list[Touch]:
             crossing.value = clearly | (touch.normal.dot(along_normal) < _NEARLY_A_FACE)
             normal = a.axes.apply(touch.normal)
             touch = Touch(touch.distance, a.axes.apply(touch.point, a.centre), normal, any_tangent(normal))
-            touches.value = [touch, *[absent] * (MOST_BOX_TOUCHES - 1)]
+            touches.value = [touch, *[NO_TOUCH] * (MOST_BOX_TOUCHES - 1)]
         with K.when(~crossing.value):
             normal = a.axes.apply(along_normal)
             (base, other), outward = chosen(face < 3, (a, b), (b, a)), choose(face < 3, normal, -normal)

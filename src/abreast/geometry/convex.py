@@ -7,13 +7,13 @@ nearest points give a better one: the depth falls at each such round. Tilting on
 
 import functools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from abreast import kernel as K
 from abreast.geometry.hull import Hull, Store
 from abreast.geometry.rotation import rotation_about
-from abreast.geometry.simplex import nearest_face
+from abreast.geometry.simplex import Gap, Support, nearest_points
 from abreast.geometry.touch import Solid, Touch, any_tangent
 from abreast.geometry.vector import Mat3, Vec3, Z, choose, chosen
 from abreast.kernel import Scalar
@@ -24,8 +24,6 @@ _LIFT, _TILT = 0.03, 0.02  # as a share of the smaller shape's radius; in radian
 _SAME_POINT = 0.1  # as a share of that radius
 _ODD_ANGLE = 0.7  # keeps the tilts off the edges of aligned shapes
 TILTS = [(math.cos(_ODD_ANGLE + k * math.pi / 2), math.sin(_ODD_ANGLE + k * math.pi / 2)) for k in range(4)]
-
-Support = Callable[[Vec3], Vec3]  # the furthest point along a direction of any length
 
 
 class Convex(NamedTuple):
@@ -61,37 +59,6 @@ class Convex(NamedTuple):
         return self._replace(half=Vec3(*(half - depth for half in self.half)))
 
 
-class Gap(NamedTuple):
-    on_a: Vec3
-    a_to_b: Vec3
-
-
-def _nearest(a: Support, b: Support, start: Gap, size: Scalar, far: Scalar = None) -> tuple[Gap, Scalar]:
-    """The nearest points, and whether the search stopped early because they are further apart than `far`."""
-    single = K.real() is K.float32
-    tolerance = size * (2e-6 if single else 1e-15)
-    gap, going, beyond = K.Var(start), K.Var(True), K.Var(False)
-    corners, on_a = K.Var((start.a_to_b,) * 3), K.Var((start.on_a,) * 3)
-    for _ in K.while_any(lambda: going.value, limit=32 if single else 200):
-        v = gap.value.a_to_b
-        point = a(v)
-        new, square = b(-v) - point, v.dot(v)
-        length, least = K.sqrt(square), new.dot(v)
-        if far is not None:
-            beyond.value = least > far * length
-        going.value = ~beyond.value & (square - least > tolerance * length)
-        with K.when(going.value):
-            face = nearest_face(corners.value, new)
-            corners.value, on_a.value = face.corners(corners.value, new), face.corners(on_a.value, point)
-            nearer = face.nearest.dot(face.nearest)
-            # Near the end, a step that corrects the direction may gain less than rounding.
-            going.value = nearer <= square * (1.0 + (1e-6 if single else 2e-15))
-            with K.when(going.value):
-                gap.value = Gap(face.blend(on_a.value), face.nearest)
-            going.value = going.value & ((face.nearest - v).norm() > 0.1 * tolerance)
-    return gap.value, beyond.value
-
-
 class Depth(NamedTuple):
     """Between two cores."""
 
@@ -114,7 +81,7 @@ def descend(a: Support, b: Support, normal: Vec3, size: Scalar) -> Depth:
         point = a(old)
         apart = b(-old) - point
         lift = old * K.clip(_LIFT * size - apart.dot(old), 0.0)
-        gap, _ = _nearest(a, lambda direction: b(direction) + lift, Gap(point, apart + lift), size)
+        gap, _ = nearest_points(a, lambda direction: b(direction) + lift, Gap(point, apart + lift), size)
         new = gap.a_to_b.unit(old)
         found.value = Depth((gap.a_to_b - lift).dot(new), gap.on_a, new)
         going.value = (new - old).norm() * lift.norm() > size * (3e-5 if single else 1e-10)
@@ -128,7 +95,9 @@ def convex_convex(a: Convex, b: Convex, reach: Scalar, patches: bool) -> list[To
     erosions, exact = K.Table(_EROSIONS), K.Var(False)
     for k in K.while_any(lambda: overlapping.value, limit=len(_EROSIONS)):
         first, second = (shape.eroded(erosions[k]).support for shape in (a, b))
-        gap, beyond = _nearest(first, second, Gap(a.centre, b.centre - a.centre), size, K.where(k == 0, far, math.inf))
+        gap, beyond = nearest_points(
+            first, second, Gap(a.centre, b.centre - a.centre), size, K.where(k == 0, far, math.inf)
+        )
         distance = gap.a_to_b.norm()
         near.value, overlapping.value = ~beyond, ~beyond & (distance < 1e-3 * size)
         normal = choose(overlapping.value, b.centre - a.centre, gap.a_to_b).unit(Z)
@@ -165,7 +134,7 @@ def _tilted(a: Convex, b: Convex, deepest: Depth, axis: Vec3, size: Scalar) -> D
     turn, pivot = rotation_about(axis, _TILT), on_a + normal * distance
     lifted = on_a + normal * (2.2 * _TILT * size)
     moved = b._replace(centre=turn.apply(b.centre - pivot, lifted), axes=turn @ b.axes)
-    gap, _ = _nearest(a.support, moved.support, Gap(on_a, lifted - on_a), size)
+    gap, _ = nearest_points(a.support, moved.support, Gap(on_a, lifted - on_a), size)
     on_b = pivot + turn.apply_transposed(gap.on_a + gap.a_to_b - lifted)
     return Depth((on_b - gap.on_a).dot(normal), gap.on_a, normal)
 

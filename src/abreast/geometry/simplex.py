@@ -1,5 +1,6 @@
-"""One step of the distance algorithm of Gilbert, Johnson and Keerthi (1988), with no branch."""
+"""The distance algorithm of Gilbert, Johnson and Keerthi (1988), whose step has no branch."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 from abreast import kernel as K
@@ -7,6 +8,7 @@ from abreast.geometry.vector import Vec3, choose
 from abreast.kernel import Scalar
 
 Simplex = tuple[Vec3, Vec3, Vec3]  # The corners may coincide.
+Support = Callable[[Vec3], Vec3]  # the furthest point along a direction of any length
 
 
 class Face(NamedTuple):
@@ -53,3 +55,34 @@ def nearest_face(simplex: Simplex, new: Vec3) -> Face:
     encloses = (parts[0] > 0) & (parts[1] > 0) & (parts[2] > 0) & (sum(parts) < volume * volume)
     solid = volume * volume > 1e-10 * squares[0] * squares[1] * squares[2]
     return Face(choose(encloses & solid, Vec3(), Vec3(*best[1:4])), (better[0], better[1]), (best[4], best[5]))
+
+
+class Gap(NamedTuple):
+    on_a: Vec3
+    a_to_b: Vec3
+
+
+def nearest_points(a: Support, b: Support, start: Gap, size: Scalar, far: Scalar = None) -> tuple[Gap, Scalar]:
+    """The nearest points, and whether the search stopped early because they are further apart than `far`."""
+    single = K.real() is K.float32
+    tolerance = size * (2e-6 if single else 1e-15)
+    gap, going, beyond = K.Var(start), K.Var(True), K.Var(False)
+    corners, on_a = K.Var((start.a_to_b,) * 3), K.Var((start.on_a,) * 3)
+    for _ in K.while_any(lambda: going.value, limit=32 if single else 200):
+        v = gap.value.a_to_b
+        point = a(v)
+        new, square = b(-v) - point, v.dot(v)
+        length, least = K.sqrt(square), new.dot(v)
+        if far is not None:
+            beyond.value = least > far * length
+        going.value = ~beyond.value & (square - least > tolerance * length)
+        with K.when(going.value):
+            face = nearest_face(corners.value, new)
+            corners.value, on_a.value = face.corners(corners.value, new), face.corners(on_a.value, point)
+            nearer = face.nearest.dot(face.nearest)
+            # Near the end, a step that corrects the direction may gain less than rounding.
+            going.value = nearer <= square * (1.0 + (1e-6 if single else 2e-15))
+            with K.when(going.value):
+                gap.value = Gap(face.blend(on_a.value), face.nearest)
+            going.value = going.value & ((face.nearest - v).norm() > 0.1 * tolerance)
+    return gap.value, beyond.value

@@ -26,6 +26,9 @@ class Touch(NamedTuple):
     tangent: Vec3  # The friction pyramid is aligned with it.
 
 
+NO_TOUCH = Touch(math.inf, Vec3(), Z, Y)
+
+
 def negligible() -> float:
     """A sine below this is rounding."""
     return 1e-6 if K.real() is K.float32 else 1e-14
@@ -35,6 +38,11 @@ def any_tangent(normal: Vec3) -> Vec3:
     guess = choose(abs(normal.y) < 0.5, Y, Z)
     across = guess - normal * normal.dot(guess)
     return across / across.norm()
+
+
+def outside_box(point: Vec3, half: Vec3) -> Vec3:
+    """To a point in a box's frame, from the box's nearest."""
+    return Vec3(*(x - K.clip(x, -limit, limit) for x, limit in zip(point, half, strict=True)))
 
 
 def ball_on_plane(plane: Solid, centre: Vec3, radius: Scalar, tangent: Vec3 | None = None) -> Touch:
@@ -121,7 +129,7 @@ def _ball_and_solid(sphere: Solid, solid: Solid, outside: Vec3, depth: Scalar, w
 
 def sphere_box(sphere: Solid, box: Solid) -> list[Touch]:
     own = box.axes.apply_transposed(sphere.centre - box.centre)
-    outside = Vec3(*(x - K.clip(x, -half, half) for x, half in zip(own, box.size, strict=True)))
+    outside = outside_box(own, box.size)
     depth, way_out = math.inf, Z
     for x, half, axis in zip(own, box.size, (X, Y, Z), strict=True):
         nearer = half - abs(x) < depth

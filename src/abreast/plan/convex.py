@@ -7,11 +7,12 @@ so rounding in the search can cost time or tightness, but not safety.
 from typing import Any, NamedTuple
 
 from abreast import kernel as K
+from abreast.geometry.touch import outside_box
 from abreast.geometry.vector import Vec3, choose
 from abreast.kernel import Scalar
 
 
-class Convex(NamedTuple):
+class Bound(NamedTuple):
     node: Any  # a row of NODE
     vertices: K.Array
     first_vertex_row: Scalar  # of its tree
@@ -20,7 +21,7 @@ class Convex(NamedTuple):
         return Vec3(*(self.vertices[row, 3 * k + axis] for axis in range(3)))
 
     def support(self, direction: Vec3) -> Vec3:
-        """The core's furthest point along a unit direction."""
+        """The core's furthest point along a direction."""
         node, furthest = self.node, K.Var(direction)
         rows = node.vertex_rows
         with K.when(rows == 0):
@@ -50,4 +51,4 @@ class Convex(NamedTuple):
         """To `point`, from the nearest point of the core's box."""
         axes, half = self.node.axes, self.node.half
         own = axes.apply_transposed(point - self.node.centre)
-        return axes.apply(Vec3(*(x - K.clip(x, -limit, limit) for x, limit in zip(own, half, strict=True))))
+        return axes.apply(outside_box(own, half))

@@ -7,17 +7,18 @@ import numpy as np
 
 from abreast import kernel as K
 from abreast.errors import AbreastError
-from abreast.geometry.simplex import nearest_face
+from abreast.geometry.simplex import Gap, nearest_points
 from abreast.geometry.spatial import Transform
-from abreast.geometry.vector import Vec3, Z, choose, chosen
+from abreast.geometry.vector import Vec3, Z, chosen
 from abreast.kernel import Scalar
-from abreast.plan.convex import Convex
+from abreast.plan.convex import Bound
 from abreast.plan.scene import Scene, checked_scene
 from abreast.plan.tables import HEADER, NODE, OBSTACLE, Tables
 
-_STACK, _ITERATIONS = 128, 16
+_STACK = 128
+_SIZE = 5.0  # metres. GJK stops within two millionths of it.
 
-Gap = tuple[Scalar, Vec3]  # a distance, and the direction in which it grows
+Clearance = tuple[Scalar, Vec3]  # a distance, and the direction in which it grows
 
 
 def excess(point: Vec3, half: Vec3) -> Vec3:
@@ -35,7 +36,7 @@ def _from_corner(a: Scalar, b: Scalar) -> Scalar:
     return K.where(greater > 0, K.sqrt(x * x + y * y), greater)
 
 
-def from_primitive(point: Vec3, half: Vec3, disc: Scalar, ball: Scalar) -> Gap:
+def from_primitive(point: Vec3, half: Vec3, disc: Scalar, ball: Scalar) -> Clearance:
     """Of a box whose edges along z are rounded by `disc`, and all of it by `ball`."""
 
     def distance(own: Vec3) -> Scalar:
@@ -45,7 +46,7 @@ def from_primitive(point: Vec3, half: Vec3, disc: Scalar, ball: Scalar) -> Gap:
     return K.gradient(distance, point)
 
 
-def from_box_of(node: Any, point: Vec3) -> Gap:
+def from_box_of(node: Any, point: Vec3) -> Clearance:
     axes = node.axes
     distance, direction = from_primitive(axes.apply_transposed(point - node.centre), node.half, node.disc, node.ball)
     return distance, axes.apply(direction)
@@ -78,14 +79,14 @@ class Field(NamedTuple):
         nodes, vertices, obstacles = (device.asarray(np.pad(own, (0, 1))) for own in packed[1:4])
         return Field(obstacles, nodes, vertices, len(packed.names), 0, 0, packed.margin)
 
-    def near(self, centre: Vec3, radius: Scalar) -> Iterator["Solid"]:
+    def near(self, centre: Vec3, radius: Scalar) -> Iterator["FieldObstacle"]:
         """A loop over the obstacles that may touch any lane's sphere. All lanes must be on."""
         middle = Vec3(*(K.from_lane(x, 0) for x in centre))
         around = K.lane_max((centre - middle).norm() + radius)
         for first in K.loop(0, self.count, K.lanes()):
-            some = Solid(self, OBSTACLE.in_blocks(self.obstacles, first, K.lane()))
+            some = FieldObstacle(self, OBSTACLE.in_blocks(self.obstacles, first, K.lane()))
             for lane in K.each_lane(some.nears(middle, around) & (first + K.lane() < self.count)):
-                solid = Solid(self, OBSTACLE.in_blocks(self.obstacles, first + lane))
+                solid = FieldObstacle(self, OBSTACLE.in_blocks(self.obstacles, first + lane))
                 with K.when(K.any_lane(solid.nears(centre, radius))):
                     yield solid
 
@@ -93,13 +94,13 @@ class Field(NamedTuple):
         """To the nearest obstacle, up to `limit`."""
         least = K.Var(limit)
         for number in K.loop(self.count):
-            solid = Solid(self, OBSTACLE.in_blocks(self.obstacles, number))
+            solid = FieldObstacle(self, OBSTACLE.in_blocks(self.obstacles, number))
             with K.when(solid.nears(point, K.clip(least.value, 0.0))):
                 least.value = K.minimum(solid.gap(solid.local(point), least.value)[0], least.value)
         return least.value
 
 
-class Solid:
+class FieldObstacle:
     """One obstacle."""
 
     def __init__(self, field: Field, row: Any) -> None:
@@ -113,14 +114,14 @@ class Solid:
     def nears(self, point: Vec3, radius: Scalar) -> Scalar:
         return is_within(excess(self.local(point), self._half), radius + self._ball)
 
-    def gap(self, local: Vec3, limit: Scalar) -> Gap:
+    def gap(self, local: Vec3, limit: Scalar) -> Clearance:
         """In its own frame. A distance beyond `limit` may be given as that."""
         found = K.Var(from_primitive(local, self._half, self._disc, self._ball))
         with K.when(~self._primitive):
             found.value = self._from_tree(local, limit)
         return found.value
 
-    def _from_tree(self, point: Vec3, limit: Scalar) -> Gap:
+    def _from_tree(self, point: Vec3, limit: Scalar) -> Clearance:
         field, best = self._field, K.Var((limit, Z))
         stack, depth = K.Scratch(_STACK, K.int32, uniform=True), K.Var(1, uniform=True)
         stack[0] = field.first_node + self.row.root
@@ -135,7 +136,8 @@ class Solid:
                 depth.value = top + node.children
                 with K.when(node.children == 0):
                     with K.when(node.vertex_rows > 0):
-                        offset = _from_hull(Convex(node, field.vertices, field.first_vertex + self.row.vertex), point)
+                        hull = Bound(node, field.vertices, field.first_vertex + self.row.vertex)
+                        offset = _from_hull(hull, point, K.clip(best.value[0], 0.0) + node.ball)
                         outside = (offset.norm() - node.ball, offset.unit(Z))
                         bound.value = chosen(
                             outside[0] > 1e-6, outside, (K.clip(bound.value[0], None, 0.0), bound.value[1])
@@ -144,15 +146,7 @@ class Solid:
         return best.value
 
 
-def _from_hull(hull: Convex, point: Vec3) -> Vec3:
-    """To the point, from the hull's nearest, by GJK."""
-    first = point - hull.any_point()
-    nearest, simplex, searching = K.Var(first), K.Var((first, first, first)), K.Var(True)
-    for _ in K.while_any(lambda: searching.value, limit=_ITERATIONS):
-        direction = nearest.value.unit(Z)
-        new = point - hull.support(direction)
-        face = nearest_face(simplex.value, new)
-        searching.value = (nearest.value.norm() - new.dot(direction) > 1e-5) & (face.nearest.norm() > 1e-6)
-        closer = face.nearest.norm() < nearest.value.norm()
-        simplex.value, nearest.value = face.corners(simplex.value, new), choose(closer, face.nearest, nearest.value)
-    return nearest.value
+def _from_hull(hull: Bound, point: Vec3, limit: Scalar) -> Vec3:
+    """To the point, from the hull's nearest. If that is beyond `limit`, from any point of it."""
+    start = hull.any_point()
+    return -nearest_points(lambda _: point, hull.support, Gap(point, start - point), _SIZE, limit)[0].a_to_b

@@ -7,7 +7,7 @@ from abreast.geometry.simplex import nearest_face
 from abreast.geometry.spatial import Spatial, Transform
 from abreast.geometry.vector import Vec3, choose, chosen
 from abreast.kernel import Scalar
-from abreast.plan.convex import Convex
+from abreast.plan.convex import Bound
 from abreast.plan.tables import NODE, Tables
 from abreast.plan.verdict import Verdict
 
@@ -48,7 +48,7 @@ def examine(tables: Tables, pair: Encounter, verdict: Verdict, unsure: Any, work
         top = depth.value = depth.value - 1
         indices = stack[0][top], stack[1][top]
         a, b = (
-            Convex(NODE.at(tables.nodes, k), tables.vertices, row)
+            Bound(NODE.at(tables.nodes, k), tables.vertices, row)
             for k, row in zip(indices, pair.vertex_rows, strict=True)
         )
         work.value += 1
@@ -77,7 +77,7 @@ def examine(tables: Tables, pair: Encounter, verdict: Verdict, unsure: Any, work
                 depth.value = top + count
 
 
-def _boxes_are_close(a: Convex, b: Convex, pair: Encounter, verdict: Verdict) -> tuple[Scalar, Vec3]:
+def _boxes_are_close(a: Bound, b: Bound, pair: Encounter, verdict: Verdict) -> tuple[Scalar, Vec3]:
     """By each one's sphere against the other's box. Also a first guess at a direction from the second to the first."""
     (position, rotation), centre = pair.T_first_second, a.node.centre
     other_centre = rotation.apply(b.node.centre, position)
@@ -91,7 +91,7 @@ def _boxes_are_close(a: Convex, b: Convex, pair: Encounter, verdict: Verdict) ->
     return (gaps[0] <= needed) & (gaps[1] <= needed), direction
 
 
-def _decide(a: Convex, b: Convex, pair: Encounter, verdict: Verdict, close: Scalar, guess: Vec3, unsure: Any) -> Scalar:
+def _decide(a: Bound, b: Bound, pair: Encounter, verdict: Verdict, close: Scalar, guess: Vec3, unsure: Any) -> Scalar:
     """Returns the lanes that need the nodes' children."""
     T_a_b, balls = pair.T_first_second, a.node.ball + b.node.ball
     needed, leaves = verdict.within(pair.margin) + balls, (a.node.children == 0) & (b.node.children == 0)
@@ -139,7 +139,7 @@ def _decide(a: Convex, b: Convex, pair: Encounter, verdict: Verdict, close: Scal
     return close & ~leaves & verdict.live.value
 
 
-def _encloses(tables: Tables, root: Scalar, mesh: Convex, point: Vec3, wanted: Scalar) -> Scalar:
+def _encloses(tables: Tables, root: Scalar, mesh: Bound, point: Vec3, wanted: Scalar) -> Scalar:
     """Whether a closed mesh holds the point: a ray from it leaves through more triangles than it enters by."""
     stack, depth, exits = K.Scratch(64, K.int32, uniform=True), K.Var(1, uniform=True), K.Var(0)
     stack[0] = root

@@ -5,7 +5,6 @@ A pair goes through spheres around its two bodies, then spheres and boxes around
 
 import contextlib
 import itertools
-import math
 from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -13,8 +12,8 @@ from typing import NamedTuple
 from abreast import kernel as K
 from abreast.geometry.boxes import boxes_within
 from abreast.geometry.hull import Store
-from abreast.geometry.touch import Touch
-from abreast.geometry.vector import Vec3, Y, Z, chosen
+from abreast.geometry.touch import NO_TOUCH, Touch
+from abreast.geometry.vector import Vec3, chosen
 from abreast.kernel import Scalar
 from abreast.model.frames import Frames
 from abreast.sim.geoms import Geoms, Sphere
@@ -110,11 +109,10 @@ class Collision:
                 if collider.costly:
                     near = near & boxes_within(one.box, other.box, reach + 1e-6)
                     blocks.enter_context(K.when(K.any_lane(near)))
-                    absent = Touch(math.inf, Vec3(), Z, Y)
-                    found = K.Var([absent] * collider.most)
+                    found = K.Var([NO_TOUCH] * collider.most)
                     with K.when(near):
                         touches = collider.touches(one, other, reach)
-                        found.value = [chosen(touch.distance <= reach, touch, absent) for touch in touches]
+                        found.value = [chosen(touch.distance <= reach, touch, NO_TOUCH) for touch in touches]
                     touches = found.value
                 else:
                     touches = collider.touches(one, other, reach)

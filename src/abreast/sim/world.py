@@ -6,8 +6,9 @@ from typing import Any
 
 from abreast import kernel as K
 from abreast.errors import unknown_name
+from abreast.geometry.pose import Pose
 from abreast.geometry.rotation import Quat
-from abreast.geometry.spatial import MassProperties, Spatial, Transform
+from abreast.geometry.spatial import MassProperties, Transform
 from abreast.geometry.vector import Vec3, symmetric
 from abreast.kernel import Scalar
 from abreast.kernel.graph import current
@@ -88,10 +89,9 @@ class TracedWorld:
 
     def jacobian(self, name: str) -> list[list[Scalar]]:
         """Six rows, with a column for each of `qvel`: a frame's linear velocity, then its angular."""
-        marker, motion = self._mechanism.named_marker(name), self._motion()
-        point, chain = motion.from_origin(marker).position, self._mechanism.tree.chains[marker.link]
-        axes = [axis if dof in chain else Spatial() for dof, axis in enumerate(motion.frames.axes)]
-        return [list(row) for row in zip(*((*axis.at(point), *axis.angular) for axis in axes), strict=True)]
+        link, offset, _ = self._mechanism.named_marker(name)
+        columns = [{dof: 1.0} for dof in range(self._mechanism.tree.nv)]
+        return self._motion().frames.jacobian(link, Pose(offset.position), columns)
 
     def ground_height(self, x: Scalar, y: Scalar) -> Scalar:
         """Of the highest level floor or terrain there. Where there is none, it is −∞."""
