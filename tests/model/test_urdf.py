@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import abreast as ab
-from abreast.model.meshes import read_mesh
+from abreast.model.meshes import MeshFile
 
 pinocchio = pytest.importorskip("pinocchio")
 
@@ -84,7 +84,7 @@ def test_obj_with_several_objects(tmp_path):
         lines += [f"o part{part}", *(f"v {x + 5 * part} {y} {z}" for x, y, z in TETRAHEDRON)]
         lines += ["f " + " ".join(str(k + 1 + 4 * part) for k in face) for face in FACES]
     (tmp_path / "two.Obj").write_text("\n".join(lines))
-    vertices, faces = read_mesh(tmp_path / "two.Obj")
+    vertices, faces = MeshFile(tmp_path / "two.Obj", (1, 1, 1), "").read()
     assert len(faces) == 8 and vertices.max(0).tolist() == [6, 2, 3]
 
 
@@ -102,7 +102,7 @@ def test_collada_units_and_nodes_count_but_its_up_axis_does_not(tmp_path):
 <library_visual_scenes><visual_scene id="s"><node id="outer"><translate>10 0 0</translate><node id="inner"><scale>1 1 2</scale>
 <instance_geometry url="#g"/></node></node></visual_scene></library_visual_scenes>
 <scene><instance_visual_scene url="#s"/></scene></COLLADA>""")
-    vertices, _ = read_mesh(tmp_path / "part.dae")
+    vertices, _ = MeshFile(tmp_path / "part.dae", (1, 1, 1), "").read()
     np.testing.assert_allclose([vertices.min(0), vertices.max(0)], [[0.1, 0, 0], [0.11, 0.02, 0.06]], atol=1e-7)
 
 

@@ -101,10 +101,6 @@ def _candidates(name: str, folder: Path, packages: Mapping[str, Path]) -> list[P
     return [parent / name for parent in (folder, *folder.parents[:2])]
 
 
-def read_mesh(path: Path) -> tuple[np.ndarray, np.ndarray]:
-    return joined(_read_pieces(path, coloured=False))
-
-
 def _read_pieces(path: Path, coloured: bool) -> list[Piece]:
     import trimesh  # It takes most of a second to import.
 

@@ -116,6 +116,13 @@ def add_floor(spec: Any) -> None:
     floor.contype = floor.conaffinity = EVERYTHING
 
 
+def add_imu(spec: Any, body: Any, group: int = 0) -> None:
+    body.add_site(name="imu", group=group)
+    for name in ("gyro", "accelerometer"):
+        kind = getattr(mujoco.mjtSensor, f"mjSENS_{name.upper()}")
+        spec.add_sensor(name=name, type=kind, objtype=mujoco.mjtObj.mjOBJ_SITE, objname="imu")
+
+
 def _refuse(options: Options, source: str, *names: str) -> None:
     for name in names:
         if getattr(options, name) is not None:

@@ -9,7 +9,7 @@ import numpy as np
 from abreast.geometry.spatial import MassProperties
 from abreast.model.description import Description, Shape
 from abreast.model.inertias import link_inertias, principal
-from abreast.model.mjcf import add_floor, compile_spec
+from abreast.model.mjcf import add_floor, add_imu, compile_spec
 from abreast.model.options import Options, Servo
 from abreast.model.tree import JOINT_KINDS, Joint, Tree
 
@@ -43,7 +43,7 @@ def build_spec(robot: Description, options: Options, carried: bool) -> Any:
         _add_actuator(spec, joint, options.actuators)
     base = next((robot.tree.links[placed.link] for placed in robot.tree.joints if placed.joint.kind == "free"), None)
     if base is not None:
-        _add_imu(spec, base.name)
+        add_imu(spec, spec.body(base.name))
         if options.floor:
             spec.body(base.name).pos[2] += _depth_in_floor(compile_spec(spec, robot.name))
     _add_keyframes(spec, robot, options)
@@ -127,13 +127,6 @@ def _add_actuator(spec: Any, joint: Joint, kind: Servo | str | None) -> None:
     actuator.biastype = mujoco.mjtBias.mjBIAS_AFFINE
     # MuJoCo reads a positive third entry as a damping ratio.
     actuator.gainprm[0], actuator.biasprm[:3] = kp, (0.0, -kp, 1.0 if kd is None else -kd)
-
-
-def _add_imu(spec: Any, link: str) -> None:
-    spec.body(link).add_site(name="imu")
-    for name in ("gyro", "accelerometer"):
-        kind = getattr(mujoco.mjtSensor, f"mjSENS_{name.upper()}")
-        spec.add_sensor(name=name, type=kind, objtype=mujoco.mjtObj.mjOBJ_SITE, objname="imu")
 
 
 def _depth_in_floor(model: Any) -> float:

@@ -11,6 +11,7 @@ import numpy as np
 
 from abreast.arrays import finite_array, finite_number, finite_vector, positive_number
 from abreast.errors import AbreastError, AbreastWarning, whole_number
+from abreast.model.mjcf import add_imu
 from abreast.model.vehicles import vehicle
 from abreast.model.vehicles.extensions import AirframeConstants, RotorConstants, extend
 from abreast.model.vehicles.rotors import Curve, rotor_wrenches, wrench_matrix
@@ -150,7 +151,7 @@ class Multirotor(Vehicle):
         body.add_freejoint(name="root")
         add_shape(body, "box", half, name="hull")
         add_shape(body, "box", np.array([0.3, 0.2, 0.12]) * size, _DARK)
-        vehicle.add_imu(spec, body)
+        add_imu(spec, body, vehicle.SOLID)
         speeds = self.hover_speeds()
         self._warn_unless_hovering(speeds.tolist(), size)
         for k, (rotor, speed) in enumerate(zip(self.rotors, speeds.tolist(), strict=True)):

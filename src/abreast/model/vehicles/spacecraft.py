@@ -10,6 +10,7 @@ import numpy as np
 
 from abreast.arrays import finite_number, finite_vector, positive_number
 from abreast.errors import AbreastError
+from abreast.model.mjcf import add_imu
 from abreast.model.vehicles import vehicle
 from abreast.model.vehicles.extensions import FlywheelConstants, OrbitConstants, SwitchConstants, extend
 from abreast.model.vehicles.vehicle import Vehicle, add_shape, settle
@@ -98,7 +99,7 @@ class Spacecraft(Vehicle):
         add_shape(body, "box", half, name="hull")
         add_shape(body, "box", half, (0.85, 0.7, 0.3, 1))
         add_shape(body, "box", half * [0.02, 0.5, 0.5], (0.2, 0.3, 0.7, 1), pos=[half[0], 0, 0])
-        vehicle.add_imu(spec, body)
+        add_imu(spec, body, vehicle.SOLID)
         for k, thruster in enumerate(self.thrusters):
             name, nozzle, axis = f"thruster{k}", 0.12 * half.min(), np.array(thruster.direction)
             body.add_site(name=name, pos=thruster.position, quat=(turn := vehicle.turned_to(axis)), group=vehicle.SOLID)

@@ -11,7 +11,7 @@ import numpy as np
 
 from abreast.arrays import finite_array
 from abreast.errors import AbreastError
-from abreast.files import write_atomically
+from abreast.files import write_for_user
 from abreast.model.mjcf import EVERYTHING
 
 SEEN, SOLID = 2, 3  # geom groups
@@ -27,10 +27,7 @@ class Vehicle(ABC):
 
     def save(self, file: str | os.PathLike[str]) -> None:
         """As MJCF without a floor, for `ab.load` and a drone task's `robot`. Numbers keep six digits."""
-        try:
-            write_atomically(Path(file), self.spec(False).to_xml().encode())
-        except OSError as error:
-            raise AbreastError(f"{file} cannot be written: {error.strerror}. Choose another place.") from None
+        write_for_user(Path(file), self.spec(False).to_xml().encode())
 
     def _new_body(self, timestep: float, mass: float, inertia: Any, height: float = 0.0) -> tuple[Any, Any]:
         if not isinstance(self.name, str) or not self.name:
@@ -58,13 +55,6 @@ def add_shape(body: Any, kind: str, size: Any, rgba: Any = None, **place: Any) -
     if rgba is not None:
         geom.rgba = rgba
     return geom
-
-
-def add_imu(spec: Any, body: Any) -> None:
-    body.add_site(name="imu", group=SOLID)
-    for name in ("gyro", "accelerometer"):
-        kind = getattr(mujoco.mjtSensor, f"mjSENS_{name.upper()}")
-        spec.add_sensor(name=name, type=kind, objtype=mujoco.mjtObj.mjOBJ_SITE, objname="imu")
 
 
 def add_actuator(spec: Any, name: str, target: str, kind: str, low: float, high: float, lag: float = 0.0) -> Any:
