@@ -147,3 +147,24 @@ def test_mjcf_options_act_as_if_they_were_in_the_file(tmp_path):
 def test_fixed_links_keep_their_own_mass():
     mj = ab.load("go1").to_mujoco()
     assert [mj.body(name).mass[0] for name in ("base", "trunk", "FL_foot")] == pytest.approx([0, 5.204001, 0.06])
+
+
+@pytest.mark.parametrize("ground", ["generated", "gentle hill", "gentle twist"])
+def test_a_terrains_merged_triangles_keep_its_heights(ground):
+    x, y = np.meshgrid(np.linspace(-1, 1, 1201), np.linspace(-1, 1, 3))
+    heights = {
+        "generated": ab.generate_terrain(tile=3.0, spacing=0.1).heights,
+        "gentle hill": 0.1 * (1 - x**2),  # Each cell is within a micron of its neighbour's plane.
+        "gentle twist": 5e-4 * x * y,
+    }[ground]
+    model = ab.empty_model(floor=False).with_terrain(heights, (18, 3))
+    (shape,), mj = model.bodies[0].collisions, model.to_mujoco()
+    triangles = (shape.mesh.vertices + shape.pose.position)[shape.mesh.faces]
+    corners, edges = triangles[:, 0], triangles[:, 1:] - triangles[:, :1]
+    areas = np.linalg.det(edges[..., :2]) / 2
+    assert areas.min() > 0 and areas.sum() == pytest.approx(18 * 3)
+    assert ground != "generated" or len(triangles) < 1.2 * heights.size
+    mujoco.mj_forward(mj, data := mujoco.MjData(mj))
+    points = corners + (np.random.default_rng(0).dirichlet([1, 1, 1], len(corners))[:, None, 1:] @ edges)[:, 0]
+    depths = [mujoco.mj_rayHfield(mj, data, 0, [*own[:2], 2.0], [0, 0, -1]) for own in points]
+    np.testing.assert_allclose(points[:, 2], 2 - np.array(depths), atol=3e-5)

@@ -103,6 +103,17 @@ def test_an_mjcf_scene_keeps_its_own_shapes_and_mass(tmp_path):
     assert data.ncon == 4 and data.qpos[2] > 0.3
 
 
+def test_feet_that_touch_only_by_explicit_pairs_are_found(tmp_path):
+    spec = ab.load("ant").source.spec()
+    for geom in spec.geoms:
+        geom.contype = geom.conaffinity = 0
+        if "ankle" in geom.name:
+            spec.add_pair(geomname1="floor", geomname2=geom.name)
+    (path := tmp_path / "ant.xml").write_text(spec.to_xml())
+    paired, plain = (build("walk", {"robot": robot}).config for robot in (str(path), "ant"))
+    assert paired.feet == plain.feet and paired.pose == pytest.approx(plain.pose, abs=2e-3)
+
+
 def test_a_root_on_the_floor_changes_nothing(urdfs):
     path = hexapod(urdfs)
     plain = build("walk", {"robot": str(path)}).config

@@ -16,6 +16,7 @@ from abreast.model.tree import JOINT_KINDS, Joint, Link, Mimic, Site, Tree
 
 _SHOWN_GROUPS = (0, 1, 2)  # as in MuJoCo's viewer
 _DEFAULT_RGBA = (0.5, 0.5, 0.5, 1.0)
+_SAME_PLANE, _MOST_STRAY = 1e-6, 1e-5  # metres: between a terrain's neighbouring cells, and along a run of them
 # From MuJoCo's radii and half lengths to a shape's size.
 _SIZE_FACTORS = {"sphere": (1,), "capsule": (1, 2), "cylinder": (1, 2), "box": (2, 2, 2), "ellipsoid": (1, 1, 1)}
 
@@ -93,10 +94,15 @@ def semantics_of(model: Any, tree: Tree) -> Semantics:
     return Semantics(frozenset(frozenset(tree.links[link].name for link in pair) for pair in pairs), poses=poses)
 
 
-def bodies_of(model: Any) -> tuple[Body, ...]:
+def solid_geoms(model: Any) -> np.ndarray:
+    """Whether each can touch another, by its masks or in an explicit pair."""
     solid = (model.geom_contype | model.geom_conaffinity) != 0
     solid[np.r_[model.pair_geom1, model.pair_geom2]] = True
-    bodies = []
+    return solid
+
+
+def bodies_of(model: Any) -> tuple[Body, ...]:
+    solid, bodies = solid_geoms(model), []
     for link in range(model.nbody):
         shapes = {geom: _shape(model, geom) for geom in np.flatnonzero(model.geom_bodyid == link).tolist()}
         principal = MassProperties(float(model.body_mass[link]), Vec3(), symmetric(*model.body_inertia[link].tolist()))
@@ -115,7 +121,7 @@ def _shape(model: Any, geom: int) -> Shape:
     if kind in _SIZE_FACTORS or kind == "plane":
         size = zip(model.geom_size[geom].tolist(), _SIZE_FACTORS.get(kind, ()), strict=False)
         return Shape(kind, tuple(half * factor for half, factor in size), pose, None, rgba)
-    mesh = (_height_field if kind == "hfield" else _mesh)(model, model.geom_dataid[geom])
+    mesh = (_height_field if kind == "hfield" else mesh_of)(model, model.geom_dataid[geom])
     return Shape("mesh", (), pose, mesh, rgba)
 
 
@@ -128,23 +134,30 @@ def _material_colour(model: Any, material: int) -> tuple[float, ...]:
     return tuple(rgba.tolist())
 
 
-def _mesh(model: Any, mesh: int) -> MeshData:
+def mesh_of(model: Any, mesh: int) -> MeshData:
     vertices = model.mesh_vert[model.mesh_vertadr[mesh] :][: model.mesh_vertnum[mesh]]
-    return MeshData(
-        vertices.astype(float), model.mesh_face[model.mesh_faceadr[mesh] :][: model.mesh_facenum[mesh]].copy()
-    )
+    faces = model.mesh_face[model.mesh_faceadr[mesh] :][: model.mesh_facenum[mesh]]
+    return MeshData(vertices.astype(float), faces.copy())
 
 
 def _height_field(model: Any, field: int) -> MeshData:
     rows, columns, (x, y, top, _) = model.hfield_nrow[field], model.hfield_ncol[field], model.hfield_size[field]
     heights = model.hfield_data[model.hfield_adr[field] :][: rows * columns].reshape(rows, columns) * top
     vertices = np.stack([*np.meshgrid(np.linspace(-x, x, columns), np.linspace(-y, y, rows)), heights], -1)
-    # A run of cells along a row that lie in one plane needs only two triangles.
-    rises, climbs = np.diff(heights, axis=1), np.diff(heights, axis=0)
-    plane, starts = abs(np.diff(climbs, axis=1)) < 1e-6, np.ones((rows - 1, columns), bool)
-    starts[:, 1:-1] = ~(plane[:, 1:] & plane[:, :-1] & (abs(np.diff(rises[:-1], axis=1)) < 1e-6))
-    ends = np.flatnonzero(starts).astype(np.int32)
+    ends = np.flatnonzero(_run_ends(heights)).astype(np.int32)
     a, b = (own[ends[:-1] % columns < columns - 1] for own in (ends[:-1], ends[1:]))
     faces = np.stack([a, b, b + columns, a, b + columns, a + columns], axis=1)
     used, faces = np.unique(faces, return_inverse=True)
     return MeshData(vertices.reshape(-1, 3)[used], faces.reshape(-1, 3).astype(np.int32))
+
+
+def _run_ends(heights: np.ndarray) -> np.ndarray:
+    """For each row of cells, the columns that bound its runs. A run lies in one plane, so two triangles do."""
+    lower, climbs = heights[:-1], np.diff(heights, axis=0)
+    plane, ends = abs(np.diff(climbs, axis=1)) < _SAME_PLANE, np.ones(lower.shape, bool)
+    ends[:, 1:-1] = ~(plane[:, 1:] & plane[:, :-1] & (abs(np.diff(lower, 2, axis=1)) < _SAME_PLANE))
+    # Slight bends add up along a run. One that strays from its first corners' plane keeps all of its cells.
+    places, firsts, runs = np.arange(ends.size), np.flatnonzero(ends), np.cumsum(ends) - 1
+    sags = lower.ravel() - np.interp(places, firsts, lower.flat[firsts])
+    strays = abs(sags) + abs(climbs.ravel() - climbs.flat[firsts][runs])
+    return ends | (np.maximum.reduceat(strays, firsts) > _MOST_STRAY)[runs].reshape(ends.shape)

@@ -13,6 +13,7 @@ from abreast.geometry.touch import Solid
 from abreast.geometry.vector import Mat3, Vec3
 from abreast.kernel import Scalar
 from abreast.model.frames import Frames
+from abreast.model.from_mujoco import mesh_of
 from abreast.sim.colliders import SMOOTH
 
 if TYPE_CHECKING:
@@ -41,7 +42,7 @@ class Assets:
         self.terrains = {k: Terrain.in_model(model, k, self.builder) for shape, k in sorted(used) if shape == "hfield"}
 
     def _mesh(self, model: Any, k: int) -> _MeshData:
-        vertices = model.mesh_vert[model.mesh_vertadr[k] :][: model.mesh_vertnum[k]].astype(float)
+        vertices = mesh_of(model, k).vertices
         if model.mesh_graphadr[k] >= 0:
             graph = model.mesh_graph[model.mesh_graphadr[k] :]
             vertices = vertices[graph[2 + graph[0] :][: graph[0]]]

@@ -15,6 +15,7 @@ import numpy as np
 from abreast.errors import AbreastError, AbreastWarning, unknown_name
 from abreast.model import xml
 from abreast.model.catalogue import find_robot
+from abreast.model.from_mujoco import solid_geoms
 from abreast.model.load import is_robot_name, load
 from abreast.model.mjcf import add_floor, compile_spec
 from abreast.model.model import Model
@@ -192,10 +193,9 @@ class LeggedRobot:
         compiled, replaced, own = self._compiled, [], self.config.self_collision
         data = self._stance.place(self.config.pose or ())
         on_feet = {geom for sole in soles for geom in self._stance.geoms_of(sole.link)}
-        paired = {*compiled.pair_geom1, *compiled.pair_geom2}
+        solids = solid_geoms(compiled)
         for k, geom in [(geom.id, geom) for geom in spec.geoms]:  # Deleting one loses the others' numbers.
-            link = compiled.geom_bodyid[k]
-            solid = geom.contype or geom.conaffinity or k in paired
+            link, solid = compiled.geom_bodyid[k], solids[k]
             if self._tree.carriers[link] and solid and int(geom.type) in _NOT_PRIMITIVE:
                 points, axes = self._stance.in_world(k)[0], data.geom_xmat[k].reshape(3, 3)
                 kind, size, centre, axes = _stand_in(

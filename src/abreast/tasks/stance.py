@@ -7,6 +7,7 @@ import mujoco
 import numpy as np
 
 from abreast.errors import AbreastError
+from abreast.model.from_mujoco import mesh_of, solid_geoms
 from abreast.model.tree import Tree
 
 # The share of a leg's reach at which a robot stands: bent legs leave room to step.
@@ -28,7 +29,7 @@ class Stance:
     def __init__(self, model: Any, tree: Tree) -> None:
         self._model, self._data, self._tree = model, mujoco.MjData(model), tree
         self.limits = np.array([placed.joint.limits for placed in tree.joints[1:]])
-        solid = ((model.geom_contype | model.geom_conaffinity) != 0) & (model.body_weldid[model.geom_bodyid] > 0)
+        solid = solid_geoms(model) & (model.body_weldid[model.geom_bodyid] > 0)
         self._geoms = np.flatnonzero(solid).tolist()
 
     def place(self, pose: Sequence[float] | np.ndarray) -> Any:
@@ -48,8 +49,7 @@ class Stance:
             case "CYLINDER":
                 return np.array([[x * np.cos(t), x * np.sin(t), end] for t in turns for end in (-y, y)]), 0.0
             case "MESH":
-                mesh = model.geom_dataid[geom]
-                return model.mesh_vert[model.mesh_vertadr[mesh] :][: model.mesh_vertnum[mesh]].astype(float), 0.0
+                return mesh_of(model, model.geom_dataid[geom]).vertices, 0.0
         return np.array([[a, b, c] for a in (-x, x) for b in (-y, y) for c in (-z, z)]), 0.0
 
     def in_world(self, geom: int) -> tuple[np.ndarray, float]:
