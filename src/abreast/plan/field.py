@@ -18,7 +18,7 @@ from abreast.plan.tables import HEADER, NODE, OBSTACLE, Tables
 _STACK = 128
 _SIZE = 5.0  # metres. GJK stops within two millionths of it.
 
-Clearance = tuple[Scalar, Vec3]  # a distance, and the direction in which it grows
+SignedDistance = tuple[Scalar, Vec3]  # with the direction in which it grows
 
 
 def excess(point: Vec3, half: Vec3) -> Vec3:
@@ -36,7 +36,7 @@ def _from_corner(a: Scalar, b: Scalar) -> Scalar:
     return K.where(greater > 0, K.sqrt(x * x + y * y), greater)
 
 
-def from_primitive(point: Vec3, half: Vec3, disc: Scalar, ball: Scalar) -> Clearance:
+def from_primitive(point: Vec3, half: Vec3, disc: Scalar, ball: Scalar) -> SignedDistance:
     """Of a box whose edges along z are rounded by `disc`, and all of it by `ball`."""
 
     def distance(own: Vec3) -> Scalar:
@@ -46,7 +46,7 @@ def from_primitive(point: Vec3, half: Vec3, disc: Scalar, ball: Scalar) -> Clear
     return K.gradient(distance, point)
 
 
-def from_box_of(node: Any, point: Vec3) -> Clearance:
+def from_box_of(node: Any, point: Vec3) -> SignedDistance:
     axes = node.axes
     distance, direction = from_primitive(axes.apply_transposed(point - node.centre), node.half, node.disc, node.ball)
     return distance, axes.apply(direction)
@@ -114,14 +114,14 @@ class FieldObstacle:
     def nears(self, point: Vec3, radius: Scalar) -> Scalar:
         return is_within(excess(self.local(point), self._half), radius + self._ball)
 
-    def gap(self, local: Vec3, limit: Scalar) -> Clearance:
+    def gap(self, local: Vec3, limit: Scalar) -> SignedDistance:
         """In its own frame. A distance beyond `limit` may be given as that."""
         found = K.Var(from_primitive(local, self._half, self._disc, self._ball))
         with K.when(~self._primitive):
             found.value = self._from_tree(local, limit)
         return found.value
 
-    def _from_tree(self, point: Vec3, limit: Scalar) -> Clearance:
+    def _from_tree(self, point: Vec3, limit: Scalar) -> SignedDistance:
         field, best = self._field, K.Var((limit, Z))
         stack, depth = K.Scratch(_STACK, K.int32, uniform=True), K.Var(1, uniform=True)
         stack[0] = field.first_node + self.row.root

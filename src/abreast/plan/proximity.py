@@ -10,7 +10,7 @@ from abreast.geometry.spatial import Spatial, Transform
 from abreast.geometry.vector import Vec3, Z, chosen
 from abreast.kernel import Scalar
 from abreast.plan.covers import cover
-from abreast.plan.field import Clearance, Field, excess, from_box_of, is_within
+from abreast.plan.field import Field, SignedDistance, excess, from_box_of, is_within
 from abreast.plan.parts import RobotTables
 from abreast.plan.placed import PlacedFrames
 from abreast.plan.tables import CLUSTER, CLUSTER_PAIR, CORE, HEADER, NODE, PART, PART_PAIR, Tables
@@ -37,7 +37,7 @@ class Other(NamedTuple):
     """Something that a part may come near."""
 
     pose: Transform
-    gap: Callable[[Vec3, Scalar], Clearance]  # from a point in its frame, up to a limit
+    gap: Callable[[Vec3, Scalar], SignedDistance]  # from a point in its frame, up to a limit
     frame: Scalar = 0  # that moves it
 
 
@@ -97,7 +97,7 @@ class Proximity:
             sphere = CORE.at(self._covers.spheres, k)
             yield sphere.centre, sphere.radius
 
-    def _from_part(self, index: Scalar, point: Vec3, limit: Scalar) -> Clearance:
+    def _from_part(self, index: Scalar, point: Vec3, limit: Scalar) -> SignedDistance:
         """A primitive is taken as it is: spheres would cover a wide one badly."""
         part, best = PART.at(self._tables.parts, index), K.Var((limit, Z))
         with K.when(

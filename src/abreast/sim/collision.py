@@ -16,7 +16,7 @@ from abreast.geometry.touch import NO_TOUCH, Touch
 from abreast.geometry.vector import Vec3, chosen
 from abreast.kernel import Scalar
 from abreast.model.frames import Frames
-from abreast.sim.geoms import Geoms, Sphere
+from abreast.sim.geoms import BoundingSphere, Geoms
 from abreast.sim.mechanism import Mechanism
 from abreast.sim.pairs import Pair
 from abreast.sim.state import Parameters
@@ -155,6 +155,6 @@ def _kind(shape: str) -> str:
     return shape if shape in ("plane", "hfield") else "solid"
 
 
-def _within(a: Sphere, b: Sphere, reach: Scalar) -> Scalar:
+def _within(a: BoundingSphere, b: BoundingSphere, reach: Scalar) -> Scalar:
     apart = b.centre - (a.centre + (a.origin - b.origin))
     return apart.dot(apart) <= ((a.radius + b.radius + reach) * _SLACK) ** 2

@@ -17,7 +17,7 @@ from abreast.sim import dynamics
 from abreast.sim.forward import Forward
 from abreast.sim.mechanism import Marker, Mechanism
 from abreast.sim.motion import scaled
-from abreast.sim.readings import Reading, read_contacts
+from abreast.sim.readings import ContactReading, read_contacts
 from abreast.sim.sparse_rows import SparseRows
 from abreast.sim.state import Parameters
 from abreast.sim.support import member
@@ -32,10 +32,10 @@ class ContactSensors:
         self._mj, self._motion = mechanism.mujoco, found.motion
 
     @functools.cached_property
-    def _readings(self) -> K.Records[Reading]:
+    def _readings(self) -> K.Records[ContactReading]:
         return read_contacts(self._found)
 
-    def _matching(self, sign_of: Callable[[int, int], float]) -> Iterator[tuple[Scalar, Reading, Scalar]]:
+    def _matching(self, sign_of: Callable[[int, int], float]) -> Iterator[tuple[Scalar, ContactReading, Scalar]]:
         """A traced loop over the contacts whose two geoms have a sign, in the lanes where they exist."""
         signs = [sign_of(*pair.geoms) for pair in self._mechanism.pairs]
         if any(signs):
@@ -45,12 +45,12 @@ class ContactSensors:
                 with K.when(sign != 0), K.when(readings[k].exists):
                     yield k, readings[k], sign
 
-    def _from(self, marker: Marker, reading: Reading) -> Vec3:
+    def _from(self, marker: Marker, reading: ContactReading) -> Vec3:
         """The contact's point, from a marker."""
         origins = reading.origin - self._motion.frames.origins[marker.link]
         return reading.point + origins - self._motion.from_origin(marker).position
 
-    def _span(self, site: int, reading: Reading, way: Vec3) -> tuple[Scalar, Scalar]:
+    def _span(self, site: int, reading: ContactReading, way: Vec3) -> tuple[Scalar, Scalar]:
         marker, shape = self._mechanism.marker("site", site), member(mujoco.mjtGeom, self._mj.site_type[site])
         local = map(self._motion.from_origin(marker).rotation.apply_transposed, (self._from(marker, reading), way))
         return span_of(shape, Vec3(*self._mj.site_size[site].tolist()), *local)
@@ -115,7 +115,7 @@ class ContactSensors:
             found.append(best.value[2])
         return [value for slot in range(slots) for value in found[slot]]
 
-    def _sensed(self, k: int) -> Iterator[tuple[Scalar, Reading, Scalar]]:
+    def _sensed(self, k: int) -> Iterator[tuple[Scalar, ContactReading, Scalar]]:
         """The sign is −1 where the sensor names the two geoms in the other order."""
         mj = self._mj
         wanted = (mj.sensor_objtype[k], mj.sensor_objid[k]), (mj.sensor_reftype[k], mj.sensor_refid[k])
@@ -158,7 +158,7 @@ class ContactSensors:
         }
 
 
-def _described(reading: Reading, sign: Scalar) -> dict[str, Any]:
+def _described(reading: ContactReading, sign: Scalar) -> dict[str, Any]:
     """Swapping the geoms reverses the normal and the first tangent."""
 
     def seen(own: Vec3) -> Vec3:

@@ -97,7 +97,7 @@ class Placed(NamedTuple):
     terrain: Terrain | None
 
 
-class Sphere(NamedTuple):
+class BoundingSphere(NamedTuple):
     origin: Vec3
     centre: Vec3  # from the origin
     radius: Scalar
@@ -135,9 +135,9 @@ class Geoms:
         origin, pose = self._links[link]
         return origin, pose.apply(position)
 
-    def sphere(self, row: Scalar) -> Sphere:
+    def sphere(self, row: Scalar) -> BoundingSphere:
         origin, centre = self._places[row]
-        return Sphere(origin, centre, self._shapes[row].radius)
+        return BoundingSphere(origin, centre, self._shapes[row].radius)
 
     def placed(self, row: Scalar, shift: Vec3) -> Placed:
         (link, _, axes), shape = self._offsets[row], self._shapes[row]
@@ -155,7 +155,7 @@ class Geoms:
         return self._mounts[self.rows[geom]][0] or -1 - geom
 
     @functools.cached_property
-    def bundles(self) -> tuple[dict[int, int], K.Table[Sphere]]:
+    def bundles(self) -> tuple[dict[int, int], K.Table[BoundingSphere]]:
         """Each bundle's row, and a sphere around it."""
         members: dict[int, list[int]] = {}
         for geom, row in self.rows.items():
@@ -167,5 +167,5 @@ class Geoms:
             distances = np.linalg.norm(centres - middle, axis=1).tolist()
             reaches = (own + self._own_shapes[row].radius for own, row in zip(distances, rows, strict=True))
             centre = self._frames.poses[link].apply(Vec3(*middle.tolist()))
-            spheres.append(Sphere(self._frames.origins[link], centre, functools.reduce(K.maximum, reaches)))
+            spheres.append(BoundingSphere(self._frames.origins[link], centre, functools.reduce(K.maximum, reaches)))
         return {bundle: row for row, bundle in enumerate(members)}, K.Table(spheres)

@@ -14,7 +14,7 @@ from abreast.sim.rows import Rates
 from abreast.sim.state import State
 
 
-class Reading(NamedTuple):
+class ContactReading(NamedTuple):
     pair: Scalar  # among the mechanism's
     exists: Scalar
     distance: Scalar
@@ -26,8 +26,8 @@ class Reading(NamedTuple):
     velocity: Spatial  # of the second geom against the first, at the point and in that frame
 
 
-def read_contacts(found: Forward) -> K.Records[Reading]:
-    readings: K.Records[Reading] = K.Records(sum(rows.blocks.capacity for rows, _ in found.contacts))
+def read_contacts(found: Forward) -> K.Records[ContactReading]:
+    readings: K.Records[ContactReading] = K.Records(sum(rows.blocks.capacity for rows, _ in found.contacts))
     for rows, forces in found.contacts:
         pairs = K.Table([(pair.number, pair.reach) for pair in rows.contacts.pairs])
         rates = Rates(rows.places, found.motion.qvel)
@@ -41,7 +41,7 @@ def read_contacts(found: Forward) -> K.Records[Reading]:
             velocity = Spatial(*map(frame.apply_transposed, (motion.angular, motion.at(contact.point)))) * sign
             place = contact.distance, contact.origin, contact.point, frame
             readings.append(
-                Reading(number, contact.distance <= reach, *place, *rows.in_frame(block, forces(k)), velocity)
+                ContactReading(number, contact.distance <= reach, *place, *rows.in_frame(block, forces(k)), velocity)
             )
     return readings
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from abreast.errors import AbreastError
 
-MAX_DEGREES_OF_FREEDOM = 256
+_MOST_SIMULATED_DOFS = 256
 
 _COUNTS = {"nflex": "flex", "nplugin": "plugin"}
 
@@ -97,8 +97,8 @@ def unsupported(model: Any) -> Iterator[str]:
     for bit in range(32):
         if model.opt.enableflags & 1 << bit and (flag := member(mujoco.mjtEnableBit, 1 << bit)) not in _HARMLESS_FLAGS:
             yield f'flag {flag}="enable"'
-    if model.nv > MAX_DEGREES_OF_FREEDOM:
-        yield f"{model.nv} degrees of freedom: the limit is {MAX_DEGREES_OF_FREEDOM}"
+    if model.nv > _MOST_SIMULATED_DOFS:
+        yield f"{model.nv} degrees of freedom: the limit is {_MOST_SIMULATED_DOFS}"
 
 
 def _unsupported_sensors(model: Any) -> Iterator[str]:

@@ -19,6 +19,7 @@ _ROUNDS = 3  # before the slower trajectory is taken
 _GOALS = 6  # the nearest that seeds head for
 _STRAIGHT_SEEDS, _SPARE_ROUTES = 1, 64
 _ROUNDING, _ARRIVED = 1e-9, 1e-7
+_NOWHERE = Pose()  # of a line's tool, where there is none
 _NO_SEEDS = "With seeds=0, it stops at each waypoint."
 _NOT_OPTIMISED = "No optimised trajectory passed the checks in time, so this one stops at each waypoint."
 
@@ -204,6 +205,3 @@ class Mover:
 
     def _checked(self, curve: Curve, route: Route, outset: Outset) -> Curve | None:
         return self._fitted(curve, route, bool(outset.brake)) if self._refiner.is_free(curve) else None
-
-
-_NOWHERE = Pose()
