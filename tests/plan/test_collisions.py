@@ -151,7 +151,7 @@ def test_pairs_are_derived_without_an_srdf(arm, arm_file):
         (lambda arm: ab.PointCloud(np.zeros((3, 5))), "shape"),
         (lambda arm: ab.Scene([ab.Sphere(1, name="a")] * 2), "already has"),
         (lambda arm: ab.Scene([ab.Sphere(1, name="ball")]).move("bal", ab.Pose()), "Did you mean 'ball'"),
-        (lambda arm: ab.Scene(margin=-0.1), "zero or more"),
+        (lambda arm: ab.Scene(margin=-0.1), "0 or more"),
         (lambda arm: arm.valid(np.zeros(4)), "5 values"),
         (lambda arm: arm.valid([np.nan] * 5), "not finite"),
         (lambda arm: arm.valid(STRAIGHT, [ab.Sphere(1)]), "ab.Scene"),

@@ -132,6 +132,11 @@ def is_robot_name(source: object) -> bool:
     return Path(source).name == source and not _is_robot_file(Path(source))
 
 
+def name_or_absolute_path(robot: str) -> str:
+    """So that a run finds its robot from any working directory."""
+    return robot if is_robot_name(robot) else os.path.abspath(os.path.expanduser(robot))
+
+
 def _is_robot_file(path: Path) -> bool:
     return path.suffix.lower() in (".urdf", ".xml", ".mjcf", ".xacro")
 

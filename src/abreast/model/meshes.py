@@ -78,6 +78,13 @@ def joined(pieces: Sequence[tuple[Any, ...]]) -> tuple[np.ndarray, np.ndarray]:
     return np.concatenate([piece[0] for piece in pieces]), np.concatenate(faces).astype(np.int32)
 
 
+def scattered(triangles: np.ndarray, count: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    """Random points, evenly spread by area, and the triangle that each is on."""
+    areas = np.linalg.norm(np.cross(*(triangles[:, k] - triangles[:, 0] for k in (1, 2))), axis=1) + 1e-30
+    faces = rng.choice(len(areas), count, p=areas / areas.sum())
+    return (rng.dirichlet(np.ones(3), count)[:, None] @ triangles[faces])[:, 0], faces
+
+
 def find_mesh(name: str, scale: tuple[float, ...], place: str, file: Path, packages: Mapping[str, Path]) -> MeshFile:
     candidates = list(dict.fromkeys(_candidates(name.strip().replace("\\", "/"), file.absolute().parent, packages)))
     for candidate in candidates:

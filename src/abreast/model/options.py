@@ -1,12 +1,11 @@
 """What `load` may add to a robot file."""
 
-import math
-import numbers
 from collections.abc import Mapping
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from typing import Any
 
+from abreast.arrays import finite_number, positive_number
 from abreast.errors import AbreastError, unknown_name
 
 
@@ -24,7 +23,8 @@ class Servo:
     def __post_init__(self) -> None:
         for name, gain in vars(self).items():
             for own in gain.values() if isinstance(gain, Mapping) else [gain]:
-                _check_number(name, own)
+                if own is not None:
+                    finite_number(name, own, 0)
 
     def gains(self, joint: str) -> tuple[float | None, float | None]:
         kp, kd = (first_match(gain, joint) if isinstance(gain, Mapping) else gain for gain in (self.kp, self.kd))
@@ -60,14 +60,9 @@ class Options:
                 f"{unknown_name('kind of actuators', self.actuators, ['servo', 'torque', 'none'])} "
                 "For your own gains, pass ab.Servo(kp, kd)."
             )
-        for name in ("armature", "timestep", "damping", "friction", "effort"):
-            _check_number(name, getattr(self, name))
-            if name in ("timestep", "effort") and getattr(self, name) == 0:
-                raise AbreastError(f"{name} must be above zero.")
-
-
-def _check_number(name: str, value: object) -> None:
-    if value is not None and (
-        isinstance(value, bool) or not isinstance(value, numbers.Real) or not 0 <= float(value) < math.inf
-    ):
-        raise AbreastError(f"{name} must be a finite number that is not negative, not {value!r}.")
+        for name in ("armature", "damping", "friction"):
+            if getattr(self, name) is not None:
+                finite_number(name, getattr(self, name), 0)
+        for name in ("timestep", "effort"):
+            if getattr(self, name) is not None:
+                positive_number(name, getattr(self, name))

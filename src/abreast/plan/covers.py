@@ -6,6 +6,7 @@ import io
 import numpy as np
 
 from abreast.kernel.cache import cached
+from abreast.model.meshes import scattered
 from abreast.plan.parts import Part
 from abreast.plan.tables import NODE
 
@@ -70,10 +71,7 @@ def _spheres(points: np.ndarray, ball: float) -> np.ndarray:
     from scipy.spatial.distance import cdist
 
     hull, rng = ConvexHull(points, qhull_options="QJ"), np.random.default_rng(0)
-    triangles = points[hull.simplices]
-    areas = np.linalg.norm(np.cross(*(triangles[:, k] - triangles[:, 0] for k in (1, 2))), axis=1)
-    faces = rng.choice(len(areas), _SAMPLES, p=areas / areas.sum())
-    surface = (rng.dirichlet(np.ones(3), _SAMPLES)[:, None] @ triangles[faces])[:, 0]
+    surface, faces = scattered(points[hull.simplices], _SAMPLES, rng)
     # Each centre goes inward from a point of the surface until its sphere meets another face.
     normals, depths = (
         hull.equations[faces[:_CENTRES], :3],

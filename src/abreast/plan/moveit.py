@@ -1,7 +1,6 @@
 """MoveIt's PlanningScene and MotionPlanRequest messages, as YAML."""
 
 import contextlib
-import os
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -14,11 +13,11 @@ from abreast.errors import AbreastError, unknown_name
 from abreast.geometry.pose import Pose
 from abreast.model import xml
 from abreast.model.kinematics import Kinematics
+from abreast.model.load import PathLike
 from abreast.model.model import Model, require_model
 from abreast.plan.scene import Scene
 from abreast.plan.shapes import Box, Cylinder, Mesh, Obstacle, Sphere
 
-PathLike = str | os.PathLike[str]
 _PRIMITIVES = {1: "box", 2: "sphere", 3: "cylinder", 4: "cone"}
 _PLANE_SIZE = 100.0
 

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from abreast import kernel as K
-from abreast.arrays import positive_number
+from abreast.arrays import finite_number, positive_number
 from abreast.errors import AbreastError, AbreastWarning, whole_number
 from abreast.kernel.autograd import Backward, with_backward
 from abreast.model.joint_set import Hold, Joints, JointSet
@@ -24,7 +24,7 @@ from abreast.plan.pairs import ignored_pairs
 from abreast.plan.plan import Plan
 from abreast.plan.queries import Queries
 from abreast.plan.scene import Scene
-from abreast.plan.shapes import PointCloud, Sphere, check_margin
+from abreast.plan.shapes import PointCloud, Sphere
 from abreast.plan.space import LIMIT_TOLERANCE
 from abreast.plan.timing.aims import Cost, Wishes, checked_costs
 from abreast.plan.timing.guidance import Guidance
@@ -274,7 +274,7 @@ class Planner:
     ) -> tuple[Any, np.ndarray]:
         """`clearance`, and its derivatives by `q`. They are zero where something touches, and at the limit."""
         with self._lock:
-            found = self._ask("clearances", q, scene, hold, check_margin("limit", limit), bool(own))[1]
+            found = self._ask("clearances", q, scene, hold, finite_number("limit", limit, 0), bool(own))[1]
         return found[..., 2], found[..., 3:]
 
     def without_robot(
@@ -283,7 +283,7 @@ class Planner:
         """The cloud less its points within `padding` and the scene's margin of the robot at `q`, or what it holds."""
         if not isinstance(cloud, PointCloud):
             raise AbreastError(f"without_robot() takes an ab.PointCloud, not {type(cloud).__name__}.")
-        probe = Scene([Sphere(cloud.radius + check_margin("padding", padding) + getattr(scene, "margin", 0.0))])
+        probe = Scene([Sphere(cloud.radius + finite_number("padding", padding, 0) + getattr(scene, "margin", 0.0))])
         for name, link in scene.attached.items() if isinstance(scene, Scene) else ():
             probe.attach(scene[name], link)  # type: ignore[index]
         with self._lock:

@@ -7,11 +7,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from abreast.arrays import finite_number
 from abreast.errors import AbreastError, unknown_name
 from abreast.geometry.pose import Pose
 from abreast.geometry.rotation import Quat
 from abreast.plan.bounds import NO_VERTICES, primitive_node, primitive_sizes
-from abreast.plan.shapes import Mesh, Obstacle, PointCloud, check_margin
+from abreast.plan.shapes import Mesh, Obstacle, PointCloud
 from abreast.plan.tables import NODE, OBSTACLE
 
 
@@ -82,7 +83,7 @@ class Scene(Mapping[str, Obstacle]):
 
     @margin.setter
     def margin(self, margin: float) -> None:
-        self._margin, self._packed = check_margin("A scene's margin", margin), None
+        self._margin, self._packed = finite_number("A scene's margin", margin, 0), None
 
     @property
     def attached(self) -> dict[str, str]:

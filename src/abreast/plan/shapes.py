@@ -2,7 +2,6 @@
 
 import copy
 import functools
-import math
 import os
 from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
@@ -222,9 +221,3 @@ class PointCloud(Obstacle):
         bounds = cloud_bounds((columns - centre[:, None]).T, float(self.radius))
         half = bounds.nodes[0, NODE.half] + abs(bounds.nodes[0, NODE.centre])
         return Boxed(bounds, Pose(centre), tuple(half), float(self.radius))
-
-
-def check_margin(name: str, margin: Any) -> float:
-    if isinstance(margin, bool) or not isinstance(margin, (int, float, np.floating)) or not 0 <= margin < math.inf:
-        raise AbreastError(f"{name} must be a distance in metres, zero or more, not {margin!r}.")
-    return float(margin)

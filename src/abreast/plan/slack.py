@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from abreast.model.meshes import scattered
 from abreast.plan.bounds import UNKNOWN
 from abreast.plan.parts import Part
 from abreast.plan.tables import NODE
@@ -45,13 +46,6 @@ def _deepest_hollow(corners: np.ndarray, rows: np.ndarray) -> float:
     from scipy.spatial import ConvexHull, KDTree
 
     rng = np.random.default_rng(0)
-
-    def scattered(triangles: np.ndarray, count: int) -> np.ndarray:
-        areas = np.linalg.norm(np.cross(*(triangles[:, k] - triangles[:, 0] for k in (1, 2))), axis=1) + 1e-30
-        chosen = triangles[rng.choice(len(triangles), count, p=areas / areas.sum())]
-        return (rng.dirichlet(np.ones(3), count)[:, None] @ chosen)[:, 0]
-
-    surface = KDTree(scattered(rows.reshape(-1, 4, 3)[:, :3].astype(float), 25 * _SAMPLES))
-    return float(
-        surface.query(scattered(corners[ConvexHull(corners, qhull_options="QJ").simplices], _SAMPLES))[0].max()
-    )
+    on_mesh, _ = scattered(rows.reshape(-1, 4, 3)[:, :3].astype(float), 25 * _SAMPLES, rng)
+    on_hull, _ = scattered(corners[ConvexHull(corners, qhull_options="QJ").simplices], _SAMPLES, rng)
+    return float(KDTree(on_mesh).query(on_hull)[0].max())

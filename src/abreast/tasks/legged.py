@@ -16,7 +16,7 @@ from abreast.errors import AbreastError, AbreastWarning, unknown_name
 from abreast.model import xml
 from abreast.model.catalogue import find_robot
 from abreast.model.from_mujoco import solid_geoms
-from abreast.model.load import is_robot_name, load
+from abreast.model.load import is_robot_name, load, name_or_absolute_path
 from abreast.model.mjcf import add_floor, compile_spec
 from abreast.model.model import Model
 from abreast.model.objects import add_terrain
@@ -142,8 +142,7 @@ class LeggedRobot:
         for name, value in derived.items():
             shown = " ".join(map(str, value if isinstance(value, tuple) else [value]))
             self.notes.append(f"Derived: --config.{name.replace('_', '-')} {shown}")
-        # A run must find its robot from any working directory.
-        robot = config.robot if is_robot_name(config.robot) else os.path.abspath(os.path.expanduser(config.robot))
+        robot = name_or_absolute_path(config.robot)
         folders = assignments("packages", config.packages)
         packages = tuple(f"{name}={os.path.abspath(os.path.expanduser(folder))}" for name, folder in folders.items())
         return dataclasses.replace(config, robot=robot, packages=packages, **derived)  # type: ignore[arg-type]

@@ -18,6 +18,7 @@ from abreast.sim.sensing.sensors import RaySensor, Sensor, checked_sensors
 from abreast.tasks.world import ProbedWorld, World
 
 Term = Callable[[World], Any]
+Range = tuple[float, float]  # the lower end first
 
 _SECTIONS = (
     "resets",
@@ -100,7 +101,7 @@ class Task:
     substeps: int = 1
     episode_seconds: float = 20.0
     history: int = 1
-    commands: Mapping[str, tuple[float, float]] = field(default_factory=dict)
+    commands: Mapping[str, Range] = field(default_factory=dict)
     deployment: Mapping[str, Any] = field(default_factory=dict)
     network: Callable[[int, int], Any] | None = None
     gymnasium: str | None = None

@@ -8,10 +8,8 @@ from abreast.errors import AbreastError
 from abreast.geometry.vector import dot
 from abreast.kernel import Scalar
 from abreast.kernel.structure import leaves
-from abreast.tasks.task import Task, Term
+from abreast.tasks.task import Range, Task, Term
 from abreast.tasks.world import World
-
-Range = tuple[float, float]
 
 
 def _drawn(name: str, seconds: Range) -> Term:

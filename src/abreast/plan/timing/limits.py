@@ -11,7 +11,8 @@ import numpy as np
 from abreast.arrays import finite_number, positive_number
 from abreast.errors import AbreastError, AbreastWarning, unknown_name
 from abreast.model.joint_set import JointSet
-from abreast.plan.moveit import PathLike, reading
+from abreast.model.load import PathLike
+from abreast.plan.moveit import reading
 from abreast.plan.space import LIMIT_TOLERANCE
 
 _GENTLE = {"hinge": (1.0, 2.0, 20.0), "slide": (0.25, 0.5, 5.0)}  # velocity, acceleration and jerk

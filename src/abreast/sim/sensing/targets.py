@@ -16,6 +16,7 @@ from abreast.geometry.terrain_rays import hit_on_terrain
 from abreast.geometry.vector import Mat3, Vec3
 from abreast.kernel import Scalar
 from abreast.model.frames import Frames
+from abreast.model.from_mujoco import mesh_of
 from abreast.sim.support import label
 
 if TYPE_CHECKING:
@@ -56,8 +57,8 @@ class Targets:
             if shape == "sdf":
                 raise AbreastError(f"Rays cannot meet the SDF {label(mj, 'geom', k)}. Make it a mesh.")
             if shape == "mesh" and key not in assets:
-                faces = mj.mesh_face[mj.mesh_faceadr[data] :][: mj.mesh_facenum[data]]
-                assets[key] = Bvh.of(mj.mesh_vert[mj.mesh_vertadr[data] + faces].astype(float), builder)
+                vertices, faces = mesh_of(mj, data).read()
+                assets[key] = Bvh.of(vertices[faces], builder)
             elif shape == "hfield" and key not in assets:
                 assets[key] = Terrain.in_model(mj, data, builder)
             bvh, terrain = (

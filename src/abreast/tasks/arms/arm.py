@@ -16,8 +16,6 @@ from abreast.tasks.task import Reward, Task
 from abreast.tasks.terms import action_change
 from abreast.tasks.world import World
 
-Range = tuple[float, float]
-
 
 @dataclass(frozen=True)
 class ArmConfig:

@@ -12,9 +12,9 @@ from abreast.kernel import Scalar
 from abreast.plan.shapes import Box
 from abreast.settings import require
 from abreast.sim.sensing.sensors import RayCamera
-from abreast.tasks.arms.arm import ArmConfig, Range, panda
+from abreast.tasks.arms.arm import ArmConfig, panda
 from abreast.tasks.arms.lifter import Lifter
-from abreast.tasks.task import Reward, Task
+from abreast.tasks.task import Range, Reward, Task
 from abreast.tasks.terms import nearness, shortened
 from abreast.tasks.world import World
 

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 from abreast.kernel import Scalar
 from abreast.settings import require
-from abreast.tasks.arms.arm import ArmConfig, Range, panda
-from abreast.tasks.task import Reward, Task
+from abreast.tasks.arms.arm import ArmConfig, panda
+from abreast.tasks.task import Range, Reward, Task
 from abreast.tasks.terms import SMALL_PPO, nearness, shortened, with_marker
 from abreast.tasks.world import World
 

@@ -12,7 +12,7 @@ from abreast.model.load import load
 from abreast.model.model import empty_model
 from abreast.plan.shapes import Sphere
 from abreast.settings import require
-from abreast.tasks.task import Reward, Task
+from abreast.tasks.task import Range, Reward, Task
 from abreast.tasks.terms import action_change, in_box
 from abreast.tasks.world import World
 
@@ -27,8 +27,8 @@ class SpinConfig:
     axis: tuple[float, float, float] = (0.0, 0.0, 1.0)
     """To turn the ball about. The palm faces up, and the fingers point along −x."""
     radius: float = 0.04
-    mass: tuple[float, float] = (0.05, 0.15)
-    friction: tuple[float, float] = (0.7, 1.3)
+    mass: Range = (0.05, 0.15)
+    friction: Range = (0.7, 1.3)
     speed: float = 2.0
     """In rad/s. Turning faster earns no more."""
     self_collision: bool = True
@@ -39,9 +39,8 @@ class SpinConfig:
         require(self.radius > 0, "radius", self.radius, "above zero")
         require(self.speed > 0, "speed", self.speed, "above zero. To turn the other way, reverse the axis")
         for name in ("mass", "friction"):
-            require(
-                0 < getattr(self, name)[0] <= getattr(self, name)[1], name, getattr(self, name), "a range above zero"
-            )
+            low, high = getattr(self, name)
+            require(0 < low <= high, name, (low, high), "a range above zero")
 
 
 def spin(name: str, config: SpinConfig) -> Task:

@@ -1,7 +1,6 @@
 """What the drones' tasks share: the vehicle, its actions, and what it feels of its own flight."""
 
 import math
-import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -13,7 +12,7 @@ from abreast.errors import AbreastError
 from abreast.geometry.rotation import Quat
 from abreast.geometry.vector import Vec3, Z
 from abreast.kernel import Scalar
-from abreast.model.load import is_robot_name, load
+from abreast.model.load import load, name_or_absolute_path
 from abreast.model.model import Model
 from abreast.settings import require
 from abreast.sim.mechanism import Mechanism
@@ -36,8 +35,7 @@ class DroneConfig:
     """In each episode, each rotor is stronger or weaker by up to this share."""
 
     def __post_init__(self) -> None:
-        if not is_robot_name(self.robot):
-            object.__setattr__(self, "robot", os.path.abspath(os.path.expanduser(self.robot)))
+        object.__setattr__(self, "robot", name_or_absolute_path(self.robot))
         require(self.control in CONTROLS, "control", self.control, f"one of {', '.join(CONTROLS)}")
         require(self.wind >= 0, "wind", self.wind, "zero or more")
         require(0 <= self.thrust_spread < 1, "thrust_spread", self.thrust_spread, "from 0 to below 1")

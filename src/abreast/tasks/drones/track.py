@@ -8,7 +8,7 @@ from abreast.geometry.vector import Vec3
 from abreast.kernel import Scalar
 from abreast.settings import require
 from abreast.tasks.drones.flying import DroneConfig, Drones, airframe
-from abreast.tasks.task import Reward, Task
+from abreast.tasks.task import Range, Reward, Task
 from abreast.tasks.terms import SMALL_PPO, in_box, nearness, with_marker
 from abreast.tasks.world import World
 
@@ -18,9 +18,9 @@ _HEIGHT, _LOOKS_AHEAD = 2.5, (0.0, 0.2, 0.4, 0.6)  # metres, seconds
 
 @dataclass(frozen=True)
 class TrackConfig(DroneConfig):
-    size: tuple[float, float] = (0.8, 1.5)
+    size: Range = (0.8, 1.5)
     """The range of the figure's half length, in metres."""
-    period: tuple[float, float] = (5.0, 8.0)
+    period: Range = (5.0, 8.0)
     """The range of the time to go round it."""
 
     def __post_init__(self) -> None:
