@@ -33,6 +33,7 @@ def test_the_clearances_gradient_agrees_with_differences_of_coals(arm, coal, clu
     errors = abs(q.grad.numpy()[apart] - np.divide(expected, 2e-4)).max(1)
     assert apart.sum() > 20 and np.quantile(errors, 0.9) < 0.01  # The others may be at a kink.
     assert not q.grad[distance == 0].any()
+    np.testing.assert_array_equal(arm.clearance(q.detach().numpy(), scene), distance.detach())
 
 
 @pytest.mark.parametrize("name", ["ant", "swimmer", "crazyflie"])

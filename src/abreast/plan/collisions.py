@@ -154,9 +154,8 @@ class Collisions:
         if part == NOTHING:
             return None
         assert self._scene is not None
-        return self.robot.parts[part].name, self._scene.names[other] if other >= 0 else self.robot.parts[
-            -2 - other
-        ].name
+        parts = self.robot.parts
+        return parts[part].name, self._scene.names[other] if other >= 0 else parts[-2 - other].name
 
     def _state(self, q: K.Array) -> list[K.Scalar]:
         """A lane beyond the last state repeats it, since all lanes take part in sifting the obstacles."""
@@ -167,14 +166,17 @@ class Collisions:
         Check(self.joints, tables, self._state(q), verdict)
         found[K.index(), 0], found[K.index(), 1] = verdict.culprit.value
 
-    def _clearances(self, tables: Tables, limit: K.Scalar, own: K.Scalar, q: K.Array, found: K.Array) -> None:
+    def _clearances(
+        self, tables: Tables, limit: K.Scalar, own: K.Scalar, with_gradient: K.Scalar, q: K.Array, found: K.Array
+    ) -> None:
         verdict = Clearance(limit)
         Check(self.joints, tables, self._state(q), verdict, own=own)
         culprit, distance = verdict.culprit.value, verdict.distance.value
-        slopes = self._slopes(tables, self._state(q), *culprit, *verdict.witness.value)
-        slopes = [K.where((culprit[0] != NOTHING) & (distance > 0), slope, 0.0) for slope in slopes]
-        for k, value in enumerate((*culprit, distance, *slopes)):
+        for k, value in enumerate((*culprit, distance)):
             found[K.index(), k] = value
+        with K.when(with_gradient):  # A branch, since a second kernel would compile the whole check again.
+            for k, slope in enumerate(self._slopes(tables, self._state(q), *culprit, *verdict.witness.value), 3):
+                found[K.index(), k] = K.where((culprit[0] != NOTHING) & (distance > 0), slope, 0.0)
 
     def _slopes(
         self, tables: Tables, q: list[K.Scalar], part: K.Scalar, other: K.Scalar, point: Vec3, away: Vec3
@@ -198,7 +200,7 @@ class Collisions:
 
     def ask(self, question: str, rows: np.ndarray, *arguments: Any) -> np.ndarray:
         """A row of answers for each of `rows`: a culprit's two numbers, then for "clearances" the distance and
-        its gradient."""
+        its gradient, which is zero unless it is asked for."""
         kernel = self._kernels[question]
         width = 3 + self.joints.size if question == "clearances" else 2
         lanes, answers = self.device.lanes(K.float32), [np.zeros((0, width), np.float32)]

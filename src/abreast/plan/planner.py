@@ -261,7 +261,7 @@ class Planner:
             own: count the distances between the robot's own links too.
         """
         if not getattr(q, "requires_grad", False):
-            return self.clearance_and_gradient(q, scene, hold, limit, own)[0]
+            return self._clearances(q, scene, hold, limit, own, with_gradient=False)[0]
 
         def forward(states: Any) -> tuple[Any, Backward]:
             distance, slopes = self.clearance_and_gradient(states.cpu(), scene, hold, limit, own)
@@ -273,8 +273,14 @@ class Planner:
         self, q: Any, scene: Scene | None = None, hold: Hold = None, limit: float = 10.0, own: bool = True
     ) -> tuple[Any, np.ndarray]:
         """`clearance`, and its derivatives by `q`. They are zero where something touches, and at the limit."""
+        return self._clearances(q, scene, hold, limit, own, with_gradient=True)
+
+    def _clearances(
+        self, q: Any, scene: Scene | None, hold: Hold, limit: float, own: bool, with_gradient: bool
+    ) -> tuple[Any, np.ndarray]:
+        limit = finite_number("limit", limit, 0)
         with self._lock:
-            found = self._ask("clearances", q, scene, hold, finite_number("limit", limit, 0), bool(own))[1]
+            _, found = self._ask("clearances", q, scene, hold, limit, bool(own), with_gradient)
         return found[..., 2], found[..., 3:]
 
     def without_robot(
