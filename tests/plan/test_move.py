@@ -1,5 +1,6 @@
 import json
 
+import mujoco
 import numpy as np
 import pytest
 import yaml
@@ -9,7 +10,9 @@ from timing import as_path, ruckig_seconds, shares_of_limits
 import abreast as ab
 from abreast.cli import main
 from abreast.model.catalogue import find_robot
+from abreast.model.joint_set import JointSet
 from abreast.plan.timing.curves import Curve, braking, stopping_at_each
+from abreast.plan.timing.torques import Torques
 
 FAST = {"max_acceleration": 8.0, "max_jerk": 300.0}
 SPEEDS = np.array([2.175] * 4 + [2.61] * 3)
@@ -176,6 +179,20 @@ def test_torques_keep_to_their_limits_under_pinocchio(panda, oracle):
     assert quick.optimised and quick.duration < 0.8 * slow.duration
     assert 0.9 < shares(quick) <= 1 and 0.95 < shares(slow) <= 1
     assert "max_torque" in panda.move(START, GOAL, max_torque=1.0, timeout=0.02).reason
+
+
+@pytest.mark.parametrize(
+    "option", ["<option/>", '<option gravity="1 0 -1.6"/>', '<option><flag gravity="disable"/></option>']
+)
+def test_torques_are_under_the_files_gravity(option):
+    link = '<body><joint axis="0 1 0"/><geom size="0.1" pos="0.5 0 0.2"/></body>'
+    model = ab.load(mujoco.MjSpec.from_string(f"<mujoco>{option}<worldbody>{link}</worldbody></mujoco>"))
+    model = model.with_frame("tip", "body1")
+    data = mujoco.MjData(mj := model.to_mujoco())
+    data.qpos = 0.3
+    mujoco.mj_forward(mj, data)
+    holding, _ = Torques(model, JointSet(model)).parts([0.3], [0.0], [0.0], [])
+    np.testing.assert_allclose(holding, data.qfrc_bias, atol=1e-9)
 
 
 def test_costs_bend_the_trajectory(panda):

@@ -36,7 +36,7 @@ class Attached(Source):
             raise AbreastError(f"{child.name!r} comes with a floor. Use the robot alone, loaded with floor=False.")
         self.name, self.nu, self.tree = parent.name, parent.nu + child.nu, self._joined_trees()
         self.actuator_names = (*parent.actuator_names, *(prefix + name for name in child.actuator_names))
-        self.semantics = self._joined_semantics()
+        self.semantics, self.gravity = self._joined_semantics(), parent.gravity
         _refuse_twins("link", (link.name for link in self.tree.links))
         _refuse_twins("joint", (placed.joint.name for placed in self.tree.joints))
         self.tree.check_size(self.name)

@@ -5,8 +5,11 @@ import functools
 from abc import ABC, abstractmethod
 from typing import Any
 
+import mujoco
+
 from abreast.errors import AbreastError
 from abreast.geometry.pose import Pose
+from abreast.geometry.vector import Vec3
 from abreast.model.description import Body, Description, Semantics, Shape
 from abreast.model.from_mujoco import bodies_of, semantics_of, tree_of
 from abreast.model.mjcf import compile_spec
@@ -21,6 +24,7 @@ class Source(ABC):
     semantics: Semantics
     actuator_names: tuple[str, ...]
     nu: int
+    gravity = Vec3(0.0, 0.0, -9.81)  # known without compiling, which a URDF may not survive
 
     @abstractmethod
     def bodies(self) -> tuple[Body, ...]:
@@ -61,6 +65,8 @@ class MujocoSource(Source):
         self.tree, self.nu = tree_of(compiled), compiled.nu
         self.semantics = semantics_of(compiled, self.tree)
         self.actuator_names = tuple(compiled.actuator(k).name or f"actuator{k}" for k in range(compiled.nactuator))
+        weightless = compiled.opt.disableflags & int(mujoco.mjtDisableBit.mjDSBL_GRAVITY)
+        self.gravity = Vec3() if weightless else Vec3(*compiled.opt.gravity.tolist())
 
     def bodies(self) -> tuple[Body, ...]:
         own = bodies_of(self.compiled)

@@ -15,13 +15,12 @@ from abreast.model.model import Model
 from abreast.plan.timing.curves import Curve
 from abreast.sim.dynamics import bias_accelerations, inertial_wrenches
 
-_GRAVITY = Vec3(0.0, 0.0, -9.81)
 _SAMPLES_PER_PIECE = 16
 
 
 class Torques:
     def __init__(self, model: Model, joints: JointSet) -> None:
-        self._joints, tree = joints, joints.tree
+        self._joints, self._gravity, tree = joints, model.source.gravity, joints.tree
         carried: dict[int, list[MassProperties]] = {}
         for body, carrier, pose in zip(model.bodies, tree.carriers, tree.fixed_poses, strict=True):
             carried.setdefault(carrier, []).append(body.inertia.moved(pose))
@@ -39,7 +38,7 @@ class Torques:
         frames = Frames(joints.tree, joints.qpos(q, held))
         inertias = {link: own.moved(frames.poses[link]).about_origin() for link, own in self._inertias.items()}
         still, found = [0.0] * len(q), []
-        for gravity, rates, changes in ((_GRAVITY, still, still), (Vec3(), qd, qdd)):
+        for gravity, rates, changes in ((self._gravity, still, still), (Vec3(), qd, qdd)):
             qvel = joints.spread(rates)
             parts = bias_accelerations(frames, qvel, gravity), frames.motions(joints.spread(changes))
             accelerations = [a + b for a, b in zip(*parts, strict=True)]
