@@ -250,6 +250,12 @@ def test_bad_options_are_named(panda, options, message):
         panda.move(START, GOAL, **options)
 
 
+def test_an_unknown_form_of_text_is_refused(panda):
+    for answer in (panda.plan(START, GOAL), panda.move(START, GOAL)):
+        with pytest.raises(ab.AbreastError, match="Did you mean 'json'"):
+            answer.text("JSON")
+
+
 def test_the_command_writes_a_joint_trajectory_and_a_plot(tmp_path, capsys):
     query = [
         "plan",

@@ -10,10 +10,11 @@ from typing import NamedTuple
 import numpy as np
 
 from abreast.arrays import finite_array
-from abreast.errors import AbreastError
+from abreast.errors import AbreastError, unknown_name
 from abreast.files import write_for_user
 
 FORMAT_VERSION = 1
+_FORMS = ("json", "csv")
 
 
 class Plan(NamedTuple):
@@ -42,6 +43,8 @@ class Plan(NamedTuple):
 
     def text(self, form: str) -> str:
         """As "json" or "csv"."""
+        if form not in _FORMS:
+            raise unknown_name("form of a plan", form, _FORMS)
         if form == "json":
             fields = {"solved": self.solved, "reason": self.reason, "joint_names": self.joint_names}
             return json.dumps({"format_version": FORMAT_VERSION, **fields, "path": self.path.tolist()}) + "\n"
@@ -51,7 +54,7 @@ class Plan(NamedTuple):
 
     def save(self, file: str | os.PathLike[str]) -> None:
         path = Path(file)
-        if path.suffix.lower() not in (".json", ".csv"):
+        if path.suffix.lower()[1:] not in _FORMS:
             raise AbreastError(f"{path} must end in .json or .csv.")
         if not self.solved:
             raise AbreastError(f"There is no path to write. {self.reason}")

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import yaml
 
-from abreast.errors import AbreastError, import_extra
+from abreast.errors import AbreastError, import_extra, unknown_name
 from abreast.files import write_for_user
 from abreast.plan.timing.curves import Curve
 
@@ -73,6 +73,8 @@ class Move(NamedTuple):
 
     def text(self, form: str) -> str:
         """As "json", "yaml" or "csv"."""
+        if f".{form}" not in SUFFIXES:
+            raise unknown_name("form of a trajectory", form, (suffix[1:] for suffix in SUFFIXES))
         if form == "json":
             marks = {
                 "format_version": FORMAT_VERSION,
