@@ -45,7 +45,7 @@ def scalar_joints(model):
     return [placed.joint.name for placed in model.tree.joints if placed.joint.nq == 1]
 
 
-@pytest.mark.parametrize("path", a_few(URDFS, 3), ids=lambda path: path.stem)
+@pytest.mark.parametrize("path", a_few(URDFS, 6), ids=lambda path: path.stem)
 def test_every_link_is_where_pinocchio_puts_it(path, rng):
     model, oracle = both(path)
     names, links, data = scalar_joints(model), list(model.link_names[1:]), oracle.createData()

@@ -86,8 +86,12 @@ def test_threads_share_trees_safely(arm, clutter, states):
     assert solved >= 39  # One query has no path that any search has found.
 
 
-def test_a_continuous_joint_goes_the_short_way_unless_that_is_blocked(arm):
-    turret = ab.Planner(arm.model, ["pan"], threads=1)
+@pytest.fixture(scope="module")
+def turret(arm):
+    return ab.Planner(arm.model, ["pan"], threads=1)
+
+
+def test_a_continuous_joint_goes_the_short_way_unless_that_is_blocked(turret):
     np.testing.assert_allclose(turret.plan([3.0], [-3.0]).path, [[3.0], [2 * np.pi - 3.0]])
     post = ab.Scene([ab.Cylinder(0.01, 2.0, ab.Pose([-0.5, 0, 0]))])
     assert turret.plan([2.5], [-2.5], post, timeout=0.2).path[-1] == pytest.approx(-2.5)
@@ -117,6 +121,8 @@ def test_a_batch(arm, clutter, states, device):
         arm.valid(starts, scene) & arm.valid(goals, scene),
     )
     assert [plan.solved for plan in plans] == valid.tolist() and planner.plan_batch(STRAIGHT, []) == []
+    from_one = planner.plan_batch(starts[valid][0], goals[valid][:1].repeat(2, axis=0), scene, timeout=10.0)
+    assert [plan.path[0].tolist() for plan in from_one] == [starts[valid][0].tolist()] * 2
     for plan, start in zip(plans, starts, strict=True):
         assert "in collision" in plan.reason or (
             (plan.path[0] == start).all() and arm.valid(plan.interpolated(0.005), scene).all()
@@ -202,6 +208,7 @@ def test_benchmark_problems_are_solved_safely(robot):
         assert plan.solved and not coal.touches(plan, 0.005)
 
 
+@pytest.mark.thorough
 def test_another_arm(rng):
     pytest.importorskip("pinocchio")
     path = find_robot("ur10").path
@@ -228,8 +235,8 @@ def test_links_without_collision_shapes_are_reported(urdfs, arm_file):
         ab.Planner(ab.load(bare))
 
 
-def test_a_joint_that_is_wound_up_is_checked_as_exactly(arm):
-    turret, post = ab.Planner(arm.model, ["pan"], threads=1), ab.Scene([ab.Cylinder(0.01, 2.0, ab.Pose([0.5, 0, 0]))])
+def test_a_joint_that_is_wound_up_is_checked_as_exactly(turret):
+    post = ab.Scene([ab.Cylinder(0.01, 2.0, ab.Pose([0.5, 0, 0]))])
     angles = np.linspace(0, 0.3, 3001)
     edge, turns = angles[turret.valid(angles[:, None], post).argmax()], 2 * np.pi * 1500
     assert not turret.plan([turns + 1], [turns + edge - 1e-4], post)

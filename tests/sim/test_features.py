@@ -1,6 +1,7 @@
 """Each feature, on a small model of our own, against MuJoCo."""
 
 import copy
+import re
 
 import mujoco
 import numpy as np
@@ -17,6 +18,7 @@ from oracle import (
     velocity_errors,
     visited_states,
 )
+from sampling import only
 
 import abreast as ab
 from abreast.sim.state import VARIABLE
@@ -87,9 +89,10 @@ ARM = """
   <keyframe><key name="bent" time="2" qvel="0.1 0 0 0 0 0 0 0 0 0 0 0 0 0 0 0 0 0 0" ctrl="0.1 0 0 0 0 0"/></keyframe>
 </mujoco>
 """
+UNSENSED_ARM = re.sub("<sensor>.*</sensor>", "", ARM, flags=re.DOTALL)  # It compiles sooner.
 
 
-@pytest.mark.parametrize("integrator", ["EULER", "IMPLICITFAST", "RK4"])
+@pytest.mark.parametrize("integrator", only(["EULER", "RK4"], ["EULER", "IMPLICITFAST", "RK4"]))
 def test_joints_actuators_sensors_and_contacts(integrator, rng, device):
     model = compiled(ARM, integrator=getattr(mujoco.mjtIntegrator, f"mjINT_{integrator}"))
     sim, expected = assert_same_step(model, random_states(model, rng), device)
@@ -115,7 +118,7 @@ def test_flags(flags, rng, device):
 
 def test_an_unfinished_solve_matches_too(rng, device):
     # MuJoCo solves separate islands apart, which only shows before convergence.
-    model = compiled(ARM, iterations=2, ls_iterations=8, disableflags=int(mujoco.mjtDisableBit.mjDSBL_ISLAND))
+    model = compiled(UNSENSED_ARM, iterations=2, ls_iterations=8, disableflags=int(mujoco.mjtDisableBit.mjDSBL_ISLAND))
     states = random_states(model, rng)
     expected, sim = mujoco_steps(model, states), sim_at(model, states, dtype="float64", device=device)
     sim.step()
@@ -222,7 +225,9 @@ def test_every_parameter_can_vary_by_world(rng, device):
 
 
 def test_a_slider_follows_its_mass_as_in_mujoco(rng, device):
-    model = compiled(ARM)
+    lift = '<body><joint type="slide" range="-0.1 0.1"/><geom size="0.1"/></body>'
+    model = compiled(f'<mujoco><worldbody><geom size="0.1" pos="0.1 0 -0.15"/>{lift}</worldbody></mujoco>')
+    assert model.body_simple[1] == 2
     states = random_states(model, rng)
     sim, scale = sim_at(model, states, dtype="float64", vary=["body_mass"], device=device), rng.uniform(0.5, 2, 37)
     sim.params["body_mass"][:] *= scale[:, None]
@@ -279,9 +284,9 @@ def test_a_trajectory_stays_with_mujocos(rng, device):
     np.testing.assert_array_equal(sim.qpos, states.qpos[:, -1])
 
 
-@pytest.mark.parametrize("friction", [0.0, 0.03])
+@pytest.mark.parametrize("friction", only([0.0], [0.0, 0.03]))
 def test_very_low_friction_in_float32(friction, rng, device):
-    model = ab.load("go1").to_mujoco()
+    model = ab.load("go1", self_collision=False).to_mujoco()
     model.geom_friction[:, 0] = friction
     states = visited_states(model, rng)
     sim = sim_at(model, states, device=device)

@@ -152,7 +152,7 @@ def test_noslip(cone, rng, device):
 
 @pytest.mark.parametrize("solver", ["PGS", "CG"])
 def test_other_solvers_get_the_optimum(solver, rng):
-    model = compiled(FEELING.format(FEELERS))
+    model = compiled(FEELING.format(""))
     states = random_states(model, rng, spread=0.04)
     expected = mujoco_steps(model, states)
     model.opt.solver, model.opt.iterations = getattr(mujoco.mjtSolver, f"mjSOL_{solver}"), 1

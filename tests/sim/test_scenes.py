@@ -15,16 +15,14 @@ from oracle import (
     velocity_errors,
     visited_states,
 )
+from sampling import only
 
 import abreast as ab
 
 
-@pytest.fixture(params=SCENES)
-def model(request):
-    return scene(request.param)
-
-
-def test_converged_step_in_float64(model, rng, device):
+@pytest.mark.parametrize("name", only(["go2-mjx", "ant", "half_cheetah"], SCENES))
+def test_converged_step_in_float64(name, rng, device):
+    model = scene(name)
     # Wide targets and a shake add falls, limits and self-collisions to the gentle states.
     gentle, wild = visited_states(model, rng, 50), visited_states(model, rng, 51, spread=1.5, shake=2.0)
     states = {name: np.r_[gentle[name], wild[name]] for name in gentle}
@@ -35,11 +33,13 @@ def test_converged_step_in_float64(model, rng, device):
     sim.step()
     assert sum(data.ncon > 0 for data in expected) > 15
     assert velocity_errors(sim, expected, states).max() < 1e-8
-    for name in ("qpos", "time", "sensordata", "actuator_force", "qacc_warmstart"):
-        np.testing.assert_allclose(getattr(sim, name), stacked(expected, name), rtol=1e-7, atol=1e-7, err_msg=name)
+    for part in ("qpos", "time", "sensordata", "actuator_force", "qacc_warmstart"):
+        np.testing.assert_allclose(getattr(sim, part), stacked(expected, part), rtol=1e-7, atol=1e-7, err_msg=part)
 
 
-def test_converged_step_in_float32(model, rng, device):
+@pytest.mark.parametrize("name", only(["go1", "hopper"], SCENES))
+def test_converged_step_in_float32(name, rng, device):
+    model = scene(name)
     states = visited_states(model, rng, 301)
     expected, sim = mujoco_steps(converged(model), states), sim_at(converged(model), states, device=device)
     sim.step()
@@ -49,7 +49,7 @@ def test_converged_step_in_float32(model, rng, device):
     assert np.median(relative_errors(sim.sensordata, stacked(expected, "sensordata"))) < 1e-5
 
 
-@pytest.mark.parametrize("name", ["go1-feet", "go2-mjx"])
+@pytest.mark.parametrize("name", only(["go1-feet"], ["go1-feet", "go2-mjx"]))
 def test_one_iteration_follows_mujocos_warm_start_and_line_search(name, rng, device):
     model = scene(name)
     states = visited_states(model, rng, 301)
@@ -64,7 +64,7 @@ def test_one_iteration_follows_mujocos_warm_start_and_line_search(name, rng, dev
     assert np.median(unconverged) > 1e-2
 
 
-@pytest.mark.parametrize("name", ["go2-mjx", "ant"])
+@pytest.mark.parametrize("name", only(["ant"], ["go2-mjx", "ant"]))
 def test_a_world_has_the_same_bits_among_any_neighbours(name, rng, device):
     model = scene(name)
     states = visited_states(model, rng, 203, spread=1.5, shake=2.0)
@@ -82,7 +82,10 @@ def test_a_world_has_the_same_bits_among_any_neighbours(name, rng, device):
         )
 
 
-@pytest.mark.parametrize("name", ["go1-elliptic", "leap-cube", "g1-feet", "humanoid", "swimmer", "pusher"])
+RICH = ["go1-elliptic", "leap-cube", "swimmer", "pusher", "g1-feet", "humanoid"]
+
+
+@pytest.mark.parametrize("name", only(RICH[:4], RICH))
 def test_contact_rich_scenes_in_float32(name, rng, device):
     model = converged(scene(name))
     states = visited_states(model, rng)

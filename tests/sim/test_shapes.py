@@ -1,6 +1,5 @@
 """Every pair of shapes, against MuJoCo. One model has two of each, and each world brings one pair together."""
 
-import copy
 import itertools
 
 import mujoco
@@ -114,39 +113,42 @@ def test_every_pair_agrees_with_mujoco(encounters, dtype, exact, curved, device)
 
 def test_a_world_has_the_same_bits_among_any_neighbours(encounters, rng):
     model, states, _ = encounters
-    order = rng.permutation(len(states["qpos"]))[:203]
-    sims = [sim_at(model, {name: values[worlds] for name, values in states.items()}) for worlds in (slice(None), order)]
-    for sim in sims:
-        sim.step(20)
-    np.testing.assert_array_equal(sims[0].qvel[order], sims[1].qvel)
+    sim, order = sim_at(model, states), rng.permutation(len(states["qpos"]))
+    shuffled = sim.snapshot()[order]
+    sim.step(20)
+    expected = sim.qvel[order]
+    sim.restore(shuffled)
+    sim.step(20)
+    np.testing.assert_array_equal(sim.qvel, expected)
 
 
-@pytest.mark.parametrize("support", ["plane0", "hfield0", "box0", "cylinder0", "mesh0"])
-def test_flat_faces_rest_as_in_mujoco(support, encounters):
-    """The model is the same, for its kernel is compiled. A support lies on the floor, and a shape is put on it."""
-    model, data, starts = encounters[0], mujoco.MjData(encounters[0]), []
-    model = copy.copy(model)
+def test_flat_faces_rest_as_in_mujoco():
+    """In each world, a support lies on the floor, and a shape is put on it."""
+    model = zoo()
+    data, starts = mujoco.MjData(model), []
     model.geom_quat[:2], model.hfield_data[:] = [1, 0, 0, 0], 0.0
     heights = {"plane0": 0.0, "hfield0": 1.0, "box0": 0.1, "cylinder0": 0.1, "mesh0": 0.08}
     lying = [("box1", 0.07, [1, 0, 0, 0.3]), ("cylinder1", 0.09, [1, 0, 0, 0]), ("cylinder1", 0.05, [1, 1, 0, 0])]
     lying += [("capsule1", 0.06, [1, 1, 0, 0]), ("mesh0", 0.04, [1, 0, 0, 0.2])]
-    for name, height, wxyz in (own for own in lying if own[0] != support):
+    for support, (name, height, wxyz) in itertools.product(heights, lying):
+        if name == support:
+            continue
         qpos = model.qpos0.reshape(-1, 7) + np.array([20, 0, -2.8, 0, 0, 0, 0])
         x = 0.3 if support == "hfield0" else 5.0
         if body := model.geom(support).bodyid[0]:
             qpos[body - 1, :3] = x, 0, heights[support] / 2
         qpos[model.geom(name).bodyid[0] - 1] = x + 0.004, 0.003, heights[support] + height + 0.002, *wxyz
-        starts.append((name, qpos.ravel()))
-    sim = sim_at(model, {"qpos": np.array([qpos for _, qpos in starts])})
+        starts.append((support, name, qpos.ravel()))
+    sim = sim_at(model, {"qpos": np.array([qpos for *_, qpos in starts])})
     sim.step(250)
-    for world, (name, qpos) in enumerate(starts):
+    for world, (support, name, qpos) in enumerate(starts):
         mujoco.mj_resetData(model, data)
-        data.qpos, body = qpos, model.geom(name).bodyid[0]
+        data.qpos, body, case = qpos, model.geom(name).bodyid[0], f"{name} on {support}"
         mujoco.mj_step(model, data, 250)
-        assert sim.qpos[world, 7 * body - 5] == pytest.approx(data.qpos[7 * body - 5], abs=4e-4), name
+        assert sim.qpos[world, 7 * body - 5] == pytest.approx(data.qpos[7 * body - 5], abs=4e-4), case
         force = sim.contact_force(name)[world]
-        np.testing.assert_allclose(force / (9.81 * model.body_mass[body]), [0, 0, 1], atol=0.015, err_msg=name)
-        assert abs(sim.qvel[world, 6 * body - 6 : 6 * body - 3]).max() < 4e-3, name
+        np.testing.assert_allclose(force / (9.81 * model.body_mass[body]), [0, 0, 1], atol=0.015, err_msg=case)
+        assert abs(sim.qvel[world, 6 * body - 6 : 6 * body - 3]).max() < 4e-3, case
 
 
 @pytest.mark.parametrize("count", [9, 41, 3000])

@@ -1,6 +1,7 @@
 import mujoco
 import numpy as np
 import pytest
+from sampling import a_few
 
 import abreast as ab
 from abreast.model.catalogue import find_robot
@@ -39,7 +40,7 @@ def test_feet_pose_and_gait_are_derived_for_a_hexapod(urdfs, monkeypatch):
     assert LeggedRobot(config).phase_shifts == [0.5, 0.0, 0.0, 0.5, 0.5, 0.0]
 
 
-@pytest.mark.parametrize("robot", ["laikago", "anymal_c", "go2", "solo12", "hyq_no_sensors"])
+@pytest.mark.parametrize("robot", a_few(["laikago", "go2", "anymal_c", "solo12", "hyq_no_sensors"], 2))
 def test_a_robot_stands_on_its_derived_feet(robot):
     task = build("walk", {"robot": robot})
     model, original = task.model.to_mujoco(), ab.load(robot, floating=True)
