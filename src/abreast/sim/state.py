@@ -55,7 +55,7 @@ class State(NamedTuple):
 
 def lasting_arrays(holder: Any, separator: str) -> dict[str, Any]:
     """What a `State` or the like holds for each world, by name. The separator goes between a dict's name and a key."""
-    found = {}
+    found: dict[str, Any] = {}
     for name, value in holder._asdict().items():
         if isinstance(value, dict):
             found |= {f"{name}{separator}{key}": batch.array for key, batch in value.items()}
