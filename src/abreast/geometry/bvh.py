@@ -1,24 +1,22 @@
 """A tree of boxes over a mesh's triangles. The lanes hold a node's children or a leaf's triangles, and test in turn
 each of the group's rays that reaches it. A ray in each lane was measured to be slower, since they part near the leaves.
 
-The tree is complete below its root, so it needs no pointers: node k's children are 8k + 1 to 8k + 8.
+A node has as many children as a group has lanes. The tree is complete below its root, so it needs no pointers:
+with w lanes, node k's children are wk + 1 to wk + w.
 """
 
 import math
-from collections.abc import Iterator
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 
 from abreast import kernel as K
 from abreast.geometry.hull import Store, StoreBuilder
 from abreast.geometry.rays import Hit, Ray, common, hit_on_triangle
-from abreast.geometry.vector import Vec3, Z, chosen
+from abreast.geometry.vector import Vec3, Z, choose
 from abreast.kernel import Scalar
-from abreast.kernel.structure import leaves, rebuild
-
-T = TypeVar("T")
-_WIDTH, _DEEPEST, _SPARE = 8, 11, 32  # The spare numbers are what the widest group reads past the end.
+from abreast.kernel.crosslane import ballot
+from abreast.kernel.flow import each_bit
 
 
 def halved(points: np.ndarray, levels: int, bounds: np.ndarray) -> np.ndarray:
@@ -40,117 +38,105 @@ def halved(points: np.ndarray, levels: int, bounds: np.ndarray) -> np.ndarray:
 
 
 class Bvh(NamedTuple):
-    boxes: Scalar = 0  # among the reals: for each inner node, its children's centres and half extents, as (6, 8)
-    triangles: Scalar = 0  # among the reals: for each leaf, its corners and their two edges, as (9, 8)
-    inner: Scalar = 0  # the first leaf's number
+    boxes: Scalar = 0  # among the reals: for each inner node, its children's centres and half extents, as (6, lanes)
+    triangles: Scalar = 0  # among the reals: for each leaf, its corners and their two edges, as (9, lanes)
+    twigs: Scalar = 0  # the number of the first node whose children are leaves
 
     @staticmethod
-    def of(corners: np.ndarray, builder: StoreBuilder) -> "Bvh":
+    def of(corners: np.ndarray, lanes: int, builder: StoreBuilder) -> "Bvh":
         """`corners` is (triangles, 3, 3)."""
-        halvings = max(1, math.ceil(math.log2(len(corners) / _WIDTH)))
+        halvings = max(1, math.ceil(math.log2(len(corners) / lanes)))
         corners = np.resize(corners, (max(len(corners), 2**halvings), 3, 3))
         bounds = np.arange(2**halvings + 1) * len(corners) // 2**halvings
-        members = np.minimum(bounds[:-1, None] + np.arange(_WIDTH), bounds[1:, None] - 1)
-        corners, boxes = corners[halved(corners.mean(1), halvings, bounds)[members]], list[np.ndarray]()
+        members = np.minimum(bounds[:-1, None] + np.arange(lanes), bounds[1:, None] - 1)
+        corners, levels = corners[halved(corners.mean(1), halvings, bounds)[members]], list[np.ndarray]()
         low, high, slack = corners.min((1, 2)), corners.max((1, 2)), 2e-6 * abs(corners).max()
-        for depth in range(-(-halvings // 3), 0, -1):
-            level = np.tile([0.0, 0.0, 0.0, -1e9, -1e9, -1e9], (_WIDTH**depth, 1))  # No ray meets these.
+        for depth in range(-(-halvings // (lanes.bit_length() - 1)), 0, -1):
+            room = lanes**depth if levels else max(len(low), lanes)
+            level = np.tile([0.0, 0.0, 0.0, -1e9, -1e9, -1e9], (room, 1))  # No ray meets these.
             level[: len(low)] = np.c_[(low + high) / 2, (high - low) / 2 + slack]
-            boxes.insert(0, level.reshape(-1, _WIDTH, 6).transpose(0, 2, 1))
-            starts = range(0, len(low), _WIDTH)
+            levels.insert(0, level.reshape(-1, lanes, 6).transpose(0, 2, 1))
+            starts = range(0, len(low), lanes)
             low, high = np.minimum.reduceat(low, starts), np.maximum.reduceat(high, starts)
         corners[:, :, 1:] -= corners[:, :, :1]
-        parts = np.concatenate(boxes), corners.transpose(0, 2, 3, 1)
-        first, second = (builder.add(np.r_[part.ravel(), np.zeros(_SPARE)], align=16) for part in parts)
-        return Bvh(first, second, len(parts[0]))
+        boxes, triangles = (builder.add(own, 16) for own in (np.concatenate(levels), corners.transpose(0, 2, 3, 1)))
+        return Bvh(boxes, triangles, sum(map(len, levels[:-1])))
 
     def first_hit(self, store: Store, ray: Ray) -> Hit:
         """The tree must be the same in every lane."""
-        inverses = Vec3(*(1.0 / K.copysign(abs(x) + 1e-20, x) for x in ray.way))
-        rays, hits, wanted = (
-            _Shared((Ray(Vec3(), Vec3(), 0.0, 0.0), Vec3(), Vec3())),
-            _Shared(Hit(0.0, Z)),
-            K.Var(0, uniform=True),
-        )
-        for lane in K.each_lane(True):
-            rays[lane], hits[lane] = _from_lane(((ray, inverses, Vec3(*map(abs, inverses))), Hit(ray.far, Z)), lane)
-            wanted.value |= 1 << lane
+        rays, wanted = _Rays(ray), ballot(True).astype(K.int32)
         with K.every_lane():
-            self._walk(store, rays, hits, wanted.value)
-        own = K.Var(Hit(ray.far, Z))
-        for lane in K.each_lane(True):
-            own.value = chosen(K.lane() == lane, hits[lane], own.value)
-        return own.value
+            self._walk(store, rays, wanted)
+        place = rays.found[K.lane()]
+        _, one, other = _vectors(store, self.triangles + K.clip(place, 0), 3)
+        return Hit(rays.far[K.lane()], choose(place >= 0, one.cross(other), Z))
 
-    def _walk(
-        self, store: Store, rays: "_Shared[tuple[Ray, Vec3, Vec3]]", hits: "_Shared[Hit]", wanted: Scalar
-    ) -> None:
+    def _walk(self, store: Store, rays: "_Rays", wanted: Scalar) -> None:
         """Nearest child first. For each child, a row of the stack has a bit for each ray, and the first entry."""
-        parts = range(0, _WIDTH, K.lanes())
-        entries, callers = K.Scratch(_DEEPEST * len(parts)), K.Scratch(_DEEPEST * len(parts), K.int32)
-        firsts = K.Scratch(_DEEPEST * len(parts), K.int32, uniform=True)
+        deepest = 1 + 30 // (K.lanes().bit_length() - 1)
+        entries, callers = K.Scratch(deepest), K.Scratch(deepest, K.int32)
+        firsts = K.Scratch(deepest, K.int32, uniform=True)
         node, bits, top = K.Var(0, uniform=True), K.Var(wanted, uniform=True), K.Var(0, uniform=True)
         entries[0], callers[0], firsts[0] = 0.0, 0, 0  # Taking from this row ends the walk.
 
-        def vectors(start: Scalar, count: int) -> list[Vec3]:
-            rows = [store.reals[start + _WIDTH * k + K.lane()] for k in range(3 * count)]
-            return [Vec3(*rows[first : first + 3]) for first in range(0, len(rows), 3)]
-
         for _ in K.while_any(lambda: bits.value != 0):
-            for part in parts:
-                with K.when(node.value < self.inner):
-                    centre, half = vectors(self.boxes + 6 * _WIDTH * node.value + part, 2)
-                    least, met = K.Var(math.inf), K.Var(0)
-                    for lane in _each_bit(bits.value):
-                        (ray, inverses, rates), far = rays[lane], hits[lane].distance
-                        middles = [x * inverse for x, inverse in zip(centre - ray.start, inverses, strict=True)]
-                        spans = [
-                            (x - own * rate, x + own * rate) for x, own, rate in zip(middles, half, rates, strict=True)
-                        ]
-                        enters, ends = common([*spans, (ray.near, far)])
-                        least.value = K.clip(
-                            least.value, high=K.where(meets := _in_use(enters <= ends), enters, math.inf)
-                        )
-                        met.value |= K.where(meets, 1 << lane, 0)
-                    row = top.value + 1
-                    entries[row], callers[row], firsts[row] = least.value, met.value, _WIDTH * node.value + 1 + part
-                    top.value = K.where(K.any_lane(least.value < math.inf), row, top.value)
-                with K.when(node.value >= self.inner):
-                    corner, one, other = vectors(self.triangles + 9 * _WIDTH * (node.value - self.inner) + part, 3)
-                    for lane in _each_bit(bits.value):
-                        far = hits[lane].distance
-                        hit = hit_on_triangle(corner, one, other, rays[lane][0], Hit(far, one.cross(other)))
-                        with K.when(K.any_lane(nearer := _in_use(hit.distance < far))):
-                            hits[lane] = _from_lane(hit, K.lane_argmin(K.where(nearer, hit.distance, math.inf)))
+            least, met = self._children_met(store, rays, node.value, bits.value)
+            with K.when(node.value < self.twigs):
+                row = top.value + 1
+                entries[row], callers[row], firsts[row] = least, met, K.lanes() * node.value + 1
+                top.value = K.where(K.any_lane(met != 0), row, top.value)
+            with K.when(node.value >= self.twigs):
+                # In any order, and with no branch on their triangles, so that all are fetched at once.
+                for child in K.each_lane(met != 0):
+                    self._test_leaf(store, rays, K.lanes() * (node.value - self.twigs) + child, K.from_lane(met, child))
             nearest = K.lane_argmin(left := entries[top.value])
             node.value, bits.value = firsts[top.value] + nearest, K.from_lane(callers[top.value], nearest)
-            entries[top.value] = left + K.where(K.lane() == nearest, math.inf, 0.0)
+            entries[top.value] = K.where(K.lane() == nearest, math.inf, left)
             top.value -= K.where(K.count_lanes(left < math.inf) > 1, 0, 1)
 
+    def _children_met(self, store: Store, rays: "_Rays", node: Scalar, bits: Scalar) -> tuple[Scalar, Scalar]:
+        """For each child: the least distance at which one of these rays enters it, and the bits of all that do."""
+        centre, half = _vectors(store, self.boxes + 6 * K.lanes() * node + K.lane(), 2)
+        least, met = K.Var(math.inf), K.Var(0)
+        for k in each_bit(bits.astype(K.uint32)):
+            ray, (inverses, rates) = rays[k], rays.inverses(k)
+            middles = [x * inverse for x, inverse in zip(centre - ray.start, inverses, strict=True)]
+            spans = [(x - own * rate, x + own * rate) for x, own, rate in zip(middles, half, rates, strict=True)]
+            enters, ends = common([*spans, (ray.near, ray.far)])
+            least.value = K.clip(least.value, high=K.where(enters <= ends, enters, math.inf))
+            met.value |= K.where(enters <= ends, 1 << k, 0)
+        return least.value, met.value
 
-class _Shared(Generic[T]):
-    """A nest of numbers for each ray, which every lane reads."""
-
-    def __init__(self, template: T) -> None:
-        self._template = template
-        kinds = (K.int32 if isinstance(leaf, int) else K.real() for leaf in leaves(template))
-        self._columns = [K.Scratch(K.lanes(), kind, uniform=True) for kind in kinds]
-
-    def __getitem__(self, lane: Scalar) -> T:
-        return rebuild(self._template, (column[lane] for column in self._columns))
-
-    def __setitem__(self, lane: Scalar, nest: T) -> None:
-        for column, leaf in zip(self._columns, leaves(nest), strict=True):
-            column[lane] = leaf
-
-
-def _each_bit(bits: Scalar) -> Iterator[Scalar]:
-    return K.each_lane(bits & (1 << K.lane()) != 0)
-
-
-def _in_use(condition: Scalar) -> Scalar:
-    return condition & (K.lane() < _WIDTH) if K.lanes() > _WIDTH else condition
+    def _test_leaf(self, store: Store, rays: "_Rays", leaf: Scalar, bits: Scalar) -> None:
+        start = 9 * K.lanes() * leaf
+        corner, one, other = _vectors(store, self.triangles + start + K.lane(), 3)
+        for k in each_bit(bits.astype(K.uint32)):
+            ray = rays[k]
+            distances = hit_on_triangle(corner, one, other, ray, Hit(ray.far, Z)).distance
+            rays.far[k] = nearest = K.lane_min(distances)
+            rays.found[k] = K.where(nearest < ray.far, start + K.first_lane(distances == nearest), rays.found[k])
 
 
-def _from_lane(nest: Any, lane: Scalar) -> Any:
-    return rebuild(nest, (K.from_lane(leaf, lane) for leaf in leaves(nest)))
+class _Rays:
+    """The group's rays, where every lane can read each. `found` is where the nearest triangle so far starts, or -1."""
+
+    def __init__(self, ray: Ray) -> None:
+        inverses = [1.0 / K.copysign(abs(x) + 1e-20, x) for x in ray.way]
+        values = [*ray.start, *ray.way, ray.near, ray.far, *inverses, *map(abs, inverses)]
+        self._columns = [K.Scratch(K.lanes(), uniform=True) for _ in values]
+        self.far, self.found = self._columns[7], K.Scratch(K.lanes(), K.int32, uniform=True)
+        for k in K.each_lane(True):
+            for column, value in zip([*self._columns, self.found], [*values, -1], strict=True):
+                column[k] = K.from_lane(value, k)
+
+    def __getitem__(self, k: Scalar) -> Ray:
+        values = [column[k] for column in self._columns[:8]]
+        return Ray(Vec3(*values[:3]), Vec3(*values[3:6]), *values[6:])
+
+    def inverses(self, k: Scalar) -> tuple[list[Scalar], list[Scalar]]:
+        """Of its direction's components, and of their sizes."""
+        return [column[k] for column in self._columns[8:11]], [column[k] for column in self._columns[11:]]
+
+
+def _vectors(store: Store, start: Scalar, count: int) -> list[Vec3]:
+    return [Vec3(*(store.reals[start + K.lanes() * (3 * k + axis)] for axis in range(3))) for k in range(count)]

@@ -35,7 +35,7 @@ class Contact(NamedTuple):
     tangent: Vec3
 
 
-class Contacts(NamedTuple):
+class ContactList(NamedTuple):
     """Those that the solver treats alike: of one dimension, and all with the world or all between moving links."""
 
     pairs: list[Pair]
@@ -77,7 +77,7 @@ class Collision:
         for number, (_, pairs) in enumerate(sorted(alike.items())):
             pairs.sort(key=lambda pair: order[pair.collider])  # as they will be found
             most, limit = sum(pair.collider.most for pair in pairs), mechanism.max_contacts
-            self.lists.append(Contacts(pairs, K.Records(min(most, limit)), None if most <= limit else limit))
+            self.lists.append(ContactList(pairs, K.Records(min(most, limit)), None if most <= limit else limit))
             self._places |= {pair.number: (number, place) for place, pair in enumerate(pairs)}
         for pairs in by_collider.values():
             self._collide(pairs)

@@ -15,7 +15,7 @@ from abreast import kernel as K
 from abreast.geometry.spatial import Spatial
 from abreast.geometry.vector import TINY, Vec3, dot
 from abreast.kernel import Scalar
-from abreast.sim.collision import Contact, Contacts
+from abreast.sim.collision import Contact, ContactList
 from abreast.sim.laws import Block, Cone, Pushing
 from abreast.sim.mechanism import Mechanism
 from abreast.sim.pairs import Pair
@@ -67,7 +67,7 @@ class ContactRows(RowSet):
     law: Any = Pushing()
 
     def __init__(
-        self, mechanism: Mechanism, parameters: Parameters, contacts: Contacts, places: Places, velocity: Rates
+        self, mechanism: Mechanism, parameters: Parameters, contacts: ContactList, places: Places, velocity: Rates
     ) -> None:
         self.contacts, self.coupled, self._mechanism = contacts, contacts.coupled, mechanism
         links: dict[int, int] = {}

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from abreast import kernel as K
 from abreast.kernel import Scalar
 from abreast.sim.closed_form import ClosedForm, PlainRows
-from abreast.sim.collision import Collision, Contacts
+from abreast.sim.collision import Collision, ContactList
 from abreast.sim.contact_rows import ContactRows, EllipticRows, moving_links
 from abreast.sim.delays import felt_controls
 from abreast.sim.joint_rows import friction_rows, limit_rows
@@ -69,7 +69,7 @@ def forward(mechanism: Mechanism, state: State, phase: Phase, ahead: Scalar = 0.
     return Forward(motion, free, solution, constraints, collision.lost.value)
 
 
-def _kind_of(mechanism: Mechanism, contacts: Contacts) -> type[ContactRows]:
+def _kind_of(mechanism: Mechanism, contacts: ContactList) -> type[ContactRows]:
     if mechanism.contact == "closed_form":
         return PlainRows
     return EllipticRows if mechanism.cone == "elliptic" and contacts.dimension > 1 else ContactRows

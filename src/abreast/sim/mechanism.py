@@ -82,7 +82,14 @@ class Mechanism:
         self.fleet, self.sensors = Fleet(mj, self.tree), checked_sensors(sensors)
         self.control = Control(self, control, model.actuator_names)
         self.rangefinders = np.flatnonzero(mj.sensor_type == int(mujoco.mjtSensor.mjSENS_RANGEFINDER)).tolist()
-        self.range_targets = Targets(self, list(range(mj.ngeom if self.rangefinders else 0)), self.assets.builder, {})
+        self._range_targets: dict[int, Targets] = {}
+
+    def range_targets(self, lanes: int) -> Targets:
+        """What the rangefinders see. The first call for a number of lanes adds to the assets."""
+        if lanes not in self._range_targets:
+            geoms = list(range(self.mujoco.ngeom if self.rangefinders else 0))
+            self._range_targets[lanes] = Targets(self, geoms, lanes, self.assets.builder, {})
+        return self._range_targets[lanes]
 
     @functools.cached_property
     def floor(self) -> float | None:

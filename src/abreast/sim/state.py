@@ -111,6 +111,7 @@ def allocate(mechanism: Mechanism, worlds: int, real: K.DType, device: K.Device,
         return batch
 
     inertial = [name for name in INERTIAL if name in names]
+    mechanism.range_targets(device.lanes(real))  # The store must hold their meshes.
     return State(
         time=zeros(dtype=K.float64),  # float32 would stop counting after an hour or so
         **{name: filled(name) for name in start if name != "time"},

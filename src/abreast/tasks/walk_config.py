@@ -3,8 +3,7 @@
 from dataclasses import dataclass, field
 
 from abreast.settings import require
-
-Range = tuple[float, float]
+from abreast.tasks.task import Range
 
 
 @dataclass(frozen=True)

@@ -49,7 +49,7 @@ class Caster:
         self._mechanism, self._sensor, self._marker = mechanism, sensor, marker
         worlds, device, real = state.qpos.worlds, state.qpos.device, state.qpos.dtype
         builder = assets.setdefault("builder", StoreBuilder())
-        self._targets = Targets(mechanism, _seen(mechanism, sensor, marker.link), builder, assets)
+        self._targets = Targets(mechanism, _seen(mechanism, sensor, marker.link), device.lanes(real), builder, assets)
         pattern = sensor.pattern()
         self.shape, self._central = pattern.directions.shape[:-1], not pattern.starts.any()
         grid, lanes = sensor.grid, device.lanes(real)

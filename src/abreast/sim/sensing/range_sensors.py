@@ -16,7 +16,7 @@ from abreast.sim.state import Parameters
 
 def ranges(mechanism: Mechanism, parameters: Parameters, store: Store, motion: Motion) -> dict[int, Scalar]:
     """By sensor: the distance along its site's z to anything but its own link, or −1."""
-    targets, sensors = mechanism.range_targets, mechanism.rangefinders
+    targets, sensors = mechanism.range_targets(K.lanes()), mechanism.rangefinders
     if not targets.geoms:
         return dict.fromkeys(sensors, -1.0)
     markers = [mechanism.marker("site", mechanism.mujoco.sensor_objid[k]) for k in sensors]

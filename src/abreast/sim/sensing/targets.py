@@ -45,7 +45,9 @@ class Placed(NamedTuple):
 class Targets:
     """As in MuJoCo, a geom with no opacity is not one. `assets` keeps what is already in `builder`."""
 
-    def __init__(self, mechanism: "Mechanism", geoms: list[int], builder: StoreBuilder, assets: dict) -> None:
+    def __init__(
+        self, mechanism: "Mechanism", geoms: list[int], lanes: int, builder: StoreBuilder, assets: dict
+    ) -> None:
         mj, self._mechanism, self._rows = mechanism.mujoco, mechanism, list[Target]()
         colours = {k: mj.geom_rgba[k] if mj.geom_matid[k] < 0 else mj.mat_rgba[mj.geom_matid[k]] for k in geoms}
         self.geoms = sorted(
@@ -58,7 +60,7 @@ class Targets:
                 raise AbreastError(f"Rays cannot meet the SDF {label(mj, 'geom', k)}. Make it a mesh.")
             if shape == "mesh" and key not in assets:
                 vertices, faces = mesh_of(mj, data).read()
-                assets[key] = Bvh.of(vertices[faces], builder)
+                assets[key] = Bvh.of(vertices[faces], lanes, builder)
             elif shape == "hfield" and key not in assets:
                 assets[key] = Terrain.in_model(mj, data, builder)
             bvh, terrain = (
