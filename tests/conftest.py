@@ -68,17 +68,3 @@ def cuda(request):
 @pytest.fixture(params=["cpu", "cuda"])
 def device(request):
     return "cpu" if request.param == "cpu" else request.getfixturevalue("cuda")
-
-
-STEADY = {
-    **dict.fromkeys(("friction", "mass_scale", "gain_scale"), (1.0, 1.0)),
-    **{"forward": (0.7, 0.7), "sideways": (0.0, 0.0), "yaw": (0.0, 0.0), "push_speed": 0.0, "history": 3},
-}
-
-
-@pytest.fixture(scope="session")
-def short_run(tmp_path_factory):
-    """A Go1 that has hardly begun to learn, in a task with nothing left to chance but its start."""
-    import abreast as ab
-
-    return ab.train("go1-walk", tmp_path_factory.mktemp("run"), config=STEADY, ppo={"samples": 2048, "worlds": 64})

@@ -10,7 +10,7 @@ from gymnasium.vector import AutoresetMode, SyncVectorEnv
 import abreast as ab
 from abreast.learn.networks import Actor, Design, Policy
 from abreast.learn.ppo import advantages_of
-from abreast.learn.replay import Replay, Transitions, transitions_of
+from abreast.learn.replay import ReplayBuffer, Transitions, transitions_of
 from abreast.learn.rollouts import Rollout
 from abreast.learn.run import Run
 from abreast.learn.sac import quantile_loss
@@ -89,7 +89,7 @@ def test_n_step_transitions_stop_at_endings_and_skip_idle_steps(rng):
 
 
 def test_replay_keeps_the_newest():
-    replay = Replay(10)
+    replay = ReplayBuffer(10)
     for start in range(0, 21, 7):
         replay.add(Transitions(*[torch.arange(start, start + 7.0)] * 5))
     assert set(replay.sample(500, torch.Generator()).returns.tolist()) == set(range(11, 21))

@@ -11,6 +11,16 @@ from abreast.cli import main
 
 onnxruntime = pytest.importorskip("onnxruntime")
 EXAMPLE = Path(__file__).parents[2] / "examples/05_run_export_in_mujoco.py"
+STEADY = {
+    **dict.fromkeys(("friction", "mass_scale", "gain_scale"), (1.0, 1.0)),
+    **{"forward": (0.7, 0.7), "sideways": (0.0, 0.0), "yaw": (0.0, 0.0), "push_speed": 0.0, "history": 3},
+}
+
+
+@pytest.fixture(scope="module")
+def short_run(tmp_path_factory):
+    """A Go1 that has hardly begun to learn, in a task with nothing left to chance but its start."""
+    return ab.train("go1-walk", tmp_path_factory.mktemp("run"), config=STEADY, ppo={"samples": 2048, "worlds": 64})
 
 
 def test_the_onnx_file_is_the_policy_with_its_clipping(short_run, tmp_path, rng):

@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import shutil
 
 import numpy as np
 import pytest
@@ -46,10 +47,9 @@ def test_a_clone_acts_as_its_expert(lesson):
 
 @pytest.mark.parametrize("algo", ["ppo", "grpo"])
 def test_training_can_start_from_a_clone_and_resume(lesson, tmp_path, algo):
-    (task, _, clone), ppo = (
-        lesson,
-        {"worlds": 32, "steps": 100, "samples": 9600, "initial_noise": 2.0, "final_scale": 1.0},
-    )
+    task, _, clone = lesson
+    ppo = {"worlds": 32, "samples": 9600, "initial_noise": 2.0, "final_scale": 1.0}
+    ppo |= {"steps": 100} if algo == "ppo" else {}  # GRPO's are those of an episode.
     whole = ab.train(task, tmp_path / "whole", algo=algo, start=clone, ppo=ppo)
     ab.train(task, tmp_path / "parts", algo=algo, start=clone.folder, ppo=ppo | {"samples": 6400})
     parts = ab.train(task, tmp_path / "parts", resume=True, ppo={"samples": 9600})
@@ -57,6 +57,22 @@ def test_training_can_start_from_a_clone_and_resume(lesson, tmp_path, algo):
     assert torch.equal(*others) and 0 < abs(first - others[0]).max() < 0.5
 
 
+def test_a_clone_resumes_from_another_folder_but_not_with_another_tasks_file(lesson, tmp_path, monkeypatch):
+    task, file, _ = lesson
+    monkeypatch.chdir(tmp_path)
+    bc = ab.learn.BCConfig(shutil.copy(file, "pole.npz"), samples=1, batch=128, updates=1, hidden=(32,))
+    run = ab.train(task, tmp_path / "run", algo="bc", bc=bc)
+    monkeypatch.chdir(run.folder)
+    assert len(ab.train(task, ".", resume=True, bc={"samples": 256}).latest().history) == 2
+    arrays = dict(np.load(file))
+    description = json.loads(str(arrays["description"]))
+    description["interface"]["observations"][0]["name"] = "another"
+    np.savez(tmp_path / "pole.npz", **arrays | {"description": json.dumps(description)})
+    with pytest.raises(ab.AbreastError, match="does not fit this task"):
+        ab.train(task, ".", resume=True, bc={"samples": 512})
+
+
+@pytest.mark.filterwarnings("error::abreast.AbreastWarning")
 def test_grpo_compares_episodes_from_one_state_and_learns(lesson, tmp_path):
     from abreast.learn.grpo import GRPO, group_advantages
 
@@ -75,7 +91,10 @@ def test_misfits_and_damage_are_named(lesson, tmp_path):
     np.savez(tmp_path / "new.npz", description='{"format_version": 2}')
     for call, message in (
         (lambda: ab.train(task, tmp_path / "a", algo="bc"), "needs --bc.demonstrations"),
-        (lambda: ab.train("hopper", tmp_path / "a", algo="bc", bc={"demonstrations": file}), "does not fit this task"),
+        (
+            lambda: ab.train("cartpole-no-velocity", tmp_path / "a", algo="bc", bc={"demonstrations": file}),
+            "does not fit this task",
+        ),
         (
             lambda: ab.train(task, tmp_path / "a", algo="bc", bc={"demonstrations": tmp_path / "cut.npz"}),
             "not a sound file",
@@ -89,18 +108,16 @@ def test_misfits_and_damage_are_named(lesson, tmp_path):
     ):
         with pytest.raises(ab.AbreastError, match=message):
             call()
+    assert not (tmp_path / "a").exists()
 
 
 def test_flags_that_equal_the_plain_defaults_still_count(tmp_path):
-    from abreast.cli import main
-    from abreast.learn.run import Run
-
     small = ["train", "cartpole", "--ppo.samples=256", "--ppo.worlds", "16"]
     assert main([*small, "--out", str(tmp_path / "a")]) == 0
-    noise = Run.open(tmp_path / "a").settings.initial_noise
+    noise = ab.Run.open(tmp_path / "a").settings.initial_noise
     second = [*small, "--start", str(tmp_path / "a"), "--out", str(tmp_path / "b"), "--ppo.initial-noise", str(noise)]
     assert main(second) == 0 == main([*second, "--resume"])
-    assert Run.open(tmp_path / "b").settings.initial_noise == noise != 0.25
+    assert ab.Run.open(tmp_path / "b").settings.initial_noise == noise != 0.25
 
 
 def test_grpo_says_what_it_ignores_and_stands_still_without_a_signal(tmp_path):

@@ -3,6 +3,7 @@
 import math
 from typing import Any
 
+import numpy as np
 import torch
 
 from abreast import kernel as K
@@ -10,6 +11,7 @@ from abreast.errors import AbreastError
 from abreast.learn.adam import Adam
 from abreast.learn.config import BCConfig
 from abreast.learn.demonstrations import Demonstrations
+from abreast.learn.interface import require_same_interface
 from abreast.learn.learner import Learner, summary
 from abreast.learn.networks import Policy
 from abreast.learn.ranks import Ranks
@@ -27,10 +29,7 @@ class Cloning(Learner):
         self, env: Any, config: BCConfig, seed: int, device: torch.device, cpu: K.Cpu, ranks: Ranks | None = None
     ) -> None:
         super().__init__(env, config, seed, device, cpu, ranks)
-        seen, self._actions = (
-            torch.from_numpy(own).float().to(device)
-            for own in Demonstrations.open(config.demonstrations, pictures=False).pairs()
-        )
+        seen, self._actions = (torch.from_numpy(own).float().to(device) for own in _lessons(config, env.task))
         with device:
             self.policy = Policy(self.design(self.seen, self.actions), self.first_weights)
         self.policy.normaliser.update(seen)
@@ -57,3 +56,13 @@ class Cloning(Learner):
 
         self.collector.collect(act, config.steps)
         return self.collector.episodes.summary() | summary(loss_actor=losses)
+
+
+def _lessons(config: BCConfig, task: Any) -> tuple[np.ndarray, np.ndarray]:
+    """The observations and the actions to clone."""
+    found = Demonstrations.open(file := config.demonstrations, pictures=False)
+    require_same_interface(task, found.description["interface"], found.description.get("task_config"), file)
+    observations, actions = found.pairs()
+    if not len(actions):
+        raise AbreastError(f"No episode in {file} succeeded, so there is nothing to clone.")
+    return observations, actions

@@ -17,7 +17,7 @@ from abreast import kernel as K
 from abreast.arrays import finite_number
 from abreast.errors import AbreastError, AbreastWarning, whole_number
 from abreast.files import write_for_user
-from abreast.learn.run import interface_of
+from abreast.learn.interface import interface_of
 from abreast.settings import as_stored
 from abreast.tasks import registry
 from abreast.tasks.env import TaskEnv

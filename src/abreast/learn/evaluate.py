@@ -4,7 +4,7 @@ import itertools
 import os
 import warnings
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -66,36 +66,35 @@ def evaluate(
 
 def score(env: Any, policy: Callable[[Any], Any], seed: int) -> dict[str, float]:
     """Of one episode in each world."""
-    observations, _ = env.reset(seed=seed)
-    episodes, agents = env.num_envs, env.task.team_size
-    running, steps, total = np.ones(episodes, bool), 0, 0.0
-    measures: dict[str, Any] = defaultdict(float)
-    endings: dict[str, Any] = defaultdict(float)
-    for step in itertools.count():
-        if not running.any():
-            break
-        if step == _MOST_FOREIGN_STEPS and isinstance(env.task, GymnasiumTask):
-            message = f"{running.sum()} episodes had not ended after {step:,} steps, and were cut short there."
-            warnings.warn(message, AbreastWarning, stacklevel=3)
-            break
-        observations, rewards, terminated, truncated, info = env.step(policy(observations))
+    episodes, agents, steps = env.num_envs, env.task.team_size, 0
+    total, measures, endings = 0.0, defaultdict[str, float](float), defaultdict[str, float](float)
+    for running, ended, rewards, info in _first_episodes(env, policy, seed):
         steps, total = steps + int(running.sum()), total + rewards[running].sum(dtype=float) / agents
         for name, values in info.get("measures", {}).items():
             measures[name] += values[running].sum(dtype=float) / agents
         for name, values in info.get("outcomes", {}).items():
-            endings[name] += values[running & (terminated | truncated)].sum(dtype=float) / agents
-        for name, values in (
-            {**info["terminations"], "non_finite": info["failed"]} if "failed" in info else {}
-        ).items():
+            endings[name] += values[running & ended].sum(dtype=float) / agents
+        for name, values in info.get("terminations", {}).items():
             endings[f"{name}_rate"] += values[running].sum()
-        running &= ~(terminated | truncated)
-    return {
+        if "failed" in info:
+            endings["non_finite_rate"] += info["failed"][running].sum()
+    scores = {
         "return": float(total / episodes),
         **{name: float(value / steps) for name, value in measures.items()},
         **{name: float(count / episodes) for name, count in endings.items()},
-        **(
-            {"episode_seconds": steps * env.task.dt / episodes}
-            if "failed" in info
-            else {"episode_steps": steps / episodes}
-        ),
     }
+    if isinstance(env.task, GymnasiumTask):  # It has no clock.
+        return scores | {"episode_steps": steps / episodes}
+    return scores | {"episode_seconds": steps * env.task.dt / episodes}
+
+
+def _first_episodes(env: Any, policy: Callable[[Any], Any], seed: int) -> Iterator[tuple[Any, Any, Any, Any]]:
+    """For each step: which worlds are still in their first episode, which it ends, the rewards and the info."""
+    observations, running = env.reset(seed=seed)[0], np.ones(env.num_envs, bool)
+    for _ in range(_MOST_FOREIGN_STEPS) if isinstance(env.task, GymnasiumTask) else itertools.count():
+        observations, rewards, terminated, truncated, info = env.step(policy(observations))
+        yield running, (ended := terminated | truncated), rewards, info
+        if not (running := running & ~ended).any():
+            return
+    message = f"{running.sum()} episodes had not ended after {_MOST_FOREIGN_STEPS:,} steps, and were cut short there."
+    warnings.warn(message, AbreastWarning, stacklevel=4)

@@ -14,7 +14,8 @@ import numpy as np
 from abreast import __version__
 from abreast.errors import AbreastError, import_extra
 from abreast.files import write_atomically
-from abreast.learn.run import Run, interface_of
+from abreast.learn.interface import interface_of
+from abreast.learn.run import Run
 from abreast.tasks.task import Task
 
 FORMAT_VERSION = 1

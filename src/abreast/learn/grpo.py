@@ -27,6 +27,8 @@ def group_advantages(returns: Tensor, group: int) -> Tensor:
 class GRPO(PPO):
     """An iteration is one episode in every world."""
 
+    _had_signal = False
+
     def iterate(self, progress: float) -> dict[str, float]:
         config, policy = self.config, self.policy
         self._begin_groups()
@@ -35,8 +37,10 @@ class GRPO(PPO):
         first_episode = ended.cumsum(0) == ended
         advantages = group_advantages((rollout.rewards * first_episode).sum(0), config.group)
         if not self.ranks.any(bool(advantages.any()))[0]:
-            warnings.warn(_NO_SIGNAL, AbreastWarning, stacklevel=2)
+            if not self._had_signal:  # Later on, it is what a solved task looks like.
+                warnings.warn(_NO_SIGNAL, AbreastWarning, stacklevel=2)
             return self.checked({"policy/informative": 0.0}, rollout)
+        self._had_signal = True
         used = first_episode & (advantages != 0)
         if used.sum() < 2 * config.minibatches:  # Every rank must take the same number of steps.
             used = first_episode

@@ -33,7 +33,7 @@ def transitions_of(rollout: Rollout, n_step: int, discount: float) -> Transition
     return Transitions(*(own[~rollout.idle] for own in whole))
 
 
-class Replay:
+class ReplayBuffer:
     """A ring on the transitions' device."""
 
     def __init__(self, capacity: int) -> None:

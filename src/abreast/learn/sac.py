@@ -17,7 +17,7 @@ from abreast.learn.config import SACConfig
 from abreast.learn.learner import Learner, summary
 from abreast.learn.networks import Network, Normaliser, Policy
 from abreast.learn.ranks import Ranks
-from abreast.learn.replay import Replay, transitions_of
+from abreast.learn.replay import ReplayBuffer, transitions_of
 from abreast.learn.rollouts import Rollout
 
 _LOG_STDS, _FIRST_TEMPERATURE, _TEMPERATURE_RATE = (-5.0, 1.0), 0.02, 0.01
@@ -53,20 +53,12 @@ class SAC(Learner):
             self._spreads = torch.linspace(*config.exploration, env.num_envs)[:, None]
         self.targets, self._held_critics = (copy.deepcopy(self.critics).requires_grad_(False) for _ in range(2))
         self._held_policy = copy.deepcopy(self.policy).requires_grad_(False)
-        self._replay, self._batch, self._collected = (
-            Replay(config.replay * env.task.team_size // count),
-            max(1, config.batch // count),
-            0,
-        )
-        self._value_draws, self._policy_draws, self._policy_ranks = (
-            self.new_generator(),
-            self.new_generator(),
-            self.ranks.another(),
-        )
-        self.actor_optimiser, self.critic_optimiser = (
-            Adam(self.policy, self._policy_ranks),
-            Adam(self.critics, self.ranks),
-        )
+        self._replay = ReplayBuffer(config.replay * env.task.team_size // count)
+        self._batch, self._collected = max(1, config.batch // count), 0
+        self._value_draws, self._policy_draws = self.new_generator(), self.new_generator()
+        self._policy_ranks = self.ranks.another()
+        self.actor_optimiser = Adam(self.policy, self._policy_ranks)
+        self.critic_optimiser = Adam(self.critics, self.ranks)
 
     def iterate(self, progress: float) -> dict[str, float]:
         config, temperature = self.config, self.log_temperature.exp()

@@ -9,16 +9,15 @@ from pathlib import Path
 from typing import Any
 
 from abreast.errors import AbreastError, AbreastWarning, unknown_name, whole_number
-from abreast.learn.config import ALGORITHMS, SETTINGS
-from abreast.learn.demonstrations import Demonstrations
-from abreast.learn.run import Run, digest_of, interface_of, require_same_interface
+from abreast.learn.config import ALGORITHMS, SETTINGS, BCConfig, PPOConfig
+from abreast.learn.interface import digest_of, interface_of, require_same_interface
+from abreast.learn.run import Run
 from abreast.settings import as_stored, updated
 from abreast.tasks import registry
 from abreast.tasks.foreign import GymnasiumTask
 from abreast.tasks.task import Task
 
 Built = Task | GymnasiumTask
-
 
 _REFINING = {"initial_noise": 0.25, "learning_rate": 1e-3, "entropy": 0.0}  # for a policy that already does well
 
@@ -43,7 +42,7 @@ def new_run(
         defaults = updated(
             defaults, _REFINING | {"hidden": start.settings.hidden, "memory": getattr(start.settings, "memory", 0)}
         )
-    settings = _fitted(_settings(algo, defaults, changes), algo, built)
+    settings = _settings(algo, defaults, changes, built)
     _warn_of_ignored(algo, changes["ppo"], bool(start))
     if start and (settings.hidden, settings.memory) != (defaults.hidden, defaults.memory):
         raise AbreastError(f"The networks are those of {start.folder}. Leave hidden and memory out.")
@@ -65,15 +64,14 @@ def new_run(
 def resumed_run(
     task: Any, out: Path, seed: int | None, algo: str | None, config: Any, changes: dict[str, Any], start: Any
 ) -> tuple[Run, Built]:
-    if is_unused(out):  # It may have been killed before it wrote anything.
+    if _is_unused(out):  # It may have been killed before it wrote anything.
         warnings.warn(f"{out} holds no run to resume, so a new one starts there.", AbreastWarning, stacklevel=3)
         return new_run(task, out, seed, algo, config, changes, start)
     run = Run.open(out, None if registry.is_known(task) else task)
     if run.given_task is not None and run.task_origin == "abreast":
         raise AbreastError(f"The run in {out} was started on the task {run.task_name!r}. Give that name to resume it.")
-    built, wanted = run.task(), _settings(run.algo, run.settings, changes)
-    if run.algo == "grpo":
-        wanted = dataclasses.replace(wanted, steps=run.settings.steps)
+    built = run.task()
+    wanted = _settings(run.algo, run.settings, changes, built)
     same = {
         "task": (task if run.given_task is None else built.name) == run.task_name,
         "seed": seed in (None, run.seed),
@@ -90,16 +88,37 @@ def resumed_run(
     return dataclasses.replace(run, settings=wanted), built
 
 
-def _settings(algo: str, defaults: Any, changes: dict[str, Any]) -> Any:
+def _settings(algo: str, defaults: Any, changes: dict[str, Any], task: Built) -> Any:
+    """With the caller's changes, and fitted to what the algorithm needs."""
     name = ALGORITHMS[algo]
     for unused in (other for other, own in changes.items() if other != name and own is not None):
         raise AbreastError(
             f"The algorithm is {algo}, so it takes {name} settings, not {unused} settings. Or give --algo {unused}."
         )
-    own = changes[name]
-    if isinstance(own, Mapping) and isinstance(file := own.get("demonstrations"), (str, os.PathLike)):
-        own = {**own, "demonstrations": os.path.abspath(os.path.expanduser(file))}
-    return updated(defaults, own, f"{name}.")
+    own = _with_absolute_path(changes[name]) if algo == "bc" else changes[name]
+    settings = updated(defaults, own, f"{name}.")
+    if algo == "bc" and not settings.demonstrations:
+        raise AbreastError("Cloning needs --bc.demonstrations: a file from abreast demonstrate.")
+    return _in_whole_episodes(settings, task) if algo == "grpo" else settings
+
+
+def _with_absolute_path(changes: Any) -> Any:
+    """So that the run can be resumed from any folder."""
+    own = dataclasses.asdict(changes) if isinstance(changes, BCConfig) else changes
+    if isinstance(own, Mapping) and isinstance(file := own.get("demonstrations"), (str, os.PathLike)) and file:
+        return {**own, "demonstrations": os.path.abspath(os.path.expanduser(file))}
+    return own
+
+
+def _in_whole_episodes(settings: PPOConfig, task: Built) -> PPOConfig:
+    """An iteration of GRPO is one episode in every world, from starts that a group shares."""
+    if not isinstance(task, Task) or task.agents or settings.memory:
+        raise AbreastError("GRPO takes one of abreast's own tasks, with no team and no recurrent policy. Use ppo.")
+    if settings.group < 2 or settings.worlds % settings.group:
+        raise AbreastError(
+            f"GRPO needs groups of 2 or more that divide the worlds, not {settings.group} and {settings.worlds}."
+        )
+    return dataclasses.replace(settings, steps=task.episode_steps)
 
 
 def _warn_of_ignored(algo: str, given: Any, started: bool) -> None:
@@ -125,34 +144,12 @@ def _starting_run(start: Any, algo: str, task: Built) -> Run:
     return run
 
 
-def _fitted(settings: Any, algo: str, task: Built) -> Any:
-    """To what the algorithm needs."""
-    if algo == "bc":
-        if not settings.demonstrations:
-            raise AbreastError("Cloning needs --bc.demonstrations: a file from abreast demonstrate.")
-        found = Demonstrations.open(settings.demonstrations, pictures=False)
-        made = found.description
-        require_same_interface(task, made["interface"], made.get("task_config"), settings.demonstrations)
-        if not len(found.pairs()[0]):
-            raise AbreastError(f"No episode in {settings.demonstrations} succeeded, so there is nothing to clone.")
-    if algo != "grpo":
-        return settings
-    if not isinstance(task, Task) or task.agents or settings.memory:
-        raise AbreastError("GRPO takes one of abreast's own tasks, with no team and no recurrent policy. Use ppo.")
-    if settings.group < 2 or settings.worlds % settings.group:
-        raise AbreastError(
-            f"GRPO needs groups of 2 or more that divide the worlds, not {settings.group} and {settings.worlds}."
-        )
-    return dataclasses.replace(settings, steps=task.episode_steps)
-
-
 def _same_settings(task: Any, built: Built, config: Any) -> bool:
     if not isinstance(task, str) or built.config is None:
         return False
+    wanted = updated(built.config, config)
     # Building fills in what is derived, and makes paths absolute.
-    return (wanted := updated(built.config, config)) == built.config or registry.build(
-        task, wanted
-    ).config == built.config
+    return wanted == built.config or registry.build(task, wanted).config == built.config
 
 
 def check_shares(settings: Any, ranks: int, algo: str) -> None:
@@ -175,7 +172,7 @@ def restart_mark(out: Path) -> Path | None:
     return error_file.parents[2] / f"began-{zlib.crc32(os.fsencode(out.absolute()))}"
 
 
-def is_unused(out: Path) -> bool:
+def _is_unused(out: Path) -> bool:
     """Half of a file, left by a kill, does not count."""
     return not out.exists() or (out.is_dir() and all(path.match(".run.json.*.partial") for path in out.iterdir()))
 
@@ -185,5 +182,5 @@ def refuse_existing(out: Path) -> None:
         raise AbreastError(
             f"{out} already holds a run. Continue it with --resume (resume=True), or choose another folder."
         )
-    if not is_unused(out):
+    if not _is_unused(out):
         raise AbreastError(f"{out} exists and is not an empty folder. Choose another.")
