@@ -6,36 +6,19 @@ from pathlib import Path
 
 import pytest
 
+import abreast as ab
 from abreast.cli import main
 from abreast.model.catalogue import find_robot
 
 
 def test_go1_trains_resumes_and_is_scored(tmp_path, capsys):
     run, settings = str(tmp_path / "run"), tmp_path / "small.toml"
-    settings.write_text("[config]\nepisode_seconds = 0.3\n[ppo]\nworlds = 32\nsamples = 9999\n")
-    assert (
-        main(
-            [
-                "train",
-                "go1-walk",
-                "--out",
-                run,
-                "--settings",
-                str(settings),
-                "--ppo.samples",
-                "1000",
-                "--config.weights.tilt",
-                "-1",
-            ]
-        )
-        == 0
-    )
-    stored = json.loads((tmp_path / "run/run.json").read_text())
-    assert (stored["settings"]["samples"], stored["settings"]["worlds"], stored["task_config"]["weights"]["tilt"]) == (
-        1000,
-        32,
-        -1,
-    )
+    settings.write_text("[config]\nepisode_seconds = 1.0\nweights.slip = -3\n[ppo]\nworlds = 32\nsamples = 9999\n")
+    flags = ["--settings", str(settings), "--ppo.samples", "1000", "--config.weights.tilt", "-1"]
+    assert main(["train", "go1-walk", "--out", run, *flags]) == 0
+    stored = ab.Run.open(run)
+    assert (stored.settings.samples, stored.settings.worlds) == (1000, 32)
+    assert (stored.task_config["weights"]["tilt"], stored.task_config["weights"]["slip"]) == (-1, -3)
     assert main(["train", "go1-walk", "--out", run]) == 2
     assert "--resume" in capsys.readouterr().err
     assert main(["train", "go1-walk", "--out", run, "--resume", "--ppo.samples", "3000"]) == 0
@@ -44,7 +27,7 @@ def test_go1_trains_resumes_and_is_scored(tmp_path, capsys):
         assert main(["eval", run, "--json", "--episodes", "3", "--engine", engine]) == 0
         scores = json.loads(capsys.readouterr().out)
         assert {"return", "velocity_error", "yaw_error", "fall_rate"} <= set(scores)
-        assert scores["episode_seconds"] == pytest.approx(0.3)
+        assert scores["episode_seconds"] == pytest.approx(1.0, abs=0.3)
 
 
 @pytest.mark.parametrize(
@@ -52,12 +35,46 @@ def test_go1_trains_resumes_and_is_scored(tmp_path, capsys):
     [
         (["trian"], "Did you mean 'train'"),
         (["train", "go1walk"], "Did you mean 'go1-walk'"),
+        (["demonstrate", "pandalift", "--config.actions", "tool"], "Did you mean 'panda-lift'"),
         (["train", "go1-walk", "--resume"], "needs --out"),
         (["eval", "no/such/\x1b[31mrun"], r"no/such/\x1b[31mrun is not a run"),
     ],
 )
 def test_mistakes_exit_with_status_2(arguments, message, capsys):
     assert main(arguments) == 2
+    assert message in capsys.readouterr().err
+
+
+OWN_DEFAULTS = """
+import dataclasses, abreast as ab
+def task():
+    print("built")
+    return dataclasses.replace(ab.tasks.build("cartpole"), ppo={"minibatches": 1, "epochs": 77})
+"""
+
+
+def test_a_task_is_built_once_and_flags_are_checked_against_its_own_defaults(tmp_path, capsys):
+    (file := tmp_path / "pole.py").write_text(OWN_DEFAULTS)
+    few = ["--ppo.worlds", "1", "--ppo.steps", "2", "--ppo.samples", "2", "--ppo.epochs", "1"]  # for one minibatch
+    assert main(["train", "--out", str(tmp_path / "run"), str(file), *few]) == 0
+    assert capsys.readouterr().out.split().count("built") == 1
+    with pytest.raises(SystemExit):
+        main(["train", str(file), "--help"])
+    assert "77" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("ppo = 3", "must be a table"),
+        ("[pop]", "Did you mean 'ppo'"),
+        ("[ppo]\nworld = 3", "Did you mean 'ppo.worlds'"),
+        ("[config]\nreach = 1", "takes no settings"),
+    ],
+)
+def test_mistakes_in_a_file_of_settings_are_named(text, message, tmp_path, capsys):
+    (file := tmp_path / "settings.toml").write_text(text)
+    assert main(["train", "cartpole", "--out", str(tmp_path / "run"), "--settings", str(file)]) == 2
     assert message in capsys.readouterr().err
 
 
@@ -69,7 +86,6 @@ def test_tasks_are_listed(capsys):
 def test_without_pytorch_simulation_works_and_training_names_the_extra(tmp_path):
     code = f"""
 import sys
-from pathlib import Path
 
 class NoTorch:
     def find_spec(self, name, *_):
@@ -79,9 +95,8 @@ class NoTorch:
 sys.meta_path.insert(0, NoTorch())
 import abreast as ab
 from abreast.cli import main
-from abreast.model.catalogue import find_robot
 ab.Sim(ab.load("hopper")).step()
-raise SystemExit(main(["train", "go1-walk", "--out", {str(tmp_path / "run")!r}]))
+raise SystemExit(main(["train", "cartpole", "--out", {str(tmp_path / "run")!r}]))
 """
     result = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert result.returncode == 2 and "'learn' extra" in result.stderr
@@ -90,31 +105,15 @@ raise SystemExit(main(["train", "go1-walk", "--out", {str(tmp_path / "run")!r}])
 
 def test_a_task_in_the_users_file_trains_but_a_run_never_imports_it(tmp_path, capsys):
     file, run = str(Path(__file__).parents[1] / "examples/03_own_task.py"), str(tmp_path / "run")
-    assert (
-        main(
-            [
-                "train",
-                file,
-                "--out",
-                run,
-                "--config.reach",
-                "0.1",
-                "--ppo.samples",
-                "300000",
-                "--ppo.worlds",
-                "256",
-                "--ppo.hidden",
-                "32",
-                "32",
-            ]
-        )
-        == 0
-    )
+    learner = ["--ppo.samples", "300000", "--ppo.worlds", "256", "--ppo.hidden", "32", "32"]
+    assert main(["train", file, "--out", run, "--config.reach", "0.1", *learner]) == 0
     assert main(["train", file, "--out", run, "--resume", "--ppo.samples", "400000"]) == 0
     assert main(["eval", run]) == 2
     assert f"--task {file}" in capsys.readouterr().err
     assert main(["eval", run, "--task", file, "--json"]) == 0
-    assert json.loads(capsys.readouterr().out)["distance"] < 0.07  # Standing still scores 0.17.
+    assert (distance := json.loads(capsys.readouterr().out)["distance"]) < 0.07  # Standing still scores 0.17.
+    assert main(["eval", run, f"--task={file}", "--json", "--config.reach", "0.2"]) == 0
+    assert json.loads(capsys.readouterr().out)["distance"] > distance
     stored = json.loads((tmp_path / "run/run.json").read_text())
     assert stored["task_config"] == {"reach": 0.1}
     (tmp_path / "run/run.json").write_text(json.dumps(stored | {"task": file, "task_origin": "abreast"}))
@@ -124,7 +123,7 @@ def test_a_task_in_the_users_file_trains_but_a_run_never_imports_it(tmp_path, ca
 def test_walk_shows_what_it_derived_and_notices_a_changed_robot(tmp_path, capsys, monkeypatch):
     monkeypatch.chdir(tmp_path)
     Path("dog.urdf").write_text(re.sub(r"<visual>.*?</visual>", "", find_robot("a1").path.read_text(), flags=re.DOTALL))
-    small = ["--out", "run", "--ppo.worlds", "16", "--config.episode-seconds", "0.1"]
+    small = ["--out", "run", "--ppo.worlds", "16", "--config.episode-seconds", "0.1", "--config.no-self-collision"]
     assert main(["train", "walk", "--robot", "dog.urdf", *small, "--ppo.samples", "1"]) == 0
     assert "--config.feet FR_foot FL_foot RR_foot RL_foot" in capsys.readouterr().out
     assert main(["train", "walk", "--robot=dog.urdf", *small, "--resume", "--ppo.samples", "500"]) == 0

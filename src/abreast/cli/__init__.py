@@ -7,8 +7,7 @@ import os
 import re
 import sys
 import warnings
-from collections.abc import Callable, Iterator, Sequence
-from typing import Annotated
+from collections.abc import Iterator, Sequence
 
 from abreast import __version__
 from abreast.errors import AbreastError, unknown_name
@@ -49,21 +48,6 @@ def _printed_notes() -> Iterator[None]:
         yield
     finally:
         logger.removeHandler(printer)
-
-
-def run_command(function: Callable[..., None], name: str, arguments: list[str]) -> None:
-    """Call a function with the flags that its signature and docstring describe."""
-    import tyro
-
-    tyro.cli(function, args=arguments, prog=f"abreast {name}", config=(tyro.conf.FlagCreatePairsOff,))
-
-
-def with_config(command: Callable[..., None], defaults: object) -> Callable[..., None]:
-    """Gives its `config` the flags of a task's settings, or none."""
-    import tyro
-
-    command.__annotations__["config"] = type(defaults) if defaults else Annotated[None, tyro.conf.Suppress]
-    return command
 
 
 def _usage() -> str:

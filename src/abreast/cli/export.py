@@ -2,7 +2,8 @@
 
 from pathlib import Path
 
-from abreast.cli import printable, run_command
+from abreast.cli import printable
+from abreast.cli.flags import run_command
 from abreast.learn.export import export
 
 

@@ -8,7 +8,8 @@ from typing import Any, Literal
 
 import mujoco
 
-from abreast.cli import printable, run_command
+from abreast.cli import printable
+from abreast.cli.flags import run_command
 from abreast.cli.robot import DEFAULT_LOADING, LoadingFlags
 from abreast.errors import AbreastError
 from abreast.model.description import Shape

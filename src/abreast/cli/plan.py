@@ -9,7 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from abreast.cli import printable, run_command
+from abreast.cli import printable
+from abreast.cli.flags import Switch, run_command
 from abreast.cli.robot import DEFAULT_LOADING, LoadingFlags
 from abreast.errors import AbreastError
 from abreast.plan.moveit import Request, read_request, read_scene
@@ -28,13 +29,13 @@ def plan(
     goal: tuple[float, ...] = (),
     joints: tuple[str, ...] = (),
     out: Path | None = None,
-    timed: bool = False,
+    timed: Switch = False,
     plot: Path | None = None,
     limits: Path | None = None,
     max_velocity: tuple[float, ...] = (),
     max_acceleration: tuple[float, ...] = (),
     max_jerk: tuple[float, ...] = (),
-    limit_torque: bool = False,
+    limit_torque: Switch = False,
     speed_scale: float | None = None,
     dt: float | None = None,
     tool: str | None = None,
@@ -44,11 +45,11 @@ def plan(
     margin: float | None = None,
     timeout: float | None = None,
     resolution: float | None = None,
-    no_simplify: bool = False,
+    no_simplify: Switch = False,
     seed: int = 0,
     threads: int | None = None,
     device: str = "cpu",
-    view: bool = False,
+    view: Switch = False,
     host: str = "127.0.0.1",
     port: int = 8080,
     loading: LoadingFlags = DEFAULT_LOADING,

@@ -2,7 +2,8 @@
 
 from pathlib import Path
 
-from abreast.cli import printable, run_command
+from abreast.cli import printable
+from abreast.cli.flags import run_command
 from abreast.cli.view import serve
 from abreast.view.player import play, record
 
@@ -14,7 +15,8 @@ def watch(
     command: tuple[float, ...] | None = None,
     worlds: int = 16,
     seconds: float = 6.0,
-    size: tuple[int, int] = (640, 360),
+    width: int = 640,
+    height: int = 360,
     seed: int = 0,
     task: str | None = None,
     host: str = "127.0.0.1",
@@ -28,7 +30,8 @@ def watch(
         command: Hold the task's command: for walking, the forward, sideways and yaw speeds. By default it is random.
         worlds: How many robots the browser shows.
         seconds: The video's length.
-        size: The video's width and height.
+        width: The video's, in pixels.
+        height: Likewise.
         seed: Picks the episodes.
         task: The Python file of your own task, if the run was trained on one.
         host: The address to listen on. 0.0.0.0 lets in anyone who can reach this machine.
@@ -37,7 +40,7 @@ def watch(
     if video is None:
         serve(play(run, task=task, worlds=worlds, command=command, seed=seed, host=host, port=port))
     else:
-        record(run, video, task=task, seconds=seconds, width=size[0], height=size[1], command=command, seed=seed)
+        record(run, video, task=task, seconds=seconds, width=width, height=height, command=command, seed=seed)
         print(f"Wrote {printable(video)}")
 
 

@@ -46,5 +46,5 @@ class Loading:
         )
 
 
-LoadingFlags = Annotated[Loading, tyro.conf.arg(name="")]
+LoadingFlags = Annotated[Loading, tyro.conf.arg(name=""), tyro.conf.FlagCreatePairsOff]
 DEFAULT_LOADING = Loading()

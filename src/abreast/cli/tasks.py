@@ -1,6 +1,6 @@
 """abreast tasks"""
 
-from abreast.cli import run_command
+from abreast.cli.flags import run_command
 from abreast.tasks import registry
 
 

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from abreast.cli import run_command
+from abreast.cli.flags import run_command
 from abreast.cli.robot import DEFAULT_LOADING, LoadingFlags
 from abreast.view.viewer import Viewer
 
