@@ -18,17 +18,22 @@ class Camera:
     Attributes:
         azimuth: where it stands, in radians from the x axis toward the y axis.
         elevation: how far above the horizontal it stands.
-        field_of_view: from the top of the picture to the bottom.
+        vertical_field_of_view: from the top of the picture to the bottom, in radians.
     """
 
     azimuth: float = -0.9
     elevation: float = 0.35
     distance: float | None = None
     target: Sequence[float] | None = None
-    field_of_view: float = 0.6
+    vertical_field_of_view: float = 0.6
 
     def __post_init__(self) -> None:
-        ranges = {"azimuth": (-1e6, 1e6), "elevation": (-1.5708, 1.5708), "distance": (0, 1e9), "field_of_view": (0, 3)}
+        ranges = {
+            "azimuth": (-1e6, 1e6),
+            "elevation": (-1.5708, 1.5708),
+            "distance": (0, 1e9),
+            "vertical_field_of_view": (0, 3),
+        }
         for name, (low, high) in ranges.items():
             value = getattr(self, name)
             if (value is not None or name != "distance") and not (
@@ -43,9 +48,9 @@ class Camera:
     def framing(self, bounds: np.ndarray, aspect: float = 1.0) -> "Camera":
         """With a target and a distance that show all within these two corners."""
         radius = max(float(np.linalg.norm(bounds[1] - bounds[0])) / 2, 0.01)
-        distance = self.distance or radius / math.sin(self.field_of_view / 2) / min(aspect, 1.0)
+        distance = self.distance or radius / math.sin(self.vertical_field_of_view / 2) / min(aspect, 1.0)
         target = tuple(bounds.mean(0)) if self.target is None else self.target
-        return Camera(self.azimuth, self.elevation, distance, target, self.field_of_view)
+        return Camera(self.azimuth, self.elevation, distance, target, self.vertical_field_of_view)
 
     def axes(self) -> np.ndarray:
         """As rows: to the picture's right, downward in it, and forward."""

@@ -15,7 +15,7 @@ from abreast.view.figure import Figure, Part, held_of, model_of, qpos_of
 
 _SAMPLES = 2  # along each side of a pixel
 _SHADOW_PIXELS = 1024
-_SUN = Camera(azimuth=-0.4, elevation=1.0, field_of_view=0.2)
+_SUN = Camera(azimuth=-0.4, elevation=1.0, vertical_field_of_view=0.2)
 _CREASE = math.cos(math.radians(35))  # Faces that meet more sharply than this are not shaded as one surface.
 
 _triangles: weakref.WeakKeyDictionary[Figure, dict[str, raster.Triangles]] = weakref.WeakKeyDictionary()
@@ -74,7 +74,7 @@ def render(
 def _view(camera: Camera, origin: np.ndarray, height: int, width: int) -> raster.View:
     axes, focal = (
         Mat3(*(Vec3(*axis) for axis in camera.axes().tolist())),
-        height / 2 / math.tan(camera.field_of_view / 2),
+        height / 2 / math.tan(camera.vertical_field_of_view / 2),
     )
     depths = np.full((height, width), raster.FAR, np.int32)
     return raster.View(Vec3(*(camera.position() - origin).tolist()), axes, focal, depths)

@@ -16,9 +16,9 @@ from abreast.plan.planner import Planner
 from abreast.plan.scene import Scene
 from abreast.plan.shapes import PointCloud
 from abreast.view.scenery import HELD, OBSTACLE, draw_obstacle, draw_traces
-from abreast.view.viewer import Viewer
+from abreast.view.viewer import FRAME_SECONDS, Viewer
 
-_FRAME_SECONDS, _SPEED, _PAUSE_SECONDS = 0.04, 1.5, 0.6  # The speed is in joint space.
+_SPEED, _PAUSE_SECONDS = 1.5, 0.6  # The speed is in joint space.
 
 
 class PlanViewer(Viewer):
@@ -61,7 +61,8 @@ class PlanViewer(Viewer):
         self._turned = {tool for tool, pose in tools.items() if isinstance(pose, Pose)}
         self._frame_the_motion()
         self._stale.set()
-        threading.Thread(target=self._run, name="abreast plan viewer", daemon=True).start()
+        self._states, self._clock = self._start[None], 0.0
+        self._animate(self._advance)
 
     def _frame_the_motion(self) -> None:
         states = self.plan.interpolated(0.2) if self.plan.solved else self._start[None]
@@ -112,31 +113,23 @@ class PlanViewer(Viewer):
     def _replan(self) -> np.ndarray:
         """Returns the states to play."""
         self._stale.clear()
-        with self.lock:
-            began = time.perf_counter()
-            self.plan = plan = self._plan(self._goal)
+        began = time.perf_counter()
+        self.plan = plan = self._plan(self._goal)
         took = f"{len(plan.path)} waypoints, {plan.length:.2f} long, in {1000 * (time.perf_counter() - began):.1f} ms"
         self._status.value = took if plan.solved else plan.reason
-        states = plan.interpolated(_SPEED * _FRAME_SECONDS / 2) if plan.solved else self._start[None]
+        states = plan.interpolated(_SPEED * FRAME_SECONDS / 2) if plan.solved else self._start[None]
         draw_traces(self.server.scene, self._kinematics.pose(states, list(self._targets)).position)
         return states
 
-    def _run(self) -> None:
-        states, clock = self._start[None], 0.0
-        try:
-            while self.wait(_FRAME_SECONDS):
-                states = self._replan() if self._stale.is_set() else states
-                if self._playing.value:
-                    seconds = max(self.plan.length / _SPEED, _FRAME_SECONDS)
-                    clock = (clock + _FRAME_SECONDS) % (seconds + _PAUSE_SECONDS)
-                    self._progress.value = round(min(clock / seconds, 1.0), 3)
-                q = states[round(self._progress.value * (len(states) - 1))]
-                self.update(self._joints.qpos(q, self._joints.held_values(self._hold)))
-                for name, link in self._scene.attached.items():
-                    pose = self._kinematics.pose(q, link) @ self._scene[name].pose
-                    self._obstacles[name].position, self._obstacles[name].wxyz = pose.position, pose.wxyz
-        except RuntimeError:
-            if self.wait(0):  # Otherwise the server stopped in the middle of a frame.
-                raise
-        finally:
-            self.close()
+    def _advance(self, seconds: float) -> None:
+        if self._stale.is_set():
+            self._states = self._replan()
+        if self._playing.value:
+            duration = max(self.plan.length / _SPEED, FRAME_SECONDS)
+            self._clock = (self._clock + seconds) % (duration + _PAUSE_SECONDS)
+            self._progress.value = round(min(self._clock / duration, 1.0), 3)
+        q = self._states[round(self._progress.value * (len(self._states) - 1))]
+        self.update(self._joints.qpos(q, self._joints.held_values(self._hold)))
+        for name, link in self._scene.attached.items():
+            pose = self._kinematics.pose(q, link) @ self._scene[name].pose
+            self._obstacles[name].position, self._obstacles[name].wxyz = pose.position, pose.wxyz

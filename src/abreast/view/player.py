@@ -2,8 +2,6 @@
 
 import dataclasses
 import os
-import threading
-import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -11,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from abreast import kernel as K
-from abreast.arrays import finite_array
+from abreast.arrays import finite_array, positive_number
 from abreast.errors import AbreastError, whole_number
 from abreast.learn.run import Run
 from abreast.model.vehicles.extensions import extended_kinds
@@ -22,9 +20,8 @@ from abreast.view.camera import Camera
 from abreast.view.figure import Figure
 from abreast.view.picture import render
 from abreast.view.video import write_video
-from abreast.view.viewer import Viewer
+from abreast.view.viewer import FRAME_SECONDS, Viewer
 
-_FRAME_SECONDS = 0.04
 _PUSH_SPEED = 1.0  # m/s of a floating base, or of each joint's own unit
 
 
@@ -89,7 +86,8 @@ class Player(Viewer):
             self._add_command_sliders()
         with gui.add_folder("Reward per step", order=100):
             self._rewards = {name: gui.add_number(name, 0.0, step=0.001, disabled=True) for name in performance.rewards}
-        threading.Thread(target=self._run, name="abreast player", daemon=True).start()
+        self._owed = 0.0  # seconds that are still to be simulated
+        self._animate(self._advance)
 
     def _add_command_sliders(self) -> None:
         gui, performance, ranges = self.server.gui, self.performance, self.performance.task.commands
@@ -118,25 +116,17 @@ class Player(Viewer):
             action()
             self.update()
 
-    def _run(self) -> None:
-        dt, last, owed = self.performance.task.dt, time.perf_counter(), 0.0
-        try:
-            while self.wait(max(0.0, last + _FRAME_SECONDS - time.perf_counter())):
-                elapsed, last = time.perf_counter() - last, time.perf_counter()
-                if self._paused.value:
-                    continue
-                steps, owed = divmod(owed + min(elapsed, 0.1), dt)  # A machine that cannot keep up runs slowly.
-                with self.lock:
-                    if not self.wait(0):
-                        return
-                    for _ in range(int(steps)):
-                        self.performance.step()
-                    self.update()
-                    self._speed.value = round(0.9 * self._speed.value + 0.1 * min(0.1 / elapsed, 1.0), 3)
-                    for name, value in self.performance.rewards.items():
-                        self._rewards[name].value = round(value, 3)
-        finally:
-            self.close()
+    def _advance(self, seconds: float) -> None:
+        if self._paused.value:
+            return
+        # A machine that cannot keep up runs slowly.
+        steps, self._owed = divmod(self._owed + min(seconds, 0.1), self.performance.task.dt)
+        for _ in range(int(steps)):
+            self.performance.step()
+        self.update()
+        self._speed.value = round(0.9 * self._speed.value + 0.1 * min(0.1 / seconds, 1.0), 3)
+        for name, value in self.performance.rewards.items():
+            self._rewards[name].value = round(value, 3)
 
 
 def play(
@@ -160,7 +150,7 @@ def play(
 
 def record(
     run: Run | str | os.PathLike[str],
-    file: str | os.PathLike[str],
+    out: str | os.PathLike[str],
     *,
     task: Task | str | None = None,
     seconds: float = 6.0,
@@ -171,8 +161,8 @@ def record(
     seed: int = 0,
 ) -> None:
     """Write a GIF or an MP4 of one robot that runs a trained policy, with the camera following it."""
-    if not 0 < finite_array("seconds", seconds) <= 3600:
-        raise AbreastError(f"A video lasts from 0 to 3,600 seconds, not {seconds!r}.")
+    if positive_number("seconds", seconds) > 3600:
+        raise AbreastError(f"A video lasts at most 3,600 seconds, not {seconds!r}.")
     width, height = whole_number("width", width, 2, 4096), whole_number("height", height, 2, 4096)
 
     def frames() -> Iterator[np.ndarray]:
@@ -184,8 +174,8 @@ def record(
             bounds = bounds + max(0.0, 0.7 - np.ptp(bounds, axis=0).max() / 2) * np.array([[-1], [1]])
         framed, followed = (camera or Camera()).framing(bounds, width / height), 3 if flying or mj.nhfield else 2
         target = np.array(framed.target)
-        for frame in range(max(1, round(seconds / _FRAME_SECONDS))):
-            while (steps + 0.5) * env.task.dt < frame * _FRAME_SECONDS:
+        for frame in range(max(1, round(seconds / FRAME_SECONDS))):
+            while (steps + 0.5) * env.task.dt < frame * FRAME_SECONDS:
                 performance.step()
                 steps += 1
             if camera is None or camera.target is None:
@@ -194,4 +184,4 @@ def record(
                 )
             yield render(env, width=width, height=height, camera=dataclasses.replace(framed, target=tuple(target)))
 
-    write_video(Path(file), frames(), 1 / _FRAME_SECONDS)
+    write_video(Path(out), frames(), 1 / FRAME_SECONDS)

@@ -3,7 +3,9 @@
 Positions are measured from the camera's target, so that float32 draws as well far from the origin as beside it.
 """
 
+import functools
 import math
+import operator
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -71,17 +73,29 @@ class _Facet:
         scale = 1.0 / sum(weights)
         return [weight * scale for weight in weights], self._volume * scale
 
+    def _may_be_seen(self) -> Scalar:
+        """False if it is wholly behind the camera, or beyond one edge of the picture.
+
+        A triangle that passes behind the camera has no bounds in the picture, so it is tried at every pixel.
+        A terrain has a whole line of those.
+        """
+        (height, width), focal = self._view.depths.shape, self._view.focal
+        inward = [Z, *(Vec3(x * focal, 0.0, 0.5 * width) for x in (-1.0, 1.0))]
+        inward += [Vec3(0.0, y * focal, 0.5 * height) for y in (-1.0, 1.0)]
+        a, b, c = self._corners
+        return functools.reduce(operator.and_, ((n.dot(a) > 0) | (n.dot(b) > 0) | (n.dot(c) > 0) for n in inward))
+
     def pixels(self) -> Iterator[tuple[Scalar, Scalar, Scalar]]:
         """A traced loop over the row, the column and the depth code of each pixel that it covers."""
         view, depths = self._view, [corner.z for corner in self._corners]
-        nearest, furthest = K.minimum(K.minimum(*depths[:2]), depths[2]), K.maximum(K.maximum(*depths[:2]), depths[2])
+        nearest = K.minimum(K.minimum(*depths[:2]), depths[2])
         spans = []
         for (a, b, c), length in zip(zip(*map(view.pixel, self._corners), strict=True), view.depths.shape, strict=True):
             low = K.where(nearest > 0, -K.floor(0.01 - K.minimum(K.minimum(a, b), c)), 0.0)
             high = K.where(nearest > 0, K.floor(0.01 + K.maximum(K.maximum(a, b), c)) + 1.0, length)
             spans.append([K.where(x > 0, K.where(x < length, x, length), 0.0).astype(K.int32) for x in (low, high)])
         (top, bottom), (left, right) = spans
-        for row in K.loop(top, K.where((furthest > 0) & (right > left), bottom, top)):
+        for row in K.loop(top, K.where(self._may_be_seen() & (right > left), bottom, top)):
             for column in K.loop(left, right):
                 (u, v, w), depth = self.weights(view.ray(row, column))
                 with K.when((u > -1e-4) & (v > -1e-4) & (w > -1e-4) & (depth > 1e-4)):

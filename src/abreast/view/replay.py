@@ -1,13 +1,11 @@
 """`ab.Replay`: a motion that is already known, played in a loop in the browser."""
 
 import colorsys
-import threading
-import time
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from abreast.arrays import finite_array
+from abreast.arrays import finite_array, finite_number
 from abreast.errors import AbreastError
 from abreast.geometry.pose import Pose
 from abreast.model.joint_set import Hold, JointSet
@@ -19,7 +17,7 @@ from abreast.view.figure import Figure
 from abreast.view.scenery import OBSTACLE, draw_obstacle, draw_traces
 from abreast.view.viewer import Viewer
 
-_FRAME_SECONDS, _PAUSE_SECONDS = 0.03, 1.0
+_PAUSE_SECONDS = 1.0
 _MOST_TRACED = 2000
 
 
@@ -30,10 +28,12 @@ class _Clip(NamedTuple):
 
 
 class Replay(Viewer):
-    """Args:
-    motion: a `Move`, a `Schedule`, or a pair of times and rows of `qpos`.
-    scene, hold: as they were for a `Move`. A schedule has its own.
-    trace: a link whose path is drawn.
+    """A viewer that plays a motion in a loop, with a slider for the time.
+
+    Args:
+        motion: a `Move`, a `Schedule`, or a pair of times and rows of `qpos`.
+        scene, hold: as they were for a `Move`. A schedule has its own.
+        trace: a link whose path is drawn.
     """
 
     def __init__(
@@ -70,13 +70,16 @@ class Replay(Viewer):
             self._seconds = self.server.gui.add_slider(
                 "Seconds", 0.0, round(self._ends[-1] + 0.005, 2) or 0.01, 0.01, 0.0, marks=()
             )
-        self.seek(0.0)
-        threading.Thread(target=self._run, name="abreast replay", daemon=True).start()
+        self._clock = 0.0
+        self._show(self._clock)
+        self._animate(self._advance)
 
     def seek(self, seconds: float) -> None:
         """Stop playing, and show that moment."""
-        self._playing.value, self._seconds.value = not seconds, min(max(float(seconds), 0.0), self._seconds.max)
-        self._show(self._seconds.value)
+        with self.lock:
+            self._clock = min(max(finite_number("seconds", seconds), 0.0), self._seconds.max)
+            self._playing.value, self._seconds.value = False, self._clock
+            self._show(self._clock)
 
     def _show(self, seconds: float) -> None:
         number = min(int(np.searchsorted(self._ends, seconds)), len(self._clips) - 1)
@@ -92,22 +95,14 @@ class Replay(Viewer):
                     pose = links[site.link] @ site.pose @ pose
                 self._shapes[name].position, self._shapes[name].wxyz = pose.position, pose.wxyz
 
-    def _run(self) -> None:
-        clock, last = 0.0, time.perf_counter()
-        try:
-            while self.wait(_FRAME_SECONDS):
-                passed, last = time.perf_counter() - last, time.perf_counter()
-                if self._playing.value:
-                    clock = (clock + passed) % (self._ends[-1] + _PAUSE_SECONDS)
-                    self._seconds.value = min(round(clock, 2), self._seconds.max)
-                    self._show(clock)
-                elif clock != (clock := self._seconds.value):
-                    self._show(clock)
-        except RuntimeError:
-            if self.wait(0):  # Otherwise the server stopped in the middle of a frame.
-                raise
-        finally:
-            self.close()
+    def _advance(self, seconds: float) -> None:
+        if self._playing.value:
+            self._clock = (self._clock + seconds) % (self._ends[-1] + _PAUSE_SECONDS)
+            self._seconds.value = min(round(self._clock, 2), self._seconds.max)
+            self._show(self._clock)
+        elif self._clock != self._seconds.value:  # The slider was dragged.
+            self._clock = self._seconds.value
+            self._show(self._clock)
 
 
 def _clips(model: Model, motion: Any, scene: Scene, hold: Hold) -> list[_Clip]:

@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from abreast.errors import AbreastError, import_extra
-from abreast.files import write_atomically
+from abreast.files import write_for_user
 
 
 def write_video(path: Path, frames: Iterable[np.ndarray], rate: float) -> None:
@@ -21,11 +21,7 @@ def write_video(path: Path, frames: Iterable[np.ndarray], rate: float) -> None:
         raise AbreastError(f"{path} must end in .gif or .mp4.")
     if not os.access(path.parent, os.W_OK) or path.is_dir():
         raise AbreastError(f"{path} cannot be written. Give a file in a folder that exists.")
-    content = encode(iter(frames), rate)
-    try:
-        write_atomically(path, content)
-    except OSError as error:
-        raise AbreastError(f"{path} cannot be written: {error.strerror}.") from None
+    write_for_user(path, encode(iter(frames), rate))
 
 
 def _gif(frames: Iterator[np.ndarray], rate: float) -> bytes:

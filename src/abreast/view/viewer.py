@@ -6,6 +6,8 @@ import io
 import math
 import socket
 import threading
+import time
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -20,6 +22,7 @@ from abreast.view.contacts import ContactMarks
 from abreast.view.figure import SHAPES, Figure, held_of, model_of, qpos_of
 from abreast.view.sensors import SensorMarks, ray_sensors
 
+FRAME_SECONDS = 0.04
 _AT_ONCE = 16  # worlds shown by default
 
 
@@ -83,11 +86,11 @@ class Viewer:
 
     def _set_stage(self, bounds: np.ndarray) -> None:
         server, field = self.server, bounds + np.quantile(self._offsets, [0, 1], axis=0)
-        camera = Camera(elevation=0.45, field_of_view=0.8).framing(field)
+        camera = Camera(elevation=0.45, vertical_field_of_view=0.8).framing(field)
         server.gui.configure_theme(show_logo=False, show_share_button=False, control_width="large")
         server.gui.set_panel_label(self.model.name)
         server.initial_camera.position, server.initial_camera.look_at = camera.position(), np.array(camera.target)
-        server.initial_camera.fov = camera.field_of_view
+        server.initial_camera.fov = camera.vertical_field_of_view
         level = min(bounds[0, 2], 0.0) if self.figure.floor is None else self.figure.floor
         self._floor = server.scene.add_grid(
             "/floor", infinite_grid=True, fade_distance=60 * self._size, position=(0, 0, level)
@@ -99,7 +102,7 @@ class Viewer:
     def frame(self, points: np.ndarray) -> float:
         """Aim the first view at those points. Returns the size of the box around them."""
         bounds = np.quantile(points, [0, 1], axis=0)
-        camera = Camera(azimuth=0.5, elevation=0.45, field_of_view=0.8).framing(bounds)
+        camera = Camera(azimuth=0.5, elevation=0.45, vertical_field_of_view=0.8).framing(bounds)
         target, view = np.array(camera.target), self.server.initial_camera
         aside = 0.3 * np.cross([0, 0, 1], camera.position() - target)  # The panel covers the right of the page.
         view.position, view.look_at = target + 1.3 * (camera.position() - target) + aside, target + aside
@@ -212,6 +215,23 @@ class Viewer:
             )
             for k, part in enumerate(bound_parts(self.model) if shapes == "bounds" else self.figure.parts(shapes))
         ]
+
+    def _animate(self, show: Callable[[float], None]) -> None:
+        """Until the viewer is closed, call `show` for each frame, under the lock, with the seconds since the last."""
+
+        def run() -> None:
+            last = time.perf_counter()
+            try:
+                # There is always a pause, or other threads would never get the lock.
+                while self.wait(max(0.002, last + FRAME_SECONDS - time.perf_counter())):
+                    before, last = last, time.perf_counter()
+                    with self.lock:
+                        if self.wait(0):  # `close` takes the lock too, so the server cannot stop within a frame.
+                            show(last - before)
+            finally:
+                self.close()
+
+        threading.Thread(target=run, name=f"abreast {type(self).__name__}", daemon=True).start()
 
     def wait(self, seconds: float | None = None) -> bool:
         """Keep serving until Ctrl-C, `close()`, or that many seconds. Returns whether the viewer is still open."""
