@@ -42,10 +42,17 @@ def test_the_code_in_the_manual_runs(page, tmp_path, monkeypatch):
     exec(compile("\n".join(blocks), page.name, "exec"), {})
 
 
+# Each compiles a second robot or scene for calls that a page of the manual, or another example, already makes.
+REPEATS = ("09_sensors", "10_move", "14_mpc_hand", "15_pack")
+
+
 @pytest.mark.parametrize(
     "example",
-    [path for path in sorted(ROOT.glob("examples/*.py")) if "export" not in path.name],
-    ids=lambda path: path.name,
+    [
+        pytest.param(path, id=path.name, marks=[pytest.mark.thorough] * (path.stem in REPEATS))
+        for path in sorted(ROOT.glob("examples/*.py"))
+        if "export" not in path.name
+    ],
 )
 def test_the_examples_run(example, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)

@@ -17,6 +17,11 @@ from abreast import kernel as K
 from abreast.cli import main
 from abreast.kernel import cuda_array, launch
 
+# A robot, and a lower bound on the multiply-adds in its step.
+STEPS = pytest.mark.parametrize(
+    ("robot", "products"), [("hopper", 400), pytest.param("go1", 4000, marks=pytest.mark.thorough)]
+)
+
 
 @functools.cache
 def find_ptxas():
@@ -57,7 +62,8 @@ def shared_list_ptx(dtype):
     )
 
 
-def test_every_kind_of_kernel_assembles(tmp_path, monkeypatch, urdfs):
+@pytest.mark.parametrize("thorough", [False, pytest.param(True, marks=pytest.mark.thorough)])
+def test_every_kind_of_kernel_assembles(thorough, tmp_path, monkeypatch, urdfs):
     if not find_ptxas():
         pytest.skip("needs ptxas, from the nvidia-cuda-nvcc package")
     sources = {shared_list_ptx("float32"), shared_list_ptx("float64")}
@@ -75,7 +81,8 @@ def test_every_kind_of_kernel_assembles(tmp_path, monkeypatch, urdfs):
     ab.Kinematics(arm).jacobian([0], "arm")
     ab.make("drone-hover", 2)
     ab.Sim(ab.load("ant")).step()
-    for sim in (ab.Sim(ab.load("hopper"), dtype="float64", vary=["body_mass"]), ab.Sim(ab.load("half_cheetah"))):
+    extra = [ab.Sim(ab.load("half_cheetah"))] if thorough else []
+    for sim in (ab.Sim(ab.load("hopper"), dtype="float64", vary=["body_mass"]), *extra):
         sim.reset(), sim.step(), sim.rollout(np.zeros((1, 2, sim.model.nu)))
         sim.pose("torso"), sim.velocity("torso"), sim.contact_force("torso")
     cuda_array._elementwise(cuda_array._replace).launch(4, np.zeros((2, 2), bool), np.zeros((2, 2)))
@@ -84,14 +91,16 @@ def test_every_kind_of_kernel_assembles(tmp_path, monkeypatch, urdfs):
     sensors = {"eye": ab.RayCamera("base", colour=True, noise=0.1), "imu": ab.Imu("base")}
     sim = ab.Sim(scene.with_terrain(np.eye(3), (4, 4)), sensors=sensors)
     sim.read("eye"), sim.read("imu"), ab.Sim(ab.load("crazyflie"), control="position").step()
-    assert len(sources) == 30
+    assert len(sources) == (30 if thorough else 24)
 
     known = re.findall(r"sm_(\d+)'", subprocess.check_output([find_ptxas(), "--help"], text=True))
-    # The largest take long, and use no instruction that the others lack.
+    # The long ones are slow to assemble, so only the short ones go to the oldest and the newest architecture too.
+    longest = 300_000 if thorough else 20_000
+    assert len(shared_list_ptx("float64")) <= longest
     jobs = [
         (ptx, f"sm_{n}", tmp_path)
         for ptx in sources
-        for n in (90, 75, max(map(int, known)))[: 1 if len(ptx) > 300_000 else 3]
+        for n in (90, 75, max(map(int, known)))[: 1 if len(ptx) > longest else 3]
     ]
     with ThreadPoolExecutor(K.Cpu().threads) as executor:
         assert set(executor.map(lambda job: assemble(*job), jobs)) == {(0, "")}
@@ -105,10 +114,11 @@ def test_a_fence_stands_between_the_stores_and_their_publication():
     assert re.search(r"st bar fence bar.* atom", order)
 
 
-def test_ptx_rounds_as_the_cpu_does(capsys):
-    assert main(["inspect", "go1", "--emit", "ptx"]) == 0
+@STEPS
+def test_ptx_rounds_as_the_cpu_does(robot, products, capsys):
+    assert main(["inspect", robot, "--emit", "ptx"]) == 0
     ptx = capsys.readouterr().out
-    assert ".entry group" in ptx and ptx.count("fma.rn.f32") > 3000
+    assert ".entry group" in ptx and ptx.count("fma.rn.f32") > 0.75 * products
     # Without .rn, ptxas may fuse a product into a sum.
     assert not re.search(r"\.approx|\.ftz|div\.full|(add|sub|mul)\.f32", ptx)
 
@@ -127,9 +137,10 @@ def test_ptx_rounds_as_the_cpu_does(capsys):
     ],
     ids=["neon", "apple", "avx512", "avx2"],
 )
-def test_the_go1_step_is_vector_code(target, vector, scalar):
-    assembly = ab.Sim(ab.load("go1"), device=K.Cpu(target=target)).source("asm")
-    assert len(re.findall(vector, assembly)) > 4000
+@STEPS
+def test_a_step_is_vector_code(robot, products, target, vector, scalar):
+    assembly = ab.Sim(ab.load(robot), device=K.Cpu(target=target)).source("asm")
+    assert len(re.findall(vector, assembly)) > products
     assert len(re.findall(scalar, assembly)) < 20
     assert not re.search(r"^\s+(bl|callq?)\s", assembly, re.MULTILINE)  # nothing that a bare loader would have to link
 
