@@ -7,7 +7,6 @@ import numpy as np
 
 import abreast as ab
 from abreast import kernel as K
-from abreast.geometry.vector import Vec3
 from abreast.plan.kinodynamic import course
 
 PERIOD, RADIUS, WEIGHT = 0.02, 0.19, 0.75 * 9.81
@@ -15,7 +14,7 @@ PERIOD, RADIUS, WEIGHT = 0.02, 0.19, 0.75 * 9.81
 
 def cost(world):
     pose, velocity = world.pose("base"), world.velocity("base")
-    way = Vec3(*world.inputs["goal"]) - pose.position
+    way = ab.Vec3(*world.inputs["goal"]) - pose.position
     wanted = way * (2.0 / K.maximum(way.norm(), 1.0))
     crowding = K.clip(RADIUS + 0.1 - world.clearance(pose.position, limit=0.5), 0.0)
     steadiness = 2.0 * (1.0 - pose.rotation.z.z) + 0.02 * velocity.angular.dot(velocity.angular)

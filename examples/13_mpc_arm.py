@@ -6,7 +6,6 @@ import time
 import numpy as np
 
 import abreast as ab
-from abreast.geometry.vector import Vec3
 from abreast.tasks.terms import with_marker
 
 PERIOD = 0.02
@@ -23,7 +22,7 @@ def target_at(t):
 
 def cost(world):
     tool = world.pose("panda_hand_tcp")
-    expected = world.pose("target").position + Vec3(*world.inputs["velocity"]) * world.ahead
+    expected = world.pose("target").position + ab.Vec3(*world.inputs["velocity"]) * world.ahead
     return (tool.position - expected).norm() + 0.3 * (1.0 + tool.rotation.z.z) + 0.003 * sum(x * x for x in world.qvel)
 
 

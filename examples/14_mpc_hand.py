@@ -8,8 +8,6 @@ from scipy.spatial.transform import Rotation
 
 import abreast as ab
 from abreast import kernel as K
-from abreast.geometry.rotation import Quat
-from abreast.geometry.vector import Vec3
 
 PERIOD, NEAR_ENOUGH = 0.04, 0.4  # seconds, and radians
 CRADLE = [0.0, 0.0, 0.045]  # where the cube should stay
@@ -23,8 +21,8 @@ def hand_with_cube(timestep):
 
 
 def cost(world):
-    angle = (world.orientation("cube") @ Quat(*world.inputs["goal"]).inverse()).log().norm()
-    stray = K.clip((world.pose("cube").position - Vec3(*CRADLE)).norm() - 0.015, 0.0)
+    angle = (world.orientation("cube") @ ab.Quat(*world.inputs["goal"]).inverse()).log().norm()
+    stray = K.clip((world.pose("cube").position - ab.Vec3(*CRADLE)).norm() - 0.015, 0.0)
     slouch = sum((x - own) ** 2 for x, own in zip(world.qpos, GRIP, strict=False))
     return angle + 15.0 * stray + 0.02 * slouch
 

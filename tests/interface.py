@@ -13,7 +13,8 @@ from abreast import cli
 from abreast.learn.adapters import rsl_rl, sb3
 from abreast.plan import kinodynamic, tamp
 from abreast.sim.views import StateView
-from abreast.tasks import registry
+from abreast.tasks import registry, terms, transfer
+from abreast.tasks.arms import arm
 
 PAGE = Path(__file__).parents[1] / "docs/reference.md"
 INTRODUCTION = """# Reference
@@ -27,7 +28,7 @@ A class that is shown without arguments is returned by other calls, and its cons
 INTERNAL = """lengths shape spec described grid pattern pictures shape_names shapes_at boxed mesh bodies semantics tree along
 keeping computed quat single transform packed gains point stepped wrapped decoded encoded mechanism each compile compiles_like
 emitter holds framing axes frame trace cast machine object_code assembly
-Camera.position Cpu.memory Cuda.memory Device.memory IK.collisions Move.failed System.size""".split()  # noqa: SIM905
+Camera.position Cpu.memory Cuda.memory Device.memory Mat3.tidied Vec3.plus_cross Move.failed System.size""".split()  # noqa: SIM905
 # Classes that other calls return, so that their constructors are no promise. Each is listed with these attributes.
 RETURNED = {
     **dict.fromkeys(["Array", "Device", "DType", "Launch", "Model", "Snapshot", "TaskEnv", "Value", "World"], ()),
@@ -118,6 +119,11 @@ def page():
         "`import abreast as ab`": names(ab, "ab"),
         "`from abreast.plan import kinodynamic, tamp`": [*names(kinodynamic, "kinodynamic"), *names(tamp, "tamp")],
         "Tasks": names(ab.tasks, "ab.tasks"),
+        "`from abreast.tasks import terms, transfer` and `from abreast.tasks.arms import arm`": [
+            *names(terms, "terms", ["with_crashes", "with_marker"]),
+            *names(transfer, "transfer", [name for name in vars(transfer) if name.startswith("with_")]),
+            *names(arm, "arm", ["Arm"]),
+        ],
         "Learners' settings": names(ab.learn, "ab.learn"),
         "`from abreast.learn.adapters import rsl_rl, sb3`": [
             *names(rsl_rl, "rsl_rl", ["RslRlEnv"]),

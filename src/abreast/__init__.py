@@ -7,6 +7,8 @@ from abreast.errors import AbreastError, AbreastWarning
 
 if TYPE_CHECKING:
     from abreast.geometry.pose import Pose
+    from abreast.geometry.rotation import Quat
+    from abreast.geometry.vector import Mat3, Vec3
     from abreast.learn.demonstrations import demonstrate
     from abreast.learn.evaluate import evaluate
     from abreast.learn.export import export
@@ -72,6 +74,7 @@ __all__ = [
     "Kinematics",
     "KinodynamicPlanner",
     "Lidar",
+    "Mat3",
     "Mesh",
     "Model",
     "Move",
@@ -82,6 +85,7 @@ __all__ = [
     "Planner",
     "PointCloud",
     "Pose",
+    "Quat",
     "RangeFinder",
     "RayCamera",
     "ReactionWheel",
@@ -98,6 +102,7 @@ __all__ = [
     "System",
     "TaskPlanner",
     "Thruster",
+    "Vec3",
     "Viewer",
     "demonstrate",
     "empty_model",
@@ -120,6 +125,8 @@ __all__ = [
 # Each name is imported on first use, so that a program pays only for the parts it needs.
 _NAMES_BY_MODULE = {
     "geometry.pose": "Pose",
+    "geometry.rotation": "Quat",
+    "geometry.vector": "Mat3 Vec3",
     "learn.demonstrations": "demonstrate",
     "learn.evaluate": "evaluate",
     "learn.export": "export",

@@ -15,6 +15,12 @@ class AbreastWarning(UserWarning):
     """Something doubtful that did not stop the call."""
 
 
+class UnknownName(AbreastError, KeyError):
+    """Also a `KeyError`, so that a mapping's `get` works."""
+
+    __str__ = AbreastError.__str__
+
+
 def unknown_name(kind: str, name: object, valid: Iterable[str]) -> AbreastError:
     """The error for a mistyped name, with the nearest valid ones."""
     names = list(valid)
@@ -27,7 +33,7 @@ def unknown_name(kind: str, name: object, valid: Iterable[str]) -> AbreastError:
         listing = f" Choose from {', '.join(map(repr, names))}."
     else:
         listing = "" if near else f" Choose from {', '.join(map(repr, names[:24]))} and {len(names) - 24} more."
-    return AbreastError(f"There is no {kind} named {name!r}.{hint}{listing}")
+    return UnknownName(f"There is no {kind} named {name!r}.{hint}{listing}")
 
 
 def whole_number(name: str, value: object, least: int, most: int = 2**31 - 1) -> int:

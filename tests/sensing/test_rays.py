@@ -156,7 +156,7 @@ def test_mjcf_range_finders_agree_with_mujoco():
 
 def test_generated_terrain_has_its_slopes_and_steps():
     heights, size, centres = ab.generate_terrain(
-        ["slope_up", "steps_down", "rough"], [0.5, 1.0], slope=0.2, step=0.1, roughness=0.03
+        ["slope_up", "steps_down", "rough"], [0.5, 1.0], slope=0.2, step_height=0.1, roughness=0.03
     )
     assert size == (18, 12) and not heights[::120].any() and not heights[:, ::120].any()
     assert abs(np.diff(heights[180, :121])).max() == pytest.approx(0.05 * np.tan(0.2))

@@ -142,3 +142,11 @@ def test_what_is_not_modelled_is_refused_by_name(inside, outside, message):
     xml = f'<mujoco>{outside}<worldbody><body><joint name="j"/><geom size="1"/><site name="s"/>{inside}</body></worldbody></mujoco>'
     with pytest.raises(ab.AbreastError, match=message):
         ab.Sim(ab.load(mujoco.MjModel.from_xml_string(xml)))
+
+
+def test_mappings_give_a_default_for_a_missing_name():
+    sim = ab.Sim(ab.load("inverted_pendulum"), vary=["body_mass"])
+    for mapping, missing in ((sim.params, "gravity"), (sim.params, "gravvity"), (ab.Scene([ab.Sphere(0.1)]), "table")):
+        assert mapping.get(missing, 7) == 7
+        with pytest.raises(ab.AbreastError, match=rf"^(There is no .* )?'{missing}'"):
+            mapping[missing]

@@ -11,6 +11,8 @@ from abreast.kernel import Scalar
 
 
 class Quat(NamedTuple):
+    """A rotation of traced or plain numbers. `a @ b` turns by b, then by a."""
+
     w: Scalar = 1.0
     x: Scalar = 0.0
     y: Scalar = 0.0

@@ -26,6 +26,8 @@ def tidy(number: float) -> float:
 
 
 class Vec3(NamedTuple):
+    """A vector of traced or plain numbers, with +, − and scaling."""
+
     x: Scalar = 0.0
     y: Scalar = 0.0
     z: Scalar = 0.0

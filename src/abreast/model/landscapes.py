@@ -25,7 +25,7 @@ def generate_terrain(
     difficulties: Any = (1.0,),
     *,
     slope: float = 0.26,
-    step: float = 0.08,
+    step_height: float = 0.08,
     roughness: float = 0.04,
     tile: float = 6.0,
     spacing: float = 0.05,
@@ -34,7 +34,7 @@ def generate_terrain(
     """A tile for each kind along x, and for each difficulty along y. "up" and "down" are as seen from the middle.
 
     Args:
-        slope, step, roughness: at a difficulty of 1: in radians; the height of steps and blocks; bumps either way.
+        slope, step_height, roughness: at a difficulty of 1: in radians; of steps and blocks; bumps either way.
     """
     from scipy.ndimage import map_coordinates
 
@@ -44,8 +44,8 @@ def generate_terrain(
     )
     for kind in (kind for kind in kinds if kind not in KINDS):
         raise unknown_name("kind of terrain", kind, KINDS)
-    slope, step, roughness = (
-        finite_number(*own, 0) for own in (("slope", slope), ("step", step), ("roughness", roughness))
+    slope, step_height, roughness = (
+        finite_number(*own, 0) for own in (("slope", slope), ("step_height", step_height), ("roughness", roughness))
     )
     cells, rng = (
         round(positive_number("tile", tile) / positive_number("spacing", spacing)),
@@ -62,10 +62,10 @@ def generate_terrain(
         if kind.startswith("slope"):
             return sign * np.tan(slope * difficulty) * climbed
         if kind.startswith("steps"):
-            return sign * step * difficulty * np.floor(climbed / _TREAD + 1e-9)
+            return sign * step_height * difficulty * np.floor(climbed / _TREAD + 1e-9)
         if kind == "rough":
             return roughness * difficulty * open_ground * map_coordinates(noise, places / _GRAIN, order=1)
-        return (kind == "blocks") * step / 2 * difficulty * open_ground * noise[*(places / _BLOCK).astype(int)]
+        return (kind == "blocks") * step_height / 2 * difficulty * open_ground * noise[*(places / _BLOCK).astype(int)]
 
     heights = np.zeros((cells * len(difficulties) + 1, cells * len(kinds) + 1))
     size, centres = (tile * len(kinds), tile * len(difficulties)), np.empty((len(difficulties), len(kinds), 3))

@@ -44,14 +44,14 @@ class IK:
         device: str | K.Device = "cpu",
         threads: int | None = None,
         *,
-        collisions: Collisions | None = None,
+        _collisions: Collisions | None = None,
     ) -> None:
         self.model, self.device = require_model("IK", model), K.get_device(device, threads)
         self.links = tuple(link) if isinstance(link, (list, tuple)) else (link,)
         if not self.links:
             raise AbreastError("IK needs at least one link.")
         self._joints = require_plannable(JointSet(model, joints))
-        self.joint_names, self._collisions, self._lock = self._joints.names, collisions, threading.Lock()
+        self.joint_names, self._collisions, self._lock = self._joints.names, _collisions, threading.Lock()
         self._limits = np.array([placed.joint.limits for placed in self._joints.joints]).T
         tools = [model.tree.frame(name) for name in self.links]
         self._kernels = [K.Kernel(Solver(self._joints, tools, checks), groups=True) for checks in (False, True)]

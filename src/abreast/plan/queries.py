@@ -107,7 +107,7 @@ class Queries:
     def solver(self, tools: tuple[str, ...]) -> IK:
         if tools not in self._solvers:
             self._solvers[tools] = IK(
-                self._model, list(tools), self._joints.names, self._device, collisions=self._collisions
+                self._model, list(tools), self._joints.names, self._device, _collisions=self._collisions
             )
         return self._solvers[tools]
 

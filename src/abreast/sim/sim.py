@@ -46,6 +46,10 @@ class Sim:
         max_contacts: the room for contacts of one kind, which a group of neighbouring worlds shares.
         control: a vehicle's controller, which `ctrl` then commands: a level's name, `ab.Flight` or `ab.Driving`.
         sensors: cameras, lidars and others by name, for `read`.
+
+    Attributes:
+        params: for each name in `vary`, a writable view (worlds, ...).
+        ctrl_names, geom_names, mocap_names: in the order of the arrays' columns.
     """
 
     time = StateView("(worlds,), in seconds; always float64.")

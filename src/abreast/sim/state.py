@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from abreast import kernel as K
-from abreast.errors import AbreastError, unknown_name
+from abreast.errors import AbreastError, UnknownName, unknown_name
 from abreast.geometry.hull import Store
 from abreast.geometry.rotation import Quat
 from abreast.geometry.vector import Vec3
@@ -66,7 +66,7 @@ def lasting_arrays(holder: Any, separator: str) -> dict[str, Any]:
 
 def parameter_not_varied(name: str) -> AbreastError:
     if name in VARIABLE:
-        return AbreastError(f"{name!r} is compiled in as a constant. To change it, add it to vary=[...].")
+        return UnknownName(f"{name!r} is compiled in as a constant. To change it, add it to vary=[...].")
     return unknown_name("parameter that can vary", name, VARIABLE)
 
 

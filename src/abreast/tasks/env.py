@@ -33,6 +33,7 @@ class TaskEnv(VectorEnv):
 
     Attributes:
         qpos, qvel, params, memory: writable views of the worlds' state.
+        weights: each reward term's, which may be changed between steps.
         observation_layout, critic_layout: each term's columns.
         contacts, geom_names, mocap_names, sensors: as in `Sim`.
     """

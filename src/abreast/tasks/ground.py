@@ -25,7 +25,7 @@ class Ground:
         self.levels, self._kinds = config.levels, len(config.terrain)
         sizes = {
             "slope": config.slope,
-            "step": config.step_height,
+            "step_height": config.step_height,
             "roughness": config.roughness,
             "seed": config.terrain_seed,
         }

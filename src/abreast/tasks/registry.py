@@ -28,7 +28,6 @@ class Entry(NamedTuple):
     summary: str
     config: Any  # the default settings, or None if it has none
     build: Callable[[str, Any], Any]
-    quick: bool = False  # It has no settings for the learners, so nobody needs to build it to ask.
 
 
 def _of(function: Callable[..., Task], config: Any = None, ppo: Mapping[str, Any] | None = None) -> Entry:
@@ -76,8 +75,10 @@ _G1 = WalkConfig(
     weights=WalkWeights(posture=-0.3, wobble=-0.05),
 )
 _TASKS = {
-    "go1-walk": Entry("A Unitree Go1 trots at the commanded velocity on flat ground.", _GO1, walk, True),
-    "walk": Entry("The same for any legged robot: --robot FILE.", WalkConfig(), walk, True),
+    "go1-walk": _of(walk, _GO1, {"samples": 3_000_000})._replace(
+        summary="A Unitree Go1 trots at the commanded velocity on flat ground."
+    ),
+    "walk": Entry("The same for any legged robot: --robot FILE.", WalkConfig(), walk),
     "go1-rough": Entry("The Go1 crosses slopes, steps and rough ground.", _GO1_ROUGH, walk),
     "g1-walk": _of(walk, _G1, {"samples": 8_000_000, "discount": 0.98})._replace(
         summary="A Unitree G1 humanoid walks at the commanded velocity, and takes pushes."

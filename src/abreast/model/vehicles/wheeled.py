@@ -30,7 +30,7 @@ class DifferentialDrive(Vehicle):
     max_speed: float
     lag: float = 0.04
     friction: float = 0.8
-    colour: Sequence[float] = (0.25, 0.55, 0.85, 1.0)
+    rgba: Sequence[float] = (0.25, 0.55, 0.85, 1.0)
     name: str = "wheeled"
 
     def __post_init__(self) -> None:
@@ -48,7 +48,7 @@ class DifferentialDrive(Vehicle):
             body,
             "cylinder",
             [radius, 0.4 * radius],
-            finite_vector("colour", self.colour, 4, 0),
+            finite_vector("rgba", self.rgba, 4, 0),
             pos=[0, 0, 0.7 * radius],
         )
         add_shape(

@@ -51,13 +51,13 @@ def dubins_aeroplane(
     return System(dynamics, states, [*_either_way("turn_rate", turn_rate, 2), (-0.5, 0.5)], radius, angles=[3])
 
 
-def quadrotor(room: Any, drone: Multirotor | str = "racing_quadrotor", speed: float = 2.0, tilt: float = 0.5) -> System:
+def quadrotor(room: Any, robot: Multirotor | str = "racing_quadrotor", speed: float = 2.0, tilt: float = 0.5) -> System:
     """A multirotor's rigid body and drag, without its motors' lag.
 
     The state is a position; roll, pitch and yaw; the velocity in the world; and the body rates. The controls are the
     thrust and three torques, within what the rotors can give together.
     """
-    craft = vehicle(drone) if isinstance(drone, str) else drone
+    craft = vehicle(robot) if isinstance(robot, str) else robot
     if not isinstance(craft, Multirotor) or positive_number("tilt", tilt) > 1.3:
         raise AbreastError("quadrotor() takes an ab.Multirotor or its name, and a tilt below 1.3 rad.")
     matrix, hover = np.array(craft.inertia, float), craft.hover_speeds().tolist()

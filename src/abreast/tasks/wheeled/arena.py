@@ -40,7 +40,7 @@ class Arena:
         self.config, self.agents = config, tuple(f"robot{k}" for k in range(config.agents))
         kinds = dict.fromkeys(self.agents, robot)
         if rival_speed is not None:
-            kinds["prey"] = dataclasses.replace(robot, max_speed=rival_speed, colour=(0.9, 0.3, 0.2, 1))
+            kinds["prey"] = dataclasses.replace(robot, max_speed=rival_speed, rgba=(0.9, 0.3, 0.2, 1))
         self.links, self._speeds = [f"{name}/base" for name in kinds], [own.max_speed for own in kinds.values()]
         # All are attached at the origin, so that `qpos` is each one's place in the arena.
         self.model: Model = empty_model(timestep=0.02)
