@@ -18,26 +18,7 @@ check: .venv/installed-dev
 	$(BIN)/mypy
 
 bench: .venv/installed-bench
-	$(BIN)/python benchmarks/simulation.py
-	$(BIN)/python benchmarks/accuracy.py
-	$(BIN)/python benchmarks/scaling.py
-	$(BIN)/python benchmarks/leaks.py
-	$(BIN)/python benchmarks/trust.py
-	$(BIN)/python benchmarks/registers.py
-	$(BIN)/python benchmarks/kinematics.py
-	$(BIN)/python benchmarks/ik.py
-	$(BIN)/python benchmarks/planning.py
-	$(BIN)/python benchmarks/trajectories.py
-	$(BIN)/python benchmarks/kinodynamic.py
-	$(BIN)/python benchmarks/mpc.py
-	$(BIN)/python benchmarks/packing.py
-	$(BIN)/python benchmarks/drones.py
-	$(BIN)/python benchmarks/rays.py
-	$(BIN)/python benchmarks/learning.py
-	$(BIN)/python benchmarks/environments.py
-	$(BIN)/python benchmarks/race_to_3000.py
-	$(BIN)/python benchmarks/tasks.py
-	$(BIN)/python benchmarks/imitation.py
+	$(BIN)/python benchmarks/all.py
 
 # For a GPU machine with no network, whose own Python has PyTorch and JAX. See docs/gpu.md.
 WHEELS ?= wheels

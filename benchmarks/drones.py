@@ -7,7 +7,7 @@ os.environ["SCIPY_ARRAY_API"] = "1"  # Crazyflow needs it set before SciPy is im
 
 import numpy as np
 import tyro
-from scenes import machine
+from scenes import rounded
 from simulation import best_rate
 
 import abreast as ab
@@ -58,12 +58,11 @@ def crazyflow_rate(worlds, control):
 
 def main(worlds: int = 4096, threads: int = 2) -> None:
     """Crazyflow uses every core that the process may."""
-    print(f"{machine()}; {worlds} worlds; {threads} threads\n")
     print("| Control | abreast, steps/s | Crazyflow, steps/s | Ratio |\n|---|---|---|---|")
     for control in ("rotors", "attitude"):
         ours = abreast_rate(worlds, threads, control)
         theirs = crazyflow_rate(worlds, control) if importlib.util.find_spec("crazyflow") else np.nan
-        print(f"| {control} | {ours:,.0f} | {theirs:,.0f} | {ours / theirs:.1f}× |", flush=True)
+        print(f"| {control} | {rounded(ours)} | {rounded(theirs)} | {ours / theirs:.1f}× |", flush=True)
 
 
 if __name__ == "__main__":

@@ -5,14 +5,14 @@ import time
 import envpool
 import numpy as np
 import tyro
-from scenes import machine
+from scenes import rounded
 
 import abreast as ab
 
 TASKS = ("half-cheetah", "hopper", "walker2d", "ant", "humanoid")
 
 
-def rate(env, worlds, limit, width, seconds=3.0):
+def rate(env, worlds, limit, width, seconds=1.5):
     actions, steps = np.random.default_rng(0).uniform(-limit, limit, (20, worlds, width)).astype(np.float32), 0
     env.reset()
     for own in actions:  # until the robots are on the ground
@@ -26,7 +26,6 @@ def rate(env, worlds, limit, width, seconds=3.0):
 
 def main(tasks: tuple[str, ...] = TASKS, worlds: int = 1024, threads: int = 2, peer_worlds: int = 256) -> None:
     """Both hand out new NumPy arrays at each step."""
-    print(f"{machine()}; EnvPool {envpool.__version__}; {threads} threads\n")
     print("| Task | abreast, steps/s | EnvPool, steps/s | Ratio |\n|---|---|---|---|")
     for name in tasks:
         env = ab.make(name, worlds, threads=threads)
@@ -35,7 +34,7 @@ def main(tasks: tuple[str, ...] = TASKS, worlds: int = 1024, threads: int = 2, p
             (env.task.action_limit, env.task.actions),
         )
         ours, theirs = np.max([[rate(env, worlds, *shape), rate(pool, peer_worlds, *shape)] for _ in range(2)], axis=0)
-        print(f"| {name} | {ours:,.0f} | {theirs:,.0f} | {ours / theirs:.1f}× |", flush=True)
+        print(f"| {name} | {rounded(ours)} | {rounded(theirs)} | {ours / theirs:.1f}× |", flush=True)
 
 
 if __name__ == "__main__":

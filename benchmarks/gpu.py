@@ -5,10 +5,8 @@ import os
 # JAX would otherwise take most of the card's memory at once.
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
-import jax
 import mujoco
 import tyro
-from mujoco import mjx
 from scenes import available, workload
 from simulation import abreast_rate, best_rate
 
@@ -16,6 +14,9 @@ import abreast as ab
 
 
 def mjx_rate(model, worlds, device, repeats=3):
+    import jax
+    from mujoco import mjx
+
     mj = model.to_mujoco()
     controls, hold = workload(mj, worlds)
     data = mujoco.MjData(mj)
@@ -40,7 +41,13 @@ def main(
     device: str = "cuda",
 ) -> None:
     """Compiling is left out on both sides. `--device cpu` runs both on the CPU."""
-    ours, theirs = ab.kernel.get_device(device), jax.devices("cpu" if device == "cpu" else "gpu")[0]
+    try:
+        ours = ab.kernel.get_device(device)
+    except ab.AbreastError:
+        return print("Not measured: this machine has no GPU that abreast can use.")
+    import jax
+
+    theirs = jax.devices("cpu" if device == "cpu" else "gpu")[0]
     print(f"{theirs.device_kind}; MJX {mujoco.__version__}; JAX {jax.__version__}\n")
     print("| Scene | Worlds | abreast, steps/s | MJX, steps/s | Ratio |\n|---|---|---|---|---|")
     for name, model in available(scenes):

@@ -1,12 +1,12 @@
 """Inverse kinematics for reachable poses of the Panda's hand, beside mink if it can be imported."""
 
-import importlib.util
 import time
 import timeit
+from importlib.util import find_spec
 
 import numpy as np
 import tyro
-from scenes import machine
+from scenes import rounded
 
 import abreast as ab
 
@@ -40,15 +40,15 @@ def main(count: int = 10_000) -> None:
     limits = {placed.joint.name: placed.joint.limits for placed in model.tree.joints}
     q = np.random.default_rng(0).uniform(*np.array([limits[name] for name in solver.joint_names]).T, (count, 7))
     poses = kinematics.pose(q, "panda_hand")
-    print(f"{machine()}; one thread\n\n| Solver | Solved | Solutions/s |\n|---|---|---|")
     left = kinematics.pose(solver.solve(poses).q, "panda_hand").inverse() @ poses
     angles = 2 * np.arcsin(np.linalg.norm(left.wxyz[:, 1:], axis=1).clip(0, 1))
     share = np.mean((np.linalg.norm(left.position, axis=1) < METRES) & (angles < RADIANS))
     ours = share * count / min(timeit.repeat(lambda: solver.solve(poses), number=1, repeat=10))
-    print(f"| abreast | {share:.2%} | {ours:,.0f} |")
-    if importlib.util.find_spec("mink"):
-        theirs, share = max(mink_rate(model, poses[:300]) for _ in range(3))
-        print(f"| mink | {share:.0%} | {theirs:,.0f} |\n\n{ours / theirs:.0f}× mink")
+    theirs, their_share = max(mink_rate(model, poses[:300]) for _ in range(3)) if find_spec("mink") else (0, 0)
+    print("| Solver | Solved | Solutions/s | Ratio |\n|---|---|---|---|")
+    print(f"| abreast | {share:.2%} | {rounded(ours)} | {f'{rounded(ours / theirs)}×' if theirs else ''} |")
+    if theirs:
+        print(f"| mink | {their_share:.0%} | {rounded(theirs)} | |")
 
 
 if __name__ == "__main__":

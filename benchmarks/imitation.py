@@ -5,7 +5,6 @@ import time
 from pathlib import Path
 
 import tyro
-from scenes import machine
 
 import abreast as ab
 
@@ -19,7 +18,7 @@ def timed(function, *arguments, **options):
 
 
 def main(seed: int = 0) -> None:
-    print(f"{machine()}\n\n| Stage | Seconds | Success | Success elsewhere |\n|---|---|---|---|")
+    print("| Stage | Seconds | Success | Success elsewhere |\n|---|---|---|---|")
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         found, seconds = timed(ab.demonstrate, "panda-lift", folder / "lift.npz", seed=seed)

@@ -5,7 +5,6 @@ import timeit
 import numpy as np
 import pinocchio
 import tyro
-from scenes import machine
 
 import abreast as ab
 from abreast.model.catalogue import find_robot
@@ -26,7 +25,7 @@ def main(count: int = 100_000) -> None:
         for own in q[:5000]:
             pinocchio.computeFrameJacobian(oracle, data, own, hand, pinocchio.LOCAL_WORLD_ALIGNED)
 
-    print(f"{machine()}; one thread\n\n| | abreast, ns | Pinocchio, ns | Ratio |\n|---|---|---|---|")
+    print("| | abreast, ns | Pinocchio, ns | Ratio |\n|---|---|---|---|")
     for name, peer in (("pose", poses), ("jacobian", jacobians)):
         ours = min(timeit.repeat(lambda: getattr(kinematics, name)(q, "panda_hand"), number=1, repeat=20)) / count
         theirs = min(timeit.repeat(peer, number=1, repeat=10)) / 5000

@@ -11,7 +11,6 @@ from pathlib import Path
 import numpy as np
 import tyro
 from ompl import base, control, util
-from scenes import machine
 
 import abreast as ab
 from abreast import kernel as K
@@ -82,10 +81,10 @@ def ompl_seconds(system, start, problem, limit):
     return time.perf_counter() - began if setup.haveExactSolutionPath() else np.inf
 
 
-def main(problems: int = 20, peer_problems: int = 5, limit: float = 10.0) -> None:
+def main(problems: int = 20, peer_problems: int = 3, limit: float = 10.0) -> None:
     """Each planner has `limit` seconds for a problem. The ratio is of medians over those that both were given."""
     util.setLogLevel(util.LOG_NONE)
-    print(f"{machine()}\n\n| System | Course | Solved | Replay holds | Median, ms | OMPL solved | OMPL, ms | Ratio |")
+    print("| System | Course | Solved | Replay holds | Median, ms | OMPL solved | OMPL, ms | Ratio |")
     print("|---" * 8 + "|")
     for name, (make, rest, _) in SYSTEMS.items():
         planner = ab.KinodynamicPlanner(system := make(course("forest").room))

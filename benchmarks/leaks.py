@@ -6,7 +6,6 @@ from pathlib import Path
 
 import numpy as np
 import tyro
-from scenes import machine
 
 import abreast as ab
 
@@ -29,7 +28,7 @@ def report(name, count, work):
 
 
 def main(steps: int = 1_000_000, plans: int = 100_000) -> None:
-    print(f"{machine()}\n\n| Work | Times | MB after a tenth | After half | At the end |\n|---|---|---|---|---|")
+    print("| Work | Times | MB after a tenth | After half | At the end |\n|---|---|---|---|---|")
     rng, robot = np.random.default_rng(0), ab.load("go1", self_collision=False)
     sim, env = ab.Sim(robot, 8), ab.make("cartpole", 16)
     planner = ab.Planner(ab.load("panda"), joints="arm")

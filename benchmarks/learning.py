@@ -9,7 +9,7 @@ import torch
 import tyro
 from rsl_rl.env import VecEnv
 from rsl_rl.runners import OnPolicyRunner
-from scenes import command_seconds, machine
+from scenes import command_seconds, rounded
 from tensordict import TensorDict
 
 import abreast as ab
@@ -36,7 +36,7 @@ class FreeEnv(VecEnv):
         return self._observations, self._rewards, self._dones, {"time_outs": self._dones}
 
 
-def rsl_rl_rate(config, threads, iterations=12):
+def rsl_rl_rate(config, threads, iterations=8):
     torch.set_num_threads(threads)
     network = {"class_name": "MLPModel", "hidden_dims": config.hidden, "activation": "elu", "obs_normalization": True}
     settings = {
@@ -88,13 +88,15 @@ def abreast_rate(config, threads, iterations=12):
 
 def main(seeds: tuple[int, ...] = (0, 1, 2), threads: int = 2) -> None:
     """Each run compiles from an empty cache, and its time includes that."""
-    config = PPOConfig()
-    print(f"{machine()}; {threads} threads\n")
+    config = PPOConfig(**ab.tasks.build("go1-walk").ppo)
     ours, theirs = (
         max(own)
         for own in zip(*[(abreast_rate(config, threads), rsl_rl_rate(config, threads)) for _ in range(2)], strict=True)
     )
-    print(f"On a free environment: {ours:,.0f} samples/s, and rsl_rl {theirs:,.0f}: {ours / theirs:.2f}×\n", flush=True)
+    print(
+        f"On a free environment: {rounded(ours)} samples/s, and rsl_rl {rounded(theirs)}: {ours / theirs:.2f}×.\n",
+        flush=True,
+    )
     print(
         "| Seed | Seconds | Samples/s | rsl_rl | Ratio | Engine | m/s error | rad/s error | Falls | Foot lift |\n"
         + "|---" * 10
@@ -110,7 +112,7 @@ def main(seeds: tuple[int, ...] = (0, 1, 2), threads: int = 2) -> None:
                 config.iterations * config.worlds * config.steps / seconds,
                 (before + rsl_rl_rate(config, threads)) / 2,
             )
-            speed = f"| {seed} | {seconds:.0f} | {ours:,.0f} | {theirs:,.0f} | {ours / theirs:.2f}× "
+            speed = f"| {seed} | {seconds:.0f} | {rounded(ours)} | {rounded(theirs)} | {ours / theirs:.2f}× "
             for engine in ("abreast", "mujoco"):
                 score = ab.evaluate(f"{folder}/run", engine=engine)
                 errors = f"{score['velocity_error']:.3f} | {score['yaw_error']:.3f}"

@@ -5,14 +5,13 @@ from pathlib import Path
 
 import numpy as np
 import tyro
-from scenes import machine
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 
 
 def main(seeds: int = 10, hand_seconds: float = 60.0) -> None:
     drone, arm, hand = (runpy.run_path(str(path)) for path in sorted(EXAMPLES.glob("*_mpc_*.py")))
-    print(f"{machine()}\n\n| Example | Period, ms | A control, ms | Result |\n|---|---|---|---|")
+    print("| Example | Period, ms | A control, ms | Result |\n|---|---|---|---|")
     reached, nearest, times = 0, np.inf, []
     for _, scene, goal, qpos, seconds in map(drone["fly"], range(seeds)):
         gaps = [

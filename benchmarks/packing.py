@@ -6,7 +6,6 @@ from pathlib import Path
 
 import numpy as np
 import tyro
-from scenes import machine
 
 from abreast.plan.tamp.tabletop import PROBLEMS, tabletop
 
@@ -25,7 +24,7 @@ def main(problems: tuple[str, ...] = tuple(PROBLEMS), seeds: int = 20, sampled: 
         schedule = planner.solve(START, *tabletop(name, seed), timeout=limit, seed=seed, **options)
         return time.perf_counter() - began if schedule.solved else np.inf, schedule
 
-    print(f"{machine()}\n\n| Problem | Solved | Faults | Median, s | Slowest, s | Sampling solved | Sampling, s |")
+    print("| Problem | Solved | Faults | Median, s | Slowest, s | Sampling solved | Sampling, s |")
     print("|---" * 7 + "|")
     for name in problems:
         times, schedules = zip(*(seconds(name, seed) for seed in range(seeds)), strict=True)

@@ -1,5 +1,6 @@
 """Planning on MotionBenchMaker's problems, beside VAMP if its `vamp` package can be imported."""
 
+import functools
 import importlib.util
 import os
 import subprocess
@@ -11,7 +12,6 @@ from pathlib import Path
 
 import numpy as np
 import tyro
-from scenes import machine
 from scipy.spatial.transform import Rotation
 
 import abreast as ab
@@ -21,6 +21,7 @@ sys.path.insert(0, str(TESTS))
 
 from problems import ROBOTS, Coal, files, load, problems, scene_of  # noqa: E402
 
+PASSES, LONG, UNSOLVED = 3, 0.02, (np.nan,) * 3  # A search of over LONG seconds is timed once.
 FIRST_PLAN = """
 import sys, time
 start = time.perf_counter()
@@ -39,49 +40,96 @@ def vamp_scene(vamp, problem):
     return vamp.problem_dict_to_vamp(shapes)
 
 
-def vamp_runs(robot):
-    """For each problem: seconds to plan, seconds with simplifying, and the length; NaN if it is not solved."""
+def vamp_solver(robot):
+    """From a problem to a call that returns: seconds to plan, seconds with simplifying, and the length; or NaNs."""
     import vamp
 
     module, solve, settings, simplifying = vamp.configure_robot_and_planner_with_kwargs(robot, "rrtc")
-    sampler, runs = module.halton(), []
-    for own in problems(robot, "valid"):
-        scene = vamp_scene(vamp, own)
+    sampler = module.halton()
+
+    def run(problem, scene):
         sampler.reset()
-        found = solve(own["start"], own["goals"], scene, settings, sampler)
-        short = module.simplify(found.path, scene, simplifying, sampler) if found.solved else None
-        times = [found.nanoseconds / 1e9, (found.nanoseconds + short.nanoseconds) / 1e9] if short else []
-        runs.append([*times, short.path.cost()] if short and times[0] < 1 else [np.nan] * 3)
-    return np.array(runs)
+        found = solve(problem["start"], problem["goals"], scene, settings, sampler)
+        if not found.solved or found.nanoseconds > 1e9:
+            return UNSOLVED
+        short = module.simplify(found.path, scene, simplifying, sampler)
+        return found.nanoseconds / 1e9, (found.nanoseconds + short.nanoseconds) / 1e9, short.path.cost()
+
+    return lambda problem: functools.partial(run, problem, vamp_scene(vamp, problem))
 
 
-def abreast_runs(robot, spheres, threads, seed=0, check=False):
-    """The same, timed around the Python call. Also the number of paths that coal finds to touch something."""
-    chosen, resolution = problems(robot, "valid" if spheres else "valid_mesh"), 1 / 64 if robot == "baxter" else 1 / 32
-    names, runs, plans = chosen[0]["joint_names"], [], []
-    planner = ab.Planner(
-        load(*files(robot, spheres)), names, threads=threads, resolution=resolution if spheres else None
-    )
-    queries = [(own["start"], own["goals"][0], scene_of(own, like_vamp=spheres)) for own in chosen]
-    planner.plan(*queries[0])
-    for simplify in (False, True):
-        for query in queries:
-            start = time.perf_counter()
-            plan = planner.plan(*query, simplify=simplify, seed=seed)
-            runs.append(time.perf_counter() - start if plan.solved else np.nan)
-            plans += [plan] * simplify
-    touching, coal = 0, Coal(files(robot)[0], names, files(robot)[1]) if check else None
-    for (*_, scene), plan in zip(queries, plans, strict=True) if check else ():
-        coal.set_scene(scene)
-        touching += plan.solved and coal.touches(plan)
-    return np.c_[np.reshape(runs, (2, -1)).T, [plan.length if plan.solved else np.nan for plan in plans]], touching
+def planner_for(robot, spheres, threads=1):
+    resolution = (1 / 64 if robot == "baxter" else 1 / 32) if spheres else None
+    first = problems(robot, "valid" if spheres else "valid_mesh")[0]
+    planner = ab.Planner(load(*files(robot, spheres)), first["joint_names"], threads=threads, resolution=resolution)
+    planner.plan(*query_of(first, spheres))
+    return planner
 
 
-def row(label, runs):
-    planning, whole, lengths = runs.T
-    solved = f"{np.isfinite(planning).sum()}/{len(runs)}"
-    times = " | ".join(f"{1e6 * t:,.0f}" for t in (np.nanmedian(planning), np.nanmean(planning), np.nanmedian(whole)))
-    return f"| {label} | {solved} | {times} | {np.nanmean(lengths):.2f} |"
+def query_of(problem, spheres):
+    return problem["start"], problem["goals"][0], scene_of(problem, like_vamp=spheres)
+
+
+def timed(planner, query, **options):
+    start = time.perf_counter()
+    plan = planner.plan(*query, **options)
+    return time.perf_counter() - start, plan
+
+
+def abreast_solver(planner, spheres):
+    """The same, timed around the Python call. Each call first copies the scene in, as for a new one."""
+    elsewhere = ab.Scene([])
+
+    def run(query):
+        times = []
+        for simplify in (False, True):
+            planner.valid(query[0], elsewhere)
+            seconds, plan = timed(planner, query, simplify=simplify)
+            times.append(seconds)
+        return (*times, plan.length) if plan.solved else UNSOLVED
+
+    return lambda problem: functools.partial(run, query_of(problem, spheres))
+
+
+def best_runs(solvers, chosen):
+    """(solvers, problems, 3). The solvers take turns at passes, and each problem's best time counts."""
+    calls = [[solver(problem) for problem in chosen] for solver in solvers]
+    best = np.array([[call() for call in own] for own in calls])
+    for _ in range(PASSES - 1):
+        for own, runs in zip(calls, best, strict=True):
+            for k in np.flatnonzero(runs[:, 0] < LONG):
+                runs[k] = np.fmin(runs[k], own[k]())
+    return best
+
+
+def row(label, runs, peer=None):
+    def times(own):
+        return np.array([np.nanmedian(own[:, 1]), np.nanmedian(own[:, 0]), np.nanmean(own[:, 0])])
+
+    ratios = [f", {own:.2f}×" for own in times(peer) / times(runs)] if peer is not None else [""] * 3
+    cells = " | ".join(f"{1e6 * own:,.0f}{ratio}" for own, ratio in zip(times(runs), ratios, strict=True))
+    return f"| {label} | {np.isfinite(runs[:, 0]).sum()}/{len(runs)} | {cells} | {np.nanmean(runs[:, 2]):.2f} |"
+
+
+def touching(robot, planner, every):
+    """How many of the certified paths coal finds to touch something, and how many it checked."""
+    coal, verdicts = Coal(files(robot)[0], planner.joint_names, files(robot)[1]), []
+    for query in (query_of(own, False) for own in problems(robot, "valid_mesh")[::every]):
+        if (plan := planner.plan(*query)).solved:
+            coal.set_scene(query[2])
+            verdicts.append(coal.touches(plan))
+    return f"{sum(verdicts)}/{len(verdicts)}"
+
+
+def second_thread(robot, seeds):
+    """Mean seconds on one thread and on two. A search that runs out of time counts with that time."""
+    planners = [planner_for(robot, True, threads) for threads in (1, 2)]
+    queries = [query_of(own, True) for own in problems(robot, "valid")]
+    times = [
+        [np.mean([timed(planner, own, simplify=False, seed=seed)[0] for own in queries]) for planner in planners]
+        for seed in range(seeds)
+    ]
+    return np.mean(times, axis=0)
 
 
 def first_plan_seconds(robot):
@@ -95,7 +143,7 @@ def first_plan_seconds(robot):
 def scene_costs():
     problem = max(problems("panda", "valid"), key=lambda own: len(own["obstacles"]))
     seconds = min(timeit.repeat(lambda: scene_of(problem), number=20, repeat=20)) / 20
-    print(f"\nA scene of {len(problem['obstacles'])} obstacles, from lists of numbers: {1e3 * seconds:.2f} ms")
+    print(f"\n- A scene of {len(problem['obstacles'])} obstacles is built from lists in {1e3 * seconds:.2f} ms.")
     planner, rng = ab.Planner(load(*files("panda")), problem["joint_names"], threads=1), np.random.default_rng(0)
     boxes = [shape for shape in scene_of(problem).values() if isinstance(shape, ab.Box)]
     faces = rng.uniform(-0.5, 0.5, (len(boxes), 95_000 // len(boxes), 3))
@@ -114,32 +162,32 @@ def scene_costs():
         return scene
 
     seconds, scene = min(timeit.repeat(frame, number=1, repeat=10)), frame()
-    print(f"A cloud of {len(points):,} points, cropped, cleared of the robot and ready: {1e3 * seconds:.0f} ms")
+    print(f"- A cloud of {len(points):,} points is cropped, cleared of the robot and ready in {1e3 * seconds:.0f} ms.")
     planner.plan(problem["start"], problem["goals"], scene)
     times = [
         timeit.timeit(lambda: planner.plan(problem["start"], problem["goals"], scene, seed=k), number=1)
         for k in range(21)
     ]
-    print(f"The median plan in it: {1e3 * np.median(times):.1f} ms")
+    print(f"- The median plan in that cloud takes {1e3 * np.median(times):.0f} ms.")
 
 
-def main(robots: tuple[str, ...] = ROBOTS, check: bool = True, seed: int = 0) -> None:
-    """Checking every path with coal takes most of the time."""
-    print(
-        f"{machine()}\n\n| Planner | Solved | Median, µs | Mean, µs | Median with simplifying, µs | Length |\n"
-        + "|---" * 6
-        + "|"
-    )
+def main(robots: tuple[str, ...] = ROBOTS, check_every: int = 10, seeds: int = 4) -> None:
+    """coal checks one certified path in `check_every`. Checking them all takes most of an hour."""
+    print("| Robot | Planner | Solved | Median with simplifying, µs | Median without | Mean without | Length | Touch |")
+    print("|---" * 8 + "|")
     for robot in robots:
-        if importlib.util.find_spec("vamp"):
-            print(row(f"{robot}, VAMP", vamp_runs(robot)), flush=True)
-        for label, threads in (("spheres", 1), ("spheres, two threads", 2)):
-            print(row(f"{robot}, {label}", abreast_runs(robot, True, threads, seed)[0]), flush=True)
-        runs, touching = abreast_runs(robot, False, 1, seed, check)
-        print(row(f"{robot}, meshes, certified", runs), f"{touching} paths touch" * check, flush=True)
-    print("\n| First plan | Cold | Cached |\n|---|---|---|")
+        peers = [vamp_solver(robot)] if importlib.util.find_spec("vamp") else []
+        ours, *theirs = best_runs([abreast_solver(planner_for(robot, True), True), *peers], problems(robot, "valid"))
+        for own in theirs:
+            print(row(f"{robot} | VAMP", own), "|")
+        print(row(f"{robot} | spheres", ours, *theirs), "|")
+        planner = planner_for(robot, False)
+        (certified,) = best_runs([abreast_solver(planner, False)], problems(robot, "valid_mesh"))
+        print(row(f"{robot} | meshes", certified, *theirs), touching(robot, planner, check_every), "|")
+    print("\n| Robot | Mean, µs | On two threads | Gain | First plan, empty cache | Full cache |\n" + "|---" * 6 + "|")
     for robot in robots:
-        print("| {} | {:.1f} s | {:.1f} s |".format(robot, *first_plan_seconds(robot)), flush=True)
+        (one, two), (cold, cached) = second_thread(robot, seeds), first_plan_seconds(robot)
+        print(f"| {robot} | {1e6 * one:,.0f} | {1e6 * two:,.0f} | {one / two:.2f}× | {cold:.1f} s | {cached:.1f} s |")
     scene_costs()
 
 

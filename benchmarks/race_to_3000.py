@@ -1,11 +1,11 @@
 """Wall time until HalfCheetah's last 20 or more training episodes average 3,000, beside Stable-Baselines3's PPO."""
 
+import os
 import tempfile
 import time
 
 import numpy as np
 import tyro
-from scenes import machine
 
 GOAL = 3000
 
@@ -25,8 +25,9 @@ def abreast_seconds(seed):
             raise Reached(record["samples"])
 
     with tempfile.TemporaryDirectory() as folder:
+        os.environ["ABREAST_CACHE"] = f"{folder}/cache"
         try:
-            ab.train("half-cheetah", folder, seed=seed, progress=watch)
+            ab.train("half-cheetah", f"{folder}/run", seed=seed, progress=watch)
         except Reached as reached:
             return time.perf_counter() - start, reached.args[0], np.mean(returns[-2:])
     return np.inf, np.nan, np.mean(returns[-2:])
@@ -64,10 +65,11 @@ def sb3_seconds(seed, limit):
 
 def main(seeds: tuple[int, ...] = (0,), limit: float = 600.0) -> None:
     """abreast's time includes compiling and importing PyTorch. The peer stops after `limit` seconds."""
-    print(f"{machine()}\n\n| Learner | Seed | Seconds | Samples | Return |\n" + "|---" * 5 + "|")
+    print("| Learner | Seed | Seconds | Samples | Return | Ratio |\n" + "|---" * 6 + "|")
     for seed in seeds:
-        for name, run in (("abreast", abreast_seconds), ("Stable-Baselines3", lambda seed: sb3_seconds(seed, limit))):
-            print("| {} | {} | {:.0f} | {:,} | {:,.0f} |".format(name, seed, *run(seed)), flush=True)
+        ours, theirs = abreast_seconds(seed), sb3_seconds(seed, limit)
+        for name, run, ratio in (("abreast", ours, f"{theirs[0] / ours[0]:.1f}×"), ("Stable-Baselines3", theirs, "")):
+            print("| {} | {} | {:.0f} | {:,} | {:,.0f} | {} |".format(name, seed, *run, ratio), flush=True)
 
 
 if __name__ == "__main__":

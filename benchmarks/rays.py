@@ -7,7 +7,6 @@ import numpy as np
 import trimesh
 import tyro
 from embreex import mesh_construction, rtcore_scene
-from scenes import machine
 
 import abreast as ab
 
@@ -96,11 +95,7 @@ def on_mesh(label, mesh, places):
 def main(worlds: int = 32, primitives: tuple[int, ...] = (50, 200, 1000)) -> None:
     """abreast's time includes placing the geoms and the camera. The peers' does not."""
     rng = np.random.default_rng(0)
-    print(
-        f"{machine()}\n\n| Scene and peer | Rays that hit | abreast, rays/s | Peer | Ratio | Agree to 0.1 mm |\n"
-        + "|---" * 6
-        + "|"
-    )
+    print("| Scene and peer | Rays that hit | abreast, rays/s | Peer | Ratio | Agree to 0.1 mm |\n" + "|---" * 6 + "|")
     for count in primitives:
         among_primitives(count, worlds, rng)
     around = rng.normal(size=(worlds, 3))

@@ -27,7 +27,6 @@ def usage(ptx, architecture):
 
 
 def main(scenes: tuple[str, ...] = (), architecture: str = "sm_90") -> None:
-    print(f"{architecture}; bytes for each thread\n")
     print("| Step kernel | Registers | Spill stores | Spill loads | Local memory |\n|---|---|---|---|---|")
     for name, model in available(scenes):
         figures = usage(ab.Sim(model).source("ptx"), architecture)

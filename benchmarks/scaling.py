@@ -8,7 +8,7 @@ import tempfile
 import tracemalloc
 
 import tyro
-from scenes import SCENES, available, machine
+from scenes import SCENES, available, rounded
 from simulation import abreast_rate
 
 import abreast as ab
@@ -42,7 +42,6 @@ def allocated(model, worlds, **options):
 
 
 def main(threads: int = 2) -> None:
-    print(f"{machine()}; {threads} threads\n")
     scenes = list(available(["Go1"]))
     print("| Scene | First step, cold | Cached |\n|---|---|---|")
     for name, _ in scenes:
@@ -50,9 +49,9 @@ def main(threads: int = 2) -> None:
         print(f"| {name} | {cold:.1f} s | {cached:.1f} s |", flush=True)
     name, model = scenes[0]
     print(f"\n| Worlds of {name} | Steps/s | Bytes for each world |\n|---|---|---|")
-    for worlds in (4096, 10_240, 20_480, 40_960):
-        rate = abreast_rate(model, worlds, ab.kernel.Cpu(threads))
-        print(f"| {worlds:,} | {rate:,.0f} | {allocated(model, worlds) / worlds:,.0f} |", flush=True)
+    for worlds in (4096, 12_288, 40_960):
+        rate = abreast_rate(model, worlds, ab.kernel.Cpu(threads), 5)
+        print(f"| {worlds:,} | {rounded(rate)} | {allocated(model, worlds) / worlds:,.0f} |", flush=True)
 
 
 if __name__ == "__main__":

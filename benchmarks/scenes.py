@@ -1,7 +1,6 @@
 """The benchmark scenes and their workload."""
 
 import os
-import platform
 import subprocess
 import sys
 import time
@@ -10,7 +9,6 @@ from pathlib import Path
 import numpy as np
 
 import abreast as ab
-from abreast import kernel as K
 
 # A folder with MuJoCo Menagerie's robots, and MuJoCo Playground's scenes under each one's playground/.
 MODELS = Path(os.environ.get("ABREAST_MODELS", Path(__file__).parents[2] / "shared" / "data" / "models"))
@@ -41,7 +39,7 @@ def available(wanted=()):
             message = f"{name}: {source} is missing. Set ABREAST_MODELS."
             if wanted:
                 raise SystemExit(message)
-            print(message)
+            print(message, file=sys.stderr)
         else:
             yield name, ab.load(source)
 
@@ -53,9 +51,9 @@ def workload(mj, worlds):
     return np.random.default_rng(0).uniform(low, high, (STEPS // hold, worlds, mj.nu)), hold
 
 
-def machine():
-    cpu = K.Cpu()
-    return f"{platform.system()}, {cpu.target.processor}, {cpu.threads} cores, {cpu.lanes(K.float32)} lanes"
+def rounded(rate):
+    """To three figures."""
+    return f"{float(f'{rate:.3g}'):,.0f}"
 
 
 def command_seconds(arguments, cache):

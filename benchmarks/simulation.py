@@ -7,7 +7,7 @@ import mujoco.batch
 import mujoco.rollout
 import numpy as np
 import tyro
-from scenes import STEPS, available, machine, workload
+from scenes import STEPS, available, rounded, workload
 
 import abreast as ab
 
@@ -73,14 +73,19 @@ def mujoco_rate(model, worlds, threads, repeats=2):
         return max(best_rate(worlds, reset, run_batch, repeats), best_rate(worlds, lambda: None, run_rollout, repeats))
 
 
-def main(scenes: tuple[str, ...] = (), worlds: int = 4096, threads: int = 2, peer_worlds: int = 512) -> None:
+def main(scenes: tuple[str, ...] = (), worlds: int = 4096, threads: int = 2, peer_worlds: int = 256) -> None:
     """MuJoCo's rate does not depend on the number of worlds, so it gets fewer."""
-    print(f"{machine()}; MuJoCo {mujoco.__version__}; {worlds} worlds; {threads} threads\n")
     print("| Scene | abreast, steps/s | MuJoCo, steps/s | Ratio | Gain over one thread |\n|---|---|---|---|---|")
+    devices = ab.kernel.Cpu(1), ab.kernel.Cpu(threads)
     for name, model in available(scenes):
-        one, ours = (abreast_rate(model, worlds, ab.kernel.Cpu(count)) for count in (1, threads))
-        theirs = mujoco_rate(model, peer_worlds, threads)
-        print(f"| {name} | {ours:,.0f} | {theirs:,.0f} | {ours / theirs:.1f}× | {ours / one:.2f}× |", flush=True)
+        rates = [
+            [*(abreast_rate(model, worlds, own, 2) for own in devices), mujoco_rate(model, peer_worlds, threads, 1)]
+            for _ in range(3)  # They take turns, so that each meets the machine at its best.
+        ]
+        one, ours, theirs = np.max(rates, axis=0)
+        print(
+            f"| {name} | {rounded(ours)} | {rounded(theirs)} | {ours / theirs:.1f}× | {ours / one:.2f}× |", flush=True
+        )
 
 
 if __name__ == "__main__":

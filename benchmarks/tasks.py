@@ -1,16 +1,13 @@
-"""Each task, trained with its defaults from an empty cache, and scored on new episodes."""
+"""Tasks, each trained with its defaults from an empty cache, and scored on new episodes."""
 
 import tempfile
 from pathlib import Path
 
 import tyro
 from matplotlib.figure import Figure
-from scenes import command_seconds, machine
+from scenes import command_seconds
 
 import abreast as ab
-from abreast.learn.run import Run
-
-OTHER_ALGORITHMS = ("cartpole:sac", "cartpole:appo")
 
 
 def plot_curves(runs, file):
@@ -29,21 +26,29 @@ def plot_curves(runs, file):
     figure.savefig(file, dpi=80)
 
 
-def main(tasks: tuple[str, ...] = (), seed: int = 0, keep: Path | None = None, plot: Path | None = None) -> None:
-    """A task may be NAME:ALGORITHM. `keep` is a folder for the runs, and `plot` a file for their learning curves."""
-    print(f"{machine()}\n\n| Task | Seconds | Score |\n|---|---|---|")
+def measures_of(scores):
+    """Without those that only say that nothing went wrong."""
+    shown = {key: x for key, x in scores.items() if key != "return" and (x or key != "non_finite_rate")}
+    return ", ".join(f"{key} {x:.3g}" for key, x in shown.items())
+
+
+def main(tasks: tuple[str, ...], /, seed: int = 0, keep: Path | None = None, plot: Path | None = None) -> None:
+    """A task is its name and any flags, as one word. `keep` is a folder for the runs, and `plot` a file for curves."""
+    print("| Task | Seconds | Return | Measures |\n|---|---|---|---|")
     with tempfile.TemporaryDirectory() as folder:
         runs = []
-        for own in tasks or [name for name in ab.tasks.names() if name != "walk"] + [*OTHER_ALGORITHMS]:
-            (name, _, algo), out = own.partition(":"), Path(keep or folder) / own.replace(":", "-")
-            arguments = ["train", name, f"--out={out}", f"--seed={seed}", f"--algo={algo or 'ppo'}"]
+        for task in tasks:
+            out = Path(keep or folder) / "".join(task.split())
+            arguments = ["train", *task.split(), f"--out={out}", f"--seed={seed}"]
             seconds = command_seconds(arguments, tempfile.mkdtemp(dir=folder))
-            runs.append(run := Run.open(out))
+            runs.append(run := ab.Run.open(out))
             twin = run.task().gymnasium
             scores = ab.evaluate(run, episodes=256 if twin else 1000)
+            measures = measures_of(scores)
             if twin:
-                scores["in Gymnasium"] = ab.evaluate(run, engine="gymnasium", episodes=32)["return"]
-            print(f"| {own} | {seconds:.0f} | {', '.join(f'{key} {x:.4g}' for key, x in scores.items())} |", flush=True)
+                measures = f"return in Gymnasium {ab.evaluate(run, engine='gymnasium', episodes=32)['return']:,.0f}"
+            total = f"{scores['return']:,.0f}" if abs(scores["return"]) >= 100 else f"{scores['return']:.1f}"
+            print(f"| `{task}` | {seconds:.0f} | {total} | {measures} |", flush=True)
         if plot:
             plot_curves(runs, plot)
 

@@ -6,7 +6,6 @@ from pathlib import Path
 
 import numpy as np
 import tyro
-from scenes import machine
 
 import abreast as ab
 
@@ -46,7 +45,6 @@ def row(robot, velocity, every, check):
 
 def main(robots: tuple[str, ...] = ("panda", "ur5", "ur5:3.15"), every: int = 1, check: bool = True) -> None:
     """A robot may be NAME:VELOCITY, in place of its file's. The bound is Ruckig straight to the goal."""
-    print(f"{machine()}\n")
     print("| Robot | Solved | Optimised | Median, ms | 95%, ms | Duration | Bound | Share of limits | Touch |")
     print("|---" * 9 + "|")
     for name, _, velocity in (robot.partition(":") for robot in robots):

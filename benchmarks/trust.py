@@ -10,7 +10,6 @@ import numpy as np
 import tyro
 from matplotlib.figure import Figure
 from scaling import allocated
-from scenes import machine
 
 import abreast as ab
 
@@ -162,7 +161,7 @@ def by_worlds(time_axes, memory_axes):
 
 
 def main(plot: Path = Path(__file__).parents[1] / "docs/images/trust.png") -> None:
-    print(f"{machine()}; MuJoCo {mujoco.__version__}\n\n| | Theory | {' | '.join(STYLES)} |\n" + "|---" * 5 + "|")
+    print(f"| | Theory | {' | '.join(STYLES)} |\n" + "|---" * 5 + "|")
     figure = Figure(figsize=(12, 10), layout="constrained")
     axes = figure.subplots(3, 3)
     slopes(*axes[0])

@@ -1,0 +1,83 @@
+"""Runs the benchmarks that docs/performance.md names, and rewrites its tables and its chart.
+
+On that page, what lies between `<!-- SCRIPT.py ARGUMENTS -->` and `<!-- end -->` is that command's output.
+"""
+
+import importlib.metadata
+import platform
+import re
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+import tyro
+from chart import draw
+
+from abreast import kernel as K
+
+ROOT = Path(__file__).parents[1]
+PAGE, CHART = ROOT / "docs/performance.md", ROOT / "docs/images/speed.png"
+BLOCK = re.compile(r"<!-- (?!end)(.+?) -->\n(.*?)<!-- end -->", re.DOTALL)
+PACKAGES = "llvmlite torch mujoco-core pin mink crazyflow embreex envpool ompl rsl-rl-lib stable-baselines3 ruckig"
+
+
+def blocks(page):
+    return {command: text.strip() for command, text in BLOCK.findall(page)}
+
+
+def replaced(page, command, text):
+    def own(block):
+        return f"<!-- {command} -->\n\n{text.strip()}\n\n<!-- end -->" if block[1] == command else block[0]
+
+    return BLOCK.sub(own, page)
+
+
+def hardware():
+    cpu, described = K.Cpu(), Path("/proc/cpuinfo")
+    name = re.search(r"model name\s*: (.*)", described.read_text()) if described.exists() else None
+    processor = f"{name[1] if name else platform.machine()} ({cpu.target.processor})"
+    return f"{platform.system()}, {cpu.threads} cores of {processor}, {cpu.lanes(K.float32)} lanes."
+
+
+def software():
+    installed = {own.name.lower().replace("_", "-"): own.version for own in importlib.metadata.distributions()}
+    versions = (f"{name} {installed[name]}" for name in PACKAGES.split() if name in installed)
+    return f"Python {platform.python_version()}, {', '.join(versions)}."
+
+
+def output_of(command):
+    """None if it fails. It is also shown as it comes."""
+    script, *arguments = shlex.split(command)
+    call = [sys.executable, "-u", ROOT / "benchmarks" / script, *arguments]
+    with subprocess.Popen(call, cwd=ROOT, stdout=subprocess.PIPE, text=True) as process:
+        lines = [print(line, end="", flush=True) or line for line in process.stdout]
+    return None if process.returncode else "".join(lines)
+
+
+def main(only: tuple[str, ...] = (), /) -> None:
+    """Run all, or those whose commands contain any of `only`. The page is saved after each."""
+    known = blocks(PAGE.read_text())
+    commands = [own for own in known if own != "machine" and (not only or any(part in own for part in only))]
+    if not commands:
+        raise SystemExit(f"No benchmark matches. The page has: {', '.join(list(known)[1:])}.")
+    if only and not known["machine"].startswith(hardware()):
+        raise SystemExit("The page is from another machine. Run all of the benchmarks, or a script by itself.")
+    page = PAGE.read_text()
+    for command in () if only else commands:  # so that a run cut short mixes no machines
+        page = replaced(page, command, "Not measured.")
+    PAGE.write_text(replaced(page, "machine", f"{hardware()} {software()}"))
+    failed = []
+    for command in commands:
+        print(f"\n# {command}\n", flush=True)
+        if (output := output_of(command)) is None:
+            failed.append(command)
+        else:
+            PAGE.write_text(replaced(PAGE.read_text(), command, output))
+    draw(blocks(PAGE.read_text()), hardware(), CHART)
+    if failed:
+        raise SystemExit(f"These failed, as shown above: {'; '.join(failed)}")
+
+
+if __name__ == "__main__":
+    tyro.cli(main)
