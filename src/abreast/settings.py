@@ -34,6 +34,7 @@ def updated(settings: T, changes: T | Mapping[str, Any] | None, prefix: str = ""
             values[name] = _converted(value, hints[name])
         except (TypeError, ValueError, OverflowError):
             wanted = hints[name].__name__ if isinstance(hints[name], type) else hints[name]
+            wanted = "a finite float" if wanted == "float" else wanted
             hint = " Give the file that its save() writes." * hasattr(value, "save")
             raise AbreastError(f"The setting {prefix}{name} takes {wanted}, not {value!r:.80}.{hint}") from None
     return dataclasses.replace(typing.cast(Any, settings), **values)

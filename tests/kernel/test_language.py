@@ -283,3 +283,18 @@ def test_every_lane_shares_the_work_of_the_few_that_are_on(device):
     sums = target.zeros((11,), K.float32)
     K.Kernel(sum_rows).launch(11, target.asarray(rows), target.asarray(wanted), sums, device=target)
     np.testing.assert_array_equal(target.to_numpy(sums), rows.sum(1) * wanted)
+
+
+def test_an_index_may_be_any_sum():
+    def look_up(values, steps, found):
+        i, (long, a, b) = K.index(), (0, steps[0], steps[1])
+        for k in range(600):
+            long, a, b = long + steps[k % 2] + 1, b, a + b
+        for column, index in enumerate([long - 600 + i, (a & 7) + i, (i + 3) * 4 + 2, 3 * (steps[2] - 2**30 + 5) + i]):
+            found[i, column] = values[index]
+
+    steps, found, (a, b) = np.array([1, 0, 2**30], np.int32), np.zeros((11, 4), np.int32), (1, 0)
+    K.Kernel(look_up).launch(11, np.arange(400, dtype=np.int32), steps, found)
+    for _ in range(600):
+        a, b = b, a + b
+    assert found.tolist() == [[300 + i, a % 8 + i, 4 * i + 14, 15 + i] for i in range(11)]

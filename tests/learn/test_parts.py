@@ -43,7 +43,7 @@ def test_the_traced_actor_loss_matches_pytorchs_distributions(lanes, hidden, act
     policy = Policy(Design(19, actions, hidden), generator)
     policy.log_std.data.uniform_(-1.0, 0.0, generator=generator)
     objective = Objective(policy, actor_loss, statistics=2)
-    for count in (601, 7, 600, 259):  # A batch must find nothing left of the one before.
+    for count in (601, 7, 1, 600, 259):  # A batch must find nothing left of the one before.
         inputs, advantages = torch.randn(count, 19, generator=generator), torch.randn(count, generator=generator)
         old_means, noise = torch.randn(2, count, actions, generator=generator)
         old = torch.distributions.Normal(0.1 * old_means, policy.log_std.detach().exp())

@@ -17,6 +17,7 @@ from abreast.geometry.vector import Vec3, Z, choose
 from abreast.kernel import Scalar
 from abreast.kernel.crosslane import ballot
 from abreast.kernel.flow import each_bit
+from abreast.kernel.structure import leaves, rebuild
 
 
 def halved(points: np.ndarray, levels: int, bounds: np.ndarray) -> np.ndarray:
@@ -99,7 +100,7 @@ class Bvh(NamedTuple):
         centre, half = _vectors(store, self.boxes + 6 * K.lanes() * node + K.lane(), 2)
         least, met = K.Var(math.inf), K.Var(0)
         for k in each_bit(bits.astype(K.uint32)):
-            ray, (inverses, rates) = rays[k], rays.inverses(k)
+            ray, inverses, rates = rays[k]
             middles = [x * inverse for x, inverse in zip(centre - ray.start, inverses, strict=True)]
             spans = [(x - own * rate, x + own * rate) for x, own, rate in zip(middles, half, rates, strict=True)]
             enters, ends = common([*spans, (ray.near, ray.far)])
@@ -111,7 +112,7 @@ class Bvh(NamedTuple):
         start = 9 * K.lanes() * leaf
         corner, one, other = _vectors(store, self.triangles + start + K.lane(), 3)
         for k in each_bit(bits.astype(K.uint32)):
-            ray = rays[k]
+            ray, *_ = rays[k]
             distances = hit_on_triangle(corner, one, other, ray, Hit(ray.far, Z)).distance
             rays.far[k] = nearest = K.lane_min(distances)
             rays.found[k] = K.where(nearest < ray.far, start + K.first_lane(distances == nearest), rays.found[k])
@@ -122,20 +123,16 @@ class _Rays:
 
     def __init__(self, ray: Ray) -> None:
         inverses = [1.0 / K.copysign(abs(x) + 1e-20, x) for x in ray.way]
-        values = [*ray.start, *ray.way, ray.near, ray.far, *inverses, *map(abs, inverses)]
-        self._columns = [K.Scratch(K.lanes(), uniform=True) for _ in values]
-        self.far, self.found = self._columns[7], K.Scratch(K.lanes(), K.int32, uniform=True)
+        values = ray, inverses, list(map(abs, inverses))
+        self._columns = rebuild(values, (K.Scratch(K.lanes(), uniform=True) for _ in leaves(values)))
+        self.far, self.found = self._columns[0].far, K.Scratch(K.lanes(), K.int32, uniform=True)
         for k in K.each_lane(True):
-            for column, value in zip([*self._columns, self.found], [*values, -1], strict=True):
+            for column, value in zip([*leaves(self._columns), self.found], [*leaves(values), -1], strict=True):
                 column[k] = K.from_lane(value, k)
 
-    def __getitem__(self, k: Scalar) -> Ray:
-        values = [column[k] for column in self._columns[:8]]
-        return Ray(Vec3(*values[:3]), Vec3(*values[3:6]), *values[6:])
-
-    def inverses(self, k: Scalar) -> tuple[list[Scalar], list[Scalar]]:
-        """Of its direction's components, and of their sizes."""
-        return [column[k] for column in self._columns[8:11]], [column[k] for column in self._columns[11:]]
+    def __getitem__(self, k: Scalar) -> tuple[Ray, list[Scalar], list[Scalar]]:
+        """With the inverses of its direction's components, and their sizes."""
+        return rebuild(self._columns, (column[k] for column in leaves(self._columns)))
 
 
 def _vectors(store: Store, start: Scalar, count: int) -> list[Vec3]:

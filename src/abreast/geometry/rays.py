@@ -109,6 +109,6 @@ def hit_on_triangle(corner: Vec3, first: Vec3, second: Vec3, ray: Ray, best: Hit
     normal, offset = first.cross(second), ray.start - corner
     scale, twist = -1.0 / ray.way.dot(normal), offset.cross(ray.way)
     u, v, distance = second.dot(twist) * scale, -first.dot(twist) * scale, offset.dot(normal) * scale
-    seam = 1e-4 if K.real() is K.float32 else 1e-11  # so that rounding lets no ray slip between two triangles
+    seam = 1e-4 if K.real() is K.float32 else 1e-11  # against rays that rounding would let slip between two triangles
     met = (u >= -seam) & (v >= -seam) & (u + v <= 1.0 + seam) & (distance >= ray.near) & (distance < best.distance)
     return chosen(met, Hit(distance, normal), best)

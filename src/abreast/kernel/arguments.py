@@ -1,5 +1,6 @@
 """A launch's arguments: what the code depends on, the checks that guard native code, and their packed form."""
 
+import functools
 import struct
 from typing import Any, NamedTuple
 
@@ -28,8 +29,13 @@ def describe(argument: Any, count: int, real: DType, device: Device) -> tuple[An
             raise AbreastError(f"A K.Batch on {argument.device.name} cannot be passed to a kernel on {device.name}.")
         return argument.memory, Layout(argument.dtype, (None, *argument.shape), 0, padded=argument.worlds == count)
     memory = device.memory(argument)
-    adjacent = [axis for axis, stride in enumerate(memory.strides) if stride == 1]
-    return memory, Layout(memory.dtype, (None,) * len(memory.shape), adjacent[-1] if adjacent else None)
+    return memory, _layout_of(memory.dtype, memory.strides)
+
+
+@functools.lru_cache(1024)
+def _layout_of(dtype: DType, strides: tuple[int, ...]) -> Layout:
+    adjacent = [axis for axis, stride in enumerate(strides) if stride == 1]
+    return Layout(dtype, (None,) * len(strides), adjacent[-1] if adjacent else None)
 
 
 class Parameter(NamedTuple):

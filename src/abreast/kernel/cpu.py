@@ -1,5 +1,6 @@
 """The CPU: groups are SIMD registers, shared out among threads."""
 
+import ctypes
 import dataclasses
 import math
 import time
@@ -18,6 +19,12 @@ from abreast.kernel.threads import GROUP_FUNCTION, MAX_THREADS, available_thread
 
 _DLPACK_HOST = (1, 3)  # plain and pinned memory
 _WORTH_A_THREAD = 50e-6  # seconds of work; less is done before a sleeping helper has woken
+
+
+def _address(array: np.ndarray) -> int:
+    if array.flags.carray and array.size:  # This way is three times as quick.
+        return ctypes.addressof(ctypes.c_char.from_buffer(array))
+    return array.ctypes.data
 
 
 class Cpu(Device):
@@ -64,7 +71,7 @@ class Cpu(Device):
             raise AbreastError(
                 f"There is not enough memory for an array of {size:,} bytes. Use fewer worlds."
             ) from None
-        return np.ndarray(shape, dtype.name, raw, -raw.ctypes.data % ALIGNMENT)
+        return np.ndarray(shape, dtype.name, raw, -_address(raw) % ALIGNMENT)
 
     def holds(self, array: Any) -> bool:
         return hasattr(array, "__dlpack_device__") and array.__dlpack_device__()[0] in _DLPACK_HOST
@@ -78,11 +85,11 @@ class Cpu(Device):
                     f"A CPU kernel takes numbers, NumPy arrays, tensors on the CPU and K.Batch, "
                     f"not this {type(array).__name__} ({error})."
                 ) from None
-        dtype = as_dtype(array.dtype)
-        if not array.flags.aligned:
+        dtype, flags = as_dtype(array.dtype), array.flags
+        if not flags.aligned:
             raise AbreastError("An array's elements are not aligned in memory. Pass array.copy().")
-        strides = tuple(stride // dtype.size for stride in array.strides)
-        return Memory(array.__array_interface__["data"][0], dtype, array.shape, strides, array.flags.writeable, array)
+        strides = tuple([stride // dtype.size for stride in array.strides])
+        return Memory(_address(array), dtype, array.shape, strides, flags.writeable, array)
 
     def to_numpy(self, array: Any) -> np.ndarray:
         return np.asarray(array)

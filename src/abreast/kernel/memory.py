@@ -24,8 +24,7 @@ class Access(NamedTuple):
     operation: str = ""  # of an atomic
 
 
-@dataclass(frozen=True)
-class Layout:
+class Layout(NamedTuple):
     """What a kernel is compiled for, of an array. The rest is run-time data."""
 
     dtype: DType
@@ -70,16 +69,16 @@ def _start_of_run(graph: Graph, index: Scalar) -> Scalar | None:
     return None
 
 
-def _less_constant(index: Scalar) -> tuple[Scalar, int]:
-    """x and c, where `index` is x + c."""
+def _less_constant(index: Scalar, depth: int = 5) -> tuple[Scalar, int]:
+    """x and c, where `index` is x + c, as far as its last few operations show."""
     if not isinstance(index, Value) or index.op == "constant":
         return 0, index.data if isinstance(index, Value) else index
-    if index.op == "add" and index.dtype is dtypes.int32:
-        (a, first), (b, second) = map(_less_constant, index.args)
+    if depth and index.op == "add" and index.dtype is dtypes.int32:
+        (a, first), (b, second) = (_less_constant(own, depth - 1) for own in index.args)
         return (a + b, first + second) if first or second else (index, 0)
-    if index.op == "multiply" and index.dtype is dtypes.int32:
+    if depth and index.op == "multiply" and index.dtype is dtypes.int32:
         for factor, other in (index.args, index.args[::-1]):
-            if factor.op == "constant" and (parts := _less_constant(other))[1]:
+            if factor.op == "constant" and (parts := _less_constant(other, depth - 1))[1]:
                 return parts[0] * factor.data, parts[1] * factor.data
     return index, 0
 

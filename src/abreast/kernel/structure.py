@@ -6,11 +6,16 @@ from typing import Any
 
 def leaves(nested: Any) -> list[Any]:
     """The leaves in order. `None` is an empty branch."""
-    if isinstance(nested, (list, tuple)):
-        return [leaf for branch in nested for leaf in leaves(branch)]
-    if isinstance(nested, dict):
-        return leaves(list(nested.values()))
-    return [] if nested is None else [nested]
+    return _gather([nested], [])
+
+
+def _gather(branches: Iterable[Any], found: list[Any]) -> list[Any]:
+    for branch in branches:
+        if isinstance(branch, (list, tuple, dict)):
+            _gather(branch.values() if isinstance(branch, dict) else branch, found)
+        elif branch is not None:
+            found.append(branch)
+    return found
 
 
 def rebuild(template: Any, flat: Iterable[Any]) -> Any:

@@ -47,7 +47,7 @@ class PPOConfig(_Budget):
     learning_rate: float = 2e-3
     """The critic's, and the actor's first."""
     target_kl: float = 0.02
-    """The actor's learning rate is steered toward this change of policy in each update."""
+    """The actor's learning rate is steered toward this change of policy in each iteration."""
     final_scale: float = 0.1
     """Over the last half of training, target_kl and the critic's rate shrink to this share."""
     max_grad_norm: float = 1.0

@@ -75,7 +75,7 @@ def backward(samples: Range, values: Sequence[Values], transposed: Sequence[K.Ar
         def write_slope(sample: Scalar, unit: Scalar, total: Scalar) -> None:
             inputs.put(sample, unit, total * K.clip(inputs.at(sample, unit) + 1.0, high=1.0))  # ELU's, from its value
 
-        if sums:
+        if sums:  # The bias comes second, since the weights' last tile may overrun into its row.
             weights, bias = (0, inputs.width), (inputs.width, inputs.width + 1)
             _product(weights, samples, slopes.width, lambda row, k: inputs.at(k, row), slopes.at, write_gradient)
             _product(bias, samples, slopes.width, lambda *_: 1.0, slopes.at, write_gradient)

@@ -42,7 +42,7 @@ class GRPO(PPO):
             return self.checked({"policy/informative": 0.0}, rollout)
         self._had_signal = True
         used = first_episode & (advantages != 0)
-        if used.sum() < 2 * config.minibatches:  # Every rank must take the same number of steps.
+        if not used.any():  # Every rank must take the same number of steps.
             used = first_episode
         observations = rollout.observations[:-1, :, : self.seen]
         with torch.no_grad():
@@ -50,9 +50,9 @@ class GRPO(PPO):
             chances, gains = log_probabilities_of(actions, means, policy.log_std), advantages.expand_as(used)[used]
             if not self.started:
                 policy.normaliser.update(observations.flatten(0, 1), self.ranks)
-        parts = [
+        parts = [  # If there are too few samples for the minibatches, some are taken twice.
             ActorSamples(inputs[rows], actions[rows], means[rows], chances[rows], gains[rows], ended, rollout.memories)
-            for rows in self._shuffled(len(inputs))
+            for rows in (own % len(inputs) for own in self._shuffled(max(len(inputs), 2 * config.minibatches)))
         ]
         statistics = self.update_actor(parts, self.scale(progress))
         return self.checked(statistics | {"policy/informative": (advantages != 0).float().mean().item()}, rollout)

@@ -43,16 +43,19 @@ class Objective:
         self._own = list(network.parameters(recurse=False))
         self._layers = network.network if isinstance(network.network, MLP) and not network.eyes else None
         self._kernel, self._bound = K.Kernel(self._passes, groups=True), dict[Any, tuple[K.Launch, Gradients]]()
-        self._widths: list[int | None] = []
+        self._given_columns: list[int | None] = []  # Tracing needs them, and they are the same in every call.
 
     def __call__(self, inputs: Tensor, given: Given, cpu: K.Cpu) -> tuple[Tensor, Tensor]:
         if self._layers is None or not inputs.is_cpu:
             return self.of_outputs(self._network.outputs(inputs, cpu), given)
         groups = -(-len(inputs) // BACKWARD_SAMPLES)
         batch = inputs.contiguous().numpy(), [own.numpy() if isinstance(own, Tensor) else own for own in given]
-        if groups not in self._bound:
-            self._bind(groups, batch, cpu)
-        launch, gradients = self._bound[groups]
+        key = groups, len(inputs) == 1  # One row has no layout to speak of.
+        if key not in self._bound:
+            if len(self._bound) > 1:  # Minibatches come in two sizes at a time.
+                self._bound.clear()
+            self._bound[key] = self._bind(groups, batch, cpu)
+        launch, gradients = self._bound[key]
         gradients.transpose_layers()
         launch(*batch)
         total = gradients.total()
@@ -62,16 +65,14 @@ class Objective:
         loss, *statistics = (own.mean() for own in self._loss(torch, outputs, *self._own, *given))
         return flat_gradient(loss, self._network), torch.stack(statistics).detach()
 
-    def _bind(self, groups: int, batch: tuple[np.ndarray, list[Any]], cpu: K.Cpu) -> None:
+    def _bind(self, groups: int, batch: tuple[np.ndarray, list[Any]], cpu: K.Cpu) -> tuple[K.Launch, Gradients]:
         assert self._layers
-        if len(self._bound) > 1:  # Minibatches come in two sizes at a time.
-            self._bound.clear()
-        self._widths = [own.shape[1] if np.ndim(own) == 2 else None for own in batch[1]]
+        self._given_columns = [own.shape[1] if np.ndim(own) == 2 else None for own in batch[1]]
         own, layers = ([x.detach().numpy() for x in some] for some in (self._own, self._layers.layers))
         gradients = Gradients(layers, groups, cpu, sum(map(len, own)), self._statistics)
         values = [dense.Values.room_for(groups * BACKWARD_SAMPLES, width, cpu).array for width in self._layers.widths]
         arrays = values, own, layers, gradients.transposed, gradients.by_layer, gradients.before, gradients.after
-        self._bound[groups] = self._kernel.bind(groups, *arrays, *batch, device=cpu), gradients
+        return self._kernel.bind(groups, *arrays, *batch, device=cpu), gradients
 
     def _passes(
         self,
@@ -111,7 +112,7 @@ class Objective:
             with K.when((sample := first + K.lane()) < samples[1]):
                 row = [
                     _row(x[sample, k] for k in range(width)) if width else x[sample] if isinstance(x, K.Array) else x
-                    for x, width in zip(given, self._widths, strict=True)
+                    for x, width in zip(given, self._given_columns, strict=True)
                 ]
                 at = [[outputs.at(sample, unit) for unit in range(outputs.width)], *parameters]
                 loss = K.Linearised(lambda x: list(self._loss(_TRACED, *map(_row, x), *row)), at)

@@ -96,6 +96,8 @@ def _settings(algo: str, defaults: Any, changes: dict[str, Any], task: Built) ->
             f"The algorithm is {algo}, so it takes {name} settings, not {unused} settings. Or give --algo {unused}."
         )
     own = _with_absolute_path(changes[name]) if algo == "bc" else changes[name]
+    if algo == "grpo" and isinstance(task, Task):  # The other settings are checked against the real number of steps.
+        defaults = dataclasses.replace(defaults, steps=task.episode_steps)
     settings = updated(defaults, own, f"{name}.")
     if algo == "bc" and not settings.demonstrations:
         raise AbreastError("Cloning needs --bc.demonstrations: a file from abreast demonstrate.")

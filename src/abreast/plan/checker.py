@@ -216,6 +216,7 @@ class Check:
                                 cores.note(outside.dot(outside), own.radius + (ball + margin))
                     doubt.value = self._settle(cores, part.exact, k, number)
                 with K.when(doubt.value):
+                    # The rank follows the loops: blocks of obstacles, clusters, a block's obstacles, parts; then pairs.
                     turn = (number // K.lanes() * header.clusters + index) * K.lanes() + number % K.lanes()
                     self._put_by(turn * header.parts + k, k, number)
 

@@ -11,6 +11,7 @@ from abreast.geometry.simplex import Gap, nearest_points
 from abreast.geometry.spatial import Transform
 from abreast.geometry.vector import Vec3, Z, chosen
 from abreast.kernel import Scalar
+from abreast.kernel.dtypes import as_dtype
 from abreast.plan.convex import Bound
 from abreast.plan.scene import Scene, checked_scene
 from abreast.plan.tables import HEADER, NODE, OBSTACLE, Tables
@@ -52,6 +53,13 @@ def from_box_of(node: Any, point: Vec3) -> SignedDistance:
     return distance, axes.apply(direction)
 
 
+def _never_empty(table: np.ndarray, device: K.Device) -> Any:
+    rows, columns = table.shape
+    array = device.zeros((rows + 1, columns + 1), as_dtype(table.dtype))
+    array[:rows, :columns] = table
+    return array
+
+
 class Field(NamedTuple):
     """Primitives are solid. Inside a convex mesh the depth is that in its box, and other meshes are surfaces."""
 
@@ -76,7 +84,7 @@ class Field(NamedTuple):
         if scene.attached:
             raise AbreastError(f"This planner has no link to hold {next(iter(scene.attached))!r}. Detach it.")
         packed = scene.packed()
-        nodes, vertices, obstacles = (device.asarray(np.pad(own, (0, 1))) for own in packed[1:4])
+        nodes, vertices, obstacles = (_never_empty(own, device) for own in packed[1:4])
         return Field(obstacles, nodes, vertices, len(packed.names), 0, 0, packed.margin)
 
     def near(self, centre: Vec3, radius: Scalar) -> Iterator["FieldObstacle"]:

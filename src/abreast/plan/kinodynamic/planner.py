@@ -62,6 +62,7 @@ class KinodynamicPlanner:
         self._team = _WARPS if device.asynchronous else getattr(device, "threads", 1)
         self._grow = K.Kernel(lambda *arguments: Growth(system, self._grid, *arguments).run(), groups=True)
         self._replay, self._measure = K.Kernel(self._replaying, "float64"), K.Kernel(self._measuring)
+        self._launch: K.Launch | None = None
         self._searches, self._lock = itertools.count(1), threading.Lock()
 
     def plan(
@@ -92,12 +93,13 @@ class KinodynamicPlanner:
         reason = f"Time ran out after {timeout:g} s. There may be no way: allow more time, or widen the tolerance."
         with self._lock:
             query = Query(centre.tolist(), tightness.tolist(), lures, clearance * (1 + _SPARE), seed, 0, 0, _TURNS)
-            launch = self._grow.bind(self._team, self._tree, field, query, device=self.device)
+            if self._launch is None:
+                self._launch = self._grow.bind(self._team, self._tree, field, query, device=self.device)
             deadline, turns = time.perf_counter() + timeout, itertools.count(0, _TURNS)
             while time.perf_counter() < deadline:
                 search, (node, count) = self._plant(start), (0, 0)
                 while not node and count < self._tree.nodes.shape[0] and time.perf_counter() < deadline:
-                    launch(search, next(turns), _TURNS)
+                    self._launch(field, *query[:-3], search, next(turns), _TURNS)
                     node, count = self.device.to_numpy(self._tree.tally)[[GOAL, NODES]]
                 if node:
                     found = self._replayed(start, int(node))
