@@ -131,7 +131,8 @@ def test_grpo_says_what_it_ignores_and_stands_still_without_a_signal(tmp_path):
 
 
 def test_grpo_copes_with_fewer_samples_than_minibatches(lesson, tmp_path):
-    task = dataclasses.replace(ab.tasks.build(lesson[0]), terminations={"soon": lambda world: world.time > 0.03})
+    rewards, soon = {"speed": ab.tasks.Reward(lambda world: world.qvel[0])}, {"soon": lambda world: world.time > 0.03}
+    task = dataclasses.replace(ab.tasks.build(lesson[0]), rewards=rewards, terminations=soon)
     settings = {"worlds": 2, "group": 2, "minibatches": 24, "epochs": 1, "samples": 6 * task.episode_steps}
     history = ab.train(task, tmp_path, algo="grpo", ppo=settings).latest().history
     assert len(history) == 3 and all(np.isfinite(own["loss/actor"]) for own in history)
