@@ -4,6 +4,8 @@ Only GJK's lower bound, the gap along one direction, ever shows that two shapes 
 so rounding in the search can cost time or tightness, but not safety.
 """
 
+import functools
+import math
 from typing import Any, NamedTuple
 
 from abreast import kernel as K
@@ -20,8 +22,8 @@ class Bound(NamedTuple):
     def vertex(self, row: Scalar, k: int) -> Vec3:
         return Vec3(*(self.vertices[row, 3 * k + axis] for axis in range(3)))
 
-    def support(self, direction: Vec3) -> Vec3:
-        """The core's furthest point along a direction."""
+    def support(self, direction: Vec3, wanted: Scalar = True) -> Vec3:
+        """The core's furthest point along a direction. It is unspecified in lanes that are not `wanted`."""
         node, furthest = self.node, K.Var(direction)
         rows = node.vertex_rows
         with K.when(rows == 0):
@@ -31,13 +33,20 @@ class Bound(NamedTuple):
             x, y = (K.copysign(half[k] - disc, own[k]) + outward * own[k] for k in (0, 1))
             furthest.value = axes.apply(Vec3(x, y, K.copysign(half.z, own.z)), node.centre)
         with K.when(rows > 0):
-            first, best = self.first_vertex_row + node.vertex, K.Var(-1e30)
-            for row in K.loop(first, first + rows):
+            first = self.first_vertex_row + node.vertex
+            # Choosing among points costs as much as their heights, so the best rows are found first.
+            best, top_row, left = K.Var(-1e30), K.Var(first), K.Var(wanted)
+            for row in K.loop(first, K.where(rows > 1, first + rows, first)):
+                height = functools.reduce(K.clip, (self.vertex(row, k).dot(direction) for k in range(4)))
+                top_row.value, best.value = K.where(height > best.value, row, top_row.value), K.clip(best.value, height)
+            for _ in K.while_any(lambda: K.any_lane(left.value)):
+                row = K.from_lane(top_row.value, K.first_lane(left.value))
+                left.value &= top_row.value != row
+                least = K.where(top_row.value == row, -1e30, math.inf)
                 for k in range(4):
                     vertex = self.vertex(row, k)
                     height = vertex.dot(direction)
-                    furthest.value = choose(height > best.value, vertex, furthest.value)
-                    best.value = K.where(height > best.value, height, best.value)
+                    furthest.value, least = choose(height > least, vertex, furthest.value), K.clip(least, height)
         return furthest.value
 
     def any_point(self) -> Vec3:

@@ -11,8 +11,8 @@ from abreast.model.meshes import MeshData, MeshFile
 from abreast.plan.bounds import NO_VERTICES, UNKNOWN, Bounds, enclosing_sphere
 from abreast.plan.tables import NODE
 
-_VERSION = "mesh bounds 2"  # Change it with the method.
-_COARSE_VERTICES, _FINE_VERTICES, _PIECE_VERTICES = 24, 160, 48
+_VERSION = "mesh bounds 3"  # Change it with the method.
+_COARSE_VERTICES, _FINE_VERTICES, _PIECE_VERTICES = 56, 200, 48
 _HULL_LEVELS, _SMALLEST_HULL = 4, 0.05  # how often a mesh is halved into hulls, down to how many metres
 _NO_CORES = np.zeros((0, 4))
 _CONVEX_WITHIN = 1e-4  # metres between a mesh and its hull

@@ -101,8 +101,8 @@ def _decide(a: Bound, b: Bound, pair: Encounter, verdict: Verdict, close: Scalar
     lower, upper, swept, searching = K.Var(-1e30), K.Var(1e30), K.Var(0.0), K.Var(close)
     for iteration in K.while_any(lambda: K.any_lane(searching.value), limit=_ITERATIONS):
         direction = nearest.value.unit(_SOME_DIRECTION, 1e-12)
-        on_a = a.support(-direction)
-        new = on_a - T_a_b.apply(b.support(T_a_b.rotation.apply_transposed(direction)))
+        on_a = a.support(-direction, searching.value)
+        new = on_a - T_a_b.apply(b.support(T_a_b.rotation.apply_transposed(direction), searching.value))
         gap, sweep = new.dot(direction), pair.sweep.along(direction, a.node.centre, a.node.reach) if pair.sweep else 0.0
         apart = gap - sweep > needed
         better = searching.value & (apart | (gap > lower.value))
