@@ -148,7 +148,7 @@ def test_mistakes_in_calls_are_named(task):
         (lambda: env.weights.__setitem__("nea", 1.0), "Did you mean 'near'"),
         (lambda: ab.make("go1-wakl"), "Did you mean 'go1-walk'"),
         (lambda: ab.make("go1-walk", config={"weights": {"gate": 1}}), "Did you mean 'weights.gait'"),
-        (lambda: ab.make("go1-walk", config={"kp": "high"}), "kp takes a finite float"),
+        (lambda: ab.make("go1-walk", config={"kp": "high"}), "kp takes float"),
         (lambda: ab.make("go1-walk", config={"forward": (1, 0)}), "lower end first"),
     ]:
         with pytest.raises(ab.AbreastError, match=message):

@@ -23,7 +23,7 @@ _WORTH_A_THREAD = 50e-6  # seconds of work; less is done before a sleeping helpe
 
 def _address(array: np.ndarray) -> int:
     if array.flags.carray and array.size:  # This way is three times as quick.
-        return ctypes.addressof(ctypes.c_char.from_buffer(array))
+        return ctypes.addressof(ctypes.c_char.from_buffer(array))  # type: ignore[arg-type]
     return array.ctypes.data
 
 

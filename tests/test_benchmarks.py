@@ -1,0 +1,39 @@
+"""The command that rewrites the performance page. Nothing here is timed."""
+
+import importlib
+import shlex
+from pathlib import Path
+
+import pytest
+
+BENCHMARKS = Path(__file__).parents[1] / "benchmarks"
+
+
+@pytest.fixture
+def runner(monkeypatch):
+    monkeypatch.syspath_prepend(BENCHMARKS)
+    return importlib.import_module("all")
+
+
+def test_the_page_names_every_benchmark(runner):
+    named = {shlex.split(command)[0] for command in runner.blocks(runner.PAGE.read_text())} - {"machine"}
+    others = {"all.py", "chart.py", "scenes.py", "menagerie.py"}
+    assert named == {path.name for path in BENCHMARKS.glob("*.py")} - others
+
+
+def test_a_failed_benchmark_keeps_its_table_and_the_others_go_on(runner, tmp_path, monkeypatch):
+    (tmp_path / "benchmarks").mkdir()
+    (tmp_path / "benchmarks/bad.py").write_text("print('half'); raise SystemExit(1)")
+    (tmp_path / "benchmarks/rays.py").write_text("import sys; print('| 200 primitives | 2.5× |', sys.argv[1])")
+    blocks = {"machine": runner.hardware(), "bad.py": "old", "rays.py 'a \\1'": "old", "other.py": "old"}
+    page = tmp_path / "page.md"
+    page.write_text("".join(f"Method.\n<!-- {name} -->\n{text}\n<!-- end -->\n" for name, text in blocks.items()))
+    for name, path in {"ROOT": tmp_path, "PAGE": page, "CHART": tmp_path / "chart.png"}.items():
+        monkeypatch.setattr(runner, name, path)
+    with pytest.raises(SystemExit, match=r"These failed.*bad\.py"):
+        runner.main(("bad", "rays"))
+    assert list(runner.blocks(page.read_text()).values())[1:] == ["old", "| 200 primitives | 2.5× | a \\1", "old"]
+    assert page.read_text().count("Method.") == 4 and (tmp_path / "chart.png").read_bytes().startswith(b"\x89PNG")
+    page.write_text(page.read_text().replace(runner.hardware(), "Another."))
+    with pytest.raises(SystemExit, match="another machine"):
+        runner.main(("rays",))
