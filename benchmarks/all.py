@@ -19,7 +19,7 @@ from abreast import kernel as K
 ROOT = Path(__file__).parents[1]
 PAGE, CHART = ROOT / "docs/performance.md", ROOT / "docs/images/speed.png"
 BLOCK = re.compile(r"<!-- (?!end)(.+?) -->\n(.*?)<!-- end -->", re.DOTALL)
-PACKAGES = "llvmlite torch mujoco-core pin mink crazyflow embreex envpool ompl rsl-rl-lib stable-baselines3 ruckig"
+PACKAGES = "llvmlite torch mujoco-core pin mink crazyflow jax embreex envpool ompl rsl-rl-lib stable-baselines3 ruckig"
 
 
 def blocks(page):

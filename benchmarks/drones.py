@@ -1,7 +1,9 @@
 """Steps per second of Crazyflies in flight, beside Crazyflow if it can be imported."""
 
+import contextlib
 import importlib.util
 import os
+import sys
 
 os.environ["SCIPY_ARRAY_API"] = "1"  # Crazyflow needs it set before SciPy is imported.
 
@@ -35,7 +37,9 @@ def abreast_rate(worlds, threads, control):
 
 def crazyflow_rate(worlds, control):
     import jax
-    from crazyflow.sim import Sim
+
+    with contextlib.redirect_stdout(sys.stderr):  # It prints which of MJX's back ends are missing.
+        from crazyflow.sim import Sim
 
     sim = Sim(n_worlds=worlds, freq=500, control="rotor_vel" if control == "rotors" else "attitude", device="cpu")
     command = (
