@@ -12,7 +12,7 @@ import sys
 from pathlib import Path
 
 import tyro
-from chart import draw
+from chart import ELSEWHERE, draw
 
 from abreast import kernel as K
 
@@ -56,25 +56,29 @@ def output_of(command):
 
 
 def main(only: tuple[str, ...] = (), /) -> None:
-    """Run all, or those whose commands contain any of `only`. The page is saved after each."""
+    """Run all, or those whose commands contain any of `only`. The page is saved after each.
+
+    A table that is remade on another machine than the page's says so.
+    """
     known = blocks(PAGE.read_text())
     commands = [own for own in known if own != "machine" and (not only or any(part in own for part in only))]
     if not commands:
         raise SystemExit(f"No benchmark matches. The page has: {', '.join(list(known)[1:])}.")
-    if only and not known["machine"].startswith(hardware()):
-        raise SystemExit("The page is from another machine. Run all of the benchmarks, or a script by itself.")
-    page = PAGE.read_text()
-    for command in () if only else commands:  # so that a run cut short mixes no machines
-        page = replaced(page, command, "Not measured.")
-    PAGE.write_text(replaced(page, "machine", f"{hardware()} {software()}"))
+    if not only:
+        page = replaced(PAGE.read_text(), "machine", f"{hardware()} {software()}")
+        for command in commands:  # so that a run cut short leaves no table under the wrong machine
+            page = replaced(page, command, "Not measured.")
+        PAGE.write_text(page)
+    elsewhere = only and not known["machine"].startswith(hardware())
+    credit = f"\n{ELSEWHERE}{hardware()}" if elsewhere else ""
     failed = []
     for command in commands:
         print(f"\n# {command}\n", flush=True)
         if (output := output_of(command)) is None:
             failed.append(command)
         else:
-            PAGE.write_text(replaced(PAGE.read_text(), command, output))
-    draw(blocks(PAGE.read_text()), hardware(), CHART)
+            PAGE.write_text(replaced(PAGE.read_text(), command, output + credit))
+    draw(blocks(PAGE.read_text()), CHART)
     if failed:
         raise SystemExit(f"These failed, as shown above: {'; '.join(failed)}")
 

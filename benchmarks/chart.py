@@ -4,6 +4,8 @@ import re
 
 from matplotlib.figure import Figure
 
+ELSEWHERE = "Measured on another machine: "
+ARMS = "Panda", "UR5", "Fetch", "Baxter"
 # For each group of bars: the script, a pattern for the start of the table's row, and the label.
 BARS = {
     "Simulation": [
@@ -23,8 +25,7 @@ BARS = {
     "Planning": [
         ("kinematics", "`pose`", "Poses · Pinocchio from Python"),
         ("ik", "abreast", "Inverse kinematics · mink"),
-        *(("planning", rf"{name} \| spheres", f"{name}, simplified · VAMP") for name in ("panda", "ur5", "fetch")),
-        ("planning", r"baxter \| spheres", "baxter, simplified · VAMP"),
+        *(("planning", rf"{name.lower()} \| spheres", f"{name}, simplified · VAMP") for name in ARMS),
     ],
     "Learning": [
         ("learning", "0 ", "Training go1-walk · rsl_rl with no physics"),
@@ -33,22 +34,26 @@ BARS = {
 }
 
 
-def ratio_of(tables, script, row):
-    """The first ratio in that row, or None if the peer was missing."""
-    text = "\n".join(own for command, own in tables.items() if command.startswith(f"{script}.py"))
-    found = re.search(rf"^\| {row}.*? ([\d,.]+)× ", text, re.MULTILINE)
-    return float(found[1].replace(",", "")) if found else None
+def ratios_of(tables, bars):
+    """The first ratio in each bar's row, by its label. A row whose peer was missing has none."""
+    ratios = {}
+    for script, row, label in bars:
+        text = "\n".join(own for command, own in tables.items() if command.startswith(f"{script}.py"))
+        if found := re.search(rf"^\| {row}.*? ([\d,.]+)× ", text, re.MULTILINE):
+            ratios[label + " *" * (ELSEWHERE in text)] = float(found[1].replace(",", ""))
+    return ratios
 
 
-def draw(tables, hardware, file):
+def draw(tables, file):
     figure = Figure(figsize=(9, 6.4), layout="constrained")
     axes = figure.subplots()
     for group, bars in BARS.items():
-        ratios = {label[0].upper() + label[1:]: ratio_of(tables, script, row) for script, row, label in bars}
-        if ratios := {label.replace("Ur5", "UR5"): ratio for label, ratio in ratios.items() if ratio}:
+        if ratios := ratios_of(tables, bars):
             drawn = axes.barh(list(ratios), [ratio - 1 for ratio in ratios.values()], left=1, label=group)
             axes.bar_label(drawn, [f"{ratio:,g}×" for ratio in ratios.values()], padding=3)
-    axes.set(xscale="log", xlabel=f"times the peer's speed, in the same run. {hardware}")
+    machines = [tables["machine"].partition(" Python")[0]]
+    machines += sorted({f"* {own.partition(ELSEWHERE)[2]}" for own in tables.values() if ELSEWHERE in own})
+    axes.set(xscale="log", xlabel="\n".join(["times the peer's speed, in the same run", *machines]))
     axes.xaxis.set_major_formatter("{x:,g}×")
     axes.margins(x=0.1, y=0.02)
     axes.spines[["top", "right"]].set_visible(False)

@@ -35,5 +35,8 @@ def test_a_failed_benchmark_keeps_its_table_and_the_others_go_on(runner, tmp_pat
     assert list(runner.blocks(page.read_text()).values())[1:] == ["old", "| 200 primitives | 2.5× | a \\1", "old"]
     assert page.read_text().count("Method.") == 4 and (tmp_path / "chart.png").read_bytes().startswith(b"\x89PNG")
     page.write_text(page.read_text().replace(runner.hardware(), "Another."))
-    with pytest.raises(SystemExit, match="another machine"):
-        runner.main(("rays",))
+    runner.main(("rays",))
+    tables = runner.blocks(page.read_text())
+    assert tables["machine"] == "Another." and tables["rays.py 'a \\1'"].endswith(f"machine: {runner.hardware()}")
+    chart = importlib.import_module("chart")
+    assert chart.ratios_of(tables, chart.BARS["Rays"]) == {"200 primitives · MuJoCo *": 2.5}
