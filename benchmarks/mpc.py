@@ -25,7 +25,7 @@ def main(seeds: int = 10, hand_seconds: float = 60.0) -> None:
     print(f"| Arm | {1000 * arm['PERIOD']:.0f} | {1000 * seconds:.1f} | {1000 * error:.1f} mm from the target |")
     for contact in ("soft", "closed_form"):
         *_, goals, drops, seconds = hand["turn"](hand_seconds, 0, contact)
-        result = f"{goals} goals and {drops} drops in {hand_seconds:g} s"
+        result = f"In {hand_seconds:g} s, goals: {goals}, drops: {drops}"
         print(f"| Hand, `{contact}` | {1000 * hand['PERIOD']:.0f} | {1000 * seconds:.1f} | {result} |", flush=True)
 
 

@@ -36,6 +36,7 @@ def test_go1_trains_resumes_and_is_scored(tmp_path, capsys):
         (["trian"], "Did you mean 'train'"),
         (["train", "go1walk"], "Did you mean 'go1-walk'"),
         (["demonstrate", "pandalift", "--config.actions", "tool"], "Did you mean 'panda-lift'"),
+        (["train", "--config.wind", "1", "drone-hovr"], "no argument names a known task"),
         (["train", "go1-walk", "--resume"], "needs --out"),
         (["eval", "no/such/\x1b[31mrun"], r"no/such/\x1b[31mrun is not a run"),
     ],

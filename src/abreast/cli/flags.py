@@ -9,6 +9,8 @@ from typing import Annotated, Any, TypedDict
 
 import tyro
 
+from abreast.errors import AbreastError
+
 Switch = Annotated[bool, tyro.conf.FlagCreatePairsOff]  # It has no --no- form.
 
 
@@ -45,7 +47,14 @@ def subject_of(arguments: list[str], fits: Callable[[str], bool]) -> str | None:
     """The task or run, which decides what the other flags are. After a flag, only `fits` can tell it from a value."""
     if arguments and not arguments[0].startswith("-"):
         return arguments[0]
-    return next(filter(fits, arguments), None)
+    subject = next(filter(fits, arguments), None)
+    flags = [word for word in arguments if word.startswith(("--config.", "--robot"))]
+    if subject is None and flags and not wants_help(arguments):
+        raise AbreastError(
+            f"{flags[0]} is a task's setting, but no argument names a known task or run. "
+            "Check its spelling, and put it before the flags. `abreast tasks` lists the tasks."
+        )
+    return subject
 
 
 def _optional_fields(kind: Any) -> Any:
