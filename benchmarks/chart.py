@@ -55,7 +55,7 @@ def draw(tables, file):
     machines += sorted({f"* {own.partition(ELSEWHERE)[2]}" for own in tables.values() if ELSEWHERE in own})
     axes.set(xscale="log", xlabel="\n".join(["times the peer's speed, in the same run", *machines]))
     axes.xaxis.set_major_formatter("{x:,g}×")
-    axes.margins(x=0.1, y=0.02)
+    axes.margins(x=0.13, y=0.02)
     axes.spines[["top", "right"]].set_visible(False)
     axes.invert_yaxis()
     if axes.patches:
