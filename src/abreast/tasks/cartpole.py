@@ -62,7 +62,7 @@ def without_velocity(name: str) -> Task:
     seen, hidden = ({part: _STATE[part]} for part in _STATE)
     return _task(
         name,
-        _PPO | {"samples": 400_000, "memory": 32, "worlds": 256, "minibatches": 4},
+        _PPO | {"memory": 32, "worlds": 256, "minibatches": 4},
         observations=seen,
         privileged=hidden,
     )
@@ -72,7 +72,8 @@ def from_pixels(name: str) -> Task:
     """The same, from the last two pictures of a camera that rides beside the cart."""
     beside = Pose([0, -2.0, 0.6], [math.sqrt(0.5), 0, 0, math.sqrt(0.5)])
     camera = RayCamera("cart", beside, width=16, height=16, field_of_view=0.5, colour=True, far=4.0)
-    ppo = _PPO | {"samples": 400_000, "hidden": (64,), "epochs": 2}
+    # It mostly fails by drifting off the track, which takes hundreds of steps: hence the long horizon.
+    ppo = _PPO | {"hidden": (64,), "epochs": 2, "discount": 0.995, "reward_scale": 0.03}
     return _task(name, ppo, sensors={"camera": camera}, images={"camera": "rgb"}, history=2, privileged=_STATE)
 
 
