@@ -5,7 +5,7 @@ import itertools
 import mujoco
 import numpy as np
 import pytest
-from oracle import compiled, mujoco_steps, sim_at
+from oracle import assert_same_step, compiled, mujoco_steps, random_states, sim_at
 
 import abreast as ab
 from abreast import kernel as K
@@ -235,3 +235,17 @@ def test_links_whose_centres_cannot_move_still_touch_softly():
     sim.step(1000)
     np.testing.assert_allclose(sim.qpos @ [1, -1], 0.2, atol=0.01)
     assert abs(sim.qvel).max() < 1e-3
+
+
+@pytest.mark.parametrize("count", [3, 40], ids=["unrolled", "looped"])
+def test_a_field_of_mocap_bodies(count, rng, device):
+    shapes = '<geom size="0.1" pos="0.1 0 0"/><geom type="capsule" size="0.05 0.1" pos="0 0.1 0" euler="20 50 0"/>'
+    field = "".join(f'<body mocap="true" pos="{k} 0 0">{shapes}</body>' for k in range(count))
+    model = compiled(f"""<mujoco><worldbody>{field}<geom size="0.2" pos="0 0 -0.3"/>
+      <body><freejoint/><geom size="0.1"/><geom size="0.08" pos="0.1 0.1 0"/><site name="eye"/></body>
+      </worldbody><sensor><rangefinder site="eye"/></sensor></mujoco>""")
+    states = random_states(model, rng, 83)
+    states["qpos"][:, 0] += np.arange(83) % count
+    _, expected = assert_same_step(model, states, device)
+    touched = {model.geom_bodyid[geom] for data in expected for geom in data.contact.geom.ravel()}
+    assert len(touched) > 0.7 * count and any(data.sensordata[0] > 0 for data in expected)

@@ -11,15 +11,15 @@ from typing import NamedTuple
 
 from abreast import kernel as K
 from abreast.geometry.boxes import boxes_within
-from abreast.geometry.hull import Store
 from abreast.geometry.touch import NO_TOUCH, Touch
 from abreast.geometry.vector import Vec3, chosen
 from abreast.kernel import Scalar
 from abreast.model.frames import Frames
 from abreast.sim.geoms import BoundingSphere, Geoms
+from abreast.sim.link_poses import LinkPoses
 from abreast.sim.mechanism import Mechanism
 from abreast.sim.pairs import Pair
-from abreast.sim.state import Parameters
+from abreast.sim.state import Parameters, State
 
 _WORTH_BUNDLING = 3  # pairs of geoms, for each pair of bodies
 _SLACK = 1.001  # keeps rounding in a rough test from hiding a contact that the exact one would find
@@ -62,7 +62,7 @@ class _Candidate(NamedTuple):
 class Collision:
     """Making one traces it. `lists` then hold the contacts, and `lost` says in which lanes one found no room."""
 
-    def __init__(self, mechanism: Mechanism, parameters: Parameters, store: Store, frames: Frames) -> None:
+    def __init__(self, mechanism: Mechanism, state: State, frames: Frames) -> None:
         members, alike, by_collider = defaultdict(set), defaultdict(list), defaultdict(list)
         carriers = mechanism.tree.carriers
         for pair in sorted(mechanism.pairs, key=lambda pair: [carriers[link] for link in pair.links]):
@@ -70,7 +70,10 @@ class Collision:
             by_collider[pair.collider].append(pair)
             for geom, shape in zip(pair.geoms, pair.shapes, strict=True):
                 members[_kind(shape)].add(geom)
-        self._geoms = {kind: Geoms(mechanism, parameters, store, frames, sorted(own)) for kind, own in members.items()}
+        self._geoms, parameters = {}, Parameters(mechanism, state)
+        for kind, own in members.items():
+            links = LinkPoses(mechanism, state, frames, (mechanism.mount(geom)[0] for geom in sorted(own)))
+            self._geoms[kind] = Geoms(mechanism, parameters, state.store, links, sorted(own))
         self.lists, self.lost = [], K.Var(False)
         self._places: dict[int, tuple[int, int]] = {}
         order = {collider: rank for rank, collider in enumerate(by_collider)}

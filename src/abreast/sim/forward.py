@@ -55,7 +55,7 @@ def forward(mechanism: Mechanism, state: State, phase: Phase, ahead: Scalar = 0.
     free, frames = smooth(mechanism, parameters, motion, ctrl, act, state.time[K.index()]), motion.frames
 
     places = Places(frames, (tree.carriers[link] for pair in mechanism.pairs for link in moving_links(mechanism, pair)))
-    collision = Collision(mechanism, parameters, state.store, frames)
+    collision = Collision(mechanism, state, frames)
     problem = Problem(free.mass, free.forces, places, [])
     contacts: list[ContactRows] = []
     if mechanism.enabled("constraint") and qvel:

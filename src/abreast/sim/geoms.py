@@ -1,7 +1,8 @@
 """The geoms that can touch: their shapes' data, and their places as tables that a loop can index."""
 
 import functools
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -12,13 +13,15 @@ from abreast.geometry.terrain import Terrain
 from abreast.geometry.touch import Solid
 from abreast.geometry.vector import Mat3, Vec3
 from abreast.kernel import Scalar
-from abreast.model.frames import Frames
 from abreast.model.from_mujoco import mesh_of
 from abreast.sim.colliders import SMOOTH
 
 if TYPE_CHECKING:
+    from abreast.sim.link_poses import LinkPoses
     from abreast.sim.mechanism import Mechanism
     from abreast.sim.state import Parameters
+
+T = TypeVar("T")
 
 _FORMS = {"cylinder": CYLINDER, "ellipsoid": ELLIPSOID, "mesh": HULL}
 _MOST_UNROLLED = 32
@@ -107,28 +110,19 @@ class Geoms:
     """Planes, height fields and solids are kept apart, so that more of their values are constants."""
 
     def __init__(
-        self, mechanism: "Mechanism", parameters: "Parameters", store: Store, frames: Frames, geoms: list[int]
+        self, mechanism: "Mechanism", parameters: "Parameters", store: Store, links: "LinkPoses", geoms: list[int]
     ) -> None:
-        self.rows, self._store, self._frames = {geom: row for row, geom in enumerate(geoms)}, store, frames
+        self.rows, self._store, self._links = {geom: row for row, geom in enumerate(geoms)}, store, links
         self._mounts = [mechanism.mount(geom) for geom in geoms]
         self._own_shapes = [_shape(mechanism, parameters, geom) for geom in geoms]
         self._forms = frozenset(shape.form for shape in self._own_shapes)
-        links = list(dict.fromkeys(link for link, _ in self._mounts))
-        self._links = K.Table([(frames.origins[link], frames.poses[link]) for link in links])
-        self._rotations = K.Table([frames.poses[link].rotation for link in links])
         self._offsets: K.Table[tuple[Scalar, Vec3, Mat3]] = K.Table(
-            [(links.index(link), offset.position, offset.rotation.tidied()) for link, offset in self._mounts]
+            [(links.rows[link], offset.position, offset.rotation.tidied()) for link, offset in self._mounts]
         )
         self._shapes = K.Table(self._own_shapes)
         terrains = [mechanism.terrain(geom) for geom in geoms]
         self._terrains = K.Table(terrains)
-        self._places: Any
-        if len(geoms) <= _MOST_UNROLLED:
-            self._places = K.Table([self._place(row) for row in range(len(geoms))])
-        else:
-            self._places = K.Records(len(geoms))
-            for row in K.loop(len(geoms)):
-                self._places.append(self._place(row))
+        self._places = _listed(self._place, len(geoms))
 
     def _place(self, row: Scalar) -> tuple[Vec3, Vec3]:
         link, position, _ = self._offsets[row]
@@ -141,7 +135,7 @@ class Geoms:
 
     def placed(self, row: Scalar, shift: Vec3) -> Placed:
         (link, _, axes), shape = self._offsets[row], self._shapes[row]
-        centre, axes = self._places[row][1] + shift, self._rotations[link] @ axes
+        centre, axes = self._places[row][1] + shift, self._links[link][1].rotation @ axes
         core = shape.half, shape.ball, shape.radius, shape.form, shape.smooth, shape.hull
         return Placed(
             Solid(centre, axes, shape.size),
@@ -155,7 +149,7 @@ class Geoms:
         return self._mounts[self.rows[geom]][0] or -1 - geom
 
     @functools.cached_property
-    def bundles(self) -> tuple[dict[int, int], K.Table[BoundingSphere]]:
+    def bundles(self) -> tuple[dict[int, int], K.Table[BoundingSphere] | K.Records[BoundingSphere]]:
         """Each bundle's row, and a sphere around it."""
         members: dict[int, list[int]] = {}
         for geom, row in self.rows.items():
@@ -166,6 +160,21 @@ class Geoms:
             middle = (centres.min(0) + centres.max(0)) / 2
             distances = np.linalg.norm(centres - middle, axis=1).tolist()
             reaches = (own + self._own_shapes[row].radius for own, row in zip(distances, rows, strict=True))
-            centre = self._frames.poses[link].apply(Vec3(*middle.tolist()))
-            spheres.append(BoundingSphere(self._frames.origins[link], centre, functools.reduce(K.maximum, reaches)))
-        return {bundle: row for row, bundle in enumerate(members)}, K.Table(spheres)
+            spheres.append((self._links.rows[link], Vec3(*middle.tolist()), functools.reduce(K.maximum, reaches)))
+        table = K.Table(spheres)
+
+        def place(row: Scalar) -> BoundingSphere:
+            link, middle, radius = table[row]
+            origin, pose = self._links[link]
+            return BoundingSphere(origin, pose.apply(middle), radius)
+
+        return {bundle: row for row, bundle in enumerate(members)}, _listed(place, len(spheres))
+
+
+def _listed(function: Callable[[Scalar], T], count: int) -> K.Table[T] | K.Records[T]:
+    if count <= _MOST_UNROLLED:
+        return K.Table([function(row) for row in range(count)])
+    records: K.Records[T] = K.Records(count)
+    for row in K.loop(count):
+        records.append(function(row))
+    return records

@@ -23,7 +23,7 @@ from abreast.sim.support import member
 class Sensors:
     def __init__(self, mechanism: Mechanism, state: State, found: Forward) -> None:
         parameters, self._time = Parameters(mechanism, state), state.time[K.index()].astype(K.real())
-        self._mechanism, self._parameters, self._found, self._store = mechanism, parameters, found, state.store
+        self._mechanism, self._parameters, self._found, self._state = mechanism, parameters, found, state
         self._mj, self._motion = mechanism.mujoco, found.motion
         self._felt = ContactSensors(mechanism, parameters, found)
         driven = found.motion.frames.motions(found.solution.qacc)
@@ -32,7 +32,7 @@ class Sensors:
     def read(self) -> list[Scalar]:
         """All of `sensordata`."""
         data: list[Scalar] = []
-        distances = ranges(self._mechanism, self._parameters, self._store, self._motion)
+        distances = ranges(self._mechanism, self._state, self._motion)
         for k, cutoff in enumerate(self._mj.sensor_cutoff.tolist()):
             kind = member(mujoco.mjtSensor, self._mj.sensor_type[k])
             values = [distances[k]] if k in distances else self._values(kind, k)

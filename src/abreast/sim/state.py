@@ -133,10 +133,13 @@ def allocate(mechanism: Mechanism, worlds: int, real: K.DType, device: K.Device,
     )
 
 
+def mocap_pose(state: State, body: K.Scalar) -> tuple[Vec3, Quat]:
+    return Vec3(*state.mocap_pos[K.index(), body]), Quat(*state.mocap_quat[K.index(), body]).normalised()
+
+
 def motion_of(mechanism: Mechanism, state: State, qpos: Sequence[K.Scalar], qvel: Sequence[K.Scalar]) -> Motion:
     """With the mocap bodies where this world has them."""
-    poses = zip(mechanism.mocap_links, state.mocap_pos[K.index()], state.mocap_quat[K.index()], strict=True)
-    held = {link: (Vec3(*position), Quat(*wxyz).normalised()) for link, position, wxyz in poses}
+    held = {link: mocap_pose(state, k) for k, link in enumerate(mechanism.mocap_links)}
     return Motion(mechanism.tree, qpos, qvel, held)
 
 

@@ -15,9 +15,10 @@ from abreast.geometry.vector import Mat3, Vec3, X, Z, choose
 from abreast.kernel import Scalar
 from abreast.kernel.structure import leaves, rebuild
 from abreast.sim.mechanism import Marker, Mechanism
+from abreast.sim.sensing.placing import placed_geoms
 from abreast.sim.sensing.sensors import HeightScan, RaySensor
 from abreast.sim.sensing.targets import Placed, Targets, hit_on, in_reach
-from abreast.sim.state import Parameters, State, motion_of
+from abreast.sim.state import State, motion_of
 
 _BLOCK = 64  # rays
 _PLACED = Placed(Vec3(), 0.0, Mat3(), Vec3())
@@ -73,8 +74,8 @@ class Caster:
             ahead = axes.x._replace(z=0.0).unit(X, 1e-6)
             axes = Mat3(ahead, Z.cross(ahead), Z)
         frame[i] = [list(row) for row in zip(*axes, origin + position, strict=True)]
-        parameters, view = Parameters(self._mechanism, state), Transform(position, axes)
-        for k, placed in self._targets.placed(parameters, motion.frames, origin, view) if self._targets.geoms else ():
+        view = Transform(position, axes)
+        for k, placed in placed_geoms(self._mechanism, self._targets.geoms, state, motion.frames, origin, view):
             for field, value in enumerate(leaves(placed)):
                 arrays.placed[i, field, k] = value
 

@@ -3,18 +3,18 @@
 import math
 
 from abreast import kernel as K
-from abreast.geometry.hull import Store
 from abreast.geometry.rays import Ray
 from abreast.geometry.spatial import Transform
 from abreast.geometry.vector import Vec3
 from abreast.kernel import Scalar
 from abreast.sim.mechanism import Mechanism
 from abreast.sim.motion import Motion
+from abreast.sim.sensing.placing import placed_geoms
 from abreast.sim.sensing.targets import Placed, hit_on, in_reach
-from abreast.sim.state import Parameters
+from abreast.sim.state import State
 
 
-def ranges(mechanism: Mechanism, parameters: Parameters, store: Store, motion: Motion) -> dict[int, Scalar]:
+def ranges(mechanism: Mechanism, state: State, motion: Motion) -> dict[int, Scalar]:
     """By sensor: the distance along its site's z to anything but its own link, or −1."""
     targets, sensors = mechanism.range_targets(K.lanes()), mechanism.rangefinders
     if not targets.geoms:
@@ -22,7 +22,7 @@ def ranges(mechanism: Mechanism, parameters: Parameters, store: Store, motion: M
     markers = [mechanism.marker("site", mechanism.mujoco.sensor_objid[k]) for k in sensors]
     origin, table = motion.frames.origins[markers[0].link], targets.table()
     places: K.Records[Placed] = K.Records(len(table))
-    for _, placed in targets.placed(parameters, motion.frames, origin, Transform()):
+    for _, placed in placed_geoms(mechanism, targets.geoms, state, motion.frames, origin, Transform()):
         places.append(placed)
     links = list(dict.fromkeys(marker.link for marker in markers))
     poses = K.Table([(motion.frames.origins[link] - origin, motion.frames.poses[link]) for link in links])
@@ -35,7 +35,7 @@ def ranges(mechanism: Mechanism, parameters: Parameters, store: Store, motion: M
             ray = Ray(start, way, 0.0, best.value)
             with K.when((table[k].link != link) & in_reach(places[k], ray)):
                 for shape in targets.kinds_of(table[k]):
-                    best.value = hit_on(shape, table[k], places[k], store, ray).distance
+                    best.value = hit_on(shape, table[k], places[k], state.store, ray).distance
         return K.where(best.value < math.inf, best.value, -1.0)
 
     mounts = [(link, links.index(link), offset.position, offset.rotation.z) for link, offset, _ in markers]

@@ -3,25 +3,20 @@
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, NamedTuple
 
-import numpy as np
-
 from abreast import kernel as K
 from abreast.errors import AbreastError
 from abreast.geometry.bvh import Bvh
 from abreast.geometry.hull import Store, StoreBuilder
 from abreast.geometry.rays import Hit, Ray, hit_on_primitive
-from abreast.geometry.spatial import Transform
 from abreast.geometry.terrain import Terrain
 from abreast.geometry.terrain_rays import hit_on_terrain
 from abreast.geometry.vector import Mat3, Vec3
 from abreast.kernel import Scalar
-from abreast.model.frames import Frames
 from abreast.model.from_mujoco import mesh_of
 from abreast.sim.support import label
 
 if TYPE_CHECKING:
     from abreast.sim.mechanism import Mechanism
-    from abreast.sim.state import Parameters
 
 
 class Target(NamedTuple):
@@ -48,7 +43,7 @@ class Targets:
     def __init__(
         self, mechanism: "Mechanism", geoms: list[int], lanes: int, builder: StoreBuilder, assets: dict
     ) -> None:
-        mj, self._mechanism, self._rows = mechanism.mujoco, mechanism, list[Target]()
+        mj, self._rows = mechanism.mujoco, list[Target]()
         colours = {k: mj.geom_rgba[k] if mj.geom_matid[k] < 0 else mj.mat_rgba[mj.geom_matid[k]] for k in geoms}
         self.geoms = sorted(
             (k for k in geoms if colours[k][3] > 0), key=lambda k: mechanism.shapes[k] in ("mesh", "hfield")
@@ -74,43 +69,6 @@ class Targets:
 
     def table(self) -> K.Table[Target]:
         return K.Table(self._rows)
-
-    def placed(
-        self, parameters: "Parameters", frames: Frames, origin: Vec3, view: Transform
-    ) -> Iterator[tuple[Scalar, Placed]]:
-        """A traced loop over them, in the frame that is at `view` from `origin`."""
-        mechanism, mj, back = self._mechanism, self._mechanism.mujoco, view.inverse()
-        mounts = [mechanism.mount(geom) for geom in self.geoms]
-        links = {link: row for row, link in enumerate(dict.fromkeys(link for link, _ in mounts))}
-        poses = K.Table([(frames.origins[link], frames.poses[link]) for link in links])
-        rows = []
-        for geom, (link, offset) in zip(self.geoms, mounts, strict=True):
-            shape, nominal = mechanism.shapes[geom], Vec3(*mj.geom_size[geom].tolist())
-            if shape == "hfield":
-                nominal = nominal._replace(z=float(mj.hfield_size[mj.geom_dataid[geom], 2]))
-            radius = np.inf if shape == "plane" else 1.001 * float(mj.geom_rbound[geom])
-            rows.append((geom, links[link], offset, nominal, radius, shape == "mesh", shape == "hfield"))
-        table = K.Table(rows)
-        for k in K.loop(len(rows)):
-            geom, link, offset, nominal, radius, is_mesh, is_field = table[k]
-            size, scale = nominal, Vec3(1.0, 1.0, 1.0)
-            if parameters.varies("geom_size"):
-                size = Vec3(
-                    *(K.where(is_field, *pair) for pair in zip(nominal, parameters("geom_size", geom), strict=True))
-                )
-                scale = Vec3(
-                    *(K.where(old > 0, new / K.clip(old, 1e-30), 1e-30) for new, old in zip(size, nominal, strict=True))
-                )
-                radius = radius * K.clip(K.clip(scale.x, scale.y), scale.z)
-            own_origin, pose = poses[link]
-            centre, axes = pose @ offset
-            centre, axes = back @ Transform(centre + (own_origin - origin), axes)
-            yield (
-                k,
-                Placed(
-                    centre, radius, axes, Vec3(*(K.where(is_mesh, *pair) for pair in zip(scale, size, strict=True)))
-                ),
-            )
 
     def kinds_of(self, target: Target) -> Iterator[str]:
         """Traces the loop's body once for each kind, of which only the target's runs."""
