@@ -41,7 +41,7 @@ def hopper(name: str) -> Task:
         _, height, angle, *joints = world.qpos
         return _all([height > 0.7, abs(angle) < 0.2, *(abs(x) < 100.0 for x in (*joints, *world.qvel))])
 
-    ppo = {"samples": 4_000_000}
+    ppo = {"samples": 4_000_000, "discount": 0.995}  # With a shorter horizon, some seeds learn to leap and fall.
     return _running(name, "Hopper-v5", load("hopper"), 4, 5e-3, 1e-3, ppo, healthy, observations=_planar(10.0))
 
 
