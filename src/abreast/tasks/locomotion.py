@@ -30,7 +30,8 @@ _PPO = {
 
 def half_cheetah(name: str) -> Task:
     """Gymnasium's HalfCheetah-v5."""
-    ppo = {"samples": 10_000_000, "discount": 0.97, "entropy": 0.002, "initial_noise": 0.8}
+    # With more noise, some seeds flip over and learn to run on their backs.
+    ppo = {"samples": 4_000_000, "discount": 0.97, "entropy": 0.002, "initial_noise": 0.4}
     return _running(name, "HalfCheetah-v5", load("half_cheetah"), 5, 0.1, 0.1, ppo, observations=_planar(None))
 
 
