@@ -52,7 +52,9 @@ def draw(tables, file):
             drawn = axes.barh(list(ratios), [ratio - 1 for ratio in ratios.values()], left=1, label=group)
             axes.bar_label(drawn, [f"{ratio:,g}×" for ratio in ratios.values()], padding=3)
     machines = [tables["machine"].partition(" Python")[0]]
-    machines += sorted({f"* {own.partition(ELSEWHERE)[2]}" for own in tables.values() if ELSEWHERE in own})
+    scripts = tuple(f"{script}.py" for bars in BARS.values() for script, *_ in bars)
+    charted = [own for command, own in tables.items() if command.startswith(scripts)]
+    machines += sorted({f"* {own.partition(ELSEWHERE)[2]}" for own in charted if ELSEWHERE in own})
     axes.set(xscale="log", xlabel="\n".join(["times the peer's speed, in the same run", *machines]))
     axes.xaxis.set_major_formatter("{x:,g}×")
     axes.margins(x=0.13, y=0.02)
