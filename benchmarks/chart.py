@@ -34,11 +34,15 @@ BARS = {
 }
 
 
+def tables_of(tables, script):
+    return [own for command, own in tables.items() if command.startswith(f"{script}.py")]
+
+
 def ratios_of(tables, bars):
     """The first ratio in each bar's row, by its label. A row whose peer was missing has none."""
     ratios = {}
     for script, row, label in bars:
-        text = "\n".join(own for command, own in tables.items() if command.startswith(f"{script}.py"))
+        text = "\n".join(tables_of(tables, script))
         if found := re.search(rf"^\| {row}.*? ([\d,.]+)× ", text, re.MULTILINE):
             ratios[label + " *" * (ELSEWHERE in text)] = float(found[1].replace(",", ""))
     return ratios
@@ -52,8 +56,7 @@ def draw(tables, file):
             drawn = axes.barh(list(ratios), [ratio - 1 for ratio in ratios.values()], left=1, label=group)
             axes.bar_label(drawn, [f"{ratio:,g}×" for ratio in ratios.values()], padding=3)
     machines = [tables["machine"].partition(" Python")[0]]
-    scripts = tuple(f"{script}.py" for bars in BARS.values() for script, *_ in bars)
-    charted = [own for command, own in tables.items() if command.startswith(scripts)]
+    charted = (own for bars in BARS.values() for script, *_ in bars for own in tables_of(tables, script))
     machines += sorted({f"* {own.partition(ELSEWHERE)[2]}" for own in charted if ELSEWHERE in own})
     axes.set(xscale="log", xlabel="\n".join(["times the peer's speed, in the same run", *machines]))
     axes.xaxis.set_major_formatter("{x:,g}×")
