@@ -93,3 +93,13 @@ def test_a_saved_vehicle_flies_as_the_named_one():
         ends.append(sim.qvel[0].copy())
     assert np.abs(ends[0]).max() > 0.1
     np.testing.assert_allclose(*ends, rtol=1e-3, atol=1e-4)
+
+
+@pytest.mark.parametrize(("offset", "value"), [(8, 1), (10, 8), (10, 99)])
+def test_an_archive_with_a_damaged_directory_is_refused(tmp_path, offset, value):
+    """Its first member seems encrypted, or packed by deflate or an unknown method."""
+    content = bytearray((STORED / "snapshot.npz").read_bytes())
+    content[content.index(b"PK\x01\x02") + offset] = value
+    (tmp_path / "snapshot.npz").write_bytes(content)
+    with pytest.raises(ab.AbreastError, match="damaged"):
+        ab.Snapshot.load(tmp_path / "snapshot.npz")

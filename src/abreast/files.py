@@ -1,11 +1,27 @@
-"""Writing files so that a reader never sees half of one."""
+"""Writing files so that a reader never sees half of one, and knowing a damaged one."""
 
 import contextlib
 import os
 import uuid
+import zipfile
+import zlib
 from pathlib import Path
 
 from abreast.errors import AbreastError
+
+# What reading the expected arrays from a damaged .npz file raises.
+DAMAGED_ARCHIVE_ERRORS = (
+    OSError,
+    ValueError,
+    KeyError,
+    TypeError,
+    IndexError,
+    EOFError,
+    MemoryError,
+    RuntimeError,
+    zipfile.BadZipFile,
+    zlib.error,
+)
 
 
 def write_atomically(path: Path, content: bytes, *, mode: int = 0o666, durable: bool = True) -> None:

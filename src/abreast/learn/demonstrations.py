@@ -4,8 +4,6 @@ import io
 import json
 import os
 import warnings
-import zipfile
-import zlib
 from collections import defaultdict
 from collections.abc import Callable
 from pathlib import Path
@@ -16,7 +14,7 @@ import numpy as np
 from abreast import kernel as K
 from abreast.arrays import finite_number
 from abreast.errors import AbreastError, AbreastWarning, whole_number
-from abreast.files import write_for_user
+from abreast.files import DAMAGED_ARCHIVE_ERRORS, write_for_user
 from abreast.learn.interface import interface_of
 from abreast.settings import as_stored
 from abreast.tasks import registry
@@ -56,19 +54,7 @@ class Demonstrations(NamedTuple):
                     raise ValueError(f"its numbers are not finite, or differ from its {size}")
         except FileNotFoundError:
             raise AbreastError(f"{file} does not exist. Make it with: abreast demonstrate TASK --out {file}") from None
-        except (
-            OSError,
-            ValueError,
-            KeyError,
-            TypeError,
-            IndexError,
-            EOFError,
-            MemoryError,
-            NotImplementedError,
-            RuntimeError,
-            zipfile.BadZipFile,
-            zlib.error,
-        ) as error:
+        except DAMAGED_ARCHIVE_ERRORS as error:
             raise AbreastError(
                 f"{file} is not a sound file of demonstrations ({error!r:.120}). Make it again."
             ) from None

@@ -2,7 +2,6 @@
 
 import io
 import os
-import zipfile
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -10,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from abreast.errors import AbreastError
-from abreast.files import write_for_user
+from abreast.files import DAMAGED_ARCHIVE_ERRORS, write_for_user
 
 FORMAT_VERSION = 1
 _VERSION_KEY = "format_version"
@@ -55,7 +54,7 @@ class Snapshot:
             version, worlds = int(arrays.pop(_VERSION_KEY)), arrays["time"].shape[:1]
         except OSError as error:
             raise AbreastError(f"{file} cannot be read: {error.strerror or error}.") from None
-        except (ValueError, TypeError, KeyError, EOFError, MemoryError, NotImplementedError, zipfile.BadZipFile):
+        except DAMAGED_ARCHIVE_ERRORS:
             raise AbreastError(f"{file} is damaged, or was not written by Snapshot.save().") from None
         if version != FORMAT_VERSION:
             raise AbreastError(f"{file} has format {version}, and this abreast reads {FORMAT_VERSION}. Upgrade it.")
