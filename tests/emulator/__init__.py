@@ -35,19 +35,32 @@ def obstacle():
     return None
 
 
+# The GPU's calls that warp.c emulates, in the order of its table.
+CALLS = "read.ptx.sreg.tid.x read.ptx.sreg.ctaid.x read.ptx.sreg.nctaid.x bar.warp.sync vote.ballot.sync shfl.sync.idx.i32 shfl.sync.bfly.i32".split()  # noqa: SIM905
+
+
 def for_the_host(ir):
-    """Each of the GPU's calls gets a first argument that numbers it, and the kernel an entry that takes an array."""
-    sites, name = itertools.count(), lambda match: "@emulated_" + match[2].replace(".", "_")
-    ir = re.sub(r"(call \w+ )@llvm\.nvvm\.([\w.]+)\(", lambda m: f"{m[1]}{name(m)}(i32 {next(sites)}, ", ir)
-    ir = re.sub(r"(declare \w+ )@llvm\.nvvm\.([\w.]+)\(", lambda m: f"{m[1]}{name(m)}(i32, ", ir)
+    """Each of the GPU's calls gets a first argument that numbers it, and the kernel an entry that takes an array.
+
+    The calls go through a table, so that the code needs no linking and can be loaded anywhere in memory.
+    """
+    sites = itertools.count()
+    ir = re.sub(r"(call \w+ )@llvm\.nvvm\.([\w.]+)\(", lambda m: f"{m[1]}%{m[2]}(i32 {next(sites)}, ", ir)
+    ir = re.sub(r"declare \w+ @llvm\.nvvm\..*", "", ir)
     ir = ir.replace(", )", ")").replace("ptx_kernel ", "").replace(" addrspace(1)", "")
+    table = "".join(
+        f"%{name}.at = getelementptr ptr, ptr %calls, i64 {k}\n%{name} = load ptr, ptr %{name}.at\n"
+        for k, name in enumerate(CALLS)
+    )
+    ir = ir.replace("@group(", "@group(ptr %calls, ").replace("\nstart:\n", f"\nstart:\n{table}")
     ir = re.sub(r'call i64 asm sideeffect "mul.lo.s64 \$0, \$1, \$2;", "=l,l,l"\((.*), i64 (.*)\)', r"mul \1, \2", ir)
     count = re.search(r"@group\((.*?)\)", ir)[1].count("i64")
     loads = "".join(
         f"%at{k} = getelementptr i64, ptr %values, i64 {k}\n%p{k} = load i64, ptr %at{k}\n" for k in range(count)
     )
     call = ", ".join(f"i64 %p{k}" for k in range(count))
-    return f"{ir}\ndefine void @entry(ptr %values) nounwind {{\n{loads}call void @group({call})\nret void\n}}", count
+    entry = f"define void @entry(ptr %values, ptr %calls) nounwind {{\n{loads}call void @group(ptr %calls, {call})\nret void\n}}"
+    return f"{ir}\n{entry}", count
 
 
 class Emulator:
@@ -86,9 +99,20 @@ class Emulator:
     def capture(self, stream):
         ctypes.c_void_p.in_dll(self.driver, "capturing").value = stream
 
+    def lag(self):
+        """Until the host next waits, launches seem not to have run."""
+        ctypes.c_int.in_dll(self.driver, "busy").value = 1
+
     @property
     def allocations(self):
         return ctypes.c_long.in_dll(self.driver, "allocations").value
+
+
+class Foreign:
+    """Another library's array: nothing but DLPack."""
+
+    def __init__(self, array):
+        self.__dlpack__, self.__dlpack_device__ = array.__dlpack__, array.__dlpack_device__
 
 
 install = functools.cache(Emulator)

@@ -7,7 +7,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { INVALID_VALUE = 1, OUT_OF_MEMORY = 2, NO_DEVICE = 100, LAUNCH_FAILED = 719, NOT_SUPPORTED = 801 };
+enum { INVALID_VALUE = 1, OUT_OF_MEMORY = 2, NO_DEVICE = 100, NOT_READY = 600, LAUNCH_FAILED = 719, NOT_SUPPORTED = 801 };
 
 typedef void *Handle;
 typedef struct { void *entry; long parameters; } Kernel;
@@ -19,16 +19,19 @@ Kernel *(*load_ptx)(const char *ptx);
 Handle capturing;
 char calls[1 << 16];
 long allocations;
+int busy;  // Events claim that the work before them has not run, until the host waits.
 
 static int setting(const char *name, int otherwise) { return getenv(name) ? atoi(getenv(name)) : otherwise; }
 
+static char context, pool, side_stream;
+
 static int note(const char *what, Handle stream) {
+  if (stream == &side_stream) return 0;  // It is ordered against nothing.
   size_t used = strlen(calls);
   snprintf(calls + used, sizeof calls - used, "%s %ld\n", what, (long)stream);
   return 0;
 }
 
-static char context, pool;
 static __thread Handle current;
 #define GIVE(name, type, value, ...) int name(type *out, ##__VA_ARGS__) { *out = value; return 0; }
 #define DO_NOTHING(name) int name() { return 0; }
@@ -41,6 +44,7 @@ GIVE(cuDevicePrimaryCtxRetain, Handle, &context)
 GIVE(cuCtxGetCurrent, Handle, current)
 GIVE(cuCtxGetDevice, int, 0)
 GIVE(cuDeviceGetMemPool, Handle, &pool)
+GIVE(cuStreamCreate, Handle, &side_stream)
 GIVE(cuEventCreate, Handle, calloc(1, sizeof(Handle)))
 GIVE(cuLibraryLoadData, Handle, load_ptx(ptx), const char *ptx)
 GIVE(cuLibraryGetKernel, Handle, library, Handle library)
@@ -80,7 +84,9 @@ int cuMemFreeAsync(void *memory, Handle stream) { free(memory); allocations--; r
 int cuMemsetD8Async(void *to, uint8_t byte, size_t size, Handle stream) { memset(to, byte, size); return note("fill", stream); }
 int cuMemcpyHtoDAsync(void *to, void *from, size_t size, Handle stream) { memcpy(to, from, size); return note("upload", stream); }
 int cuMemcpyDtoHAsync(void *to, void *from, size_t size, Handle stream) { memcpy(to, from, size); return note("download", stream); }
-int cuStreamSynchronize(Handle stream) { return note("synchronize", stream); }
+int cuEventQuery(Handle event) { return busy ? NOT_READY : 0; }
+int cuEventSynchronize(Handle event) { return note("synchronize event", 0); }
+int cuStreamSynchronize(Handle stream) { busy &= stream == &side_stream; return note("synchronize", stream); }
 int cuStreamIsCapturing(Handle stream, int *out) { *out = stream == capturing; return 0; }
 int cuEventRecord(Handle *event, Handle stream) { *event = stream; return 0; }
 int cuEventDestroy(Handle event) { free(event); return 0; }

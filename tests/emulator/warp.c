@@ -7,7 +7,7 @@
 
 enum { WARP = 32, STACK_BYTES = 1 << 20, FINISHED = -1 };
 
-typedef void (*Entry)(const uint64_t *parameters);
+typedef void (*Entry)(const uint64_t *parameters, void *const *calls);
 
 static ucontext_t scheduler, threads[WARP];
 static char *stacks;
@@ -46,8 +46,12 @@ uint32_t emulated_shfl_sync_bfly_i32(int site, int mask, uint32_t value, int fli
   return emulated_shfl_sync_idx_i32(site, mask, value, thread ^ flip, highest);
 }
 
+static void *const gpu_calls[] = {
+    emulated_read_ptx_sreg_tid_x, emulated_read_ptx_sreg_ctaid_x, emulated_read_ptx_sreg_nctaid_x,
+    emulated_bar_warp_sync, emulated_vote_ballot_sync, emulated_shfl_sync_idx_i32, emulated_shfl_sync_bfly_i32};
+
 static void run_thread(void) {
-  entry(parameters);
+  entry(parameters, gpu_calls);
   waiting_at[thread] = FINISHED;
 }
 

@@ -66,10 +66,26 @@ def test_vehicles_and_sensors(gpu):
 def test_a_failed_world_is_flagged(gpu):
     sim = ab.Sim(ab.load("hopper"), 40, gpu)
     sim.qvel[33, 2] = np.nan
-    sim.step(3)
-    assert np.flatnonzero(sim.failed).tolist() == [33]
+    with pytest.warns(ab.AbreastWarning, match=r"1 of 40 worlds are not finite, among them \[33\]"):
+        sim.step(3)
+        assert np.flatnonzero(sim.failed).tolist() == [33]
     sim.reset(mask=sim.failed)
     assert np.isfinite(sim.qvel).all()
+
+
+def test_a_lost_contact_is_reported(gpu):
+    sim = ab.Sim(ab.load("hopper"), 3, gpu, max_contacts=1)
+    with pytest.warns(ab.AbreastWarning, match="3 of 3 worlds had contacts that found no room"):
+        sim.step(100)
+        gpu.synchronize()
+
+
+def test_a_tasks_failure_names_its_cause(gpu):
+    env = ab.make("cartpole", 4, gpu)
+    env.reset(seed=0)
+    with pytest.warns(ab.AbreastWarning, match=r"among them \[2\].*In world 2, it arose in"):
+        env.step([[0.0], [0.0], [np.nan], [0.0]])
+        gpu.synchronize()
 
 
 def test_large_scratch_space_is_private_to_each_lane(gpu):

@@ -3,6 +3,7 @@ import operator
 
 import numpy as np
 import pytest
+from emulator import Foreign
 
 import abreast as ab
 from abreast import kernel as K
@@ -55,13 +56,6 @@ def test_what_an_array_cannot_do_is_explained(gpu):
             mistake()
     with pytest.raises(IndexError):
         array[4]
-
-
-class Foreign:
-    """Another library's array: nothing but DLPack."""
-
-    def __init__(self, array):
-        self.__dlpack__, self.__dlpack_device__ = array.__dlpack__, array.__dlpack_device__
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64", "int32", "uint32", "bool"])

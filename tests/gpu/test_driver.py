@@ -4,18 +4,24 @@ import gc
 import os
 import subprocess
 import sys
+import warnings
+import weakref
 from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import torch
+from emulator import Foreign
 
 import abreast as ab
 from abreast import kernel as K
+from abreast.kernel import cuda_array
 from abreast.kernel.emit_cuda import CudaEmitter
+from abreast.plan.queries import Queries
 
 SIDE, OTHER = 0x500, 0x600  # stream handles; 1 is the default stream
+PATHS = {"PYTHONPATH": os.pathsep.join([str(Path(__file__).parents[1]), *sys.path])}
 
 
 @pytest.fixture
@@ -47,6 +53,7 @@ def test_a_control_step_is_one_launch_and_can_be_captured(env, emulated_gpu):
 def test_work_follows_the_callers_stream_in_order(emulated_gpu, monkeypatch):
     sim = ab.Sim(ab.load("hopper"), 3, "cuda")
     sim.step()
+    sim.ctrl[:] = 0.0
     gc.collect()
     emulated_gpu.calls()
     with monkeypatch.context() as patch:
@@ -137,12 +144,93 @@ def test_physics_on_the_gpu_trains_a_learner_on_the_cpu(emulated_gpu, tmp_path):
 def test_the_error_says_what_is_missing(emulated_gpu, tmp_path, environment, device, message):
     setup = "" if environment is None else "import emulator; emulator.install(); "
     code = f"{setup}from abreast.cli import main; raise SystemExit(main(['train', 'go1-walk', '--device', {device!r}]))"
-    paths = os.pathsep.join([str(Path(__file__).parents[1]), *sys.path])
     result = subprocess.run(
         [sys.executable, "-c", code],
-        env=os.environ | (environment or {}) | {"PYTHONPATH": paths},
+        env=os.environ | (environment or {}) | PATHS,
         capture_output=True,
         text=True,
         cwd=tmp_path,
     )
     assert result.returncode == 2 and message in result.stderr
+
+
+def test_a_kernel_is_loaded_when_it_is_bound(emulated_gpu):
+    def count_runs(runs):
+        runs.atomic_add(0, 1)
+
+    runs = K.Cuda().zeros((1,), K.int32)
+    gc.collect()
+    emulated_gpu.calls()
+    K.Kernel(count_runs).bind(5, runs, device="cuda")
+    assert emulated_gpu.calls() == ["launch 1"] and int(runs[0]) == 0
+
+
+def test_nothing_is_compiled_within_a_plans_timeout(emulated_gpu, urdfs, monkeypatch):
+    arm = ab.load(urdfs.arm(link='<collision><geometry><box size=".2 1 .2"/></geometry></collision>'))
+    planner, search = ab.Planner(arm, device="cuda"), Queries.search
+    cuda_array._elementwise.cache_clear()
+
+    def search_without_a_compiler(*args, **options):
+        monkeypatch.delattr(K.Kernel, "_trace")
+        return search(*args, **options)
+
+    monkeypatch.setattr(Queries, "search", search_without_a_compiler)
+    assert planner.plan([0], [0.1], timeout=60).solved
+
+
+@pytest.mark.parametrize("how", ["launch", "replace", "assign"])
+def test_another_librarys_array_is_kept_until_its_launch_has_run(emulated_gpu, how):
+    @K.kernel
+    def copy(target, source):
+        target[K.index()] = source[K.index()]
+
+    gpu = K.Cuda()
+    target, temporary = gpu.zeros((3,), K.float64), Foreign(gpu.asarray(np.arange(3.0)))
+    alive = weakref.ref(temporary)
+    emulated_gpu.lag()
+    if how == "launch":
+        copy.launch(3, target, temporary, device=gpu)
+    elif how == "replace":
+        copy.bind(3, target, target, device=gpu)(temporary)
+    else:
+        target[:] = temporary
+    del temporary
+    gc.collect()
+    assert alive()
+    assert target.numpy().tolist() == [0, 1, 2]
+    gc.collect()
+    assert not alive()
+
+
+def test_the_host_holds_a_bounded_number_of_arrays(emulated_gpu):
+    gpu, held = K.Cuda(), weakref.WeakSet()
+    target = gpu.zeros((3,), K.float64)
+    emulated_gpu.lag()
+    for _ in range(300):
+        held.add(temporary := Foreign(target.copy()))
+        target[:] = temporary
+    gc.collect()
+    assert 100 < len(held) < 150
+    gpu.synchronize()
+
+
+def test_a_warning_does_not_wait_for_the_step_and_survives_a_reset(emulated_gpu):
+    sim = ab.Sim(ab.load("hopper"), 40, "cuda")
+    sim.qvel[32:34, 2] = np.nan
+    emulated_gpu.lag()
+    with warnings.catch_warnings(action="error"):
+        sim.step()
+        sim.reset()
+    with pytest.warns(ab.AbreastWarning, match=r"2 of 40 worlds are not finite\. "):
+        sim.device.synchronize()
+
+
+def test_a_last_steps_warning_comes_at_exit(emulated_gpu):
+    code = """import emulator, abreast as ab
+gpu = emulator.install()
+sim = ab.Sim(ab.load("hopper"), 3, "cuda")
+sim.qvel[1, 2] = float("nan")
+gpu.lag()
+sim.step()"""
+    result = subprocess.run([sys.executable, "-c", code], env=os.environ | PATHS, capture_output=True, text=True)
+    assert result.returncode == 0 and "1 of 3 worlds are not finite, among them [1]" in result.stderr

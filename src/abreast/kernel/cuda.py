@@ -3,14 +3,14 @@
 import contextlib
 import math
 import struct
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import numpy as np
 
 from abreast.errors import AbreastError, whole_number
 from abreast.kernel import dtypes
-from abreast.kernel.cuda_array import CudaArray, is_on_gpu
+from abreast.kernel.cuda_array import CudaArray, c_strides, is_on_gpu
 from abreast.kernel.cuda_driver import Allocation, open_gpu, stream_handle
 from abreast.kernel.device import Device, Memory
 from abreast.kernel.dtypes import DType, as_dtype
@@ -37,8 +37,21 @@ class Cuda(Device):
         return self.gpu.using(stream)
 
     def synchronize(self) -> None:
-        with self.gpu.working("finish its work") as stream:
-            stream.sync()
+        self.gpu.synchronize()
+
+    def when_done(self, callback: Callable[[], object]) -> None:
+        self.gpu.when_done(callback)
+
+    def keep_alive(self, arguments: Sequence[Any]) -> None:
+        # Our own memory is freed in the stream's order. Another library's may be reused as soon as it is released.
+        foreign = [own for own in arguments if isinstance(own, Memory) and not isinstance(own.owner, Allocation)]
+        if foreign:
+            self.when_done(foreign.clear)
+
+    def peek(self, array: Any) -> np.ndarray:
+        values = np.empty(array.shape, array.dtype)
+        self.gpu.peek(values, array.memory.address)
+        return values
 
     @property
     def compiles_like(self) -> Hashable:
@@ -61,7 +74,7 @@ class Cuda(Device):
 
     def _allocate(self, shape: tuple[int, ...], dtype: DType, zeroed: bool) -> CudaArray:
         allocation = self.gpu.allocate(math.prod(shape) * dtype.size, zeroed)
-        return CudaArray(self, Memory(allocation.address, dtype, shape, _c_strides(shape), True, allocation))
+        return CudaArray(self, Memory(allocation.address, dtype, shape, c_strides(shape), True, allocation))
 
     def asarray(self, values: np.ndarray) -> CudaArray:
         array = self.empty(values.shape, as_dtype(values.dtype))
@@ -87,15 +100,11 @@ class Cuda(Device):
         except (BufferError, RuntimeError) as error:
             raise AbreastError(f"This {type(array).__name__} cannot be shared by DLPack: {error}") from None
         shape = tuple(view.shape)
-        strides = _c_strides(shape) if view.strides is None else tuple(view.strides)
+        strides = c_strides(shape) if view.strides is None else tuple(view.strides)
         return Memory(view.ptr, as_dtype(view.dtype), shape, strides, not view.readonly, (view, array))
 
     def to_numpy(self, array: Any) -> np.ndarray:
         return CudaArray(self, self.memory(array)).numpy()
-
-
-def _c_strides(shape: tuple[int, ...]) -> tuple[int, ...]:
-    return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
 
 
 class CudaProgram:
@@ -108,6 +117,9 @@ class CudaProgram:
         with gpu.working("load a kernel"):
             self._code = gpu.core.ObjectCode.from_ptx(ptx.encode())
             self._kernel = self._code.get_kernel("group")
+        # The driver compiles a module and reserves its local memory only at the first launch, which can take
+        # seconds. A launch of no lanes does that now, and not within a planner's timeout.
+        self._launch(1, [0] * len(self._slots), 0)
 
     def prepare(self, count: int) -> None:
         """Allocate now, so that a launch is only a launch. A captured graph may still use an outgrown workspace."""
@@ -125,7 +137,9 @@ class CudaProgram:
         # cuda-core passes a Python int as 64 bits.
         words = struct.unpack(f"{len(slots) // dtypes.offset.size}q", slots)
         workspace = self._workspaces[-1].address if self._workspaces else 0
+        self._launch(self._warps(count), [words[slot] for slot in self._slots], workspace)
+
+    def _launch(self, warps: int, words: list[int], workspace: int) -> None:
         core = self._gpu.core
         with self._gpu.working("run a kernel") as stream:
-            config = core.LaunchConfig(grid=self._warps(count), block=WARP)
-            core.launch(stream, config, self._kernel, *(words[slot] for slot in self._slots), workspace)
+            core.launch(stream, core.LaunchConfig(grid=warps, block=WARP), self._kernel, *words, workspace)

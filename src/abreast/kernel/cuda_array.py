@@ -110,6 +110,9 @@ class CudaArray:
                 raise AbreastError(f"That would leave fractions in an array of {self.dtype}. Use whole numbers.")
         if not is_on_gpu(values):
             host = np.asarray(values, self.dtype)
+            if operation is _replace and host.ndim and host.shape == self.shape and self._is_packed():
+                self.device.gpu.upload(self.memory.address, host)
+                return self
             # A single number travels with the launch, which spares a copy and can be captured.
             source = self.device.asarray(host) if host.ndim else host[()]
         else:
@@ -124,6 +127,11 @@ class CudaArray:
             source = source._view(lambda array: np.broadcast_to(array, self.shape))
         _elementwise(operation).launch(self.size, self, source, device=self.device)
         return self
+
+    def _is_packed(self) -> bool:
+        """Whether it has elements, all adjacent and in C order. A copy to or from the host then needs no kernel."""
+        pairs = zip(self.shape, self.memory.strides, c_strides(self.shape), strict=True)
+        return self.size > 0 and all(length == 1 or stride == packed for length, stride, packed in pairs)
 
     def _may_overlap(self, other: CudaArray) -> bool:
         (low, high), (other_low, other_high) = self._extent(), other._extent()
@@ -144,7 +152,7 @@ class CudaArray:
     def numpy(self) -> np.ndarray:
         values = np.empty(self.shape, self.dtype)
         if self.size:
-            packed = self.copy()
+            packed = self if self._is_packed() else self.copy()
             self.device.gpu.download(values, packed.memory.address)
         return values
 
@@ -188,6 +196,10 @@ class CudaArray:
         window = gpu.core.Buffer.from_handle(low, high - low + self.dtype.itemsize, owner=self)
         view = gpu.core.utils.StridedMemoryView.from_buffer(window, self.shape, self.memory.strides, dtype=self.dtype)
         return view.__dlpack__(stream=-1, **options)
+
+
+def c_strides(shape: tuple[int, ...]) -> tuple[int, ...]:
+    return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
 
 
 def is_on_gpu(array: Any) -> bool:

@@ -1,15 +1,17 @@
 """One GPU, through cuda-core: finding it, its memory, and the order of work on its streams."""
 
+import atexit
 import contextlib
 import functools
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 
 from abreast.errors import AbreastError, import_extra
+from abreast.kernel.cuda_pending import Pending
 from abreast.kernel.emit_cuda import OLDEST_CARD
 
 _OTHERWISE = 'To run without a GPU, pass device="cpu".'
@@ -72,6 +74,9 @@ class Gpu:
         self.last_stream, self._last_handle, self._last_owner = core.LEGACY_DEFAULT_STREAM, _LEGACY_STREAM, None
         self._released: list[Any] = []
         self._chosen, self._lock = threading.local(), threading.RLock()
+        self._pending = Pending(driver, self._checked)
+        self._side_stream: Any = None
+        atexit.register(self._finish)
 
     @contextlib.contextmanager
     def using(self, stream: Any) -> Iterator[None]:
@@ -128,6 +133,32 @@ class Gpu:
         except self.core.CUDAError as error:
             raise AbreastError(f"The GPU {self.name} failed to {task}: {error}") from error
 
+    def when_done(self, callback: Callable[[], object]) -> None:
+        """Call `callback` from a later call here, once the work so far has run. A capture runs no work."""
+        with self.working("order its work") as stream:
+            if self.is_capturing(stream):
+                return
+            self._pending.add(stream, callback)
+        self._call_finished()
+
+    def synchronize(self) -> None:
+        with self.working("finish its work") as stream:
+            stream.sync()
+        self._call_finished()
+
+    def _call_finished(self) -> None:
+        if not self._pending:
+            return
+        with self.working("finish its work") as stream:
+            finished = [] if self.is_capturing(stream) else self._pending.take_finished()
+        for callback in finished:
+            callback()
+
+    def _finish(self) -> None:
+        if self._pending:
+            with contextlib.suppress(AbreastError):  # A card that has failed has said so already.
+                self.synchronize()
+
     def hand_over(self, handle: int | None) -> None:
         """Order a DLPack consumer's stream after all work so far. −1 asks for no order."""
         if handle != -1:
@@ -136,6 +167,7 @@ class Gpu:
                 self._follow(handle or _LEGACY_STREAM)
 
     def allocate(self, size: int, zeroed: bool) -> Allocation:
+        self._call_finished()  # That may free what a dropped simulation held.
         with self.working(f"allocate {size:,} bytes") as stream:
             if self.is_capturing(stream):
                 raise AbreastError(
@@ -177,7 +209,18 @@ class Gpu:
     def download(self, values: np.ndarray, address: int) -> None:
         with self.working("copy to the host") as stream:
             self._checked(self._driver.cuMemcpyDtoHAsync(values.ctypes.data, address, values.nbytes, stream.handle))
-            stream.sync()
+        self.synchronize()
+
+    def peek(self, values: np.ndarray, address: int) -> None:
+        """Copy to the host on a stream of its own, which does not wait for the queued work."""
+        with self.working("copy to the host"):
+            driver = self._driver
+            if self._side_stream is None:
+                (self._side_stream,) = self._checked(
+                    driver.cuStreamCreate(driver.CUstream_flags.CU_STREAM_NON_BLOCKING)
+                )
+            self._checked(driver.cuMemcpyDtoHAsync(values.ctypes.data, address, values.nbytes, self._side_stream))
+            self._checked(driver.cuStreamSynchronize(self._side_stream))
 
     def _checked(self, returned: tuple[Any, ...]) -> tuple[Any, ...]:
         if returned[0] != self._driver.CUresult.CUDA_SUCCESS:

@@ -2,7 +2,7 @@
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -70,6 +70,17 @@ class Device(ABC):
 
     def synchronize(self) -> None:  # noqa: B027
         """Wait until every launch so far has run."""
+
+    def when_done(self, callback: Callable[[], object]) -> None:
+        """Call `callback` once every launch so far has run. This does not wait, so the call may come later."""
+        callback()
+
+    def keep_alive(self, arguments: Sequence[Any]) -> None:  # noqa: B027
+        """Keep the `Memory` among a launch's arguments from being reused until the launch has run."""
+
+    def peek(self, array: Any) -> np.ndarray:
+        """An array in C order on the host, as it is now. Launches that are still queued are not waited for."""
+        return self.to_numpy(array)
 
     @abstractmethod
     def memory(self, array: Any) -> Memory:

@@ -48,33 +48,36 @@ class CudaEmitter(Emitter):
     def module(self) -> str:
         block, self._lane = self._register("ctaid.x"), self._register("tid.x")
         start = self.define(f"mul i32 {block}, {WARP}")
+        count = self.define("trunc i64 %slot0 to i32")
+        self.lines.append(f"br i1 {self.define(f'icmp slt i32 {start}, {count}')}, label %work, label %done")
+        self.start_block("work")
         if self.workspace_bytes:
-            self._groups_in_turn(block, start)
+            self._groups_in_turn(block, start, count)
         else:
             self.lines.append(f"%first = add i32 {start}, 0")
             self.region(self.graph.root)
+            self.lines.append("br label %done")
+        self.start_block("done")
         if len(self.slots) >= _MOST_PARAMETERS:
             raise AbreastError(f"A GPU kernel takes about {_MOST_PARAMETERS // 3} arrays at most. Join some of them.")
         parameters = ", ".join([*(f"i64 %slot{slot}" for slot in self.slots), "i64 %workspace"])
         header = f'define ptx_kernel void @group({parameters}) convergent nounwind "nvvm.reqntid"="{WARP}" {{'
         return "\n".join([header, self.function_body(), "}", *self.globals])
 
-    def _groups_in_turn(self, block: str, start: str) -> None:
+    def _groups_in_turn(self, block: str, start: str, count: str) -> None:
         """Each block has a part of the workspace, and takes one group after another."""
         wide = self.define(f"zext i32 {block} to i64")
         whole = self.define(f"inttoptr i64 %workspace to {_GLOBAL}")
         self._workspace = self.define(f"getelementptr [{self.workspace_bytes} x i8], {_GLOBAL} {whole}, i64 {wide}")
         stride = self.define(f"mul i32 {self._register('nctaid.x')}, {WARP}")
-        count = self.define("trunc i64 %slot0 to i32")
         self.lines.append("br label %group")
         self.start_block("group")
-        self.lines.append(f"%first = phi i32 [{start}, %start], [%following, %turn]")
+        self.lines.append(f"%first = phi i32 [{start}, %work], [%following, %turn]")
         self.region(self.graph.root)
         self.lines.append("br label %turn")
         self.start_block("turn")
         self.lines.append(f"%following = add i32 %first, {stride}")
         self.lines.append(f"br i1 {self.define(f'icmp slt i32 %following, {count}')}, label %group, label %done")
-        self.start_block("done")
 
     def _register(self, name: str) -> str:
         return self.call("i32", f"llvm.nvvm.read.ptx.sreg.{name}", [])

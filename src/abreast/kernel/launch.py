@@ -119,7 +119,8 @@ class Launch:
     def __call__(self, *replacements: Any) -> None:
         program, real, parameters, checks = self._compiled
         if self._slots and not replacements:
-            return program.run(self._count, self._slots, self._device)
+            program.run(self._count, self._slots, self._device)
+            return self._device.keep_alive(self._values)
         described = [describe(leaf, self._count, real, self._device) for leaf in leaves(replacements)]
         kept = len(parameters) - len(described)
         if kept < 0:
@@ -133,6 +134,8 @@ class Launch:
             self._failures[...] = _NO_FAILURE
         if self._count:
             program.run(self._count, b"".join([*packed, self._packed_failures]), self._device)
+            if self._device.asynchronous:
+                self._device.keep_alive([*self._values[:kept], *(value for value, _ in described)])
         for message, lowest in zip(checks, self._device.to_numpy(self._failures), strict=False) if checks else ():
             if lowest != _NO_FAILURE:
                 raise AbreastError(f"{message} (first at K.index() = {lowest}).")

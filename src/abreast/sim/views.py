@@ -10,6 +10,8 @@ from abreast import kernel as K
 from abreast.errors import AbreastError, AbreastWarning
 from abreast.sim.state import State
 
+_CALLER_OF_STEP = 6  # frames above a warning, on a CPU
+
 
 def shape_of(values: Any) -> tuple[int, ...] | str:
     try:
@@ -83,27 +85,31 @@ class Views(Mapping[str, Any]):
 
 
 class FailureWatch:
-    """Warns when worlds have newly become non-finite, or lost a contact."""
+    """Warns when worlds have newly become non-finite, or lost a contact.
+
+    A GPU's step is not waited for. Its warning comes from a later step, or when the host next waits for the GPU.
+    """
 
     def __init__(self, state: State, device: K.Device, advice: str) -> None:
         self._state, self._device, self._reported = state, device, [0, 0]
         self._messages = (
-            f"are not finite, among them {{}}. The others are unharmed. {advice}",
-            "had contacts that found no room and were left out, among them {}. Raise max_contacts.",
+            f"are not finite{{}}. The others are unharmed. {advice}",
+            "had contacts that found no room and were left out{}. Raise max_contacts.",
         )
 
     def report(self, failed: Any, cause: Callable[[int], str] | None = None) -> None:
-        # On a GPU, looking would wait for the launch to end.
-        if self._device.asynchronous or (counts := self._state.alarms.tolist()) == self._reported:
+        self._device.when_done(lambda: self._look(failed, cause))
+
+    def _look(self, failed: Any, cause: Callable[[int], str] | None) -> None:
+        if (counts := self._device.peek(self._state.alarms).tolist()) == self._reported:
             return
         flags, before, self._reported = (failed, self._state.lost_contacts.array), self._reported, counts
         for own, old, new, message in zip(flags, before, counts, self._messages, strict=True):
             if new != old:
-                worlds = np.flatnonzero(own)
-                text = f"{len(worlds)} of {len(own)} worlds {message.format(worlds[:5].tolist())}"
-                text += (
-                    f" In world {worlds[0]}, it arose in {cause(worlds[0])}."
-                    if cause and own is failed and len(worlds)
-                    else ""
-                )
-                warnings.warn(text, AbreastWarning, stacklevel=3)
+                # On a GPU, a later launch may have reset these worlds already. Then only their number is known.
+                worlds = np.flatnonzero(self._device.to_numpy(own)).tolist()
+                among = f", among them {worlds[:5]}" if worlds else ""
+                text = f"{len(worlds) or min(new - old, len(own))} of {len(own)} worlds {message.format(among)}"
+                if cause and own is failed and worlds:
+                    text += f" In world {worlds[0]}, it arose in {cause(worlds[0])}."
+                warnings.warn(text, AbreastWarning, stacklevel=_CALLER_OF_STEP)

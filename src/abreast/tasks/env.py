@@ -86,7 +86,7 @@ class TaskEnv(VectorEnv):
         )
         self._chosen, self._started = self._batch(dtype=K.bool_), False
         control = ControlStep(task, mechanism, self.metadata["autoreset_mode"])
-        self._cause = lambda world: control.suspects[episode.blame.array[world]]
+        self._cause = lambda world: control.suspects[int(episode.blame.array[world])]
         self._reset = self._bind(control.reset, self._chosen, False)
         self._observe_resets = self._bind(control.observe_resets) if task.sensors else None
         self._step: Callable[[Any, Outputs], None] = (
