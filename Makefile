@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-all check bench wheels gpu
+.PHONY: demo test test-all check bench gpu-kit gpu-rehearsal gpu
 
 demo: .venv/installed-all
 	$(BIN)/abreast train go1-walk
@@ -20,24 +20,15 @@ check: .venv/installed-dev
 bench: .venv/installed-bench
 	$(BIN)/python benchmarks/all.py
 
-# For a GPU machine with no network, whose own Python has PyTorch and JAX. See docs/gpu.md.
-WHEELS ?= wheels
-ABREAST_MODELS ?= ../shared/data/models
-GPU_PACKAGES ?= build/gpu-packages
-PIP_DOWNLOAD = $(PYTHON) -m pip download --quiet --constraint constraints.txt --dest $(WHEELS) $(WHEEL_OPTIONS)
+# For a GPU machine with no network. See docs/gpu.md.
+gpu-kit: .venv/installed-robots
+	$(BIN)/python .ci/gpu/pack.py
 
-wheels:
-	$(PIP_DOWNLOAD) ".[robots]" cuda-bindings cuda-core absl-py "etils[epath]" matplotlib pytest safetensors scipy tensorboard
-	$(PIP_DOWNLOAD) --no-deps mujoco-mjx
-	mkdir -p $(WHEELS)/models && cp -R $(ABREAST_MODELS)/unitree_go[12] $(WHEELS)/models
+gpu-rehearsal: gpu-kit
+	$(BIN)/python .ci/gpu/rehearse.py
 
-gpu: export PYTHONPATH = $(abspath src):$(abspath $(GPU_PACKAGES))
-gpu: export ABREAST_MODELS = $(abspath $(WHEELS))/models
 gpu:
-	$(if $(wildcard $(WHEELS)/*.whl),$(PYTHON) -m pip install --quiet --no-index --no-deps --upgrade --target $(GPU_PACKAGES) $(WHEELS)/*.whl)
-	$(PYTHON) -m pytest --gpu required -m gpu
-	$(PYTHON) benchmarks/accuracy.py --device cuda
-	$(PYTHON) benchmarks/gpu.py
+	$(PYTHON) .ci/gpu/run.py all --seconds 3600
 
 # One stamp for each extra of pyproject.toml.
 .venv/installed-%: pyproject.toml constraints.txt

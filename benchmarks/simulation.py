@@ -22,7 +22,8 @@ def best_rate(worlds, prepare, run, repeats):
     return worlds * STEPS / min(times)
 
 
-def abreast_rate(model, worlds, device, repeats=10):
+def abreast_episode(model, worlds, device):
+    """Functions that prepare the workload and run it."""
     mj, sim = model.to_mujoco(), ab.Sim(model, worlds, device)
     controls, hold = workload(mj, worlds)
     # Like MuJoCo, it is given controls in its own type and layout.
@@ -39,7 +40,11 @@ def abreast_rate(model, worlds, device, repeats=10):
         sim.device.synchronize()
 
     sim.step()
-    return best_rate(worlds, prepare, run, repeats)
+    return prepare, run
+
+
+def abreast_rate(model, worlds, device, repeats=10):
+    return best_rate(worlds, *abreast_episode(model, worlds, device), repeats)
 
 
 def mujoco_rate(model, worlds, threads, repeats=2):

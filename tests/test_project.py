@@ -4,7 +4,6 @@ import re
 import runpy
 from pathlib import Path
 
-import interface
 import pytest
 
 ROOT = Path(__file__).parents[1]
@@ -18,6 +17,8 @@ def test_each_layer_imports_only_earlier_ones():
 
 
 def test_the_public_names_and_flags_are_those_in_the_reference():
+    import interface  # It imports rsl_rl and Stable-Baselines3, which a run of other tests must not need.
+
     assert interface.page() == interface.PAGE.read_text(), "Names may only be added. Run python tests/interface.py."
 
 

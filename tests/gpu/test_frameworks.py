@@ -55,3 +55,30 @@ def test_a_captured_step_replays():
 def test_training_improves_the_reward(tmp_path, physics):
     run = ab.train("go1-walk", tmp_path, ppo={"samples": 1_500_000}, device=physics, learner_device="cuda")
     assert ab.evaluate(run)["velocity_error"] < 0.3
+
+
+@pytest.mark.parametrize(("task", "algo"), [("cartpole", "appo"), ("cartpole", "sac"), ("cartpole-no-velocity", "ppo")])
+def test_training_by_other_algorithms_balances_the_pole(tmp_path, task, algo):
+    assert ab.evaluate(ab.train(task, tmp_path, algo=algo, device="cuda"))["return"] > 300
+
+
+def test_gradients_reach_tensors_on_the_gpu():
+    def gradient(device):
+        ctrl = torch.linspace(-1, 1, 111, device=device).reshape(37, 3).requires_grad_()
+        ab.Dynamics(ab.load("hopper"), device=device).forward(
+            [0, 1.25, 0, 0, 0, 0], [0] * 6, ctrl
+        ).square().sum().backward()
+        return ctrl.grad.cpu()
+
+    torch.testing.assert_close(gradient("cuda"), gradient("cpu"))
+
+
+def test_a_temporary_tensor_is_not_reused_before_it_is_read():
+    sim, side = ab.Sim(ab.load("hopper"), 5000, "cuda"), torch.cuda.Stream()
+    sim.ctrl[:] = torch.zeros(5000, 3, device="cuda")
+    with torch.cuda.stream(side):
+        torch.cuda._sleep(500_000_000)
+    with sim.device.stream(side):
+        sim.ctrl[:] = torch.full((5000, 3), 0.5, device="cuda")
+    torch.full((5000, 3), 9.0, device="cuda")  # PyTorch would put this where the other was.
+    assert (sim.ctrl.numpy() == 0.5).all()

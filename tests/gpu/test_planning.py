@@ -1,0 +1,61 @@
+"""The planners on a GPU, judged by the CPU's collision checks, which other tests compare with coal."""
+
+import numpy as np
+import pytest
+from timing import shares_of_limits
+
+import abreast as ab
+
+START, HAND = [0.9, 0.1, 0, -2.0, 0, 2.1, 0.8], ab.Pose([0.45, -0.35, 0.3], [0, 1, 0, 0])
+
+
+@pytest.fixture
+def planners(cuda):
+    return [ab.Planner(ab.load("panda"), "arm", device) for device in (cuda, "cpu")]
+
+
+@pytest.fixture
+def post():
+    return ab.Scene([ab.Cylinder(0.04, 0.6, ab.Pose([0.5, 0, 0.3]))])
+
+
+def hand_at(q):
+    return ab.Kinematics(ab.load("panda"), "arm").pose(q, "panda_hand").position
+
+
+def test_a_certified_plan_goes_around_a_post(planners, post):
+    on_gpu, on_cpu = planners
+    plan = on_gpu.plan(START, {"panda_hand": HAND}, post, timeout=120)
+    assert plan.solved, plan.reason
+    assert not on_cpu.valid(np.linspace(START, plan.path[-1], 100), post).all()
+    assert on_cpu.valid(plan.interpolated(0.005), post).all()
+    np.testing.assert_allclose(hand_at(plan.path[-1]), HAND.position, atol=2e-3)
+
+
+def test_validity_and_clearance_are_the_cpus(planners, post, rng):
+    q = rng.uniform(-1.5, 1.5, (75, 7)) + [0, 0, 0, -1.5, 0, 1.5, 0]  # noqa: RUF005
+    on_gpu, on_cpu = planners
+    assert 10 < on_cpu.valid(q, post).sum() < 75
+    np.testing.assert_array_equal(on_gpu.valid(q, post), on_cpu.valid(q, post))
+    np.testing.assert_allclose(on_gpu.clearance(q, post), on_cpu.clearance(q, post), atol=1e-4)
+
+
+def test_a_move_is_free_and_within_its_limits(planners, post):
+    on_gpu, on_cpu = planners
+    move = on_gpu.move(START, {"panda_hand": HAND}, post, max_acceleration=8.0, max_jerk=300.0, dt=0.002, timeout=300)
+    assert move.solved and move.optimised, move.reason
+    assert on_cpu.valid(move.q, post).all()
+    assert max(shares_of_limits(move, [2.175] * 4 + [2.61] * 3, 8.0, 300.0)) < 1.001
+    np.testing.assert_allclose(hand_at(move.q[-1]), HAND.position, atol=2e-3)
+
+
+def test_a_can_is_put_on_a_mat(planners):
+    gripper = ab.Gripper(tool="panda_hand_tcp", joint="panda_finger_joint1", opening=0.08)
+    table = ab.Scene([ab.Box((0.6, 1.2, 0.04), ab.Pose([0.55, 0, -0.02]), name="table")])
+    can = ab.Item("can", [ab.Cylinder(0.025, 0.1, ab.Pose([0, 0, 0.05]))], ab.Pose([0.5, -0.2, 0]))
+    mat, start = ab.Surface("mat", (0.1, 0.1), ab.Pose([0.5, 0.3, 0])), [0, -0.4, 0, -2.2, 0, 1.8, 0.8]
+    schedule = ab.TaskPlanner(planners[0], gripper).solve(start, [can], [mat], {"can": "mat"}, table, timeout=600)
+    assert schedule.solved, schedule.reason
+    pick, place = (hand_at(step.move.q[-1]) for step in schedule.steps[:2])
+    np.testing.assert_allclose([pick[:2], place[:2]], [[0.5, -0.2], [0.5, 0.3]], atol=0.05)
+    assert all(planners[1].valid(step.move.q, table).all() for step in schedule.steps)
