@@ -7,6 +7,8 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 
+import platformdirs
+
 from abreast.files import write_atomically
 
 _HEADER = b"abreast kernel 1\n"
@@ -17,8 +19,7 @@ def cache_folder() -> Path:
     """`ABREAST_CACHE`, or the user's usual place for caches."""
     if chosen := os.environ.get("ABREAST_CACHE"):
         return Path(chosen)
-    usual = "~/Library/Caches" if sys.platform == "darwin" else "~/.cache"
-    return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser(usual), "abreast")
+    return platformdirs.user_cache_path("abreast", appauthor=False)
 
 
 def cached(key_parts: list[str], build: Callable[[], bytes]) -> bytes:
@@ -57,8 +58,10 @@ def _private_folder() -> Path | None:
 
 def _is_private(path: Path) -> bool:
     """Entries are machine code, so nobody else may have been able to write them."""
+    if sys.platform == "win32":  # It has no such modes. The default folder is within the user's private profile.
+        return True
     status = path.stat()
-    return not hasattr(os, "getuid") or (status.st_uid == os.getuid() and not status.st_mode & 0o022)
+    return status.st_uid == os.getuid() and not status.st_mode & 0o022
 
 
 def _evict(folder: Path) -> None:

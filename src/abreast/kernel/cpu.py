@@ -15,7 +15,14 @@ from abreast.kernel.device import Device, Memory
 from abreast.kernel.dtypes import DType, as_dtype
 from abreast.kernel.emit_cpu import ALIGNMENT, CpuEmitter
 from abreast.kernel.graph import Graph
-from abreast.kernel.threads import GROUP_FUNCTION, MAX_THREADS, available_threads, run_group, run_groups
+from abreast.kernel.threads import (
+    GROUP_FUNCTION,
+    MAX_THREADS,
+    available_threads,
+    run_group,
+    run_groups,
+    run_groups_on_large_stacks,
+)
 
 _DLPACK_HOST = (1, 3)  # plain and pinned memory
 _WORTH_A_THREAD = 50e-6  # seconds of work; less is done before a sleeping helper has woken
@@ -52,7 +59,7 @@ class Cpu(Device):
         emitter = CpuEmitter(graph, self.target)
         # Debug mode's checks make so many branches that optimising them would take minutes.
         target = dataclasses.replace(self.target, optimised=not graph.debug)
-        return CpuProgram(target.object_code(emitter.module()), emitter.scratch_bytes, graph)
+        return CpuProgram(llvm.LoadedCode(target.object_code(emitter.module()), target), emitter.scratch_bytes, graph)
 
     def emitter(self, graph: Graph) -> tuple[CpuEmitter, llvm.Target]:
         return CpuEmitter(graph, self.target), self.target
@@ -96,23 +103,26 @@ class Cpu(Device):
 
 
 class CpuProgram:
-    def __init__(self, object_code: bytes, scratch_bytes: int, graph: Graph) -> None:
-        self._code = llvm.LoadedCode(object_code)
+    def __init__(self, code: llvm.LoadedCode, scratch_bytes: int, graph: Graph) -> None:
+        self._code = code
         self._function = self._code.address("group")
         self._call = GROUP_FUNCTION(self._function)
         self._scratch_bytes, self._lanes = scratch_bytes, graph.lanes
         self._predictable = not graph.whole_groups  # Work that a group shares is a search, of any length.
         self._seconds_per_group = math.inf
+        # Debug mode's code is not optimised, so each of its values has a place on the stack: megabytes for a robot.
+        self._large_frame = graph.debug
 
     def prepare(self, count: int) -> None:
         """Scratch space belongs to the threads, so there is nothing to do."""
 
     def run(self, count: int, slots: bytes, device: Cpu) -> None:
-        if count <= self._lanes:
+        if count <= self._lanes and not self._large_frame:
             return run_group(self._call, slots, self._scratch_bytes)
         groups = -(-count // self._lanes)
         threads = min(device.threads, groups) if groups * self._seconds_per_group > _WORTH_A_THREAD else 1
+        run = run_groups_on_large_stacks if self._large_frame else run_groups
         start = time.perf_counter()
-        run_groups(self._function, slots, self._scratch_bytes, groups, self._lanes, threads)
+        run(self._function, slots, self._scratch_bytes, groups, self._lanes, threads)
         if self._predictable:
             self._seconds_per_group = (time.perf_counter() - start) * threads / groups

@@ -2,6 +2,7 @@
 
 import functools
 import os
+import sys
 import threading
 from dataclasses import dataclass
 from typing import Any
@@ -9,17 +10,21 @@ from typing import Any
 import llvmlite
 import llvmlite.binding as binding
 
+from abreast.errors import AbreastError
 from abreast.kernel.cache import cached
+from abreast.kernel.platforms import jit_triple, made_loadable
 
 # LLVM's global context serves one thread at a time, and a forked child must not inherit it half changed.
 lock = threading.RLock()
-os.register_at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release)
+if sys.platform != "win32":
+    os.register_at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release)
 
 
 @functools.cache
 def _initialise() -> None:
     binding.initialize_all_targets()
     binding.initialize_all_asmprinters()
+    binding.initialize_native_asmparser()
 
 
 @dataclass(frozen=True)
@@ -41,7 +46,7 @@ class Target:
         return self._generate(ir, "assembly").decode()
 
     def object_code(self, ir: str) -> bytes:
-        return self._generate(ir, "object")
+        return self._generate(made_loadable(ir, self.triple), "object")
 
     def _generate(self, ir: str, form: str) -> bytes:
         def build() -> bytes:
@@ -67,26 +72,30 @@ def _promote_variables(module: Any, machine: Any) -> None:
 
 @functools.cache
 def host() -> Target:
-    return Target(binding.get_process_triple(), binding.get_host_cpu_name(), binding.get_host_cpu_features().flatten())
-
-
-def _is_self_contained(code: Any) -> bool:
-    """Whether it is ELF, and every symbol but the null one has a section."""
-    tables = [section.data() for section in code.sections() if section.name() == b".symtab"]
-    return any(all(table[k + 6 : k + 8] != b"\0\0" for k in range(24, len(table), 24)) for table in tables)
+    """This machine's processor. It is an error if abreast cannot run code here."""
+    triple = jit_triple(binding.get_process_triple())
+    try:
+        binding.check_jit_execution()
+    except OSError:
+        raise AbreastError(
+            "This process may not make memory executable, and abreast compiles its kernels as it runs. "
+            "Use a Python that is not confined by SELinux, by Windows' Arbitrary Code Guard or by macOS's "
+            "hardened runtime."
+        ) from None
+    return Target(triple, binding.get_host_cpu_name(), binding.get_host_cpu_features().flatten())
 
 
 class LoadedCode:
     """Object code in this process, for as long as this lives."""
 
-    def __init__(self, object_code: bytes) -> None:
+    def __init__(self, object_code: bytes, target: Target | None = None) -> None:
+        """`target` is what the code was compiled for, by default the host. It decides how symbols are spelt."""
         with lock:
             # LLVM's memory manager may put code and constants over 2 GB apart, and then abort. llvmlite's keeps them
-            # together, but on x86 has no room for calls to other code, such as libm's on a processor without FMA.
-            code = binding.ObjectFileRef.from_data(object_code)
-            together = True if _is_self_contained(code) else None
-            self._engine = binding.create_mcjit_compiler(binding.parse_assembly(""), host().machine(), together)
-            self._engine.add_object_file(code)
+            # together. Both write the code first and then make it executable, as macOS demands.
+            machine = (target or host()).machine()
+            self._engine = binding.create_mcjit_compiler(binding.parse_assembly(""), machine, use_lmm=True)
+            self._engine.add_object_file(binding.ObjectFileRef.from_data(object_code))
             self._engine.finalize_object()
 
     def address(self, function: str) -> int:

@@ -11,7 +11,10 @@ import ctypes
 import functools
 import os
 import struct
+import sys
 import threading
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -21,7 +24,8 @@ from abreast.kernel import llvm
 MAX_THREADS = 1024
 GROUP_FUNCTION = ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_void_p, ctypes.c_int32)
 _CLAIMS_PER_THREAD = 32
-_POLLS = 1000  # each a call of sched_yield: a few hundred microseconds in all
+_POLLS = 1000  # each yields the core: a few hundred microseconds in all
+_LARGE_STACK_BYTES = 64 * 2**20
 
 # A board is int64 words. Word 0 is the gate: bit 0 says that it is open, the bits above count the helpers
 # inside, and the upper half counts launches. The job is at word 16, and each seat's count of claimed groups at
@@ -131,16 +135,32 @@ def available_threads() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-_C_LIBRARY = ctypes.PyDLL(None)
-_current_core = getattr(_C_LIBRARY, "sched_getcpu", lambda: -1)
+_SYSTEM = ctypes.PyDLL("kernel32" if sys.platform == "win32" else None)
+_YIELD = _SYSTEM.SwitchToThread if sys.platform == "win32" else _SYSTEM.sched_yield
+_current_core = _SYSTEM.sched_getcpu if sys.platform == "linux" else lambda: -1
 
 
 def _leave_core(core: int) -> None:
     """Linux may wake a thread on its waker's core, and be slow to part the two."""
-    allowed = os.sched_getaffinity(0)
-    with contextlib.suppress(OSError):  # There may be no other core.
-        os.sched_setaffinity(0, allowed - {core})
-        os.sched_setaffinity(0, allowed)
+    if sys.platform == "linux":
+        allowed = os.sched_getaffinity(0)
+        with contextlib.suppress(OSError):  # There may be no other core.
+            os.sched_setaffinity(0, allowed - {core})
+            os.sched_setaffinity(0, allowed)
+
+
+@contextlib.contextmanager
+def _new_threads_get(stack_bytes: int) -> Iterator[None]:
+    """Zero leaves the size alone. The setting is the whole process's, so it is changed under a fork-safe lock."""
+    if not stack_bytes:
+        yield
+        return
+    with llvm.lock:
+        before = threading.stack_size(stack_bytes)
+        try:
+            yield
+        finally:
+            threading.stack_size(before)
 
 
 @functools.cache
@@ -151,12 +171,13 @@ def _runtime() -> llvm.LoadedCode:
 class _Team:
     """The helpers and the scratch space of one launch at a time."""
 
-    def __init__(self) -> None:
+    def __init__(self, stack_bytes: int) -> None:
+        self._stack_bytes = stack_bytes
         self._code, pointers = _runtime(), (ctypes.c_void_p, ctypes.c_void_p)
         self._lead = ctypes.CFUNCTYPE(None, *pointers)(self._code.address("lead"))
         self._help = ctypes.CFUNCTYPE(None, *pointers, ctypes.c_int64)(self._code.address("help"))
         self._board, self._scratch = np.zeros(32 + 16 * MAX_THREADS, np.int64), np.zeros(64, np.uint8)
-        self._addresses = self._board.ctypes.data, ctypes.cast(_C_LIBRARY.sched_yield, ctypes.c_void_p).value
+        self._addresses = self._board.ctypes.data, ctypes.cast(_YIELD, ctypes.c_void_p).value
         self._scratch_address = self._scratch.ctypes.data
         self._alarms: list[threading.Lock] = []
         self._leaders_core = -1
@@ -173,7 +194,9 @@ class _Team:
     def run(self, kernel: int, arguments: bytes, scratch_bytes: int, groups: int, lanes: int, seats: int) -> None:
         while len(self._alarms) < seats - 1:
             self._alarms.append(threading.Lock())
-            threading.Thread(target=self._serve, args=[len(self._alarms)], name="abreast helper", daemon=True).start()
+            helper = threading.Thread(target=self._serve, args=[len(self._alarms)], name="abreast helper", daemon=True)
+            with _new_threads_get(self._stack_bytes):
+                helper.start()
         pointer, scratch = ctypes.c_char_p(arguments), self.scratch(seats * scratch_bytes)
         share = max(1, groups // (seats * _CLAIMS_PER_THREAD))
         job = kernel, ctypes.c_void_p.from_buffer(pointer).value, scratch, scratch_bytes, groups, lanes, seats, share
@@ -191,30 +214,45 @@ class _Team:
             self._help(*self._addresses, seat)
 
 
-_idle_teams: list[_Team] = []
-os.register_at_fork(after_in_child=_idle_teams.clear)  # Threads do not survive a fork.
+_idle_teams: dict[int, list[_Team]] = {0: [], _LARGE_STACK_BYTES: []}  # by the size of the helpers' stacks
+if sys.platform != "win32":
+    for _teams in _idle_teams.values():
+        os.register_at_fork(after_in_child=_teams.clear)  # Threads do not survive a fork.
 
 
-def _take_team() -> _Team:
+def _take_team(stack_bytes: int) -> _Team:
     try:
-        return _idle_teams.pop()
+        return _idle_teams[stack_bytes].pop()
     except IndexError:
-        return _Team()
+        return _Team(stack_bytes)
 
 
-def run_groups(kernel: int, arguments: bytes, scratch_bytes: int, groups: int, lanes: int, threads: int) -> None:
+def run_groups(
+    kernel: int, arguments: bytes, scratch_bytes: int, groups: int, lanes: int, threads: int, stack_bytes: int = 0
+) -> None:
     """Call the function at `kernel` for every group. `scratch_bytes` is for each thread, and a multiple of 64."""
-    team = _take_team()
+    team = _take_team(stack_bytes)
     try:
         team.run(kernel, arguments, scratch_bytes, groups, lanes, min(threads, groups))
     finally:
-        _idle_teams.append(team)
+        _idle_teams[stack_bytes].append(team)
+
+
+def run_groups_on_large_stacks(
+    kernel: int, arguments: bytes, scratch_bytes: int, groups: int, lanes: int, threads: int
+) -> None:
+    """The calling thread only waits, since its own stack may be as small as 1 MB."""
+    job = kernel, arguments, scratch_bytes, groups, lanes, threads
+    with ThreadPoolExecutor(1) as leader:
+        with _new_threads_get(_LARGE_STACK_BYTES):
+            launch = leader.submit(run_groups, *job, _LARGE_STACK_BYTES)
+        launch.result()
 
 
 def run_group(kernel: Any, arguments: bytes, scratch_bytes: int) -> None:
     """A launch of one group is a plain call."""
-    team = _take_team()
+    team = _take_team(0)
     try:
         kernel(arguments, team.scratch(scratch_bytes), 0)
     finally:
-        _idle_teams.append(team)
+        _idle_teams[0].append(team)
