@@ -12,6 +12,15 @@ test: .venv/installed-dev
 test-all: .venv/installed-dev
 	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 
+# These two need Debian on x86-64. See docs/platforms.md.
+.PHONY: test-windows test-arm
+
+test-windows:
+	PYTHON=$(PYTHON) .ci/test-windows
+
+test-arm:
+	PYTHON=$(PYTHON) .ci/test-arm
+
 check: .venv/installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .

@@ -16,7 +16,7 @@ need_debian_packages() {
     DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "$@" >/dev/null
 }
 
-# install_wheels PLATFORM FOLDER [EXTRA...]
+# install_wheels PLATFORM FOLDER [MORE ARGUMENTS OF UV...]
 # This takes uv, because pip would choose the dependencies by this machine's environment markers.
 install_wheels() {
     local platform=$1 folder=$2
@@ -27,5 +27,5 @@ install_wheels() {
     }
     build/uv/bin/uv pip install --quiet --python build/uv/bin/python --python-version 3.11 \
         --python-platform "$platform" --only-binary :all: --compile-bytecode --target "$folder" \
-        --constraint constraints.txt --requirement pyproject.toml "${@/#/--extra=}" pytest
+        --constraint constraints.txt --requirement pyproject.toml pytest "$@"
 }

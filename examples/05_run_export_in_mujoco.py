@@ -15,7 +15,7 @@ import onnxruntime
 if len(sys.argv) not in (2, 5):
     sys.exit(__doc__)
 folder, command = Path(sys.argv[1]), np.array(sys.argv[2:] or [0.7, 0.0, 0.0], float)
-spec = json.loads((folder / "policy.json").read_text())
+spec = json.loads((folder / "policy.json").read_text(encoding="utf-8"))
 policy = onnxruntime.InferenceSession(folder / "policy.onnx")
 
 model = mujoco.MjModel.from_binary_path(str(folder / "scene.mjb"))

@@ -15,7 +15,9 @@ class Urdfs:
     def write(self, body, name="robot.urdf"):
         path = self.folder / name
         path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(f'<robot name="test">\n{body}\n</robot>'.replace("INERTIAL", INERTIAL).replace("LIMIT", LIMIT))
+        path.write_text(
+            f'<robot name="test">\n{body}\n</robot>'.replace("INERTIAL", INERTIAL).replace("LIMIT", LIMIT), "utf-8"
+        )
         return path
 
     def arm(self, joint="LIMIT", link="INERTIAL", kind="revolute", more="", name="robot.urdf"):

@@ -2,6 +2,8 @@
 
 import contextlib
 import os
+import sys
+import time
 import uuid
 import zipfile
 import zlib
@@ -22,6 +24,7 @@ DAMAGED_ARCHIVE_ERRORS = (
     zipfile.BadZipFile,
     zlib.error,
 )
+_PAUSES = [0.002 * 2**k for k in range(10)]  # two seconds in all
 
 
 def write_atomically(path: Path, content: bytes, *, mode: int = 0o666, durable: bool = True) -> None:
@@ -33,10 +36,19 @@ def write_atomically(path: Path, content: bytes, *, mode: int = 0o666, durable: 
             if durable:
                 file.flush()
                 os.fsync(file.fileno())
-        os.replace(partial, path)
+        _replace(partial, path)
     finally:
         with contextlib.suppress(OSError):
             partial.unlink()
+
+
+def _replace(source: Path, target: Path) -> None:
+    """Windows replaces no file that is open. A reader or a virus scanner soon closes it, so that is waited for."""
+    for pause in _PAUSES if sys.platform == "win32" else ():
+        with contextlib.suppress(PermissionError):
+            return os.replace(source, target)
+        time.sleep(pause)
+    os.replace(source, target)
 
 
 def write_for_user(path: Path, content: bytes) -> None:

@@ -8,6 +8,7 @@ import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -15,6 +16,7 @@ import pytest
 from abreast import AbreastError
 from abreast import kernel as K
 from abreast.kernel import llvm
+from abreast.kernel.cache import cache_folder
 
 
 def test_tracing_folds_shares_and_prunes():
@@ -134,7 +136,19 @@ def test_the_cache_is_private_and_serves_any_count(compilations, tmp_path):
     assert doubles_correctly(9) and doubles_correctly(1000)
     assert len(compilations) == 1
     (entry,) = (tmp_path / "kernels").iterdir()
-    assert (entry.stat().st_mode & 0o777, entry.parent.stat().st_mode & 0o777) == (0o600, 0o700)
+    if sys.platform != "win32":
+        assert (entry.stat().st_mode & 0o777, entry.parent.stat().st_mode & 0o777) == (0o600, 0o700)
+
+
+def test_the_cache_is_in_the_documented_folder(monkeypatch, tmp_path):
+    monkeypatch.delenv("ABREAST_CACHE")
+    monkeypatch.delenv("XDG_CACHE_HOME", raising=False)
+    if sys.platform == "win32":
+        assert cache_folder() == Path(os.environ["LOCALAPPDATA"], "abreast", "Cache")
+        return
+    assert cache_folder() == Path.home() / ("Library/Caches" if sys.platform == "darwin" else ".cache") / "abreast"
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    assert cache_folder() == tmp_path / "abreast"
 
 
 @pytest.mark.parametrize("damage", [lambda code: b"", lambda code: code[:200], lambda code: code[:-300] + bytes(300)])
@@ -146,6 +160,7 @@ def test_a_damaged_entry_is_rebuilt(compilations, tmp_path, damage):
     assert len(compilations) == 2
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows has no such modes")
 def test_a_cache_that_others_can_write_is_not_trusted(compilations, tmp_path):
     doubles_correctly()
     (tmp_path / "kernels").chmod(0o777)
@@ -169,6 +184,7 @@ def child_works():
     assert any(thread.name.startswith("abreast") for thread in threading.enumerate())
 
 
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="this system has no fork")
 @pytest.mark.filterwarnings("ignore:.*fork.*")
 def test_the_pool_survives_a_fork():
     assert doubles_correctly(100_000)

@@ -1,7 +1,7 @@
+import contextlib
 import errno
 import itertools
 import json
-import os
 import signal
 
 import pytest
@@ -39,7 +39,7 @@ def test_the_folder_holds_settings_checkpoint_logs_and_picture(run):
 
 
 def interrupt_at(iteration):
-    return lambda record, _: record["iteration"] == iteration and os.kill(os.getpid(), signal.SIGINT)
+    return lambda record, _: record["iteration"] == iteration and signal.raise_signal(signal.SIGINT)
 
 
 def test_ctrl_c_saves_and_resuming_gives_the_unbroken_runs_bits(run, reach, tmp_path):
@@ -70,6 +70,20 @@ def test_a_run_is_never_overwritten(run, reach):
     with run.locked(), pytest.raises(ab.AbreastError, match="Another process"):
         ab.train(reach, run.folder, resume=True)
     assert before == {path: path.read_bytes() for path in run.folder.rglob("*") if path.is_file()}
+
+
+def test_a_checkpoint_that_is_being_read_does_not_stop_training(reach, tmp_path, monkeypatch):
+    monkeypatch.setattr("abreast.learn.train._SAVE_SECONDS", 0.0)
+    with contextlib.ExitStack() as readers:
+
+        def read(record, _):
+            if record["iteration"] == 2:
+                readers.enter_context(open(tmp_path / "checkpoints/000001.safetensors", "rb"))
+            if record["iteration"] == 6:
+                readers.close()
+
+        run = ab.train(reach, tmp_path, ppo=SMALL | {"samples": 6 * 64 * 16}, progress=read)
+    assert [int(path.stem) for path in run.checkpoint_files()] == [6, 5, 4]
 
 
 def test_unreadable_runs_are_explained(run, tmp_path):

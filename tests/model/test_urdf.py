@@ -10,8 +10,6 @@ import pytest
 import abreast as ab
 from abreast.model.meshes import MeshFile
 
-pinocchio = pytest.importorskip("pinocchio")
-
 TETRAHEDRON = np.array([[0, 0, 0], [1, 0, 0], [0, 2, 0], [0, 0, 3]], float)
 FACES = [[0, 2, 1], [0, 1, 3], [0, 3, 2], [1, 2, 3]]
 
@@ -154,6 +152,7 @@ def test_absent_limits_are_unbounded_with_a_warning(urdfs, limit):
 
 
 def test_fixed_links_merge_without_changing_dynamics_or_names(urdfs):
+    pinocchio = pytest.importorskip("pinocchio")
     turned = '<inertial><origin xyz="0.1 0 0.2" rpy="0.3 1 -2"/><mass value="2"/><inertia ixx="0.1" iyy="0.2" izz="0.25" ixy="0.01" ixz="0.02" iyz="-0.03"/></inertial>'
     fixed = '<joint name="to_{1}" type="fixed"><origin xyz="0.3 -0.1 0.2" rpy="1 0.2 0.5"/><parent link="{0}"/><child link="{1}"/></joint>'
     more = (

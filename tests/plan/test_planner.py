@@ -1,4 +1,3 @@
-import os
 import re
 import signal
 import threading
@@ -151,7 +150,7 @@ def test_rounding_at_a_limit_is_tolerated(arm):
 def test_time_runs_out_and_ctrl_c_interrupts(arm):
     turret = ab.Planner(arm.model, ["pan", "flap"])
     assert "Time ran out" in turret.plan([0, 0], [3, 0], WALL, timeout=0.3).reason
-    threading.Timer(0.2, os.kill, (os.getpid(), signal.SIGINT)).start()
+    threading.Timer(0.2, signal.raise_signal, [signal.SIGINT]).start()
     with pytest.raises(KeyboardInterrupt):
         turret.plan([0, 0], [3, 0], WALL, timeout=1e6)
     assert turret.plan([0, 0], [1, 0], WALL).solved

@@ -1,7 +1,9 @@
 """The `abreast` command. Each subcommand is a module with a `main`, imported only when it is asked for."""
 
 import contextlib
+import errno
 import importlib
+import io
 import logging
 import os
 import re
@@ -55,7 +57,15 @@ def _usage() -> str:
     return f"usage: abreast COMMAND [options]\n\n{listing}\nabreast COMMAND --help lists a command's options."
 
 
+def _is_broken_pipe(error: OSError) -> bool:
+    """The reader, such as `head`, has seen enough. Windows reports that as an invalid argument."""
+    on_windows = sys.platform == "win32" and error.errno == errno.EINVAL and error.filename is None
+    return on_windows or isinstance(error, BrokenPipeError)
+
+
 def main(arguments: Sequence[str] | None = None) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # On Windows, a pipe's encoding lacks most characters.
     command, *rest = (sys.argv[1:] if arguments is None else arguments) or ["--help"]
     if command in ("-h", "--help", "--version"):
         print(f"abreast {__version__}" if command == "--version" else _usage())
@@ -72,7 +82,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return 2
     except KeyboardInterrupt:
         return 130
-    except BrokenPipeError:  # The reader, such as `head`, has seen enough.
+    except OSError as error:
+        if not _is_broken_pipe(error):
+            raise
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
     return 0

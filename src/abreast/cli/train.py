@@ -3,6 +3,7 @@
 import contextlib
 import os
 import shlex
+import subprocess
 import sys
 import tomllib
 from pathlib import Path
@@ -61,7 +62,7 @@ def learn(
     flags = {"config": config, "ppo": ppo, "sac": sac, "bc": bc}
     changes: Any = {name: _merged(tables.get(name, {}), own or {}) or None for name, own in flags.items()}
     folder = out or _free_folder(Path(task.rpartition(".py")[0] or task).name.rpartition(":")[2])
-    quoted, own = shlex.quote(str(folder)), f" --task {shlex.quote(task)}" * registry.is_file(task)
+    quoted, own = _quoted(str(folder)), f" --task {_quoted(task)}" * registry.is_file(task)
     first_rank = not int(os.environ.get("RANK", 0))
     try:
         with progress_display(f"Training {task} into {folder}") as show:
@@ -80,12 +81,17 @@ def learn(
             )
     except KeyboardInterrupt as stop:
         if first_rank:
-            how, again = "and saved" if isinstance(stop, Saved) else "without saving", shlex.quote(task)
+            how, again = "and saved" if isinstance(stop, Saved) else "without saving", _quoted(task)
             print(f"Stopped {how}. To go on: abreast train {again} --out {quoted} --resume", file=sys.stderr)
         raise
     if first_rank:
         print(f"Done. The learning curve is {folder / 'learning_curve.png'}.")
         print(f"Next: abreast eval {quoted}{own}. The same goes for play and export.")
+
+
+def _quoted(word: str) -> str:
+    """For the user's shell. Windows' command prompt knows no single quotes."""
+    return subprocess.list2cmdline([word]) if sys.platform == "win32" else shlex.quote(word)
 
 
 def _config_of(task: str | None) -> Any:

@@ -26,6 +26,7 @@ from abreast.kernel.threads import (
 
 _DLPACK_HOST = (1, 3)  # plain and pinned memory
 _WORTH_A_THREAD = 50e-6  # seconds of work; less is done before a sleeping helper has woken
+_LARGE_CODE_BYTES = 2 * 2**20
 
 
 def _address(array: np.ndarray) -> int:
@@ -59,7 +60,7 @@ class Cpu(Device):
         emitter = CpuEmitter(graph, self.target)
         # Debug mode's checks make so many branches that optimising them would take minutes.
         target = dataclasses.replace(self.target, optimised=not graph.debug)
-        return CpuProgram(llvm.LoadedCode(target.object_code(emitter.module()), target), emitter.scratch_bytes, graph)
+        return CpuProgram(target.object_code(emitter.module()), target, emitter.scratch_bytes, graph)
 
     def emitter(self, graph: Graph) -> tuple[CpuEmitter, llvm.Target]:
         return CpuEmitter(graph, self.target), self.target
@@ -103,15 +104,15 @@ class Cpu(Device):
 
 
 class CpuProgram:
-    def __init__(self, code: llvm.LoadedCode, scratch_bytes: int, graph: Graph) -> None:
-        self._code = code
+    def __init__(self, code: bytes, target: llvm.Target, scratch_bytes: int, graph: Graph) -> None:
+        self._code = llvm.LoadedCode(code, target)
         self._function = self._code.address("group")
         self._call = GROUP_FUNCTION(self._function)
         self._scratch_bytes, self._lanes = scratch_bytes, graph.lanes
         self._predictable = not graph.whole_groups  # Work that a group shares is a search, of any length.
         self._seconds_per_group = math.inf
-        # Debug mode's code is not optimised, so each of its values has a place on the stack: megabytes for a robot.
-        self._large_frame = graph.debug
+        # A stack frame is about a fifth as large as its code. In debug mode every value is on the stack, so it is more.
+        self._large_frame = graph.debug or len(code) > _LARGE_CODE_BYTES
 
     def prepare(self, count: int) -> None:
         """Scratch space belongs to the threads, so there is nothing to do."""

@@ -1,5 +1,7 @@
 """LLVM IR for a CPU, where a group is one vector."""
 
+from collections.abc import Sequence
+
 from abreast.kernel.emit import Emitter, stored_type
 from abreast.kernel.graph import Graph, Storage
 from abreast.kernel.llvm import Target
@@ -12,6 +14,7 @@ class CpuEmitter(Emitter):
     def __init__(self, graph: Graph, target: Target) -> None:
         super().__init__(graph)
         self.width, self._base_register = graph.lanes, target.triple.startswith("x86")
+        self._lacks_fma = "-fma" in target.features.split(",")
         # Scratch space is on the heap: a thread's stack may be as small as 512 kB.
         self.scratch_bytes = 0
         self._scratch_offsets: dict[Storage, int] = {}
@@ -42,6 +45,16 @@ class CpuEmitter(Emitter):
                 "!0 = !{}",
             ]
         )
+
+    def intrinsic(self, name: str, kind: str, operands: Sequence[str]) -> str:
+        if not (name == "fma" and "float" in kind and self._lacks_fma):
+            return super().intrinsic(name, kind, operands)
+        # LLVM would call libm for each lane. The product of two floats is exact as a double, which is far quicker.
+        wide = kind.replace("float", "double")
+        a, b, c = (self.define(f"fpext {kind} {operand} to {wide}") for operand in operands)
+        product = self.define(f"fmul {wide} {a}, {b}")
+        total = self.define(f"fadd {wide} {product}, {c}")
+        return self.define(f"fptrunc {wide} {total} to {kind}")
 
     def _slot(self, slot: int, kind: str) -> str:
         place = self.define(f"getelementptr i64, ptr %arguments, i64 {slot}")

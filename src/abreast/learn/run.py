@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from abreast.learn.networks import Policy
 
 FORMAT_VERSION = 1
+LOCK_FILE = ".lock"
 _CHECKPOINTS_KEPT = 3
 
 
@@ -154,7 +155,8 @@ class Run:
             import_extra("safetensors.torch", "learn").save(tensors, metadata),
         )
         for old in [path for path in self.checkpoint_files() if int(path.stem) <= iteration][_CHECKPOINTS_KEPT:]:
-            old.unlink(missing_ok=True)
+            with contextlib.suppress(OSError):  # Windows removes no file that is being read. A later save will.
+                old.unlink()
 
     def latest(self) -> Checkpoint | None:
         """The newest sound checkpoint, or None if none was ever written."""
@@ -221,25 +223,22 @@ class Run:
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
         """Keep a second trainer out of the folder."""
-        import fcntl
+        import filelock
 
         try:
             self.folder.mkdir(parents=True, exist_ok=True)
-            handle = os.open(self.folder, os.O_RDONLY)
         except OSError as error:
             raise AbreastError(f"The folder {self.folder} cannot be made: {error.strerror}. Choose another.") from None
-        try:
+        with contextlib.ExitStack() as held:
             try:
-                fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
+                held.enter_context(filelock.FileLock(self.folder / LOCK_FILE, timeout=0))
+            except filelock.Timeout:
                 raise AbreastError(
                     f"Another process is training in {self.folder}. Stop it, or choose another folder."
                 ) from None
             except OSError:
                 pass  # Some network file systems have no locks.
             yield
-        finally:
-            os.close(handle)
 
 
 def _check_version(path: Path, version: object) -> None:

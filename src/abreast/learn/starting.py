@@ -11,7 +11,7 @@ from typing import Any
 from abreast.errors import AbreastError, AbreastWarning, unknown_name, whole_number
 from abreast.learn.config import ALGORITHMS, SETTINGS, BCConfig, PPOConfig
 from abreast.learn.interface import digest_of, interface_of, require_same_interface
-from abreast.learn.run import Run
+from abreast.learn.run import LOCK_FILE, Run
 from abreast.settings import as_stored, updated
 from abreast.tasks import registry
 from abreast.tasks.foreign import GymnasiumTask
@@ -175,8 +175,10 @@ def restart_mark(out: Path) -> Path | None:
 
 
 def _is_unused(out: Path) -> bool:
-    """Half of a file, left by a kill, does not count."""
-    return not out.exists() or (out.is_dir() and all(path.match(".run.json.*.partial") for path in out.iterdir()))
+    """The lock does not count, nor does half of a file that a kill left."""
+    if not out.is_dir():
+        return not out.exists()
+    return all(path.name == LOCK_FILE or path.match(".run.json.*.partial") for path in out.iterdir())
 
 
 def refuse_existing(out: Path) -> None:

@@ -4,6 +4,7 @@ import contextlib
 import logging
 import os
 import signal
+import sys
 import threading
 import time
 import warnings
@@ -25,6 +26,8 @@ if TYPE_CHECKING:
 
 Progress = Callable[[dict[str, float], int], None]  # an iteration's record, and the number of iterations in all
 
+# Windows sends no SIGTERM. There, one process asks another to stop with Ctrl-Break.
+_STOP_SIGNALS = signal.SIGINT, signal.SIGBREAK if sys.platform == "win32" else signal.SIGTERM
 _SAVE_SECONDS = 20.0
 
 
@@ -177,9 +180,9 @@ def _one_torch_thread() -> Iterator[None]:
 
 @contextlib.contextmanager
 def _deferred_stop() -> Iterator[threading.Event]:
-    """Turn Ctrl-C and SIGTERM into a flag, so that training stops between iterations, where it can be saved."""
+    """Turn Ctrl-C and its kin into a flag, so that training stops between iterations, where it can be saved."""
     stop = threading.Event()
-    signals = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
+    signals = _STOP_SIGNALS if threading.current_thread() is threading.main_thread() else ()
 
     def ask_to_stop(*_: object) -> None:
         if stop.is_set():  # The second time, stop at once. The last checkpoint stands.

@@ -6,7 +6,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
-from urllib.parse import unquote
 
 import numpy as np
 
@@ -104,7 +103,13 @@ def _candidates(name: str, folder: Path, packages: Mapping[str, Path]) -> list[P
         roots = [*package_folders(package, folder, packages), folder, *folder.parents[:2]]
         return [root / inside for root in roots]
     if scheme == "file":
-        return [folder / rest, folder / unquote(rest)]
+        from urllib.request import url2pathname  # It is slow to import.
+
+        # Files hold both plain paths and proper URIs, such as file:///C:/my%20robot/base.stl.
+        path = rest.removeprefix("localhost") if rest.startswith("localhost/") else rest
+        with contextlib.suppress(OSError):  # On Windows, it refuses a colon that follows no drive.
+            return [folder / path, folder / url2pathname(path)]
+        return [folder / path]
     return [parent / name for parent in (folder, *folder.parents[:2])]
 
 

@@ -22,7 +22,7 @@ def _declared_name(folder: Path) -> str | None:
     try:
         if not manifest.is_file():
             return None
-        with manifest.open(errors="replace") as file:
+        with manifest.open(encoding="utf-8", errors="replace") as file:
             found = re.search(r"<name>\s*([^<\s]+)", file.read(2**16))
     except OSError:
         return None

@@ -33,15 +33,16 @@ def expand(path: Path, arguments: Mapping[str, Any] | None, packages: Mapping[st
         "arguments": {str(name): _spelt(value) for name, value in (arguments or {}).items()},
         "packages": {name: str(folder) for name, folder in packages.items()},
     }
-    # The same modules as here, but none from the working directory.
-    command = [sys.executable, "-P", "-c", _START, *filter(None, sys.path)]
+    # The same modules as here, but none from the working directory. xacro reads YAML files in the default encoding.
+    command = [sys.executable, "-P", "-X", "utf8", "-c", _START, *filter(None, sys.path)]
     try:
-        done = subprocess.run(command, input=json.dumps(request), capture_output=True, text=True, timeout=MAX_SECONDS)
+        done = subprocess.run(command, input=json.dumps(request).encode(), capture_output=True, timeout=MAX_SECONDS)
         answer = json.loads(done.stdout)
     except subprocess.TimeoutExpired:
         raise AbreastError(f"{path} takes over {MAX_SECONDS} s to expand. Look for a macro that never ends.") from None
     except ValueError:
-        raise AbreastError(f"{path} cannot be expanded: xacro stopped with {done.stderr[-300:]!r}.") from None
+        last_words = done.stderr.decode(errors="replace")[-300:]
+        raise AbreastError(f"{path} cannot be expanded: xacro stopped with {last_words!r}.") from None
     if "error" in answer:
         raise AbreastError(answer["error"])
     for line in dict.fromkeys(answer["warnings"]):

@@ -6,8 +6,10 @@ arithmetic and look up data, but cannot reach Python's internals.
 
 import ast
 import contextlib
+import ctypes
 import itertools
 import json
+import struct
 import sys
 from collections.abc import Iterator, MutableMapping
 from pathlib import Path
@@ -115,7 +117,7 @@ class Expansion:
     def _find(self, package: str) -> str:
         places = package_folders(package, self._path.parent, self._packages)
         if found := next((place for place in places if place.is_dir()), None):
-            return str(found)
+            return found.as_posix()  # It may go into a quoted string, where a backslash would start an escape.
         tried = "".join(f"\n  {place}" for place in dict.fromkeys(places))
         raise AbreastError(
             f"cannot find the package {package!r}. Pass packages={{{package!r}: <folder>}}. Tried:{tried}"
@@ -136,11 +138,23 @@ def _explained(error: BaseException, path: Path) -> str:
     return f"{place}: {cause if isinstance(cause, AbreastError) else ' '.join(str(error).split())}"[:4000]
 
 
-def main() -> None:
-    with contextlib.suppress(ImportError, ValueError, OSError):  # macOS does not take this limit.
+def _limit_memory() -> None:
+    if sys.platform == "win32":
+        system = ctypes.windll.kernel32
+        job = ctypes.c_void_p(system.CreateJobObjectW(None, None))
+        # A JOBOBJECT_EXTENDED_LIMIT_INFORMATION (class 9), with JOB_OBJECT_LIMIT_PROCESS_MEMORY and its amount.
+        limits = struct.pack("=16xI92xQ24x", 0x100, _MAX_MEMORY)
+        system.SetInformationJobObject(job, 9, limits, len(limits))
+        system.AssignProcessToJobObject(job, ctypes.c_void_p(system.GetCurrentProcess()))
+    else:
         import resource
 
-        resource.setrlimit(resource.RLIMIT_DATA, (_MAX_MEMORY, _MAX_MEMORY))
+        with contextlib.suppress(ValueError, OSError):  # macOS does not take this limit.
+            resource.setrlimit(resource.RLIMIT_DATA, (_MAX_MEMORY, _MAX_MEMORY))
+
+
+def main() -> None:
+    _limit_memory()
     request = json.load(sys.stdin)
     path, packages = Path(request["path"]), {name: Path(folder) for name, folder in request["packages"].items()}
     expansion = Expansion(path, request["arguments"], packages)

@@ -42,6 +42,7 @@ class Neighbours(NamedTuple):
         with K.when(count > FIRST_POINTS):
             squares, heads = _scan(self.heads, owner, FIRST_POINTS, count, q)
             left = K.Var(squares)
+            K.fence()  # A cell was emptied before its head was stored, and must be read after it.
             for _ in K.while_any(lambda: K.any_lane(left.value < math.inf), limit=_CELLS_SCANNED):
                 lane = K.lane_argmin(left.value)
                 cell, left.value = K.from_lane(heads, lane), K.where(K.lane() == lane, math.inf, left.value)
@@ -51,6 +52,7 @@ class Neighbours(NamedTuple):
                     K.where(own[0] < best.value[0], new, old) for new, old in zip(own, best.value, strict=True)
                 )
         squares, places = best.value
+        K.fence()  # It pairs with the one in `add`. Without it, ARM may read a name that is older than its point.
         return self.names.atomic_load((owner, K.from_lane(places, K.lane_argmin(squares))))
 
     def add(self, owner: Scalar, q: Sequence[Scalar], name: Scalar) -> Scalar:
@@ -60,6 +62,7 @@ class Neighbours(NamedTuple):
             squares, heads = _scan(self.heads, owner, FIRST_POINTS, count, q)
             with K.when(K.any_lane(squares < math.inf)):
                 cell = K.from_lane(heads, K.lane_argmin(squares))
+                K.fence()  # The cell's count was set before its head was stored.
                 chosen.value = cell, self.taken.atomic_add((owner, cell), 1)
         leads = chosen.value[1] >= CELL
         with K.when(leads):

@@ -235,7 +235,12 @@ class Viewer:
 
     def wait(self, seconds: float | None = None) -> bool:
         """Keep serving until Ctrl-C, `close()`, or that many seconds. Returns whether the viewer is still open."""
-        return not self._closed.wait(seconds)
+        deadline = time.perf_counter() + (math.inf if seconds is None else seconds)
+        # On Windows, Ctrl-C does not interrupt a wait for an event, so each wait is short.
+        while not self._closed.wait(min(deadline - time.perf_counter(), 0.1)):
+            if time.perf_counter() >= deadline:
+                return True
+        return False
 
     def close(self) -> None:
         if not self._closed.is_set():
