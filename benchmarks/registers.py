@@ -26,10 +26,19 @@ def usage(ptx, architecture):
     return [int(re.search(rf"(\d+) {what}", report)[1]) for what in wanted]
 
 
+def own_spills(ptx):
+    """The bytes of the stores and of the loads that abreast's live range splitting wrote, before the assembler's."""
+    room = re.search(r"begin inline asm\s+mov\.b64 (%rd\d+),", ptx)
+    accesses = re.findall(rf"(st|ld)\.local(?:\.v(\d))?\.b(\d+) .*\[{room[1]}[+\]]", ptx) if room else []
+    return [sum(int(n or 1) * int(bits) // 8 for op, n, bits in accesses if op == own) for own in ("st", "ld")]
+
+
 def main(scenes: tuple[str, ...] = (), architecture: str = "sm_90") -> None:
-    print("| Step kernel | Registers | Spill stores | Spill loads | Local memory |\n|---|---|---|---|---|")
+    print("| Step kernel | Registers | Spill stores | Spill loads | Local memory | abreast's stores | Its loads |")
+    print("|---" * 7 + "|")
     for name, model in available(scenes):
-        figures = usage(ab.Sim(model).source("ptx"), architecture)
+        ptx = ab.Sim(model).source("ptx")
+        figures = usage(ptx, architecture) + own_spills(ptx)
         print(f"| {name} | {' | '.join(f'{figure:,}' for figure in figures)} |", flush=True)
 
 

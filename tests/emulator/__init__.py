@@ -47,7 +47,9 @@ def for_the_host(ir):
     sites = itertools.count()
     ir = re.sub(r"(call \w+ )@llvm\.nvvm\.([\w.]+)\(", lambda m: f"{m[1]}%{m[2]}(i32 {next(sites)}, ", ir)
     ir = re.sub(r"declare \w+ @llvm\.nvvm\..*", "", ir)
-    ir = ir.replace(", )", ")").replace("ptx_kernel ", "").replace(" addrspace(1)", "")
+    ir = ir.replace(", )", ")").replace("ptx_kernel ", "")
+    ir = re.sub(r" addrspace\([15]\)", "", ir).replace("addrspacecast", "bitcast")
+    ir = re.sub(r'call ptr asm "mov.b64 \$0, \$1;", "=l,l"\((.*)\)', r"freeze \1", ir)
     table = "".join(
         f"%{name}.at = getelementptr ptr, ptr %calls, i64 {k}\n%{name} = load ptr, ptr %{name}.at\n"
         for k, name in enumerate(CALLS)

@@ -9,6 +9,7 @@ import pytest
 from sampling import a_few
 
 from abreast import kernel as K
+from abreast.kernel import live_ranges
 
 COUNT = 53  # leaves the last group partly filled at every width
 
@@ -162,6 +163,21 @@ def program(x, seed, expression, inputs, keys):
 @pytest.mark.parametrize("dtype", ["float32", "float64", "int32", "uint32"])
 @pytest.mark.parametrize("seed", a_few(range(6), 3))
 def test_matches_numpy(run, seed, dtype):
+    assert_matches_numpy(run, seed, dtype)
+
+
+@pytest.mark.parametrize("device", ["emulated_gpu", "cuda"], indirect=True)
+@pytest.mark.parametrize(("dtype", "register_bytes"), [("float32", 8), ("float32", 40), ("float64", 48)])
+@pytest.mark.parametrize("seed", a_few(range(6, 14), 2))
+def test_a_gpu_with_few_registers_keeps_values_in_memory(run, seed, dtype, register_bytes, monkeypatch):
+    made, make = [], live_ranges.LiveRanges.__init__
+    monkeypatch.setattr(live_ranges, "_REGISTER_BYTES", register_bytes)
+    monkeypatch.setattr(live_ranges.LiveRanges, "__init__", lambda *args: make(*args) or made.append(args[0].vectors))
+    assert_matches_numpy(run, seed, dtype)
+    assert max(made) > 0
+
+
+def assert_matches_numpy(run, seed, dtype):
     rng = np.random.default_rng(seed)
     if dtype.startswith("float"):
         expression, inputs = real_expression, rng.uniform(-1, 1, (4, COUNT)).astype(dtype)

@@ -130,16 +130,19 @@ class Emitter(ABC):
     def region(self, region: Region) -> None:
         spread = dict(self._spread)
         for node in self.schedule.get(region, ()):
-            if node.op in _INSTRUCTIONS:
-                name = self._binary(_INSTRUCTIONS[node.op][_COLUMN[node.dtype.kind]], node)
-            elif node.op in _FUSED:
-                name = self._fused(node)
-            elif node.op in _INTRINSICS:
-                name = self.intrinsic(_INTRINSICS[node.op], self.type_of(node), self.operands(node))
-            else:
-                name = getattr(self, "emit_" + node.op)(node)
-            self._names[node.number] = name
+            self.node(node)
         self._spread = spread
+
+    def node(self, node: Value) -> None:
+        if node.op in _INSTRUCTIONS:
+            name = self._binary(_INSTRUCTIONS[node.op][_COLUMN[node.dtype.kind]], node)
+        elif node.op in _FUSED:
+            name = self._fused(node)
+        elif node.op in _INTRINSICS:
+            name = self.intrinsic(_INTRINSICS[node.op], self.type_of(node), self.operands(node))
+        else:
+            name = getattr(self, "emit_" + node.op)(node)
+        self._names[node.number] = name
 
     # Text
 

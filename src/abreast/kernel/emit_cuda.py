@@ -11,6 +11,7 @@ from abreast.errors import AbreastError
 from abreast.kernel import dtypes
 from abreast.kernel.emit import Emitter, stored_type
 from abreast.kernel.graph import Graph, Storage
+from abreast.kernel.live_ranges import LiveRanges, Transfer
 from abreast.kernel.llvm import Target
 from abreast.kernel.ordering import reorder_for_registers
 from abreast.kernel.value import Value
@@ -24,7 +25,10 @@ TARGET = Target("nvptx64-nvidia-cuda", "sm_{}{}".format(*OLDEST_CARD), "+ptx70")
 # Scratch space beyond this goes to a workspace that is sized for the warps that really run.
 _LOCAL_BYTES = 8192
 _MOST_PARAMETERS = 512  # 4 kB
-_GLOBAL, _WHOLE_WARP, _SCOPE = "ptr addrspace(1)", ("i32", "-1"), 'syncscope("device") '
+_GLOBAL, _LOCAL = "ptr addrspace(1)", "ptr addrspace(5)"
+_WHOLE_WARP, _SCOPE = ("i32", "-1"), 'syncscope("device") '
+# Without a least number of blocks, the assembler may leave a third of the registers unused, and spill instead.
+_ATTRIBUTES = f'convergent nounwind "nvvm.reqntid"="{WARP}" "nvvm.minctasm"="1"'
 
 
 class CudaEmitter(Emitter):
@@ -34,6 +38,7 @@ class CudaEmitter(Emitter):
     def __init__(self, graph: Graph) -> None:
         super().__init__(graph)
         reorder_for_registers(self.schedule)
+        self.live_ranges = LiveRanges(graph, self.schedule)
         self.slots = [0]  # those that the kernel takes, in order; the workspace's address follows them
         self.workspace_bytes = 0  # for each warp
         self._workspace_offsets: dict[Storage, int] = {}
@@ -46,6 +51,13 @@ class CudaEmitter(Emitter):
                 self.workspace_bytes += -(-storage.length * storage.dtype.size // 8) * 8 * WARP
 
     def module(self) -> str:
+        if self.live_ranges.vectors:
+            self.preamble += [
+                f"%room = alloca [{self.live_ranges.vectors} x <4 x i32>], align 16",
+                f"%local = addrspacecast ptr %room to {_LOCAL}",
+                # LLVM would split an allocation whose address it can follow, and compute each part's address anew.
+                f'%spills = call {_LOCAL} asm "mov.b64 $0, $1;", "=l,l"({_LOCAL} %local)',
+            ]
         block, self._lane = self._register("ctaid.x"), self._register("tid.x")
         start = self.define(f"mul i32 {block}, {WARP}")
         count = self.define("trunc i64 %slot0 to i32")
@@ -61,7 +73,7 @@ class CudaEmitter(Emitter):
         if len(self.slots) >= _MOST_PARAMETERS:
             raise AbreastError(f"A GPU kernel takes about {_MOST_PARAMETERS // 3} arrays at most. Join some of them.")
         parameters = ", ".join([*(f"i64 %slot{slot}" for slot in self.slots), "i64 %workspace"])
-        header = f'define ptx_kernel void @group({parameters}) convergent nounwind "nvvm.reqntid"="{WARP}" {{'
+        header = f"define ptx_kernel void @group({parameters}) {_ATTRIBUTES} {{"
         return "\n".join([header, self.function_body(), "}", *self.globals])
 
     def _groups_in_turn(self, block: str, start: str, count: str) -> None:
@@ -78,6 +90,30 @@ class CudaEmitter(Emitter):
         self.start_block("turn")
         self.lines.append(f"%following = add i32 %first, {stride}")
         self.lines.append(f"br i1 {self.define(f'icmp slt i32 %following, {count}')}, label %group, label %done")
+
+    def node(self, node: Value) -> None:
+        # A value that is reloaded within a block is not resident after it, so its new name is never used outside.
+        for transfer in self.live_ranges.loads.get(node.number, ()):
+            kind, address, parts = self._span(transfer)
+            loaded = self.define(f"load volatile {kind}, {address}")
+            for part, value in transfer.values.items():
+                self._names[value.number] = self.define(f"extractelement {kind} {loaded}, i32 {part - parts.start}")
+        super().node(node)
+        for transfer in self.live_ranges.stores.get(node.number, ()):
+            (kind, address, parts), packed = self._span(transfer), "zeroinitializer"
+            for part, value in transfer.values.items():
+                element = f"{value.dtype.llvm} {self._names[value.number]}"
+                packed = self.define(f"insertelement {kind} {packed}, {element}, i32 {part - parts.start}")
+            self.lines.append(f"store volatile {kind} {packed}, {address}")
+
+    def _span(self, transfer: Transfer) -> tuple[str, str, range]:
+        """The type, the address and the parts of the smallest aligned access that covers a transfer."""
+        real, low, high = self.graph.real, min(transfer.values), max(transfer.values)
+        length = 1 << (low ^ high).bit_length()
+        parts = range(low - low % length, low - low % length + length)
+        offset = transfer.vector * self.live_ranges.width + parts.start
+        address = self.define(f"getelementptr inbounds {real.llvm}, {_LOCAL} %spills, i64 {offset}")
+        return f"<{length} x {real.llvm}>", f"{_LOCAL} {address}, align {length * real.size}", parts
 
     def _register(self, name: str) -> str:
         return self.call("i32", f"llvm.nvvm.read.ptx.sreg.{name}", [])

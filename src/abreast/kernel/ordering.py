@@ -1,16 +1,29 @@
-"""An order of a region's nodes that keeps fewer values alive at once, so that fewer spill from registers."""
+"""An order of a region's nodes that keeps fewer values alive at once, so that fewer spill from registers.
+
+A step is traced stage by stage: every link's pose, then every link's inertia, and so on. In that order, each stage's
+results outgrow the registers. Doing each operation as soon as its operands exist finishes one limb before the next.
+"""
 
 from collections import defaultdict
+from collections.abc import Hashable
 
 from abreast.kernel.schedule import BLOCKS, PINNED, Schedule, storage_of
 from abreast.kernel.value import Value
 
+Numbers = dict[int, dict[int, None]]  # for each node's number, an ordered set of others'
+
+# A value that takes no more operations than this, starting from memory, is computed only when it is needed.
+_CHEAP = 60
+
 
 def reorder_for_registers(schedule: Schedule) -> None:
-    """Tracing's order follows the algorithm, and is hard to beat as a whole. These two local changes improve on it."""
     for region, nodes in list(schedule.items()):
         inputs = {node.number: _inputs(node, schedule) for node in nodes}
-        schedule[region] = _last_uses_early(_loads_late(nodes, inputs), inputs)
+        # Nothing crosses a loop's exit test.
+        cut = next((place + 1 for place, node in enumerate(nodes) if node.op == "stay"), 0)
+        head, rest = nodes[:cut], nodes[cut:]
+        ordered = _as_soon_as_ready(rest, _predecessors(rest, inputs, schedule))
+        schedule[region] = head + _last_uses_early(ordered, {node.number: inputs[node.number] for node in rest})
 
 
 def _inputs(node: Value, schedule: Schedule) -> dict[int, None]:
@@ -21,37 +34,74 @@ def _inputs(node: Value, schedule: Schedule) -> dict[int, None]:
     return inputs
 
 
-def _may_change(writer: Value, load: Value) -> bool:
-    written, read = storage_of(writer), storage_of(load)
-    assert read is not None
-    # Two arguments may be the same array.
-    return written is None or written is read or written.kind == read.kind == "array"
+def _accesses(node: Value, schedule: Schedule) -> dict[Hashable, bool]:
+    """The storages that a node or its block touches, each with whether it is written."""
+    if node.op in BLOCKS:
+        found: dict[Hashable, bool] = {}
+        for inner in schedule.get(node.data, ()):
+            for place, written in _accesses(inner, schedule).items():
+                found[place] = written or found.get(place, False)
+        return found
+    if node.op not in PINNED or node.op == "stay":
+        return {}
+    # Two arguments may be the same array, and a fence orders them all.
+    storage = storage_of(node)
+    return {"arrays" if storage is None or storage.kind == "array" else storage: node.op not in ("load", "read")}
 
 
-def _loads_late(nodes: list[Value], inputs: dict[int, dict[int, None]]) -> list[Value]:
-    """Hold each load back until its value is needed, or may be overwritten."""
-    result: list[Value] = []
-    held: dict[int, Value] = {}
-
-    def place(node: Value) -> None:
-        held.pop(node.number, None)
-        for number in inputs[node.number]:
-            if number in held:
-                place(held[number])
-        result.append(node)
-
+def _predecessors(nodes: list[Value], inputs: Numbers, schedule: Schedule) -> Numbers:
+    """What must come before each node: its operands, and the accesses to memory that conflict with its own."""
+    result: Numbers = {}
+    last_write: dict[Hashable, int] = {}
+    reads_since: dict[Hashable, list[int]] = defaultdict(list)
     for node in nodes:
+        before = [number for number in inputs[node.number] if number in result]
+        for place, written in _accesses(node, schedule).items():
+            if place in last_write:
+                before.append(last_write[place])
+            if written:
+                before += reads_since.pop(place, ())
+                last_write[place] = node.number
+            else:
+                reads_since[place].append(node.number)
+        result[node.number] = dict.fromkeys(before)
+    return result
+
+
+def _as_soon_as_ready(nodes: list[Value], predecessors: Numbers) -> list[Value]:
+    """Blocks, and nodes that start a new chain of work, keep their traced order. The others follow their operands.
+
+    Loads and cheap values wait until they are needed.
+    """
+    ready: dict[int, int] = {}  # the traced place after which a node can be done
+    cheap: dict[int, int] = {}  # with the count of their operations
+    for place, node in enumerate(nodes):
+        before = predecessors[node.number]
+        ready[node.number] = max((ready[number] for number in before), default=-1)
         if node.op in ("load", "read"):
-            held[node.number] = node
-            continue
-        for load in list(held.values()) if node.op in PINNED else ():
-            if load.number in held and _may_change(node, load):
-                place(load)
-        place(node)
-    return result + list(held.values())
+            cheap[node.number] = 1
+        elif node.op in BLOCKS:
+            ready[node.number] = place
+        elif all(number in cheap for number in before):
+            operations = 1 + sum(cheap[number] for number in before)
+            if operations <= _CHEAP and node.op not in PINNED:
+                cheap[node.number] = operations
+            else:
+                ready[node.number] = place
+    by_number, placed = {node.number: node for node in nodes}, dict[int, Value]()
+
+    def put(number: int) -> None:
+        for earlier in predecessors[number]:
+            if earlier not in placed:
+                put(earlier)
+        placed[number] = by_number[number]
+
+    for number in [*sorted((number for number in ready if number not in cheap), key=ready.__getitem__), *cheap]:
+        put(number)
+    return list(placed.values())
 
 
-def _last_uses_early(nodes: list[Value], inputs: dict[int, dict[int, None]]) -> list[Value]:
+def _last_uses_early(nodes: list[Value], inputs: Numbers) -> list[Value]:
     """Do arithmetic as soon as it can be done, if that frees the register of one of its operands."""
     operands = {node.number: [number for number in inputs[node.number] if number in inputs] for node in nodes}
     users: dict[int, list[Value]] = defaultdict(list)
