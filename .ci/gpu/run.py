@@ -54,10 +54,12 @@ def commands(stage, rehearsal):
             return [
                 {"abreast": f"python-emulated benchmarks/gpu.py {tiny} --engines abreast"},
                 {"peers": f"python benchmarks/gpu.py {tiny} --device cpu"},
+                {"jobs": "python benchmarks/gpu_jobs.py --devices cpu --only batch"},
                 {"accuracy": "python-emulated benchmarks/accuracy.py --device cuda --scenes Hopper --count 33"},
             ]
     return [
         {"speed": "python benchmarks/gpu.py"},
+        {"jobs": "python benchmarks/gpu_jobs.py"},
         {
             scene: f"python benchmarks/accuracy.py --device cuda --scenes '{scene}'"
             for scene in ("Go1, feet", "G1, feet", "Go1, scene", "LEAP")
