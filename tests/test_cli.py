@@ -38,7 +38,7 @@ def test_go1_trains_resumes_and_is_scored(tmp_path, capsys):
         (["demonstrate", "pandalift", "--config.actions", "tool"], "Did you mean 'panda-lift'"),
         (["train", "--config.wind", "1", "drone-hovr"], "no argument names a known task"),
         (["train", "go1-walk", "--resume"], "needs --out"),
-        (["eval", "no/such/\x1b[31mrun"], r"no/such/\x1b[31mrun is not a run"),
+        (["eval", "no-such-\x1b[31mrun"], r"no-such-\x1b[31mrun is not a run"),
     ],
 )
 def test_mistakes_exit_with_status_2(arguments, message, capsys):

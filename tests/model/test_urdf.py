@@ -59,7 +59,7 @@ def test_a_missing_collision_mesh_is_an_error_only_when_needed(urdfs, tmp_path, 
     model = ab.load(urdfs.arm(link="INERTIAL" + mesh("package://parts/a.stl")))
     assert model.joint_names == ("j",)
     with pytest.raises(
-        ab.AbreastError, match=r"(?s)robot.urdf:3: link 'arm': cannot find.*packages=.*Tried:.*parts/a.stl"
+        ab.AbreastError, match=r"(?s)robot.urdf:3: link 'arm': cannot find.*packages=.*Tried:.*parts.a.stl"
     ):
         ab.Sim(model)
 

@@ -79,8 +79,7 @@ def host() -> Target:
     except OSError:
         raise AbreastError(
             "This process may not make memory executable, and abreast compiles its kernels as it runs. "
-            "Use a Python that is not confined by SELinux, by Windows' Arbitrary Code Guard or by macOS's "
-            "hardened runtime."
+            "Lift the rule that forbids it, such as SELinux's deny_execmem or Windows' Arbitrary Code Guard."
         ) from None
     return Target(triple, binding.get_host_cpu_name(), binding.get_host_cpu_features().flatten())
 

@@ -61,6 +61,8 @@ class Run:
     def open(folder: str | os.PathLike[str], task: Task | str | None = None) -> "Run":
         """A folder holds no code, so a run on your own task needs that `task` again: the object, or its Python file."""
         path = Path(folder) / "run.json"
+        if not os.path.exists(path):
+            raise AbreastError(f"{folder} is not a run: it has no run.json. Give the folder that was passed to --out.")
         try:
             record = json.loads(path.read_text(encoding="utf-8"))
             _check_version(path, record["format_version"])
@@ -79,10 +81,6 @@ class Run:
                 task,
                 record.get("start") and str(record["start"]),
             )
-        except (FileNotFoundError, NotADirectoryError):
-            raise AbreastError(
-                f"{folder} is not a run: it has no run.json. Give the folder that was passed to --out."
-            ) from None
         except (OSError, ValueError, KeyError, TypeError) as error:
             raise AbreastError(f"{path} is damaged ({error!r}). Restore it from a copy.") from None
 
