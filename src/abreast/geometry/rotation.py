@@ -8,8 +8,10 @@ from typing import NamedTuple
 from abreast import kernel as K
 from abreast.geometry.vector import TINY, Mat3, Vec3, X, Y, Z, dot
 from abreast.kernel import Scalar
+from abreast.kernel.numpy_functions import with_numpy_functions
 
 
+@with_numpy_functions
 class Quat(NamedTuple):
     """A rotation of traced or plain numbers. `a @ b` turns by b, then by a."""
 

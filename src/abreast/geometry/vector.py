@@ -5,9 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from abreast import kernel as K
 from abreast.kernel import Scalar
+from abreast.kernel.numpy_functions import with_numpy_functions
 from abreast.kernel.structure import leaves, rebuild
+from abreast.kernel.vector import each
 
 TINY = 1e-15  # Lengths below this count as zero, as in MuJoCo.
 
@@ -25,6 +29,7 @@ def tidy(number: float) -> float:
     return float(nearest) if abs(nearest) <= 1 and abs(number - nearest) < 1e-11 else float(number)
 
 
+@with_numpy_functions
 class Vec3(NamedTuple):
     """A vector of traced or plain numbers, with +, − and scaling."""
 
@@ -33,22 +38,26 @@ class Vec3(NamedTuple):
     z: Scalar = 0.0
 
     def __add__(self, other: Vec3) -> Vec3:  # type: ignore[override]
+        other = other if type(other) is Vec3 else _spread(other)
         return Vec3(self.x + other.x, self.y + other.y, self.z + other.z)
 
     def __sub__(self, other: Vec3) -> Vec3:
+        other = other if type(other) is Vec3 else _spread(other)
         return Vec3(self.x - other.x, self.y - other.y, self.z - other.z)
 
     def __neg__(self) -> Vec3:
         return Vec3(-self.x, -self.y, -self.z)
 
     def __mul__(self, scale: Scalar) -> Vec3:
+        if isinstance(scale, (tuple, list, np.ndarray)):
+            return Vec3(*(x * y for x, y in zip(self, _spread(scale), strict=True)))
         return Vec3(self.x * scale, self.y * scale, self.z * scale)
 
     def __rmul__(self, scale: Scalar) -> Vec3:
         return self * scale
 
     def __truediv__(self, divisor: Scalar) -> Vec3:
-        return self * (1.0 / divisor)
+        return self * (1.0 / (K.Vector(divisor) if isinstance(divisor, (tuple, list)) else divisor))
 
     def dot(self, other: Vec3) -> Scalar:
         return dot(self, other)
@@ -67,6 +76,11 @@ class Vec3(NamedTuple):
         """The direction, or `fallback` if the length is below `least`."""
         length = self.norm()
         return choose(length < least, fallback, self / K.clip(length, least))
+
+
+def _spread(other: Any) -> Vec3:
+    """One number or three, as NumPy broadcasts them."""
+    return Vec3(*each(lambda own, _: own, other, Vec3()))
 
 
 X, Y, Z = Vec3(1.0, 0.0, 0.0), Vec3(0.0, 1.0, 0.0), Vec3(0.0, 0.0, 1.0)
@@ -91,8 +105,18 @@ class Mat3(NamedTuple):
     def __add__(self, other: Mat3) -> Mat3:  # type: ignore[override]
         return Mat3(self.x + other.x, self.y + other.y, self.z + other.z)
 
-    def __matmul__(self, other: Mat3) -> Mat3:
+    def __mul__(self, scale: Scalar) -> Mat3:
+        return Mat3(self.x * scale, self.y * scale, self.z * scale)
+
+    __rmul__ = __mul__
+
+    def __matmul__(self, other: Any) -> Any:
+        if not isinstance(other, Mat3):
+            return self.apply(Vec3(*other))
         return Mat3(self.apply(other.x), self.apply(other.y), self.apply(other.z))
+
+    def __rmatmul__(self, row: Any) -> Vec3:
+        return self.apply_transposed(Vec3(*row))
 
     def apply(self, v: Vec3, start: Vec3 = Vec3()) -> Vec3:  # noqa: B008
         """start + self·v."""

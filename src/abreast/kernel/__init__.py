@@ -1,5 +1,6 @@
 """The kernel language: write the work of one world in Python, and run it on every lane. See docs/kernels.md."""
 
+from abreast.kernel import numpy_functions  # noqa: F401  It registers them.
 from abreast.kernel.autograd import Rowwise
 from abreast.kernel.checks import check
 from abreast.kernel.cpu import Cpu
@@ -54,6 +55,7 @@ from abreast.kernel.memory import Array, Scratch, fence
 from abreast.kernel.random import Random
 from abreast.kernel.records import Records, Table, looped
 from abreast.kernel.value import Scalar, Value, logical_not, where
+from abreast.kernel.vector import Vector
 
 __all__ = [
     "Array",
@@ -74,6 +76,7 @@ __all__ = [
     "Target",
     "Value",
     "Var",
+    "Vector",
     "acos",
     "all_lanes",
     "any_lane",

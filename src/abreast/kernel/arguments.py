@@ -45,6 +45,13 @@ class Parameter(NamedTuple):
     kind: Kind
     demands: Demands | None
 
+    def readable(self, value: Any, device: Device) -> Any:
+        """`value`, but an empty array is put over some zeros, which an index that is clamped to 0 then reads."""
+        if self.demands is None or not self.demands.clamped or 0 not in value.shape:
+            return value
+        zeros = device.memory(device.zeros((max(value.shape) + device.row_multiple,), value.dtype))
+        return value._replace(address=zeros.address, strides=(0,) * len(value.shape), owner=zeros.owner)
+
     def packed(self, value: Any, count: int) -> bytes:
         """Eight bytes for each of its slots: a number; or an array's address, lengths and strides."""
         if isinstance(self.kind, DType):

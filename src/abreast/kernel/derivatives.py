@@ -9,6 +9,7 @@ from abreast.kernel.maths import copysign
 from abreast.kernel.schedule import BLOCKS, storage_of, walk
 from abreast.kernel.structure import leaves, rebuild
 from abreast.kernel.value import Scalar, Value, where
+from abreast.kernel.vector import Vector
 
 Function = Callable[[Any], Any]
 
@@ -121,7 +122,7 @@ def _matched(what: str, own: list[Scalar], given: Any) -> Iterable[tuple[Scalar,
 def gradient(function: Function, at: Any) -> tuple[Scalar, Any]:
     """`function(at)`, which is one number, and its derivatives in the shape of `at`."""
     linearised = Linearised(function, at)
-    if isinstance(linearised.value, (list, tuple, dict)) or linearised.value is None:
+    if isinstance(linearised.value, (list, tuple, dict, Vector)) or linearised.value is None:
         raise AbreastError("K.gradient needs a function that returns one number. For several, use K.jacobian.")
     return linearised.value, linearised.reverse(1.0)
 

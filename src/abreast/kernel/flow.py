@@ -12,8 +12,10 @@ import numpy as np
 
 from abreast.errors import AbreastError
 from abreast.kernel import dtypes
+from abreast.kernel.bounds import assume, assume_counter
 from abreast.kernel.crosslane import any_lane, ballot
 from abreast.kernel.graph import Graph, Storage, current
+from abreast.kernel.side_effects import SideEffects
 from abreast.kernel.structure import leaves, rebuild
 from abreast.kernel.value import Scalar, Value, apply, as_condition, where
 
@@ -95,20 +97,23 @@ def when(condition: Scalar) -> Iterator[None]:
         mask, taken = condition & graph.active, any_lane(condition)
     else:
         mask, taken = graph.region.mask, graph.as_value(condition)
-    region = graph.enter("if", mask)
+    region, side_effects = graph.enter("if", mask), SideEffects()
     yield
     graph.leave(region, taken)
+    side_effects.refuse()
 
 
 @contextlib.contextmanager
 def every_lane() -> Iterator[None]:
     """Run the block with all lanes on, even those beyond the launch, so that they can share one lane's work.
 
-    It must not index by `K.index()`. Hand its result out through a uniform `Var`.
+    Hand its result out through a uniform `Var`.
     """
     graph = current()
     region = graph.enter("if", on := graph.constant(True, dtypes.bool_))
+    before, graph.beyond_launch = graph.beyond_launch, not graph.whole_groups
     yield
+    graph.beyond_launch = before
     graph.leave(region, on)
 
 
@@ -127,6 +132,8 @@ def loop(start: Scalar, stop: Scalar = None, step: int = 1) -> Iterator[Scalar]:
     counter = Var(first, uniform=not isinstance(first, Value) or first.uniform)
     for _ in while_any(lambda: counter.value < end if step > 0 else counter.value > end):
         position = counter.value
+        if position.uniform:
+            assume_counter(position, first, end, step)
         yield position
         counter.value = position + step
 
@@ -154,14 +161,20 @@ def while_any(condition: Callable[[], Any], limit: Scalar = None) -> Iterator[Sc
         running.value = region.mask = running.value & wanted
         wanted = any_lane(region.mask)
     graph.ordered("stay", dtypes.bool_, (graph.as_value(wanted),))
+    if isinstance(limit, int):
+        assume(number, 0, limit - 1)
+    side_effects = SideEffects(condition)
     yield number
     passes.value = number + 1
     graph.leave(region)
+    side_effects.refuse()
 
 
 def each_lane(condition: Scalar, going: Callable[[], Scalar] = lambda: True) -> Iterator[Scalar]:
     """A loop of the whole group over the numbers of the lanes that meet `condition`, for as long as `going()`."""
-    return each_bit(ballot(condition), going)
+    for number in each_bit(ballot(condition), going):
+        assume(number, 0, current().lanes - 1)
+        yield number
 
 
 def each_bit(bits: Scalar, going: Callable[[], Scalar] = lambda: True) -> Iterator[Scalar]:

@@ -56,6 +56,9 @@ class Graph:
         self.failures: Any = None  # the array in which it does so
         self.differentiating = 0  # how many derivatives are being traced
         self.slopes: dict[int, list[tuple[Value, Scalar]]] = {}  # by node, where they replace the chain rule
+        self.intervals: dict[int, Any] = {}  # by node, the bounds that are known of an integer
+        self.loop_stops: dict[int, Value] = {}  # by node, what a loop's counter stays below
+        self.beyond_launch = False  # whether lanes beyond the launch may be switched on here
         self._count = 0
         self._shared: dict[tuple[Any, ...], Value] = {}
         self.launched = self.argument(dtypes.int32)

@@ -106,6 +106,7 @@ class Launch:
 
     def __init__(self, compiled: _Compiled, device: Device, count: int, values: list[Any]) -> None:
         self._compiled, self._device, self._count = compiled, device, count
+        values = [own.readable(value, device) for own, value in zip(compiled.parameters, values, strict=True)]
         self._values = values  # They keep the arrays alive.
         pairs = zip([_COUNT, *compiled.parameters], [count, *values], strict=True)
         self._packed = [parameter.packed(value, count) for parameter, value in pairs]
@@ -125,17 +126,18 @@ class Launch:
         kept = len(parameters) - len(described)
         if kept < 0:
             raise AbreastError(f"This kernel takes {len(parameters)} numbers and arrays, not {len(described)}.")
-        packed = self._packed[: 1 + kept]
+        packed, values = self._packed[: 1 + kept], self._values[:kept]
         for parameter, (value, kind) in zip(parameters[kept:], described, strict=True):
             if kind != parameter.kind and not (isinstance(kind, DType) and isinstance(parameter.kind, DType)):
                 raise AbreastError(f"{parameter.name} was bound to {parameter.kind}, not {kind}. Use launch() instead.")
-            packed.append(parameter.packed(value, self._count))
+            values.append(parameter.readable(value, self._device))
+            packed.append(parameter.packed(values[-1], self._count))
         if self._failures is not None:
             self._failures[...] = _NO_FAILURE
         if self._count:
             program.run(self._count, b"".join([*packed, self._packed_failures]), self._device)
             if self._device.asynchronous:
-                self._device.keep_alive([*self._values[:kept], *(value for value, _ in described)])
+                self._device.keep_alive(values)
         for message, lowest in zip(checks, self._device.to_numpy(self._failures), strict=False) if checks else ():
             if lowest != _NO_FAILURE:
                 raise AbreastError(f"{message} (first at K.index() = {lowest}).")

@@ -1,6 +1,7 @@
 """Elementary functions, written in the language so that they run on every lane and target.
 
-Each also takes plain numbers, and then returns one. The series are Taylor's, on ranges narrow enough that the
+Each also takes plain numbers, and then returns one; or vectors, element by element.
+The series are Taylor's, on ranges narrow enough that the
 first term left out is below rounding.
 """
 
@@ -14,6 +15,7 @@ import numpy as np
 
 from abreast.kernel import dtypes
 from abreast.kernel.value import Scalar, Value, apply, unify, where
+from abreast.kernel.vector import elementwise
 
 _HALF_PI = Fraction("1.5707963267948966192313216916397514420985846996875529104874722962")
 _LOG_TWO = Fraction("0.6931471805599453094172321214581765680755001343602552541206800095")
@@ -23,6 +25,7 @@ def _traced_or(plain: Callable[..., Any]) -> Callable[[Callable[..., Any]], Call
     """Give the function floats of one type if any argument is traced. Otherwise ask `plain`."""
 
     def decorate(traced: Callable[..., Any]) -> Callable[..., Any]:
+        @elementwise
         @functools.wraps(traced)
         def function(*args: Scalar) -> Any:
             if not any(isinstance(arg, Value) for arg in args):
@@ -73,6 +76,7 @@ def _less_multiple(x: Value, count: Scalar, constant: Fraction, pieces: int) -> 
     return x
 
 
+@elementwise
 def minimum(a: Scalar, b: Scalar) -> Scalar:
     """The lesser, or NaN if either is."""
     if not isinstance(a, Value):
@@ -81,6 +85,7 @@ def minimum(a: Scalar, b: Scalar) -> Scalar:
     return where(b != b, b, lesser)
 
 
+@elementwise
 def maximum(a: Scalar, b: Scalar) -> Scalar:
     """The greater, or NaN if either is."""
     if not isinstance(a, Value):
@@ -89,6 +94,7 @@ def maximum(a: Scalar, b: Scalar) -> Scalar:
     return where(b != b, b, greater)
 
 
+@elementwise
 def clip(x: Scalar, low: Scalar = None, high: Scalar = None) -> Scalar:
     """`x` within its bounds, either of which may be `None`. A NaN in `x` stays."""
     if low is not None:
@@ -96,10 +102,12 @@ def clip(x: Scalar, low: Scalar = None, high: Scalar = None) -> Scalar:
     return x if high is None else where(x > high, high, x)
 
 
+@elementwise
 def sign(x: Scalar) -> Scalar:
     return where(x > 0, 1, where(x < 0, -1, x))
 
 
+@elementwise
 def isfinite(x: Scalar) -> Scalar:
     return abs(x) < math.inf if isinstance(x, Value) else np.isfinite(x)
 
@@ -125,9 +133,13 @@ def copysign(magnitude: Scalar, signed: Scalar) -> Scalar:
     return apply("copysign", magnitude, signed)
 
 
-@_traced_or(lambda x: (np.sin(x), np.cos(x)))
 def sincos(x: Scalar) -> tuple[Scalar, Scalar]:
     """Both at the price of one. Accurate for |x| up to 1e6."""
+    return (sin(x), cos(x)) if isinstance(x, (tuple, list, np.ndarray)) else _sincos(x)
+
+
+@_traced_or(lambda x: (np.sin(x), np.cos(x)))
+def _sincos(x: Scalar) -> tuple[Scalar, Scalar]:
     quarters = rint(x * (2 / math.pi))
     rest = _less_multiple(x, quarters, _HALF_PI, 3)
     square, terms = rest * rest, _by_precision(x, 4, 8)
@@ -145,14 +157,17 @@ def sincos(x: Scalar) -> tuple[Scalar, Scalar]:
     return sine, cosine
 
 
+@elementwise
 def sin(x: Scalar) -> Scalar:
     return sincos(x)[0]
 
 
+@elementwise
 def cos(x: Scalar) -> Scalar:
     return sincos(x)[1]
 
 
+@elementwise
 def tan(x: Scalar) -> Scalar:
     sine, cosine = sincos(x)
     return sine / cosine
@@ -240,9 +255,11 @@ def atan2(y: Scalar, x: Scalar) -> Scalar:
     return copysign(where(copysign(1.0, x) < 0, math.pi - angle, angle), y)
 
 
+@elementwise
 def asin(x: Scalar) -> Scalar:
     return atan2(x, sqrt((1.0 - x) * (1.0 + x)))
 
 
+@elementwise
 def acos(x: Scalar) -> Scalar:
     return atan2(sqrt((1.0 - x) * (1.0 + x)), x)

@@ -7,9 +7,10 @@ import numpy as np
 
 from abreast.errors import AbreastError, whole_number
 from abreast.kernel import dtypes
+from abreast.kernel.bounds import assume, clamped, is_inside
 from abreast.kernel.checks import check
 from abreast.kernel.dtypes import DType
-from abreast.kernel.flow import assignable, loop
+from abreast.kernel.flow import Var, assignable, loop, when
 from abreast.kernel.graph import Graph, Storage, current
 from abreast.kernel.value import Scalar, Value, where
 
@@ -40,6 +41,13 @@ class Demands:
     least_shape: list[int]
     indexed_by_world: set[int] = field(default_factory=set)
     written: bool = False
+    clamped: bool = False  # A computed index is read, so even an empty array needs an element to fall back on.
+
+
+class _Place(NamedTuple):
+    offset: Value
+    pattern: str  # as in `Access`
+    inside: Scalar  # whether the offset is within the array
 
 
 def _as_index(graph: Graph, index: Scalar, length: Scalar) -> Scalar:
@@ -52,9 +60,7 @@ def _as_index(graph: Graph, index: Scalar, length: Scalar) -> Scalar:
         return int(index)
     index = index.astype(dtypes.int32)
     if graph.debug:
-        inside = (index >= 0) & (index < length)
-        check(inside, "index out of range")
-        return where(inside, index, 0)
+        check(is_inside(index, length), "index out of range")
     return index
 
 
@@ -103,6 +109,8 @@ class Array:
         self.dtype = layout.dtype
         self.storage = Storage("array", layout.dtype, slot=graph.new_slot())
         lengths = [graph.argument(dtypes.int32) for _ in layout.shape]
+        for length in lengths:
+            assume(length, 0, 2**31 - 1)
         strides = [graph.argument(dtypes.offset) for _ in layout.shape]
         self.shape = tuple(
             traced if fixed is None else fixed for fixed, traced in zip(layout.shape, lengths, strict=True)
@@ -114,9 +122,9 @@ class Array:
         key = key if isinstance(key, tuple) else (key,)
         if (length := self._omitted_length(key)) is not None:
             return [self[(*key, k)] for k in range(length)]
-        offset, pattern = self._locate(key)
+        offset, pattern, inside = self._locate(key, writing=False)
         whole = pattern == "uniform" or self._owns_group(key)
-        mask = self._graph.as_value(True if whole else self._graph.active)
+        mask = self._graph.as_value(True if whole else self._graph.active & inside)
         return self._graph.ordered(
             "load", self.dtype, (offset, mask), Access(self.storage, pattern), pattern == "uniform"
         )
@@ -130,16 +138,17 @@ class Array:
             for k, element in enumerate(values):
                 self[(*key, k)] = element
             return
-        offset, pattern = self._locate(key)
+        offset, pattern, inside = self._locate(key, writing=True)
         node = assignable(graph, value, Storage("array", self.dtype, uniform=pattern == "uniform"))
-        mask = True if pattern == "uniform" else graph.active
-        if self._owns_group(key):
+        mask = True if pattern == "uniform" else graph.active & inside
+        if self._owns_group(key) and not isinstance(inside, Value):
             # A blend and a whole store beat a masked store on most processors.
             mask = True
             if isinstance(graph.region.mask, Value):
                 node = where(graph.region.mask, node, self[key])
         self.demands.written = True
-        graph.ordered("store", self.dtype, (offset, graph.as_value(mask), node), Access(self.storage, pattern))
+        with when(inside if pattern == "uniform" else True):  # One element for the group has no mask.
+            graph.ordered("store", self.dtype, (offset, graph.as_value(mask), node), Access(self.storage, pattern))
 
     def atomic_add(self, key: Any, value: Scalar) -> Value:
         """Add `value` and return what was there. With a uniform index and value, once for the whole group."""
@@ -166,13 +175,18 @@ class Array:
         key, graph = key if isinstance(key, tuple) else (key,), self._graph
         if self.dtype.kind == "b" or (self.dtype.kind == "f" and operation not in ("add", "exchange", "load")):
             raise AbreastError(f"atomic_{operation} does not work on {self.dtype}. Use an int32 or uint32 array.")
-        offset, _ = self._locate(key, runs=False)
+        offset, _, inside = self._locate(key, writing=True, runs=False)
         nodes = [assignable(graph, value, self.storage) for value in values]
         uniform = all(node.uniform for node in (offset, *nodes))
         access = Access(self.storage, "uniform" if uniform else "scattered", operation)
         self.demands.written |= operation != "load"
-        mask = graph.as_value(True if uniform else graph.active)
-        return graph.ordered("atomic", self.dtype, (offset, mask, *nodes), access, uniform)
+        arguments = offset, graph.as_value(True if uniform else graph.active & inside), *nodes
+        if not uniform or not isinstance(inside, Value):
+            return graph.ordered("atomic", self.dtype, arguments, access, uniform)
+        old = Var(graph.constant(0, self.dtype), uniform=True)
+        with when(inside):
+            old.value = graph.ordered("atomic", self.dtype, arguments, access, uniform)
+        return old.value
 
     def _omitted_length(self, key: tuple[Any, ...]) -> int | None:
         return self._layout.shape[len(key)] if len(key) < len(self.shape) else None
@@ -182,27 +196,36 @@ class Array:
         uniform_rest = all(not isinstance(index, Value) or index.uniform for index in key[1:])
         return self._layout.padded and key[0] is self._graph.index and uniform_rest
 
-    def _locate(self, key: tuple[Any, ...], runs: bool = True) -> tuple[Value, str]:
+    def _locate(self, key: tuple[Any, ...], writing: bool, runs: bool = True) -> _Place:
+        """A read outside the array goes to the nearest element, unless it is part of a run. The rest is masked."""
         graph = self._graph
         if len(key) != len(self.shape):
             raise AbreastError(f"An array with {len(self.shape)} axes needs as many indices, not {len(key)}.")
-        indices = []
+        indices, computed = [], []
         for axis, index in enumerate(key):
-            if index is graph.index:
+            if index is graph.index and not graph.beyond_launch:
                 self.demands.indexed_by_world.add(axis)
             else:
                 index = _as_index(graph, index, self.shape[axis])
                 if isinstance(index, int):
                     self.demands.least_shape[axis] = max(self.demands.least_shape[axis], index + 1)
+                else:
+                    computed.append(axis)
             indices.append(index)
         varying = [axis for axis, index in enumerate(indices) if isinstance(index, Value) and not index.uniform]
-        pattern = "scattered" if varying else "uniform"
-        if runs and varying == [self._layout.unit_axis]:
-            start = _start_of_run(graph, indices[varying[0]])
-            if start is not None:
-                pattern, indices[varying[0]] = "consecutive", start
+        start = _start_of_run(graph, indices[varying[0]]) if runs and varying == [self._layout.unit_axis] else None
+        pattern = "consecutive" if start is not None else "scattered" if varying else "uniform"
+        inside: Scalar = True
+        for axis in computed:
+            if writing or (start is not None and axis in varying):
+                inside = is_inside(indices[axis], self.shape[axis]) & inside
+            else:
+                indices[axis] = clamped(indices[axis], self.shape[axis])
+                self.demands.clamped = True
+        if start is not None:
+            indices[varying[0]] = start
         offset = sum(_widened(index) * stride for index, stride in zip(indices, self._strides, strict=True))
-        return graph.as_value(offset, dtypes.offset), pattern
+        return _Place(graph.as_value(offset, dtypes.offset), pattern, inside)
 
 
 class Scratch:
@@ -240,11 +263,19 @@ class Scratch:
 def load_private(graph: Graph, storage: Storage, index: Scalar) -> Value:
     """An element of scratch space or of a constant table."""
     offset, mask, access = _locate_private(graph, storage, index)
-    return graph.ordered("load", storage.dtype, (offset, mask), access, offset.uniform and storage.uniform)
+    value = graph.ordered("load", storage.dtype, (offset, mask), access, offset.uniform and storage.uniform)
+    if storage.kind == "constant" and storage.dtype.kind in "iu":
+        # A gather gives zero in the lanes that are switched off.
+        possible = storage.contents if offset.uniform else (0, *storage.contents)
+        assume(value, min(possible), max(possible))
+    return value
 
 
 def _locate_private(graph: Graph, storage: Storage, index: Scalar) -> tuple[Value, Value, Access]:
-    offset = graph.as_value(_widened(_as_index(graph, index, storage.length)), dtypes.offset)
+    index = _as_index(graph, index, storage.length)
+    offset = graph.as_value(
+        _widened(clamped(index, storage.length) if isinstance(index, Value) else index), dtypes.offset
+    )
     if offset.uniform:
         return offset, graph.as_value(True), Access(storage, "uniform")
     return offset, graph.as_value(graph.active), Access(storage, "scattered")

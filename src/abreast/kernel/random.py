@@ -7,6 +7,7 @@ from abreast.kernel.flow import Var
 from abreast.kernel.graph import current
 from abreast.kernel.maths import cos, log, sqrt
 from abreast.kernel.value import Scalar, Value
+from abreast.kernel.vector import Vector
 
 _ROTATIONS = (13, 15, 26, 6, 17, 29, 16, 24)
 
@@ -50,10 +51,10 @@ class Random:
         """From `low` up to `high`, in 2²⁴ steps, so that float32 and float64 kernels draw the same."""
         return low + (high - low) * _fraction(self.bits())
 
-    def uniforms(self, count: int, low: Scalar = 0.0, high: Scalar = 1.0) -> list[Scalar]:
+    def uniforms(self, count: int, low: Scalar = 0.0, high: Scalar = 1.0) -> Vector:
         """`count` uniform draws, at half the cost of single ones."""
         words = [word for _ in range((count + 1) // 2) for word in self._words()]
-        return [low + (high - low) * _fraction(word) for word in words[:count]]
+        return low + (high - low) * Vector([_fraction(word) for word in words[:count]])
 
     def normal(self, mean: Scalar = 0.0, deviation: Scalar = 1.0) -> Scalar:
         radius, turn = map(_fraction, self._words())

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Generic, TypeVar
 
 from abreast.errors import AbreastError
+from abreast.kernel.bounds import assume, clamped
 from abreast.kernel.checks import check
 from abreast.kernel.dtypes import DType
 from abreast.kernel.flow import Var, loop
@@ -71,7 +72,7 @@ class Table(Generic[T]):
 class Records(Generic[T]):
     """A list that the group fills at run time. Each lane has its own values, and all share the length.
 
-    Trace every `append` before the first read. `capacity` is trusted, and checked in debug mode.
+    Trace every `append` before the first read. Beyond `capacity`, a record replaces the last one.
     """
 
     def __init__(self, capacity: int) -> None:
@@ -85,11 +86,15 @@ class Records(Generic[T]):
 
     @property
     def length(self) -> Scalar:
-        return self._length.value
+        length = self._length.value
+        assume(length, 0, self.capacity)
+        return length
 
     def append(self, record: T) -> None:
         position = self.length
         check(position < self.capacity, f"more than {self.capacity} records")
+        if isinstance(position, Value):
+            position = clamped(position, self.capacity)
         self[position] = record
         self._length.value = position + 1
 

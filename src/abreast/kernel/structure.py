@@ -1,7 +1,9 @@
-"""Nested lists, tuples, named tuples and dicts, as flat lists of leaves."""
+"""Nested lists, tuples, named tuples, dicts and vectors, as flat lists of leaves."""
 
 from collections.abc import Iterable, Iterator
 from typing import Any
+
+from abreast.kernel.vector import Vector
 
 
 def leaves(nested: Any) -> list[Any]:
@@ -11,7 +13,7 @@ def leaves(nested: Any) -> list[Any]:
 
 def _gather(branches: Iterable[Any], found: list[Any]) -> list[Any]:
     for branch in branches:
-        if isinstance(branch, (list, tuple, dict)):
+        if isinstance(branch, (list, tuple, dict, Vector)):
             _gather(branch.values() if isinstance(branch, dict) else branch, found)
         elif branch is not None:
             found.append(branch)
@@ -27,6 +29,8 @@ def _rebuild(template: Any, flat: Iterator[Any]) -> Any:
     if isinstance(template, (list, tuple)):
         branches = [_rebuild(branch, flat) for branch in template]
         return type(template)(*branches) if hasattr(template, "_fields") else type(template)(branches)
+    if isinstance(template, Vector):
+        return Vector(_rebuild(template.tolist(), flat))
     if isinstance(template, dict):
         return {key: _rebuild(branch, flat) for key, branch in template.items()}
     return None if template is None else next(flat)

@@ -6,7 +6,6 @@ arithmetic, `0 * x` and `x - x` are zero whatever `x` holds.
 
 from __future__ import annotations
 
-import operator
 from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
 
 import numpy as np
@@ -14,6 +13,7 @@ import numpy as np
 from abreast.errors import AbreastError
 from abreast.kernel import dtypes
 from abreast.kernel.dtypes import DType
+from abreast.kernel.vector import Traced, Vector, apply_ufunc, each, elementwise
 
 if TYPE_CHECKING:
     from abreast.kernel.graph import Region
@@ -22,16 +22,10 @@ if TYPE_CHECKING:
 Scalar: TypeAlias = Any
 
 _NUMBERS = (float, int, np.floating, np.integer, np.bool_)
-_OPERATORS: dict[str, Any] = {
-    **{"add": operator.add, "subtract": operator.sub, "multiply": operator.mul, "divide": operator.truediv},
-    **{"floor_divide": operator.floordiv, "remainder": operator.mod, "left_shift": operator.lshift},
-    **{"right_shift": operator.rshift, "bitwise_and": operator.and_, "bitwise_or": operator.or_},
-    **{"bitwise_xor": operator.xor, "less": operator.lt, "less_equal": operator.le, "greater": operator.gt},
-    **{"greater_equal": operator.ge, "equal": operator.eq, "not_equal": operator.ne},
-}
+_ARRAYS = (np.ndarray, tuple, list)
 
 
-class Value:
+class Value(Traced):
     """One number per lane, or one per group if `uniform`. It is also a node of the graph."""
 
     __slots__ = ("args", "data", "dtype", "number", "op", "region", "uniform")
@@ -73,10 +67,10 @@ class Value:
     __rmul__ = __mul__
 
     def __truediv__(self, other: Scalar) -> Scalar:
-        return _divide(self, other)
+        return NotImplemented if isinstance(other, _ARRAYS) else _divide(self, other)
 
     def __rtruediv__(self, other: Scalar) -> Scalar:
-        return _divide(other, self)
+        return NotImplemented if isinstance(other, _ARRAYS) else _divide(other, self)
 
     def __floordiv__(self, other: Scalar) -> Scalar:
         return _divmod(self, other)[0]
@@ -91,13 +85,16 @@ class Value:
         return _divmod(other, self)[1]
 
     def __pow__(self, exponent: Scalar) -> Scalar:
-        if isinstance(exponent, Value) or not float(exponent).is_integer():
-            raise AbreastError("** takes a constant whole exponent. For others, write K.power(x, y) or K.sqrt(x).")
+        if isinstance(exponent, (Value, *_ARRAYS)) or not float(exponent).is_integer():
+            return np.power(self, exponent)
         if exponent < 0:
             return 1.0 / self**-exponent
         if exponent < 2:
             return self if exponent else 1
         return (self * self) ** (exponent // 2) * self ** (exponent % 2)
+
+    def __rpow__(self, base: Scalar) -> Scalar:
+        return np.power(base, self)
 
     def __neg__(self) -> Scalar:
         value = _numeric(self)
@@ -173,19 +170,18 @@ class Value:
         )
 
     def __array_ufunc__(self, function: Any, method: str, *inputs: Any, **options: Any) -> Scalar:
-        """A NumPy number on the left of an operator arrives here."""
-        plain = [x.item() if isinstance(x, (np.generic, np.ndarray)) and x.ndim == 0 else x for x in inputs]
-        if function.__name__ not in _OPERATORS or method != "__call__" or options or not all(map(_is_scalar, plain)):
-            raise AbreastError(
-                f"NumPy's {function.__name__} cannot take a traced value. Use the functions of abreast.kernel, such as "
-                "K.exp, and lists in place of arrays."
-            )
-        return _OPERATORS[function.__name__](*plain)
+        """NumPy's functions arrive here, and so does a NumPy number or array on the left of an operator."""
+        return apply_ufunc(function, method, *inputs, **options)
+
+    def __array_function__(self, function: Any, types: Any, args: Any, options: Any) -> Any:
+        return Vector(()).__array_function__(
+            function, types, [Vector(own) if own is self else own for own in args], options
+        )
 
     def __float__(self) -> NoReturn:
         raise AbreastError(
-            "A traced value has no number until the kernel runs. In place of math and NumPy functions, "
-            "use K.sin, K.sqrt and the others of abreast.kernel."
+            "A traced value has no number until the kernel runs. In place of math's functions, use NumPy's, or K.sin, "
+            "K.sqrt and the others of abreast.kernel. In place of an array of floats, use a K.Vector."
         )
 
 
@@ -243,15 +239,20 @@ def as_condition(condition: Scalar) -> Scalar:
     )
 
 
+@elementwise
 def logical_not(condition: Scalar) -> Scalar:
     return ~as_condition(condition)
 
 
 def where(condition: Scalar, a: Scalar, b: Scalar) -> Scalar:
     """`a` in the lanes where `condition` holds and `b` in the others. Both are computed."""
+    if isinstance(condition, _ARRAYS):
+        return each(where, condition, a, b)
     condition = as_condition(condition)
     if not isinstance(condition, Value):
         return a if condition else b
+    if isinstance(a, _ARRAYS) or isinstance(b, _ARRAYS):
+        return each(where, condition, a, b)
     if same(a, b):
         return a
     if not isinstance(a, Value) and not isinstance(b, Value):
@@ -366,6 +367,8 @@ def _divmod(a: Scalar, b: Scalar) -> tuple[Scalar, Scalar]:
 
 
 def _bitwise(op: str, a: Value, b: Scalar) -> Scalar:
+    if isinstance(b, np.ndarray):
+        return NotImplemented
     if a.dtype is dtypes.bool_:
         b = as_condition(b)
         if not isinstance(b, Value) and op != "xor":
@@ -387,6 +390,8 @@ def _shift(op: str, a: Scalar, count: Scalar) -> Scalar:
     return a if _is(count, 0) else apply(op, a, count)
 
 
-def _compare(relation: str, a: Scalar, b: Scalar) -> Value:
+def _compare(relation: str, a: Scalar, b: Scalar) -> Scalar:
+    if isinstance(a, np.ndarray) or isinstance(b, np.ndarray):
+        return NotImplemented
     a, b = unify(a, b)
     return a.region.graph.pure("compare", dtypes.bool_, (a, b), relation)

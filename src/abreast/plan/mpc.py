@@ -264,10 +264,7 @@ class MPC:
 
         restart(state, {name: unpacked(k) for k, name in enumerate(_STARTING)})
         inputs = _Inputs(
-            {
-                name: tuple(x.astype(K.float32) for x in unpacked(k))
-                for k, name in enumerate(self._inputs, len(_STARTING))
-            }
+            {name: K.Vector(unpacked(k)).astype(K.float32) for k, name in enumerate(self._inputs, len(_STARTING))}
         )
         random, limits = K.Random(seed, i, call), K.Table(self._limits.T.tolist())
         share = K.where(i == 0, 0.0, K.power(_FINEST, random.uniform()))
@@ -296,6 +293,6 @@ class MPC:
         totals[i] = K.where(sound, total.value / self._steps, math.inf)
 
 
-class _Inputs(dict[str, tuple[Scalar, ...]]):
+class _Inputs(dict[str, K.Vector]):
     def __missing__(self, name: str) -> Any:
         raise AbreastError(f"{unknown_name('input', name, self)} Declare it with MPC(inputs={{{name!r}: [...]}}).")

@@ -12,6 +12,7 @@ from abreast.geometry.spatial import MassProperties, Transform
 from abreast.geometry.vector import Vec3, symmetric
 from abreast.kernel import Scalar
 from abreast.kernel.graph import current
+from abreast.kernel.vector import read_only
 from abreast.sim.dynamics import principal_frame
 from abreast.sim.mechanism import Mechanism
 from abreast.sim.motion import Motion, Velocity
@@ -22,7 +23,7 @@ _NOTHING = -math.inf
 
 
 class TracedWorld:
-    """Vectors are tuples of traced values. To change `qpos` or `qvel`, assign the whole of it."""
+    """The state comes as read-only `K.Vector`s. To change `qpos` or `qvel`, assign the whole of it."""
 
     __slots__ = ("_mechanism", "_motion_in", "_state", "reads_last_step")
 
@@ -32,32 +33,32 @@ class TracedWorld:
         self.reads_last_step = False  # whether anything has asked for what a physics step found
 
     @property
-    def qpos(self) -> tuple[Scalar, ...]:
-        return tuple(self._state.qpos[K.index()])
+    def qpos(self) -> K.Vector:
+        return read_only(self._state.qpos[K.index()])
 
     @qpos.setter
     def qpos(self, values: Sequence[Scalar]) -> None:
         self._state.qpos[K.index()], self._motion_in = values, None
 
     @property
-    def qvel(self) -> tuple[Scalar, ...]:
-        return tuple(self._state.qvel[K.index()])
+    def qvel(self) -> K.Vector:
+        return read_only(self._state.qvel[K.index()])
 
     @qvel.setter
     def qvel(self, values: Sequence[Scalar]) -> None:
         self._state.qvel[K.index()], self._motion_in = values, None
 
     @property
-    def ctrl(self) -> tuple[Scalar, ...]:
-        return tuple(self._state.ctrl[K.index()])
+    def ctrl(self) -> K.Vector:
+        return read_only(self._state.ctrl[K.index()])
 
     @ctrl.setter
     def ctrl(self, values: Sequence[Scalar]) -> None:
         self._state.ctrl[K.index()] = values
 
     @property
-    def act(self) -> tuple[Scalar, ...]:
-        return tuple(self._state.act[K.index()])
+    def act(self) -> K.Vector:
+        return read_only(self._state.act[K.index()])
 
     def move(self, name: str, position: Sequence[Scalar], wxyz: Sequence[Scalar] = (1.0, 0.0, 0.0, 0.0)) -> None:
         """Put a mocap body there."""
@@ -68,9 +69,9 @@ class TracedWorld:
         self._state.mocap_quat[K.index(), held[name]] = wxyz
 
     @property
-    def actuator_force(self) -> tuple[Scalar, ...]:
+    def actuator_force(self) -> K.Vector:
         self.reads_last_step = True
-        return tuple(self._state.actuator_force[K.index()])
+        return read_only(self._state.actuator_force[K.index()])
 
     @property
     def time(self) -> Scalar:
@@ -87,11 +88,11 @@ class TracedWorld:
     def velocity(self, name: str, frame: str = "world") -> Velocity:
         return self._motion().velocity(self._mechanism.named_marker(name), frame)
 
-    def jacobian(self, name: str) -> list[list[Scalar]]:
+    def jacobian(self, name: str) -> K.Vector:
         """Six rows, with a column for each of `qvel`: a frame's linear velocity, then its angular."""
         link, offset, _ = self._mechanism.named_marker(name)
         columns = [{dof: 1.0} for dof in range(self._mechanism.tree.nv)]
-        return self._motion().frames.jacobian(link, Pose(offset.position), columns)
+        return K.Vector(self._motion().frames.jacobian(link, Pose(offset.position), columns))
 
     def ground_height(self, x: Scalar, y: Scalar) -> Scalar:
         """Of the highest level floor or terrain there. Where there is none, it is −∞."""
@@ -116,10 +117,10 @@ class TracedWorld:
         self.reads_last_step = True
         return contact_force(self._mechanism, self._state, name)
 
-    def sensor(self, name: str) -> tuple[Scalar, ...]:
+    def sensor(self, name: str) -> K.Vector:
         """From the last physics step; zeros at the start of an episode."""
         self.reads_last_step = True
-        return tuple(self._state.sensordata[K.index(), column] for column in self._mechanism.sensor_columns(name))
+        return read_only([self._state.sensordata[K.index(), column] for column in self._mechanism.sensor_columns(name)])
 
     def nominal(self, name: str) -> Any:
         """A parameter as the model has it, as nested lists."""
@@ -127,11 +128,13 @@ class TracedWorld:
 
     def param(self, name: str, *index: int) -> Any:
         """This world's value of a parameter that varies, or of a part of it."""
-        return self._varying(name)[K.index(), *index]
+        value = self._varying(name)[K.index(), *index]
+        return read_only(value) if isinstance(value, list) else value
 
     def set_param(self, name: str, index: int | tuple[int, ...], value: Any) -> None:
         """Set a part of a parameter that varies; `()` is the whole. It lasts across episodes."""
         self._varying(name)[K.index(), *(index if isinstance(index, tuple) else (index,))] = value
+        self._motion_in = None  # It may have moved a link.
 
     def _varying(self, name: str) -> K.Array:
         if name not in self._state.params:
@@ -141,5 +144,8 @@ class TracedWorld:
     def _motion(self) -> Motion:
         # Terms in the same block share the kinematics.
         if self._motion_in is None or self._motion_in[0] is not current().region:
-            self._motion_in = current().region, motion_of(self._mechanism, self._state, self.qpos, self.qvel)
+            self._motion_in = (
+                current().region,
+                motion_of(self._mechanism, self._state, self.qpos.tolist(), self.qvel.tolist()),
+            )
         return self._motion_in[1]

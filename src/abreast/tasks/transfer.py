@@ -30,11 +30,11 @@ def with_action_latency(task: Task, seconds: Range) -> Task:
 
     def start(world: World) -> None:
         _drawn("action_latency", seconds)(world)
-        world.memory["sent_controls"] = world.ctrl * kept
+        world.memory["sent_controls"] = [*world.ctrl] * kept
 
     def deliver(world: World) -> None:
         with K.when(world.substep == 0):
-            world.memory["sent_controls"] = world.ctrl + world.memory["sent_controls"][:-nu]
+            world.memory["sent_controls"] = [*world.ctrl, *world.memory["sent_controls"][:-nu]]
         late = K.rint(world.memory["action_latency"][0] / timestep) - world.substep
         ctrl, *older = _rows(world.memory["sent_controls"], nu)
         for age, row in enumerate(older):

@@ -9,6 +9,7 @@ from abreast.geometry.spatial import Spatial
 from abreast.geometry.vector import Vec3
 from abreast.kernel import Scalar
 from abreast.kernel.structure import leaves
+from abreast.kernel.vector import read_only
 from abreast.sim.forward import Forward
 from abreast.sim.mechanism import Mechanism
 from abreast.sim.motion import Motion
@@ -35,7 +36,7 @@ class Episode(NamedTuple):
 
 
 class Memory:
-    """`memory[name]` is a list of floats that lasts until the episode ends. Assign the whole list to change it."""
+    """`memory[name]` is a vector of floats that lasts until the episode ends. Assign the whole of it to change it."""
 
     def __init__(self, arrays: dict[str, K.Array]) -> None:
         self._arrays = arrays
@@ -46,8 +47,8 @@ class Memory:
             raise AbreastError(f"{error} Declare it with its length: memory={{{name!r}: 1}}.")
         return self._arrays[name]
 
-    def __getitem__(self, name: str) -> tuple[Scalar, ...]:
-        return tuple(self._array(name)[K.index()])
+    def __getitem__(self, name: str) -> K.Vector:
+        return read_only(self._array(name)[K.index()])
 
     def __setitem__(self, name: str, values: Sequence[Scalar] | Scalar) -> None:
         self._array(name)[K.index()] = values
@@ -77,20 +78,20 @@ class World(TracedWorld):
         self._agent = number
 
     @property
-    def action(self) -> tuple[Scalar, ...]:
+    def action(self) -> K.Vector:
         """The latest, after clipping; zeros at the start of an episode. It is `agent`'s, or else all in turn."""
         return self._own(self._episode.action)
 
     @property
-    def previous_action(self) -> tuple[Scalar, ...]:
+    def previous_action(self) -> K.Vector:
         return self._own(self._episode.previous_action)
 
-    def _own(self, actions: K.Array) -> tuple[Scalar, ...]:
+    def _own(self, actions: K.Array) -> K.Vector:
         rows = actions[K.index()]
-        return tuple(leaves(rows if self._agent is None else rows[self._agent]))
+        return read_only(leaves(rows if self._agent is None else rows[self._agent]))
 
     def read(self, name: str) -> TracedReading:
-        """A mounted sensor's latest reading, as in `Sim.read`. Each array is a flat list."""
+        """A mounted sensor's latest reading, as in `Sim.read`. Each array is a flat vector."""
         if name not in self._episode.readings:
             raise unknown_name("mounted sensor", name, self._episode.readings)
         return TracedReading(self._mechanism.sensors[name], self._episode.readings[name])
@@ -109,9 +110,9 @@ class ProbedWorld(World):
         return self._found.motion
 
     @property
-    def actuated_joint_forces(self) -> list[Scalar]:
+    def actuated_joint_forces(self) -> K.Vector:
         """MuJoCo's `qfrc_actuator`."""
-        return self._found.smooth.actuation.joint_forces
+        return read_only(self._found.smooth.actuation.joint_forces)
 
     def contact_wrenches(self, about: Vec3) -> list[Spatial]:
         """On each link: the torque about that point, and the force."""

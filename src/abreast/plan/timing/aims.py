@@ -39,7 +39,7 @@ class Moment:
     """
 
     def __init__(self, joints: JointSet, held: Sequence[Scalar], q: Any, qd: Any, progress: Scalar) -> None:
-        self.q, self.qd, self.progress = tuple(q), tuple(qd), progress
+        self.q, self.qd, self.progress = K.Vector(q), K.Vector(qd), progress
         self._frames, self._rates = Frames(joints.tree, joints.qpos(q, held)), joints.spread(qd)
 
     def pose(self, name: str) -> Transform:

@@ -29,7 +29,7 @@ class TracedReading:
     def __init__(self, sensor: Sensor, arrays: Mapping[str, K.Array]) -> None:
         self._sensor, self._arrays = sensor, arrays
 
-    def __getattr__(self, part: str) -> list[Scalar]:
+    def __getattr__(self, part: str) -> K.Vector:
         if part not in self._arrays:
             raise unknown_name("part of this reading", part, self._arrays)
         array, shape = self._arrays[part], self._arrays[part].shape[1:]
@@ -37,7 +37,7 @@ class TracedReading:
             shape = (*self._sensor.grid, 3)[: len(shape)]
         if (size := math.prod(shape)) > _MOST_TRACED:
             raise AbreastError(f"A term reads up to {_MOST_TRACED} numbers, not {size}. For more, use env.read(name).")
-        return [array[K.index(), *place] for place in itertools.product(*map(range, shape))]
+        return K.Vector([array[K.index(), *place] for place in itertools.product(*map(range, shape))])
 
 
 class MountedSensors:
