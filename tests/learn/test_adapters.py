@@ -1,3 +1,5 @@
+import dataclasses
+
 import numpy as np
 import pytest
 import torch
@@ -52,3 +54,45 @@ def test_stable_baselines3_learns(reach):
         _, _, ended, infos = env.step(np.zeros((64, 1)))
     assert ended.all() and all(own["TimeLimit.truncated"] for own in infos)
     np.testing.assert_array_equal([own["terminal_observation"] for own in infos], first)
+
+
+@pytest.fixture
+def counting(reach):
+    """Its events count the steps, and the episodes of three steps as a curriculum's level."""
+
+    def count(world):
+        world.memory["count"] += 1
+        world.memory["level"] += world.memory["count"] == 3
+
+    terms = {"count": lambda world: world.memory["count"], "level": lambda world: world.memory["level"]}
+    task = reach.with_terms(memory={"count": 1, "level": 1}, events={"count": count}, observations=terms)
+    return dataclasses.replace(task, curriculum={"level": (0.0, 9.0)}, episode_seconds=3 * task.dt)
+
+
+def test_rsl_rls_final_observation_comes_before_the_events(counting):
+    pytest.importorskip("rsl_rl")
+    from abreast.learn.adapters.rsl_rl import RslRlEnv
+
+    env = RslRlEnv(ab.make(counting, 2))
+    env.episode_length_buf = torch.tensor([0, -1])
+    for _ in range(3):
+        observations, _, dones, extras = env.step(torch.zeros(2, 1))
+    assert dones.tolist() == [1, 0]
+    for group in ("actor", "critic"):
+        assert extras["final_obs"][group][0, -2:].tolist() == [2, 0]
+        assert observations[group][:, -2:].tolist() == [[0, 1], [3, 1]]
+
+
+def test_stable_baselines3_keeps_the_curriculum_across_resets(counting):
+    pytest.importorskip("stable_baselines3")
+    from abreast.learn.adapters.sb3 import Sb3Env
+
+    env = Sb3Env(ab.make(counting, 2))
+    assert env.reset()[:, -1].tolist() == [0, 0]
+    for _ in range(6):
+        env.step(np.zeros((2, 1)))
+    assert env.reset()[:, -1].tolist() == [2, 2]
+    env.seed(1)
+    assert env.reset()[:, -1].tolist() == [2, 2]
+    env.set_options({"curriculum": True})
+    assert env.reset()[:, -1].tolist() == [0, 0]

@@ -1,3 +1,6 @@
+import dataclasses
+import math
+
 import gymnasium
 import mujoco
 import numpy as np
@@ -6,6 +9,7 @@ import pytest
 import abreast as ab
 from abreast import kernel as K
 from abreast.tasks import Reward, Task
+from abreast.tasks.terms import with_marker
 
 PUCK = """<mujoco><option timestep="0.01"/><worldbody><body name="puck"><joint type="slide" axis="1 0 0" name="x"/>
 <geom size="0.1" mass="2"/></body></worldbody><actuator><motor joint="x"/></actuator></mujoco>"""
@@ -128,7 +132,7 @@ def test_a_non_finite_world_ends_its_episode(task):
         ({"observations": {"foot": lambda w: w.pose("pcuk").position}}, "Did you mean 'puck'"),
         ({"terminations": {"number": lambda w: w.qpos[0]}}, "must return a bool"),
         ({"resets": {"lost": lambda w: [0.5]}}, "would be lost"),
-        ({"observations": {"numpy": lambda w: np.exp(w.qpos[0])}}, "K.exp"),
+        ({"observations": {"numpy": lambda w: math.exp(w.qpos[0])}}, "K.exp"),
         ({"events": {"forgetful": lambda w: w.memory["air"]}}, "Declare it"),
         ({"resets": {"heavy": lambda w: w.set_param("body_mass", 1, 3.0)}}, "add it to vary"),
     ],
@@ -171,3 +175,62 @@ def test_assignments_reach_the_worlds(task):
     env.memory["goal"], env.qpos = [[1], [2], [3]], 0.0
     env.qpos += 0.25
     np.testing.assert_array_equal(env.step(np.zeros((3, 1)))[0], [[0.25, 0, 1], [0.25, 0, 2], [0.25, 0, 3]])
+
+
+def test_each_world_follows_its_own_seed_in_a_list(task, device):
+    noisy = dataclasses.replace(task, sensors={"imu": ab.Imu("puck", gyro_noise=1.0)}, episode_seconds=0.1)
+    env = ab.make(noisy.with_terms(observations={"gyro": lambda world: world.read("imu").gyro}), 4, device)
+
+    def run(seed, **options):
+        first = np.asarray(env.reset(seed=seed, options=options)[0])
+        return np.hstack([first, *(np.asarray(env.step(np.zeros((4, 1)))[0]) for _ in range(3))])
+
+    listed = run([7, 8, 7, 9])
+    assert (listed[0] == listed[2]).all() and len(np.unique(listed, axis=0)) == 3
+    np.testing.assert_array_equal(run(np.array([9, 7, 8, 7])), listed[[3, 0, 1, 2]])
+    assert (run([None, 8, None, None])[[0, 1]] == listed[[3, 1]]).all(1).tolist() == [False, True]
+    state, chosen = env.get_state(), np.array([True, False, False, False])
+    again = run([8, 8, 8, 8], reset_mask=chosen)
+    assert (again == listed[1]).all(1).tolist() == chosen.tolist()
+    shared = run(7)
+    assert (shared == listed[0]).all(1).tolist() == chosen.tolist()
+    env.set_state(state)
+    np.testing.assert_array_equal(run([8, 8, 8, 8], reset_mask=chosen), again)
+    with pytest.raises(ab.AbreastError, match="each of the 4 worlds"):
+        env.reset(seed=[1, 2])
+
+
+def test_the_state_has_numpys_arithmetic(task):
+    def nudge(world):
+        world.qvel += 0.5 * world.random.uniforms(1) + 1.0
+
+    terms = {
+        "scaled": lambda world: world.qvel * 2,
+        "error": lambda world: np.abs(world.qpos - world.memory["goal"]),
+        "joined": lambda world: np.concatenate([world.action + 1, world.ctrl]),
+        "point": lambda world: world.pose("puck").position[:2] * 2 + world.jacobian("puck")[:2] @ world.qvel,
+    }
+    env = ab.make(task.with_terms(resets={"nudge": nudge}, observations=terms), 3)
+    x, v, goal, *rest = env.reset(seed=0)[0].T
+    assert ((v >= 1) & (v <= 1.5)).all()
+    np.testing.assert_allclose(rest, [2 * v, abs(x - goal), v * 0 + 1, v * 0, 2 * x + v, v * 0], atol=1e-6)
+
+
+def test_no_sensor_sees_a_marker(task):
+    text = PUCK.replace("<geom", '<site name="eye" zaxis="1 0 0"/><geom').replace(
+        "</worldbody>",
+        '<geom type="box" size="1 9 9" pos="4 0 0"/></worldbody><sensor><rangefinder name="range" site="eye"/></sensor>',
+    )
+    model = with_marker(ab.load(mujoco.MjSpec.from_string(text)), "goal", [0.5])
+    seeing = dataclasses.replace(
+        task,
+        model=model,
+        sensors={"camera": ab.RayCamera("puck", width=2, height=2, field_of_view=0.2, groups=range(6))},
+        resets={"goal": lambda world: world.move("goal", (1.0, 0.0, 0.0))},
+        observations={"depth": lambda world: world.read("camera").depth, "range": lambda world: world.sensor("range")},
+    )
+    for engine in ("abreast", "mujoco"):
+        env = ab.make(seeing, 2, engine=engine)
+        env.reset(seed=0)
+        np.testing.assert_allclose(env.step(np.zeros((2, 1)))[0], 3.0, rtol=1e-5)
+    assert model.bodies[model.link_names.index("goal")].visuals

@@ -106,3 +106,28 @@ def test_what_is_not_finite_is_named_with_its_world(section):
     env.qvel[3] = np.inf
     with pytest.warns(ab.AbreastWarning, match="In world 3, it arose in the physics"):
         env.step(np.zeros((11, 1)))
+
+
+@pytest.mark.parametrize("mode", ["NextStep", "SameStep"])
+def test_make_vec_agrees_with_gymnasiums_own_vector_environment(mode):
+    name, options = "abreast/cartpole-v0", {"max_episode_steps": 3}
+    ours = gymnasium.make_vec(name, 2, autoreset_mode=mode, **options)
+    theirs = gymnasium.make_vec(name, 2, "sync", {"autoreset_mode": mode}, **options)
+    np.testing.assert_array_equal(*(env.reset(seed=[5, 3])[0] for env in (ours, theirs)))
+    for step in range(1, 4):
+        (_, *results, info), (_, *expected, their_info) = (env.step(np.ones((2, 1), "f")) for env in (ours, theirs))
+        np.testing.assert_array_equal(results, expected)
+        assert results[2].tolist() == [step == 3] * 2
+    assert ("final_info" in info) == ("final_info" in their_info)
+    if mode == "SameStep":
+        np.testing.assert_array_equal(info["final_obs"], np.stack(their_info["final_obs"]))
+        np.testing.assert_array_equal(info["_final_info"], their_info["_final_info"])
+        listed = gymnasium.wrappers.vector.DictInfoToList(ours)
+        infos = [listed.step(np.ones((2, 1), "f"))[4][1] for _ in range(3)]
+        assert ["final_info" in own for own in infos] == [False, False, True]
+        np.testing.assert_array_equal(infos[2]["final_info"]["critic_obs"], infos[2]["final_obs"])
+        assert infos[2]["final_info"]["reward_terms"] == infos[2]["reward_terms"]
+
+
+def test_max_episode_steps_may_exceed_the_tasks_own():
+    assert gymnasium.make_vec("abreast/cartpole-v0", 2, max_episode_steps=123_457).task.episode_steps == 123_457

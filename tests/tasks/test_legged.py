@@ -125,3 +125,56 @@ def test_a_root_on_the_floor_changes_nothing(urdfs):
     env = ab.make(task, 3)
     env.reset(seed=0)
     assert not any(env.step(np.zeros((3, 12)))[2].any() for _ in range(50))
+
+
+def biped(tmp_path):
+    """Each leg has a sprung toe, and a knee that a four-bar linkage bends. A tendon wags a tail of two joints."""
+    leg = """<body pos="0 {y} 0"><joint name="hip{k}" axis="0 1 0"/><geom size=".02"/>
+        <body pos="-.05 0 -.1"><joint name="crank{k}" axis="0 1 0"/><geom size=".01"/>
+          <body name="rod{k}" pos="0 0 -.05"><joint name="rod{k}" axis="0 1 0"/><geom size=".01"/></body></body>
+        <body name="shin{k}" pos="0 0 -.2"><joint name="knee{k}" axis="0 1 0" range="0 2"/><geom size=".02"/>
+          <body pos="0 0 -.2"><joint name="toe{k}" axis="0 1 0" stiffness="9"/><geom size=".02" pos="0 0 -.03"/></body>
+        </body></body>"""
+    loop = '<connect body1="rod{k}" body2="shin{k}" anchor=".05 0 -.1"/>'
+    motors = '<motor joint="hip{k}" ctrlrange="-9 9"/><motor jointinparent="crank{k}" ctrlrange="-9 9"/>'
+    legs, loops, motors = ("".join(own.format(k=k, y=0.2 * k - 0.1) for k in (0, 1)) for own in (leg, loop, motors))
+    (path := tmp_path / "biped.xml").write_text(
+        f"""<mujoco><compiler angle="radian"/><worldbody><body pos="0 0 1"><freejoint/><geom size=".08"/>
+        <body pos="-.1 0 0"><joint name="tail"/><geom size=".02"/>
+          <body pos="-.1 0 0"><joint name="tip"/><geom size=".02"/></body></body>{legs}</body></worldbody>
+        <tendon><fixed name="wag"><joint joint="tail" coef="1"/><joint joint="tip" coef="1"/></fixed></tendon>
+        <equality>{loops}<joint joint1="tip" joint2="tail" polycoef=".1 2"/></equality>
+        <actuator>{motors}<motor tendon="wag"/></actuator></mujoco>""",
+        "utf-8",
+    )
+    return str(path)
+
+
+def test_passive_joints_get_no_servos(tmp_path):
+    task = build("walk", {"robot": biped(tmp_path), "still": ["tail"]})
+    model, driven = task.model.to_mujoco(), ["tail", "hip0", "crank0", "hip1", "crank1"]
+    assert [model.joint(k).name for k in model.actuator_trnid[:, 0]] == driven == task.deployment["joint_names"]
+    assert task.actions == 4 and task.deployment["moved_joints"] == [1, 2, 3, 4]
+    assert [model.joint(k).name for k in range(model.njnt) if model.joint(k).armature.any()] == driven
+    data = mujoco.MjData(model)
+    mujoco.mj_resetDataKeyframe(model, data, 0)
+    mujoco.mj_forward(model, data)
+    assert abs(data.efc_pos[: data.ne]).max() < 1e-4 and data.joint("knee0").qpos > 0.2 and data.joint("toe0").qpos == 0
+    np.testing.assert_allclose(data.actuator_force, 0.0, atol=1e-9)
+    np.testing.assert_allclose(task.deployment["default_pose"], [data.joint(name).qpos[0] for name in driven])
+
+    env = ab.make(task, 3, engine="mujoco")
+    env.reset(seed=0)
+    tail, tip, toe = (env.qpos[:, model.joint(name).qposadr[0]] for name in ("tail", "tip", "toe1"))
+    assert np.ptp(tail) > 0 and not toe.any()
+    np.testing.assert_allclose(tip, 0.1 + 2 * tail, atol=1e-6)
+    assert not env.step(np.ones((3, 4)))[4]["failed"].any()
+
+
+def test_a_urdfs_mimic_joint_gets_no_servo(urdfs):
+    path = hexapod(urdfs)
+    follower = '<child link="shin0"/><mimic joint="thigh0" multiplier="-2"/>'
+    path.write_text(path.read_text("utf-8").replace('<child link="shin0"/>', follower), "utf-8")
+    task = build("walk", {"robot": str(path)})
+    assert task.actions == task.model.nu == 11 and "shin0" not in task.model.actuator_names
+    assert task.config.pose[1] == pytest.approx(-2 * task.config.pose[0]) and abs(task.config.pose[0]) > 0.3

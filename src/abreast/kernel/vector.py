@@ -25,6 +25,7 @@ class Traced:
     """The base of `Value`, whose operators need this module."""
 
     __slots__ = ()
+    dtype: Any
 
 
 class Vector(np.ndarray):
@@ -71,7 +72,7 @@ class Vector(np.ndarray):
 
     def __bool__(self) -> bool:
         """Whether it has any elements. A comparison's result is refused, as a single traced bool is."""
-        return all([own for own in self.flat if getattr(own, "dtype", np.dtype(float)).kind == "b"]) and self.size > 0
+        return self.size > 0 and all(own for own in self.flat if isinstance(own, Traced) and own.dtype.kind == "b")
 
     def _coordinate(self, axis: int) -> Any:
         if self.shape != (3,):
@@ -122,7 +123,7 @@ def read_only(values: Any) -> Vector:
 
 
 def added_to(left: Any, right: Any) -> Any:
-    """The body of a vector's `__radd__`. Python calls that for `some_list += vector` too, which must extend the list."""
+    """A vector's `__radd__`. Python calls that for `some_list += vector` too, which must extend the list."""
     caller = sys._getframe(2)
     if isinstance(left, list) and control_flow(caller.f_code).instruction(caller.f_lasti).argrepr == "+=":
         return NotImplemented

@@ -15,6 +15,7 @@ from abreast.model.to_mujoco import add_shape
 from abreast.model.vehicles import vehicle
 
 MOTIONS = ("free", "fixed", "mocap")
+MARKER = ":marker"  # ends the name of a geom that people see, and sensors do not
 EARTH = (0.55, 0.6, 0.5)
 
 
@@ -83,8 +84,13 @@ def add_terrain(spec: Any, heights: Any, size: Any, name: str, friction: Any = N
 
 def marker(name: str, size: Sequence[float], rgba: Sequence[float]) -> MujocoSource:
     body = (spec := _new_spec(name)).worldbody.add_body(name=name, mocap=True)
-    vehicle.add_shape(body, ("sphere", "cylinder", "box")[len(size) - 1], size, rgba)
+    vehicle.add_shape(body, ("sphere", "cylinder", "box")[len(size) - 1], size, rgba, name=name + MARKER)
     return _source(spec)
+
+
+def is_marker(model: Any, geom: int) -> bool:
+    """Of a geom of a compiled model."""
+    return model.geom(geom).name.endswith(MARKER)
 
 
 def walls(faces: Sequence[tuple[Any, Any]], half: Any = None) -> MujocoSource:

@@ -1,6 +1,7 @@
 """A task's kernels: its terms, in order, around the physics."""
 
 import functools
+import operator
 import zlib
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
@@ -14,6 +15,7 @@ from abreast.kernel import Scalar
 from abreast.kernel.structure import leaves
 from abreast.sim.forward import Forward
 from abreast.sim.mechanism import Mechanism
+from abreast.sim.sensing.mounted import Seeds
 from abreast.sim.state import State
 from abreast.sim.step import advance, flag_failures, restart
 from abreast.tasks.observing import Observed, Observer, write
@@ -39,7 +41,14 @@ class Arrays(NamedTuple):
 class ControlStep:
     """Its methods are kernels. Mounted sensors have kernels of their own, which run between them."""
 
-    def __init__(self, task: Task, mechanism: Mechanism, mode: AutoresetMode = AutoresetMode.SAME_STEP) -> None:
+    def __init__(
+        self,
+        task: Task,
+        mechanism: Mechanism,
+        mode: AutoresetMode = AutoresetMode.SAME_STEP,
+        final_obs_before_events: bool = False,
+    ) -> None:
+        self._final_obs_before_events = final_obs_before_events
         self._task, self._mechanism, self._agents = task, mechanism, range(task.team_size)
         self._mode, self._observer = mode, Observer(task)
         sections = "observations", "privileged", "rewards"
@@ -103,8 +112,19 @@ class ControlStep:
             ]
             for agent in self._agents
         ]
-        self._call(world, episode, "events", task.events)
+        timed_out = episode.step[i] >= task.episode_steps
+        for name, own in zip(task.terminations, endings, strict=True):
+            if not isinstance(own, (bool, np.bool_)) and getattr(own, "dtype", None) is not K.bool_:
+                raise AbreastError(f"terminations[{name!r}] must return a bool, such as a comparison.")
+        terminated = functools.reduce(operator.or_, endings, np.False_)
+        # Events still run where an episode ends, since a curriculum may learn from them how it did.
+        postponed = (timed_out | terminated) if self._final_obs_before_events else np.False_
+        with K.when(~postponed):
+            self._call(world, episode, "events", task.events)
         observed, observer = [self.observe(world, episode, k) for k in self._agents], self._observer
+        if self._final_obs_before_events:
+            with K.when(postponed):
+                self._call(world, episode, "events", task.events)
         seen = [observer.with_history(own, observer.terms(episode, k)) for k, own in enumerate(observed)]
 
         # A world that is not finite ends its episode, and gives a learner nothing that could poison it.
@@ -112,12 +132,7 @@ class ControlStep:
         failed = state.failed[i] | _blamed_if_not_finite(arrays, values)
         waited = episode.ended[i] if self._mode is AutoresetMode.NEXT_STEP else np.False_
         rewards, measures, seen = (_zeroed_if(failed | waited, part) for part in (rewards, measures, seen))
-        terminated = failed
-        for name, ending in zip(task.terminations, endings, strict=True):
-            if not isinstance(ending, (bool, np.bool_)) and getattr(ending, "dtype", None) is not K.bool_:
-                raise AbreastError(f"terminations[{name!r}] must return a bool, such as a comparison.")
-            terminated = terminated | ending
-        timed_out = episode.step[i] >= task.episode_steps
+        terminated = failed | terminated
         done, width = (terminated | timed_out) & ~waited, episode.observation.shape[2]
         flags = [flag & ~waited for flag in (terminated, timed_out & ~terminated, done, failed, *endings)]
         observer.keep(episode, seen, failed, fresh=False)
@@ -189,7 +204,8 @@ class ControlStep:
     def _stream(self, episode: Episode, name: str, substep: Scalar = 0) -> K.Random:
         """By name, so that adding a term changes no other term's draws."""
         i = K.index()
-        return K.Random(episode.seed[i], i, episode.tick[i], start=(zlib.crc32(name.encode()) >> 2) + 4096 * substep)
+        key = Seeds(episode.seed, episode.own_seed).key(i)
+        return K.Random(*key, episode.tick[i], start=(zlib.crc32(name.encode()) >> 2) + 4096 * substep)
 
     def _call(
         self,

@@ -89,11 +89,21 @@ class TaskEnv(VectorEnv):
         self._cause = lambda world: control.suspects[int(episode.blame.array[world])]
         self._reset = self._bind(control.reset, self._chosen, False)
         self._observe_resets = self._bind(control.observe_resets) if task.sensors else None
-        self._step: Callable[[Any, Outputs], None] = (
-            self._bind(control.whole, self._actions, self._outputs)
-            if engine == "abreast" and not task.sensors
-            else self._step_in_parts(control, MujocoEngine(mechanism, state) if engine == "mujoco" else None)
-        )
+        self._mechanism, self._physics = mechanism, MujocoEngine(mechanism, state) if engine == "mujoco" else None
+        self._step = self._compiled_step(control)
+
+    def take_final_obs_before_events(self) -> None:
+        """From now on, a world whose episode ends is observed before that step's events, as rsl_rl requires."""
+        if self.task.events:
+            mode = self.metadata["autoreset_mode"]
+            self._step = self._compiled_step(
+                ControlStep(self.task, self._mechanism, mode, final_obs_before_events=True)
+            )
+
+    def _compiled_step(self, control: ControlStep) -> Callable[[Any, Outputs], None]:
+        if self._physics or self.task.sensors:
+            return self._step_in_parts(control, self._physics)
+        return self._bind(control.whole, self._actions, self._outputs)
 
     def _bind(self, kernel: Callable[..., None], *arguments: Any) -> K.Launch:
         return K.Kernel(kernel).bind(self.num_envs, self._arrays, *arguments, device=self.device)
@@ -153,25 +163,29 @@ class TaskEnv(VectorEnv):
         self.observation_space = batch_space(self.single_observation_space, self.num_envs)
         self.action_space = batch_space(self.single_action_space, self.num_envs)
 
-    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
-        """Start new episodes. The options are "reset_mask", a bool for each world; "stagger", which cuts each first
-        episode short at random so that the worlds do not all time out together; and "curriculum", which starts the
-        task's from its beginning."""
+    def reset(self, *, seed: Any = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
+        """Start new episodes. `seed` is one for all the worlds, or a list with a seed or None for each.
+
+        The options are "reset_mask", a bool for each world; "stagger", which cuts each first episode short at random
+        so that the worlds do not all time out together; and "curriculum", which starts the task's from its beginning
+        if it is True, and leaves it where it is if it is "keep".
+        """
         options = dict(options or {})
         mask, staggered = options.pop("reset_mask", None), bool(options.pop("stagger", False))
-        learning = bool(options.pop("curriculum", False))
+        curriculum = options.pop("curriculum", False)
         if options:
             raise unknown_name("reset option", next(iter(options)), ["reset_mask", "stagger", "curriculum"])
-        if mask is not None and (seed is not None or not self._started):
-            raise AbreastError("reset_mask goes without a seed, and after one reset() of all the worlds.")
+        if curriculum not in (True, False, None, "keep"):
+            raise AbreastError(f'The option "curriculum" is True, False or "keep", not {curriculum!r}.')
+        if mask is not None and not self._started:
+            raise AbreastError("reset_mask goes after one reset() of all the worlds.")
         assign_mask("reset_mask", self._chosen, mask)
-        if seed is not None or not self._started:
-            super().reset(seed=None if seed is None else whole_number("seed", seed, 0, 2**64 - 1))
-            episode = self._arrays.episode
-            episode.seed.array[...], episode.tick.array[...] = self.np_random.integers(2**32, dtype=np.uint32), 0
-            self._mounted.restart_noise()
-        for name, ends in self.task.curriculum.items() if learning or seed is not None or not self._started else ():
-            self.memory[name] = ends[not learning]
+        seeded = self._seed(seed) if seed is not None or not self._started else None
+        for name, (in_training, in_evaluation) in self.task.curriculum.items():
+            if curriculum and not (curriculum == "keep" and self._started):
+                self._assign_chosen(self.memory[name], in_training, True)
+            elif not curriculum and seeded is not None:
+                self._assign_chosen(self.memory[name], in_evaluation, seeded)
         self._started = True
         self._reset(staggered)
         if self._observe_resets:
@@ -179,6 +193,28 @@ class TaskEnv(VectorEnv):
             self._observe_resets()
         self._failures.report(self._state.failed.array, self._cause)
         return self.observe()
+
+    def _seed(self, seed: Any) -> np.ndarray:
+        """Restart the random numbers of the chosen worlds that get a seed, and return which those are."""
+        episode, listed = self._arrays.episode, isinstance(seed, (list, tuple, range)) or np.ndim(seed) == 1
+        if listed and len(seed) != self.num_envs:
+            raise AbreastError(f"A list of seeds needs one for each of the {self.num_envs} worlds, not {len(seed)}.")
+        seeds = [
+            None if own is None else whole_number("seed", own, 0, 2**64 - 1) for own in (seed if listed else [seed])
+        ]
+        super().reset(seed=seeds[0])
+        keys = [np.random.default_rng(own).integers(2**32, dtype=np.uint32) for own in seeds]
+        seeded = np.broadcast_to([own is not None or not self._started for own in seeds], self.num_envs)
+        self._assign_chosen(episode.seed.array, np.array(keys), seeded)
+        self._assign_chosen(episode.own_seed.array, listed, seeded)
+        for counter in (episode.tick, *(own["count"] for own in self._mounted.arrays.values())):
+            self._assign_chosen(counter.array, 0, seeded)
+        return seeded
+
+    def _assign_chosen(self, array: Any, values: Any, among: Any) -> None:
+        """In the worlds that are being reset."""
+        chosen, old = self.device.to_numpy(self._chosen.array) & among, self.device.to_numpy(array)
+        array[...] = np.where(chosen, values, old.T).T.astype(old.dtype)
 
     def observe(self) -> tuple[Any, dict[str, Any]]:
         """The latest observations again, as `reset` returns them."""
@@ -195,8 +231,7 @@ class TaskEnv(VectorEnv):
         self._step(self._readable(actions), outputs)
         observation, reward, terminated, truncated, info = self._views_of(outputs) if self._copy else self._reused_views
         self._failures.report(info["failed"], self._cause)
-        info = {key: dict(value) if isinstance(value, dict) else value for key, value in info.items()}
-        return observation, reward, terminated, truncated, info
+        return observation, reward, terminated, truncated, info if self._copy else _copied(info)
 
     @property
     def episode_steps(self) -> Any:
@@ -213,17 +248,16 @@ class TaskEnv(VectorEnv):
         observation, final = numbers[..., :observed], numbers[..., observed : 2 * observed]
         columns = itertools.count(2 * observed + 1)
         sections = {"reward_terms": task.rewards, "measures": task.measures, "outcomes": task.outcomes}
-        info = {
-            "critic_obs": observation,
-            "final_obs": final[..., :seen],
-            "_final_obs": flags[:, 2],
-            "final_critic_obs": final,
+        of_step = {
             "failed": flags[:, 3],
             **{key: {name: numbers[..., next(columns)] for name in terms} for key, terms in sections.items()},
             "terminations": {name: flags[:, k] for k, name in enumerate(task.terminations, 4)},
         }
-        if self.metadata["autoreset_mode"] is not AutoresetMode.SAME_STEP:
-            info = {key: value for key, value in info.items() if "final" not in key}
+        info = {"critic_obs": observation, **of_step}
+        if self.metadata["autoreset_mode"] is AutoresetMode.SAME_STEP:
+            ended, last = flags[:, 2], {"critic_obs": final, **_copied(of_step)}
+            info |= {"final_obs": final[..., :seen], "_final_obs": ended, "final_critic_obs": final}
+            info |= {"final_info": last | {f"_{key}": ended for key in last}, "_final_info": ended}
         return observation[..., :seen], numbers[..., 2 * observed], flags[:, 0], flags[:, 1], info
 
     def _readable(self, actions: Any) -> Any:
@@ -241,14 +275,20 @@ class TaskEnv(VectorEnv):
 
     def get_state(self) -> dict[str, np.ndarray]:
         """A copy of every world, from which `set_state` continues with the same bits."""
-        return {name: np.array(self.device.to_numpy(array), order="C") for name, array in self._lasting().items()}
+        state = {name: np.array(self.device.to_numpy(array), order="C") for name, array in self._lasting().items()}
+        return {name: own for name, own in state.items() if name != "own_seed" or own.any()}
 
     def set_state(self, state: Mapping[str, np.ndarray]) -> None:
         if not isinstance(state, Mapping):
             raise AbreastError(f"set_state() takes what get_state() returned, not {type(state).__name__}.")
-        lasting = self._lasting()
+        lasting, state = self._lasting(), {"own_seed": np.zeros(self.num_envs, bool), **state}
         if {name: np.shape(own) for name, own in state.items()} != {name: own.shape for name, own in lasting.items()}:
             raise AbreastError("This state comes from another task, or from another number of worlds.")
         for name, array in lasting.items():
             assign(name, array, state[name])
         self._started = True
+
+
+def _copied(info: dict[str, Any]) -> dict[str, Any]:
+    """New dicts of the same arrays, since wrappers change the dicts that they are given."""
+    return {key: _copied(value) if type(value) is dict else value for key, value in info.items()}

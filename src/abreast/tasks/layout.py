@@ -7,7 +7,7 @@ import numpy as np
 from abreast import kernel as K
 from abreast.errors import AbreastError
 from abreast.sim.mechanism import Mechanism
-from abreast.sim.sensing.mounted import MountedSensors
+from abreast.sim.sensing.mounted import MountedSensors, Seeds
 from abreast.sim.state import State, allocate
 from abreast.tasks.control_step import ControlStep
 from abreast.tasks.task import Task
@@ -21,9 +21,11 @@ def new_worlds(
         return K.Batch(worlds, shape, dtype, device)
 
     state, seeds = allocate(mechanism, worlds, K.float32, device, task.vary), batch(dtype=K.uint32)
-    mounted = MountedSensors(mechanism, state, seeds)
+    own_seeds = batch(dtype=K.bool_)
+    mounted = MountedSensors(mechanism, state, Seeds(seeds, own_seeds))
     episode = Episode(
         seed=seeds,
+        own_seed=own_seeds,
         tick=batch(dtype=K.uint32),
         step=batch(dtype=K.int32),
         ended=batch(dtype=K.bool_),

@@ -4,7 +4,7 @@ import dataclasses
 import math
 import os
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
@@ -25,6 +25,7 @@ from abreast.model.source import MujocoSource
 from abreast.model.tree import Joint
 from abreast.settings import assignments, require
 from abreast.tasks.ground import Ground
+from abreast.tasks.motors import driven_joints
 from abreast.tasks.stance import Sole, Stance
 from abreast.tasks.walk_config import WalkConfig
 
@@ -37,6 +38,7 @@ _DAMPING_TIME, _ROTOR_TIME = 0.0143, 0.012  # kd / kp, and √(armature / kp)
 class LeggedRobot:
     """Attributes:
     config: the settings, with every derived one filled in.
+    joints: those below the base. `driven` has the places of those with a servo, and `moved` of those with an action.
     notes: what was derived, and how the simulated robot differs from its file.
     """
 
@@ -50,7 +52,9 @@ class LeggedRobot:
             raise AbreastError(
                 f"A walking robot has one free joint, then only hinges and slides. {odd[0]!r} is neither."
             )
-        self._stance = stance = Stance(self._compiled, self._tree)
+        self.driven = driven_joints(self._compiled, self.joints)
+        self.servos = [self.joints[k] for k in self.driven]
+        self._stance = stance = Stance(self._compiled, self._tree, self.driven)
         feet, pose = self._feet_and_pose(config, original)
         soles = [stance.sole(foot, pose) for foot in feet]
         touching = stance.positions(soles, pose)
@@ -68,9 +72,9 @@ class LeggedRobot:
         self.feet = tuple(original.link_names[foot] for foot in feet)
         lowest = [min(stance.geoms_of(foot), key=stance.bottom) for foot in feet]
         self.touching_links = [original.link_names[self._compiled.geom_bodyid[geom]] for geom in lowest]
-        self.top_speeds = [joint.max_velocity for joint in self.joints]
         self.config = self._completed(config, pose)
-        self.shares, self.moved = _shares(config, self.joints), _moved(config, self.joints)
+        shares = _shares(config, self.joints)
+        self.shares, self.moved = [shares[k] for k in self.driven], _moved(config, self.joints, self.driven)
         self.scan_spacing = 0.45 * self.standing_height
         self.ground = Ground(config, 5.5 * self.scan_spacing) if config.terrain else None
         self.model = self._prepared(original, soles)
@@ -120,11 +124,18 @@ class LeggedRobot:
         if pose is None:
             pose = tuple((self._stance.crouch(feet).round(3) + 0.0).tolist())
             self.notes.append("The file has no standing pose, so one with bent legs was fitted.")
-        return feet, pose
+        return feet, tuple(self.with_followers(pose))
+
+    def with_followers(self, angles: Sequence[Any]) -> list[Any]:
+        """`angles`, with each passive joint that follows another put where that one holds it."""
+        by_name = dict(zip((joint.name for joint in self.joints), angles, strict=True))
+        ties = [None if k in self.driven else joint.mimic for k, joint in enumerate(self.joints)]
+        pairs = zip(ties, angles, strict=True)
+        return [tie.multiplier * by_name[tie.leader] + tie.offset if tie else angle for tie, angle in pairs]
 
     def _completed(self, config: WalkConfig, pose: tuple[float, ...]) -> WalkConfig:
         size = self.standing_height / _HEIGHT
-        effort = float(np.median([joint.max_effort for joint in self.joints]))
+        effort = float(np.median([joint.max_effort for joint in self.servos]))
         # Stiff enough to carry the weight, but not to reach the effort limit within an action's usual swing.
         kp = config.kp or _rounded(min(4 * self.weight * self.standing_height / len(self.feet), effort / 0.3))
         derived = {
@@ -169,7 +180,10 @@ class LeggedRobot:
         centre = [0, 0, self.standing_height - self.root_height]
         spec.bodies[self._tree.joints[0].link].add_site(name=self.body, pos=centre)
         self._set_options(spec.option)
-        spec.add_key(name="standing", qpos=[0, 0, self.root_height, 1, 0, 0, 0, *(config.pose or ())], ctrl=config.pose)
+        pose = config.pose or ()
+        spec.add_key(
+            name="standing", qpos=[0, 0, self.root_height, 1, 0, 0, 0, *pose], ctrl=[pose[k] for k in self.driven]
+        )
         self._exclude_overlaps(spec, original)
         return Model(MujocoSource(compile_spec(spec, original.name), spec, looks=original.source))
 
@@ -217,18 +231,21 @@ class LeggedRobot:
             )
 
     def _add_servos(self, spec: Any) -> None:
-        for element, joint, share in zip(spec.joints[1:], self.joints, self.shares, strict=True):
-            kp, kd = share * (self.config.kp or 0.0), share * (self.config.kd or 0.0)
+        for element, joint in zip(spec.joints[1:], self.joints, strict=True):
             element.name = joint.name
+        for joint, share in zip(self.servos, self.shares, strict=True):
+            kp, kd = share * (self.config.kp or 0.0), share * (self.config.kd or 0.0)
             if self.config.armature is not None:
-                element.armature = self.config.armature
+                spec.joint(joint.name).armature = self.config.armature
             servo = spec.add_actuator(name=joint.name, target=joint.name, trntype=mujoco.mjtTrn.mjTRN_JOINT)
             servo.gaintype, servo.biastype = mujoco.mjtGain.mjGAIN_FIXED, mujoco.mjtBias.mjBIAS_AFFINE
             servo.gainprm[0], servo.biasprm[:3], servo.gear[0] = kp, (0.0, -kp, -kd), 1.0
             servo.ctrllimited, servo.inheritrange, servo.forcelimited = False, 0, math.isfinite(joint.max_effort)
             servo.forcerange = (-joint.max_effort, joint.max_effort) if servo.forcelimited else (0, 0)
         if self._compiled.nu:
-            self.notes.append("The file's actuators are replaced by a servo on every joint, with the same efforts.")
+            self.notes.append("The file's actuators are replaced by a servo on each joint that they drive.")
+        if passive := [joint.name for k, joint in enumerate(self.joints) if k not in self.driven]:
+            self.notes.append(f"These joints are passive, and get no servo: {', '.join(passive)}.")
 
     def _set_options(self, options: Any) -> None:
         if int(options.cone) != int(mujoco.mjtCone.mjCONE_PYRAMIDAL) or options.noslip_iterations:
@@ -293,9 +310,9 @@ def _shares(config: WalkConfig, joints: list[Joint]) -> list[float]:
     return shares
 
 
-def _moved(config: WalkConfig, joints: list[Joint]) -> list[int]:
+def _moved(config: WalkConfig, joints: list[Joint], driven: list[int]) -> list[int]:
     _require_matches("still", config.still, joints)
-    moved = [k for k, joint in enumerate(joints) if not any(fnmatchcase(joint.name, own) for own in config.still)]
+    moved = [k for k in driven if not any(fnmatchcase(joints[k].name, own) for own in config.still)]
     require(bool(moved), "still", config.still, "fewer than all the joints")
     return moved
 

@@ -7,6 +7,7 @@ import mujoco
 import numpy as np
 
 from abreast.errors import AbreastError
+from abreast.model.objects import is_marker
 from abreast.model.vehicles.extensions import extended_kinds
 from abreast.sim.mechanism import Mechanism
 from abreast.sim.state import INERTIAL, State
@@ -27,7 +28,9 @@ class MujocoEngine:
         self._state, self._rows = state, {geom: row for row, geom in enumerate(mechanism.touching_geoms)}
         self._nominal = mechanism.mujoco
         self._models = [copy.copy(mechanism.mujoco) for _ in range(state.qpos.worlds)]
+        markers = [geom for geom in range(mechanism.mujoco.ngeom) if is_marker(mechanism.mujoco, geom)]
         for model in self._models:
+            model.geom_rgba[markers, 3] = 0.0  # Rangefinders pass through what has no opacity.
             model.opt.disableflags |= int(mujoco.mjtDisableBit.mjDSBL_AUTORESET)  # A failure must show.
         self._data = mujoco.MjData(mechanism.mujoco)
         self._fresh_history = self._data.history.copy()

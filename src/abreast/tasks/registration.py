@@ -1,11 +1,12 @@
 """The tasks under Gymnasium's own `make` and `make_vec`, as abreast/NAME-v0."""
 
+import dataclasses
 from typing import Any
 
 import gymnasium
 import numpy as np
 
-from abreast.errors import AbreastError
+from abreast.errors import AbreastError, whole_number
 from abreast.tasks import registry
 from abreast.tasks.env import TaskEnv
 
@@ -24,7 +25,9 @@ class OneWorld(gymnasium.Env[Any, Any]):
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
         super().reset(seed=seed)
-        observations, _ = self.worlds.reset(seed=int(self.np_random.integers(2**63)), options=options)
+        observations, _ = self.worlds.reset(
+            seed=int(self.np_random.integers(2**63)) if seed is None else seed, options=options
+        )
         return observations[0].copy(), {}
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
@@ -33,8 +36,14 @@ class OneWorld(gymnasium.Env[Any, Any]):
         return observations[0].copy(), float(rewards[0]), bool(terminated[0]), bool(truncated[0]), terms
 
 
-def many_worlds(task: Any, num_envs: int = 1, render_mode: None = None, **options: Any) -> TaskEnv:
-    """As is usual in Gymnasium, a world is reset in the step after its episode ends."""
+def many_worlds(
+    task: Any, num_envs: int = 1, render_mode: None = None, max_episode_steps: int | None = None, **options: Any
+) -> TaskEnv:
+    """As is usual in Gymnasium, a world is reset in the step after its episode ends, and −1 steps is no limit."""
+    if max_episode_steps is not None:
+        steps = 2**31 - 1 if max_episode_steps == -1 else whole_number("max_episode_steps", max_episode_steps, 1)
+        task = registry.build(task, options.pop("config", None))
+        task = dataclasses.replace(task, episode_seconds=steps * task.dt)
     options.setdefault("autoreset_mode", "NextStep")
     return registry.make(task, num_envs, **options)
 

@@ -12,6 +12,7 @@ from abreast.model.tree import Tree
 
 # The share of a leg's reach at which a robot stands: bent legs leave room to step.
 _CROUCH_ON_TWO, _CROUCH_ON_MORE = 0.94, 0.74
+_LINKAGE_WEIGHT = 100.0  # In a fitted pose, closed linkages count for far more than the feet's places.
 _LEVEL = 0.15  # Feet are within this share of the robot's height from its lowest point.
 
 
@@ -24,10 +25,14 @@ class Sole(NamedTuple):
 
 
 class Stance:
-    """Of a compiled model whose first joint is free, with the base upright at the origin."""
+    """Of a compiled model whose first joint is free, with the base upright at the origin.
 
-    def __init__(self, model: Any, tree: Tree) -> None:
+    `driven` has the places of the joints with motors, among those after the first.
+    """
+
+    def __init__(self, model: Any, tree: Tree, driven: Sequence[int]) -> None:
         self._model, self._data, self._tree = model, mujoco.MjData(model), tree
+        self._driven = list(driven)
         self.limits = np.array([placed.joint.limits for placed in tree.joints[1:]])
         solid = solid_geoms(model) & (model.body_weldid[model.geom_bodyid] > 0)
         self._geoms = np.flatnonzero(solid).tolist()
@@ -116,7 +121,12 @@ class Stance:
             [self.sole(foot, rest) for foot in feet],
             [np.array(self._tree.chains[foot][6:]) - 6 for foot in feet],
         )
-        moving = np.unique(np.concatenate(legs))
+        # A passive joint stays at rest, unless a linkage ties it to others.
+        slack = self._linkage_errors(rest)
+        tied = [
+            k for k, step in enumerate(np.eye(len(rest))) if (self._linkage_errors(rest + 0.1 * step) != slack).any()
+        ]
+        moving = np.union1d(np.intersect1d(np.concatenate(legs), self._driven), tied).astype(int)
         flat = [foot for foot, leg in zip(feet, legs, strict=True) if len(leg) > 3]
         data = self.place(rest)
         hips = np.array(
@@ -131,7 +141,10 @@ class Stance:
                 pose[moving] = angles
                 missed = (self.positions(soles, pose) - targets) / reach
                 return np.r_[
-                    missed.ravel(), (self._data.xmat[flat, 6:] - upward).ravel(), 0.01 * (angles - rest[moving])
+                    missed.ravel(),
+                    (self._data.xmat[flat, 6:] - upward).ravel(),
+                    0.01 * (angles - rest[moving]),
+                    _LINKAGE_WEIGHT * self._linkage_errors(pose),
                 ]
 
             bounds = low[moving], np.maximum(high, low + 1e-9)[moving]
@@ -146,6 +159,15 @@ class Stance:
         share = _CROUCH_ON_TWO if len(feet) == 2 else _CROUCH_ON_MORE
         targets[:, 2] = (hips[:, 2] - share * np.maximum(hips[:, 2] - straight[:, 2], reach)).mean()
         return fitted(targets, self._knees_bent(legs, rest, backward=len(feet) > 2))
+
+    def _linkage_errors(self, pose: np.ndarray) -> np.ndarray:
+        """How far each equality constraint is from holding."""
+        if not self._model.neq:
+            return np.zeros(0)
+        model, data = self._model, self.place(pose)
+        for stage in (mujoco.mj_comPos, mujoco.mj_tendon, mujoco.mj_makeConstraint):
+            stage(model, data)
+        return data.efc_pos[: data.ne].copy()
 
     def _under_hips(self, legs: list[np.ndarray], touching: np.ndarray) -> np.ndarray:
         """The x of each leg's first joint that swings it forward."""

@@ -16,7 +16,7 @@ SMALL_PPO = {"hidden": (64, 64), "epochs": 2, "discount": 0.98, "initial_noise":
 
 
 def with_marker(model: Model, name: str, size: Sequence[float], hue: float = 0.33) -> Model:
-    """A mocap body that is only seen: a ball of one size, a disc of two, or a box of three."""
+    """A mocap body that is drawn, but that no sensor sees: a ball of one size, a disc of two, or a box of three."""
     return model.with_robot(Model(objects.marker(name, size, (*colorsys.hsv_to_rgb(hue, 0.8, 0.85), 0.6))))
 
 

@@ -37,16 +37,20 @@ class Walker:
 
     def targets(self, world: World) -> list[Scalar]:
         actions = dict(zip(self.robot.moved, world.action, strict=True))
-        return [angle + self.config.action_scale * actions.get(k, 0.0) for k, angle in enumerate(self.config.pose)]
+        return [self.config.pose[k] + self.config.action_scale * actions.get(k, 0.0) for k in self.robot.driven]
 
     # Resets and events
 
     def stand(self, world: World) -> None:
         heading = Quat.about(Z, world.random.uniform(-math.pi, math.pi))
-        offsets = world.random.uniforms(len(self.config.pose), -0.1, 0.1)
-        angles = [angle + offset for angle, offset in zip(self.config.pose, offsets, strict=True)]
+        angles = K.Vector(self.config.pose)
+        angles[self.robot.driven] += world.random.uniforms(len(self.robot.driven), -0.1, 0.1)
         place = self.robot.ground.place(world) if self.robot.ground else Vec3()
-        world.qpos = [*(place + Z * (self.robot.root_height + 0.08 * self.standing_height)), *heading, *angles]
+        world.qpos = [
+            *(place + Z * (self.robot.root_height + 0.08 * self.standing_height)),
+            *heading,
+            *self.robot.with_followers(angles.tolist()),
+        ]
 
     def new_command(self, world: World) -> None:
         ranges = self.config.forward, self.config.sideways, self.config.yaw
@@ -243,7 +247,7 @@ def _on_terrain(task: Task, robot: Walker, ground: Ground) -> Task:
 
 
 def _with_hardware_effects(task: Task, robot: LeggedRobot) -> Task:
-    config, joints = robot.config, robot.joints
+    config, joints = robot.config, robot.servos
     if config.action_latency[1]:
         task = transfer.with_action_latency(task, config.action_latency)
     if config.observation_latency[1]:
@@ -256,7 +260,7 @@ def _with_hardware_effects(task: Task, robot: LeggedRobot) -> Task:
         amplitudes = {name: config.observation_noise * size for name, size in vars(config.noise).items()}
         task = transfer.with_observation_noise(task, amplitudes)
     if config.torque_speed:
-        speeds = [config.no_load_speed or speed for speed in robot.top_speeds]
+        speeds = [config.no_load_speed or joint.max_velocity for joint in joints]
         for joint, speed in zip(joints, speeds, strict=True):
             if math.isinf(joint.max_effort) or math.isinf(speed):
                 remedy = "Give --config.no-load-speed." if math.isinf(speed) else "Give it one in the file."
@@ -267,13 +271,13 @@ def _with_hardware_effects(task: Task, robot: LeggedRobot) -> Task:
 
 
 def _deployment(robot: LeggedRobot) -> dict[str, Any]:
-    config, joints = robot.config, robot.joints
+    config, joints = robot.config, robot.servos
     return {
         "base_link": robot.base,
         "joint_names": [joint.name for joint in joints],
-        "default_pose": config.pose,
+        "default_pose": [(config.pose or ())[k] for k in robot.driven],
         "action_scale": config.action_scale,
-        "moved_joints": robot.moved,
+        "moved_joints": [robot.driven.index(k) for k in robot.moved],
         "kp": [(config.kp or 0.0) * share for share in robot.shares],
         "kd": [(config.kd or 0.0) * share for share in robot.shares],
         "effort_limits": [joint.max_effort if math.isfinite(joint.max_effort) else None for joint in joints],

@@ -61,7 +61,7 @@ class WalkConfig:
     still: tuple[str, ...] = ()
     """Joints whose servos hold the standing pose, and which the policy neither moves nor sees. Wildcards work."""
     armature: float | None = None
-    """The rotor inertia, in kg m², of every joint. It is derived only if the file gives none."""
+    """The rotor inertia, in kg m², of every driven joint. It is derived only if the file gives none."""
     gait_frequency: float | None = None
     """Strides a second."""
     swing_height: float | None = None

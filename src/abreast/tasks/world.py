@@ -23,6 +23,7 @@ class Episode(NamedTuple):
     """What a task keeps for each world, beside the physics."""
 
     seed: Any
+    own_seed: Any  # whether it has a seed of its own. Worlds that share one are told apart by their indices.
     tick: Any  # counts every step and reset: with the seed, it keys the random numbers
     step: Any  # within the episode
     ended: Any  # and not yet reset

@@ -17,6 +17,7 @@ class RslRlEnv(VecEnv):
         self.env, self.device = require_plain(env), torch_device(device or env.device.name)
         self.num_envs, self.num_actions = env.num_envs, env.task.actions
         self.max_episode_length, self.cfg = env.task.episode_steps, {"task": env.task.name}
+        env.take_final_obs_before_events()
         observations, info = env.reset(seed=seed, options={"curriculum": True})
         self._observations = self._groups(observations, info["critic_obs"])
 

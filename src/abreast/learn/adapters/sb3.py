@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+from gymnasium.utils.env_checker import data_equivalence
 from stable_baselines3.common.vec_env import VecEnv
 
 from abreast.errors import AbreastError
@@ -13,12 +14,18 @@ class Sb3Env(VecEnv):
     """Wrap it in SB3's `VecMonitor` for episode statistics. The worlds are one object, and share its attributes."""
 
     def __init__(self, env: Any) -> None:
-        self.env = require_plain(env)
+        self.env, self._started = require_plain(env), False
         super().__init__(env.num_envs, env.single_observation_space, env.single_action_space)
 
     def reset(self) -> np.ndarray:
-        observations, _ = self.env.reset(seed=self._seeds[0], options={"curriculum": True})
+        """Only the first starts the curriculum: SB3 also resets at each `learn` and each evaluation."""
+        if not all(data_equivalence(own, self._options[0]) for own in self._options):
+            raise AbreastError("The worlds are one object, so they take the same options. Give set_options one dict.")
+        options = {"curriculum": "keep" if self._started else True} | self._options[0]
+        observations, _ = self.env.reset(seed=self._seeds[0], options=options)
+        self._started = True
         self._reset_seeds()
+        self._reset_options()
         return self._own(observations)
 
     def step_async(self, actions: np.ndarray) -> None:

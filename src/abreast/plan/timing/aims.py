@@ -155,7 +155,7 @@ class Aims:
                 return cost(Moment(self._joints, self._held, own[0], [x / duration for x in own[1]], progress))
 
             linearised = K.Linearised(evaluate, state[:2])
-            values, squared = leaves(linearised.value), isinstance(linearised.value, (list, tuple))
+            values, squared = leaves(linearised.value), isinstance(linearised.value, (list, tuple, K.Vector))
             if not values or not all(isinstance(x, (K.Value, float, int)) for x in values):
                 raise AbreastError(
                     f"A cost must return a number, or a list of them to square, not {linearised.value!r}."

@@ -86,9 +86,9 @@ class Caster:
         arrays: _Arrays,
         frame: K.Array,
         outputs: dict[str, K.Array],
-        key: tuple[Scalar, Scalar],
+        key: tuple[Scalar, Scalar, Scalar],
     ) -> None:
-        """`key` is a seed and a count, for the noise."""
+        """`key` is that of the noise's `K.Random`."""
         sensor, count = self._sensor, len(self._targets.geoms)
         distances, nearest = (
             K.Scratch(self._packets, fill=float(sensor.far)),
@@ -132,7 +132,7 @@ class Caster:
             row, place = (arrays.cells[axis, column(packet)] for axis in range(2))
             target, met = None if table is None else table[K.clip(nearest[packet], 0)], nearest[packet] >= 0
             normal = choose(met, axes.apply(Vec3(*(own[packet] for own in normals)).unit(Z, 1e-18)), Vec3())
-            random = K.Random(key[0], world, key[1], start=2 * (row * outputs["geom"].shape[2] + place))
+            random = K.Random(*key, start=2 * (row * outputs["geom"].shape[2] + place))
             values = self._reading(ray_of(packet), met, target, normal, random)
             for name, array in outputs.items():
                 for axis, value in enumerate(leaves(values[name])):

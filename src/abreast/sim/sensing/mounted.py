@@ -5,7 +5,7 @@ import math
 import zlib
 from collections.abc import Callable, Mapping
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, NamedTuple
 
 from abreast import kernel as K
 from abreast.errors import AbreastError, unknown_name
@@ -17,6 +17,17 @@ from abreast.sim.state import State
 
 _NEVER = 0.0  # in `state.sensor_due`, after a reset
 _MOST_TRACED = 1024  # numbers. Each is a line of the kernel.
+
+
+class Seeds(NamedTuple):
+    """For each world."""
+
+    seed: Any
+    is_own: Any  # Worlds that share a seed are told apart by their indices.
+
+    def key(self, world: Scalar, salt: int = 0) -> tuple[Scalar, Scalar]:
+        """The first two arguments of that world's `K.Random`."""
+        return self.seed[world] ^ salt, K.where(self.is_own[world], 0, world)
 
 
 class Reading(SimpleNamespace):
@@ -43,10 +54,11 @@ class TracedReading:
 class MountedSensors:
     """`arrays` holds all that lasts, by sensor and then by name."""
 
-    def __init__(self, mechanism: Mechanism, state: State, seeds: K.Batch | None = None) -> None:
+    def __init__(self, mechanism: Mechanism, state: State, seeds: Seeds | None = None) -> None:
         self._mechanism, self._state, self.settings = mechanism, state, mechanism.sensors
         self._worlds, self._device, self._real = state.qpos.worlds, state.qpos.device, state.qpos.dtype
-        self._seeds, self._casters, assets = seeds or self._new((), K.uint32), dict[str, Caster](), dict[Any, Any]()
+        self._seeds = seeds or Seeds(self._new((), K.uint32), self._new((), K.bool_))
+        self._casters, assets = dict[str, Caster](), dict[Any, Any]()
         self.arrays: dict[str, dict[str, Any]] = {}
         self._launches: dict[str, list[Callable[..., None]]] = {}
         for name, sensor in self.settings.items():
@@ -67,10 +79,6 @@ class MountedSensors:
     def lasting(self) -> dict[str, Any]:
         own = ((f"{name}:{part}", array) for name, arrays in self.arrays.items() for part, array in arrays.items())
         return {name: getattr(array, "array", array) for name, array in own}
-
-    def restart_noise(self) -> None:
-        for own in self.arrays.values():
-            own["count"].array[...] = 0
 
     def read(self, name: str) -> Reading:
         self.refresh(name, always=True)
@@ -100,7 +108,7 @@ class MountedSensors:
         salt, h = (zlib.crc32(name.encode()) + 2654435761 * sensor.seed) % 2**32, self._mechanism.timestep
 
         def begin(
-            state: State, own: dict[str, K.Array], seeds: K.Array, due: K.Array, arrays: Any, always: Scalar
+            state: State, own: dict[str, K.Array], seeds: Seeds, due: K.Array, arrays: Any, always: Scalar
         ) -> None:
             i = K.index()
             time, awaited = state.time[i] + 0.5 * h, state.sensor_due[i, number]
@@ -110,26 +118,26 @@ class MountedSensors:
                 if caster:
                     caster.place(state, arrays, own["frame"])
                 elif isinstance(sensor, Imu):
-                    random, elapsed = K.Random(seeds[i] ^ salt, i, own["count"][i]), state.time[i] - own["time"][i]
+                    random, elapsed = K.Random(*seeds.key(i, salt), own["count"][i]), state.time[i] - own["time"][i]
                     _read_imu(sensor, state.imus[name][i], own, random, awaited == _NEVER, elapsed.astype(K.real()))
                 own["time"][i] = state.time[i]
                 state.sensor_due[i, number] = (
                     (K.floor(time * sensor.rate) + 1) / sensor.rate if sensor.rate else time + 0.5 * h
                 )
 
-        def cast(own: dict[str, K.Array], seeds: K.Array, due: K.Array, arrays: Any) -> None:
+        def cast(own: dict[str, K.Array], seeds: Seeds, due: K.Array, arrays: Any) -> None:
             assert caster
             world, block = K.group() // caster.blocks, K.group() % caster.blocks
             with K.when(due[world]):
                 outputs = {part: own[part] for part in caster.outputs}
-                caster.cast(world, block, arrays, own["frame"], outputs, (seeds[world] ^ salt, own["count"][world]))
+                caster.cast(world, block, arrays, own["frame"], outputs, (*seeds.key(world, salt), own["count"][world]))
 
         shared = self.arrays[name], self._seeds, self._new((), K.bool_), caster.arrays if caster else ()
         launches = [K.Kernel(begin, self._real).bind(self._worlds, self._state, *shared, False, device=self._device)]
         if caster:
             plain = (
                 {part: getattr(own, "array", own) for part, own in shared[0].items()},
-                shared[1].array,
+                Seeds(*(own.array for own in self._seeds)),
                 shared[2].array,
             )
             kernel = K.Kernel(cast, self._real, groups=True)

@@ -13,6 +13,7 @@ from abreast.geometry.terrain_rays import hit_on_terrain
 from abreast.geometry.vector import Mat3, Vec3
 from abreast.kernel import Scalar
 from abreast.model.from_mujoco import mesh_of
+from abreast.model.objects import is_marker
 from abreast.sim.support import label
 
 if TYPE_CHECKING:
@@ -38,7 +39,7 @@ class Placed(NamedTuple):
 
 
 class Targets:
-    """As in MuJoCo, a geom with no opacity is not one. `assets` keeps what is already in `builder`."""
+    """As in MuJoCo, a geom with no opacity is not one. Nor is a marker. `assets` keeps what is in `builder`."""
 
     def __init__(
         self, mechanism: "Mechanism", geoms: list[int], lanes: int, builder: StoreBuilder, assets: dict
@@ -46,7 +47,8 @@ class Targets:
         mj, self._rows = mechanism.mujoco, list[Target]()
         colours = {k: mj.geom_rgba[k] if mj.geom_matid[k] < 0 else mj.mat_rgba[mj.geom_matid[k]] for k in geoms}
         self.geoms = sorted(
-            (k for k in geoms if colours[k][3] > 0), key=lambda k: mechanism.shapes[k] in ("mesh", "hfield")
+            (k for k in geoms if colours[k][3] > 0 and not is_marker(mj, k)),
+            key=lambda k: mechanism.shapes[k] in ("mesh", "hfield"),
         )
         self.kinds = sorted({mechanism.shapes[k] for k in self.geoms})
         for k in self.geoms:
