@@ -37,7 +37,7 @@ def task(config: Settings) -> Task:
         },
         rewards={
             "near": Reward(lambda world: offset(world).norm(), -10.0),
-            "effort": Reward(lambda world: sum(a * a for a in world.action), -0.1),
+            "effort": Reward(lambda world: world.action @ world.action, -0.1),
         },
         measures={"distance": lambda world: offset(world).norm()},
     )

@@ -15,7 +15,7 @@ import pytest
 
 from abreast import AbreastError
 from abreast import kernel as K
-from abreast.kernel import llvm
+from abreast.kernel import codegen
 from abreast.kernel.cache import cache_folder
 
 
@@ -127,8 +127,8 @@ def doubles_correctly(count=9):
 @pytest.fixture
 def compilations(tmp_path, monkeypatch):
     monkeypatch.setenv("ABREAST_CACHE", str(tmp_path))
-    calls, promote = [], llvm._promote_variables
-    monkeypatch.setattr(llvm, "_promote_variables", lambda *args: calls.append(promote(*args)))
+    calls, promote = [], codegen._promote_variables
+    monkeypatch.setattr(codegen, "_promote_variables", lambda *args: calls.append(promote(*args)))
     return calls
 
 

@@ -132,7 +132,7 @@ def test_a_non_finite_world_ends_its_episode(task):
         ({"observations": {"foot": lambda w: w.pose("pcuk").position}}, "Did you mean 'puck'"),
         ({"terminations": {"number": lambda w: w.qpos[0]}}, "must return a bool"),
         ({"resets": {"lost": lambda w: [0.5]}}, "would be lost"),
-        ({"observations": {"numpy": lambda w: math.exp(w.qpos[0])}}, "K.exp"),
+        ({"observations": {"math": lambda w: math.exp(w.qpos[0])}}, "K.sin"),
         ({"events": {"forgetful": lambda w: w.memory["air"]}}, "Declare it"),
         ({"resets": {"heavy": lambda w: w.set_param("body_mass", 1, 3.0)}}, "add it to vary"),
     ],

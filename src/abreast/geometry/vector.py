@@ -80,7 +80,7 @@ class Vec3(NamedTuple):
 
 def _spread(other: Any) -> Vec3:
     """One number or three, as NumPy broadcasts them."""
-    return Vec3(*each(lambda own, _: own, other, Vec3()))
+    return Vec3._make(each(lambda own, _: own, other, Vec3()))
 
 
 X, Y, Z = Vec3(1.0, 0.0, 0.0), Vec3(0.0, 1.0, 0.0), Vec3(0.0, 0.0, 1.0)
@@ -108,7 +108,8 @@ class Mat3(NamedTuple):
     def __mul__(self, scale: Scalar) -> Mat3:
         return Mat3(self.x * scale, self.y * scale, self.z * scale)
 
-    __rmul__ = __mul__
+    def __rmul__(self, scale: Scalar) -> Mat3:
+        return self * scale
 
     def __matmul__(self, other: Any) -> Any:
         if not isinstance(other, Mat3):

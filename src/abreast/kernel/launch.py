@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, overload
 from abreast.errors import AbreastError, unknown_name, whole_number
 from abreast.kernel import dtypes
 from abreast.kernel.arguments import Kind, Parameter, describe
+from abreast.kernel.compiling import announced
 from abreast.kernel.device import Device, Program, get_device
 from abreast.kernel.dtypes import DType
 from abreast.kernel.emit_cuda import TARGET, WARP, CudaEmitter
@@ -33,7 +34,7 @@ class Kernel:
 
     Args:
         dtype: the type of its floats.
-        debug: check every index at run time. The default is the `ABREAST_DEBUG` environment variable.
+        debug: make an index that is out of range an error. The default is the `ABREAST_DEBUG` environment variable.
         groups: a launch counts whole groups instead of lanes, for work that a group's lanes share.
     """
 
@@ -58,10 +59,10 @@ class Kernel:
         kinds = tuple(kind for _, kind in described)
         key = (device.compiles_like, kinds, repr(rebuild(args, [0] * len(kinds))))
         if key not in self._compiled:
-            graph, parameters = self._trace(args, kinds, device.lanes(self._real))
-            self._compiled[key] = _Compiled(
-                device.compile(graph), self._real, parameters, graph.checks if graph.debug else None
-            )
+            with announced():
+                graph, parameters = self._trace(args, kinds, device.lanes(self._real))
+                program = device.compile(graph)
+            self._compiled[key] = _Compiled(program, self._real, parameters, graph.checks if graph.debug else None)
         return Launch(self._compiled[key], device, count, [value for value, _ in described])
 
     def trace(self, count: int, *args: Any, device: str | Device = "cpu", lanes: int | None = None) -> Graph:

@@ -4,27 +4,24 @@ import functools
 import os
 import sys
 import threading
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any
 
 import llvmlite
 import llvmlite.binding as binding
 
 from abreast.errors import AbreastError
+from abreast.kernel import codegen
 from abreast.kernel.cache import cached
+from abreast.kernel.compiling import generate_in_child
 from abreast.kernel.platforms import jit_triple, made_loadable
+
+_LONG_IR = 500_000  # characters, which take about half a second to compile
 
 # LLVM's global context serves one thread at a time, and a forked child must not inherit it half changed.
 lock = threading.RLock()
 if sys.platform != "win32":
     os.register_at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release)
-
-
-@functools.cache
-def _initialise() -> None:
-    binding.initialize_all_targets()
-    binding.initialize_all_asmprinters()
-    binding.initialize_native_asmparser()
 
 
 @dataclass(frozen=True)
@@ -37,10 +34,7 @@ class Target:
     optimised: bool = True
 
     def machine(self) -> Any:
-        _initialise()
-        return binding.Target.from_triple(self.triple).create_target_machine(
-            cpu=self.processor, features=self.features, opt=2 * self.optimised, reloc="pic", codemodel="small"
-        )
+        return codegen.target_machine(**asdict(self))
 
     def assembly(self, ir: str) -> str:
         return self._generate(ir, "assembly").decode()
@@ -50,24 +44,13 @@ class Target:
 
     def _generate(self, ir: str, form: str) -> bytes:
         def build() -> bytes:
+            if len(ir) > _LONG_IR:
+                return generate_in_child(ir, form, asdict(self))
             with lock:
-                machine = self.machine()
-                with binding.create_context() as context, binding.parse_assembly(ir, context) as module:
-                    module.triple, module.data_layout = self.triple, str(machine.target_data)
-                    module.verify()
-                    _promote_variables(module, machine)
-                    return machine.emit_object(module) if form == "object" else machine.emit_assembly(module).encode()
+                return codegen.generate(ir, form, asdict(self))
 
         # The IR spells out the graph, and changes with the emitter too.
         return cached([ir, form, repr(self), llvmlite.__version__, str(binding.llvm_version_info)], build)
-
-
-def _promote_variables(module: Any, machine: Any) -> None:
-    """The one pass that is needed: tracing has already folded, shared and pruned."""
-    builder = binding.create_pass_builder(machine, binding.create_pipeline_tuning_options(speed_level=0))
-    passes = binding.create_new_module_pass_manager()
-    passes.add_sroa_pass()
-    passes.run(module, builder)
 
 
 @functools.cache

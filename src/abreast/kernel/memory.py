@@ -150,6 +150,11 @@ class Array:
         with when(inside if pattern == "uniform" else True):  # One element for the group has no mask.
             graph.ordered("store", self.dtype, (offset, graph.as_value(mask), node), Access(self.storage, pattern))
 
+    def require_length(self, axis: int, least: int) -> None:
+        """Have each launch check that the axis is so long. Indices that stay below that then need no check."""
+        self.demands.least_shape[axis] = max(self.demands.least_shape[axis], least)
+        assume(self.shape[axis], least, 2**31 - 1)
+
     def atomic_add(self, key: Any, value: Scalar) -> Value:
         """Add `value` and return what was there. With a uniform index and value, once for the whole group."""
         return self._atomic("add", key, value)
@@ -208,7 +213,7 @@ class Array:
             else:
                 index = _as_index(graph, index, self.shape[axis])
                 if isinstance(index, int):
-                    self.demands.least_shape[axis] = max(self.demands.least_shape[axis], index + 1)
+                    self.require_length(axis, index + 1)
                 else:
                     computed.append(axis)
             indices.append(index)

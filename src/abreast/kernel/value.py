@@ -86,7 +86,7 @@ class Value(Traced):
 
     def __pow__(self, exponent: Scalar) -> Scalar:
         if isinstance(exponent, (Value, *_ARRAYS)) or not float(exponent).is_integer():
-            return np.power(self, exponent)
+            return apply_ufunc(np.power, "__call__", self, exponent)
         if exponent < 0:
             return 1.0 / self**-exponent
         if exponent < 2:
@@ -94,7 +94,7 @@ class Value(Traced):
         return (self * self) ** (exponent // 2) * self ** (exponent % 2)
 
     def __rpow__(self, base: Scalar) -> Scalar:
-        return np.power(base, self)
+        return apply_ufunc(np.power, "__call__", base, self)
 
     def __neg__(self) -> Scalar:
         value = _numeric(self)

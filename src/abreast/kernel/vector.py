@@ -34,7 +34,7 @@ class Vector(np.ndarray):
     def __new__(cls, values: Any) -> "Vector":
         return np.array(values, dtype=object).view(cls)
 
-    def __array_ufunc__(self, function: Any, method: str, *inputs: Any, **options: Any) -> Any:
+    def __array_ufunc__(self, function: Any, method: Any, /, *inputs: Any, **options: Any) -> Any:
         return apply_ufunc(function, method, *inputs, **options)
 
     def __array_function__(self, function: Any, types: Any, args: Any, options: Any) -> Any:
@@ -111,7 +111,7 @@ class Vector(np.ndarray):
     def argmax(self) -> Any:  # type: ignore[override]
         return np.argmax(self)
 
-    def astype(self, dtype: Any, *_: Any, **__: Any) -> Any:  # type: ignore[override]
+    def astype(self, dtype: Any, *_: Any, **__: Any) -> Any:
         return self.copy() if dtype in (object, self.dtype) else each(UFUNCS["astype"], self, dtype)
 
 

@@ -9,12 +9,12 @@ import threading
 import time
 import warnings
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from abreast import kernel as K
 from abreast.errors import AbreastError, AbreastWarning, import_extra
+from abreast.kernel.compiling import in_background
 from abreast.learn.config import BCConfig, PPOConfig, SACConfig
 from abreast.learn.environments import worlds_of
 from abreast.learn.logs import Logs
@@ -80,8 +80,8 @@ def train(
         logging.getLogger("abreast").info(note)
     cpu = K.Cpu(max(1, K.Cpu().threads // int(os.environ.get("LOCAL_WORLD_SIZE", 1))) if threads is None else threads)
     physics = cpu if device == "cpu" else K.get_device(_on_this_rank(device))
-    with ThreadPoolExecutor(1) as executor:  # LLVM compiles while Python imports.
-        making = executor.submit(worlds_of, built, run.settings.worlds // ranks, physics)
+    # LLVM compiles while Python imports.
+    with in_background(lambda: worlds_of(built, run.settings.worlds // ranks, physics)) as making:
         for module in ("torch", "safetensors", "tensorboard", "matplotlib.figure"):
             import_extra(module, "learn")
         from abreast.learn.appo import AsynchronousPPO

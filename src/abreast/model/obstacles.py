@@ -96,7 +96,7 @@ class Obstacles:
 
     def draw(self, random: K.Random) -> tuple[Vec3, Quat]:
         """One pose, traced: for `world.move` in a task."""
-        return self._pose(random.uniforms(6))
+        return self._pose(random.uniforms(6).tolist())
 
     def _pose(self, draws: list[K.Scalar]) -> tuple[Vec3, Quat]:
         position = Vec3(

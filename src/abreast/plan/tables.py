@@ -42,6 +42,7 @@ class Format:
 
     def in_blocks(self, table: K.Array, first: Scalar, offset: Scalar = 0) -> Any:
         """Row first + offset, of a table made by `blocked`. Both must be in one block."""
+        table.require_length(1, self.width * BLOCK)
         block, place = first // BLOCK, first % BLOCK + offset
         return _Row(self, lambda field: table[block, field * BLOCK + place])
 

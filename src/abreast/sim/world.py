@@ -37,7 +37,7 @@ class TracedWorld:
         return read_only(self._state.qpos[K.index()])
 
     @qpos.setter
-    def qpos(self, values: Sequence[Scalar]) -> None:
+    def qpos(self, values: Sequence[Scalar] | K.Vector) -> None:
         self._state.qpos[K.index()], self._motion_in = values, None
 
     @property
@@ -45,7 +45,7 @@ class TracedWorld:
         return read_only(self._state.qvel[K.index()])
 
     @qvel.setter
-    def qvel(self, values: Sequence[Scalar]) -> None:
+    def qvel(self, values: Sequence[Scalar] | K.Vector) -> None:
         self._state.qvel[K.index()], self._motion_in = values, None
 
     @property
@@ -53,7 +53,7 @@ class TracedWorld:
         return read_only(self._state.ctrl[K.index()])
 
     @ctrl.setter
-    def ctrl(self, values: Sequence[Scalar]) -> None:
+    def ctrl(self, values: Sequence[Scalar] | K.Vector) -> None:
         self._state.ctrl[K.index()] = values
 
     @property

@@ -35,6 +35,8 @@ class Observer:
         first, frame = 0, self.pixels // history
         for name, part in self._task.images.items():
             (_, rows, columns), array = self._task.image_shape, episode.readings[name][part]
+            array.require_length(1, rows)
+            array.require_length(2, columns)
             for channel in [()] if len(array.shape) == 3 else [(0,), (1,), (2,)]:
                 for row in K.loop(rows):
                     for column in K.loop(columns):

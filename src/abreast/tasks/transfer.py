@@ -36,7 +36,7 @@ def with_action_latency(task: Task, seconds: Range) -> Task:
         with K.when(world.substep == 0):
             world.memory["sent_controls"] = [*world.ctrl, *world.memory["sent_controls"][:-nu]]
         late = K.rint(world.memory["action_latency"][0] / timestep) - world.substep
-        ctrl, *older = _rows(world.memory["sent_controls"], nu)
+        ctrl, *older = _rows(world.memory["sent_controls"].tolist(), nu)
         for age, row in enumerate(older):
             ctrl = [K.where(late > age * task.substeps, old, new) for old, new in zip(row, ctrl, strict=True)]
         world.ctrl = ctrl

@@ -51,7 +51,7 @@ class Memory:
     def __getitem__(self, name: str) -> K.Vector:
         return read_only(self._array(name)[K.index()])
 
-    def __setitem__(self, name: str, values: Sequence[Scalar] | Scalar) -> None:
+    def __setitem__(self, name: str, values: Sequence[Scalar] | K.Vector | Scalar) -> None:
         self._array(name)[K.index()] = values
 
 

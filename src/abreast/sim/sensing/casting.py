@@ -90,6 +90,11 @@ class Caster:
     ) -> None:
         """`key` is that of the noise's `K.Random`."""
         sensor, count = self._sensor, len(self._targets.geoms)
+        # With these bounds known, the loads for each packet need no checks.
+        block = K.clip(block, 0, self.blocks - 1)
+        for by_ray in (arrays.rays, arrays.cells):
+            by_ray.require_length(1, self.blocks * self._packets * K.lanes())
+        arrays.placed.require_length(2, -(-count // K.lanes()) * K.lanes())
         distances, nearest = (
             K.Scratch(self._packets, fill=float(sensor.far)),
             K.Scratch(self._packets, K.int32, fill=-1),
