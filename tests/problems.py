@@ -27,9 +27,11 @@ def files(robot, spheres=False):
 
 
 def load(urdf, srdf=None):
+    """The problems, and the peers, use the joints' whole ranges. Four of the Panda's goals pass its soft limits."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", ab.AbreastWarning)
-        return ab.load(urdf, srdf=srdf)
+        joints = [placed.joint for placed in ab.load(urdf, srdf=False).tree.joints]
+        return ab.load(urdf, srdf=srdf, ranges={joint.name: joint.limits for joint in joints if joint.soft_limits})
 
 
 def scene_of(problem, like_vamp=False):

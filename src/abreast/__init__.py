@@ -28,7 +28,8 @@ if TYPE_CHECKING:
     from abreast.plan.ik import IK
     from abreast.plan.kinodynamic.planner import KinodynamicPlanner
     from abreast.plan.kinodynamic.system import System
-    from abreast.plan.moveit import read_request, read_scene
+    from abreast.plan.moveit.planning_scene import read_scene
+    from abreast.plan.moveit.request import read_request
     from abreast.plan.mpc import MPC
     from abreast.plan.plan import Plan
     from abreast.plan.planner import Planner
@@ -146,7 +147,8 @@ _NAMES_BY_MODULE = {
     "plan.ik": "IK",
     "plan.kinodynamic.planner": "KinodynamicPlanner",
     "plan.kinodynamic.system": "System",
-    "plan.moveit": "read_request read_scene",
+    "plan.moveit.planning_scene": "read_scene",
+    "plan.moveit.request": "read_request",
     "plan.mpc": "MPC",
     "plan.plan": "Plan",
     "plan.planner": "Planner",

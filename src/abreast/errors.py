@@ -36,6 +36,11 @@ def unknown_name(kind: str, name: object, valid: Iterable[str]) -> AbreastError:
     return UnknownName(f"There is no {kind} named {name!r}.{hint}{listing}")
 
 
+def is_misspelt(name: str, valid: Iterable[str], likeness: float = 0.6) -> bool:
+    """Whether an unknown name is so like a valid one that it was probably meant to be that."""
+    return bool(difflib.get_close_matches(name.casefold(), [own.casefold() for own in valid], cutoff=likeness))
+
+
 def whole_number(name: str, value: object, least: int, most: int = 2**31 - 1) -> int:
     """`value` as an int, if it is one within the bounds."""
     if isinstance(value, bool) or not isinstance(value, numbers.Integral) or not least <= int(value) <= most:

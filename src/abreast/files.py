@@ -27,6 +27,25 @@ DAMAGED_ARCHIVE_ERRORS = (
 _PAUSES = [0.002 * 2**k for k in range(10)]  # two seconds in all
 
 
+def read_for_user(path: Path, most_bytes: int, kind: str) -> bytes:
+    """The content of a file that the user named, or an error that says why there is none."""
+    try:
+        if not path.is_file():
+            raise AbreastError(f"{path} is not a file." if path.exists() else f"{path} does not exist.")
+        if path.stat().st_size > most_bytes:
+            raise AbreastError(f"{path} is larger than {most_bytes >> 20} MB, the limit for {kind}.")
+        content = path.read_bytes()
+    except OSError as error:
+        raise AbreastError(f"{path} cannot be read: {error.strerror}.") from None
+    if content.startswith(b"version https://git-lfs."):
+        raise AbreastError(f"{path} is a Git LFS pointer, not the file itself. Run `git lfs pull` in its repository.")
+    if content[:100].lstrip().lower().startswith((b"<!doctype html", b"<html")):
+        raise AbreastError(f"{path} is a web page, not the file itself. Download the raw file.")
+    if not content:
+        raise AbreastError(f"{path} is empty. Copy it again.")
+    return content
+
+
 def write_atomically(path: Path, content: bytes, *, mode: int = 0o666, durable: bool = True) -> None:
     """Replace `path` in one step. With `durable`, the content also survives a power cut."""
     partial = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.partial")

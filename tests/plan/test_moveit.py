@@ -4,6 +4,7 @@ import random
 
 import numpy as np
 import pytest
+import yaml
 from mutation import mutated
 from problems import DATA, files, load, problems, scene_of
 
@@ -98,3 +99,201 @@ def test_the_samples_are_their_converted_problems(path):
     for name, shape in scene_of(problem).items():
         np.testing.assert_allclose(scene[name].pose.matrix(), shape.pose.matrix(), atol=1e-5)
         assert scene[name].lengths == pytest.approx(shape.lengths)
+
+
+def ball(name="ball", at=(0, 0, 0), **fields):
+    return {
+        "id": name,
+        "primitives": [{"type": 2, "dimensions": [0.05]}],
+        "primitive_poses": [{"position": list(at)}],
+    } | fields
+
+
+def world(*objects, **fields):
+    return {"world": {"collision_objects": list(objects)}} | fields
+
+
+def state(base=None, velocity=None, **positions):
+    joints = {"name": list(positions), "position": list(positions.values()), "velocity": velocity}
+    placed = (
+        {"joint_names": ["virtual"], "transforms": [{"translation": base, "rotation": [0, 0, 1, 1]}]} if base else {}
+    )
+    return {"joint_state": joints, "multi_dof_joint_state": placed}
+
+
+def goal(**positions):
+    return {"joint_constraints": [{"joint_name": name, "position": value} for name, value in positions.items()]}
+
+
+def request(*goals, **fields):
+    return {
+        "start_state": state(pan=0, lift=-0.5),
+        "goal_constraints": list(goals) or [goal(lift=0.1, pan=2.5)],
+    } | fields
+
+
+@pytest.fixture
+def saved(tmp_path):
+    def save(message):
+        path = tmp_path / f"{len(list(tmp_path.iterdir()))}.yaml"
+        path.write_text(message if isinstance(message, str) else yaml.safe_dump(message))
+        return path
+
+    return save
+
+
+def places(scene):
+    return {name: shape.pose.position.round(9).tolist() for name, shape in scene.items()}
+
+
+@pytest.mark.parametrize(
+    ("later", "expected"),
+    [
+        ({"id": "ball", "operation": 1}, {}),
+        ({"operation": "\1"}, {}),
+        (ball("other", operation="REMOVE"), {"ball": [1, 0, 0]}),
+        (ball(at=(0, 2, 0), operation="\0"), {"ball": [0, 2, 0]}),
+        (ball(at=(0, 2, 0), operation=2), {"ball/0": [1, 0, 0], "ball/1": [0, 2, 0]}),
+        ({"id": "ball", "operation": 3, "pose": {"position": [0, 0, 3]}}, {"ball": [0, 0, 3]}),
+        (ball("on", (0, 0, 1), header={"frame_id": "ball"}), {"ball": [1, 0, 0], "on": [1, 0, 1]}),
+    ],
+)
+def test_operations(saved, later, expected):
+    assert places(ab.read_scene(saved(world(ball(at=(1, 0, 0)), later)))) == expected
+
+
+def test_fixed_frames_as_moveit_and_as_tf_write_them(saved):
+    frames = [
+        {"header": {"frame_id": "shelf"}, "child_frame_id": "tray", "transform": {"translation": [0, 0, 1]}},
+        {"header": {"frame_id": "shelf"}, "child_frame_id": "map", "transform": {"translation": [0, 2, 0]}},
+        {"header": {"frame_id": "map"}, "child_frame_id": "map"},
+    ]
+    objects = (ball(name, header={"frame_id": name}) for name in ("map", "shelf", "tray"))
+    scene = ab.read_scene(saved(world(*objects, fixed_frame_transforms=frames)))
+    assert places(scene) == {"map": [0, 0, 0], "shelf": [0, 2, 0], "tray": [0, 2, 1]}
+
+
+def test_anchors_and_numbers(saved):
+    scene = ab.read_scene(
+        saved("""
+shapes: {small: &small {primitives: [{type: 2, dimensions: [1e-2]}], primitive_poses: [{position: {z: 1E1}}]}}
+link_padding: [{link_name: ring, padding: 2e-3}]
+world: {collision_objects: [{<<: *small, id: 010}, {<<: *small, id: no}]}""")
+    )
+    assert places(scene) == {"010": [0, 0, 10], "no": [0, 0, 10]} and (scene["no"].radius, scene.margin) == (
+        0.01,
+        0.002,
+    )
+    levels = "".join(f"a{k + 1}: &a{k + 1} [{', '.join([f'*a{k}'] * 9)}]\n" for k in range(20))
+    for text in (f"a0: &a0 1\n{levels}world: {{}}", "world: &w {collision_objects: [*w]}"):
+        with pytest.raises(ab.AbreastError, match="aliases stand for over 1,000,000"):
+            ab.read_scene(saved(text))
+
+
+def misspellings(message):
+    """The message with each of its keys changed in turn."""
+    for key, value in message.items() if isinstance(message, dict) else enumerate(message):
+        if isinstance(message, dict):
+            yield {f"{own}q" if own == key else own: inside for own, inside in message.items()}
+        for changed in misspellings(value) if isinstance(value, dict | list) else ():
+            yield (
+                message | {key: changed}
+                if isinstance(message, dict)
+                else [*message[:key], changed, *message[key + 1 :]]
+            )
+
+
+def test_any_misspelt_key_is_refused(arm, saved):
+    for text, read in ((SCENE, ab.read_scene), (REQUEST, lambda path: ab.read_request(path, arm.model))):
+        wrong = list(misspellings(next(yaml.safe_load_all(text))))
+        assert len(wrong) > 9
+        for message in wrong:
+            with pytest.raises(ab.AbreastError, match="no field named"):
+                read(saved(message))
+
+
+@pytest.mark.parametrize(
+    ("scene", "asked", "cause"),
+    [
+        (world(is_diff=True), request(), "is_diff"),
+        (world(robot_model_name="crane"), request(), "for the robot 'crane'"),
+        (world({"id": "ghost", "operation": 3}), request(), "must have been added"),
+        (world(ball(operation=7)), request(), "operation"),
+        (None, request(group_name="legs"), "no SRDF group named 'legs'"),
+        (None, request(max_velocity_scaling_factor=10), "scaling factors"),
+        (None, request(max_cartesian_speed=0.1), "max_cartesian_speed"),
+        (None, request(planner_id="LIN"), "LIN"),
+        (None, request(goal(pan=1) | {"visibility_constraints": [{}]}), "visibility"),
+        (None, request(goal(pan=1) | {"orientation_constraints": [{"link_name": "tip"}]}), "goal_constraints"),
+        (None, request(goal(pan=1), goal(elbow=1)), "lacks the joint 'elbow'"),
+        (None, request(start_state=state(pan=0, lift=0, elbw=1)), "Did you mean 'elbow'"),
+        (None, request(start_state=state(velocity=[0, 0, 1], pan=0, lift=0, flap=0)), "'flap' has a velocity"),
+        (None, request(start_state=state([1, 0, 0], pan=0, lift=0)), "moves the base"),
+        (None, request(start_state=state(pan=0, lift=0) | {"is_diff": True}), "joints from the scene"),
+    ],
+)
+def test_what_cannot_be_honoured_is_refused(arm, saved, scene, asked, cause):
+    with pytest.raises(ab.AbreastError, match=cause):
+        ab.read_request(saved(asked), arm.model, scene and saved(scene))
+
+
+def test_a_start_state_is_laid_over_its_scene(arm, saved):
+    scene = world(ball(at=(1, 2, 0)), ball("pen"), robot_state=state([5, 5, 0], pan=1, lift=0, elbow=0.3, flap=0.7))
+    held = {"link_name": "tip", "object": ball("pen", (0.1, 0, 0))}
+    start = state([1, 0, 0], lift=-0.5) | {"is_diff": True, "attached_collision_objects": [held]}
+    found = ab.read_request(
+        saved(request(goal(pan=2), goal(lift=0, elbow=1), start_state=start)), arm.model, saved(scene)
+    )
+    assert (found.joint_names, found.start.tolist(), found.hold) == (
+        ("pan", "lift", "elbow"),
+        [1, -0.5, 0.3],
+        {"flap": 0.7},
+    )
+    assert found.goal.tolist() == [[2, -0.5, 0.3], [1, 0, 1]]
+    assert places(found.scene) == {"ball": [2, 0, 0], "pen": [0.1, 0, 0]} and found.scene.attached == {"pen": "tip"}
+
+
+def test_a_group_decides_the_joints(arm_file, saved, tmp_path):
+    (tmp_path / "a.srdf").write_text(
+        '<robot><group name="g"><chain base_link="base" tip_link="upper"/></group></robot>'
+    )
+    model = ab.load(arm_file, srdf=tmp_path / "a.srdf")
+    found = ab.read_request(saved(request(goal(lift=1), group_name="g")), model)
+    assert (found.joint_names, found.goal.tolist()) == (("lift", "pan"), [[1, 0]])
+    with pytest.raises(ab.AbreastError, match="'flap', which is not in the group 'g'"):
+        ab.read_request(saved(request(goal(flap=1), group_name="g")), model)
+
+
+def test_the_matrix_decides_for_objects_and_for_links(arm, arm_file, saved, tmp_path):
+    defaults = {"default_entry_names": ["ball"], "default_entry_values": [True]}
+    denied = {"entry_names": ["ball", "fore"], "entry_values": [[False, False], [False, False]]}
+    for matrix, free in (({}, False), (defaults, True), (defaults | denied, False)):
+        scene = ab.read_scene(saved(world(ball(at=(0.5, 0, 0.24)), allowed_collision_matrix=matrix)), arm.model)
+        assert arm.valid([0, 0, 0, 0, 0], scene) == free
+    (tmp_path / "a.srdf").write_text(
+        '<robot><disable_collisions link1="base" link2="ring"/><disable_collisions link1="base" link2="upper"/></robot>'
+    )
+    matrix = {"entry_names": ["base", "ring", "fore"], "entry_values": [[0, 0, 1], [0, 0, 0], [1, 0, 0]]}
+    found = ab.read_request(
+        saved(request()), ab.load(arm_file, srdf=tmp_path / "a.srdf"), saved(world(allowed_collision_matrix=matrix))
+    )
+    assert found.model.semantics.ignored_pairs == {frozenset(("base", "upper")), frozenset(("base", "fore"))}
+
+
+def test_joints_that_are_not_planned_stay_where_the_scene_has_them(arm, saved):
+    planner = ab.Planner(arm.model, ["lift", "pan"], threads=1)
+    scene = ab.read_scene(saved(world(ball(at=(0.35, 0.02, 0.5)), robot_state=state(pan=1, elbow=-1.57))), arm.model)
+    assert not planner.valid([0, 0], scene) and planner.valid([0, 0], scene, hold={"elbow": 0})
+    assert "in collision" in planner.plan([0, 1], [0, 0], scene).reason
+
+
+def test_the_command_keeps_a_requests_velocity_and_scaling(arm_file, saved, capsys):
+    start = state(velocity=[0.1, -0.05], pan=0, lift=-0.5)
+    asked = saved(request(start_state=start, max_velocity_scaling_factor=0.2, max_acceleration_scaling_factor=0.1))
+    command = ["plan", str(arm_file), "--request", str(asked), "--threads", "1", "--timeout", "10"]
+    assert main(command) == 2 and "Add --timed" in capsys.readouterr().err
+    assert main([*command, "--timed"]) == 0
+    points = json.loads(capsys.readouterr().out)["points"]
+    speeds, accelerations = (np.array([point[key] for point in points]) for key in ("velocities", "accelerations"))
+    assert speeds[0] == pytest.approx([-0.05, 0.1])
+    assert 0.18 < abs(speeds).max() <= 0.2 + 1e-6 and 0.1 < abs(accelerations).max() <= 0.2 + 1e-6

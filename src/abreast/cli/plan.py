@@ -13,10 +13,10 @@ from abreast.cli import printable
 from abreast.cli.flags import Switch, run_command
 from abreast.cli.robot import DEFAULT_LOADING, LoadingFlags
 from abreast.errors import AbreastError
-from abreast.plan.moveit import Request, read_request, read_scene
+from abreast.plan.moveit.planning_scene import PlanningScene
+from abreast.plan.moveit.request import Request, request_in
 from abreast.plan.plan import Plan
 from abreast.plan.planner import Planner
-from abreast.plan.scene import Scene
 from abreast.plan.timing.move import PLOT_SUFFIXES, SUFFIXES, Move
 
 
@@ -69,8 +69,8 @@ def plan(
         plot: A .png, .svg or .pdf file for the joints' motion against time.
         limits: MoveIt's joint_limits.yaml.
         max_velocity: One number, or one for each joint. By default, from --limits or the robot's file.
-        max_acceleration: Likewise. By default, a gentle 2 rad/s².
-        max_jerk: Likewise. By default, 20 rad/s³.
+        max_acceleration: Likewise. Without either, a gentle 2 rad/s².
+        max_jerk: Likewise. Without either, 20 rad/s³.
         limit_torque: Keep to the joints' efforts too.
         speed_scale: Below 1, the whole motion is that much slower.
         dt: The seconds between the trajectory's points. By default, 0.01.
@@ -100,13 +100,30 @@ def plan(
     given |= {"tool": tool, "upright": upright, "retreat": retreat, "approach": approach}
     options = {name: value for name, value in given.items() if value is not None}
     timed = bool(timed or plot or options or (out and out.suffix.lower() in (".yaml", ".yml")))
-    model = loading.load(robot)
-    world = Scene() if scene is None else read_scene(scene, model)
+    planning = PlanningScene(loading.load(robot))
+    if scene is not None:
+        planning.read(scene)
+    if request is None:
+        unscaled = None, None, None
+        query = Request(joints, np.array(start), goal, {}, None, None, unscaled, planning.scene(), planning.robot())
+    else:
+        query = request_in(planning, request)
+    model, world = query.model, query.scene
     world.margin = world.margin if margin is None else margin
-    query = read_request(request, model) if request else Request(joints, np.array(start), goal, {}, None)
+    if timed:
+        if speed_scale is not None and any(own not in (None, 1) for own in query.speed_scale):
+            raise AbreastError(f"{request} has scaling factors of its own. Change those, or leave out --speed-scale.")
+        options = {"velocity": query.velocity, "speed_scale": query.speed_scale} | options
+    elif query.velocity is not None:
+        raise AbreastError(f"{request} starts in motion, which a path cannot continue. Add --timed.")
+    for name in (name for name, thing in planning.objects.items() if limit_torque and thing.weight):
+        raise AbreastError(f"--limit-torque cannot count the weight of {name!r}. Add that to the robot's file instead.")
     group = joints[0] if len(joints) == 1 and joints[0] in model.semantics.groups else None
     ignore = itertools.combinations(model.link_names, 2) if loading.no_self_collision else ()
     planner = Planner(model, group or query.joint_names or None, device, threads, resolution, ignore)
+    query = query._replace(
+        hold={name: at for name, at in planning.positions.items() if name not in planner.joint_names}
+    )
     arguments, seconds = (
         (query.start, query.goal, world, query.hold),
         (query.timeout or 1.0) if timeout is None else timeout,

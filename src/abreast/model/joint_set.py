@@ -16,11 +16,11 @@ Hold = Mapping[str, Any] | None
 class JointSet:
     def __init__(self, model: Model, joints: Joints = None) -> None:
         self.tree = model.tree
-        self._by_name = {placed.joint.name: placed for placed in self.tree.joints}
+        self._by_name = {placed.joint.name: placed for placed in self.tree.planned_joints}
         self.names = self._chosen_names(model, joints)
         self.joints = [self._find(name) for name in self.names]
         self.size = sum(placed.joint.nq for placed in self.joints)
-        others = [placed for placed in self.tree.joints if placed.joint.name not in self.names]
+        others = [placed for placed in self.tree.planned_joints if placed.joint.name not in self.names]
         self.held = [placed for placed in others if placed.joint.mimic is None]
         self.followers = [(placed, placed.joint.mimic) for placed in others if placed.joint.mimic is not None]
 

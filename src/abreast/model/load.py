@@ -8,15 +8,17 @@ from typing import Any
 
 import mujoco
 
-from abreast.errors import AbreastError
+from abreast.errors import AbreastError, unknown_name
 from abreast.model import xacro, xml
 from abreast.model.catalogue import find_robot
 from abreast.model.description import Description
-from abreast.model.mjcf import adjust_spec, compile_spec, copy_mujoco, read_mjcf
+from abreast.model.mjcf import adjust_spec, compile_spec, copy_mujoco
+from abreast.model.mjcf_files import read_mjcf
 from abreast.model.model import Model
 from abreast.model.options import Options, Servo
 from abreast.model.source import MujocoSource, UrdfSource
 from abreast.model.srdf import find_srdf, read_srdf
+from abreast.model.tree import Tree
 from abreast.model.urdf import read_urdf
 from abreast.model.vehicles.fleet import FLEET, vehicle
 from abreast.model.vehicles.vehicle import Vehicle
@@ -41,13 +43,14 @@ def load(
     friction: float | None = None,
     effort: float | None = None,
     gravity_compensation: bool | None = None,
+    ranges: Mapping[str, tuple[float, float]] | None = None,
 ) -> Model:
     """Read a robot: a name from `ab.robot_names()`, a URDF, xacro or MJCF file, a vehicle, an `MjSpec` or `MjModel`.
 
     An option left at `None` stays as the file, or the named robot's preset, has it.
 
     Args:
-        srdf: a URDF's SRDF file, or False for none. By default, one of the same name is looked for nearby.
+        srdf: a URDF's SRDF file, or False for none. By default, one for the same robot is looked for nearby.
         packages: the folder of each ROS package that `package://` paths name.
         xacro_args: the values of a xacro file's arguments.
         floating: give a URDF's root link a free joint, a gyro and an accelerometer.
@@ -59,6 +62,7 @@ def load(
         repair_inertia: replace impossible inertias by the nearest possible ones.
         damping, friction, effort: for every joint of a URDF, in place of the file's.
         gravity_compensation: a URDF's links feel no weight, as under most arms' own controllers.
+        ranges: a lower and an upper limit for hinges and slides, in place of the file's and of its soft limits.
     """
     options = Options(
         floating,
@@ -72,6 +76,7 @@ def load(
         friction,
         effort,
         gravity_compensation,
+        ranges,
     )
     if is_robot_name(source) and (name := source.replace("-", "_").casefold()) in FLEET:
         source = vehicle(name)
@@ -83,7 +88,7 @@ def load(
         _refuse_urdf_options(srdf, packages, xacro_args)
         if isinstance(source, mujoco.MjSpec):
             return _from_spec(source.copy(), options, source.modelname)
-        return _checked(MujocoSource(copy_mujoco(source, options)))
+        return _checked(MujocoSource(copy_mujoco(source, options)), options)
     if not isinstance(source, (str, os.PathLike)):
         raise AbreastError(
             f"load() takes a name, a path, a vehicle, an MjSpec or an MjModel, not {type(source).__name__}."
@@ -98,20 +103,35 @@ def load(
     root = xml.parse(path, text)
     if root.tag == "mujoco":
         _refuse_urdf_options(srdf, packages, xacro_args)
-        return _from_spec(read_mjcf(root, text), options, str(path))
+        return _from_spec(read_mjcf(path.absolute(), text), options, str(path))
     if root.tag != "robot":
         raise root.error(f"the file starts with <{root.tag}>. A URDF starts with <robot>, and MJCF with <mujoco>.")
     folders = _package_folders(packages)
-    if xacro.is_xacro(path, root):
-        root = xml.parse(path.with_name(f"{path.name} (expanded)"), xacro.expand(path, xacro_args, folders))
-    elif xacro_args:
+    if xacro_args and not xacro.is_xacro(path, root):
         raise AbreastError(f"xacro_args= goes with a xacro file, and {path} has no xacro in it.")
-    robot = _with_joint_options(read_urdf(root, folders, bool(options.floating)), options)
-    srdf_path = None if srdf is False else find_srdf(path) if srdf in (None, True) else Path(str(srdf)).expanduser()
-    if srdf_path is not None:
-        robot = dataclasses.replace(robot, semantics=read_srdf(srdf_path, robot.tree))
+    root = _expanded(root, xacro_args, folders)
+    robot = _with_joint_options(read_urdf(root, folders, bool(options.floating), options.ranges or {}), options)
+    _check_ranges(robot.tree, options)
+    if srdf in (None, True):
+        # The packaged robots' SRDFs are their own, whatever robot they name.
+        srdf = find_srdf(path, None if is_robot_name(source) else robot.name) or False
+    if srdf is not False:
+        semantic = _expanded(xml.parse(Path(str(srdf)).expanduser()), None, folders)
+        robot = dataclasses.replace(robot, semantics=read_srdf(semantic, root, robot.tree))
     semantics = dataclasses.replace(robot.semantics, ignored_pairs=robot.semantics.ignored_pairs | overlapping)
     return Model(UrdfSource(dataclasses.replace(robot, semantics=semantics), options))
+
+
+def _expanded(root: xml.Element, arguments: Mapping[str, Any] | None, packages: Mapping[str, Path]) -> xml.Element:
+    if not xacro.is_xacro(path := root.file, root):
+        return root
+    return xml.parse(path.with_name(f"{path.name} (expanded)"), xacro.expand(path, arguments, packages))
+
+
+def _check_ranges(tree: Tree, options: Options) -> None:
+    names = [placed.joint.name for placed in tree.joints if placed.joint.nq == 1]
+    for name in (name for name in options.ranges or () if name not in names):
+        raise AbreastError(f"ranges= cannot be applied. {unknown_name('hinge or slide', name, names)}")
 
 
 def _with_joint_options(robot: Description, options: Options) -> Description:
@@ -143,10 +163,11 @@ def _is_robot_file(path: Path) -> bool:
 
 def _from_spec(spec: Any, options: Options, origin: str) -> Model:
     adjust_spec(spec, options, origin)
-    return _checked(MujocoSource(compile_spec(spec, origin), spec))
+    return _checked(MujocoSource(compile_spec(spec, origin), spec), options)
 
 
-def _checked(source: MujocoSource) -> Model:
+def _checked(source: MujocoSource, options: Options) -> Model:
+    _check_ranges(source.tree, options)
     source.tree.check_size(source.name)
     return Model(source)
 

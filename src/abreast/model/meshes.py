@@ -1,4 +1,4 @@
-"""Finding and reading the mesh files that a URDF names."""
+"""Meshes in memory and in files, and finding the files that a URDF names."""
 
 import contextlib
 import os
@@ -10,15 +10,8 @@ from typing import Any
 import numpy as np
 
 from abreast.errors import AbreastError
+from abreast.model.mesh_formats import MAX_MESH_BYTES, READERS_VERSION, Piece, read_pieces
 from abreast.model.packages import package_folders
-
-MAX_MESH_BYTES = 512 * 2**20
-MAX_TRIANGLES = 5_000_000
-_FORMATS = ("stl", "obj", "dae", "ply", "glb")
-
-
-Colour = tuple[float, ...]  # red, green, blue and alpha, from 0 to 1
-Piece = tuple[np.ndarray, np.ndarray, Colour | None]  # vertices, triangles, and the colour that the mesh gives them
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,14 +49,14 @@ class MeshFile:
         """Equal only for equal meshes, and much quicker than reading one."""
         with contextlib.suppress(OSError):
             if self.path is not None and self.path.is_file() and self.path.stat().st_size <= MAX_MESH_BYTES:
-                return f"{self.path.suffix} {self.scale} ".encode() + self.path.read_bytes()
+                return f"{READERS_VERSION} {self.path.suffix} {self.scale} ".encode() + self.path.read_bytes()
         return MeshData(*self.read()).fingerprint()
 
     def pieces(self, coloured: bool = True) -> list[Piece]:
         if self.path is None:
             raise AbreastError(f"{self.place}: {self.missing}")
         try:
-            pieces = _read_pieces(self.path, coloured)
+            pieces = read_pieces(self.path, coloured)
         except AbreastError as error:
             raise AbreastError(f"{self.place}: {error}") from None
         winding = slice(None, None, -1 if np.prod(self.scale) < 0 else 1)
@@ -111,57 +104,3 @@ def _candidates(name: str, folder: Path, packages: Mapping[str, Path]) -> list[P
             return [folder / path, folder / url2pathname(path)]
         return [folder / path]
     return [parent / name for parent in (folder, *folder.parents[:2])]
-
-
-def _read_pieces(path: Path, coloured: bool) -> list[Piece]:
-    import trimesh  # It takes most of a second to import.
-
-    kind = path.suffix.lower().lstrip(".")
-    if kind not in _FORMATS:
-        raise AbreastError(f"{path} is not in a known mesh format. Convert it to one of {', '.join(_FORMATS)}.")
-    try:
-        if not path.is_file():
-            raise ValueError("it is not a file")
-        if path.stat().st_size > MAX_MESH_BYTES:
-            raise ValueError(f"it is larger than the limit of {MAX_MESH_BYTES >> 20} MB")
-        with path.open("rb") as file:
-            _check_triangles(_announced_triangles(file.read(84), path.stat().st_size) if kind == "stl" else 1)
-            file.seek(0)
-            scene = trimesh.load_scene(file, file_type=kind, process=False, skip_materials=not coloured)
-        placed = [(scene.geometry[name], matrix) for matrix, name in map(scene.graph.get, scene.graph.nodes_geometry)]
-        placed = [(mesh, matrix) for mesh, matrix in placed if len(getattr(mesh, "faces", ()))]
-        _check_triangles(sum(len(mesh.faces) for mesh, _ in placed))
-        metres = trimesh.units.unit_conversion(placed[0][0].units or "meters", "meters") if kind == "dae" else 1.0
-        pieces = []
-        for mesh, matrix in placed:
-            used, faces = np.unique(mesh.faces, return_inverse=True)
-            vertices = (np.asarray(mesh.vertices, float)[used] @ matrix[:3, :3].T + matrix[:3, 3]) * metres
-            if not (abs(vertices) < 1e12).all():
-                raise ValueError("a vertex is not finite")
-            faces = faces.reshape(-1, 3)[:, :: -1 if np.linalg.det(matrix) < 0 else 1].astype(np.int32)
-            pieces.append((vertices, faces, _colour(mesh.visual) if coloured else None))
-    except Exception as error:  # The mesh libraries raise every kind for a damaged file.
-        raise AbreastError(f"{path} cannot be read as a mesh: {error}. Export it again.") from None
-    return pieces
-
-
-def _announced_triangles(header: bytes, size: int) -> int:
-    """What a binary STL's header says, or 1 if the file is not one."""
-    count = int.from_bytes(header[80:84], "little")
-    return count if size == 84 + 50 * count else 1
-
-
-def _check_triangles(count: int) -> None:
-    if not 0 < count <= MAX_TRIANGLES:
-        raise ValueError(f"it has {count:,} triangles, and needs from 1 to {MAX_TRIANGLES:,}")
-
-
-def _colour(visual: Any) -> Colour | None:
-    """A texture counts as its mean colour."""
-    material = getattr(visual, "material", None)
-    if material is None:
-        return tuple((visual.main_color / 255).tolist()) if visual is not None and visual.defined else None
-    image = getattr(material, "baseColorTexture", None) or getattr(material, "image", None)
-    if image is not None and min(image.size) > 2:  # trimesh stands a 2×2 image in for a missing one.
-        return (*(np.asarray(image.convert("RGB").resize((16, 16))).mean((0, 1)) / 255).tolist(), 1.0)
-    return (*(material.main_color[:3] / 255).tolist(), 1.0)

@@ -1,47 +1,23 @@
-"""MJCF files and MuJoCo models, read by MuJoCo and changed as `load` was asked."""
+"""MuJoCo's specifications and models: compiling them, and changing them as `load` was asked."""
 
-import codecs
 import contextlib
 import copy
 import itertools
-import math
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import mujoco
+import numpy as np
 
 from abreast.errors import AbreastError, AbreastWarning
+from abreast.model.mesh_formats import check_whole
 from abreast.model.options import Options
 from abreast.model.tree import MAX_DEGREES_OF_FREEDOM
-from abreast.model.xml import Element
 
-_MAX_COPIES = 10_000
 EVERYTHING = 2**31 - 1  # as a contype and a conaffinity
 _FOR_URDF = ("floating", "actuators", "damping", "friction", "effort", "gravity_compensation")
-
-
-def read_mjcf(root: Element, text: str) -> Any:
-    _check_copies(root, 1)
-    path = root.file
-    try:
-        # MuJoCo picks its reader by the extension, and reads only UTF-8.
-        as_it_is = path.suffix == ".xml" and path.read_bytes().removeprefix(codecs.BOM_UTF8) == text.encode()
-        with mujoco_warnings():
-            return mujoco.MjSpec.from_file(str(path)) if as_it_is else _from_text(path, text)
-    except (ValueError, mujoco.FatalError) as error:
-        raise AbreastError(f"{path}: {str(error).strip()}") from None
-
-
-def _check_copies(element: Element, copies: float) -> None:
-    """A few bytes can ask MuJoCo for any number of bodies."""
-    if element.tag in ("replicate", "composite", "flexcomp") and "count" in element.attributes:
-        copies *= math.prod(max(count, 1.0) for count in element.numbers("count", None))
-        if copies > _MAX_COPIES:
-            raise element.error(f"<{element.tag}> makes {copies:.0f} copies. The limit is {_MAX_COPIES:,}.")
-    for child in element.children:
-        _check_copies(child, copies)
 
 
 def adjust_spec(spec: Any, options: Options, path: str) -> None:
@@ -54,6 +30,13 @@ def adjust_spec(spec: Any, options: Options, path: str) -> None:
     for joint in spec.joints if options.armature is not None else ():
         if joint.type != mujoco.mjtJoint.mjJNT_FREE:  # Before compiling, since damping ratios depend on it.
             joint.armature = options.armature
+    if options.ranges:
+        compile_spec(spec, path)  # It numbers the joints, which names those that have no name.
+    for joint in spec.joints:
+        if options.ranges and (name := joint.name or f"joint{joint.id}") in options.ranges:
+            in_degrees = joint.compiler.degree and joint.type == mujoco.mjtJoint.mjJNT_HINGE
+            joint.range = (np.degrees if in_degrees else np.array)(_widened(*options.ranges[name]))
+            joint.limited = mujoco.mjtLimited.mjLIMITED_TRUE
     has_floor = options.floor is not None and _has_floor(compile_spec(spec, path))
     if options.floor and not has_floor:
         add_floor(spec)
@@ -63,17 +46,16 @@ def adjust_spec(spec: Any, options: Options, path: str) -> None:
         exclude_self_collisions(spec)
 
 
+def _widened(low: float, high: float) -> tuple[float, float]:
+    """MuJoCo refuses a range of one point."""
+    return low, max(high, low + 1e-12)
+
+
 def _has_floor(model: Any) -> bool:
     data = mujoco.MjData(model)
     mujoco.mj_kinematics(model, data)
     planes = (model.geom_type == int(mujoco.mjtGeom.mjGEOM_PLANE)) & (model.geom_contype | model.geom_conaffinity != 0)
     return bool((data.geom_xmat[planes, 8] > 0.999).any())
-
-
-def _from_text(path: Path, text: str) -> Any:
-    spec = mujoco.MjSpec.from_string(text)
-    spec.modelfiledir = f"{path.absolute().parent}/"
-    return spec
 
 
 def copy_mujoco(model: Any, options: Options) -> Any:
@@ -101,12 +83,21 @@ def compile_spec(spec: Any, source: str) -> Any:
         with mujoco_warnings() as said:
             model = spec.compile()
     except (ValueError, mujoco.FatalError) as error:
+        _check_mesh_files(spec, str(error))
         raise AbreastError(f"{source}: {str(error).strip()}") from None
     # Gymnasium's own files use attributes that MuJoCo still honours, and attaching reports for itself.
     for text in dict.fromkeys(said):
         if "is deprecated" not in text and not text.startswith("Attach"):
             warnings.warn(f"{source}: {text}", AbreastWarning, stacklevel=2)
     return model
+
+
+def _check_mesh_files(spec: Any, complaint: str) -> None:
+    """MuJoCo's complaint about a truncated mesh or a Git LFS pointer does not say that it is one."""
+    for mesh in spec.meshes:
+        path = Path(spec.modelfiledir, mesh.compiler.meshdir, mesh.file)
+        if (path.name in complaint or repr(mesh.name) in complaint) and path.is_file():
+            check_whole(path)
 
 
 def add_floor(spec: Any) -> None:
@@ -134,6 +125,9 @@ def _adjusted(model: Any, options: Options) -> Any:
     if options.armature is not None:
         model.dof_armature[model.jnt_type[model.dof_jntid] != int(mujoco.mjtJoint.mjJNT_FREE)] = options.armature
         mujoco.mj_setConst(model, mujoco.MjData(model))
+    for joint in map(model.joint, range(model.njnt)):
+        if options.ranges and (name := joint.name or f"joint{joint.id}") in options.ranges:
+            joint.range, joint.limited = _widened(*options.ranges[name]), True
     return model
 
 

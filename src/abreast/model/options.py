@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from typing import Any
 
-from abreast.arrays import finite_number, positive_number
+from abreast.arrays import finite_number, finite_vector, positive_number
 from abreast.errors import AbreastError, unknown_name
 
 
@@ -50,6 +50,7 @@ class Options:
     friction: float | None = None
     effort: float | None = None
     gravity_compensation: bool | None = None
+    ranges: Mapping[str, Any] | None = None
 
     def __post_init__(self) -> None:
         for name in ("floating", "floor", "self_collision", "repair_inertia", "gravity_compensation"):
@@ -66,3 +67,10 @@ class Options:
         for name in ("timestep", "effort"):
             if getattr(self, name) is not None:
                 positive_number(name, getattr(self, name))
+        if self.ranges is not None:
+            if not isinstance(self.ranges, Mapping):
+                raise AbreastError(f'ranges= maps joints to ranges, as in {{"elbow": (-1, 2)}}, not {self.ranges!r}.')
+            ranges = {joint: finite_vector(f"ranges[{joint!r}]", own, 2) for joint, own in self.ranges.items()}
+            for joint in (joint for joint, (low, high) in ranges.items() if low > high):
+                raise AbreastError(f"ranges[{joint!r}] has its lower limit above its upper limit. Swap them.")
+            object.__setattr__(self, "ranges", ranges)

@@ -5,9 +5,10 @@ from __future__ import annotations
 import functools
 import itertools
 import math
-from dataclasses import dataclass, field
+import warnings
+from dataclasses import dataclass, field, replace
 
-from abreast.errors import AbreastError, unknown_name
+from abreast.errors import AbreastError, AbreastWarning, unknown_name
 from abreast.geometry.pose import Pose
 from abreast.geometry.spatial import Transform
 from abreast.geometry.vector import Vec3, Z
@@ -34,6 +35,13 @@ class Mimic:
         )
         return Mimic(leaders_own.leader, multiplier, offset)
 
+    def leader_range(self, limits: tuple[float, float]) -> tuple[float, float]:
+        """Where the leader keeps its follower within `limits`."""
+        if not self.multiplier:
+            return -math.inf, math.inf
+        low, high = sorted((end - self.offset) / self.multiplier for end in limits)
+        return low, high
+
 
 @dataclass(frozen=True)
 class Joint:
@@ -48,6 +56,10 @@ class Joint:
     damping: float = 0.0
     friction: float = 0.0
     mimic: Mimic | None = None
+    soft_limits: tuple[float, float] | None = None  # a narrower range that plans keep to, and physics does not
+    max_acceleration: float = math.inf
+    max_deceleration: float = math.inf
+    max_jerk: float = math.inf
 
     @property
     def nq(self) -> int:
@@ -98,6 +110,27 @@ class Tree:
                 placed.append(PlacedJoint(joint, index, slice(nq, nq + joint.nq), range(nv, nv + joint.nv)))
                 nq, nv = nq + joint.nq, nv + joint.nv
         return tuple(placed)
+
+    @functools.cached_property
+    def planned_joints(self) -> tuple[PlacedJoint, ...]:
+        """`joints`, each with the range that plans keep to: within its soft limits and its followers' ranges."""
+        ranges = {placed.joint.name: placed.joint.soft_limits or placed.joint.limits for placed in self.joints}
+        for follower in (placed.joint for placed in self.joints):
+            if (tie := follower.mimic) is None or any(
+                len(set(ranges[own])) == 1 for own in (follower.name, tie.leader)
+            ):
+                continue
+            (low, high), (least, most) = ranges[tie.leader], tie.leader_range(ranges[follower.name])
+            if max(low, least) < min(high, most):
+                ranges[tie.leader] = max(low, least), min(high, most)
+            else:
+                # Many grippers' files give a follower with a negative multiplier its leader's own range.
+                message = (
+                    f"The range of {follower.name!r} would leave its leader {tie.leader!r} no room to move, so plans "
+                    "do not keep to it. Correct it in the file, or with load(ranges=)."
+                )
+                warnings.warn(message, AbreastWarning, stacklevel=2)
+        return tuple(replace(own, joint=replace(own.joint, limits=ranges[own.joint.name])) for own in self.joints)
 
     @functools.cached_property
     def joints_of(self) -> tuple[tuple[PlacedJoint, ...], ...]:

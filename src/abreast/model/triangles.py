@@ -3,7 +3,7 @@
 import numpy as np
 
 from abreast.model.description import Shape
-from abreast.model.meshes import Piece
+from abreast.model.mesh_formats import Piece
 
 _AROUND = 24
 

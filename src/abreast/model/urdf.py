@@ -21,7 +21,11 @@ _MAX_MAGNITUDE = 1e12  # Squares and products of lengths and masses must stay fi
 _JOINT_TYPES = ("revolute", "continuous", "prismatic", "fixed", "floating", "planar")
 
 
-def read_urdf(robot: Element, packages: Mapping[str, Path], floating: bool) -> Description:
+Range = tuple[float, float]
+
+
+def read_urdf(robot: Element, packages: Mapping[str, Path], floating: bool, ranges: Mapping[str, Range]) -> Description:
+    """`ranges` take the place of the file's, by joint."""
     links, joints = _by_name(robot, "link"), _by_name(robot, "joint")
     if not 0 < len(links) <= MAX_LINKS:
         raise robot.error(f"a robot has from 1 to {MAX_LINKS:,} <link> elements, not {len(links):,}.")
@@ -44,7 +48,7 @@ def read_urdf(robot: Element, packages: Mapping[str, Path], floating: bool) -> D
         raise links["world"].error("only the root link may be called 'world'. Rename this one.")
     while stack:
         name, parent, element = stack.pop()
-        own = () if element is None else _joints(element, joints, on_world=parent == 0)
+        own = () if element is None else _joints(element, joints, ranges, on_world=parent == 0)
         if parent == 0 and free:
             if own and own[0].kind != "free" and element is not None:
                 raise element.error("floating=True would replace this joint to the world. Drop that option.")
@@ -119,7 +123,9 @@ def _origin(element: Element) -> Pose:
     return Pose(position, Quat(w, x, y, z).normalised())
 
 
-def _joints(element: Element, taken: Mapping[str, object], on_world: bool) -> tuple[Joint, ...]:
+def _joints(
+    element: Element, taken: Mapping[str, object], ranges: Mapping[str, Range], on_world: bool
+) -> tuple[Joint, ...]:
     name, kind = element.text("name"), element.text("type")
     if kind not in _JOINT_TYPES:
         raise element.error(str(unknown_name("joint type", kind, _JOINT_TYPES)))
@@ -127,7 +133,8 @@ def _joints(element: Element, taken: Mapping[str, object], on_world: bool) -> tu
         return ()
 
     def parts(*specs: tuple[str, str, Vec3]) -> tuple[Joint, ...]:
-        return tuple(Joint(_unused(f"{name}_{suffix}", taken), kind, axis) for suffix, kind, axis in specs)
+        named = ((_unused(f"{name}_{suffix}", taken), kind, axis) for suffix, kind, axis in specs)
+        return tuple(Joint(own, kind, axis, limits=ranges.get(own, Joint.limits)) for own, kind, axis in named)
 
     if kind == "floating":
         # MuJoCo has free joints only on the world.
@@ -147,19 +154,17 @@ def _joints(element: Element, taken: Mapping[str, object], on_world: bool) -> tu
     damping, friction = (_sizes(dynamics, attribute, 1, (0.0,))[0] for attribute in ("damping", "friction"))
     if min(damping, friction) < 0:
         raise dynamics.error("damping and friction cannot be negative.")
-    limits = Joint.limits
-    if kind != "continuous":
-        low, high = limit.number("lower", 0.0), limit.number("upper", 0.0)
-        if low > high:
-            raise limit.error(f"the lower limit {low:g} is above the upper limit {high:g}. Swap them.")
-        if low == high == 0:
-            limit.warn("it has no range, so it is taken as unbounded. Give <limit> a lower and an upper.")
-        else:
-            limits = low, high
+    limits, soft_limits = ranges.get(name, Joint.limits), None
+    if kind != "continuous" and name not in ranges:
+        limits, soft_limits = _ranges(element)
     bounds = {attribute: limit.number(attribute, 0.0) for attribute in ("velocity", "effort")}
     if unspecified := [attribute for attribute, bound in bounds.items() if bound <= 0]:
         limit.warn(f"no positive {' or '.join(unspecified)} in <limit>, so that is taken as unspecified.")
     velocity, effort = (bound if bound > 0 else math.inf for bound in bounds.values())
+    # The sign is dropped, since some write a deceleration as negative. Zero is unspecified.
+    rates = {
+        f"max_{rate}": abs(limit.number(rate, 0.0)) or math.inf for rate in ("acceleration", "deceleration", "jerk")
+    }
     kind = "slide" if kind == "prismatic" else "hinge"
     return (
         Joint(
@@ -171,8 +176,34 @@ def _joints(element: Element, taken: Mapping[str, object], on_world: bool) -> tu
             max_effort=effort,
             damping=damping,
             friction=friction,
+            soft_limits=soft_limits,
+            max_acceleration=rates["max_acceleration"],
+            max_deceleration=rates["max_deceleration"],
+            max_jerk=rates["max_jerk"],
         ),
     )
+
+
+def _ranges(joint: Element) -> tuple[Range, Range | None]:
+    """The range for physics, and the one for plans if that is narrower. MoveIt's is the second."""
+    limit, safety = joint.optional("limit"), joint.optional("safety_controller")
+    remedy = f"Give it a range in the file, or with load(ranges={{{joint.text('name')!r}: (lower, upper)}})."
+    low, high = limit.number("lower", 0.0), limit.number("upper", 0.0)
+    if low > high:
+        raise limit.error(f"the lower limit {low:g} is above the upper limit {high:g}. Swap them.")
+    hard = Joint.limits if low == high == 0 else (low, high)
+    if low == high == 0:
+        if limit.attributes.keys() & {"lower", "upper"}:
+            limit.warn(f"its range is 0 to 0, so plans lock it at 0, and in simulation it is unbounded. {remedy}")
+            return hard, (0.0, 0.0)
+        limit.warn(f"it has no range, so it is taken as unbounded. {remedy}")
+    if not safety.attributes.keys() & {"soft_lower_limit", "soft_upper_limit"}:
+        return hard, None
+    soft_low = min(max(safety.number("soft_lower_limit", low), hard[0]), hard[1])
+    soft_high = max(min(safety.number("soft_upper_limit", high), hard[1]), soft_low)
+    if soft_low == soft_high and low < high:
+        safety.warn(f"its soft limits leave it no room, so plans lock it at {soft_low:g}. {remedy}")
+    return hard, (soft_low, soft_high)
 
 
 def _with_mimics(tree: Tree, elements: dict[str, Element]) -> Tree:

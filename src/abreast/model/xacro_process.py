@@ -105,7 +105,7 @@ class Expansion:
             raise xacro.XacroException(f"{path} does not exist.", exc=OSError())  # An optional include may be absent.
         self._texts.append(xml.read_text(path))
         xml.parse(path, self._texts[-1])  # It holds the file to the limits.
-        document = minidom.parseString(self._texts[-1].lstrip())
+        document = minidom.parseString(xml.well_formed(self._texts[-1]))
         self._mentioned |= {element.getAttribute("name") for element in document.getElementsByTagName("xacro:arg")}
         return document
 

@@ -1,4 +1,4 @@
-"""XML for robot files: any encoding, line numbers for errors, and limits on size."""
+"""XML for robot files, as ROS and MuJoCo read it, with line numbers for errors and limits on size."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ from pathlib import Path
 from xml.parsers import expat
 
 from abreast.errors import AbreastError, AbreastWarning
+from abreast.files import read_for_user
 
 MAX_FILE_BYTES = 32 * 2**20
 MAX_NESTING = 200
@@ -25,7 +26,17 @@ _BYTE_ORDER_MARKS = (
     (b"<\0", "utf-16-le"),
     (b"\0<", "utf-16-be"),
 )
+_ENDS_EARLY = (expat.errors.XML_ERROR_NO_ELEMENTS, expat.errors.XML_ERROR_UNCLOSED_TOKEN)
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?", re.ASCII)
+_ATTRIBUTE = re.compile(r"""\s*+([^\s=<>]++\s*+=\s*+)("[^"]*+"|'[^']*+')""")
+_MARKUP = re.compile(
+    r"(?P<unread><!--.*?-->|<\?.*?\?>)"
+    r"|(?P<verbatim><!\[CDATA\[.*?\]\]>|<(?:!--|\?|!\[CDATA\[).*)"  # The second is left open, which is an error.
+    rf"|<[^\s<>!/]++(?:{_ATTRIBUTE.pattern})++"
+    r"|&",
+    re.DOTALL,
+)
+_BARE_AMPERSAND = re.compile(r"&(?!(?:amp|lt|gt|quot|apos|#\d+|#x[\da-fA-F]+);)")
 
 
 @dataclass(eq=False)
@@ -87,36 +98,48 @@ class Element:
 
 
 def read_text(path: Path) -> str:
-    """The file's text, decoded as its byte order mark or its XML declaration says."""
-    try:
-        if not path.is_file():
-            raise AbreastError(f"{path} is not a file." if path.exists() else f"{path} does not exist.")
-        if path.stat().st_size > MAX_FILE_BYTES:
-            raise AbreastError(f"{path} is larger than {MAX_FILE_BYTES >> 20} MB, the limit for a robot file.")
-        content = path.read_bytes()
-    except OSError as error:
-        raise AbreastError(f"{path} cannot be read: {error.strerror}.") from None
-    declared = re.match(rb"""\s*<\?xml[^>]*?encoding\s*=\s*["']([\w.-]+)""", content)
+    return decoded(read_for_user(path, MAX_FILE_BYTES, "a robot file"))
+
+
+def decoded(content: bytes) -> str:
+    """As its byte order mark or its XML declaration says. A byte that fits neither becomes an escape, like \\xfc."""
+    # A declaration that can be read as ASCII is not in UTF-16, whatever it says.
+    declared = re.match(rb"""\s*<\?xml[^>]*?encoding\s*=\s*["'](?!(?i:utf))([\w.-]+)""", content)
     named = declared[1].decode() if declared else "utf-8"
     encoding = next((name for mark, name in _BYTE_ORDER_MARKS if content.startswith(mark)), named)
     try:
-        return content.decode(encoding)
-    except (LookupError, ValueError) as error:
-        raise AbreastError(
-            f"{path} is not text in the encoding {encoding!r} ({error}). "
-            'Save it as UTF-8, or name its encoding in <?xml version="1.0" encoding="..."?>.'
-        ) from None
+        return content.decode(encoding, "backslashreplace")
+    except (LookupError, ValueError):  # ROS and MuJoCo do not look at the name.
+        return content.decode("utf-8", "backslashreplace")
+
+
+def well_formed(text: str) -> str:
+    """Standard XML with the same lines, from the looser XML of TinyXML, which ROS and MuJoCo use.
+
+    That allows anything in a comment, a bare & anywhere, a < in a value, and no space between attributes.
+    """
+
+    def attribute(match: re.Match[str]) -> str:
+        return " " + match[0].removesuffix(match[2]) + _BARE_AMPERSAND.sub("&amp;", match[2]).replace("<", "&lt;")
+
+    def markup(match: re.Match[str]) -> str:
+        if match["unread"]:
+            return "\n" * match[0].count("\n")
+        if match[0] == "&":
+            return "&amp;" if _BARE_AMPERSAND.match(text, match.start()) else "&"
+        return match[0] if match["verbatim"] else _ATTRIBUTE.sub(attribute, match[0])
+
+    return _MARKUP.sub(markup, text)
 
 
 def parse(path: Path, text: str | None = None) -> Element:
     """The root element of the file, or of `text` in its place."""
     text = read_text(path) if text is None else text
-    skipped_lines = text[: len(text) - len(text.lstrip())].count("\n")
     parser = expat.ParserCreate()
     stack, count = [Element("", {}, path, 0, "")], 0
 
     def refuse(message: str) -> AbreastError:
-        return AbreastError(f"{path}:{parser.CurrentLineNumber + skipped_lines}: {message}")
+        return AbreastError(f"{path}:{parser.CurrentLineNumber}: {message}")
 
     def start(tag: str, attributes: dict[str, str]) -> None:
         nonlocal count
@@ -125,7 +148,7 @@ def parse(path: Path, text: str | None = None) -> Element:
             raise refuse(f"a robot file may nest {MAX_NESTING} deep and hold {MAX_ELEMENTS:,} elements, no more.")
         named = len(stack) == 2 and "name" in attributes
         owner = f"{tag} {attributes['name'][:80]!r}" if named else stack[-1].owner
-        element = Element(tag, attributes, path, parser.CurrentLineNumber + skipped_lines, owner)
+        element = Element(tag, attributes, path, parser.CurrentLineNumber, owner)
         stack[-1].children.append(element)
         stack.append(element)
 
@@ -136,10 +159,17 @@ def parse(path: Path, text: str | None = None) -> Element:
     parser.EndElementHandler = lambda _: stack.pop()
     parser.EntityDeclHandler = entity
     try:
-        parser.Parse(text.lstrip(), True)
+        parser.Parse(well_formed(text), True)
     except expat.ExpatError as error:
-        reason = expat.ErrorString(error.code)
-        raise AbreastError(f"{path}:{error.lineno + skipped_lines}: not well-formed XML: {reason}.") from None
+        place, reason = f"{path}:{error.lineno}", expat.ErrorString(error.code)
+        if len(stack) == 1 and stack[0].children:
+            message = f"{place}: this follows </{stack[0].children[0].tag}>, so it is not read, as in ROS and MuJoCo."
+            warnings.warn(message, AbreastWarning, stacklevel=2)
+        elif reason in _ENDS_EARLY and count:
+            unclosed = f"<{stack[-1].tag}> of line {stack[-1].line}"
+            raise AbreastError(f"{place}: the file is truncated: it ends inside {unclosed}. Copy it again.") from None
+        else:
+            raise AbreastError(f"{place}: not well-formed XML: {reason}.") from None
     except UnicodeError:
         raise AbreastError(f"{path} holds characters that XML does not allow. Save it as UTF-8.") from None
     return stack[0].children[0]

@@ -15,7 +15,7 @@ from abreast.model.model import Model, require_model
 from abreast.plan.collisions import Collisions, require_plannable
 from abreast.plan.ik_kernel import Settings, Solver
 from abreast.plan.pairs import ignored_pairs
-from abreast.plan.scene import Scene
+from abreast.plan.scene import Scene, hold_in
 
 _STEPS_FOR_ALL_LANES = 4000  # So a target that is out of reach gets the same number of seeds on any device.
 _STEPS_TO_COMPARE = 1200
@@ -76,6 +76,7 @@ class IK:
             tolerance: in metres and radians. Answers are mostly ten times as good.
             thorough: with `near`, go on to try other seeds after the first has found an answer.
         """
+        hold = hold_in(scene, hold, self._joints)
         targets, size = self._targets(pose), self._joints.size
         rows, limits = targets.reshape(-1, targets.shape[-1]), finite_array("tolerance", tolerance)
         if limits.shape != (2,) or limits.min() < 1e-6:

@@ -23,7 +23,7 @@ from abreast.plan.collisions import Collisions, pairs_of
 from abreast.plan.pairs import ignored_pairs
 from abreast.plan.plan import Plan
 from abreast.plan.queries import Queries
-from abreast.plan.scene import Scene
+from abreast.plan.scene import Scene, hold_in
 from abreast.plan.shapes import PointCloud, Sphere
 from abreast.plan.space import LIMIT_TOLERANCE
 from abreast.plan.timing.aims import Cost, Wishes, checked_costs
@@ -102,6 +102,7 @@ class Planner:
             hold: where the joints that are not planned stay, by name.
             timeout: in seconds. Compiling, on the first call, does not count.
         """
+        hold = hold_in(scene, hold, self._joints)
         if type(timeout) is not float or type(seed) is not int or not (timeout > 0 and 0 <= seed < 2**31):
             timeout, seed = _checked_timeout(timeout), whole_number("seed", seed, 0)
         with self._lock:
@@ -125,6 +126,7 @@ class Planner:
     ) -> list[Plan]:
         """A plan for each start and its goal, in one scene. One start may serve all. `timeout` is for each query."""
         timeout, seed = _checked_timeout(timeout), whole_number("seed", seed, 0)
+        hold = hold_in(scene, hold, self._joints)
         starts = self._queries.states("starts", starts)
         if isinstance(goals, Mapping) or not isinstance(goals, Iterable):
             raise AbreastError("goals takes a list, with a goal for each query.")
@@ -169,7 +171,7 @@ class Planner:
             max_velocity, max_acceleration, max_jerk: one number, one for each joint, or a dict by joint.
             max_torque: likewise, or True for the file's. By default it is not limited.
             limits: MoveIt's joint_limits.yaml, or what `ab.read_limits` returns.
-            speed_scale: below 1, the whole motion is that much slower.
+            speed_scale: below 1, the whole motion is that much slower. Three shares scale each rate by itself.
             velocity, acceleration: of the joints at the start.
             tool: the link that the next three are about. By default, the goal's.
             upright: the most that it may tilt from how it starts, in radians. It may turn about the vertical.
@@ -178,6 +180,7 @@ class Planner:
             seeds: how many routes are refined. With none, the trajectory stops at each waypoint.
         """
         timeout, seed, dt = _checked_timeout(timeout), whole_number("seed", seed, 0), positive_number("dt", dt)
+        hold = hold_in(scene, hold, self._joints)
         bounds = limits_of(self._joints, limits, (max_velocity, max_acceleration, max_jerk), max_torque, speed_scale)
         start, seeds = self._queries.states("start", start, single=True), whole_number("seeds", seeds, 0, 4096)
         rates = [
@@ -232,7 +235,7 @@ class Planner:
         self, question: str, q: Any, scene: Scene | None, hold: Hold, *arguments: Any
     ) -> tuple[np.ndarray, np.ndarray]:
         q = self._queries.states("q", q)
-        self._collisions.load(scene, hold)
+        self._collisions.load(scene, hold_in(scene, hold, self._joints))
         found = self._collisions.ask(question, q.reshape(-1, *self._shape), *arguments)
         return q, found if q.ndim == 2 else found[0]
 
@@ -293,7 +296,7 @@ class Planner:
         for name, link in scene.attached.items() if isinstance(scene, Scene) else ():
             probe.attach(scene[name], link)  # type: ignore[index]
         with self._lock:
-            self._collisions.load(probe, hold)
+            self._collisions.load(probe, hold_in(scene, hold, self._joints))
             state = self._queries.states("q", q, single=True).astype(np.float32)
             return cloud.keeping(self._collisions.ask("covered", cloud.in_world(), state)[:, 0] < 0)
 

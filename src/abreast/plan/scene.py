@@ -11,6 +11,7 @@ from abreast.arrays import finite_number
 from abreast.errors import AbreastError, unknown_name
 from abreast.geometry.pose import Pose
 from abreast.geometry.rotation import Quat
+from abreast.model.joint_set import Hold, JointSet
 from abreast.plan.bounds import NO_VERTICES, primitive_node, primitive_sizes
 from abreast.plan.shapes import Mesh, Obstacle, PointCloud
 from abreast.plan.tables import NODE, OBSTACLE
@@ -42,6 +43,9 @@ class Scene(Mapping[str, Obstacle]):
 
     Args:
         margin: the distance to keep from every obstacle.
+
+    Attributes:
+        joint_positions: where joints stay that are neither planned nor in `hold=`. MoveIt's scenes give them.
     """
 
     def __init__(self, obstacles: Iterable[Obstacle] = (), margin: float = 0.0) -> None:
@@ -52,6 +56,7 @@ class Scene(Mapping[str, Obstacle]):
         self._holders: dict[str, str] = {}
         self._packed: Packed | None = None
         self.margin = margin
+        self.joint_positions: dict[str, float] = {}
         for shape in obstacles:
             self.add(shape)
         self.packed()
@@ -199,6 +204,14 @@ def checked_scene(scene: Scene | None) -> Scene:
     if scene is not None and not isinstance(scene, Scene):
         raise AbreastError(f"scene= takes an ab.Scene or None, not {type(scene).__name__}. Write ab.Scene([...]).")
     return EMPTY if scene is None else scene
+
+
+def hold_in(scene: Scene | None, hold: Hold, joints: JointSet) -> Hold:
+    """`hold`, with the scene's positions for the other joints that stand still."""
+    if not (isinstance(scene, Scene) and scene.joint_positions and isinstance(hold, Mapping | None)):
+        return hold
+    names = (placed.joint.name for placed in joints.held)
+    return {name: scene.joint_positions[name] for name in names if name in scene.joint_positions} | dict(hold or {})
 
 
 def _link_names(links: Iterable[str]) -> frozenset[str]:

@@ -13,7 +13,8 @@ from abreast.arrays import finite_array
 from abreast.errors import AbreastError
 from abreast.geometry.pose import Pose
 from abreast.model.description import Shape
-from abreast.model.meshes import MAX_TRIANGLES, MeshData, MeshFile
+from abreast.model.mesh_formats import MAX_TRIANGLES
+from abreast.model.meshes import MeshData, MeshFile
 from abreast.plan.bounds import Bounds, cloud_bounds
 from abreast.plan.mesh_bounds import mesh_bounds
 from abreast.plan.tables import NODE

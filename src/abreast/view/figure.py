@@ -12,7 +12,8 @@ from abreast.errors import AbreastError, AbreastWarning, unknown_name
 from abreast.geometry.pose import Pose
 from abreast.model.joint_set import JointSet, rest_position
 from abreast.model.kinematics import Kinematics
-from abreast.model.meshes import Colour, joined
+from abreast.model.mesh_formats import Colour
+from abreast.model.meshes import joined
 from abreast.model.model import Model
 from abreast.model.triangles import pieces_of
 from abreast.sim.sim import Sim

@@ -8,17 +8,23 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from abreast.arrays import finite_number, positive_number
-from abreast.errors import AbreastError, AbreastWarning, unknown_name
+from abreast.arrays import positive_number
+from abreast.errors import AbreastError, AbreastWarning, is_misspelt, unknown_name
 from abreast.model.joint_set import JointSet
 from abreast.model.load import PathLike
-from abreast.plan.moveit import reading
+from abreast.model.tree import Joint
+from abreast.plan.moveit.ros_yaml import conformed, mapping, number, reading
 from abreast.plan.space import LIMIT_TOLERANCE
 
 _GENTLE = {"hinge": (1.0, 2.0, 20.0), "slide": (0.25, 0.5, 5.0)}  # velocity, acceleration and jerk
 _SHORTEST_RAMP = 1e-4  # seconds. A huge limit means none, and would make pieces too short to compute with.
-_KINDS = ("velocity", "acceleration", "jerk", "effort")
-_KEYS = ["min_position", *(own for kind in ("position", *_KINDS) for own in (f"has_{kind}_limits", f"max_{kind}"))]
+_RATES = ("velocity", "acceleration", "jerk")
+_KINDS = (*_RATES, "effort", "deceleration")
+_FACTORS = ("default_velocity_scaling_factor", "default_acceleration_scaling_factor")
+_RANGES = {"position": ("min_position", "max_position"), "soft": ("soft_lower_limit", "soft_upper_limit")}
+_FIELDS = _RANGES | {kind: (f"max_{kind}",) for kind in _KINDS}
+_UNUSED = ("angle_wraparound", "k_position", "k_velocity")  # These set up a controller, and limit nothing.
+_KEYS = [*(key for kind, own in _FIELDS.items() for key in (f"has_{kind}_limits", *own)), *_UNUSED]
 
 
 class JointLimits(NamedTuple):
@@ -29,6 +35,7 @@ class JointLimits(NamedTuple):
     acceleration: dict[str, float]
     jerk: dict[str, float]
     effort: dict[str, float]
+    deceleration: dict[str, float]
     scales: tuple[float, float] = (1.0, 1.0)  # on the velocities and accelerations that are not arguments
 
 
@@ -45,42 +52,39 @@ class Limits(NamedTuple):
 
 def read_limits(file: PathLike) -> JointLimits:
     """MoveIt's joint_limits.yaml. A limit counts where its `has_..._limits` is true."""
-    with reading(file, "joint_limits.yaml", ("joint_limits",)) as message:
-        joints = {str(name): own or {} for name, own in (message["joint_limits"] or {}).items()}
-        if not joints:
+    with reading(file, "joint_limits.yaml", ("joint_limits", *_FACTORS)) as message:
+        # The file may hold other parameters too, so only near misses are refused.
+        for key in message.keys() - {"joint_limits", *_FACTORS}:
+            if is_misspelt(str(key), _FACTORS, 0.8):
+                raise unknown_name("setting", key, _FACTORS)
+        if not (joints := mapping(message.get("joint_limits"), "joint_limits")):
             raise AbreastError("`joint_limits` lists no joints. Indent them under it.")
-        for key in (key for own in joints.values() for key in own if key not in _KEYS):
-            warnings.warn(f"{file}: {unknown_name('limit that is used', key, _KEYS)}", AbreastWarning, stacklevel=2)
-        position = {
-            name: _range(name, own)
-            for name, own in joints.items()
-            if own.get("has_position_limits", "min_position" in own or "max_position" in own)
-        }
-        velocity, acceleration, jerk, effort = [
-            {
-                name: positive_number(f"max_{kind} of {name!r}", _number(own[f"max_{kind}"]))
-                for name, own in joints.items()
-                if own.get(f"has_{kind}_limits", f"max_{kind}" in own)
-            }
-            for kind in _KINDS
-        ]
-        first, second = (
-            _scale(key, _number(message.get(key, 1.0)))
-            for key in (f"default_{kind}_scaling_factor" for kind in _KINDS[:2])
-        )
-        return JointLimits(position, velocity, acceleration, jerk, effort, (first, second))
+        position, bounds = {}, {kind: dict[str, float]() for kind in _KINDS}
+        for name, given in joints.items():
+            found = _switched_on(mapping(given, name), name)
+            if ranges := [found[kind] for kind in _RANGES if kind in found]:
+                position[name] = max(low for low, _ in ranges), min(high for _, high in ranges)
+                if position[name][0] > position[name][1]:
+                    raise AbreastError(f"the lower position limit of {name!r} is above its upper one.")
+            for kind in found.keys() & bounds.keys():
+                (value,) = found[kind]  # Pilz writes a deceleration as negative, and ros2_control as positive.
+                bounds[kind][name] = positive_number(
+                    f"max_{kind} of {name!r}", abs(value) if kind == "deceleration" else value
+                )
+        first, second = (_scale(key, number(message.get(key, 1.0), key)) for key in _FACTORS)
+        return JointLimits(position, **bounds, scales=(first, second))
 
 
-def _range(name: str, given: dict[str, Any]) -> tuple[float, float]:
-    low, high = (finite_number(key, _number(given[key])) for key in ("min_position", "max_position"))
-    if low > high:
-        raise AbreastError(f"min_position of {name!r} is above its max_position.")
-    return low, high
-
-
-def _number(value: Any) -> Any:
-    """YAML reads 1e3 as text."""
-    return float(value) if isinstance(value, str) else value
+def _switched_on(given: dict[str, Any], joint: str) -> dict[str, list[float]]:
+    """The numbers of each kind of limit that counts."""
+    for key in (key for key in given if key not in _KEYS):
+        raise AbreastError(f"in `{joint}`: {unknown_name('limit', key, _KEYS)}")
+    found = {}
+    for kind, keys in _FIELDS.items():
+        switch = f"has_{kind}_limits"
+        if conformed(given.get(switch, any(key in given for key in keys)), bool, f"{joint}.{switch}"):
+            found[kind] = [number(given.get(key), f"{joint}.{key}") for key in keys]
+    return found
 
 
 def _scale(name: str, value: Any) -> float:
@@ -95,36 +99,67 @@ def limits_of(joints: JointSet, file: Any, given: tuple[Any, Any, Any], torque: 
         file = read_limits(file)
     elif file is not None and not isinstance(file, JointLimits):
         raise AbreastError(f"limits= takes a joint_limits.yaml, or what ab.read_limits returns, not {file!r}.")
-    named, own = file or JointLimits({}, {}, {}, {}, {}), [placed.joint for placed in joints.joints]
-    listed, known = (
-        {name for table in named[:5] for name in table},
-        [placed.joint.name for placed in joints.tree.joints],
-    )
-    if listed and not listed & set(joints.names):
-        raise AbreastError(f"The limits are for {sorted(listed)[:3]}, and none of the joints {list(joints.names)}.")
-    for name in sorted(listed - set(known)):
-        warnings.warn(f"Its limits are not used: {unknown_name('joint', name, known)}", AbreastWarning, stacklevel=3)
-    rates = np.array([_GENTLE[joint.kind] for joint in own]).T
-    for k, joint in enumerate(own):
-        tied = [(placed.joint, abs(tie.multiplier)) for placed, tie in joints.followers if tie.leader == joint.name]
-        speeds = [other.max_velocity / ratio for other, ratio in [(joint, 1.0), *tied] if ratio]
-        rates[0, k] = min((speed for speed in speeds if 0 < speed < math.inf), default=rates[0, k])
-    scale = 1.0 if speed_scale is None else _scale("speed_scale", speed_scale)
-    for k, (kind, share) in enumerate(zip(_KINDS, (*named.scales, 1.0), strict=False)):
-        rates[k] = [share * getattr(named, kind).get(name, x) for name, x in zip(joints.names, rates[k], strict=True)]
-        rates[k] = scale ** (k + 1) * _per_joint(f"max_{kind}", given[k], rates[k], joints)
+    named, own = file or JointLimits({}, {}, {}, {}, {}, {}), [placed.joint for placed in joints.joints]
+    _check_names(named, joints)
+    uniform = not isinstance(speed_scale, (tuple, list))
+    scale = 1.0 if speed_scale is None or not uniform else _scale("speed_scale", speed_scale)
+    factors = [scale, scale**2, scale**3] if uniform else list(speed_scale)
+    if len(factors) != 3:
+        raise AbreastError(f"speed_scale is one share, or one each for {', '.join(_RATES)}, not {speed_scale!r}.")
+    rates = np.empty((3, len(own)))
+    for k, (kind, share, factor) in enumerate(zip(_RATES, (*named.scales, 1.0), factors, strict=True)):
+        rates[k] = [_least(kind, joint, joints, named) or _GENTLE[joint.kind][k] for joint in own]
+        if kind == "acceleration":  # One bound serves both ways, so it is the lower of the two.
+            rates[k] = np.minimum(rates[k], [_least("deceleration", joint, joints, named) or np.inf for joint in own])
+        # A factor for one rate takes the place of the file's default, as a request's does in MoveIt.
+        rates[k] = _per_joint(f"max_{kind}", given[k], rates[k] * (share if uniform or factor is None else 1), joints)
+        if kind == "acceleration":  # An argument sets the acceleration, and does not lift the limits= on braking.
+            rates[k] = np.minimum(rates[k], [named.deceleration.get(joint.name, np.inf) for joint in own])
+        rates[k] *= 1.0 if factor is None else _scale("speed_scale", factor)
     rates[1] = np.minimum(rates[1], rates[0] / _SHORTEST_RAMP)
     rates[2] = np.minimum(rates[2], rates[1] / _SHORTEST_RAMP)
     if rates.min() < 1e-9:
         raise AbreastError("A limit on velocity, acceleration or jerk is below 1e-9. Raise it, or speed_scale.")
-    low, high = np.array([[joint.limits, named.position.get(joint.name, joint.limits)] for joint in own]).T
+    low, high = np.array([_range(joint, joints, named) for joint in own]).T
     if torque is None or torque is False:
-        return Limits(low.max(0), high.min(0), rates, None)
+        return Limits(low, high, rates, None)
     efforts = np.array([named.effort.get(joint.name, joint.max_effort) or math.inf for joint in own])
     efforts = _per_joint("max_torque", None if torque is True else torque, efforts, joints)
     if np.isinf(efforts).all():
         raise AbreastError("The robot's file limits no joint's effort. Give max_torque a number for each joint.")
-    return Limits(low.max(0), high.min(0), rates, efforts, scale)
+    return Limits(low, high, rates, efforts, scale)
+
+
+def _check_names(named: JointLimits, joints: JointSet) -> None:
+    """The file may cover joints that this robot lacks, unless one of those could be a misspelling."""
+    listed = {name for table in named[:-1] for name in table}
+    known = {placed.joint.name for placed in joints.tree.joints}
+    if listed and not listed & {*joints.names, *(placed.joint.name for placed, _ in joints.followers)}:
+        raise AbreastError(f"The limits are for {sorted(listed)[:3]}, and none of the joints {list(joints.names)}.")
+    unlisted = [name for name in joints.names if name not in listed]
+    for name in sorted(listed - known):
+        if is_misspelt(str(name), unlisted):
+            raise AbreastError(f"The limits cannot be used. {unknown_name('joint', name, unlisted)}")
+        warnings.warn(f"The limits of {name!r} are not used, since the robot lacks it.", AbreastWarning, stacklevel=4)
+
+
+def _least(kind: str, joint: Joint, joints: JointSet, named: JointLimits) -> float | None:
+    """The greatest rate of a joint that keeps it and its followers within their own limits, if they have any."""
+    tied = [(placed.joint, abs(tie.multiplier)) for placed, tie in joints.followers if tie.leader == joint.name]
+    bounds = [
+        getattr(named, kind).get(own.name, getattr(own, f"max_{kind}")) / ratio
+        for own, ratio in [(joint, 1.0), *tied]
+        if ratio
+    ]
+    return min((bound for bound in bounds if 0 < bound < math.inf), default=None)
+
+
+def _range(joint: Joint, joints: JointSet, named: JointLimits) -> tuple[float, float]:
+    ranges = [joint.limits, named.position.get(joint.name, joint.limits)]
+    for placed, tie in joints.followers:
+        if tie.leader == joint.name and placed.joint.name in named.position:
+            ranges.append(tie.leader_range(named.position[placed.joint.name]))
+    return max(low for low, _ in ranges), min(high for _, high in ranges)
 
 
 def _per_joint(name: str, given: Any, default: np.ndarray, joints: JointSet) -> np.ndarray:

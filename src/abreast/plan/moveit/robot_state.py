@@ -1,0 +1,67 @@
+"""MoveIt's RobotState message: where the joints and the base are."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from abreast.errors import AbreastError, is_misspelt, unknown_name
+from abreast.geometry.pose import Pose
+from abreast.model.joint_set import JointSet
+from abreast.model.model import Model
+
+AT_REST = 1e-3  # A measured speed below this is noise.
+
+
+def joint_values(state: dict[str, Any], field: str) -> dict[str, float]:
+    """The positions or the velocities, by joint."""
+    names, values = state["joint_state"]["name"], state["joint_state"][field]
+    if len(values) != len(names) and (values or field == "position"):
+        raise AbreastError(f"its joint_state has {len(names)} names, but {len(values)} values of `{field}`.")
+    if len(set(names)) < len(names):
+        raise AbreastError("its joint_state names a joint twice.")
+    return dict(zip(names, values, strict=False))
+
+
+def known_positions(positions: Mapping[str, float], model: Model) -> dict[str, float]:
+    """Those of the leading joints. A state may also list joints that this robot's file fixes or lacks."""
+    leading = JointSet(model).names
+    unset = [name for name in leading if name not in positions]
+    for name in positions:
+        if name not in model.joint_names and is_misspelt(name, unset):
+            raise AbreastError(f"in its joint_state: {unknown_name('joint', name, unset)}")
+    return {name: value for name, value in positions.items() if name in leading}
+
+
+def base_pose(state: dict[str, Any], model: Model | None) -> Pose | None:
+    """The root's pose in the frame of the message's header, if the state gives the SRDF's virtual joint."""
+    given = state["multi_dof_joint_state"]
+    names, poses = given["joint_names"], given["transforms"]
+    if any(abs(own).max() > AT_REST for twist in given["twist"] for own in twist.values()):
+        raise AbreastError("its multi_dof_joint_state has a twist, but the base must stand still. Remove the twist.")
+    if len(names) != len(poses) and (names or len(poses) > 1):
+        raise AbreastError(f"its multi_dof_joint_state has {len(names)} names, but {len(poses)} transforms.")
+    own = model.joint_names if model else ()
+    virtual = []
+    for name, pose in zip(names or [""], poses, strict=False):
+        if name not in own and f"{name}_turn" not in own:
+            virtual.append(pose)
+        elif not is_identity(pose):
+            raise AbreastError(f"it moves the robot's own planar or floating joint {name!r}, which is not supported.")
+    if len(virtual) > 1:
+        raise AbreastError("its multi_dof_joint_state has several joints. Only one, the base's, is supported.")
+    return next(iter(virtual), None)
+
+
+def is_identity(pose: Pose) -> bool:
+    return bool(abs(pose.matrix() - np.eye(4)).max() < 1e-9)
+
+
+def fixed_links(model: Model | None) -> dict[str, Pose]:
+    """The pose of each link that no plan moves, in abreast's world."""
+    poses = {0: Pose()}
+    links = model.tree.links if model else ()
+    for index, link in enumerate(links[1:], 1):
+        if link.parent in poses and all(joint.kind == "free" for joint in link.joints):
+            poses[index] = poses[link.parent] @ link.pose
+    return {links[index].name: pose for index, pose in poses.items() if index}

@@ -1,0 +1,105 @@
+"""XML that ROS and MuJoCo load, and MJCF files that name others."""
+
+import mujoco
+import pytest
+
+import abreast as ab
+
+# Each is put in place of an element's name="NAME" attribute, or before that element.
+LOOSE = [
+    (b"<!-- ---- links ---- -->", b'name="a"'),
+    (b"<!--- a -- b --->", b'name="a"'),
+    (b"<!-- f\xfcr 90\xb0 \x0c\x1b -->", b'name="a"'),
+    (b"<!-- <!-- it's \" -->", b'name="a"'),
+    (b"", b'name="nut & bolt"'),
+    (b"", b'name="a &amp; b&#65; <1>"'),
+    (b"", b"name='<!-- \"a\" -->'"),
+]
+
+
+@pytest.mark.parametrize(("before", "name"), LOOSE)
+def test_loose_xml_reads_as_in_mujoco(tmp_path, before, name):
+    (tmp_path / "r.xml").write_bytes(
+        b"<mujoco><worldbody>%s<body %spos='0 0 1'/></worldbody></mujoco>" % (before, name)
+    )
+    (tmp_path / "r.urdf").write_bytes(b"<robot name='r'>%s<link %s/><gazebo>R & D</gazebo></robot>" % (before, name))
+    (tmp_path / "r.xacro").write_bytes((tmp_path / "r.urdf").read_bytes())
+    expected = mujoco.MjModel.from_xml_path(str(tmp_path / "r.xml")).body(1).name
+    for file in ("r.xml", "r.urdf", "r.xacro")[: 3 if b"links" in before else 2]:
+        assert ab.load(tmp_path / file).link_names[1] == expected
+
+
+@pytest.mark.parametrize(
+    "start",
+    ['<!-- licence -->\n<?xml version="1.0"?>', '<?xml version="1.0" encoding="utf-16"?>', '<?xml encoding="ansi"?>'],
+)
+def test_declarations_that_are_misplaced_or_untrue(tmp_path, start):
+    (tmp_path / "r.urdf").write_text(f'{start}<robot name="r"><link name="bär"/></robot>', "utf-8")
+    assert ab.load(tmp_path / "r.urdf").link_names[1] == "bär"
+
+
+def test_errors_keep_their_lines_and_their_causes(tmp_path):
+    for text, cause in [
+        ("\n<robot><!-- -- \n\n -->\n<link\n name='a'\n/><link name='a'/></robot>", "r.urdf:7: .*line 5"),
+        ("<robot>\n<link name='a'><visual na", "truncated: it ends inside <link> of line 2"),
+        ("<robot>\n<link name='a'/>", "truncated"),
+        ("version https://git-lfs.github.com/spec/v1\n", "Git LFS pointer"),
+    ]:
+        (tmp_path / "r.urdf").write_text(text)
+        with pytest.raises(ab.AbreastError, match=cause):
+            ab.load(tmp_path / "r.urdf")
+
+
+def test_what_follows_the_robot_is_left_as_in_ros(tmp_path):
+    (tmp_path / "r.urdf").write_text("<robot><link name='a'/></robot>\n</robot>")
+    with pytest.warns(ab.AbreastWarning, match="r.urdf:2: this follows </robot>"):
+        assert ab.load(tmp_path / "r.urdf").link_names == ("world", "a")
+
+
+@pytest.mark.parametrize("name", ["r.xml", "r.mjcf", "R.XML"])
+def test_includes_are_found_whatever_the_name_and_encoding(tmp_path, name):
+    (tmp_path / "part.xml").write_bytes(b'<mujoco><!-- -- \xe9 --><worldbody><body name="b"/></worldbody></mujoco>')
+    (tmp_path / name).write_bytes(b'<mujoco><!-- \xe9 --><include file="part.xml"/></mujoco>')
+    assert ab.load(tmp_path / name).link_names == ("world", "b")
+
+
+def model_of(*files):
+    return (
+        "<mujoco><asset>"
+        + "".join(f'<model name="m{k}" file="{own}"/>' for k, own in enumerate(files))
+        + "</asset></mujoco>"
+    )
+
+
+@pytest.mark.parametrize(
+    ("files", "cause"),
+    [
+        ({"r.xml": model_of("r.xml")}, "cycle"),
+        ({"r.xml": model_of("sub/s.xml"), "sub/s.xml": model_of("../r.xml")}, "cycle"),
+        ({"r.xml": '<mujoco><include file="sub/s.xml"/></mujoco>', "sub/s.xml": model_of("../r.xml")}, "cycle"),
+        ({"r.xml": '<mujoco><include file="r.xml"/></mujoco>'}, "cycle"),
+        (
+            {"r.xml": model_of("0.xml")} | {f"{k}.xml": model_of(*[f"{k + 1}.xml"] * 2) for k in range(30)},
+            "1,000 files",
+        ),
+        (
+            {
+                "r.xml": '<mujoco><include file="s.xml"/></mujoco>',
+                "s.xml": '<mujoco><replicate count="99999"/></mujoco>',
+            },
+            "copies",
+        ),
+    ],
+)
+def test_files_that_never_end_are_refused(tmp_path, files, cause):
+    (tmp_path / "sub").mkdir()
+    for name, text in files.items():
+        (tmp_path / name).write_text(text)
+    with pytest.raises(ab.AbreastError, match=cause):
+        ab.load(tmp_path / "r.xml")
+
+
+def test_a_model_may_be_named_twice(tmp_path):
+    (tmp_path / "s.xml").write_text("<mujoco/>")
+    (tmp_path / "r.xml").write_text(model_of("s.xml", "s.xml"))
+    assert ab.load(tmp_path / "r.xml").nq == 0
