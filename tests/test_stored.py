@@ -31,9 +31,10 @@ def assert_same(found, stored):
         assert found == pytest.approx(stored, abs=1e-6)
 
 
-def test_a_snapshot_goes_on_as_mujoco_does():
+@pytest.mark.parametrize("version", ["1", "2"])
+def test_a_snapshot_goes_on_as_mujoco_does(version):
     sim = ab.Sim(ab.load(STORED / "arm.xml"), 3, dtype="float64")
-    sim.restore(ab.Snapshot.load(STORED / "snapshot.npz"))
+    sim.restore(ab.Snapshot.load(STORED.parent / version / "snapshot.npz"))
     sim.step(10)
     data = mujoco.MjData(model := mujoco.MjModel.from_xml_path(str(STORED / "arm.xml")))
     data.qpos = [1.25, -0.5]

@@ -1,13 +1,19 @@
+import itertools
 import json
+import os
 import runpy
+import shutil
 import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 
 import abreast as ab
 from abreast.cli import main
+from abreast.learn.networks import Design, Policy
+from abreast.learn.onnx_files import checked_onnx
 
 onnxruntime = pytest.importorskip("onnxruntime")
 EXAMPLE = Path(__file__).parents[2] / "examples/05_run_export_in_mujoco.py"
@@ -59,3 +65,85 @@ def test_a_changed_task_is_not_exported(short_run, tmp_path):
     with pytest.raises(ab.AbreastError, match="in its observations"):
         ab.export(short_run, tmp_path / "export", task=changed)
     assert not (tmp_path / "export").exists()
+
+
+def contents(folder):
+    return {path.name: path.read_bytes() for path in folder.glob("*") if path.is_file()}
+
+
+def train(task, folder, samples=64, **options):
+    return ab.train(task, folder, ppo={"samples": samples, "worlds": 4, "steps": 16}, **options)
+
+
+def test_an_export_replaces_only_its_own_run(reach, tmp_path):
+    first, twin = (train(reach, tmp_path / name) for name in ("first", "twin"))
+    (out := tmp_path / "robot").mkdir()
+    (out / "notes.txt").write_text("mine")
+    before = contents(ab.export(first, out))
+    with pytest.raises(ab.AbreastError, match="not marked as this run's"):
+        ab.export(twin, out)
+    assert contents(out) == before
+
+    moved = train(reach, shutil.move(first.folder, tmp_path / "moved"), 128, resume=True)
+    after = contents(ab.export(moved, out))
+    assert [name for name in after if after[name] != before[name]] == ["policy.onnx"] and len(os.listdir(out)) == 4
+
+
+@pytest.mark.parametrize("older", [False, True])
+def test_an_export_is_whole_or_absent_wherever_it_stops(older, tmp_path, monkeypatch):
+    stored = Path(__file__).parents[1] / "stored/1"
+    out = shutil.copytree(stored / "ppo", tmp_path / "run") / "export"
+    if older:
+        shutil.copytree(stored / "export", out)
+    old, new, replace = contents(out), contents(ab.export(out.parent, tmp_path / "new")), os.replace
+
+    def failing(*paths):
+        seen = contents(out)  # what a kill at this moment would leave
+        assert seen in (old, new) or "policy.json" not in seen
+        assert seen.items() <= old.items() or seen.items() <= new.items()
+        if next(calls) == stop:
+            raise OSError(28, "No space left on device")
+        replace(*paths)
+
+    monkeypatch.setattr(os, "replace", failing)
+    for stop in itertools.count():  # noqa: B007
+        calls = itertools.count()
+        try:
+            ab.export(out.parent)
+            break
+        except ab.AbreastError:
+            assert contents(out) == old and not list(tmp_path.rglob("*.partial"))
+    assert stop >= 4 and contents(out) == new
+
+
+def policy_with(forward):
+    network = type("Own", (torch.nn.Linear,), {"forward": lambda self, x: forward(torch.nn.Linear.forward(self, x))})
+    return Policy(Design(3, 2, (), (), 0, network), torch.Generator())
+
+
+@pytest.mark.parametrize(
+    ("forward", "message"),
+    [
+        (lambda x: -x if x.sum() > 1e6 else x, "reads a tensor's value"),
+        (lambda x: torch.from_numpy(np.tanh(x.detach().numpy())), "reads a tensor's value"),
+        (lambda x: x * len(x), "acts differently"),
+        (lambda x: -x if torch.jit.is_tracing() else x, "acts differently"),
+        (lambda x: x * torch.nan, "not finite"),
+    ],
+)
+@pytest.mark.filterwarnings("ignore::abreast.AbreastWarning")
+def test_a_file_that_is_not_the_policy_is_refused(forward, message):
+    with pytest.raises(ab.AbreastError, match=message):
+        checked_onnx(policy_with(forward), 100.0)
+
+
+def test_a_harmless_warning_of_the_tracer_is_passed_on():
+    with pytest.warns(ab.AbreastWarning, match="test_export.py.*Python boolean"):
+        checked_onnx(policy_with(lambda x: x if x.shape[1] == 2 else None), 1.0)
+
+
+def test_an_observation_far_from_zero_keeps_its_digits(rng):
+    policy = Policy(Design(3, 2, (8,), (), 0, None), torch.Generator())
+    policy.normaliser.update(torch.tensor(observations := rng.normal(3000, 0.01, (9, 3)).astype("f4")))
+    (actions,) = onnxruntime.InferenceSession(checked_onnx(policy, 9.0)).run(None, {"observations": observations})
+    np.testing.assert_allclose(actions, policy(torch.tensor(observations), None)[0].detach(), atol=1e-6)

@@ -6,6 +6,7 @@ import pytest
 from oracle import assert_same_step, compiled, mujoco_steps, random_states, sim_at, velocity_errors
 
 import abreast as ab
+from abreast import kernel as K
 
 BODIES = """<compiler angle="radian"/><option timestep="0.003"/>
 <default><joint damping="0.1" armature="0.01"/><geom size="0.05" contype="0" conaffinity="0"/></default>
@@ -74,6 +75,42 @@ def test_tendons_transmissions_and_activations(integrator, rng, device):
 def test_equalities(rng, device):
     model = model_with(EQUALITIES)
     assert_same_step(model, random_states(model, rng), device, 1e-7)
+
+
+def test_dynamics_hold_every_kind_of_equality(rng):
+    model = model_with(EQUALITIES)
+    model.opt.disableflags |= int(mujoco.mjtDisableBit.mjDSBL_LIMIT) | int(mujoco.mjtDisableBit.mjDSBL_FRICTIONLOSS)
+    states, data = random_states(model, rng, 5), mujoco.MjData(model)
+    dynamics, force = ab.Dynamics(ab.load(model), dtype="float64"), rng.normal(size=(5, model.nv))
+    qacc = dynamics.forward(states["qpos"], states["qvel"], force=force)
+    for k in range(5):
+        data.qpos, data.qvel, data.qfrc_applied = states["qpos"][k], states["qvel"][k], force[k]
+        mujoco.mj_forward(model, data)
+        assert abs(data.qacc - data.qacc_smooth).max() > 1
+        np.testing.assert_allclose(qacc[k], data.qacc, rtol=1e-6, atol=1e-6)
+        needed = dynamics.inverse(data.qpos, data.qvel, data.qacc)
+        np.testing.assert_allclose(needed, force[k] + data.qfrc_actuator, atol=1e-6)
+
+
+def test_a_closed_loop_has_derivatives_where_it_holds_exactly(device):
+    link = '<joint axis="0 1 0"/><geom type="capsule" size=".02" fromto="0 0 0 .3 0 .1"/>'
+    model = compiled(
+        f'<mujoco><worldbody><body>{link}<body pos=".3 0 .1" euler="0 70 0">{link}<body name="c" pos=".3 0 .1" euler="0 70 0">{link}</body></body></body>'
+        '</worldbody><equality><connect body1="c" anchor=".3 0 .1"/></equality><option><flag contact="disable"/></option></mujoco>'
+    )
+    dynamics, data = ab.Dynamics(ab.load(model), dtype="float64"), mujoco.MjData(model)
+
+    def mujoco_qacc(qpos):
+        data.qpos, data.qvel = qpos, [1.0, 0.5, -1.0]
+        mujoco.mj_forward(model, data)
+        return data.qacc.copy()
+
+    def jacobian(qpos):
+        return K.jacobian(lambda own: dynamics.forward(own, [1.0, 0.5, -1.0]), qpos)[1]
+
+    found = K.Rowwise(jacobian, {"qpos": 3}, device, "float64")([0.0] * 3)
+    expected = np.transpose([(mujoco_qacc(step) - mujoco_qacc(-step)) / 2e-8 for step in 1e-8 * np.eye(3)])
+    np.testing.assert_allclose(np.reshape(K.get_device(device).to_numpy(found), (3, 3)), expected, rtol=1e-3, atol=0.1)
 
 
 @pytest.mark.parametrize("integrator", ["euler", "implicitfast"])

@@ -184,7 +184,7 @@ def test_a_replay_stops_at_any_moment_even_the_first():
     model = ab.load("hopper")
     with ab.Replay(model, ([0.0, 1.0, 2.0], np.outer([0.0, 0.1, 0.2], np.ones(model.nq))), port=0) as replay:
         eventually(lambda: replay.qpos[0, 0] > 0)
-        for seconds, position in ((0, 0.0), (1.0, 0.1), (99.0, 0.2)):
+        for seconds, position in ((0, 0.0), (1.0, 0.1), (1.5, pytest.approx(0.15)), (99.0, 0.2)):
             replay.seek(seconds)
             assert replay.wait(0.15) and replay.qpos[0, 0] == position
         with pytest.raises(ab.AbreastError, match="finite number"):

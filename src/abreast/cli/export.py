@@ -4,7 +4,7 @@ from pathlib import Path
 
 from abreast.cli import printable
 from abreast.cli.flags import run_command
-from abreast.learn.export import export
+from abreast.learn.export import FILES, export
 
 
 def write(run: Path, /, out: Path | None = None, task: str | None = None) -> None:
@@ -12,10 +12,11 @@ def write(run: Path, /, out: Path | None = None, task: str | None = None) -> Non
 
     Args:
         run: The folder that `abreast train` wrote.
-        out: The folder to write. By default, RUN/export.
+        out: The folder to write. By default, RUN/export. Another run's export there is not replaced.
         task: The Python file of your own task, if the run was trained on one.
     """
-    print(f"Wrote policy.onnx, policy.json and scene.mjb in {printable(export(run, out, task=task))}")
+    folder = export(run, out, task=task)
+    print(f"Wrote {', '.join(sorted(name for name in FILES if (folder / name).exists()))} in {printable(folder)}")
 
 
 def main(arguments: list[str]) -> None:

@@ -147,7 +147,8 @@ def plan(
         if timed and found.solved:
             serve(Replay(model, found, world, query.hold, host=host, port=port))
         else:
-            serve(PlanViewer(planner, *arguments, min(seconds, 1.0), host=host, port=port))
+            shown = found if isinstance(found, Plan) else Plan(False, found.q, found.reason, found.joint_names)
+            serve(PlanViewer(planner, *arguments, min(seconds, 1.0), plan=shown, host=host, port=port))
     if not found.solved:
         raise SystemExit(1)
 

@@ -89,7 +89,7 @@ def _cell(direction: Vec3, side: Scalar) -> Scalar:
     major, u, v = choose(on_z, Vec3(z, x, y), choose(on_y, Vec3(y, z, x), direction))
     face = K.where(on_z, 4, K.where(on_y, 2, 0)) + (major < 0)
     scale = 0.5 * side / abs(major)
-    i, j = (K.clip((own * scale + 0.5 * side).astype(K.int32), 0, side - 1) for own in (u, v))
+    i, j = (K.clip(K.astype(own * scale + 0.5 * side, K.int32), 0, side - 1) for own in (u, v))
     return (face * side + i) * side + j
 
 

@@ -58,7 +58,7 @@ class Terrain(NamedTuple):
     def cell(self, x: Scalar, y: Scalar) -> tuple[Scalar, Scalar]:
         """The column and the row of the nearest one."""
         pairs = zip(self.on_grid(x, y), (self.columns, self.rows), strict=True)
-        column, row = (K.clip(K.clip(own, 0.0, 1e6).astype(K.int32), 0, count - 2) for own, count in pairs)
+        column, row = (K.clip(K.astype(K.clip(own, 0.0, 1e6), K.int32), 0, count - 2) for own, count in pairs)
         return column, row
 
     def point(self, store: Store, column: Scalar, row: Scalar, level: Scalar = 0) -> Vec3:
@@ -71,7 +71,7 @@ class Terrain(NamedTuple):
         u, v = (own - start for own, start in zip(self.on_grid(x, y), (column, row), strict=True))
         lower = u > v
         first, last = self.point(store, column, row).z, self.point(store, column + 1, row + 1).z
-        between = self.point(store, column + lower, row + ~lower).z
+        between = self.point(store, column + lower, row + K.logical_not(lower)).z
         height = first + (between - first) * K.where(lower, u, v) + (last - between) * K.where(lower, v, u)
         return K.where((abs(x) <= self.half_x) & (abs(y) <= self.half_y), height, -math.inf)
 
@@ -130,7 +130,7 @@ def _against_triangle(terrain: Terrain, triangle: Triangle, shape: Convex, kept:
     lowest, inside = on_face(shape.centre if spheres else shape.support(-up))
     with K.when(lowest.distance <= kept.reach):
         found, exists = K.Var(lowest), K.Var(True)
-        with K.when(~inside):
+        with K.when(K.logical_not(inside)):
             rim = _rim_of(triangle, up, shape, spheres)
             ridge = _is_a_ridge(terrain, shape, rim, up)
             # An edge can lodge in a saddle, where no touch passes for a ridge's. The face then pushes it out.

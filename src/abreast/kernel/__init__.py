@@ -54,7 +54,7 @@ from abreast.kernel.maths import (
 from abreast.kernel.memory import Array, Scratch, fence
 from abreast.kernel.random import Random
 from abreast.kernel.records import Records, Table, looped
-from abreast.kernel.value import Scalar, Value, logical_not, where
+from abreast.kernel.value import Scalar, Value, astype, logical_not, where
 from abreast.kernel.vector import Vector
 
 __all__ = [
@@ -81,6 +81,7 @@ __all__ = [
     "all_lanes",
     "any_lane",
     "asin",
+    "astype",
     "atan2",
     "bool_",
     "check",

@@ -239,6 +239,14 @@ def as_condition(condition: Scalar) -> Scalar:
     )
 
 
+def astype(x: Scalar, dtype: Any) -> Scalar:
+    """`x.astype(dtype)`, for an `x` that may have folded to a Python number."""
+    if isinstance(x, Value):
+        return x.astype(dtype)
+    kind = dtypes.as_dtype(dtype).kind
+    return np.bool_(x) if kind == "b" else float(x) if kind == "f" else int(x)
+
+
 @elementwise
 def logical_not(condition: Scalar) -> Scalar:
     return ~as_condition(condition)

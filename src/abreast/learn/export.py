@@ -1,10 +1,12 @@
 """`ab.export`: a trained policy in files that need no abreast. docs/deployment.md describes them."""
 
-import io
+import contextlib
+import hashlib
 import json
 import math
 import os
-import warnings
+import shutil
+import uuid
 from pathlib import Path
 from typing import Any
 
@@ -12,18 +14,21 @@ import mujoco
 import numpy as np
 
 from abreast import __version__
-from abreast.errors import AbreastError, import_extra
+from abreast.errors import AbreastError
 from abreast.files import write_atomically
 from abreast.learn.interface import interface_of
+from abreast.learn.onnx_files import checked_onnx
 from abreast.learn.run import Run
 from abreast.tasks.task import Task
 
 FORMAT_VERSION = 1
-_OPSET, _IR_VERSION = 13, 7  # old enough for the runtimes on robots
+FILES = ("policy.onnx", "scene.mjb", "policy.json")  # in the order that they are put in place
 
 
 def export(run: Run | str | os.PathLike[str], out: str | os.PathLike[str] | None = None, *, task: Any = None) -> Path:
     """Write policy.onnx, policy.json and scene.mjb into `out`, by default the run's `export` folder, and return that.
+
+    It replaces an earlier export of the same run, and never another's.
 
     Args:
         task: the `Task`, or its Python file, if the run was trained on one of your own.
@@ -38,75 +43,67 @@ def export(run: Run | str | os.PathLike[str], out: str | os.PathLike[str] | None
             "Put the task and the robot back as they were, or train again."
         )
     versions = {"format_version": FORMAT_VERSION, "abreast_version": __version__, "mujoco_version": mujoco.__version__}
-    limit = built.action_limit if isinstance(built, Task) else math.inf
-    layers, memory = policy.folded_layers(), {"memory_size": policy.design.memory}
+    described = versions | {"run_id": _run_id(run)} | interface | {"memory_size": policy.design.memory}
     files = {
-        "policy.onnx": _onnx(layers, limit) if layers else _traced_onnx(policy, limit),
-        "policy.json": json.dumps(versions | interface | memory, indent=2, allow_nan=False).encode() + b"\n",
+        "policy.onnx": checked_onnx(policy, built.action_limit if isinstance(built, Task) else math.inf),
+        "policy.json": json.dumps(described, indent=2, allow_nan=False).encode() + b"\n",
     }
     if isinstance(built, Task):
         scene = np.empty(mujoco.mj_sizeModel(model := built.model.to_mujoco()), np.uint8)
         mujoco.mj_saveModel(model, None, scene)
         files["scene.mjb"] = scene.tobytes()
     try:
-        folder.mkdir(parents=True, exist_ok=True)
-        for name, content in files.items():
-            write_atomically(folder / name, content)
+        present = {name: (folder / name).read_bytes() for name in FILES if (folder / name).exists()}
+        if not _may_replace(present, files, described["run_id"], folder.resolve() == run.folder.resolve() / "export"):
+            raise AbreastError(
+                f"{folder} holds an export that is not marked as this run's. Choose another folder with --out, "
+                f"or remove its {', '.join(present)}."
+            )
+        _write_whole(folder.resolve(), present, files)
     except OSError as error:
         raise AbreastError(f"{folder} cannot be written: {error.strerror}. Choose another with --out.") from None
     return folder
 
 
-def _traced_onnx(policy: Any, limit: float) -> bytes:
-    """For any network, by PyTorch's exporter."""
-    import torch
+def _run_id(run: Run) -> str:
+    """It survives moving the run and training it further. The first iteration's record holds its exact duration."""
+    checkpoint = run.latest()
+    first = checkpoint.history[:1] if checkpoint else []
+    return hashlib.sha256(json.dumps([run.task_name, run.algo, run.seed, first]).encode()).hexdigest()[:16]
 
-    class Clipped(torch.nn.Module):
-        def __init__(self) -> None:
-            super().__init__()
-            self.policy = policy
 
-        def forward(self, observations: torch.Tensor, memory: Any = None) -> Any:
-            actions, memory = self.policy(observations, memory)
-            return (actions.clamp(-limit, limit), memory)[:count]
+def _may_replace(present: dict[str, bytes], files: dict[str, bytes], run_id: object, own_folder: bool) -> bool:
+    with contextlib.suppress(KeyError, TypeError, ValueError):
+        return bool(json.loads(present["policy.json"])["run_id"] == run_id)
+    return own_folder or all(content == files.get(name) for name, content in present.items())
 
-    import_extra("onnx", "learn")
-    count, file = 2 if policy.design.memory else 1, io.BytesIO()
-    inputs, outputs = ["observations", "memory"][:count], ["actions", "next_memory"][:count]
-    examples = tuple(torch.zeros(2, size) for size in (policy.design.inputs, policy.design.memory)[:count])
-    names: Any = {
-        "input_names": inputs,
-        "output_names": outputs,
-        "dynamic_axes": {own: {0: "batch"} for own in inputs + outputs},
-    }
+
+def _write_whole(folder: Path, present: dict[str, bytes], files: dict[str, bytes]) -> None:
+    """A new folder appears in one step, and so does a later policy of the same run, since only one file differs.
+
+    Otherwise the old files all leave before a new one comes, and policy.json is the first out and the last in. So even
+    a kill never leaves a mixture, and a folder with a policy.json is complete.
+    """
+    changed = [name for name in FILES if present.get(name) != files.get(name)]
+    if present and all(name in files for name in changed) and len(changed) <= 1:
+        for name in changed:
+            write_atomically(folder / name, files[name])
+        return
+    fresh = not folder.exists()
+    staging = (folder.parent if fresh else folder) / f".export.{uuid.uuid4().hex[:8]}.partial"
+    moves = [(folder / name, staging / f"old.{name}") for name in reversed(FILES) if name in present]
+    moves += [(staging / name, folder / name) for name in FILES if name in files]
+    staging.mkdir(parents=True)
+    done = []
     try:
-        with warnings.catch_warnings(action="ignore"):  # Its newer exporter cannot write an opset this old.
-            torch.onnx.export(Clipped(), examples, file, opset_version=_OPSET, dynamo=False, **names)  # type: ignore[arg-type]
-    except RuntimeError as error:
-        raise AbreastError(f"PyTorch cannot export this network: {error} Use simpler layers.") from None
-    return file.getvalue()
-
-
-def _onnx(layers: list[tuple[np.ndarray, np.ndarray]], limit: float) -> bytes:
-    onnx = import_extra("onnx", "learn")
-    node, constants, nodes, flowing = onnx.helper.make_node, {"low": -limit, "high": limit}, [], "observations"
-    for depth, (weights, bias) in enumerate(layers):
-        constants |= {f"weights{depth}": weights, f"bias{depth}": bias}  # type: ignore[dict-item]
-        if depth:
-            nodes.append(node("Elu", [flowing], [flowing := f"hidden{depth}"]))
-        nodes.append(node("Gemm", [flowing, f"weights{depth}", f"bias{depth}"], [flowing := f"layer{depth}"]))
-    nodes.append(node("Clip", [flowing, "low", "high"], ["actions"]))
-    inputs, outputs = (
-        [onnx.helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, ["batch", size])]
-        for name, size in (("observations", len(layers[0][0])), ("actions", len(layers[-1][1])))
-    )
-    tensors = [onnx.numpy_helper.from_array(np.asarray(value, np.float32), name) for name, value in constants.items()]
-    model = onnx.helper.make_model(
-        onnx.helper.make_graph(nodes, "policy", inputs, outputs, tensors),
-        opset_imports=[onnx.helper.make_opsetid("", _OPSET)],
-        ir_version=_IR_VERSION,
-        producer_name="abreast",
-        producer_version=__version__,
-    )
-    onnx.checker.check_model(model)
-    return model.SerializeToString()
+        for name, content in files.items():
+            write_atomically(staging / name, content)
+        for source, target in [(staging, folder)] if fresh else moves:
+            os.replace(source, target)
+            done.append((source, target))
+    except BaseException:
+        for source, target in reversed(done):
+            os.replace(target, source)
+        shutil.rmtree(staging, ignore_errors=True)  # Only now: if undoing fails, the old files are still in there.
+        raise
+    shutil.rmtree(staging, ignore_errors=True)

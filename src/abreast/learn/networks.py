@@ -184,15 +184,15 @@ class Policy(Network):
         return self.limit * outputs[:, : self.actions].tanh() if self.limit else outputs, memory
 
     def folded_layers(self) -> list[tuple[np.ndarray, np.ndarray]] | None:
-        """Each layer's weights (inputs, outputs) and bias, with the normaliser folded in, if it is only such layers."""
+        """Each layer's weights (inputs, outputs) and bias, if it is only such layers. The normaliser's scale is
+        folded in. Its mean is left to subtract first, since a large one would cost float32's digits."""
         if self.eyes or self.gru or self.limit or not isinstance(self.network, MLP):
             return None
         (weights, bias), *rest = [
             (own[:-1].detach().double(), own[-1].detach().double()) for own in self.network.layers
         ]
         weights = weights * self.normaliser.scale().double()[:, None]
-        first = weights, bias - self.normaliser.mean.double() @ weights
-        return [(weights.numpy(), bias.numpy()) for weights, bias in (first, *rest)]
+        return [(weights.numpy(), bias.numpy()) for weights, bias in ((weights, bias), *rest)]
 
 
 class Actor:

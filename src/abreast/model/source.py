@@ -14,6 +14,7 @@ from abreast.model.description import Body, Description, Semantics, Shape
 from abreast.model.from_mujoco import bodies_of, semantics_of, tree_of
 from abreast.model.mjcf import compile_spec
 from abreast.model.options import Options
+from abreast.model.pickling import PickledSpec
 from abreast.model.to_mujoco import actuated_joints, build_spec
 from abreast.model.tree import Tree
 
@@ -81,4 +82,11 @@ class MujocoSource(Source):
     def spec(self, carried: bool = False) -> Any:
         if self._spec is None:
             raise AbreastError("A compiled MjModel cannot be changed. Load its file, or its mujoco.MjSpec, instead.")
+        if isinstance(self._spec, PickledSpec):  # Only now does it need its mesh files.
+            self._spec = self._spec.restored(self.compiled, self.name)
         return self._spec.copy()
+
+    def __getstate__(self) -> dict[str, Any]:
+        if not isinstance(self._spec, mujoco.MjSpec):
+            return vars(self)
+        return vars(self) | {"_spec": PickledSpec.of(self._spec, self.compiled)}

@@ -7,6 +7,7 @@ import mujoco
 import numpy as np
 
 from abreast.geometry.spatial import MassProperties
+from abreast.model.contact_filters import add_contact_filters
 from abreast.model.description import Description, Shape
 from abreast.model.inertias import link_inertias, principal
 from abreast.model.mjcf import add_floor, add_imu, compile_spec
@@ -33,7 +34,7 @@ def build_spec(robot: Description, options: Options, carried: bool) -> Any:
     if options.floor:
         add_floor(spec)
     _add_links(spec, robot, options, carried)
-    _add_exclusions(spec, robot)
+    add_contact_filters(spec, robot, options.self_collision is not False)
     for placed in robot.tree.joints:
         if (mimic := placed.joint.mimic) is not None:
             tie = spec.add_equality(name=placed.joint.name, name1=placed.joint.name, name2=mimic.leader)
@@ -98,19 +99,6 @@ def add_shape(spec: Any, body: Any, name: str, shape: Shape) -> Any:
         halved = [0.5, 0.5, 0.5] if shape.kind == "box" else [1.0, 0.5][: len(shape.size)]
         geom.size[: len(shape.size)] = np.maximum(np.multiply(shape.size, halved), 1e-9)
     return geom
-
-
-def _add_exclusions(spec: Any, robot: Description) -> None:
-    tree = robot.tree
-    solid = [index for index, body in enumerate(robot.bodies) if body.collisions and index]
-    pairs = set(robot.semantics.ignored_pairs)
-    # MuJoCo keeps neighbours from colliding, except where one is fixed to the world.
-    first_moving = [k for k in solid if tree.carriers[k] and not tree.carriers[tree.links[tree.carriers[k]].parent]]
-    fixed = [k for k in solid if not tree.carriers[k]]
-    pairs |= {frozenset((tree.links[a].name, tree.links[b].name)) for a in fixed for b in first_moving}
-    names = {tree.links[index].name for index in solid}
-    for first, second in sorted(sorted(pair) for pair in pairs if pair <= names):
-        spec.add_exclude(bodyname1=first, bodyname2=second)
 
 
 def _add_actuator(spec: Any, joint: Joint, kind: Servo | str | None) -> None:

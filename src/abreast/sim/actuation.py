@@ -169,12 +169,12 @@ def next_activations(
     act: Sequence[Scalar],
     rates: Sequence[Scalar],
     lengths: Sequence[Scalar],
-) -> list[Scalar]:
-    following = list(act)
+) -> tuple[list[Scalar], list[Scalar]]:
+    """And the rates that were applied: a disabled actuator's is zero."""
+    following, applied = list(act), [0.0] * len(act)
     for k, place in enumerate(mechanism.mujoco.actuator_actadr.tolist()):
         if place >= 0 and mechanism.enabled("actuation"):
-            own = _next_activation(
-                mechanism, parameters, k, act[place], 0.0 if _is_disabled(mechanism, k) else rates[place]
-            )
+            applied[place] = 0.0 if _is_disabled(mechanism, k) else rates[place]
+            own = _next_activation(mechanism, parameters, k, act[place], applied[place])
             following[place] = _nearest_turn(own, lengths[k], period(mechanism, k))
-    return following
+    return following, applied

@@ -72,6 +72,11 @@ _BY_SHAPES = {
 _ANY = {patches: _convex(patches) for patches in (False, True)}
 
 
+def needs_search(shapes: tuple[str, str]) -> bool:
+    """Whether MuJoCo has no closed form for the pair, so that its `ccd` options count."""
+    return shapes not in _BY_SHAPES or shapes[0] == "hfield"
+
+
 def collider_for(shapes: tuple[str, str], patches: bool) -> Collider | None:
     """`patches` is MJCF's multiccd flag."""
     return _BY_SHAPES.get(shapes) or (_ANY[patches] if set(shapes) <= set(SOLIDS) else None)

@@ -1,6 +1,7 @@
 """From accelerations to the next state: semi-implicit Euler, implicitfast and RK4, as MuJoCo has them."""
 
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 from abreast import kernel as K
 from abreast.geometry.rotation import Quat
@@ -20,6 +21,12 @@ from abreast.sim.state import Parameters
 Evaluate = Callable[[Phase, Scalar], Forward]
 
 
+class Integrated(NamedTuple):
+    start: Phase
+    end: Phase
+    rates: dict[str, list[Scalar]]  # at which qpos, qvel and act changed over the step
+
+
 def moved(tree: Tree, qpos: Sequence[Scalar], rates: Sequence[Scalar], time: Scalar) -> list[Scalar]:
     """The positions after `time` at constant `rates`."""
     result = []
@@ -36,12 +43,12 @@ def _plus(start: Sequence[Scalar], scale: Scalar, change: Sequence[Scalar]) -> l
     return [a + scale * b for a, b in zip(start, change, strict=True)]
 
 
-def euler(mechanism: Mechanism, parameters: Parameters, load: Callable[[], Phase], evaluate: Evaluate) -> Phase:
+def euler(mechanism: Mechanism, parameters: Parameters, load: Callable[[], Phase], evaluate: Evaluate) -> Integrated:
     """Velocity first, then position. Damping is implicit: the joints', and for implicitfast all other too."""
     tree, h, fast = mechanism.tree, mechanism.timestep, mechanism.integrator == "implicitfast"
     found = evaluate(load(), 0.0)
     qacc, _, imbalance = found.solution
-    qpos, qvel, act, _ = load()
+    qpos, qvel, act, _ = start = load()
     joint_damping = dynamics.damping(mechanism, parameters)
     damped = [isinstance(b, K.Value) or b > 0 for b in joint_damping]
     change = qacc
@@ -66,8 +73,10 @@ def euler(mechanism: Mechanism, parameters: Parameters, load: Callable[[], Phase
             correction[dofs.start : dofs.stop] = _solve_unsymmetric(block, own_excess)
         change = _plus(qacc, -1.0, correction)
     qvel = _plus(qvel, h, change)
-    act = next_activations(mechanism, parameters, act, found.smooth.actuation.act_rates, found.smooth.actuation.lengths)
-    return Phase(moved(tree, qpos, qvel, h), qvel, act, qacc)
+    actuation = found.smooth.actuation
+    act, act_rates = next_activations(mechanism, parameters, act, actuation.act_rates, actuation.lengths)
+    end = Phase(moved(tree, qpos, qvel, h), qvel, act, qacc)
+    return Integrated(start, end, {"qpos": qvel, "qvel": change, "act": act_rates})
 
 
 def _gyroscopic(found: Forward, placed: PlacedJoint, body: MassProperties) -> list[list[Scalar]]:
@@ -93,7 +102,9 @@ def _solve_unsymmetric(matrix: list[list[Scalar]], b: list[Scalar]) -> list[Scal
     return [row[-1] for row in rows]
 
 
-def runge_kutta(mechanism: Mechanism, parameters: Parameters, load: Callable[[], Phase], evaluate: Evaluate) -> Phase:
+def runge_kutta(
+    mechanism: Mechanism, parameters: Parameters, load: Callable[[], Phase], evaluate: Evaluate
+) -> Integrated:
     """The classical fourth-order method, with Munthe-Kaas's correction for rotations."""
     tree, h, zeros = mechanism.tree, mechanism.timestep, [0.0] * mechanism.tree.nv
     rates, slopes, warm_start = K.Var(zeros), K.Var(zeros), K.Var(load().qacc)
@@ -112,10 +123,10 @@ def runge_kutta(mechanism: Mechanism, parameters: Parameters, load: Callable[[],
         mean_slopes.value = _plus(mean_slopes.value, share, slopes.value)
         mean_act_rates.value = _plus(mean_act_rates.value, share, act_rates.value)
     start = load()
-    act = next_activations(mechanism, parameters, start.act, mean_act_rates.value, lengths.value)
-    return Phase(
-        moved(tree, start.qpos, mean_rates.value, h), _plus(start.qvel, h, mean_slopes.value), act, slopes.value
-    )
+    act, applied = next_activations(mechanism, parameters, start.act, mean_act_rates.value, lengths.value)
+    qpos, qvel = moved(tree, start.qpos, mean_rates.value, h), _plus(start.qvel, h, mean_slopes.value)
+    means = {"qpos": mean_rates.value, "qvel": mean_slopes.value, "act": applied}
+    return Integrated(start, Phase(qpos, qvel, act, slopes.value), means)
 
 
 def _in_tangent_space(tree: Tree, qvel: list[Scalar], travelled: list[Scalar]) -> list[Scalar]:

@@ -7,6 +7,7 @@ from abreast import kernel as K
 from abreast.geometry.linear import solve_positive
 from abreast.geometry.vector import TINY, dot
 from abreast.kernel import Scalar
+from abreast.kernel.graph import current
 from abreast.sim.laws import Bounded, Friction
 from abreast.sim.mechanism import Mechanism
 from abreast.sim.rows import Loads, RowSet
@@ -19,7 +20,8 @@ def without_slip(mechanism: Mechanism, problem: Problem, solution: Solution) -> 
     sticking = []
     for rows, own, solved in zip(problem.sets, forces, solution.forces, strict=True):
         for k in own.indices():
-            own[k] = solved(k)
+            # The sweeps change these, so none may stay folded to a constant.
+            own[k] = [current().as_value(force, K.real()) for force in solved(k)]
         if directions := [way for group in rows.law.frictions(rows.blocks[0], own[0]) for way in group.directions]:
             sticking.append((rows, own, directions))
     sticking.sort(key=lambda entry: not isinstance(entry[0].law, Bounded))

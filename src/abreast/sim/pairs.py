@@ -9,9 +9,9 @@ from typing import Any
 import mujoco
 import numpy as np
 
-from abreast.sim.colliders import Collider, collider_for
+from abreast.sim.colliders import Collider, collider_for, needs_search
 from abreast.sim.softness import Softness
-from abreast.sim.support import label, listed, member
+from abreast.sim.support import label, listed, member, rough_search_options
 
 
 @dataclass(frozen=True)
@@ -121,3 +121,7 @@ def unsupported_pairs(model: Any, pairs: list[Pair]) -> Iterator[str]:
     for shapes, found in missing.items():
         examples = listed([" with ".join(label(model, "geom", geom) for geom in pair.geoms) for pair in found])
         yield f"contacts of a {shapes[0]} with a {shapes[1]}: {examples}"
+    if searched := next((pair for pair in pairs if needs_search(pair.shapes)), None):
+        example = " with ".join(label(model, "geom", geom) for geom in searched.geoms)
+        for option in rough_search_options(model):
+            yield f"{option}, which changes contacts such as those of {example}"

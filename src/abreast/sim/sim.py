@@ -1,5 +1,7 @@
 """`ab.Sim`: many worlds of one model."""
 
+import functools
+import zlib
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from types import MappingProxyType
 from typing import Any, NamedTuple
@@ -7,9 +9,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from abreast import kernel as K
-from abreast.errors import AbreastError, whole_number
+from abreast.errors import AbreastError, unknown_name, whole_number
 from abreast.geometry.pose import Pose
 from abreast.kernel.dtypes import as_real
+from abreast.model.fingerprint import differing_fields, fingerprint
 from abreast.model.model import Model, require_model
 from abreast.sim.inverse_inertias import refresh_inverse_inertias
 from abreast.sim.mechanism import MAX_CONTACTS, Mechanism
@@ -18,9 +21,10 @@ from abreast.sim.readings import ContactLister, Contacts
 from abreast.sim.sensing.mounted import MountedSensors, Reading
 from abreast.sim.sensing.sensors import Sensor
 from abreast.sim.snapshot import Snapshot
-from abreast.sim.state import State, allocate, lasting_arrays, motion_of, parameter_not_varied
+from abreast.sim.state import VARIABLE, State, allocate, lasting_arrays, motion_of, parameter_not_varied
 from abreast.sim.step import advance, contact_force, flag_failures, restart, step
-from abreast.sim.views import FailureWatch, StateView, Views, assign, assign_mask, shape_of
+from abreast.sim.support import listed
+from abreast.sim.views import FailureWatch, StateView, ThreadGuard, Views, assign, assign_mask, shape_of
 
 _WORLD_STEPS_PER_LAUNCH = 2**22  # about a second
 _PARAMETERS = ("params/", "derived/", "derived_from/")  # how their names start, in a snapshot
@@ -95,6 +99,22 @@ class Sim:
             self.device,
             "Check their ctrl and params, or shorten the time step; then sim.reset(mask=sim.failed).",
         )
+        self._guard = ThreadGuard()  # It is set last: from here on, __setattr__ refuses other names.
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        """A mistyped name would otherwise become an attribute that nothing reads. A subclass may add its own."""
+        if isinstance(getattr(type(self), name, None), StateView):
+            with self._guard:
+                return super().__setattr__(name, value)
+        if type(self) is Sim and "_guard" in vars(self) and not name.startswith("_"):
+            if name == "params":
+                raise AbreastError("sim.params cannot be replaced. Assign to one of them: sim.params[name] = values.")
+            if name in vars(self):
+                raise AbreastError(f"sim.{name} is fixed when a Sim is made. Make another Sim.")
+            if not hasattr(Sim, name):
+                views = [own for own, view in vars(Sim).items() if isinstance(view, StateView)]
+                raise parameter_not_varied(name) if name in VARIABLE else unknown_name("state array", name, views)
+        super().__setattr__(name, value)
 
     def __repr__(self) -> str:
         return f"Sim({self.model!r}, worlds={self.worlds}, device={self.device.name!r}, dtype={self._real.name!r})"
@@ -104,31 +124,34 @@ class Sim:
 
     def reset(self, keyframe: int | str | None = None, mask: Any = None) -> None:
         """Put worlds in a keyframe, or in the zero pose. `mask` has a bool for each world. `params` stay."""
-        start = self._mechanism.keyframe(keyframe)
-        if "reset" not in self._launches:
-            chosen = K.Batch(self.worlds, (), bool, self.device)
-            values = {name: self.device.zeros(np.shape(value), K.float64) for name, value in start.items()}
-            self._launches["reset"] = (
-                chosen,
-                values,
-                self._kernel("reset", _reset).bind(self.worlds, self._state, chosen, values, device=self.device),
-            )
-        chosen, values, launch = self._launches["reset"]
-        assign_mask("mask", chosen, mask)
-        for name, value in start.items():
-            values[name][...] = value
-        launch()
+        with self._guard:
+            start = self._mechanism.keyframe(keyframe)
+            if "reset" not in self._launches:
+                chosen = K.Batch(self.worlds, (), bool, self.device)
+                values = {name: self.device.zeros(np.shape(value), K.float64) for name, value in start.items()}
+                self._launches["reset"] = (
+                    chosen,
+                    values,
+                    self._kernel("reset", _reset).bind(self.worlds, self._state, chosen, values, device=self.device),
+                )
+            chosen, values, launch = self._launches["reset"]
+            assign_mask("mask", chosen, mask)
+            for name, value in start.items():
+                values[name][...] = value
+            launch()
 
     def step(self, steps: int = 1) -> None:
         """Advance every world by `steps` time steps, holding `ctrl`."""
-        steps = whole_number("steps", steps, 0)
-        if "step" not in self._launches:
-            self._launches["step"] = self._step_kernel().bind(self.worlds, self._state, steps, device=self.device)
-        # Python sees Ctrl-C only between launches.
-        most = 2**31 if self.device.asynchronous else max(16, _WORLD_STEPS_PER_LAUNCH // (self.worlds + 32))
-        for done in range(0, steps, most):
-            self._launches["step"](min(most, steps - done))
-        self._failures.report(self.failed)
+        with self._guard:
+            steps = whole_number("steps", steps, 0)
+            self._check_sizes()
+            if "step" not in self._launches:
+                self._launches["step"] = self._step_kernel().bind(self.worlds, self._state, steps, device=self.device)
+            # Python sees Ctrl-C only between launches.
+            most = 2**31 if self.device.asynchronous else max(16, _WORLD_STEPS_PER_LAUNCH // (self.worlds + 32))
+            for done in range(0, steps, most):
+                self._launches["step"](min(most, steps - done))
+            self._failures.report(self.failed)
 
     def rollout(self, ctrl: Any) -> Rollout:
         """Take one step for each row of `ctrl`, of shape (worlds, steps, nu), in one launch."""
@@ -151,9 +174,24 @@ class Sim:
                         record[i, t, k] = getattr(state, name)[i, k]
             flag_failures(state)
 
-        self._kernel("rollout", roll_out).launch(self.worlds, self._state, controls.array, result, device=self.device)
-        self._failures.report(self.failed)
+        with self._guard:
+            self._check_sizes()
+            kernel = self._kernel("rollout", roll_out)
+            kernel.launch(self.worlds, self._state, controls.array, result, device=self.device)
+            self._failures.report(self.failed)
         return result
+
+    def _check_sizes(self) -> None:
+        """A GPU is not waited for, so there a NaN size fails its world instead."""
+        if "geom_size" not in self.params or self.device.asynchronous:
+            return
+        sizes = self.params["geom_size"]
+        if not (sizes.min(initial=0.0) >= 0 and sizes.max(initial=0.0) < np.inf):
+            world, geom, _ = np.argwhere(~((sizes >= 0) & (sizes < np.inf)))[0]
+            raise AbreastError(
+                f'params["geom_size"] of {self.geom_names[geom]!r} in world {world} is {sizes[world, geom].tolist()}. '
+                "Give it sizes that are finite and not negative."
+            )
 
     def pose(self, name: str) -> Pose:
         """Where a link, site or geom is at the present `qpos`."""
@@ -183,15 +221,19 @@ class Sim:
 
     def read(self, name: str) -> Reading:
         """A mounted sensor's reading. Where its next is not yet due, that is its last."""
-        return self._mounted.read(name)
+        with self._guard:
+            return self._mounted.read(name)
 
     def contacts(self) -> Contacts:
         """Every world's contacts and their forces at the present state: those that the next step will apply."""
-        return self._contacts.list()
+        with self._guard:
+            return self._contacts.list()
 
     def snapshot(self) -> Snapshot:
         """A copy of every world's whole state and `params`."""
-        return Snapshot({name: np.array(self.device.to_numpy(array)) for name, array in self._lasting().items()})
+        with self._guard:
+            arrays = {name: np.array(self.device.to_numpy(array)) for name, array in self._lasting().items()}
+        return Snapshot(arrays, self._fingerprint)
 
     def restore(self, snapshot: Snapshot, mask: Any = None, params: bool = True) -> None:
         """The worlds then go on exactly as those of the snapshot would have.
@@ -202,6 +244,11 @@ class Sim:
         """
         if not isinstance(snapshot, Snapshot):
             raise AbreastError(f"restore() takes what snapshot() returns, not {type(snapshot).__name__}.")
+        if differing := differing_fields(self._fingerprint, snapshot.fingerprint):
+            raise AbreastError(
+                f"The snapshot is of another model: it differs in {listed(differing)}. It needs the same model and "
+                'options. To carry a state over all the same, assign it, as in sim.qpos = snapshot.arrays["qpos"].'
+            )
         chosen = K.Batch(self.worlds, (), bool, self.device)
         assign_mask("mask", chosen, mask)
         worlds = np.flatnonzero(chosen.numpy())
@@ -209,6 +256,8 @@ class Sim:
             {name: array for name, array in own.items() if params or not name.startswith(_PARAMETERS)}
             for own in (self._lasting(), snapshot.arrays)
         )
+        # Format 1 has no carry. Without it, only rounding differs.
+        given.setdefault("carry", np.zeros((len(snapshot), *self._state.carry.shape)))
         if len(snapshot) not in (1, len(worlds), self.worlds):
             raise AbreastError(
                 f"A snapshot of {len(snapshot)} worlds cannot fill {len(worlds)}. Pick from it by index."
@@ -218,13 +267,20 @@ class Sim:
                 if name.startswith(_PARAMETERS):
                     raise AbreastError("The snapshot and this Sim differ in what they vary. Pass params=False.")
                 raise AbreastError(f"The snapshot and this Sim differ in {name}. It needs the same model and options.")
-        for name, array in arrays.items():
-            if mask is None:
-                array[...] = given[name]
-            else:
-                values = np.array(self.device.to_numpy(array))
-                values[worlds] = given[name][worlds] if len(snapshot) == self.worlds else given[name]
-                array[...] = values
+        with self._guard:
+            for name, array in arrays.items():
+                if mask is None:
+                    array[...] = given[name]
+                else:
+                    values = np.array(self.device.to_numpy(array))
+                    values[worlds] = given[name][worlds] if len(snapshot) == self.worlds else given[name]
+                    array[...] = values
+
+    @functools.cached_property
+    def _fingerprint(self) -> dict[str, float]:
+        names = {"joint names": self.model.joint_names, "controls": self.ctrl_names, "contact": self._mechanism.contact}
+        sums = {kind: float(zlib.crc32(repr(own).encode()) % 2**24) for kind, own in names.items()}
+        return fingerprint(self._mechanism.mujoco) | sums
 
     def _lasting(self) -> dict[str, Any]:
         return lasting_arrays(self._state, "/") | self._mounted.lasting()
@@ -256,7 +312,8 @@ class Sim:
                 output[K.index()] = values
 
         outputs = [self._batch(width) for width in widths]
-        self._kernel(key, fill).launch(self.worlds, self._state, outputs, device=self.device)
+        with self._guard:
+            self._kernel(key, fill).launch(self.worlds, self._state, outputs, device=self.device)
         return [output.array for output in outputs]
 
 

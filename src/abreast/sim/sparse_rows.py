@@ -80,6 +80,14 @@ class _Row(NamedTuple):
 def equality_rows(
     mechanism: Mechanism, parameters: Parameters, motion: Motion, bias: list[Spatial], tendons: list[Coordinate]
 ) -> list[RowSet]:
+    blocks = equality_blocks(mechanism, parameters, motion, bias, tendons)
+    return [SparseRows(Holding(), blocks)] if blocks else []
+
+
+def equality_blocks(
+    mechanism: Mechanism, parameters: Parameters, motion: Motion, bias: list[Spatial], tendons: list[Coordinate]
+) -> list[tuple[Block, Wrenches]]:
+    """A row's force is weight × (reference − jacobian · qacc)."""
     mj, blocks = mechanism.mujoco, []
     for k in range(mj.neq) if mechanism.enabled("equality") else ():
         if not (mj.eq_active0[k] or parameters.varies("eq_active")):
@@ -89,13 +97,14 @@ def equality_rows(
             rows = [_coupling(mechanism, parameters, k, kind, motion, tendons)]
         else:
             rows = _joining(mechanism, parameters, k, kind == "weld", motion, bias)
-        size = K.sqrt(sum(row.violation**2 for row in rows)) if len(rows) > 1 else rows[0].violation
+        # The tiny term keeps the root's derivative finite where the equality holds exactly.
+        size = K.sqrt(sum((row.violation**2 for row in rows), 1e-30)) if len(rows) > 1 else rows[0].violation
         for row in filter(lambda row: row.gradient, rows):
             weight, reference = softness.response(row.violation, row.inverse_inertia, size=size)
             reference = reference - softness.damper * rate_of(row.gradient, motion.qvel) - row.drift
             weight = K.where(parameters("eq_active", k) != 0, weight, 0.0)
             blocks.append((Block(weight, None, [reference], row.gradient), row.wrenches))
-    return [SparseRows(Holding(), blocks)] if blocks else []
+    return blocks
 
 
 def _coupling(

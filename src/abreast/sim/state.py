@@ -14,6 +14,7 @@ from abreast.sim.delays import history_columns
 from abreast.sim.mechanism import Mechanism
 from abreast.sim.motion import Motion
 from abreast.sim.sensing.sensors import Imu
+from abreast.sim.summation import compensated_coordinates
 from abreast.sim.vehicles import fleet
 
 INERTIAL = ("body_mass", "body_inertia", "body_ipos", "body_iquat", "dof_armature")
@@ -35,6 +36,7 @@ class State(NamedTuple):
     act: Any
     ctrl: Any
     ctrl_history: Any
+    carry: Any  # for each compensated coordinate: its last sum, and what rounding took from that
     mocap_pos: Any
     mocap_quat: Any
     slip: Any  # of each candidate pair, for contacts in closed form
@@ -116,6 +118,7 @@ def allocate(mechanism: Mechanism, worlds: int, real: K.DType, device: K.Device,
         time=zeros(dtype=K.float64),  # float32 would stop counting after an hour or so
         **{name: filled(name) for name in start if name != "time"},
         ctrl_history=zeros(sum(map(len, history_columns(mj).values()))),
+        carry=zeros(sum(map(len, compensated_coordinates(mechanism).values())), 2),
         slip=zeros(len(mechanism.pairs) if mechanism.contact == "closed_form" else 0, 3),
         qacc_warmstart=zeros(mj.nv),
         sensordata=zeros(mj.nsensordata),

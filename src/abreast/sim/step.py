@@ -6,6 +6,7 @@ from typing import Any
 from abreast import kernel as K
 from abreast.geometry.vector import Vec3
 from abreast.kernel import Scalar
+from abreast.kernel.structure import leaves
 from abreast.sim.delays import record_controls
 from abreast.sim.forward import Forward, Phase, forward
 from abreast.sim.integrators import euler, runge_kutta
@@ -13,8 +14,12 @@ from abreast.sim.inverse_inertias import refresh_inverse_inertias
 from abreast.sim.mechanism import Mechanism
 from abreast.sim.sensors import Sensors
 from abreast.sim.state import Parameters, State
+from abreast.sim.summation import compensate
 
 Probe = Callable[[Forward], None]  # It sees a step's last evaluation of the dynamics.
+
+# These act through comparisons, so a NaN in one would turn a contact or a bound off and never reach qpos.
+_COMPARED = ("geom_size", "dof_frictionloss", "actuator_forcerange", "eq_active")
 
 
 def advance(
@@ -57,8 +62,9 @@ def step(mechanism: Mechanism, state: State, observed: Scalar, probe: Probe | No
         return found
 
     integrate = runge_kutta if mechanism.integrator == "rk4" else euler
-    phase = integrate(mechanism, parameters, lambda: Phase.of(state), evaluate)
-    state.qpos[i], state.qvel[i], state.act[i], state.qacc_warmstart[i] = phase
+    start, end, rates = integrate(mechanism, parameters, lambda: Phase.of(state), evaluate)
+    state.qpos[i], state.qvel[i], state.act[i], state.qacc_warmstart[i] = end
+    compensate(mechanism, state, start._asdict(), end._asdict(), rates)
     record_controls(mechanism.mujoco, state.ctrl, state.ctrl_history)
     state.time[i] += mechanism.timestep
 
@@ -78,7 +84,12 @@ def _write_contact_forces(mechanism: Mechanism, state: State, found: Forward) ->
 
 def flag_failures(state: State) -> None:
     i = K.index()
-    _flag(state, state.failed, 0, K.logical_not(K.isfinite(sum(abs(x) for x in (*state.qpos[i], *state.qvel[i])))))
+    failed = K.Var(K.logical_not(K.isfinite(sum(abs(x) for x in (*state.qpos[i], *state.qvel[i])))))
+    for array in (state.mocap_pos, state.mocap_quat, *(state.params[own] for own in _COMPARED if own in state.params)):
+        for row in K.loop(array.shape[1]):
+            total = sum(abs(x) for x in leaves(array[i, row]))
+            failed.value = failed.value | (total != total)
+    _flag(state, state.failed, 0, failed.value)
 
 
 def _flag(state: State, flags: K.Array, counter: int, now: Scalar) -> None:
@@ -98,6 +109,7 @@ def restart(state: State, keyframe: Mapping[str, Any]) -> None:
         truths[i] = 0.0
     for name in (
         "qacc_warmstart",
+        "carry",
         "ctrl_history",
         "slip",
         "sensordata",

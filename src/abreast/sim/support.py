@@ -51,6 +51,22 @@ SENSORS = frozenset(
 )
 _HARMLESS_FLAGS = ("energy", "fwdinv", "invdiscrete")  # They add diagnostics, and change no motion.
 
+# Every other option, and every other flag that is on by default, must stay at its default.
+HONOURED_OPTIONS = frozenset(
+    """timestep integrator gravity wind magnetic density viscosity cone impratio solmix fricmix solver iterations
+    tolerance ls_iterations ls_tolerance noslip_iterations noslip_tolerance disableactuator disableflags enableflags
+    constraint equality frictionloss limit contact spring damper clampctrl warmstart filterparent actuation refsafe
+    sensor eulerdamp multiccd""".split()  # noqa: SIM905
+)
+# These choose how MuJoCo computes the same answer, or tune a feature that is refused. A failed world is never reset.
+HARMLESS_OPTIONS = frozenset(
+    """jacobian midphase island autoreset o_friction o_margin o_solimp o_solref sdf_initpoints sdf_iterations
+    sleep_tolerance""".split()  # noqa: SIM905
+)
+# These steer MuJoCo's convex search. abreast's own runs to convergence, as MuJoCo's does within these bounds.
+SEARCH_OPTIONS = frozenset(("nativeccd", "ccd_iterations", "ccd_tolerance"))
+_LEAST_CCD_ITERATIONS, _MOST_CCD_TOLERANCE = 20, 1e-6
+
 
 def member(enum: Any, value: int) -> str:
     """An enum member's name as MJCF spells it: mjINT_RK4 is "rk4"."""
@@ -97,8 +113,31 @@ def unsupported(model: Any) -> Iterator[str]:
     for bit in range(32):
         if model.opt.enableflags & 1 << bit and (flag := member(mujoco.mjtEnableBit, 1 << bit)) not in _HARMLESS_FLAGS:
             yield f'flag {flag}="enable"'
+    for name in sorted(set(changed_options(model)) - HONOURED_OPTIONS - HARMLESS_OPTIONS - SEARCH_OPTIONS):
+        yield f"option {name}: leave it at its default"
     if model.nv > _MOST_SIMULATED_DOFS:
         yield f"{model.nv} degrees of freedom: the limit is {_MOST_SIMULATED_DOFS}"
+
+
+def changed_options(model: Any) -> Iterator[str]:
+    """The names of the options that are not at MuJoCo's default, and of the flags that are disabled."""
+    defaults = mujoco.MjOption()
+    for name in dir(defaults):
+        if not name.startswith("_") and np.any(getattr(model.opt, name) != getattr(defaults, name)):
+            yield name
+    for bit in range(int(mujoco.mjtDisableBit.mjNDISABLE)):
+        if model.opt.disableflags & 1 << bit:
+            yield member(mujoco.mjtDisableBit, 1 << bit)
+
+
+def rough_search_options(model: Any) -> Iterator[str]:
+    """Those under which MuJoCo's convex search would find other contacts than abreast's."""
+    if model.opt.disableflags & int(mujoco.mjtDisableBit.mjDSBL_NATIVECCD):
+        yield 'flag nativeccd="disable"'
+    if model.opt.ccd_iterations < _LEAST_CCD_ITERATIONS:
+        yield f"option ccd_iterations below {_LEAST_CCD_ITERATIONS}"
+    if model.opt.ccd_tolerance > _MOST_CCD_TOLERANCE:
+        yield f"option ccd_tolerance above {_MOST_CCD_TOLERANCE:g}"
 
 
 def _unsupported_sensors(model: Any) -> Iterator[str]:

@@ -1,5 +1,6 @@
 """How Python reads and writes the worlds' arrays, with errors that name what was wrong."""
 
+import threading
 import warnings
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
@@ -82,6 +83,26 @@ class Views(Mapping[str, Any]):
 
     def __len__(self) -> int:
         return len(self._batches)
+
+
+class ThreadGuard:
+    """Held for each call that uses the worlds. A second thread is refused, since its steps would mix with the first's.
+
+    Attributes:
+        viewers: how many are open. They read the worlds from their own threads, so calls then wait for their turn.
+    """
+
+    def __init__(self) -> None:
+        self._lock, self.viewers = threading.RLock(), 0
+
+    def __enter__(self) -> None:
+        if not self._lock.acquire(self.viewers > 0):
+            raise AbreastError(
+                "Another thread is using this Sim. Give each thread its own Sim, or hold one lock around every use."
+            )
+
+    def __exit__(self, *_: object) -> None:
+        self._lock.release()
 
 
 class FailureWatch:

@@ -281,7 +281,9 @@ class TaskEnv(VectorEnv):
     def set_state(self, state: Mapping[str, np.ndarray]) -> None:
         if not isinstance(state, Mapping):
             raise AbreastError(f"set_state() takes what get_state() returned, not {type(state).__name__}.")
-        lasting, state = self._lasting(), {"own_seed": np.zeros(self.num_envs, bool), **state}
+        lasting = self._lasting()
+        # Checkpoints of version 1 have neither of these, and zeros are what their worlds ran with.
+        state = {"own_seed": np.zeros(self.num_envs, bool), "carry": np.zeros(lasting["carry"].shape), **state}
         if {name: np.shape(own) for name, own in state.items()} != {name: own.shape for name, own in lasting.items()}:
             raise AbreastError("This state comes from another task, or from another number of worlds.")
         for name, array in lasting.items():

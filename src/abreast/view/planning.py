@@ -12,6 +12,7 @@ from abreast.errors import AbreastError
 from abreast.geometry.pose import Pose
 from abreast.model.joint_set import Hold, JointSet
 from abreast.model.kinematics import Kinematics
+from abreast.plan.plan import Plan
 from abreast.plan.planner import Planner
 from abreast.plan.scene import Scene
 from abreast.plan.shapes import PointCloud
@@ -23,6 +24,9 @@ _SPEED, _PAUSE_SECONDS = 1.5, 0.6  # The speed is in joint space.
 
 class PlanViewer(Viewer):
     """Plays `planner.plan(start, goal, scene, hold)` in a loop. Click an obstacle to drag it, which changes `scene`.
+
+    Args:
+        plan: an answer that you already have. It is shown, solved or not, until something is dragged.
 
     Attributes:
         plan: the latest.
@@ -37,14 +41,17 @@ class PlanViewer(Viewer):
         hold: Hold = None,
         timeout: float = 1.0,
         *,
+        plan: Plan | None = None,
         host: str = "127.0.0.1",
         port: int = 8080,
     ) -> None:
         if not isinstance(planner, Planner):
             raise AbreastError(f"PlanViewer takes an ab.Planner, not {type(planner).__name__}.")
+        if plan is not None and not (isinstance(plan, Plan) and plan.joint_names == planner.joint_names):
+            raise AbreastError("plan= takes what this planner's plan() returned.")
         self._scene, self._start, self._goal = Scene() if scene is None else scene, np.array(start, float), goal
         self._plan = functools.partial(planner.plan, start, scene=self._scene, hold=hold, timeout=timeout)
-        self.plan, self._stale = self._plan(goal), threading.Event()
+        self.plan, self._stale = self._plan(goal) if plan is None else plan, threading.Event()
         self._joints, self._hold = JointSet(planner.model, planner.joint_names), hold
         self._kinematics = Kinematics(planner.model, planner.joint_names, threads=1, hold=hold)
         super().__init__(planner.model, host=host, port=port, sliders=False)
@@ -60,8 +67,7 @@ class PlanViewer(Viewer):
         self._targets = {tool: self._add_target(k, pose) for k, (tool, pose) in enumerate(tools.items())}
         self._turned = {tool for tool, pose in tools.items() if isinstance(pose, Pose)}
         self._frame_the_motion()
-        self._stale.set()
-        self._states, self._clock = self._start[None], 0.0
+        self._states, self._clock = self._show_plan(), 0.0
         self._animate(self._advance)
 
     def _frame_the_motion(self) -> None:
@@ -111,12 +117,16 @@ class PlanViewer(Viewer):
         self._stale.set()
 
     def _replan(self) -> np.ndarray:
-        """Returns the states to play."""
         self._stale.clear()
         began = time.perf_counter()
-        self.plan = plan = self._plan(self._goal)
-        took = f"{len(plan.path)} waypoints, {plan.length:.2f} long, in {1000 * (time.perf_counter() - began):.1f} ms"
-        self._status.value = took if plan.solved else plan.reason
+        self.plan = self._plan(self._goal)
+        return self._show_plan(f", in {1000 * (time.perf_counter() - began):.1f} ms")
+
+    def _show_plan(self, took: str = "") -> np.ndarray:
+        """Returns the states to play."""
+        plan = self.plan
+        summary = f"{len(plan.path)} waypoints, {plan.length:.2f} long{took}"
+        self._status.value = summary if plan.solved else f"Not solved. {plan.reason}"
         states = plan.interpolated(_SPEED * FRAME_SECONDS / 2) if plan.solved else self._start[None]
         draw_traces(self.server.scene, self._kinematics.pose(states, list(self._targets)).position)
         return states

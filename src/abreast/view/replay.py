@@ -1,13 +1,17 @@
 """`ab.Replay`: a motion that is already known, played in a loop in the browser."""
 
 import colorsys
+import functools
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.interpolate import CubicHermiteSpline
 
 from abreast.arrays import finite_array, finite_number
 from abreast.errors import AbreastError
 from abreast.geometry.pose import Pose
+from abreast.geometry.rotation import Quat
 from abreast.model.joint_set import Hold, JointSet
 from abreast.model.model import Model, require_model
 from abreast.plan.scene import Scene, checked_scene
@@ -25,6 +29,7 @@ class _Clip(NamedTuple):
     t: np.ndarray
     qpos: np.ndarray
     scene: Scene
+    at: Callable[[float], Any]  # the qpos at any time within it
 
 
 class Replay(Viewer):
@@ -83,8 +88,8 @@ class Replay(Viewer):
 
     def _show(self, seconds: float) -> None:
         number = min(int(np.searchsorted(self._ends, seconds)), len(self._clips) - 1)
-        t, rows, scene = self._clips[number]
-        qpos = rows[min(np.searchsorted(t, seconds - self._ends[number] + t[-1]), len(t) - 1)]
+        t, _, scene, at = self._clips[number]
+        qpos = np.array(at(float(np.clip(seconds - self._ends[number] + t[-1], 0.0, t[-1]))), float)
         links, holders = self.figure.poses(qpos), scene.attached
         with self.lock, self.server.atomic():
             self.update(qpos)
@@ -112,10 +117,26 @@ def _clips(model: Model, motion: Any, scene: Scene, hold: Hold) -> list[_Clip]:
         return [clip for step in motion.steps for clip in _clips(model, step.move, step.scene, step.hold)]
     if isinstance(motion, Move):
         joints = JointSet(model, motion.joint_names)
-        columns = joints.qpos(list(motion.q.T), joints.held_values(hold))
-        return [_Clip(motion.t, np.stack(np.broadcast_arrays(*columns), axis=1), scene)]
+        held, curve = joints.held_values(hold), CubicHermiteSpline(motion.t, motion.q, motion.qd)
+        rows = np.stack(np.broadcast_arrays(*joints.qpos(list(motion.q.T), held)), axis=1)
+        return [_Clip(motion.t, rows, scene, lambda seconds: joints.qpos(curve(seconds).tolist(), held))]
     if isinstance(motion, (tuple, list)) and len(motion) == 2:
         t, qpos = finite_array("The times", motion[0]), finite_array("qpos", motion[1])
         if t.ndim == 1 and len(t) and qpos.shape == (len(t), model.nq) and (np.diff(t) >= 0).all():
-            return [_Clip(t - t[0], qpos, scene)]
+            return [_Clip(t - t[0], qpos, scene, functools.partial(_between_rows, model, t - t[0], qpos))]
     raise AbreastError(f"Replay takes a Move, a Schedule, or rising times and as many rows of {model.nq} positions.")
+
+
+def _between_rows(model: Model, t: np.ndarray, rows: np.ndarray, seconds: float) -> np.ndarray:
+    """Along a line, and for a quaternion along the shorter arc."""
+    after = int(np.searchsorted(t, seconds, side="right"))
+    if after == len(t) or seconds == t[after - 1]:
+        return rows[after - 1]
+    start, end, share = rows[after - 1], rows[after], (seconds - t[after - 1]) / (t[after] - t[after - 1])
+    qpos = start + share * (end - start)
+    for placed in model.tree.joints:
+        if placed.joint.nq >= 4:
+            columns = slice(placed.positions.stop - 4, placed.positions.stop)
+            a, b = (Quat(*row[columns].tolist()).normalised() for row in (start, end))
+            qpos[columns] = a @ Quat.exp((a.inverse() @ b).log() * share)
+    return qpos

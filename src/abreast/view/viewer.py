@@ -4,7 +4,6 @@ import contextlib
 import html
 import io
 import math
-import socket
 import threading
 import time
 from collections.abc import Callable
@@ -13,14 +12,16 @@ from typing import Any
 import numpy as np
 
 from abreast.arrays import finite_array
-from abreast.errors import AbreastError, import_extra, unknown_name, whole_number
+from abreast.errors import AbreastError, unknown_name, whole_number
 from abreast.model.model import Model
+from abreast.sim.sim import Sim
 from abreast.tasks.env import TaskEnv
 from abreast.view.bounds import bound_parts
 from abreast.view.camera import Camera
 from abreast.view.contacts import ContactMarks
 from abreast.view.figure import SHAPES, Figure, held_of, model_of, qpos_of
 from abreast.view.sensors import SensorMarks, ray_sensors
+from abreast.view.server import start_server
 
 FRAME_SECONDS = 0.04
 _AT_ONCE = 16  # worlds shown by default
@@ -70,7 +71,9 @@ class Viewer:
         self._meshes: dict[str, list[tuple[int, Any]]] = {}
         self._labels: list[Any] = []
         self._sliders: dict[int, Any] = {}
-        self.server = _start_server(host, port)
+        self.server = start_server(host, port)
+        if isinstance(source, Sim):
+            source._guard.viewers += 1
         address = "localhost" if host in ("0.0.0.0", "::") else f"[{host}]" if ":" in host else host
         self.url = f"http://{address}:{self.server.get_port()}"
         self._set_stage(bounds)
@@ -246,6 +249,8 @@ class Viewer:
         if not self._closed.is_set():
             with self.lock:
                 self._closed.set()
+                if isinstance(self._source, Sim):
+                    self._source._guard.viewers -= 1
             with contextlib.redirect_stdout(io.StringIO()):
                 self.server.stop()
 
@@ -265,17 +270,3 @@ class Viewer:
 def _grid(count: int, spacing: float) -> np.ndarray:
     rows, columns = np.divmod(np.arange(count), math.ceil(math.sqrt(count)))
     return spacing * np.c_[rows - rows.mean(), columns - columns.mean(), np.zeros(count)]
-
-
-def _start_server(host: str, port: int) -> Any:
-    viser, port = import_extra("viser", "view"), whole_number("port", port, 0, 65535)
-    try:
-        # viser would wait for ever on an address that it cannot have.
-        with socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET) as probe:
-            probe.bind((host or "?", 0))
-    except (OSError, TypeError) as error:
-        raise AbreastError(
-            f"The viewer cannot listen on {host!r} ({error}). Give an address of this machine."
-        ) from None
-    with contextlib.redirect_stdout(io.StringIO()):  # Its banner would repeat `url`.
-        return viser.ViserServer(host, port, verbose=False)
