@@ -38,6 +38,11 @@ def arm(arm_file):
     return ab.Planner(load(arm_file), threads=1)
 
 
+@pytest.fixture(scope="session")
+def panda():
+    return ab.Planner(ab.load("panda"), "arm", threads=1)
+
+
 @pytest.fixture
 def coal(arm, arm_file):
     pytest.importorskip("pinocchio")

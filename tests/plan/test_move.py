@@ -22,11 +22,6 @@ SCENE = ab.Scene([ab.Box((0.6, 1.2, 0.04), ab.Pose([0.6, 0, 0.05])), ab.Cylinder
 
 
 @pytest.fixture(scope="module")
-def panda():
-    return ab.Planner(ab.load("panda"), "arm", threads=1)
-
-
-@pytest.fixture(scope="module")
 def oracle(panda):
     pytest.importorskip("pinocchio")
     coal = Coal(find_robot("panda").path, panda.joint_names, ignored=panda.ignored_pairs)

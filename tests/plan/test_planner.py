@@ -149,7 +149,8 @@ def test_rounding_at_a_limit_is_tolerated(arm):
 
 def test_time_runs_out_and_ctrl_c_interrupts(arm):
     turret = ab.Planner(arm.model, ["pan", "flap"])
-    assert "Time ran out" in turret.plan([0, 0], [3, 0], WALL, timeout=0.3).reason
+    reason = turret.plan([0, 0], [3, 0], WALL, timeout=0.3).reason
+    assert re.match(r"Time ran out .* blocked 4.% along, at \[1.4.*\]: '\w+' touches 'wall'", reason), reason
     threading.Timer(0.2, signal.raise_signal, [signal.SIGINT]).start()
     with pytest.raises(KeyboardInterrupt):
         turret.plan([0, 0], [3, 0], WALL, timeout=1e6)
@@ -221,17 +222,6 @@ def test_another_arm(rng):
     q = q[planner.valid(q, scene)]
     plans = [plan for plan in planner.plan_batch(q[0], q[1:12], scene) if len(plan.path) > 2][:3]
     assert len(plans) == 3 and not any(coal.touches(plan) for plan in plans)
-
-
-def test_links_without_collision_shapes_are_reported(urdfs, arm_file):
-    with pytest.raises(ab.AbreastError, match="has a collision shape"):
-        ab.Planner(ab.load(urdfs.arm(link='<visual><geometry><sphere radius="1"/></geometry></visual>')))
-    bare = arm_file.with_name("bare.urdf")
-    bare.write_text(
-        re.sub(r'(name="fore">)<collision>(.*?)</collision>', r"\1<visual>\2</visual>", arm_file.read_text())
-    )
-    with pytest.warns(ab.AbreastWarning, match="fore: these links have no collision shape"):
-        ab.Planner(ab.load(bare))
 
 
 def test_a_joint_that_is_wound_up_is_checked_as_exactly(turret):

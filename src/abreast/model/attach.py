@@ -37,6 +37,7 @@ class Attached(Source):
         self.name, self.nu, self.tree = parent.name, parent.nu + child.nu, self._joined_trees()
         self.actuator_names = (*parent.actuator_names, *(prefix + name for name in child.actuator_names))
         self.semantics, self.gravity = self._joined_semantics(), parent.gravity
+        self.linkages = (*parent.linkages, *(own.prefixed(prefix) for own in child.linkages))
         _refuse_twins("link", (link.name for link in self.tree.links))
         _refuse_twins("joint", (placed.joint.name for placed in self.tree.joints))
         self.tree.check_size(self.name)

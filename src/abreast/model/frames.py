@@ -18,7 +18,7 @@ class Frames:
     """
 
     def __init__(self, tree: Tree, qpos: Sequence[Scalar], held: Mapping[int, tuple[Vec3, Quat]] | None = None) -> None:
-        self.tree, self._qpos, self._held = tree, qpos, held or {}
+        self.tree, self.qpos, self._held = tree, qpos, held or {}
         self.origins = [Vec3()]  # by link
         self.poses = [Transform()]  # by link, from its origin
         self.axes: list[Spatial] = []  # by degree of freedom: the motion at unit speed
@@ -36,7 +36,7 @@ class Frames:
         if travelling:
             origin, position = position, Vec3()
         for placed in self.tree.joints_of[index]:
-            joint, q = placed.joint, self._qpos[placed.positions]
+            joint, q = placed.joint, self.qpos[placed.positions]
             if joint.kind == "free":
                 origin, rotation = Vec3(*q[:3]), Quat(*q[3:]).normalised().matrix()
                 self.axes += [Spatial(linear=axis) for axis in (X, Y, Z)] + [Spatial(axis) for axis in rotation]
@@ -71,7 +71,7 @@ class Frames:
         for link in reversed(chain):
             result = self._held[link][1] if link in self._held else result @ self.tree.links[link].pose.quat()
             for placed in self.tree.joints_of[link]:
-                joint, q = placed.joint, self._qpos[placed.positions]
+                joint, q = placed.joint, self.qpos[placed.positions]
                 if joint.kind == "free":
                     result = Quat(*q[3:]).normalised()
                 elif joint.kind == "ball":

@@ -26,7 +26,8 @@ class Kinematics:
 
     Args:
         joints: the joints that `q` holds, in that order, or the name of an SRDF group. The default is every hinge and
-            slide that follows no other. A free or ball joint takes its 7 or 4 columns, if it is named.
+            slide that follows no other, as a mimic or in a closed linkage. A free or ball joint takes its 7 or 4
+            columns, if it is named.
         hold: where other joints stay, by name. By default, at zero or the nearest limit.
     """
 
@@ -57,12 +58,11 @@ class Kinematics:
 
     def jacobian(self, q: Any, link: Links) -> Any:
         """(n, 6, joints): the velocity of the frame's origin, then its angular velocity, both in the world's axes."""
-        columns = self._joints.driven_dofs()
 
         def compute(frames: Frames, site: Site) -> list[Any]:
-            return [frames.jacobian(site.link, site.pose, columns)]
+            return [frames.jacobian(site.link, site.pose, self._joints.driven_dofs(frames.qpos))]
 
-        return self._run("jacobian", compute, [(6, len(columns))], q, link)[0]
+        return self._run("jacobian", compute, [(6, sum(own.joint.nv for own in self._joints.joints))], q, link)[0]
 
     def _run(
         self,
@@ -77,7 +77,7 @@ class Kinematics:
         if getattr(q, "requires_grad", False):
             return self._differentiable(what, compute, shapes, q, names, several)
         if (what, names) not in self._kernels:
-            fill = functools.partial(self._fill, compute, [self.model.tree.frame(name) for name in names])
+            fill = functools.partial(self._fill, compute, self._sites(names))
             self._kernels[what, names] = K.Kernel(fill, self._real)
         q = self._configurations(q)
         rows = q if len(q.shape) == 2 else q[None]
@@ -86,6 +86,11 @@ class Kinematics:
         self._kernels[what, names].launch(count, rows, outputs, device=self.device)
         wanted = slice(count) if len(q.shape) == 2 else 0, slice(None) if several else 0
         return [output.array[wanted] for output in outputs]
+
+    def _sites(self, names: tuple[str, ...]) -> list[Site]:
+        sites = [self.model.tree.frame(name) for name in names]
+        self._joints.require_closed(site.link for site in sites)
+        return sites
 
     def _differentiable(
         self,
@@ -96,7 +101,7 @@ class Kinematics:
         names: tuple[str, ...],
         several: bool,
     ) -> list[Any]:
-        sites = [self.model.tree.frame(name) for name in names]
+        sites = self._sites(names)
 
         def function(own: list[K.Scalar]) -> Any:
             frames = Frames(self.model.tree, self._joints.qpos(own, self._held))

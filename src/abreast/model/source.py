@@ -12,6 +12,7 @@ from abreast.geometry.pose import Pose
 from abreast.geometry.vector import Vec3
 from abreast.model.description import Body, Description, Semantics, Shape
 from abreast.model.from_mujoco import bodies_of, semantics_of, tree_of
+from abreast.model.linkages import Linkage, linkages_of
 from abreast.model.mjcf import compile_spec
 from abreast.model.options import Options
 from abreast.model.pickling import PickledSpec
@@ -25,6 +26,7 @@ class Source(ABC):
     semantics: Semantics
     actuator_names: tuple[str, ...]
     nu: int
+    linkages: tuple[Linkage, ...] = ()
     gravity = Vec3(0.0, 0.0, -9.81)  # known without compiling, which a URDF may not survive
 
     @abstractmethod
@@ -64,7 +66,7 @@ class MujocoSource(Source):
         self.compiled, self._spec, self._looks = compiled, spec, looks
         self.name = compiled.names[: compiled.names.index(0)].decode(errors="replace")
         self.tree, self.nu = tree_of(compiled), compiled.nu
-        self.semantics = semantics_of(compiled, self.tree)
+        self.semantics, self.linkages = semantics_of(compiled, self.tree), linkages_of(compiled, self.tree)
         self.actuator_names = tuple(compiled.actuator(k).name or f"actuator{k}" for k in range(compiled.nactuator))
         weightless = compiled.opt.disableflags & int(mujoco.mjtDisableBit.mjDSBL_GRAVITY)
         self.gravity = Vec3() if weightless else Vec3(*compiled.opt.gravity.tolist())

@@ -62,7 +62,7 @@ def primitive_sizes(kind: str, size: tuple[float, ...]) -> tuple[tuple[float, fl
 def primitive_node(half: tuple[float, float, float], disc: float, ball: float) -> tuple[float, ...]:
     """In the order of NODE's fields."""
     reach = math.hypot(disc, half[2]) if disc else math.hypot(*half)
-    return 0.0, 0.0, 0.0, *_IDENTITY, *half, disc, ball, reach, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0
+    return 0.0, 0.0, 0.0, *_IDENTITY, *half, disc, ball, reach, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0
 
 
 def primitive_bounds(kind: str, size: tuple[float, ...]) -> Bounds:

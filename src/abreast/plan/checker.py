@@ -4,7 +4,9 @@ It goes from spheres around whole links, to spheres around their parts, to spher
 collisions. What is still in doubt is put by, and gets the fine test only if no collision was found meanwhile.
 """
 
+import math
 from collections.abc import Sequence
+from itertools import takewhile
 from typing import Any, NamedTuple
 
 from abreast import kernel as K
@@ -43,6 +45,8 @@ class _Movement(NamedTuple):
     sliding: Scalar  # and of the slides
     swerving: Scalar  # the same for their accelerations
     surging: Scalar
+    travel: Scalar  # how far the slides without limits have gone at most, which lengthens a lever
+    leading_travel: Scalar  # that of those before the first hinge, which matters only between two links
 
 
 def _nears_box(point: Vec3, distance: Scalar, row: Any) -> Scalar:
@@ -115,15 +119,22 @@ class Check:
 
     def _place(self, joints: JointSet, q: Sequence[Scalar], shift: Vec3) -> None:
         tree, links = joints.tree, frame_links(joints.tree)
-        frames = Frames(tree, joints.qpos(q, self._tables.held_values(joints)))
+        qpos = joints.qpos(q, self._tables.held_values(joints))
+        frames = Frames(tree, qpos)
         self._poses = K.Table(
             [Transform(frames.origins[k] + frames.poses[k].position + shift, frames.poses[k].rotation) for k in links]
         )
         if self._stretch:
-            rates, swerves = joints.spread(self._stretch.rates), map(abs, joints.spread(self._stretch.swerves))
-            half, slides = self._stretch.half, {own.dofs.start for own in tree.joints if own.joint.kind == "slide"}
-            bounds = [(abs(rate) + swerve * half, swerve) for rate, swerve in zip(rates, swerves, strict=True)]
-            motions = frames.motions(rates)
+            rates, half, swerves = self._stretch
+            slides = {own.dofs.start for own in tree.joints if own.joint.kind == "slide"}
+            speeds = [abs(rate) + swerve * half for rate, swerve in zip(rates, swerves, strict=True)]
+            bounds = joints.bounds(speeds, swerves)
+            travels = {
+                own.dofs.start: abs(qpos[own.positions.start] - own.joint.reference) + bounds[own.dofs.start][0] * half
+                for own in tree.joints
+                if own.joint.kind == "slide" and math.isinf(own.joint.limits[1] - own.joint.limits[0])
+            }
+            motions = frames.motions(joints.spread(rates, qpos))
             self._movements = K.Table(
                 [
                     _Movement(
@@ -133,15 +144,18 @@ class Check:
                             for order in (0, 1)
                             for sliding in (False, True)
                         ),
+                        sum((travels.get(dof, 0.0) for dof in tree.chains[k]), 0.0),
+                        sum((travels.get(dof, 0.0) for dof in takewhile(slides.__contains__, tree.chains[k])), 0.0),
                     )
                     for k in links
                 ]
             )
 
-    def _bend(self, sums: Sequence[Scalar], lever: Scalar) -> Scalar:
+    def _bend(self, sums: Sequence[Scalar], lever: Scalar, own: Scalar = False) -> Scalar:
         """Taylor's remainder. No derivative of a point's place, by one hinge or by two, exceeds its lever."""
         assert self._stretch
-        turning, sliding, swerving, surging = sums
+        turning, sliding, swerving, surging, travel, leading_travel = sums
+        lever = lever + travel - K.where(own, 0.0, leading_travel)
         acceleration = turning * (lever * turning + 2.0 * sliding) + (lever * swerving + surging)
         return 0.5 * acceleration * (self._stretch.half * self._stretch.half)
 
@@ -246,7 +260,8 @@ class Check:
         pair = PART_PAIR.at(tables.part_pairs, index)
         numbers, guard = (pair.first, pair.second), header.guard
         a, b = (PART.at(tables.parts, k) for k in numbers)
-        with self._any(_nears_box(T_b_a.apply(a.centre), a.radius + sweep + verdict.within(guard), b)):
+        near = _nears_box(T_b_a.apply(a.centre), a.radius + sweep + verdict.within(guard), b)
+        with K.when(K.any_lane(near & verdict.live.value) & ~pair.excused):
             doubt = K.Var(True, uniform=True)
             if not verdict.measures:
                 cores = _Cores(sweep)
@@ -284,14 +299,13 @@ class Check:
             sums = [x + y - 2.0 * shared for x, y, shared in list(zip(*movements, strict=True))[6:]]
             parts = twist.angular, twist.at(T_world_a.position)
             local = Spatial(*map(T_world_a.rotation.apply_transposed, parts)) * self._stretch.half
-            sweep = Sweep(local, self._bend(sums, K.where(own, clusters.lever, cluster.lever)))
+            sweep = Sweep(local, self._bend(sums, K.where(own, clusters.lever, cluster.lever), own))
         return Encounter(
             roots=(a.root, K.where(own, b.root, header.scene_node + obstacle.root)),
             vertex_rows=(a.vertex, K.where(own, b.vertex, header.scene_vertex + obstacle.vertex)),
             T_first_second=_relative(T_world_a, T_world_b.value),
             margin=header.guard + K.where(own, 0.0, header.margin),
             culprit=(first, K.where(own, -2 - second, number)),
-            cloud=~own & obstacle.cloud,
             sweep=sweep,
         )
 

@@ -1,8 +1,9 @@
 """A robot and a scene on a device, and the questions that can be asked of many states at once."""
 
+import contextlib
 import math
-from collections.abc import Container, Iterable
-from typing import Any
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,7 +18,7 @@ from abreast.plan.parts import Part, RobotTables, link_parts, parts_of
 from abreast.plan.placed import PlacedFrames
 from abreast.plan.proximity import Covers
 from abreast.plan.scene import Packed, Scene, checked_scene
-from abreast.plan.tables import CLUSTER, HEADER, MAX_ROWS, NODE, PART, Mirror, Tables
+from abreast.plan.tables import BLOCK, CLUSTER, HEADER, MAX_ROWS, NODE, OBSTACLE, PART, PART_PAIR, Mirror, Tables
 from abreast.plan.verdict import NOTHING, Clearance, EachState
 
 _ROUNDING = 3e-6  # in a distance, for each metre that the robot and the scene reach from the origin
@@ -27,13 +28,25 @@ _STATES_AT_ONCE = 2**16  # so that Ctrl-C is seen
 Pair = frozenset[str]
 
 
+class Exemptions(NamedTuple):
+    """Pairs of links, each with the reason."""
+
+    always: dict[Pair, str]
+    if_touching: dict[Pair, str]  # tested in a query that starts with them apart
+
+
 class Collisions:
-    """`tables` holds what `load` was last given. It is another object whenever its arrays had to be made anew."""
+    """`tables` holds what `load` was last given. It is another object whenever its arrays had to be made anew.
+
+    Attributes:
+        excusable: the pairs that are tested only in a query that starts with them apart.
+    """
 
     tables: Tables
 
-    def __init__(self, model: Model, joints: JointSet, device: K.Device, ignored: Container[Pair]) -> None:
-        self._model, self.joints, self.device, self._ignored = model, require_plannable(joints), device, ignored
+    def __init__(self, model: Model, joints: JointSet, device: K.Device, exemptions: Exemptions) -> None:
+        self._model, self.joints, self.device, self._exemptions = model, require_plannable(joints), device, exemptions
+        self._excused: frozenset[Pair] | None = None
         self._header, self._rest = Mirror(device, (1, HEADER.width), K.float32), joints.held_values()
         self._header_row: Any = self._header.host[0].data
         self._held = Mirror(device, (len(self._rest) + 1,), K.float32)
@@ -45,14 +58,39 @@ class Collisions:
         self._kernels = {name: K.Kernel(function, groups=True) for name, function in questions.items()}  # type: ignore[arg-type]
         self.load(None, None)
 
-    def ignore(self, pairs: Container[Pair]) -> None:
-        """From now on, test all pairs of links but these."""
-        self._ignored, self._share, self._scene = pairs, None, None
-        self.load(None, None)
+    def excuse(self, pairs: frozenset[Pair] | None = None) -> None:
+        """From now on, of the excusable pairs, leave out only these. None stands for all of them."""
+        if pairs != self._excused:
+            self._excused = pairs
+            self._mark_excused()
+
+    @contextlib.contextmanager
+    def relaxed(self, obstacles: Iterable[int] | None, margin: bool = True) -> Iterator[None]:
+        """For a while, attached objects may touch those obstacles, or any; and the margin may be left out."""
+        scene = self._scene
+        assert scene is not None
+        rows = np.arange(len(scene.names)) if obstacles is None else np.fromiter(obstacles, int)
+        try:
+            self._obstacles.host[rows // BLOCK, OBSTACLE.allowance * BLOCK + rows % BLOCK] += len(scene.robots_share[1])
+            self._header_row[1] = scene.margin * margin
+            self._obstacles.push()
+            self._header.push()
+            yield
+        finally:
+            self._load_scene(scene)
+
+    def _mark_excused(self) -> None:
+        for pair, rows in self.excusable.items():
+            self._part_pairs.host[rows, PART_PAIR.excused] = self._excused is None or pair in self._excused
+        self._part_pairs.push()
 
     @property
     def margin(self) -> float:
         return self._scene.margin if self._scene else 0.0
+
+    @property
+    def holds_something(self) -> bool:
+        return bool(self._share[0])
 
     @property
     def covers(self) -> Covers:
@@ -101,23 +139,44 @@ class Collisions:
         def tested(a: Part, b: Part) -> bool:
             if a.attached or b.attached:
                 return not any(x.attached and y.name in touching[x.name] for x, y in ((a, b), (b, a)))
-            return frozenset((a.name, b.name)) not in self._ignored
+            return frozenset((a.name, b.name)) not in self._exemptions.always
 
         self._share, robot = None, RobotTables(self.joints, parts, tested)
         if robot.counts["clusters"] > MAX_CLUSTERS:
             raise AbreastError(
                 f"Planning takes {MAX_CLUSTERS} moving links and fixed shapes at most. Merge some shapes."
             )
-        allowed = [[part.name in links for part in robot.parts] for links in allowances]
+        # Each allowance comes a second time, for an obstacle that the attached objects may touch too.
+        allowed = [
+            [part.name in links or (part.attached and relaxed) for part in robot.parts]
+            for relaxed in (False, True)
+            for links in allowances
+        ]
         self.robot, self._fixed, self._covers = robot, {}, None
         for name, rows in (robot.arrays | {"allowed": np.array(allowed)}).items():
-            if name not in ("nodes", "vertices"):  # An extra row and column keep every array from being empty.
+            if name not in (
+                "nodes",
+                "vertices",
+                "part_pairs",
+            ):  # An extra row and column keep an array from being empty.
                 self._fixed[name] = self.device.asarray(np.pad(rows.astype(np.float32), (0, 1)))
+        self._load_pairs()
         starts = {"scene_node": len(robot.arrays["nodes"]), "scene_vertex": len(robot.arrays["vertices"])}
         for name, value in (robot.counts | starts).items():
             self._header.host[0, getattr(HEADER, name)] = value
         self._make_room(packed)
         self._share = packed.robots_share
+
+    def _load_pairs(self) -> None:
+        rows, parts = self.robot.arrays["part_pairs"].astype(int), self.robot.parts
+        self._part_pairs = Mirror(self.device, (len(rows) + 1, PART_PAIR.width), K.float32)
+        self._part_pairs.host[:-1], self._fixed["part_pairs"] = rows, self._part_pairs.array
+        self.excusable: dict[Pair, list[int]] = {}
+        for row, (a, b) in enumerate((parts[i], parts[j]) for i, j in rows[:, :2].tolist()):
+            pair = frozenset((a.name, b.name))
+            if pair in self._exemptions.if_touching or (a.attached and b.visual) or (a.visual and b.attached):
+                self.excusable.setdefault(pair, []).append(row)
+        self._mark_excused()
 
     def _make_room(self, packed: Packed) -> None:
         arrays, count = self.robot.arrays, len(packed.names)
@@ -215,8 +274,12 @@ class Collisions:
 
 
 def require_plannable(joints: JointSet) -> JointSet:
-    if odd := [placed.joint for placed in joints.joints if placed.joint.nq != 1 or placed.joint.mimic]:
-        raise AbreastError(f"joints= takes hinges and slides that follow no other joint, which {odd[0].name!r} is not.")
+    if odd := [placed.joint for placed in joints.joints if placed.joint.nq != 1 or placed.joint.name in joints.leaders]:
+        follows = f": it follows {joints.leaders[odd[0].name]!r}" if odd[0].name in joints.leaders else ""
+        raise AbreastError(
+            f"joints= takes hinges and slides that follow no other joint, which {odd[0].name!r} is not{follows}."
+        )
+    joints.require_closed()
     if not joints.size:
         raise AbreastError("There is no hinge or slide to move. Check the robot and joints=.")
     return joints

@@ -11,9 +11,10 @@ from abreast.plan.checker import Check, Stretch
 from abreast.plan.tables import Tables
 from abreast.plan.verdict import Verdict
 
-_STRETCHES = 512  # waiting at a time
+_STRETCHES, _CROWD = 1024, 128  # waiting at a time; and so many that the shortest go first, which bounds their number
 _SHORTEST = 1e-6  # of a stretch, in joint space
-_MOST_WORK = 100_000  # for one motion: some milliseconds
+# For one motion: some milliseconds if it grazes something, and otherwise some seconds.
+_MOST_WORK_GRAZING, _MOST_WORK = 100_000, 30_000_000
 
 
 class Edges(NamedTuple):
@@ -71,19 +72,23 @@ class Edges(NamedTuple):
         head, tail, free = K.Var(0, uniform=True), K.Var(lanes, uniform=True), K.Var(True, uniform=True)
         for k in range(lanes):
             middles[k], halves[k] = (k + 0.5) / lanes, 0.5 / lanes
-        most = self.work.value + _MOST_WORK
+        work_before, grazed = self.work.value, K.Var(False, uniform=True)
         for _ in K.while_any(lambda: free.value & (head.value < tail.value)):
             taken = K.minimum(tail.value - head.value, lanes)
-            place = (head.value + K.minimum(lane, taken - 1)) % _STRETCHES
+            crowded = tail.value - head.value > _CROWD
+            place = (K.where(crowded, tail.value - taken, head.value) + K.minimum(lane, taken - 1)) % _STRETCHES
             t, half, verdict = middles[place], halves[place], Verdict(lane < taken)
-            head.value += taken
+            head.value += K.where(crowded, 0, taken)
+            tail.value -= K.where(crowded, taken, 0)
             q, stretch = along(t, half)
             check = Check(self.joints, self.tables, q, verdict, work=self.work, whole=False, stretch=stretch)
             unsure = check.unsure.value
             count, waiting = K.count_lanes(unsure), tail.value - head.value
             pieces = K.maximum((lanes - waiting) // K.maximum(count, 1), 3)  # enough to fill the lanes
             hopeless = K.any_lane(unsure & (half * length < _SHORTEST)) | (waiting + count * pieces > _STRETCHES)
-            free.value = verdict.going.value & ~hopeless & (self.work.value < most)
+            grazed.value |= K.any_lane(verdict.grazing.value)
+            in_time = self.work.value - work_before < K.where(grazed.value, _MOST_WORK_GRAZING, _MOST_WORK)
+            free.value = verdict.going.value & ~hopeless & in_time
             for source in K.each_lane(unsure & free.value):
                 old = K.from_lane(half, source)
                 low, new = K.from_lane(t, source) - old, old / pieces

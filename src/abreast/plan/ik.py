@@ -14,7 +14,7 @@ from abreast.model.joint_set import Hold, Joints, JointSet
 from abreast.model.model import Model, require_model
 from abreast.plan.collisions import Collisions, require_plannable
 from abreast.plan.ik_kernel import Settings, Solver
-from abreast.plan.pairs import ignored_pairs
+from abreast.plan.pairs import exemptions_of
 from abreast.plan.scene import Scene, hold_in
 
 _STEPS_FOR_ALL_LANES = 4000  # So a target that is out of reach gets the same number of seeds on any device.
@@ -117,7 +117,8 @@ class IK:
 
     def _loaded(self, scene: Scene, hold: Hold) -> Collisions:
         if self._collisions is None:
-            self._collisions = Collisions(self.model, self._joints, self.device, ignored_pairs(self.model))
+            exemptions = exemptions_of(self.model, self._joints)
+            self._collisions = Collisions(self.model, self._joints, self.device, exemptions)
         self._collisions.load(scene, hold)
         return self._collisions
 

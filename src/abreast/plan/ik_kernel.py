@@ -49,8 +49,10 @@ class Solver:
             [postures[target, k] for k in range(size)],
             [held[k] for k in range(len(self._joints.held_values()))],
         )
+        middles = self._middles(Vec3(*(targets[target, k] for k in range(3))))
         first = [
-            K.where(settings.pulls & (K.lane() == 0), a, b) for a, b in zip(posture, self._draw(random), strict=True)
+            K.where(settings.pulls & (K.lane() == 0), a, b)
+            for a, b in zip(posture, self._draw(random, middles), strict=True)
         ]
         q, age, solved = K.Var(first), K.Var(0), K.Var(False, uniform=True)
         best = K.Var([math.inf, *first, math.inf, math.inf])  # each lane's: a score, a configuration and its errors
@@ -72,14 +74,26 @@ class Solver:
             pull = [K.where(pulling, 0.3 * (b - a), 0.0) for a, b in zip(q.value, posture, strict=True)]
             q.value, age.value = stepped(self._joints, q.value, rows, errors, pull), age.value + 1
             with K.when(ends & ~solved.value):
-                q.value, age.value = self._draw(random), 0
+                q.value, age.value = self._draw(random, middles), 0
         score, *answer = best.value
         winner = K.lane_argmin(score)
         for k, value in enumerate([*answer, score < 0]):
             found[target, k] = K.from_lane(value, winner)
 
-    def _draw(self, random: K.Random) -> list[Scalar]:
-        ranges = [(low, high) if math.isfinite(low) else (-math.pi, math.pi) for low, high in self._limits]
+    def _middles(self, position: Vec3) -> list[Scalar]:
+        """Of the seeds, for joints without limits. A slide's is as far along its axis as the first tool must go."""
+        joints, tool = self._joints, self._tools[0]
+        rest = Frames(joints.tree, joints.qpos([0.0] * joints.size, joints.held_values()))
+        offset = position - rest.position(tool.link, tool.pose)
+        return [
+            rest.axes[own.dofs.start].linear.dot(offset) if own.joint.kind == "slide" else 0.0 for own in joints.joints
+        ]
+
+    def _draw(self, random: K.Random, middles: list[Scalar]) -> list[Scalar]:
+        ranges = [
+            (low, high) if math.isfinite(low) else (middle - math.pi, middle + math.pi)
+            for (low, high), middle in zip(self._limits, middles, strict=True)
+        ]
         return [
             low + (high - low) * share for (low, high), share in zip(ranges, random.uniforms(len(ranges)), strict=True)
         ]
@@ -111,7 +125,7 @@ def tool_errors(
     """The Jacobian's six rows, and the errors that go with them, all in metres."""
     turn = (turned @ (frames.orientation(tool.link) @ tool.pose.quat()).inverse()).log()
     weight = K.where(dot(turned, turned) > 0, METRES_PER_RADIAN, 0.0)
-    jacobian = frames.jacobian(tool.link, tool.pose, joints.driven_dofs())
+    jacobian = frames.jacobian(tool.link, tool.pose, joints.driven_dofs(frames.qpos))
     rows = jacobian[:3] + [[weight * entry for entry in row] for row in jacobian[3:]]
     return rows, [*(position - frames.position(tool.link, tool.pose)), *(turn * weight)]
 

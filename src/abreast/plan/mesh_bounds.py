@@ -9,9 +9,10 @@ import numpy as np
 from abreast.kernel.cache import cached
 from abreast.model.meshes import MeshData, MeshFile
 from abreast.plan.bounds import NO_VERTICES, UNKNOWN, Bounds, enclosing_sphere
+from abreast.plan.solids import Pieces, pieces_in
 from abreast.plan.tables import NODE
 
-_VERSION = "mesh bounds 3"  # Change it with the method.
+_VERSION = "mesh bounds 4"  # Change it with the method.
 _COARSE_VERTICES, _FINE_VERTICES, _PIECE_VERTICES = 56, 200, 48
 _HULL_LEVELS, _SMALLEST_HULL = 4, 0.05  # how often a mesh is halved into hulls, down to how many metres
 _NO_CORES = np.zeros((0, 4))
@@ -33,25 +34,48 @@ def mesh_bounds(mesh: MeshFile | MeshData) -> Bounds:
 
 
 def _built(vertices: np.ndarray, faces: np.ndarray) -> Bounds:
-    vertices, merged = np.unique(vertices[faces].reshape(-1, 3), axis=0, return_inverse=True)
-    faces = merged.reshape(-1, 3)
-    triangles, hull = vertices[faces], _hull(vertices)
+    pieces = pieces_in(vertices, faces)
+    triangles, hull = pieces.vertices[pieces.faces], _hull(pieces.vertices)
     if hull is None:
-        return _box_tree(triangles)
-    corners, closed = vertices[hull.vertices], _is_closed(faces)
-    volume = np.linalg.det(triangles - corners.mean(0)).sum() / 6  # negative for the walls of a room
-    solid = closed and volume > 0.02 * hull.volume
+        return _marked(_box_tree(triangles), pieces)
+    corners, closed = pieces.vertices[hull.vertices], pieces.closed.all()
+    volume = np.linalg.det(triangles - corners.mean(0)).sum() / 6
     dents = _depth_in(hull, triangles) if closed and volume > 0.9 * hull.volume else UNKNOWN
     if dents < _CONVEX_WITHIN:
         tree = _hull_node(corners, len(corners))
     else:
         tree = _above(_hull_node(corners, _FINE_VERTICES), _halves(triangles, _HULL_LEVELS))
         tree.nodes[0, NODE.slack] = 3 * dents + tree.nodes[0, NODE.ball]
-        tree.nodes[0, NODE.closed] = solid
     if len(corners) > 1.5 * _COARSE_VERTICES:
         tree = _above(_hull_node(corners, _COARSE_VERTICES), [tree])
         tree.nodes[0, NODE.slack] = tree.nodes[0, NODE.ball] + tree.nodes[1, NODE.slack]
-    return tree._replace(cores=_cores(triangles, corners) if solid else _NO_CORES)
+    tree = tree if dents < _CONVEX_WITHIN else _marked(tree, pieces)
+    return tree._replace(cores=_cores(triangles, corners) if closed and volume > 0.02 * hull.volume else _NO_CORES)
+
+
+def _marked(tree: Bounds, pieces: Pieces) -> Bounds:
+    """Set `closed` and `joined` in a tree whose leaves are triangles. One leaf speaks for each piece."""
+    from scipy.spatial import KDTree
+
+    nodes, counts = tree.nodes, tree.nodes[:, NODE.children].astype(int)
+    leaves, parents = np.flatnonzero(counts == 0), np.zeros(len(nodes), int)
+    for k in range(counts.max()):
+        own = np.flatnonzero(counts > k)
+        parents[own + nodes[own, NODE.child].astype(int) + k] = own
+    labels = np.zeros(len(leaves), int)
+    if len(pieces.closed) > 1:
+        corners = tree.vertices[nodes[leaves, NODE.vertex].astype(int), :3]
+        labels = pieces.labels[KDTree(pieces.vertices).query(corners)[1]]
+
+    def at_or_above(some: np.ndarray) -> np.ndarray:
+        marks = np.zeros(len(nodes), bool)
+        while len(some := some[~marks[some]]):
+            marks[some], some = True, np.unique(parents[some])
+        return marks
+
+    nodes[:, NODE.closed] = at_or_above(leaves[pieces.closed[labels]])
+    nodes[:, NODE.joined] = ~at_or_above(leaves[np.unique(labels, return_index=True)[1]])
+    return tree
 
 
 def _hull(points: np.ndarray) -> Any:
@@ -92,12 +116,6 @@ def _above(top: Bounds, children: list[Bounds]) -> Bounds:
         rows, below = rows + len(child.vertices), below + len(child.nodes) - 1
     nodes = [top.nodes, *(child.nodes[:1] for child in children), *(child.nodes[1:] for child in children)]
     return Bounds(np.concatenate(nodes), np.concatenate([own.vertices for own in (top, *children)]), _NO_CORES)
-
-
-def _is_closed(faces: np.ndarray) -> bool:
-    """Whether each edge is passed as often one way as the other."""
-    starts, ends = faces.ravel().astype(np.int64), faces[:, [1, 2, 0]].ravel().astype(np.int64)
-    return np.array_equal(np.sort(starts << 32 | ends), np.sort(ends << 32 | starts))
 
 
 def _depth_in(hull: Any, triangles: np.ndarray) -> float:

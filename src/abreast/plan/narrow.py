@@ -13,6 +13,8 @@ from abreast.plan.verdict import Verdict
 
 _STACK = 512  # pairs of nodes: two trees' depths, times their branching, and a link's spheres
 _ITERATIONS = 32
+_WORTH_SHORTENING = 0.002  # metres: a smaller sweep goes on to the nodes' children
+_GRAZING = 0.005  # metres. GJK's lower bound is over this wherever there is a centimetre to spare.
 _SOME_DIRECTION = Vec3(0.5377, 0.3188, 0.7806)  # along no face or edge that a designer would draw
 
 
@@ -35,7 +37,6 @@ class Encounter(NamedTuple):
     T_first_second: Transform
     margin: Scalar
     culprit: tuple[Scalar, Scalar]
-    cloud: Scalar  # whether the second is a point cloud
     sweep: Sweep | None
 
 
@@ -60,12 +61,6 @@ def examine(tables: Tables, pair: Encounter, verdict: Verdict, unsure: Any, work
             with K.when(K.any_lane(deeper)):
                 counts = a.node.children, b.node.children
                 first = (counts[0] > 0) & ((counts[1] == 0) | (a.node.reach + a.node.ball > b.node.reach + b.node.ball))
-                if verdict.solid:
-                    # Each point of a cloud may be inside by itself. Of any other shape, one point speaks for all.
-                    first = first & ~(a.node.closed & pair.cloud & (counts[1] > 0))
-                    with K.when(first & a.node.closed):
-                        inside = _encloses(tables, indices[0], a, pair.T_first_second.apply(b.any_point()), deeper)
-                        verdict.touch(inside, *pair.culprit)
                 child = K.where(first, indices[0] + a.node.child, indices[1] + b.node.child)
                 count = K.where(first, *counts)
                 for k in K.loop(count):
@@ -75,6 +70,9 @@ def examine(tables: Tables, pair: Encounter, verdict: Verdict, unsure: Any, work
                     )
                     wanted[top + k] = deeper.astype(K.float32)
                 depth.value = top + count
+    if verdict.solid:
+        for side in verdict.loop(0, 2):
+            _look_inside(tables, pair, side == 0, verdict)
 
 
 def _boxes_are_close(a: Bound, b: Bound, pair: Encounter, verdict: Verdict) -> tuple[Scalar, Vec3]:
@@ -133,10 +131,38 @@ def _decide(a: Bound, b: Bound, pair: Encounter, verdict: Verdict, close: Scalar
     certain = upper.value + (a.node.slack + b.node.slack) <= needed
     verdict.touch(close & (certain | (leaves & (spare <= 0))), *pair.culprit)
     if pair.sweep:
-        shorten = close & (leaves | (spare > 0.2 * swept.value))
+        # A free motion may well enter an inner node's bound, where no stretch is short enough to be cleared.
+        shorten = close & (leaves | ((spare > 0.2 * swept.value) & (swept.value > _WORTH_SHORTENING)))
+        verdict.grazing.value |= close & leaves & (spare < _GRAZING)
         unsure.value |= shorten
         verdict.live.value &= ~shorten
     return close & ~leaves & verdict.live.value
+
+
+def _look_inside(tables: Tables, pair: Encounter, first: Scalar, verdict: Verdict) -> None:
+    """Whether one of the shapes is a closed mesh that holds a piece of the other.
+
+    Their surfaces are apart, so one point speaks for a whole piece. Each sphere, and each point of a cloud, is a piece.
+    """
+    (root, other_root), (row, other_row) = (chosen(first, own, own[::-1]) for own in (pair.roots, pair.vertex_rows))
+    mesh = Bound(NODE.at(tables.nodes, root), tables.vertices, row)
+    with K.when(mesh.node.closed):
+        T_mesh_other = chosen(first, pair.T_first_second, pair.T_first_second.inverse())
+        stack, depth = K.Scratch(_STACK, K.int32, uniform=True), K.Var(1, uniform=True)
+        stack[0] = other_root
+        for _ in K.while_any(lambda: (depth.value > 0) & verdict.going.value):
+            top = depth.value = depth.value - 1
+            index = stack[top]
+            node = NODE.at(tables.nodes, index)
+            near = mesh.from_box(T_mesh_other.apply(node.centre)).norm() <= node.reach + node.ball + mesh.node.ball
+            with K.when(~node.joined & K.any_lane(near & verdict.live.value)):
+                for k in K.loop(node.children):
+                    stack[top + k] = index + node.child + k
+                depth.value = top + node.children
+                with K.when(node.children == 0):
+                    point = T_mesh_other.apply(Bound(node, tables.vertices, other_row).any_point())
+                    wanted = verdict.live.value & (mesh.from_box(point).norm() <= mesh.node.ball + 1e-5)
+                    verdict.touch(_encloses(tables, root, mesh, point, wanted), *pair.culprit)
 
 
 def _encloses(tables: Tables, root: Scalar, mesh: Bound, point: Vec3, wanted: Scalar) -> Scalar:
@@ -149,7 +175,7 @@ def _encloses(tables: Tables, root: Scalar, mesh: Bound, point: Vec3, wanted: Sc
         node = NODE.at(tables.nodes, index)
         offset = node.centre - point
         aside = offset - _SOME_DIRECTION * K.clip(offset.dot(_SOME_DIRECTION), 0.0)
-        with K.when(K.any_lane(wanted & (aside.norm() <= node.reach + node.ball + 1e-5))):
+        with K.when(node.closed & K.any_lane(wanted & (aside.norm() <= node.reach + node.ball + 1e-5))):
             for k in K.loop(node.children):
                 stack[top + k] = index + node.child + k
             depth.value = top + node.children

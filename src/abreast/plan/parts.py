@@ -1,6 +1,7 @@
 """A robot's collision shapes as parts, and the tables that say which of them to test against which."""
 
 import itertools
+import math
 import weakref
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -8,7 +9,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from abreast.errors import AbreastError
 from abreast.geometry.pose import Pose
 from abreast.model.description import Shape
 from abreast.model.joint_set import JointSet
@@ -31,17 +31,21 @@ class Part(NamedTuple):
     bounds: Bounds  # in the frame of the link's carrier
     exact: bool  # It is made of spheres.
     attached: bool = False
+    visual: bool = False  # Its link has no collision shape.
 
 
 _parts: weakref.WeakKeyDictionary[Model, list[Part]] = weakref.WeakKeyDictionary()
 
 
 def parts_of(model: Model) -> list[Part]:
+    """A moving link without collision shapes has its visual ones. One that cannot move may be a mere marker."""
     if model not in _parts:
-        links = zip(model.link_names, model.bodies, strict=True)
-        _parts[model] = [
-            p for k, (name, body) in enumerate(links) for p in link_parts(model.tree, name, k, body.collisions)
-        ]
+        parts, tree = [], model.tree
+        for link, (name, body) in enumerate(zip(model.link_names, model.bodies, strict=True)):
+            parts += link_parts(tree, name, link, body.collisions)
+            if tree.carriers[link] and not body.collisions:
+                parts += [part._replace(visual=True) for part in link_parts(tree, name, link, body.visuals)]
+        _parts[model] = parts
     return _parts[model]
 
 
@@ -78,7 +82,10 @@ def frame_links(tree: Tree) -> list[int]:
 
 
 class _Chains:
-    """Bounds on the distance from a joint to a point that it moves, whatever the configuration."""
+    """Bounds on the distance from a joint to a point that it moves, whatever the configuration.
+
+    They leave out the travel of slides without limits, which a check adds for its own states.
+    """
 
     def __init__(self, tree: Tree) -> None:
         self._tree, self._steps, self._anchors = tree, {0: 0.0}, {0: 0.0}
@@ -86,7 +93,7 @@ class _Chains:
             own = tree.links[link]
             offset = tree.fixed_poses[own.parent].apply(own.pose.transform().position).norm()
             self._anchors[link] = sum(
-                max(abs(end - joint.reference) for end in joint.limits)
+                max((abs(end - joint.reference) for end in joint.limits if math.isfinite(end)), default=0.0)
                 if joint.kind == "slide"
                 else 3 * joint.anchor.norm()
                 for joint in own.joints
@@ -130,7 +137,7 @@ class RobotTables:
     def __init__(self, joints: JointSet, parts: list[Part], tested: Callable[[Part, Part], bool]) -> None:
         tree, self._chains = joints.tree, _Chains(joints.tree)
         self._tree, self._frames = tree, frame_links(tree)
-        self._driven = {dof for column in joints.driven_dofs() for dof in column}
+        self._driven = joints.moved_dofs()
         grouped = defaultdict(list)
         for number, part in enumerate(parts):
             # One sphere around all that stands on the world would be of no use.
@@ -154,10 +161,6 @@ class RobotTables:
     def _lever(self, cluster: int, other: int, whole: bool = False) -> float:
         """`whole` measures from the world's origin instead."""
         chain = self._chains.between(*((0, self._carrier(cluster)) if whole else (self._carrier(cluster), other)))[1]
-        if not np.isfinite(chain):
-            raise AbreastError(
-                f"A slide that moves {self._clusters[cluster][0].name!r} has no limits. Give it a range."
-            )
         return chain + float(np.linalg.norm(self._spheres[cluster][:3]) + self._spheres[cluster][3])
 
     def _part_arrays(self) -> dict[str, np.ndarray]:
@@ -193,12 +196,12 @@ class RobotTables:
             return self._moved_by(self._clusters[pair[0]][0]) != self._moved_by(self._clusters[pair[1]][0])
 
         rows: list[tuple[Any, ...]] = []
-        pairs: list[tuple[int, int, int]] = []
+        pairs: list[tuple[int, int, int, bool]] = []
         self.counts["moving_cluster_pairs"] = 0
         for both in sorted(itertools.combinations(range(len(self._clusters)), 2), key=moves, reverse=True):
             a, b = sorted(both, key=lambda k: self._spheres[k][3])  # The smaller one's motion is the one bounded.
             members = itertools.product(*(range(self._starts[k], self._starts[k + 1]) for k in (a, b)))
-            own = [(i, j, len(rows)) for i, j in members if tested(self.parts[i], self.parts[j])]
+            own = [(i, j, len(rows), False) for i, j in members if tested(self.parts[i], self.parts[j])]
             if own and self._carrier(a) != self._carrier(b):
                 fork = self._frames.index(self._chains.between(self._carrier(a), self._carrier(b))[0])
                 rows.append((a, b, len(pairs), len(pairs) + len(own), fork, self._lever(a, self._carrier(b))))

@@ -26,7 +26,7 @@ class PlacedFrames:
         self._moves = K.Table([[float(dof in tree.chains[k]) for dof in range(tree.nv)] for k in self._links])
 
     def twists(self, rates: Sequence[Scalar]) -> K.Table[Spatial]:
-        motions, origins = self.frames.motions(self._joints.spread(rates)), self.frames.origins
+        motions, origins = self.frames.motions(self._joints.spread(rates, self.frames.qpos)), self.frames.origins
         return K.Table([Spatial(motions[k].angular, motions[k].at(-origins[k])) for k in self._links])
 
     def joint_forces(self, wrench: Spatial, frame: Scalar, other: Scalar = 0) -> list[Scalar]:
@@ -34,5 +34,5 @@ class PlacedFrames:
         shares = [a - b for a, b in zip(self._moves[frame], self._moves[other], strict=True)]
         return [
             sum((self._axes[dof].dot(wrench) * (shares[dof] * ratio) for dof, ratio in column.items()), 0.0)
-            for column in self._joints.driven_dofs()
+            for column in self._joints.driven_dofs(self.frames.qpos)
         ]

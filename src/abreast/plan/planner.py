@@ -5,7 +5,7 @@ import math
 import numbers
 import threading
 import time
-import warnings
+from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -13,19 +13,22 @@ import numpy as np
 
 from abreast import kernel as K
 from abreast.arrays import finite_number, positive_number
-from abreast.errors import AbreastError, AbreastWarning, whole_number
+from abreast.errors import AbreastError, whole_number
 from abreast.kernel.autograd import Backward, with_backward
 from abreast.model.joint_set import Hold, Joints, JointSet
 from abreast.model.kinematics import Kinematics
 from abreast.model.model import Model, require_model
 from abreast.model.tree import Site
-from abreast.plan.collisions import Collisions, pairs_of
-from abreast.plan.pairs import ignored_pairs
+from abreast.plan.collisions import Collisions, Pair, pairs_of
+from abreast.plan.pairs import exemptions_of, explained
+from abreast.plan.parts import parts_of
 from abreast.plan.plan import Plan
 from abreast.plan.queries import Queries
+from abreast.plan.reasons import TIME_RAN_OUT
+from abreast.plan.resting import Lifter
 from abreast.plan.scene import Scene, hold_in
 from abreast.plan.shapes import PointCloud, Sphere
-from abreast.plan.space import LIMIT_TOLERANCE
+from abreast.plan.space import BAD_ENDS, LIMIT_TOLERANCE
 from abreast.plan.timing.aims import Cost, Wishes, checked_costs
 from abreast.plan.timing.guidance import Guidance
 from abreast.plan.timing.limits import limits_of
@@ -33,6 +36,8 @@ from abreast.plan.timing.move import Move
 from abreast.plan.timing.mover import Mover, Paths, Unsolved
 from abreast.plan.timing.refining import Refiner
 from abreast.plan.timing.torques import Torques
+
+_NO_PAIRS = frozenset[Pair]()
 
 
 class Planner:
@@ -45,7 +50,7 @@ class Planner:
         ignore: more pairs of links that may touch each other.
 
     Attributes:
-        ignored_pairs: the reason, for each pair of links that is not tested.
+        ignored_pairs: the reason, for each pair of links that is not tested, or only if they start apart.
     """
 
     def __init__(
@@ -66,8 +71,10 @@ class Planner:
             )
         self.resolution, self._joints = resolution, JointSet(model, joints)
         self.joint_names = self._joints.names
-        self.ignored_pairs = ignored_pairs(model) | dict.fromkeys(pairs_of("ignore=", ignore, model), "given")
-        self._collisions = Collisions(model, self._joints, self.device, set(self.ignored_pairs))
+        exemptions = exemptions_of(model, self._joints)
+        exemptions.always.update(dict.fromkeys(pairs_of("ignore=", ignore, model), "given"))
+        self.ignored_pairs = explained(exemptions)
+        self._collisions = Collisions(model, self._joints, self.device, exemptions)
         _check_shapes(model, self._joints)
         self._shape, self._lock = (self._joints.size,), threading.RLock()
         self._queries = Queries(model, self._joints, self._collisions, self.device, resolution)
@@ -108,11 +115,42 @@ class Planner:
         with self._lock:
             self._collisions.load(scene, hold)
             self._queries.single.prepare(simplify)
+            if self._collisions.excusable or self._collisions.holds_something:
+                return self._plan_with_contacts(start, goal, scene, hold, simplify, timeout, seed)
             deadline = time.perf_counter() + timeout
             ends = self._queries.ends(start, goal, scene, hold, seed)
             if isinstance(ends, str):
-                return Plan(False, np.zeros((0, *self._shape)), ends, self.joint_names)
+                return self._queries.failed(ends)
             return self._queries.search(ends, simplify, deadline, timeout, seed)
+
+    def _plan_with_contacts(
+        self, start: Any, goal: Any, scene: Scene | None, hold: Hold, simplify: bool, timeout: float, seed: int
+    ) -> Plan:
+        """Links may touch each other at the start, and a held object may rest on something at either end."""
+        queries = self._queries
+        if not isinstance(goal, Mapping):  # Mostly nothing touches, and asking first would slow a quick plan.
+            self._collisions.excuse(_NO_PAIRS)
+            rows = queries.ends(start, goal, scene, hold, seed)
+            assert not isinstance(rows, str)
+            deadline = time.perf_counter() + timeout
+            status, rows = queries.solve(rows, simplify, deadline, timeout, seed)
+            if status != BAD_ENDS:
+                return queries.outcome(queries.single, 0, rows, status, timeout)
+        start = queries.states("start", start, single=True)
+        ends = queries.lifted_ends(start, goal, scene, hold, seed, self._lifter(hold, None), True)
+        if isinstance(ends, str):
+            return queries.failed(ends)
+        if not (plan := queries.search(ends.lifted, simplify, time.perf_counter() + timeout, timeout, seed)):
+            return plan
+        before, after = ends.outer(plan.path[0], plan.path[-1])
+        return plan._replace(path=np.r_[before[:-1], plan.path, after[1:]])
+
+    def _lifter(self, hold: Hold, guidance: Guidance | None) -> Lifter:
+        kinematics = functools.partial(self._kinematics_at, hold)
+        return Lifter(self._collisions, self._queries.single, kinematics, guidance and guidance.direction)
+
+    def _kinematics_at(self, hold: Hold) -> Kinematics:
+        return self._kinematics(tuple((joint, tuple(np.ravel(value))) for joint, value in (hold or {}).items()))
 
     def plan_batch(
         self,
@@ -136,7 +174,20 @@ class Planner:
         with self._lock:
             self._collisions.load(scene, hold)
             starts = np.broadcast_to(starts, (len(goals), *self._shape))
-            return self._queries.search_each(starts, goals, scene, hold, simplify, timeout, seed)
+            self._queries.single.prepare(simplify)
+            groups, plans = defaultdict(list), dict[int, Plan]()
+            for k, start in enumerate(starts):
+                groups[self._queries.excuse_at(start) if self._collisions.excusable else _NO_PAIRS].append(k)
+            for excused, own in groups.items():
+                self._collisions.excuse(excused)
+                found = self._queries.search_each(
+                    starts[own], [goals[k] for k in own], scene, hold, simplify, timeout, seed
+                )
+                plans |= dict(zip(own, found, strict=True))
+            for k, plan in plans.items() if self._collisions.holds_something else ():
+                if not plan.solved and not plan.reason.startswith(TIME_RAN_OUT):  # The object may rest at an end.
+                    plans[k] = self._plan_with_contacts(starts[k], goals[k], scene, hold, simplify, timeout, seed)
+            return [plans[k] for k in range(len(goals))]
 
     def move(
         self,
@@ -197,7 +248,9 @@ class Planner:
             self._queries.single.prepare(simplify)
             self._queries.sketches.prepare(True)
             self._refiner.prepare(wishes)
-            ends = self._queries.ends(start, goal, scene, hold, seed)
+            goal = guidance.goal_on_line(start, goal) if guidance else goal
+            lifter = self._lifter(hold, guidance)
+            ends = self._queries.lifted_ends(start, goal, scene, hold, seed, lifter, at_rest=not np.any(rates))
             if isinstance(ends, str):
                 return Move.failed(ends, self.joint_names)
             deadline = time.perf_counter() + timeout
@@ -207,7 +260,8 @@ class Planner:
                 ),
                 functools.partial(self._queries.quick_paths, seed),
                 self._queries.fault,
-                functools.partial(self.valid, scene=scene, hold=hold),
+                self._queries.valid,
+                self._queries.reasons.along,
             )
             mover = Mover(
                 self._refiner, paths, self.joint_names, bounds, wishes, guidance, self._joints.held_values(hold)
@@ -228,14 +282,14 @@ class Planner:
         if tool is None and not (isinstance(goal, Mapping) and len(goal) == 1):
             raise AbreastError("upright=, retreat= and approach= need to know the tool. Name its link with tool=.")
         name = self.model.tree.frame(next(iter(goal)) if tool is None else tool).name
-        held = tuple((joint, tuple(np.ravel(value))) for joint, value in (hold or {}).items())
-        return Guidance(self._queries.solver((name,)), self._kinematics(held), hold, start, *wanted)
+        return Guidance(self._queries.solver((name,)), self._kinematics_at(hold), hold, start, *wanted)
 
     def _ask(
         self, question: str, q: Any, scene: Scene | None, hold: Hold, *arguments: Any
     ) -> tuple[np.ndarray, np.ndarray]:
         q = self._queries.states("q", q)
         self._collisions.load(scene, hold_in(scene, hold, self._joints))
+        self._collisions.excuse()
         found = self._collisions.ask(question, q.reshape(-1, *self._shape), *arguments)
         return q, found if q.ndim == 2 else found[0]
 
@@ -306,19 +360,9 @@ def _kinematics(model: Model, joints: Joints, hold: tuple[tuple[str, Any], ...])
 
 
 def _check_shapes(model: Model, joints: JointSet) -> None:
-    """A link with no collision shape would pass through anything."""
-    tree, planned = model.tree, {placed.dofs.start for placed in joints.joints}
-    moved = [link for link, chain in enumerate(tree.chains) if planned.intersection(chain)]
-    solid = {tree.carriers[link] for link in moved if model.bodies[link].collisions}
-    if not solid:
-        raise AbreastError(
-            f"No link of {model.name!r} that the joints move has a collision shape. Add some to its file."
-        )
-    if bare := [
-        tree.links[link].name for link in moved if model.bodies[link].visuals and tree.carriers[link] not in solid
-    ]:
-        message = f"{', '.join(bare)}: these links have no collision shape, so paths may take them through anything."
-        warnings.warn(message, AbreastWarning, stacklevel=3)
+    moved = joints.moved_dofs()
+    if not any(moved.intersection(model.tree.chains[part.link]) for part in parts_of(model)):
+        raise AbreastError(f"No link of {model.name!r} that the joints move has a shape. Add some to its file.")
 
 
 def _checked_timeout(timeout: Any) -> float:

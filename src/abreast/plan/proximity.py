@@ -88,7 +88,7 @@ class Proximity:
                 for k in K.loop(pair.pair, pair.pairs_end):
                     parts = PART_PAIR.at(tables.part_pairs, k)
                     a, b = parts.first, parts.second
-                    with K.when(nears(PART.at(tables.parts, a), PART.at(tables.parts, b))):
+                    with K.when(nears(PART.at(tables.parts, a), PART.at(tables.parts, b)) & ~parts.excused):
                         other = Other(T_world_b, lambda point, limit: self._from_part(b, point, limit), second.frame)
                         yield from self.between(a, first.frame, other, reach)
 

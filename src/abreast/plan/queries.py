@@ -14,12 +14,15 @@ from abreast.errors import AbreastError
 from abreast.geometry.pose import Pose
 from abreast.model.joint_set import Hold, JointSet
 from abreast.model.model import Model
-from abreast.plan.collisions import Collisions
+from abreast.plan.collisions import Collisions, Pair
 from abreast.plan.ik import IK, target_row
 from abreast.plan.plan import Plan
+from abreast.plan.reasons import Reasons
+from abreast.plan.resting import Ends, Lifter
 from abreast.plan.scene import Scene
 from abreast.plan.searches import Searches
-from abreast.plan.space import BAD_ENDS, BEYOND_LIMITS, FURTHEST, MAX_ENDS, SOLVED
+from abreast.plan.space import BAD_ENDS, MAX_ENDS, SOLVED
+from abreast.plan.verdict import NOTHING
 
 _IK_GOALS = 12
 _SEED_WORK, _SEED_RESOLUTION = 15_000, 0.3
@@ -35,8 +38,11 @@ class Queries:
         self._model, self._joints, self._collisions = model, joints, collisions
         self._device, self._resolution, self._shape = device, resolution, (joints.size,)
         self.limits = np.array([placed.joint.limits for placed in joints.joints])
-        self._endless = np.flatnonzero(np.isinf(self.limits[:, 0])).tolist()
+        self._endless = [
+            k for k, own in enumerate(joints.joints) if own.joint.kind == "hinge" and own.joint.limits[0] == -np.inf
+        ]
         self.single = Searches(collisions, resolution, slots=1)
+        self.reasons = Reasons(collisions, self.single)
         self._solvers: dict[tuple[str, ...], IK] = {}
 
     @functools.cached_property
@@ -48,7 +54,46 @@ class Queries:
         """For the optimiser's seeds, which need not be certified."""
         return Searches(self._collisions, _SEED_RESOLUTION, _BATCH_SLOTS, _BATCH_NODES)
 
+    def excuse_at(self, start: np.ndarray) -> frozenset[Pair]:
+        """Leave out of this query those excusable pairs that touch at its start, and return them."""
+        collisions, excused = self._collisions, frozenset[Pair]()
+        with collisions.relaxed(None):  # A held object's support must not hide them.
+            while collisions.excusable:
+                collisions.excuse(excused)
+                part, other = self.single.faults_of(start[None])[0].tolist()
+                pair = frozenset(collisions.names(part, other) or ()) if part >= 0 > other else frozenset()
+                if pair not in collisions.excusable:
+                    break
+                excused |= {pair}
+        return excused
+
+    def lifted_ends(
+        self, start: np.ndarray, goal: Any, scene: Scene | None, hold: Hold, seed: int, lifter: Lifter, at_rest: bool
+    ) -> Ends | str:
+        """`ends`, for a query in which links may touch at the start, and a held object may rest at either end."""
+        collisions = self._collisions
+        if collisions.excusable:
+            self.excuse_at(start)
+        if collisions.holds_something and isinstance(goal, Mapping):
+            with collisions.relaxed(None):
+                rows = self.ends(start, goal, scene, hold, seed)
+            if not isinstance(rows, str) and self.valid((ends := lifter.ends(rows, at_rest)).lifted[1:]).any():
+                return ends
+        if isinstance(rows := self.ends(start, goal, scene, hold, seed), str):
+            return rows
+        return lifter.ends(rows, at_rest) if collisions.holds_something else Ends(rows, rows)
+
+    def valid(self, states: np.ndarray) -> np.ndarray:
+        return self.single.faults_of(states)[:, 0] == NOTHING
+
     def search(self, ends: np.ndarray, simplify: bool, deadline: float, timeout: float, seed: int) -> Plan:
+        status, ends = self.solve(ends, simplify, deadline, timeout, seed)
+        return self.outcome(self.single, 0, ends, status, timeout)
+
+    def solve(
+        self, ends: np.ndarray, simplify: bool, deadline: float, timeout: float, seed: int
+    ) -> tuple[int, np.ndarray]:
+        """The search's status, and its ends, to which the long ways round may have been added."""
         searches = self.single
         if self._endless:
             # The short way round has the first quarter of the time to itself.
@@ -60,7 +105,7 @@ class Queries:
             status = searches.solve(ends, seed, deadline)
         if status == SOLVED and simplify:
             searches.simplify(deadline)
-        return self._outcome(searches, 0, ends, status, timeout)
+        return status, ends
 
     def search_each(
         self,
@@ -76,25 +121,21 @@ class Queries:
         batch.prepare(simplify)
         self.single.prepare(simplify)
         queries = [self.ends(start, goal, scene, hold, seed) for start, goal in zip(starts, goals, strict=True)]
-        plans = {
-            k: Plan(False, np.zeros((0, *self._shape)), reason, self._joints.names)
-            for k, reason in enumerate(queries)
-            if isinstance(reason, str)
-        }
+        plans = {k: self.failed(reason) for k, reason in enumerate(queries) if isinstance(reason, str)}
         left = [(k, ends) for k, ends in enumerate(queries) if not isinstance(ends, str)]
         for first in range(0, len(left), _BATCH_SLOTS):
             some = left[first : first + _BATCH_SLOTS]
             statuses = batch.solve_each([ends for _, ends in some], itertools.repeat(seed), _BATCH_WORK, simplify)
             for slot, ((k, ends), status) in enumerate(zip(some, statuses, strict=False)):
                 if status in (SOLVED, BAD_ENDS):
-                    plans[k] = self._outcome(batch, slot, ends, status, timeout)
+                    plans[k] = self.outcome(batch, slot, ends, status, timeout)
                 else:
                     plans[k] = self.search(ends, simplify, time.perf_counter() + timeout, timeout, seed)
         return [plans[k] for k in range(len(queries))]
 
     def fault(self, ends: np.ndarray) -> str:
         status = self.single.solve(ends, 0, 0.0, work=0)
-        return self._outcome(self.single, 0, ends, status, 0.0).reason if status == BAD_ENDS else ""
+        return self.outcome(self.single, 0, ends, status, 0.0).reason if status == BAD_ENDS else ""
 
     def quick_paths(self, seed: int, queries: list[np.ndarray], round_: int) -> list[np.ndarray | None]:
         paths, seeds = [], iter(np.random.default_rng([seed, round_]).integers(2**31, size=len(queries)).tolist())
@@ -161,40 +202,24 @@ class Queries:
             return goals[np.argsort(np.linalg.norm(goals - start, axis=1), kind="stable")]
         free = solver.solve(targets, None, seed, hold=hold)
         if free.solved.any():
-            self._collisions.load(scene, hold)
-            culprits = self._collisions.ask("culprits", free.q[free.solved][:1])[0]
-            touching = self._collisions.names(*culprits.astype(int).tolist())
-            return f"The goal pose was reached only in collision: {_contact(touching, scene.margin)}"
+            goals = free.q[free.solved]
+            if (valid := (faults := self.single.faults_of(goals))[:, 0] == NOTHING).any():
+                return goals[valid]
+            return f"The goal pose was reached only in collision: {self.reasons.fault(goals[0], *faults[0])}"
         metres, radians = free.error[free.error.sum(1).argmin()]
         miss = f"{1000 * metres:.1f} mm and {radians:.3f} rad"
         return f"The goal pose is out of reach: the nearest that was found is {miss} from it."
 
-    def _outcome(self, searches: Searches, slot: int, ends: np.ndarray, status: int, timeout: float) -> Plan:
+    def outcome(self, searches: Searches, slot: int, ends: np.ndarray, status: int, timeout: float) -> Plan:
         if status == SOLVED:
             return Plan(True, searches.path(slot, ends), "", self._joints.names)
-        reason = f"Time ran out after {timeout:g} s. There may be no path: allow more time, or move the obstacles."
-        if status == BAD_ENDS:
-            finite_array("The start or the goal", ends)
-            faults = searches.faults(slot)
-            end = 0 if faults[0, 0] != -1 else 1
-            subject = "The start" if end == 0 else "The goal" if len(ends) == 2 else "Every goal is invalid. The first"
-            if faults[end, 0] == BEYOND_LIMITS:
-                low, high = self.limits.clip(-FURTHEST, FURTHEST).T
-                k = int(np.maximum(low - ends[end], ends[end] - high).argmax())
-                place = f"is at {ends[end, k]:.5g}, and ranges from {low[k]:.5g} to {high[k]:.5g}"
-                reason = f"{subject} is beyond a limit: {self._joints.names[k]!r} {place}."
-            else:
-                contact = _contact(self._collisions.names(*faults[end]), self._collisions.margin)
-                reason = f"{subject} is in collision: {contact} {self._remedy(*faults[end])}".strip()
-        return Plan(False, ends[:0], reason, self._joints.names)
+        if status != BAD_ENDS:
+            return self.failed(self.reasons.time_ran_out(ends, timeout))
+        finite_array("The start or the goal", ends)
+        return self.failed(self.reasons.of_ends(ends, searches.faults(slot)))
 
-    def _remedy(self, part: int, other: int) -> str:
-        """For a link that no plan can move away from an obstacle."""
-        own, planned = self._collisions.robot.parts[part], {placed.dofs.start for placed in self._joints.joints}
-        if other < 0 or planned.intersection(self._model.tree.chains[own.link]):
-            return ""
-        _, obstacle = self._collisions.names(part, other) or ("", "")
-        return f"If it stands there, call scene.allow({obstacle!r}, [{own.name!r}])."
+    def failed(self, reason: str) -> Plan:
+        return Plan(False, np.zeros((0, *self._shape)), reason, self._joints.names)
 
     def states(self, name: str, q: Any, single: bool = False) -> np.ndarray:
         q = finite_array(name, q)
@@ -203,8 +228,3 @@ class Queries:
                 f"{name} needs {'' if single else 'rows of '}{self._joints.describe()}, but has shape {q.shape}."
             )
         return q
-
-
-def _contact(names: tuple[str, str] | None, margin: float) -> str:
-    first, second = names or ("a link", "something")
-    return f"{first!r} touches {second!r}{f', or is within the margin of {margin:g} m' if margin else ''}."

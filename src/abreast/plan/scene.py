@@ -165,11 +165,11 @@ class Scene(Mapping[str, Obstacle]):
         rows: list[tuple[Any, ...]] = []
         leaves: list[tuple[float, ...]] = []
 
-        def add(name: str, pose: Pose, *fields: Any, cloud: bool = False) -> None:
+        def add(name: str, pose: Pose, *fields: Any) -> None:
             """In the order of OBSTACLE's fields."""
             x, y, z = Quat(*pose.wxyz.tolist()).matrix()
             allowance = allowances.index(self._allowed.get(name, allowances[0]))
-            rows.append((*pose.position.tolist(), *x, *y, *z, *fields, allowance, cloud))
+            rows.append((*pose.position.tolist(), *x, *y, *z, *fields, allowance))
 
         for name in primitives:
             half, disc, ball = primitive_sizes(free[name].kind, free[name].lengths)
@@ -181,7 +181,7 @@ class Scene(Mapping[str, Obstacle]):
             if isinstance(shape, Mesh) or (isinstance(shape, PointCloud) and len(shape.points)):
                 bounds, T_shape_box, own_half, ball = shape.boxed
                 starts, pose = (sum(map(len, nodes)), sum(map(len, vertices))), shape.pose @ T_shape_box
-                add(name, pose, *own_half, ball, 0.0, False, *starts, cloud=isinstance(shape, PointCloud))
+                add(name, pose, *own_half, ball, 0.0, False, *starts)
                 names, nodes, vertices = [*names, name], [*nodes, bounds.nodes], [*vertices, bounds.vertices]
         obstacles = np.array(rows, np.float32).reshape(-1, OBSTACLE.width)
         extent = float(

@@ -32,6 +32,7 @@ _MEETING_STEP = 4.0  # in joint space
 _MORE_SLIDES = 2  # in the same direction, after one that was free
 _LARGER_TREES_TURN = 64  # one in so many. The smaller tree is the one that is hemmed in.
 _FULL_TURN = 6.3
+_LEAST_DETOUR = 6.0  # metres
 
 
 class Search:
@@ -82,13 +83,27 @@ class Search:
             space.control[slot, STATUS] = BAD_ENDS
 
     def _draw(self, turn: Scalar) -> tuple[list[Scalar], Manner]:
-        """A sample, and a manner of stepping toward it. An endless hinge ranges a turn either way from the start."""
+        """A sample, and a manner of stepping toward it.
+
+        An endless hinge ranges a turn either way from the start, and an endless slide around the start and a goal.
+        """
         count, sample = self._joints.size + len(Manner._fields), []
         random = K.Random(self._space.control[self._slot, SEED], self._member * K.lanes() + K.lane(), turn)
         vectors = random.uniforms(-(-count // K.lanes()))
         shares = [K.from_lane(vectors[k // K.lanes()], k) for k in range(count)]
-        for (low, high), share, start in zip(self._limits, shares, self._end(0), strict=False):
-            sample.append(start + (2 * share - 1) * _FULL_TURN if high - low > FURTHEST else low + (high - low) * share)
+        way = [
+            b - a
+            for a, b, own in zip(self._end(0), self._end(1), self._joints.joints, strict=True)
+            if own.joint.kind == "slide"
+        ]
+        room = K.sqrt(sum(x * x for x in way) + _LEAST_DETOUR**2)
+        for placed, share, start, goal in zip(self._joints.joints, shares, self._end(0), self._end(1), strict=False):
+            low, high = placed.joint.limits
+            if high - low > FURTHEST and placed.joint.kind == "hinge":
+                low, high = start - _FULL_TURN, start + _FULL_TURN
+            elif high - low > FURTHEST:
+                low, high = K.minimum(start, goal) - room, K.maximum(start, goal) + room
+            sample.append(low + (high - low) * share)
         return sample, Manner(*shares[self._joints.size :])
 
     def _grow(self, fresh: Scalar) -> None:

@@ -24,6 +24,7 @@ from abreast.plan.space import (
     MAX_WAYPOINTS,
     SEARCHING,
     SEED,
+    SOLVED,
     STATUS,
     TURNS_APART,
     Space,
@@ -121,6 +122,21 @@ class Searches:
             rate, left = work / (time.perf_counter() - start), deadline - time.perf_counter()
             work = int(rate * min(left, _SLICE_SECONDS))
         return own[STATUS]
+
+    def faults_of(self, states: np.ndarray) -> np.ndarray:
+        """Each one's culprit. They are given as the goals of a start that is not valid, so no search follows."""
+        found, own = [np.zeros((0, 2), np.int32)], self._own
+        for first in range(0, len(states), MAX_ENDS - 1):
+            some = states[first : first + MAX_ENDS - 1]
+            self._first_ends[0], self._first_ends[1 : len(some) + 1] = np.inf, some - self._turns(some)
+            own[STATUS], own[ENDS], own[BUDGET] = FRESH, len(some) + 1, 0
+            self._launch(self._apart)
+            found.append(self._faults.host[0, 1 : len(some) + 1].copy())
+        return np.concatenate(found)
+
+    def is_free(self, start: np.ndarray, end: np.ndarray) -> bool:
+        """Of a straight motion, which is what a search tries first."""
+        return self.solve(np.array([start, end]), 0, 0.0, work=0) == SOLVED
 
     def simplify(self, deadline: float) -> None:
         """With the time that is left, by a cautious guess at the speed."""

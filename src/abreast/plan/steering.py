@@ -53,7 +53,7 @@ def steer(joints: JointSet, tables: Tables, q: Sequence[Scalar], toward: list[Sc
                 Frames(joints.tree, joints.qpos(q, tables.held_values(joints))),
                 CLUSTER.at(tables.clusters, 0).lever,
             )
-            rows = K.Table([frames.jacobian(end, Pose(), joints.driven_dofs()) for end in ends])[limb]
+            rows = K.Table([frames.jacobian(end, Pose(), joints.driven_dofs(frames.qpos)) for end in ends])[limb]
             way = Vec3(manner.x - 0.5, manner.y - 0.5, manner.z - 0.5).unit(X) * (_SLIDE * reach)
             scale = _DRIFT / K.sqrt(dot(own, own) + 1e-9)
             change.value = damped_step(rows, [*way, 0.0, 0.0, 0.0], 1e-4, [x * scale for x in own])

@@ -85,7 +85,8 @@ NODE = Format(
     vertex_rows=int,
     child=int,  # the first, counted from this node
     children=int,
-    closed=bool,  # Its descendants are a surface, and what that encloses is solid.
+    closed=bool,  # Some triangles below it belong to a closed surface, and what that encloses is solid.
+    joined=bool,  # All below it is joined to a leaf elsewhere, whose place in or out of a solid speaks for it.
 )
 # The box around an obstacle, in the world. The obstacle's tree is in that box's frame.
 OBSTACLE = Format(
@@ -98,7 +99,6 @@ OBSTACLE = Format(
     root=int,
     vertex=int,
     allowance=int,  # its row in the table of parts that may touch it
-    cloud=bool,
 )
 # Parts and clusters lie within a sphere, and within `rim` of a box along their frame's axes.
 _AROUND: dict[str, type] = {"centre": Vec3, "radius": float, "box_centre": Vec3, "box_half": Vec3, "rim": float}
@@ -117,7 +117,7 @@ CORE = Format(centre=Vec3, radius=float)
 CLUSTER = Format(**_AROUND, frame=int, part=int, parts_end=int, lever=float)
 # Two clusters, the pairs of their parts that must not touch, and the frame at which their chains meet.
 CLUSTER_PAIR = Format(first=int, second=int, pair=int, pairs_end=int, fork=int, lever=float)
-PART_PAIR = Format(first=int, second=int, cluster_pair=int)
+PART_PAIR = Format(first=int, second=int, cluster_pair=int, excused=bool)  # for this query
 # What moves comes first in the tables of clusters and of their pairs.
 HEADER = Format(
     obstacles=int,

@@ -22,6 +22,7 @@ class Verdict:
     def __init__(self, live: Scalar = True) -> None:
         self.going: K.Var[Scalar] = K.Var(True, uniform=True)
         self.live = K.Var(live)  # the lanes whose answer is still open
+        self.grazing = K.Var(False)  # those where a motion has come within millimetres of something
 
     def within(self, margin: Scalar) -> Scalar:
         """The distance below which two shapes matter."""

@@ -15,11 +15,12 @@ from abreast.arrays import finite_vector, positive_number
 from abreast.errors import AbreastError, unknown_name, whole_number
 from abreast.geometry.pose import Pose
 from abreast.model.joint_set import Hold, JointSet
-from abreast.plan.collisions import Collisions
+from abreast.plan.collisions import Collisions, Exemptions
 from abreast.plan.ik import IK
 from abreast.plan.planner import Planner
 from abreast.plan.scene import Scene, checked_scene
 from abreast.plan.tamp.candidates import MAX_ACTIONS, UNPLACED, Candidates, Optimiser, Skeleton
+from abreast.plan.tamp.fingers import Fingers
 from abreast.plan.tamp.layout import FINGER_GAP, Piece, Things, things_of, turned
 from abreast.plan.tamp.schedule import Schedule, Step, joined
 from abreast.plan.tamp.skeletons import Actions, Skeletons, stands_of
@@ -64,12 +65,8 @@ class TaskPlanner:
             raise AbreastError(
                 f"{unknown_name('unplanned joint', gripper.joint, held)} Leave the gripper out of joints=."
             )
-        self._closed, self._open = gripper.positions or held[gripper.joint].limits
-        if not math.isfinite(self._open - self._closed):
-            raise AbreastError(f"{gripper.joint!r} has no limits. Give the Gripper its positions=(closed, open).")
-        moved = set(JointSet(model, [gripper.joint]).driven_dofs()[0])
-        self._fingers = [name for name, chain in zip(model.link_names, tree.chains, strict=True) if moved & set(chain)]
-        self._collisions = Collisions(model, self._joints, planner.device, set(planner.ignored_pairs))
+        self._fingers = Fingers(model, gripper)
+        self._collisions = Collisions(model, self._joints, planner.device, Exemptions(planner.ignored_pairs, {}))
         self._ik = IK(model, gripper.tool, planner.joint_names, planner.device)
         optimiser = functools.partial(Optimiser, self._joints, tree.frame(gripper.tool), gripper.joint)
         self._kernel = K.Kernel(lambda *arguments: optimiser(*arguments).run(), groups=True)
@@ -137,7 +134,7 @@ class TaskPlanner:
         self, problem: _Problem, skeletons: Skeletons, groups: int, steps: int, timeout: float
     ) -> Schedule | str:
         things, deadline, nearest = (
-            things_of(problem.pieces, problem.surfaces, self._fingers_at, self.planner.device),
+            things_of(problem.pieces, problem.surfaces, self._fingers.at, self.planner.device),
             math.inf,
             (math.inf, ""),
         )
@@ -182,9 +179,6 @@ class TaskPlanner:
         self._kernel.launch(groups, collisions.tables, collisions.covers, things, found, skeleton, *rest, device=device)
         return Candidates(*map(device.to_numpy, found))
 
-    def _fingers_at(self, width: float) -> float:
-        return self._closed + (self._open - self._closed) * min(width / self.gripper.opening, 1.0)
-
     def _scene(self, problem: _Problem, poses: dict[str, Pose]) -> Scene:
         scene = copy.copy(problem.scene)
         for item in (piece.item for piece in problem.pieces if piece.item.name in poses):
@@ -226,7 +220,7 @@ class TaskPlanner:
             poses[name] = there
             scenes = scene, (scene := self._scene(problem, poses))
             holds = [
-                problem.hold | {self.gripper.joint: self._fingers_at(grasp.width + gap)} for gap in (2 * FINGER_GAP, 0)
+                problem.hold | {self.gripper.joint: self._fingers.at(grasp.width + gap)} for gap in (2 * FINGER_GAP, 0)
             ]
             for q, own in zip(found.q[::2], scenes, strict=True):
                 if touching := self.planner.touching(q, own, holds[0]):
@@ -247,7 +241,7 @@ class TaskPlanner:
             # The item touches its support at first, so the rise is planned without it.
             rise = move and self._move(problem, move.q[-1], hovering, scene, closed, seeds=0)
             for shape in item.shapes_at(T_item_tool.inverse()):
-                scene.attach(shape, self.gripper.tool, touching=self._fingers)
+                scene.attach(shape, self.gripper.tool, touching=self._fingers.links)
             if move := rise and self._move(problem, rise.q[-1], releasing, scene, closed, retreat=up, approach=-up):
                 steps.append(Step("place", item.name, joined(rise, move), closed, scene, there))
                 poses[item.name], retreat = there, stroke

@@ -93,7 +93,7 @@ class Gripper:
     Attributes:
         tool: the link or site between the fingertips. Its z axis points outward, and they close along its y axis.
         opening: the width between them when they are wide open.
-        positions: the joint's when closed and when open. By default, its limits.
+        positions: the joint's when closed and when open. By default, its limits, in whichever order that is.
         depth: how far they may reach down over an item.
     """
 

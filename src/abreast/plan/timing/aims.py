@@ -40,7 +40,8 @@ class Moment:
 
     def __init__(self, joints: JointSet, held: Sequence[Scalar], q: Any, qd: Any, progress: Scalar) -> None:
         self.q, self.qd, self.progress = K.Vector(q), K.Vector(qd), progress
-        self._frames, self._rates = Frames(joints.tree, joints.qpos(q, held)), joints.spread(qd)
+        self._frames = Frames(joints.tree, joints.qpos(q, held))
+        self._rates = joints.spread(qd, self._frames.qpos)
 
     def pose(self, name: str) -> Transform:
         """The `position` and `rotation` of a link or site."""

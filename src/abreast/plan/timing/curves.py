@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+from numpy.polynomial import chebyshev
 
 
 class Curve(NamedTuple):
@@ -76,6 +77,39 @@ def stopping_at_each(path: np.ndarray, limits: np.ndarray) -> Curve:
             lengths += [*rise, 1 / speed - sum(rise), *rise]
             jerks += [sign * jerk * change for sign in (1, 0, -1, 0, -1, 0, 1)]
     return _integrated((path[0], 0 * path[0], 0 * path[0]), lengths, jerks)
+
+
+def without_stopping(path: np.ndarray, degree: int, limits: np.ndarray) -> Curve:
+    """From rest to rest, along a polynomial that joins the path's ends and passes near its evenly spaced waypoints.
+
+    The pace allows for the path's slopes and not for its bends, so the caller must still fit the duration.
+    """
+    from scipy.interpolate import BSpline
+
+    # In x = 2 s − 1, the polynomial is the chord plus (1 − x²) times a Chebyshev series, so it keeps both ends.
+    x, change = np.linspace(-1, 1, len(path)), path[-1] - path[0]
+    basis = np.zeros((degree + 1, degree - 1))
+    for k in range(degree - 1):
+        basis[: k + 3, k] = chebyshev.chebmul([0.5, 0.0, -0.5], np.eye(k + 1)[k])
+    off_chord = path - path[0] - (x[:, None] + 1) / 2 * change
+    series = basis @ np.linalg.lstsq(chebyshev.chebvander(x, degree) @ basis, off_chord)[0]
+    series[:2] += change / 2
+    slopes = abs(np.diff(path, axis=0)).max(0) * (len(path) - 1)
+    pace = stopping_at_each(np.array([[0.0], [1.0]]), 1 / (slopes / limits).max(1, keepdims=True))
+    counts = np.ceil(2 * len(path) * np.diff(pace.at(pace.breaks)[:, 0]) + 1e-9).astype(int)
+    spans = zip(pace.breaks, pace.breaks[1:], counts, strict=False)
+    breaks = np.concatenate([*(np.linspace(*own, endpoint=False) for own in spans), pace.breaks[-1:]])
+    # A control point is the motion's blossom at three knots, which its derivatives at the middle one decide.
+    knots = np.pad(breaks, 3, "edge")
+    before, after = ((own - knots[2:-2])[:, None] for own in (knots[1:-3], knots[3:-1]))
+    s, speed, acceleration = (pace.at(knots[2:-2], order) for order in range(3))
+    q, slope, bend = (chebyshev.chebval(2 * s[:, 0] - 1, chebyshev.chebder(series, k, scl=2)).T for k in range(3))
+    points = q + slope * speed * (before + after) / 3 + (slope * acceleration + bend * speed**2) * before * after / 6
+    points[:3], points[-3:] = 0.0, change
+    spline = BSpline(knots, points, 3)
+    coefficients = np.stack([spline(breaks[:-1], k) / [1, 1, 2, 6][k] for k in (3, 2, 1, 0)])
+    coefficients[3] += path[0]
+    return Curve(coefficients, breaks)
 
 
 def straight(path: np.ndarray) -> Curve:

@@ -1,25 +1,29 @@
 """`Planner.move`: find routes, refine them, and take the best trajectory that passes every check."""
 
+import functools
 import itertools
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from abreast.geometry.pose import Pose
 from abreast.plan.plan import Plan
+from abreast.plan.reasons import listed
+from abreast.plan.resting import Ends
 from abreast.plan.timing.aims import Wishes
 from abreast.plan.timing.curves import Curve, braking, stopping_at_each, straight
 from abreast.plan.timing.guidance import Guidance, Line
 from abreast.plan.timing.limits import Limits
 from abreast.plan.timing.refining import Outset, Refiner, Route
+from abreast.plan.timing.torques import USABLE
 
 _ROUNDS = 3  # before the slower trajectory is taken
 _GOALS = 6  # the nearest that seeds head for
 _STRAIGHT_SEEDS, _SPARE_ROUTES = 1, 64
 _ROUNDING, _ARRIVED = 1e-9, 1e-7
-_NOWHERE = Pose()  # of a line's tool, where there is none
+_SAMPLES_PER_PIECE = 32
 _NO_SEEDS = "With seeds=0, it stops at each waypoint."
 _NOT_OPTIMISED = "No optimised trajectory passed the checks in time, so this one stops at each waypoint."
 
@@ -31,10 +35,15 @@ class Paths(NamedTuple):
     many: Callable[[list[np.ndarray], int], list[np.ndarray | None]]  # with little effort each, by the round
     fault: Callable[[np.ndarray], str]  # why the start, or every goal, is not valid
     valid: Callable[[np.ndarray], np.ndarray]
+    blocked: Callable[[np.ndarray], tuple[float, np.ndarray, str] | None]  # where along a path, and by what
 
 
 class Unsolved(Exception):
     pass
+
+
+def _no_line(q: np.ndarray) -> Line:
+    return Line(q[None], Pose(), np.zeros(3))
 
 
 class Mover:
@@ -54,24 +63,43 @@ class Mover:
         self._wishes, self._guidance, self._held = wishes, guidance, held
 
     def solve(
-        self, ends: np.ndarray, velocity: np.ndarray, acceleration: np.ndarray, seeds: int, deadline: float
+        self, ends: Ends, velocity: np.ndarray, acceleration: np.ndarray, seeds: int, deadline: float
     ) -> tuple[Curve, np.ndarray, str]:
         """The curve, its goal, and why it is not optimised."""
-        if fault := self._paths.fault(ends):
+        curve, end, reason = self._between(ends, velocity, acceleration, seeds, deadline)
+        before, after = ends.outer(ends.lifted[0], end)
+        curve = self._lifting(before).then(curve) if len(before) > 1 else curve
+        return curve.then(self._lifting(after)) if len(after) > 1 else curve, after[-1], reason
+
+    def _lifting(self, path: np.ndarray) -> Curve:
+        """Of a held object from what it rests on, or back."""
+        curve = stopping_at_each(path, self._limits.rates)
+        if np.isinf(factor := self._slowing(curve)):
+            raise Unsolved(f"The held object cannot be lifted or put down: {self._excess(curve)}")
+        return curve.slowed(factor * (1 + _ROUNDING))
+
+    def _between(
+        self, ends: Ends, velocity: np.ndarray, acceleration: np.ndarray, seeds: int, deadline: float
+    ) -> tuple[Curve, np.ndarray, str]:
+        """Between the lifted ends."""
+        if fault := self._paths.fault(ends.lifted):
             raise Unsolved(fault)
-        outset, goals = self._outset(ends[0], velocity, acceleration), self._goals(ends)
-        for name, q in (("start", ends[0]), ("goal", goals[0])) if self._wishes.torques and len(goals) == 1 else ():
-            if np.isinf(self._slowing(straight(np.array([q, q])))):
-                raise Unsolved(f"At the {name}, gravity alone needs more than max_torque.")
+        outset, goals = self._outset(ends.lifted[0], velocity, acceleration), self._goals(ends.lifted)
+        self._bearable(outset.q[None], "start")
+        goals = self._bearable(goals, "goal")
         stop = outset.brake.at(np.array(np.inf)) if outset.brake else outset.q
         can_stop = not outset.brake or self._will_do(outset.brake)
         if not can_stop:  # It may yet swerve.
             stop = outset.q
-        retreat = self._line(stop, 0)
-        approaches = list(itertools.islice(filter(None, (self._line(goal, 1) for goal in goals)), _GOALS))
-        if not retreat or not approaches:
-            which = "approach" if retreat else "retreat"
-            raise Unsolved(f"The tool cannot {which} along that line: it is blocked, or out of the arm's reach.")
+        retreat = self._line(stop, 0, stop if outset.brake else ends.asked[0])
+        line_to = functools.cache(lambda k: self._line(goals[k], 1, ends.outer(goals[k], goals[k])[1][-1]))
+        for route in self._strokes_alone(stop, retreat, goals, line_to) if can_stop else ():
+            if (curve := self._stopping(outset, route)) and self._refiner.is_free(curve):
+                return curve, route.path[-1], ""
+        lines = (line for line in map(line_to, range(len(goals))) if isinstance(line, Line))
+        if isinstance(retreat, str) or not (approaches := list(itertools.islice(lines, _GOALS))):
+            which, why = ("retreat", retreat) if isinstance(retreat, str) else ("approach", line_to(0))
+            raise Unsolved(f"The tool cannot {which} along that line: {why}")
         inner = np.array([line.path[-1] for line in (retreat, *approaches)])
         if not (plan := self._paths.one(inner)).solved:
             raise Unsolved(plan.reason)
@@ -97,7 +125,7 @@ class Mover:
                 break
         if safe and self._refiner.is_free(safe):
             return safe, first.path[-1], _NOT_OPTIMISED if seeds else _NO_SEEDS
-        raise Unsolved(self._why_not(can_stop))
+        raise Unsolved(self._why_not(outset, first, seeds))
 
     def _is_unbeatable(self, curve: Curve, route: Route, nearest_goal: np.ndarray) -> bool:
         """It is straight, and takes no longer than one joint would by itself."""
@@ -107,17 +135,65 @@ class Mover:
         k = (np.ptp(ends, axis=0) / rates[0]).argmax()
         return curve.duration <= 1.001 * stopping_at_each(ends[:, [k]], rates[:, [k]]).duration + 1e-6
 
-    def _why_not(self, can_stop: bool) -> str:
-        if not can_stop:
-            return (
-                "The start is moving so fast that braking would hit something or pass a limit, and no swerve was found."
-            )
-        kept = {
-            "keeps the tool upright": getattr(self._guidance, "tilt", 0),
-            "keeps to max_torque": self._wishes.torques,
-        }
-        wanted = " and ".join(name for name, asked in kept.items() if asked) or "keeps to the limits"
-        return f"There is a path, but no trajectory was found in time that {wanted}. Allow more time, or loosen that."
+    def _strokes_alone(
+        self, start: np.ndarray, retreat: Line | str, goals: np.ndarray, line_to: Callable[[int], Line | str]
+    ) -> Iterator[Route]:
+        """Routes that never leave the strokes' lines: straight along both, or along one until it meets the other."""
+        if not (guidance := self._guidance) or not (guidance.has_stroke(0) or guidance.has_stroke(1)):
+            return
+        for goal in goals[:_GOALS]:
+            if line := guidance.joining(start, goal, (0, 1)):
+                yield Route(line, goal[None], _no_line(goal))
+        for k, goal in enumerate(goals[:_GOALS]):
+            first, last = retreat, line_to(k)
+            if isinstance(first, Line) and len(first.path) > 1:
+                corner = first.path[-1]
+                if line := guidance.joining(corner, goal, (1,)):
+                    yield Route(first, corner[None], guidance.reversed(line))
+                if not guidance.has_stroke(1) and (line := guidance.joining(goal, corner, (0,))):  # out, and back
+                    yield Route(first, corner[None], line)
+            if isinstance(last, Line) and len(last.path) > 1:
+                corner = last.path[-1]
+                if line := guidance.joining(start, corner, (0,)):
+                    yield Route(line, corner[None], last)
+                if not guidance.has_stroke(0) and (line := guidance.joining(corner, start, (1,))):
+                    yield Route(guidance.reversed(line), corner[None], last)
+
+    def _bearable(self, states: np.ndarray, name: str) -> np.ndarray:
+        """Those in which the joints can hold the robot against gravity."""
+        if not self._wishes.torques or self._limits.torque is None:
+            return states
+        faults = [self._wishes.torques.shortfall(q[None], self._held, self._limits.torque) for q in states]
+        if all(faults) and faults[0]:
+            raise Unsolved(f"At the {name}, {faults[0][1]}")
+        return states[[fault is None for fault in faults]]
+
+    def _fault(self, curve: Curve) -> str:
+        """What is wrong with a curve, however slowly it is run."""
+        blocked = self._paths.blocked(curve.at(curve.times(_SAMPLES_PER_PIECE)))
+        return f"at {listed(blocked[1])}, {blocked[2]}" if blocked else self._excess(curve)
+
+    def _excess(self, curve: Curve) -> str:
+        states, limits, guidance = curve.at(curve.times(_SAMPLES_PER_PIECE)), self._limits, self._guidance
+        for row, k in np.argwhere(~limits.hold(states)):
+            return f"at {listed(states[row])}, {self._names[k]!r} leaves {limits.low[k]:.4g} to {limits.high[k]:.4g}."
+        torques = self._wishes.torques
+        if torques and limits.torque is not None and (short := torques.shortfall(states, self._held, limits.torque)):
+            return f"at {listed(states[short[0]])}, {short[1]}"
+        if guidance and guidance.tilt and (tilts := guidance.tilts(states)).max() > 0.99 * guidance.tilt:
+            place = listed(states[tilts.argmax()])
+            return f"at {place}, the tool tilts by {tilts.max():.3f} rad, and upright= allows {guidance.tilt:g}."
+        return ""
+
+    def _why_not(self, outset: Outset, route: Route, seeds: int) -> str:
+        if outset.brake and (fault := self._fault(outset.brake)):
+            return f"No swerve was found, and braking would hit something or pass a limit: {fault}"
+        remedy = "Allow more time" if seeds else "Raise seeds"
+        if fault := self._fault(straight(route.path)):
+            return f"No trajectory was found. On the first path, {fault} {remedy}, or loosen that."
+        if outset.brake and self._slowing(outset.brake) > 1 + 1e-6:
+            return "No swerve was found, and braking from that start needs more than max_torque."
+        return f"There is a path, but no trajectory along it passed the checks. {remedy}, or leave more room."
 
     def _outset(self, q: np.ndarray, velocity: np.ndarray, acceleration: np.ndarray) -> Outset:
         if not (velocity.any() or acceleration.any()):
@@ -151,9 +227,16 @@ class Mover:
                 )
         return goals[np.argsort((abs(goals - ends[0]) / self._limits.rates[0]).max(1), kind="stable")]
 
-    def _line(self, q: np.ndarray, end: int) -> Line | None:
-        line = self._guidance.line(q, end) if self._guidance else Line(q[None], _NOWHERE, np.zeros(3))
-        return line if line and (len(line.path) == 1 or self._refiner.is_free(straight(line.path))) else None
+    def _line(self, q: np.ndarray, end: int, outer: np.ndarray) -> Line | str:
+        """Or why the tool cannot follow it."""
+        if not self._guidance:
+            return _no_line(q)
+        line = self._guidance.line(q, end, outer)
+        if isinstance(line, str) or len(line.path) == 1 or self._refiner.is_free(straight(line.path)):
+            return line
+        if blocked := self._paths.blocked(line.path):
+            return f"{self._guidance.place(line, blocked[0], end)}, {blocked[2]}"
+        return "the robot grazes something on it."
 
     def _route(self, retreat: Line, middle: np.ndarray, approaches: list[Line]) -> Route:
         """A search may have gone whole turns round a joint with no limits."""
@@ -170,7 +253,16 @@ class Mover:
         return (Route(retreat, path, own) for path, own in zip(paths, targets, strict=True) if path is not None)
 
     def _stopping(self, outset: Outset, route: Route) -> Curve | None:
-        curve = stopping_at_each(route.path, self._limits.rates * (1 - _ROUNDING))
+        """Along the strokes, and between them from one waypoint to the next."""
+        rates = self._limits.rates * (1 - _ROUNDING)
+        curve = stopping_at_each(route.middle, rates)
+        for end, line in enumerate(route[::2]):
+            if self._guidance and len(line.path) > 1:
+                stroke = self._guidance.timed(line, end, rates)
+                if np.isinf(factor := self._slowing(stroke)):
+                    return None
+                stroke = stroke.slowed(factor)
+                curve = curve.then(stroke) if end else stroke.then(curve)
         if not (curve := self._fitted(curve, route)):  # type: ignore[assignment]
             return None
         whole = outset.brake.then(curve) if outset.brake else curve
@@ -191,7 +283,7 @@ class Mover:
         if self._wishes.torques and self._limits.torque is not None:
             factor = max(
                 factor,
-                self._wishes.torques.slowing(curve, self._held, 0.999 * self._limits.torque) / self._limits.scale,
+                self._wishes.torques.slowing(curve, self._held, USABLE * self._limits.torque) / self._limits.scale,
             )
         return factor
 

@@ -21,6 +21,7 @@ from abreast.plan.timing.spline import FIXED, Spline, spline_for
 _SPANS, _SPANS_PER_LINE, _SPANS_PER_ROUND = 16, 4, 6
 _GAPS = (0.002, 0.012)  # Seeds range from bold to careful, so that some pass the exact check.
 _TORQUE_SHARE = 0.97  # The optimiser sees torques only at its samples.
+_MOST_ON_LINES = 0.9  # of the duration
 _EARLY_WEIGHT = 6.0
 _KERNELS_KEPT = 16
 TUNING = Tuning()
@@ -165,10 +166,13 @@ class Refiner:
             before = places.astype(int).clip(max=len(path) - 2)
             points[k] = path[before] + (places - before)[:, None] * (path[before + 1] - path[before])
             points[k, :FIXED], points[k, -FIXED:] = path[0], path[-1]
+            inner = own[len(route.retreat.path) - 1], own[-len(route.approach.path)]
+            wanted = abs(np.interp(inner, covered, grid) - [0, 1]) + ramp / durations[k]
+            wanted *= [len(line.path) > 1 for line in route[::2]]
+            wanted *= _MOST_ON_LINES / max(wanted.sum(), _MOST_ON_LINES)
             for end, line in enumerate(route[::2]):
                 if len(line.path) > 1:
-                    share = abs(np.interp(own[-len(line.path) if end else len(line.path) - 1], covered, grid) - end)
-                    share = spline.times[np.searchsorted(spline.times, min(share + ramp / durations[k], 0.45)).clip(3)]
+                    share = spline.times[np.searchsorted(spline.times, wanted[end]).clip(3)]
                     lines[k, end] = *line.pose.position, *line.pose.wxyz, *line.offset, share + 1e-4
             if outset.brake:
                 points[k] += outset.brake.at(spline.abscissae * durations[k]) - path[0]

@@ -15,6 +15,7 @@ from abreast.model.model import Model
 from abreast.plan.timing.curves import Curve
 from abreast.sim.dynamics import bias_accelerations, inertial_wrenches
 
+USABLE = 0.999  # of a limit, since torques are checked only at samples
 _SAMPLES_PER_PIECE = 16
 
 
@@ -37,14 +38,15 @@ class Torques:
         joints = self._joints
         frames = Frames(joints.tree, joints.qpos(q, held))
         inertias = {link: own.moved(frames.poses[link]).about_origin() for link, own in self._inertias.items()}
-        still, found = [0.0] * len(q), []
+        still, found, columns = [0.0] * len(q), [], joints.driven_dofs(frames.qpos)
         for gravity, rates, changes in ((self._gravity, still, still), (Vec3(), qd, qdd)):
-            qvel = joints.spread(rates)
-            parts = bias_accelerations(frames, qvel, gravity), frames.motions(joints.spread(changes))
+            qvel = joints.spread(rates, frames.qpos)
+            qacc = joints.accelerations(rates, changes, frames.qpos)
+            parts = bias_accelerations(frames, qvel, gravity), frames.motions(qacc)
             accelerations = [a + b for a, b in zip(*parts, strict=True)]
             wrenches = inertial_wrenches(inertias, frames.motions(qvel), accelerations)
             forces = frames.joint_forces(wrenches, [0.0] * joints.tree.nv)
-            found.append([sum(forces[dof] * ratio for dof, ratio in own.items()) for own in joints.driven_dofs()])
+            found.append([sum(forces[dof] * ratio for dof, ratio in own.items()) for own in columns])
         return found
 
     def shares(self, state: Sequence[Sequence[Scalar]], held: Sequence[Scalar], most: Sequence[Scalar]) -> list[Scalar]:
@@ -53,6 +55,18 @@ class Torques:
             abs(moving) / K.clip(limit - static * K.copysign(1.0, moving), 0.02 * limit)
             for static, moving, limit in zip(*self.parts(state[0], state[1], state[2], held), most, strict=True)
         ]
+
+    def shortfall(self, states: np.ndarray, held: Sequence[float], most: np.ndarray) -> tuple[int, str] | None:
+        """The state in which gravity alone most exceeds a limit, and which joint lacks how much there."""
+        static = abs(np.split(self._rows(states, 0 * states, 0 * states, held), 2, axis=1)[0])
+        row, k = np.unravel_index((static / most).argmax(), static.shape)
+        if static[row, k] < USABLE * most[k]:
+            return None
+        joint = self._joints.joints[k].joint
+        unit, lack = "N m" if joint.kind == "hinge" else "N", static[row, k] - most[k]
+        excess = f"{lack:.4g} more than" if lack > 0 else "all of"
+        needs = f"needs {static[row, k]:.4g} {unit} against gravity alone"
+        return int(row), f"{joint.name!r} {needs}, which is {excess} its max_torque of {most[k]:.4g}."
 
     def slowing(self, curve: Curve, held: Sequence[float], most: np.ndarray) -> float:
         """The factor on its duration that would just meet the limits. It is infinite if gravity alone passes one."""

@@ -1,0 +1,77 @@
+"""Which pieces of a mesh enclose something. A piece is a set of triangles that shared vertices join."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+_WELD = 2.0**-22  # metres. Exporters leave seams whose two sides differ by rounding.
+_FLAT = 1e-6  # A piece with less than this share of its box's volume is a sheet with two sides.
+
+
+class Pieces(NamedTuple):
+    vertices: np.ndarray
+    faces: np.ndarray  # Within a closed piece they all wind one way.
+    labels: np.ndarray  # each vertex's piece
+    closed: np.ndarray  # by piece: it bounds a solid, or a cavity in one
+
+
+def pieces_in(vertices: np.ndarray, faces: np.ndarray) -> Pieces:
+    """A closed piece that faces inward is a cavity if it lies in a solid, and otherwise the walls of a room."""
+    corners = vertices[faces].reshape(-1, 3)
+    _, firsts, merged = np.unique(np.round(corners / _WELD), axis=0, return_index=True, return_inverse=True)
+    vertices, faces = corners[firsts], merged.reshape(-1, 3)
+    labels = _components(len(vertices), *_edges(faces))
+    owners, count = labels[faces[:, 0]], labels.max() + 1
+    closed, rewound = _is_closed(faces, labels), np.zeros(count, bool)
+    if not closed.all():
+        wound = np.where(closed[owners, None], faces, _wound_alike(faces))
+        rewound = _is_closed(wound, labels) & ~closed
+        faces, closed = np.where(rewound[owners, None], wound, faces), closed | rewound
+    low, high = np.full((count, 3), np.inf), np.full((count, 3), -np.inf)
+    np.minimum.at(low, labels, vertices)
+    np.maximum.at(high, labels, vertices)
+    volumes = np.bincount(owners, np.linalg.det(vertices[faces] - low[owners, None]) / 6, count)
+    closed &= abs(volumes) > _FLAT * np.prod(high - low, axis=1)
+    inward = closed & (volumes < 0)
+    outward = np.flatnonzero(closed & (~inward | rewound))
+    for k in np.flatnonzero(inward):
+        if not ((low[outward] < low[k]) & (high[outward] > high[k])).all(1).any():
+            closed[k] = rewound[k]  # One whose faces disagreed has not said that it is a room.
+    faces = np.where((inward & rewound)[owners, None], faces[:, ::-1], faces)
+    return Pieces(vertices, faces, labels, closed)
+
+
+def _edges(faces: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    return faces.ravel().astype(np.int64), faces[:, [1, 2, 0]].ravel().astype(np.int64)
+
+
+def _components(count: int, starts: np.ndarray, ends: np.ndarray) -> np.ndarray:
+    from scipy.sparse import coo_array
+    from scipy.sparse.csgraph import connected_components
+
+    return connected_components(coo_array((np.ones(len(starts)), (starts, ends)), (count, count)), directed=False)[1]
+
+
+def _undirected(starts: np.ndarray, ends: np.ndarray) -> np.ndarray:
+    return np.minimum(starts, ends) << 32 | np.maximum(starts, ends)
+
+
+def _is_closed(faces: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """By piece: whether each of its edges is passed as often one way as the other."""
+    starts, ends = _edges(faces)
+    edges, numbers = np.unique(_undirected(starts, ends), return_inverse=True)
+    unmatched = edges[np.bincount(numbers, np.sign(ends - starts)) != 0]
+    return np.bincount(labels[unmatched >> 32], minlength=labels.max() + 1) == 0
+
+
+def _wound_alike(faces: np.ndarray) -> np.ndarray:
+    """Turn faces over until neighbours pass their common edge in opposite directions."""
+    (starts, ends), count = _edges(faces), len(faces)
+    edges = _undirected(starts, ends)
+    order = np.argsort(edges, kind="stable")
+    shared = (edges[order[1:]] == edges[order[:-1]]) & (starts != ends)[order[1:]]
+    first, second = order[:-1][shared], order[1:][shared]
+    # Node k is face k as it is, and node count + k is that face turned over. Edges join those that agree.
+    a, b = first // 3, second // 3 + count * (starts[first] == starts[second])
+    sides = _components(2 * count, np.r_[a, a + count], np.r_[b, (b + count) % (2 * count)])
+    return np.where((sides[:count] > sides[count:])[:, None], faces[:, ::-1], faces)
