@@ -16,7 +16,7 @@ os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 import mujoco
 import numpy as np
 import tyro
-from scenes import STEPS, available, rounded, workload
+from scenes import NO_GPU, STEPS, available, rounded, workload
 from simulation import abreast_episode
 
 import abreast as ab
@@ -131,7 +131,7 @@ def main(
     try:
         ours = ab.kernel.get_device(device)
     except ab.AbreastError:
-        raise SystemExit("This machine has no GPU that abreast can use.") from None
+        return print(NO_GPU)
     engines = [name for name in engines if importlib.util.find_spec(ENGINES[name][1])]
     cases = list(itertools.product([name for name, _ in available(scenes)], worlds))
     packages = ["mujoco-core", *(ENGINES[name][2] for name in engines)]

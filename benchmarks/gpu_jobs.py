@@ -6,7 +6,7 @@ import time
 
 import numpy as np
 import tyro
-from scenes import rounded
+from scenes import NO_GPU, rounded
 
 import abreast as ab
 
@@ -80,7 +80,10 @@ JOBS = {
 
 def main(devices: tuple[str, ...] = ("cuda", "cpu"), only: str = "") -> None:
     """`only` picks the jobs whose names contain it."""
-    places = [ab.kernel.get_device(name) for name in devices]
+    try:
+        places = [ab.kernel.get_device(name) for name in devices]
+    except ab.AbreastError:
+        return print(NO_GPU)
     names = [f"CPU, {own.threads} cores" if own.name == "cpu" else own.gpu.name for own in places]
     print(f"| Job | {' | '.join(names)} |\n{'|---' * (1 + len(names))}|")
     for name, job in JOBS.items():

@@ -27,6 +27,7 @@ SCENES = {
     "G1, scene.xml (meshes)": MODELS / "unitree_g1/scene.xml",
     "Panda with cube": MODELS / "franka_emika_panda/mjx_single_cube.xml",
 }
+NO_GPU = "Not measured: this machine has no GPU that abreast can use."
 STEPS, CONTROL_PERIOD = 200, 0.02
 
 

@@ -27,8 +27,8 @@ A class that is shown without arguments is returned by other calls, and its cons
 # Members and arguments that only other parts of the package use: of any class, and then of one.
 INTERNAL = """lengths shape spec described grid pattern pictures shape_names shapes_at boxed mesh bodies semantics tree along
 keeping computed quat single transform packed gains point stepped wrapped decoded encoded mechanism each compile compiles_like
-emitter holds framing axes frame trace cast machine object_code assembly
-Camera.position Cpu.memory Cuda.memory Device.memory Mat3.tidied Vec3.plus_cross Move.failed System.size""".split()  # noqa: SIM905
+keep_alive peek when_done emitter holds framing axes frame trace cast machine object_code assembly
+Camera.position Cpu.memory Cuda.memory Device.memory Mat3.tidied Vec3.plus_cross Vec3.scaled Move.failed System.size""".split()  # noqa: SIM905
 # Classes that other calls return, so that their constructors are no promise. Each is listed with these attributes.
 RETURNED = {
     **dict.fromkeys(["Array", "Device", "DType", "Launch", "Model", "Snapshot", "TaskEnv", "Value", "World"], ()),

@@ -16,6 +16,7 @@ import abreast as ab
 from abreast import kernel as K
 from abreast.cli import main
 from abreast.kernel import cuda_array, launch
+from abreast.plan.reasons import Reasons
 
 # A robot, and a lower bound on the multiply-adds in its step.
 STEPS = pytest.mark.parametrize(
@@ -75,6 +76,7 @@ def test_every_kind_of_kernel_assembles(thorough, tmp_path, monkeypatch, urdfs):
     arm = ab.load(urdfs.arm(link='<collision><geometry><box size=".2 1 .2"/></geometry></collision>'))
     planner, solver = ab.Planner(arm), ab.IK(arm, "arm")
     monkeypatch.setattr(launch.Kernel, "bind", collect)
+    monkeypatch.setattr(Reasons, "time_ran_out", lambda *_: "")  # No kernel runs, so there is nothing to explain.
     planner.plan([0], [0.1], timeout=1e-9), planner.valid([0]), planner.clearance([0])
     planner.without_robot(ab.PointCloud(np.ones((2, 3))), [0])
     solver.solve([0, 0, 1]), solver.solve([0, 0, 1], ab.Scene())

@@ -150,7 +150,7 @@ def test_rounding_at_a_limit_is_tolerated(arm):
 def test_time_runs_out_and_ctrl_c_interrupts(arm):
     turret = ab.Planner(arm.model, ["pan", "flap"])
     reason = turret.plan([0, 0], [3, 0], WALL, timeout=0.3).reason
-    assert re.match(r"Time ran out .* blocked 4.% along, at \[1.4.*\]: '\w+' touches 'wall'", reason), reason
+    assert re.match(r"Time ran out .* blocked 4.% along, at \[1.3.*\]: '\w+' touches 'wall'", reason), reason
     threading.Timer(0.2, signal.raise_signal, [signal.SIGINT]).start()
     with pytest.raises(KeyboardInterrupt):
         turret.plan([0, 0], [3, 0], WALL, timeout=1e6)

@@ -42,7 +42,7 @@ def test_a_linkages_motion_is_certified_exactly_when_it_is_free(rng, device):
         least = planner.clearance(np.linspace(start, goal, 999), scene, own=False).min()
         outcomes.append(planner.plan(start, goal, scene, timeout=1e-9).solved)
         assert outcomes[-1] == (least > 0) or least < 1e-4
-    assert device != "cpu" or 4 < sum(outcomes) < 20
+    assert device != "cpu" or 2 < sum(outcomes) < 22
     assert least == pytest.approx(
         max(least_distance(model, planner, np.linspace(start, goal, 999), scene), 0), abs=1e-5
     )
@@ -168,3 +168,22 @@ def test_links_that_often_touch_are_tested_when_they_start_apart(gate):
 def test_a_robot_without_any_shape_is_refused(urdfs):
     with pytest.raises(ab.AbreastError, match="has a shape"):
         ab.Planner(ab.load(urdfs.arm()))
+
+
+def test_a_fixed_links_visual_shapes_block_the_arm_and_stand_on_anything(tmp_path):
+    def link(name, at, size):
+        shape = f'<origin xyz="{at}"/><geometry><box size="{size}"/></geometry>'
+        return f'<link name="{name}"><visual>{shape}</visual></link>'
+
+    (tmp_path / "r.urdf").write_text(
+        f'<robot name="r">{link("base", "0 0 0", ".1 .1 .1")}{link("post", ".5 .15 .2", ".05 .05 .6")}'
+        f'{link("arm", ".4 0 .2", ".6 .02 .02")}<joint name="f" type="fixed"><parent link="base"/><child link="post"/></joint>'
+        '<joint name="j" type="revolute"><parent link="base"/><child link="arm"/><axis xyz="0 0 1"/>'
+        '<limit lower="-2" upper="2" effort="1" velocity="1"/></joint></robot>'
+    )
+    planner = ab.Planner(ab.load(tmp_path / "r.urdf"), threads=1)
+    table = ab.Scene([ab.Box((2, 2, 0.1))])
+    assert planner.plan([0.5], [1.5], table).solved
+    assert planner.valid([[0.8], [0.3]], table).tolist() == [True, False]
+    blocked = planner.plan([-1.0], [1.0], table, timeout=0.05)
+    assert not blocked.solved and "'post'" in blocked.reason

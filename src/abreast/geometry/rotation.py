@@ -43,7 +43,7 @@ class Quat(NamedTuple):
         return Quat(*(radius * own for radius, turn in parts for own in K.sincos(math.tau * turn)))
 
     def __matmul__(self, other: Quat) -> Quat:
-        vector = (self.vector * other.w + other.vector * self.w).plus_cross(self.vector, other.vector)
+        vector = (self.vector.scaled(other.w) + other.vector.scaled(self.w)).plus_cross(self.vector, other.vector)
         return Quat(self.w * other.w - self.vector.dot(other.vector), *vector)
 
     @property

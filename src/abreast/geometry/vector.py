@@ -51,6 +51,10 @@ class Vec3(NamedTuple):
     def __mul__(self, scale: Scalar) -> Vec3:
         if isinstance(scale, (tuple, list, np.ndarray)):
             return Vec3(*(x * y for x, y in zip(self, _spread(scale), strict=True)))
+        return self.scaled(scale)
+
+    def scaled(self, scale: Scalar) -> Vec3:
+        """Each component times `scale`. Unlike `*`, this also serves where each is an array for a batch of vectors."""
         return Vec3(self.x * scale, self.y * scale, self.z * scale)
 
     def __rmul__(self, scale: Scalar) -> Vec3:
@@ -121,7 +125,7 @@ class Mat3(NamedTuple):
 
     def apply(self, v: Vec3, start: Vec3 = Vec3()) -> Vec3:  # noqa: B008
         """start + self·v."""
-        return start + self.x * v.x + self.y * v.y + self.z * v.z
+        return start + self.x.scaled(v.x) + self.y.scaled(v.y) + self.z.scaled(v.z)
 
     def apply_transposed(self, v: Vec3) -> Vec3:
         """For a rotation, `v` in the turned frame."""

@@ -10,6 +10,7 @@ import numpy as np
 
 from abreast.errors import AbreastError, whole_number
 from abreast.kernel import dtypes
+from abreast.kernel.compiling import interruptible
 from abreast.kernel.cuda_array import CudaArray, c_strides, is_on_gpu
 from abreast.kernel.cuda_driver import Allocation, open_gpu, stream_handle
 from abreast.kernel.device import Device, Memory
@@ -114,12 +115,16 @@ class CudaProgram:
         self._gpu = gpu = device.gpu
         self._workspaces: list[Allocation] = []
         self._workspace_warps = 0
-        with gpu.working("load a kernel"):
-            self._code = gpu.core.ObjectCode.from_ptx(ptx.encode())
-            self._kernel = self._code.get_kernel("group")
+        with gpu.working("load a kernel") as stream:
+            interruptible(lambda: self._load(ptx, stream))
+
+    def _load(self, ptx: str, stream: Any) -> None:
+        self._gpu.make_current()
+        self._code = self._gpu.core.ObjectCode.from_ptx(ptx.encode())
+        self._kernel = self._code.get_kernel("group")
         # The driver compiles a module and reserves its local memory only at the first launch, which can take
         # seconds. A launch of no lanes does that now, and not within a planner's timeout.
-        self._launch(1, [0] * len(self._slots), 0)
+        self._launch(stream, 1, [0] * len(self._slots), 0)
 
     def prepare(self, count: int) -> None:
         """Allocate now, so that a launch is only a launch. A captured graph may still use an outgrown workspace."""
@@ -137,9 +142,9 @@ class CudaProgram:
         # cuda-core passes a Python int as 64 bits.
         words = struct.unpack(f"{len(slots) // dtypes.offset.size}q", slots)
         workspace = self._workspaces[-1].address if self._workspaces else 0
-        self._launch(self._warps(count), [words[slot] for slot in self._slots], workspace)
-
-    def _launch(self, warps: int, words: list[int], workspace: int) -> None:
-        core = self._gpu.core
         with self._gpu.working("run a kernel") as stream:
-            core.launch(stream, core.LaunchConfig(grid=warps, block=WARP), self._kernel, *words, workspace)
+            self._launch(stream, self._warps(count), [words[slot] for slot in self._slots], workspace)
+
+    def _launch(self, stream: Any, warps: int, words: list[int], workspace: int) -> None:
+        core = self._gpu.core
+        core.launch(stream, core.LaunchConfig(grid=warps, block=WARP), self._kernel, *words, workspace)

@@ -112,6 +112,10 @@ class Gpu:
             stream.wait(self.last_stream)
         return stream
 
+    def make_current(self) -> None:
+        """Make this card's context that of the calling thread."""
+        self._device.set_current()
+
     @contextlib.contextmanager
     def working(self, task: str) -> Iterator[Any]:
         """The stream to work on. `task` says, in an error, what was being done."""
@@ -119,7 +123,7 @@ class Gpu:
         handle = stream_handle(owner)
         try:
             with self._lock:
-                self._device.set_current()
+                self.make_current()
                 self.last_stream = self._follow(handle)
                 self._last_handle, self._last_owner = handle, owner  # The owner keeps its stream alive.
                 yield self.last_stream

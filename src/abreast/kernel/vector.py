@@ -34,8 +34,8 @@ class Vector(np.ndarray):
     def __new__(cls, values: Any) -> "Vector":
         return np.array(values, dtype=object).view(cls)
 
-    def __array_ufunc__(self, function: Any, method: Any, /, *inputs: Any, **options: Any) -> Any:
-        return apply_ufunc(function, method, *inputs, **options)
+    def __array_ufunc__(self, ufunc: np.ufunc, method: Any, *inputs: Any, **options: Any) -> Any:
+        return apply_ufunc(ufunc, method, *inputs, **options)
 
     def __array_function__(self, function: Any, types: Any, args: Any, options: Any) -> Any:
         if function in FUNCTIONS:

@@ -55,7 +55,7 @@ def _traced(module: Any) -> bytes:
     try:
         with warnings.catch_warnings(record=True, action="always") as caught:
             # Its newer exporter cannot write an opset this old.
-            torch.onnx.export(module, examples, file, opset_version=_OPSET, dynamo=False, **names)
+            torch.onnx.export(module, examples, file, opset_version=_OPSET, dynamo=False, **names)  # type: ignore[arg-type]
     except RuntimeError as error:
         raise AbreastError(f"PyTorch cannot export this network: {error} Use simpler layers.") from None
     doubts = [own for own in caught if not issubclass(own.category, (DeprecationWarning, FutureWarning))]

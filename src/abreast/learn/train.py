@@ -27,7 +27,10 @@ if TYPE_CHECKING:
 Progress = Callable[[dict[str, float], int], None]  # an iteration's record, and the number of iterations in all
 
 # Windows sends no SIGTERM. There, one process asks another to stop with Ctrl-Break.
-_STOP_SIGNALS = signal.SIGINT, signal.SIGBREAK if sys.platform == "win32" else signal.SIGTERM
+if sys.platform == "win32":
+    _STOP_SIGNALS = signal.SIGINT, signal.SIGBREAK
+else:
+    _STOP_SIGNALS = signal.SIGINT, signal.SIGTERM
 _SAVE_SECONDS = 20.0
 
 

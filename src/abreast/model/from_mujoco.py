@@ -37,6 +37,7 @@ def tree_of(model: Any) -> Tree:
             max_effort=efforts[index],
             damping=float(model.dof_damping[dof]),
             friction=float(model.dof_frictionloss[dof]),
+            armature=float(model.dof_armature[dof]),
             mimic=mimics.get(names[index]),
         )
 

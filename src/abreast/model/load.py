@@ -135,7 +135,8 @@ def _check_ranges(tree: Tree, options: Options) -> None:
 
 
 def _with_joint_options(robot: Description, options: Options) -> Description:
-    given = {"damping": options.damping, "friction": options.friction, "max_effort": options.effort}
+    given = {name: getattr(options, name) for name in ("armature", "damping", "friction")}
+    given["max_effort"] = options.effort
     if not (changes := dict[str, Any]((name, float(value)) for name, value in given.items() if value is not None)):
         return robot
     links = (

@@ -1,6 +1,8 @@
 """The Wavefront OBJ reader: polygons, and the colour of each material.
 
 Lines may be indented, continued with a backslash or end in a comment, and indices may count back from the last vertex.
+No library reads all of these: trimesh and Assimp lose faces, tinyobjloader and PyWavefront refuse a comment after a
+face, and ufbx's Python binding can crash the interpreter.
 """
 
 import contextlib

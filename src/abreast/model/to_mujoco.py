@@ -63,7 +63,7 @@ def _add_links(spec: Any, robot: Description, options: Options, carried: bool) -
         if index in inertias:
             _set_inertia(body, inertias[index])
         for joint in link.joints:
-            _add_joint(body, joint, options.armature or 0.0)
+            _add_joint(body, joint)
     for index, (link, body, matter) in enumerate(zip(tree.links, bodies, robot.bodies, strict=True)):
         for number, shape in enumerate(matter.collisions):
             if shape.mesh is not None or shape.size[0] > 0:
@@ -78,10 +78,10 @@ def _set_inertia(body: Any, inertia: MassProperties) -> None:
     body.mass, body.ipos, body.iquat, body.inertia = inertia.mass, inertia.centre, orientation, moments
 
 
-def _add_joint(body: Any, joint: Joint, armature: float) -> None:
+def _add_joint(body: Any, joint: Joint) -> None:
     added = body.add_joint(name=joint.name, type=JOINT_KINDS.index(joint.kind), axis=joint.axis)
     if joint.nq == 1:
-        added.armature, added.frictionloss = armature, joint.friction
+        added.armature, added.frictionloss = joint.armature, joint.friction
         added.damping[0] = joint.damping
         low, high = joint.limits
         if math.isfinite(low):

@@ -55,6 +55,7 @@ class Joint:
     max_effort: float = math.inf
     damping: float = 0.0
     friction: float = 0.0
+    armature: float = 0.0
     mimic: Mimic | None = None
     soft_limits: tuple[float, float] | None = None  # a narrower range that plans keep to, and physics does not
     max_acceleration: float = math.inf

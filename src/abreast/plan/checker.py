@@ -135,15 +135,18 @@ class Check:
                 if own.joint.kind == "slide" and math.isinf(own.joint.limits[1] - own.joint.limits[0])
             }
             motions = frames.motions(joints.spread(rates, qpos))
+
+            def total(link: int, order: int, sliding: bool) -> Scalar:
+                return sum((bounds[dof][order] for dof in tree.chains[link] if (dof in slides) == sliding), 0.0)
+
             self._movements = K.Table(
                 [
                     _Movement(
                         Spatial(motions[k].angular, motions[k].at(-frames.origins[k])),
-                        *(
-                            sum((bounds[dof][order] for dof in tree.chains[k] if (dof in slides) == sliding), 0.0)
-                            for order in (0, 1)
-                            for sliding in (False, True)
-                        ),
+                        total(k, order=0, sliding=False),
+                        total(k, order=0, sliding=True),
+                        total(k, order=1, sliding=False),
+                        total(k, order=1, sliding=True),
                         sum((travels.get(dof, 0.0) for dof in tree.chains[k]), 0.0),
                         sum((travels.get(dof, 0.0) for dof in takewhile(slides.__contains__, tree.chains[k])), 0.0),
                     )

@@ -33,6 +33,7 @@ class Exemptions(NamedTuple):
 
     always: dict[Pair, str]
     if_touching: dict[Pair, str]  # tested in a query that starts with them apart
+    apart_at_rest: frozenset[Pair] = frozenset()  # those of `if_touching` that a query without a start tests too
 
 
 class Collisions:
@@ -59,7 +60,7 @@ class Collisions:
         self.load(None, None)
 
     def excuse(self, pairs: frozenset[Pair] | None = None) -> None:
-        """From now on, of the excusable pairs, leave out only these. None stands for all of them."""
+        """From now on, of the excusable pairs, leave out only these. None is for a query without a start."""
         if pairs != self._excused:
             self._excused = pairs
             self._mark_excused()
@@ -81,7 +82,8 @@ class Collisions:
 
     def _mark_excused(self) -> None:
         for pair, rows in self.excusable.items():
-            self._part_pairs.host[rows, PART_PAIR.excused] = self._excused is None or pair in self._excused
+            excused = pair not in self._exemptions.apart_at_rest if self._excused is None else pair in self._excused
+            self._part_pairs.host[rows, PART_PAIR.excused] = excused
         self._part_pairs.push()
 
     @property
@@ -147,18 +149,17 @@ class Collisions:
                 f"Planning takes {MAX_CLUSTERS} moving links and fixed shapes at most. Merge some shapes."
             )
         # Each allowance comes a second time, for an obstacle that the attached objects may touch too.
+        # A fixed link's visual shapes are in the arm's way, but may stand on anything.
+        standing = {part.name for part in parts if part.visual and not tree.carriers[part.link]}
         allowed = [
-            [part.name in links or (part.attached and relaxed) for part in robot.parts]
+            [part.name in links or part.name in standing or (part.attached and relaxed) for part in robot.parts]
             for relaxed in (False, True)
             for links in allowances
         ]
         self.robot, self._fixed, self._covers = robot, {}, None
         for name, rows in (robot.arrays | {"allowed": np.array(allowed)}).items():
-            if name not in (
-                "nodes",
-                "vertices",
-                "part_pairs",
-            ):  # An extra row and column keep an array from being empty.
+            if name not in ("nodes", "vertices", "part_pairs"):
+                # An extra row and column keep an array from being empty.
                 self._fixed[name] = self.device.asarray(np.pad(rows.astype(np.float32), (0, 1)))
         self._load_pairs()
         starts = {"scene_node": len(robot.arrays["nodes"]), "scene_vertex": len(robot.arrays["vertices"])}

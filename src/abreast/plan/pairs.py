@@ -31,9 +31,11 @@ def exemptions_of(model: Model, joints: JointSet | None = None) -> Exemptions:
     """An SRDF decides among the links that it covers. No pair is left out for never having been seen to touch."""
     if model not in _exemptions:
         _exemptions[model] = _derived(model)
-    always, if_touching = _exemptions[model]
+    always, if_touching, apart = _exemptions[model]
     fingers = _fingers(model, joints) - always.keys() if joints else ()
-    return Exemptions(dict(always), dict.fromkeys(fingers, "fingers of one gripper") | if_touching)
+    return Exemptions(
+        dict(always), dict.fromkeys(fingers, "fingers of one gripper") | if_touching, apart.difference(fingers)
+    )
 
 
 def _moving_pairs(model: Model) -> dict[Pair, tuple[int, int]]:
@@ -50,6 +52,7 @@ def _derived(model: Model) -> Exemptions:
     always, if_touching = {pair: "disabled in the file" for pair in pairs if pair in semantics.ignored_pairs}, {}
     pinned = {frozenset(own) for linkage in model.source.linkages for own in linkage.pinned_links()}
     covered = {pair for pair in pairs if not pair & visual and any(pair <= own for own in semantics.covered)}
+    only_visual = set()
     for pair, links in pairs.items():
         if pair in always or pair in covered:
             continue
@@ -57,15 +60,16 @@ def _derived(model: Model) -> Exemptions:
             always[pair] = "neighbours"
         elif _are_one_joint_apart(model, solid, *links):
             if_touching[pair] = "fixed to neighbours"
-        elif pair & visual and all(carriers[link] for link in links):
-            if_touching[pair] = "only visual shapes"
+        elif pair & visual and all(carriers[link] or model.link_names[link] in visual for link in links):
+            only_visual.add(pair)
     for pair, share in _overlapping(model, pairs.keys() - always.keys() - if_touching.keys()).items():
         if share == 1 or (share > 0.5 and pair not in covered) or pair & visual:
             if_touching[pair] = f"touch at rest, and in {share:.0%} of states"
         if share == 1 and pair in covered:
             message = "{!r} and {!r} always touch, so they are not tested. Disable that pair in the SRDF."
             warnings.warn(message.format(*sorted(pair)), AbreastWarning, stacklevel=4)
-    return Exemptions(always, if_touching)
+    apart = frozenset(only_visual - if_touching.keys())
+    return Exemptions(always, dict.fromkeys(apart, "only visual shapes") | if_touching, apart)
 
 
 def _are_neighbours(model: Model, shaped: set[int], a: int, b: int) -> bool:
@@ -93,7 +97,7 @@ def _are_one_joint_apart(model: Model, solid: set[int], a: int, b: int) -> bool:
 
 def _fingers(model: Model, joints: JointSet) -> set[Pair]:
     """Links that one held joint moves together, by way of its followers. They meet when a gripper is closed."""
-    tree, leaders = model.tree, {}
+    tree, leaders = model.tree, dict[int, str]()
     for placed in tree.joints:
         name = placed.joint.name
         while name in joints.leaders:

@@ -38,12 +38,16 @@ _parts: weakref.WeakKeyDictionary[Model, list[Part]] = weakref.WeakKeyDictionary
 
 
 def parts_of(model: Model) -> list[Part]:
-    """A moving link without collision shapes has its visual ones. One that cannot move may be a mere marker."""
+    """A robot's link without collision shapes has its visual ones. A fixed body beside the robot may be a marker."""
     if model not in _parts:
         parts, tree = [], model.tree
+        roots = [0]
+        for link, own in enumerate(tree.links[1:], 1):
+            roots.append(roots[own.parent] or link)
+        robots = {root for root, carrier in zip(roots, tree.carriers, strict=True) if carrier}
         for link, (name, body) in enumerate(zip(model.link_names, model.bodies, strict=True)):
             parts += link_parts(tree, name, link, body.collisions)
-            if tree.carriers[link] and not body.collisions:
+            if roots[link] in robots and not body.collisions:
                 parts += [part._replace(visual=True) for part in link_parts(tree, name, link, body.visuals)]
         _parts[model] = parts
     return _parts[model]
@@ -141,7 +145,8 @@ class RobotTables:
         grouped = defaultdict(list)
         for number, part in enumerate(parts):
             # One sphere around all that stands on the world would be of no use.
-            grouped[tree.carriers[part.link], 0 if tree.carriers[part.link] else number].append(part)
+            carrier = tree.carriers[part.link]
+            grouped[carrier, 0 if carrier else -part.link if part.visual else number].append(part)
         # The far end of a chain is the likeliest to collide, so it is tested first.
         self._clusters = sorted(grouped.values(), key=lambda own: -len(self._moved_by(own[0])))
         self.parts = [part for cluster in self._clusters for part in cluster]

@@ -147,7 +147,7 @@ class Planner:
 
     def _lifter(self, hold: Hold, guidance: Guidance | None) -> Lifter:
         kinematics = functools.partial(self._kinematics_at, hold)
-        return Lifter(self._collisions, self._queries.single, kinematics, guidance and guidance.direction)
+        return Lifter(self._collisions, self._queries.single, kinematics, guidance.direction if guidance else None)
 
     def _kinematics_at(self, hold: Hold) -> Kinematics:
         return self._kinematics(tuple((joint, tuple(np.ravel(value))) for joint, value in (hold or {}).items()))

@@ -30,7 +30,7 @@ class Reasons:
             low, high = np.clip([own.joint.limits for own in collisions.joints.joints], -FURTHEST, FURTHEST).T
             k = int(np.maximum(low - q, q - high).argmax())
             return f"{collisions.joints.names[k]!r} is at {q[k]:.5g}, and ranges from {low[k]:.5g} to {high[k]:.5g}."
-        first, second = collisions.names(part, other) or ()
+        first, second = collisions.names(part, other) or ("", "")
         margin = f", or is within the margin of {collisions.margin:g} m" if collisions.margin and other >= 0 else ""
         return f"{first!r} touches {second!r}{margin}."
 
@@ -38,7 +38,7 @@ class Reasons:
         if part == BEYOND_LIMITS:
             return ""
         collisions = self._collisions
-        first, second = collisions.names(part, other) or ()
+        first, second = collisions.names(part, other) or ("", "")
         own, joints = collisions.robot.parts[part], collisions.joints
         if other >= 0 and joints.moved_dofs().isdisjoint(joints.tree.chains[own.link]):
             return f"If it stands there, call scene.allow({second!r}, [{first!r}])."

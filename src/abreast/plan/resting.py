@@ -23,9 +23,8 @@ _METRES_PER_RADIAN = 0.05  # An arm with few joints lifts the object, even if th
 _DIRECTIONS = np.array([own for own in itertools.product((-1.0, 0.0, 1.0), repeat=3) if any(own)])
 _DIRECTIONS /= np.linalg.norm(_DIRECTIONS, axis=1, keepdims=True)
 
-Direction = Callable[
-    [np.ndarray, int], np.ndarray | None
-]  # in which to leave a start (0) or a goal (1), if it is given
+# The direction in which to leave a start (0) or a goal (1), if the user gave one.
+Direction = Callable[[np.ndarray, int], np.ndarray | None]
 
 
 class Ends(NamedTuple):
@@ -60,7 +59,7 @@ class Lifter:
         """An end that is not valid, and cannot be lifted, stays as it is."""
         lifted = asked.copy()
         for k in np.flatnonzero(self._searches.faults_of(asked)[:, 0] != NOTHING):
-            if (k or start_may_rest) and (above := self._lifted(asked[k], min(k, 1))) is not None:
+            if (k or start_may_rest) and (above := self._lifted(asked[k], 1 if k else 0)) is not None:
                 lifted[k] = above
         return Ends(asked, lifted)
 

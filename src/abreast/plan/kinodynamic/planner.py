@@ -17,6 +17,7 @@ from abreast.plan.kinodynamic.tree import GOAL, NODES, RESERVOIR, TALLY_WIDTH, V
 from abreast.plan.scene import Scene
 
 _SUBSTEPS = 5  # of the replay, in each of the search's steps
+_ROUNDING = 1e-5  # The search keeps to the limits in float32.
 _SPARE = 0.02  # of the radius: what the search keeps in hand for its rounding
 _LURE = 6.0  # the logarithm of how much more a region at the goal is tried than one across the whole room
 _WARPS, _TURNS = 256, 2000
@@ -106,12 +107,17 @@ class KinodynamicPlanner:
                     if (
                         self._is_free(found.states, field, clearance)
                         and self._miss(found.states[-1], centre, tightness) <= 1
+                        and self._is_within_limits(found.states)
                     ):
                         return found
                     reason = (
                         "Plans were found, but strayed when replayed with finer steps. Shorten the system's timestep."
                     )
         return self._failed(reason)
+
+    def _is_within_limits(self, states: np.ndarray) -> bool:
+        low, high = self.system.state_limits.T
+        return np.allclose(states, states.clip(low, high), rtol=_ROUNDING, atol=_ROUNDING)
 
     def _failed(self, reason: str) -> ControlPlan:
         controls, states = (np.zeros((0, len(own))) for own in (self.system.control_limits, self.system.state_limits))

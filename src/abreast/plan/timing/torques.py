@@ -1,4 +1,4 @@
-"""The joint forces that a motion needs, from the links' inertias and gravity alone."""
+"""The joint forces that a motion needs, from gravity and the inertias of the links and rotors."""
 
 from collections.abc import Sequence
 
@@ -45,7 +45,8 @@ class Torques:
             parts = bias_accelerations(frames, qvel, gravity), frames.motions(qacc)
             accelerations = [a + b for a, b in zip(*parts, strict=True)]
             wrenches = inertial_wrenches(inertias, frames.motions(qvel), accelerations)
-            forces = frames.joint_forces(wrenches, [0.0] * joints.tree.nv)
+            rotors = [own.joint.armature * qacc[dof] for own in joints.tree.joints for dof in own.dofs]
+            forces = frames.joint_forces(wrenches, rotors)
             found.append([sum(forces[dof] * ratio for dof, ratio in own.items()) for own in columns])
         return found
 
