@@ -36,7 +36,9 @@ def test_reads_give_the_nearest_element(device):
     _, values = guarded(device, np.arange(10, 15, dtype=np.int32)[:, None])
     out = device.zeros((len(WILD), 8), K.int32)
     K.Kernel(read).launch(len(WILD), device.asarray(WILD), values, out, device=device)
-    assert (device.to_numpy(out) == 10 + WILD.clip(0, 4)[:, None]).all()
+    expected = np.tile(WILD[:, None], 8)
+    expected[WILD < 0, 3] += 5  # A vector counts a negative index from its end.
+    assert (device.to_numpy(out) == 10 + expected.clip(0, 4)).all()
 
 
 def test_runs_and_empty_arrays_read_zeros_outside(device):

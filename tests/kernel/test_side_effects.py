@@ -1,7 +1,10 @@
 """A traced block's Python code runs once, so what it does to Python's variables is refused if it could be seen."""
 
+import collections
 import contextlib
 import functools
+import itertools
+import types
 
 import numpy as np
 import pytest
@@ -220,6 +223,54 @@ def test_a_function_without_a_source_file_is_checked_too():
     exec("def f(x):\n paid = 0.0\n with K.when(x > 0):\n  paid = 5.0\n return paid", scope)
     with pytest.raises(AbreastError, match="`paid`"):
         K.Kernel(traced(scope["f"])).trace(1, np.zeros(1, np.float32))
+
+
+LEDGER = """
+class Plain:
+    paid = 0.0
+class Slotted:
+    __slots__ = ("paid",)
+def pay():
+    global paid
+    paid += 1
+paid = 0.0
+"""
+
+
+@pytest.mark.parametrize(
+    ("before", "inside", "after"),
+    [
+        ("own = ledger.Plain()", "own.paid = 5.0", "own.paid"),
+        ("own = ledger.Slotted()", "own.paid = 5.0", "own.paid"),
+        ("own = ledger.Plain()", "type(own).paid = 5.0", "own.paid"),
+        ("pass", "ledger.Plain.paid = 5.0", "ledger.Plain.paid"),
+        ("pass", "ledger.paid = 5.0", "ledger.paid"),
+        ("pass", "ledger.pay()", "ledger.paid"),
+        ("pass", "f.paid = 5.0", "f.paid"),
+        ("own = collections.deque([0.0])", "own.appendleft(5.0)", "own[0]"),
+        ("own = iter([0.0, 5.0])", "next(own)", "next(own)"),
+        ("own = itertools.count()", "next(own)", "next(own)"),
+        ("own = lambda: 0.0", "own = lambda: 5.0", "own()"),
+        ("pass", "own = np.ones(2)", "own[0]"),
+        ("own = K.Var([0.0, 0.0])", "own.value[0] = 5.0", "own.value[0]"),
+        ("own = K.Var(K.Vector([x, x]))", "own.value[:1] += 5.0", "own.value[0]"),
+    ],
+)
+def test_other_places_that_hold_a_variable_are_watched(before, inside, after):
+    ledger = types.ModuleType("ledger")
+    exec(LEDGER, vars(ledger))
+    scope = globals() | {"ledger": ledger, "collections": collections, "itertools": itertools}
+    exec(f"def f(x):\n {before}\n with K.when(x > 0):\n  {inside}\n return {after}", scope)
+    with pytest.raises(AbreastError, match=r"K\.Var"):
+        K.Kernel(traced(scope["f"])).trace(1, np.zeros(1, np.float32))
+
+
+def test_assigning_into_a_copy_of_a_batchs_row_is_refused():
+    def kernel(batch):
+        batch[K.index()][1] = 5.0
+
+    with pytest.raises(AbreastError, match=r"batch\[i, k\]"):
+        K.Kernel(kernel).trace(1, K.Batch(1, (2,), K.float32, K.Cpu()))
 
 
 def test_variables_that_nothing_sees_afterwards_may_change():

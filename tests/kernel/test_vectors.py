@@ -42,6 +42,11 @@ OF_VECTORS = """
     np.cross(a[:3], b[1:]); np.zeros_like(a) + b; np.array(a) * 2; np.array([a[0], b[1]]).sum(); (a > 0).astype(float)
     np.sum([a[0], b[0]]); np.tile(a, 2); np.take(a, [1, 3]); a[(a[0] > 0).astype(np.int32)]; changed_copy(a, b)
     np.append(a, b[0]); len(a) + a.size + a.shape[0]; [*a[:2], *b[2:]]; np.average(a); np.power(a, 3)
+    a[np.argmax(a) - 4]; np.take(np.outer(a, b), 5); np.take(np.outer(a, b), np.argmax(a), 1); np.take(a, np.argmin(b))
+    np.argmax(np.outer(a, b), axis=0); np.outer(a, b).argmin(1); np.mean([a[0], b[1]]); np.std([a[0], b[1], b[2]])
+    np.exp(np.array([a[0], b[1]])); np.array(a).mean(); np.trunc(3 * a); np.fmod(a, 0.3); np.fmax(a, b); np.fmin(a, 0)
+    np.heaviside(a, 0.5); np.logaddexp(a, b); np.arctanh(a); np.vdot(a, b); np.allclose(a, b, atol=1.0)
+    np.interp(a, [-0.5, 0, 0.4], [1, -2, 3]); np.interp(a[0], [0, 1], b[:2]); np.select([a > 0, b > 0], [a, b], 2.0)
 """
 # Here they have three, and are traced as a position is.
 OF_POSITIONS = """

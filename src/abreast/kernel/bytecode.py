@@ -48,6 +48,13 @@ class ControlFlow:
     def instruction(self, offset: int) -> dis.Instruction:
         return self._instructions[self._number(offset)]
 
+    def assigns_into(self, offset: int) -> bool:
+        """Whether the expression that is evaluated there is the `x` of an assignment to `x[...]`."""
+        k = self._number(offset)
+        start = _start(self._instructions[k])
+        chain = (own for own in self._instructions[k:] if _start(own) == start)
+        return None not in (start or [None]) and any(own.opname in ("STORE_SUBSCR", "STORE_SLICE") for own in chain)
+
     def collects(self, offset: int) -> bool:
         """Whether the code that asks an iterator for an item there counts or gathers the items in Python."""
         k, asking = self._number(offset), self.instruction(offset)

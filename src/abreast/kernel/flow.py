@@ -5,6 +5,7 @@ what they assign or store has no effect. So a lane's result does not depend on i
 """
 
 import contextlib
+import sys
 from collections.abc import Callable, Iterator
 from typing import Any, Generic, TypeVar
 
@@ -15,7 +16,7 @@ from abreast.kernel import dtypes
 from abreast.kernel.bounds import assume, assume_counter
 from abreast.kernel.crosslane import any_lane, ballot
 from abreast.kernel.graph import Graph, Storage, current
-from abreast.kernel.side_effects import SideEffects
+from abreast.kernel.side_effects import SideEffects, refuse_lost_assignment
 from abreast.kernel.structure import leaves, rebuild
 from abreast.kernel.value import Scalar, Value, apply, as_condition, where
 
@@ -38,6 +39,7 @@ class Var(Generic[T]):
 
     @property
     def value(self) -> T:
+        refuse_lost_assignment(sys._getframe(1), "a K.Var's value", "Change a copy, and assign that to .value.")
         return rebuild(self._template, map(self._read, self._cells))
 
     @value.setter

@@ -1,5 +1,6 @@
 """Indexed memory inside a kernel: the launch's arrays, scratch space and constant tables."""
 
+import sys
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -12,6 +13,7 @@ from abreast.kernel.checks import check
 from abreast.kernel.dtypes import DType
 from abreast.kernel.flow import Var, assignable, loop, when
 from abreast.kernel.graph import Graph, Storage, current
+from abreast.kernel.side_effects import refuse_lost_assignment
 from abreast.kernel.value import Scalar, Value, where
 
 
@@ -121,6 +123,7 @@ class Array:
     def __getitem__(self, key: Any) -> Any:
         key = key if isinstance(key, tuple) else (key,)
         if (length := self._omitted_length(key)) is not None:
+            refuse_lost_assignment(sys._getframe(1), "a batch's row", "Give all the indices at once: batch[i, k].")
             return [self[(*key, k)] for k in range(length)]
         offset, pattern, inside = self._locate(key, writing=False)
         whole = pattern == "uniform" or self._owns_group(key)

@@ -1,5 +1,7 @@
 """What NumPy's functions do with traced values."""
 
+import functools
+import itertools
 import math
 import operator
 from collections.abc import Callable
@@ -9,6 +11,7 @@ import numpy as np
 
 from abreast.errors import AbreastError
 from abreast.kernel import dtypes, maths
+from abreast.kernel.bounds import interval
 from abreast.kernel.graph import current
 from abreast.kernel.records import Table
 from abreast.kernel.value import Scalar, Value, where
@@ -40,6 +43,14 @@ def _log1p(x: Scalar) -> Scalar:
     return where((rounded == 1.0) | (x == math.inf), x, maths.log(rounded) * (x / (rounded - 1.0)))
 
 
+def _trunc(x: Scalar) -> Scalar:
+    return maths.copysign(maths.floor(abs(x)), x)
+
+
+def _logaddexp(x: Scalar, y: Scalar) -> Scalar:
+    return maths.maximum(x, y) + _log1p(maths.exp(where(x == y, 0.0, -abs(x - y))))
+
+
 _SAME_NAME = "sqrt", "sin", "cos", "tan", "exp", "expm1", "log", "tanh", "floor", "rint", "sign", "copysign", "isfinite"
 UFUNCS.update(
     {name: getattr(maths, name) for name in (*_SAME_NAME, "minimum", "maximum", "clip")},
@@ -59,6 +70,13 @@ UFUNCS.update(
     square=lambda x: x * x,
     reciprocal=lambda x: 1.0 / x,
     ceil=lambda x: -maths.floor(-x),
+    trunc=_trunc,
+    fmod=lambda x, y: maths.copysign(abs(x) % abs(y), x),
+    fmin=lambda x, y: where((x < y) | (y != y), x, y),
+    fmax=lambda x, y: where((x > y) | (y != y), x, y),
+    heaviside=lambda x, at_zero: where(x == 0, at_zero, maths.maximum(maths.sign(x), 0.0)),
+    logaddexp=_logaddexp,
+    arctanh=lambda x: 0.5 * (_log1p(x) - _log1p(-x)),
     hypot=lambda x, y: maths.sqrt(x * x + y * y),
     arcsin=maths.asin,
     arccos=maths.acos,
@@ -94,6 +112,24 @@ UFUNCS.update(
 )
 
 
+def _ufunc_method(value: Value, name: str) -> Callable[..., Scalar]:
+    """On a plain array of objects, such as np.array([x, y]), NumPy calls each element's method of a ufunc's name."""
+    if name not in UFUNCS:
+        raise AttributeError(f"A traced value has no attribute {name!r}.")
+    return functools.partial(UFUNCS[name], value)
+
+
+def _scalar_type(_: dtypes.DType, name: str) -> Callable[[Scalar], Scalar]:
+    """NumPy's `mean` and `std` of a list convert their result with `result.dtype.type`."""
+    if name != "type":
+        raise AttributeError(f"A kernel's dtype has no attribute {name!r}.")
+    return lambda value: value
+
+
+Value.__getattr__ = _ufunc_method  # type: ignore[attr-defined]
+dtypes.DType.__getattr__ = _scalar_type  # type: ignore[attr-defined]
+
+
 def _norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Any:
     x = Vector(x)
     if ord is not None and x.ndim > 1 and not isinstance(axis, int):
@@ -105,7 +141,9 @@ def _norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> 
     return np.power(np.sum(x * x if ord in (None, 2) else abs(x) ** ord, axis, keepdims=keepdims), 1 / (ord or 2))
 
 
-def _argmin(x: Any) -> Scalar:
+def _argmin(x: Any, axis: int | None = None) -> Any:
+    if axis is not None and np.ndim(x) > 1:
+        return Vector([_argmin(own, -1) for own in np.moveaxis(Vector(x), axis, -1)])
     least, *others = Vector(x).flat
     place: Scalar = 0
     for k, own in enumerate(others, 1):
@@ -113,11 +151,31 @@ def _argmin(x: Any) -> Scalar:
     return place
 
 
-def _take(x: Any, index: Any, axis: int | None = 0) -> Any:
+def _take(x: Any, index: Any, axis: int | None = None) -> Any:
+    """As in NumPy, a negative index counts from the end."""
     if not isinstance(index, Value):
-        return Vector(np.asarray(x, object).take(index, axis)) if np.ndim(index) else x[index]
-    row = Table(Vector(x).tolist())[index]
+        taken = np.asarray(x, object).take(index, axis)
+        return Vector(taken) if isinstance(taken, np.ndarray) else taken
+    rows = (Vector(x).ravel() if axis is None else np.moveaxis(Vector(x), axis, 0)).tolist()
+    if index.dtype.kind == "i" and interval(index).low < 0:
+        index = where(index < 0, index + len(rows), index)
+    row = Table(rows)[index]
     return Vector(row) if isinstance(row, list) else row
+
+
+def _interp(x: Any, xp: Any, fp: Any) -> Any:
+    places, values = Vector(xp).tolist(), Vector(fp).tolist()
+    found = np.where(np.isnan(x), x, values[0])
+    for (x0, f0), (x1, f1) in itertools.pairwise(zip(places, values, strict=True)):
+        slope = (f1 - f0) / where(x1 > x0, x1 - x0, 1.0)
+        found = np.where(x >= x1, f1, np.where(x > x0, f0 + (x - x0) * slope, found))
+    return found
+
+
+def _select(condlist: Any, choicelist: Any, default: Any = 0) -> Any:
+    for condition, choice in zip(condlist[::-1], choicelist[::-1], strict=True):
+        default = where(condition, choice, default)
+    return default
 
 
 FUNCTIONS.update(
@@ -133,7 +191,10 @@ FUNCTIONS.update(
         np.round: lambda x, decimals=0: maths.rint(Vector(x) * 10.0**decimals) / 10.0**decimals,
         np.count_nonzero: lambda x, axis=None: np.sum(Vector(x) != 0, axis),
         np.argmin: _argmin,
-        np.argmax: lambda x: _argmin(-Vector(x)),
+        np.argmax: lambda x, axis=None: _argmin(-Vector(x), axis),
+        np.interp: _interp,
+        np.select: _select,
+        np.allclose: lambda *args, **options: np.all(np.isclose(*args, **options)),
         np.take: _take,
     }
 )

@@ -5,10 +5,17 @@ makes to a Python variable would hold in every lane and on every pass. The varia
 block are compared before and after it, and a change is an error if the code can go on to see it.
 """
 
+import array
 import functools
 import inspect
+import itertools
+import operator
+import sys
+from collections import deque
 from collections.abc import Iterable, Iterator
-from types import FrameType, FunctionType, SimpleNamespace
+from functools import cached_property
+from pathlib import PurePath
+from types import FrameType, FunctionType, MemberDescriptorType, ModuleType, SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -21,6 +28,7 @@ from abreast.kernel.value import Value
 _MOST_OBJECTS = 10_000  # that are looked at behind one variable
 _MOST_BYTES = 2**20  # of an array that is compared
 _NUMBERS = (int, float, np.number, np.bool_)
+_CLASS_CACHES = ("__annotations__", "__annotations_cache__", "__slotnames__", "_value2member_map_")  # Python's own
 _REMEDY = "Make a K.Var before the block and assign its .value inside, or use K.where."
 
 
@@ -62,6 +70,7 @@ class _WatchedFrame:
     def __init__(self, frame: FrameType, block: str, condition: Any) -> None:
         self._frame, self._block, self._condition = frame, block, condition
         self._flow = control_flow(frame.f_code)
+        self._package = frame.f_globals.get("__name__", "").partition(".")[0]
         self._entered, self._line = frame.f_lasti, frame.f_lineno
         self._before = self._variables()
         self._contents_before = {name: self._contents(value) for name, value in self._before.items()}
@@ -98,40 +107,87 @@ class _WatchedFrame:
             old = self._before[name]
             return value is not old and not _same(self._contents_before[name], self._contents(value))
         # The graph itself refuses a value that was made in the block, if and when it is used.
-        return any(
-            leaf.region.open if isinstance(leaf, Value) else isinstance(leaf, _NUMBERS) for leaf in leaves(value)
-        )
+        plain = (*_NUMBERS, str, np.ndarray)
+        return any(leaf.region.open if isinstance(leaf, Value) else isinstance(leaf, plain) for leaf in leaves(value))
 
     def _contents(self, value: Any) -> list[Any]:
         """All that can be reached from `value`, with each container's type and length in place of the container."""
-        module, found, seen = self._frame.f_globals.get("__name__"), [value], set()
+        found, seen, named = [value], set(), set(self._frame.f_code.co_names)
         for k, own in enumerate(found):
-            if k < _MOST_OBJECTS and id(own) not in seen and (parts := _parts(own, module)) is not None:
+            if k < _MOST_OBJECTS and id(own) not in seen and (parts := self._parts(own, named)) is not None:
                 seen.add(id(own))
                 length = len(found)
                 found.extend(parts)
                 found[k] = f"{type(own).__name__} of {len(found) - length}"
         return found
 
+    def _parts(self, value: Any, named: set[str]) -> Iterable[Any] | None:
+        """`named` gathers the names in the code met so far. Only those of a module's variables are looked at."""
+        if isinstance(value, (Value, str, *_NUMBERS)):
+            return None
+        if isinstance(value, dict):
+            return [*value, *value.values(), *self._attributes(value)]
+        if isinstance(value, (list, tuple, set, deque)):
+            return value
+        if isinstance(value, np.ndarray) and value.nbytes <= _MOST_BYTES:
+            return np.asarray(value).flat if value.dtype == object else [value.tobytes()]
+        if isinstance(value, (bytearray, array.array)):
+            return [bytes(value)]
+        if inspect.ismethod(value):
+            return value.__self__, value.__func__
+        if isinstance(value, (staticmethod, classmethod)):
+            return [value.__func__]
+        if isinstance(value, functools.partial):
+            return value.func, value.args, value.keywords
+        if isinstance(value, FunctionType) and self._is_users(value.__module__):
+            code, cells = value.__code__, map(_cell_contents, value.__closure__ or ())
+            named.update(code.co_names)
+            used = [value.__globals__.get(name) for name in control_flow(code).globals]
+            return [code, value.__defaults__, *vars(value).values(), *used, *cells]
+        if isinstance(value, ModuleType) and self._is_users(value.__name__):
+            return [own for name, own in vars(value).items() if name in named]
+        if isinstance(value, type) and self._is_users(value.__module__):
+            return [*value.__bases__, *(own for name, own in vars(value).items() if name not in _CLASS_CACHES)]
+        if attributes := self._attributes(value):
+            return attributes
+        if isinstance(value, Iterator) and hasattr(value, "__length_hint__"):
+            return [id(value), operator.length_hint(value)]
+        return [repr(value)] if isinstance(value, itertools.count) else None
 
-def _parts(value: Any, module: str | None) -> Iterable[Any] | None:
-    """Objects and functions are looked into only if they are the user's: a library may fill its caches."""
-    if isinstance(value, dict):
-        return [*value, *value.values()]
-    if isinstance(value, (list, tuple, set)):
-        return value
-    if isinstance(value, np.ndarray) and value.nbytes <= _MOST_BYTES:
-        return np.asarray(value).flat if value.dtype == object else [value.tobytes()]
-    if inspect.ismethod(value):
-        return value.__self__, value.__func__
-    if isinstance(value, FunctionType) and value.__module__ == module:
-        named = [value.__globals__.get(name) for name in control_flow(value.__code__).globals]
-        return [*named, *map(_cell_contents, value.__closure__ or ())]
-    kind = type(value)
-    if kind is SimpleNamespace or (kind.__module__ == module and hasattr(value, "__dict__")):
-        attributes = vars(value).items()
-        return [own for name, own in attributes if not isinstance(getattr(kind, name, 0), functools.cached_property)]
-    return None
+    def _attributes(self, value: Any) -> list[Any]:
+        kind = type(value)
+        if kind is not SimpleNamespace and not self._is_users(kind.__module__):
+            return []
+        slots = [own for base in kind.__mro__ for own in vars(base).values() if isinstance(own, MemberDescriptorType)]
+        held = vars(value) if kind.__dictoffset__ else {}
+        lasting = [own for name, own in held.items() if not isinstance(getattr(kind, name, 0), cached_property)]
+        return [kind, *lasting, *(getattr(value, own.__name__, None) for own in slots if own.__name__ != "__dict__")]
+
+    def _is_users(self, module: str | None) -> bool:
+        """A library's objects and functions are not looked into, since it may fill its caches."""
+        package = str(module).partition(".")[0]
+        return package == self._package or not _is_library(package)
+
+
+@functools.cache
+def _is_library(package: str) -> bool:
+    """Whether it is abreast, a part of Python, or installed with pip."""
+    if package == "abreast" or package in sys.stdlib_module_names:
+        return True
+    module = sys.modules.get(package)
+    place = getattr(module, "__file__", None) or next(iter(getattr(module, "__path__", ())), "")
+    return bool({"site-packages", "dist-packages"} & set(PurePath(place).parts))
+
+
+def refuse_lost_assignment(caller: FrameType, what: str, remedy: str) -> None:
+    """For a read that returns a copy, which `caller` may be about to assign an element of."""
+    if caller.f_globals.get("__name__", "").startswith("abreast."):
+        return
+    if control_flow(caller.f_code).assigns_into(caller.f_lasti):
+        raise AbreastError(
+            f"{caller.f_code.co_filename}:{caller.f_lineno}: {what} is a copy, so assigning a part of it would "
+            f"change nothing. {remedy}"
+        )
 
 
 def _cell_contents(cell: Any) -> Any:

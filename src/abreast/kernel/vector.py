@@ -60,7 +60,7 @@ class Vector(np.ndarray):
     def __getitem__(self, key: Any) -> Any:
         if isinstance(key, Vector) and is_traced(key):
             raise AbreastError("A traced vector cannot pick elements. For a mask, write K.where(mask, values, 0.0).")
-        return FUNCTIONS[np.take](self, key) if isinstance(key, Traced) else super().__getitem__(key)
+        return FUNCTIONS[np.take](self, key, 0) if isinstance(key, Traced) else super().__getitem__(key)
 
     def __setitem__(self, key: Any, value: Any) -> None:
         if not self.flags.writeable:
@@ -105,11 +105,11 @@ class Vector(np.ndarray):
     def std(self, axis: Any = None, ddof: int = 0) -> Any:  # type: ignore[override]
         return np.sqrt(self.var(axis, ddof))
 
-    def argmin(self) -> Any:  # type: ignore[override]
-        return np.argmin(self)
+    def argmin(self, axis: Any = None) -> Any:  # type: ignore[override]
+        return np.argmin(self, axis)
 
-    def argmax(self) -> Any:  # type: ignore[override]
-        return np.argmax(self)
+    def argmax(self, axis: Any = None) -> Any:  # type: ignore[override]
+        return np.argmax(self, axis)
 
     def astype(self, dtype: Any, *_: Any, **__: Any) -> Any:
         return self.copy() if dtype in (object, self.dtype) else each(UFUNCS["astype"], self, dtype)
