@@ -53,3 +53,12 @@ def test_what_rounding_took_stays_with_its_world_and_its_state():
         own.qpos, own.qvel = [2.5] * 5 + [1, 0, 0, 0], 1e-3
         own.step(20)
     np.testing.assert_array_equal(sim.qpos, fresh.qpos)
+
+
+def test_a_short_time_step_does_not_stall_a_short_slide():
+    xml = """<mujoco><option gravity="0 0 0" timestep="2e-5"/><worldbody><body>
+    <joint type="slide" range="0 3.9"/><geom size=".1"/></body></worldbody></mujoco>"""
+    sim = ab.Sim(ab.load(mujoco.MjModel.from_xml_string(xml)), 2)
+    sim.qpos, sim.qvel = [[1.5], [3.5]], 1e-3
+    sim.step(50_000)
+    np.testing.assert_allclose(sim.qpos[:, 0], [1.501, 3.501], atol=1e-6)

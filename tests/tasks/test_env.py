@@ -1,5 +1,6 @@
 import dataclasses
 import math
+from concurrent.futures import ThreadPoolExecutor
 
 import gymnasium
 import mujoco
@@ -234,3 +235,27 @@ def test_no_sensor_sees_a_marker(task):
         env.reset(seed=0)
         np.testing.assert_allclose(env.step(np.zeros((2, 1)))[0], 3.0, rtol=1e-5)
     assert model.bodies[model.link_names.index("goal")].visuals
+
+
+def test_an_assignment_that_would_not_reach_the_worlds_is_refused(task):
+    env = ab.make(task, 2)
+    for name in ("qpso", "ctrl", "body_mass", "weights", "params", "memory"):
+        with pytest.raises(ab.AbreastError, match=name):
+            setattr(env, name, 0)
+    env.qpos, env.label = 0.5, "a wrapper's own"
+    assert env.qpos.tolist() == [[0.5], [0.5]]
+
+
+def test_a_second_thread_is_refused(task):
+    env = ab.make(task, 2)
+    env.reset()
+    state = env.get_state()
+    with env._guard, ThreadPoolExecutor(1) as other:
+        for call in (env.reset, env.get_state, lambda: env.set_state(state), lambda: env.step(np.zeros((2, 1)))):
+            with pytest.raises(ab.AbreastError, match="Another thread"):
+                other.submit(call).result()
+
+
+def test_a_nominal_parameter_is_a_vector(task):
+    observations, _ = ab.make(task.with_terms(observations={"goal": lambda w: w.nominal("body_mass") * 2}), 1).reset()
+    assert observations[0, 2:].tolist() == [0.0, 4.0]

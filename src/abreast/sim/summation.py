@@ -18,6 +18,7 @@ from abreast.sim.mechanism import Mechanism
 # Below these norms, a step rounds too little to be worth the work.
 _FAR = {"qpos": 2.0, "qvel": 16.0, "act": 2.0}
 _SHORT_RANGE = 4.0  # A joint that is limited to within this of zero is never far, nor fast for long.
+_SHORT_STEP = 1e-3  # A shorter step moves less, so both limits shrink in proportion.
 
 
 class Compensated(NamedTuple):
@@ -26,10 +27,14 @@ class Compensated(NamedTuple):
     row: int  # in `State.carry`
 
 
+def _scale(mechanism: Mechanism) -> float:
+    return min(1.0, mechanism.timestep / _SHORT_STEP)
+
+
 def compensated_coordinates(mechanism: Mechanism) -> dict[str, list[Compensated]]:
     mj, places = mechanism.mujoco, dict[str, list[tuple[int, int]]]({name: [] for name in _FAR})
     for placed in mechanism.tree.joints:
-        if max(map(abs, placed.joint.limits)) > _SHORT_RANGE:
+        if max(map(abs, placed.joint.limits)) > _SHORT_RANGE * _scale(mechanism):
             straight = placed.joint.nq % 4  # Any coordinates but a quaternion's.
             places["qpos"] += [(placed.positions.start + k, placed.dofs[k]) for k in range(straight)]
             places["qvel"] += [(dof, dof) for dof in placed.dofs]
@@ -51,7 +56,7 @@ def compensate(
     for name, coordinates in compensated_coordinates(mechanism).items():
         if not coordinates:
             continue
-        far = sum(before[name][own.column] ** 2 for own in coordinates) > _FAR[name] ** 2
+        far = sum(before[name][own.column] ** 2 for own in coordinates) > (_FAR[name] * _scale(mechanism)) ** 2
         # The lanes are chosen by hand. Under `when(far)` these would be masked stores, which are slow with AVX2.
         with K.when(K.any_lane(far)):
             for column, rate, row in coordinates:

@@ -92,13 +92,13 @@ class ThreadGuard:
         viewers: how many are open. They read the worlds from their own threads, so calls then wait for their turn.
     """
 
-    def __init__(self) -> None:
-        self._lock, self.viewers = threading.RLock(), 0
+    def __init__(self, kind: str = "Sim") -> None:
+        self._kind, self._lock, self.viewers = kind, threading.RLock(), 0
 
     def __enter__(self) -> None:
         if not self._lock.acquire(self.viewers > 0):
             raise AbreastError(
-                "Another thread is using this Sim. Give each thread its own Sim, or hold one lock around every use."
+                f"Another thread is using this {self._kind}. Give each thread its own, or hold a lock around each use."
             )
 
     def __exit__(self, *_: object) -> None:

@@ -123,8 +123,8 @@ class TracedWorld:
         return read_only([self._state.sensordata[K.index(), column] for column in self._mechanism.sensor_columns(name)])
 
     def nominal(self, name: str) -> Any:
-        """A parameter as the model has it, as nested lists."""
-        return nominal(self._mechanism, name).tolist()
+        """A parameter as the model has it, as a vector."""
+        return K.Vector(nominal(self._mechanism, name))
 
     def param(self, name: str, *index: int) -> Any:
         """This world's value of a parameter that varies, or of a part of it."""

@@ -11,11 +11,11 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
 
 from abreast import kernel as K
-from abreast.errors import AbreastError, unknown_name, whole_number
+from abreast.errors import AbreastError, is_misspelt, unknown_name, whole_number
 from abreast.sim.readings import ContactLister
 from abreast.sim.sensing.mounted import Reading
-from abreast.sim.state import lasting_arrays, parameter_not_varied
-from abreast.sim.views import FailureWatch, StateView, Views, assign, assign_mask, shape_of
+from abreast.sim.state import VARIABLE, State, lasting_arrays, parameter_not_varied
+from abreast.sim.views import FailureWatch, StateView, ThreadGuard, Views, assign, assign_mask, shape_of
 from abreast.tasks.control_step import Arrays, ControlStep, Outputs
 from abreast.tasks.layout import new_worlds, observation_layouts
 from abreast.tasks.mujoco_engine import MujocoEngine
@@ -91,6 +91,19 @@ class TaskEnv(VectorEnv):
         self._observe_resets = self._bind(control.observe_resets) if task.sensors else None
         self._mechanism, self._physics = mechanism, MujocoEngine(mechanism, state) if engine == "mujoco" else None
         self._step = self._compiled_step(control)
+        self._guard = ThreadGuard("environment")  # It is set last: from here on, __setattr__ refuses some names.
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        """Other libraries add attributes of their own, so only names that seem meant for the worlds are refused."""
+        if "_guard" in vars(self) and not name.startswith("_") and not hasattr(type(self), name):
+            if name in ("weights", "params", "memory") and value is not vars(self)[name]:
+                raise AbreastError(f"env.{name} cannot be replaced. Assign to one of them: env.{name}[name] = values.")
+            if name in VARIABLE:
+                raise AbreastError(f"Put {name!r} in the task's `vary`, and assign to env.params[{name!r}].")
+            views = [own for own, view in vars(TaskEnv).items() if isinstance(view, StateView)]
+            if name not in vars(self) and (name in State._fields or is_misspelt(name, views, 0.75)):
+                raise unknown_name("state array", name, views)
+        super().__setattr__(name, value)
 
     def take_final_obs_before_events(self) -> None:
         """From now on, a world whose episode ends is observed before that step's events, as rsl_rl requires."""
@@ -170,7 +183,10 @@ class TaskEnv(VectorEnv):
         so that the worlds do not all time out together; and "curriculum", which starts the task's from its beginning
         if it is True, and leaves it where it is if it is "keep".
         """
-        options = dict(options or {})
+        with self._guard:
+            return self._reset_worlds(seed, dict(options or {}))
+
+    def _reset_worlds(self, seed: Any, options: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
         mask, staggered = options.pop("reset_mask", None), bool(options.pop("stagger", False))
         curriculum = options.pop("curriculum", False)
         if options:
@@ -228,7 +244,8 @@ class TaskEnv(VectorEnv):
         if shape != self.action_space.shape:
             raise AbreastError(f"step() takes actions of shape {self.action_space.shape}, not {shape}.")
         outputs = self._new_outputs() if self._copy else self._outputs
-        self._step(self._readable(actions), outputs)
+        with self._guard:
+            self._step(self._readable(actions), outputs)
         observation, reward, terminated, truncated, info = self._views_of(outputs) if self._copy else self._reused_views
         self._failures.report(info["failed"], self._cause)
         return observation, reward, terminated, truncated, info if self._copy else _copied(info)
@@ -275,7 +292,8 @@ class TaskEnv(VectorEnv):
 
     def get_state(self) -> dict[str, np.ndarray]:
         """A copy of every world, from which `set_state` continues with the same bits."""
-        state = {name: np.array(self.device.to_numpy(array), order="C") for name, array in self._lasting().items()}
+        with self._guard:
+            state = {name: np.array(self.device.to_numpy(array), order="C") for name, array in self._lasting().items()}
         return {name: own for name, own in state.items() if name != "own_seed" or own.any()}
 
     def set_state(self, state: Mapping[str, np.ndarray]) -> None:
@@ -286,8 +304,9 @@ class TaskEnv(VectorEnv):
         state = {"own_seed": np.zeros(self.num_envs, bool), "carry": np.zeros(lasting["carry"].shape), **state}
         if {name: np.shape(own) for name, own in state.items()} != {name: own.shape for name, own in lasting.items()}:
             raise AbreastError("This state comes from another task, or from another number of worlds.")
-        for name, array in lasting.items():
-            assign(name, array, state[name])
+        with self._guard:
+            for name, array in lasting.items():
+                assign(name, array, state[name])
         self._started = True
 
 
