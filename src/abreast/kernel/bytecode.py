@@ -40,7 +40,8 @@ class ControlFlow:
         """
         inside = self._instructions[self._number(entered) + 1].offset
         handlers = [self._numbers[own.target] for own in self._handlers if own.start <= inside < own.end]
-        if entered == left or not handlers or self._instructions[handlers[0] + 1].opname != "WITH_EXCEPT_START":
+        is_loop = self._number(entered) == self._number(left)  # A loop opens and closes at one instruction.
+        if is_loop or not handlers or self._instructions[handlers[0] + 1].opname != "WITH_EXCEPT_START":
             return False
         suppressed = next(own for own in self._instructions[handlers[0] :] if own.opcode in dis.hasjrel).argval
         return self._next_statement(self._number(left) + 1) != self._next_statement(self._numbers[suppressed])

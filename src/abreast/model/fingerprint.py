@@ -31,7 +31,7 @@ _FIELDS = {
 }
 _OPTIONS = (
     "timestep integrator gravity wind density viscosity cone impratio solmix fricmix solver iterations ls_iterations "
-    "noslip_iterations disableflags disableactuator"
+    "tolerance ls_tolerance noslip_iterations noslip_tolerance magnetic disableflags disableactuator"
 )
 
 
