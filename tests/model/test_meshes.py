@@ -38,6 +38,7 @@ SPELLINGS = {
     "close comments": lambda text: text.replace("\n", "#note\n"),
     "continued": lambda text: re.sub(r"(f\s\S+)\s", "\\1 \\\\\n", text),
     "colours": lambda text: re.sub(r"(v(\s[-\d.e]+){3})", r"\1 0.5 0.5 0.5", text),
+    "folders": lambda text: text.replace("vn 0 0 1", "vn 0 0 1\ng C:\\parts\\"),
     "lines and points": lambda text: text + "l 1 2\np 3\nmtllib gone.mtl\ns off\n",
 }
 
@@ -81,6 +82,10 @@ def test_an_objs_materials_colour_its_pieces(tmp_path):
         ("v nan 0 0\nf 1 2 -1\n", "not finite"),
         ("f 1 2", "truncated"),
         ("v 1.5 2", "truncated"),
+        ("o wall\nv 1 2 3\nv 1 2 4\n", "its last 2 vertices, so it is truncated"),
+        ("f 1/1/1 2/1/1 3/1", "truncated"),
+        ("vn 0 0.7", "truncated"),
+        ("\0" * 40, "truncated"),
     ],
 )
 def test_a_faulty_obj_is_refused(tmp_path, last, cause):
@@ -166,3 +171,16 @@ def test_mjcf_names_the_cause_too(tmp_path, name, content, cause):
     )
     with pytest.raises(ab.AbreastError, match=cause):
         ab.load(tmp_path / "r.xml")
+
+
+def test_an_mjcf_files_obj_loses_no_object_and_is_not_taken_truncated(tmp_path):
+    asset = '<asset><mesh name="m" file="m.obj"/></asset>'
+    (path := tmp_path / "r.xml").write_text(
+        f'<mujoco>{asset}<worldbody><geom type="mesh" mesh="m"/></worldbody></mujoco>'
+    )
+    (tmp_path / "m.obj").write_text(text := re.sub(r"v[tn] .*\n", "", obj()))
+    solid = trimesh.Trimesh(*ab.load(path).bodies[0].collisions[0].mesh.read())
+    assert solid.volume == pytest.approx(WHOLE.convex_hull.volume, rel=1e-5)
+    (tmp_path / "m.obj").write_text(text + "f 1 2")
+    with pytest.raises(ab.AbreastError, match="truncated"):
+        ab.load(path)

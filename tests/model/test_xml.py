@@ -75,6 +75,8 @@ def model_of(*files):
     ("files", "cause"),
     [
         ({"r.xml": model_of("r.xml")}, "cycle"),
+        ({"r.xml": model_of("gone/../r.xml")}, "cycle"),
+        ({"r.xml": model_of("s.urdf"), "s.urdf": model_of("s.urdf")}, "cycle"),
         ({"r.xml": model_of("sub/s.xml"), "sub/s.xml": model_of("../r.xml")}, "cycle"),
         ({"r.xml": '<mujoco><include file="sub/s.xml"/></mujoco>', "sub/s.xml": model_of("../r.xml")}, "cycle"),
         ({"r.xml": '<mujoco><include file="r.xml"/></mujoco>'}, "cycle"),

@@ -103,7 +103,9 @@ def test_a_joint_without_a_name_takes_a_range_too():
         ({"acceleration": 5, "deceleration": 3}, {}, "", {}, (2, 3, 20)),
         ({"deceleration": 0.5}, {}, "", {}, (2, 0.5, 20)),
         ({"acceleration": 5, "jerk": 7}, {"acceleration": 1, "jerk": 2}, "", {}, (2, 2, 4)),
-        ({"acceleration": 5, "deceleration": 3}, {}, "", {"acceleration": 8}, (2, 8, 20)),
+        ({"acceleration": 5, "deceleration": 3}, {}, "", {"acceleration": 8}, (2, 3, 20)),
+        ({}, {}, "f: {max_deceleration: 0.5}", {"acceleration": 8}, (2, 1, 20)),
+        ({}, {"acceleration": 50, "jerk": 500}, "", {}, (2, 2, 20)),
         (
             {"acceleration": 5},
             {},

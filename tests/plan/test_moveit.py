@@ -297,3 +297,17 @@ def test_the_command_keeps_a_requests_velocity_and_scaling(arm_file, saved, caps
     speeds, accelerations = (np.array([point[key] for point in points]) for key in ("velocities", "accelerations"))
     assert speeds[0] == pytest.approx([-0.05, 0.1])
     assert 0.18 < abs(speeds).max() <= 0.2 + 1e-6 and 0.1 < abs(accelerations).max() <= 0.2 + 1e-6
+
+
+def test_a_scenes_velocities_and_followers_reach_the_request(tmp_path):
+    names, model = [f"panda_joint{k}" for k in range(1, 8)], ab.load("panda")
+    joints = {"name": [*names, "panda_finger_joint2"], "position": [0.0] * 7 + [0.03], "velocity": [0.5] + [0.0] * 7}
+    (scene := tmp_path / "s.yaml").write_text(yaml.safe_dump({"robot_state": {"joint_state": joints}}))
+    goals = [{"joint_constraints": [{"joint_name": names[0], "position": 1}]}]
+    message, path = {"start_state": {"is_diff": True}, "goal_constraints": goals}, tmp_path / "r.yaml"
+    path.write_text(yaml.safe_dump(message))
+    request = ab.read_request(path, model, scene)
+    assert request.velocity.tolist() == [0.5] and request.hold["panda_finger_joint1"] == 0.03
+    path.write_text(yaml.safe_dump(message | {"workspace_parameters": {"min_cornr": [0, 0, 0]}}))
+    with pytest.raises(ab.AbreastError, match="Did you mean 'min_corner'"):
+        ab.read_request(path, model, scene)

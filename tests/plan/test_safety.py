@@ -3,6 +3,7 @@
 import mujoco
 import numpy as np
 import pytest
+import trimesh
 from linkages import four_bar, gantry
 
 import abreast as ab
@@ -187,3 +188,11 @@ def test_a_fixed_links_visual_shapes_block_the_arm_and_stand_on_anything(tmp_pat
     assert planner.valid([[0.8], [0.3]], table).tolist() == [True, False]
     blocked = planner.plan([-1.0], [1.0], table, timeout=0.05)
     assert not blocked.solved and "'post'" in blocked.reason
+
+
+def test_a_closed_mesh_is_solid_however_its_faces_were_saved(panda):
+    ring = trimesh.creation.torus(6.0, 2.0, 8, 6)
+    own = np.array(ring.faces)
+    for faces in (own[:, ::-1], np.r_[own, own[:1]], np.r_[own, own[:, ::-1]]):
+        scene = ab.Scene([ab.Mesh((ring.vertices, faces), ab.Pose([6, 0, 0]))])
+        assert not panda.valid([0, -0.4, 0, -2.2, 0, 1.8, 0.8], scene)

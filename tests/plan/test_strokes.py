@@ -142,3 +142,35 @@ def test_a_joint_that_lacks_torque_is_named_with_how_much():
     assert re.search(
         r"at \[1.5\d+\], 'hip' needs 9.8.* 1.8\d* more", planner.move([0], [2.9], max_torque=8.0, seeds=0).reason
     )
+
+
+@pytest.mark.parametrize("share", [0.15, 0.35, 0.65, 0.85, 0.95])
+@pytest.mark.parametrize("corners", [[(0.5, 0, 0.3), (0.5, 0, 0.2)], [(0.45, -0.3, 0.2), (0.45, 0.3, 0.2)]])
+def test_a_start_that_moves_along_the_approach_stays_on_it(panda, at, tool, corners, share):
+    goal, stroke = {TOOL: ab.Pose(corners[1], DOWN)}, np.diff(corners, axis=0)[0]
+    first = panda.move(at(*corners[0]), goal, approach=stroke)
+    k = int(share * len(first.t))
+    move = panda.move(first.q[k], goal, approach=stroke, velocity=first.qd[k], acceleration=first.qdd[k])
+    tip = tool(move.q).position
+    assert distances_from(tip, *corners).max() < 1.2e-3 and (np.diff(tip, axis=0) @ stroke).min() > -1e-5
+    np.testing.assert_allclose([move.qd[0], move.qdd[0]], [first.qd[k], first.qdd[k]], atol=1e-6)
+    assert max(shares_of_limits(move, SPEEDS, 2, 20)) <= 1 + 1e-5 and move.duration < 2 * first.duration
+
+
+def test_a_stroke_stops_short_at_an_end_that_is_just_beside_it(panda, at, tool):
+    low, high = at(0.5, 0, 0.2), at(0.503, 0, 0.3)
+    for move in (panda.move(high, low, tool=TOOL, approach=0.2), panda.move(low, high, tool=TOOL, retreat=0.2)):
+        assert tool(move.q).position[:, 2].max() < 0.302
+
+
+@pytest.mark.parametrize("masks", ["", 'contype="0" conaffinity="0"'])
+def test_a_held_part_may_rest_on_a_link_of_the_robots_own_file(masks):
+    table = f'<body name="table"><geom type="box" size="2 2 0.05" pos="0 0 -0.05" {masks}/></body>'
+    slides = "".join(f'<joint type="slide" axis="{axis}" range="-1 1"/>' for axis in ("1 0 0", "0 0 1"))
+    hand = f'<body name="hand">{slides}<geom size="0.02" pos="0 0 0.2"/></body>'
+    spec = mujoco.MjSpec.from_string(f"<mujoco><worldbody><body>{table}{hand}</body></worldbody></mujoco>")
+    planner, scene = ab.Planner(ab.load(spec), threads=1), ab.Scene()
+    scene.attach(ab.Box((0.04, 0.04, 0.1), name="part"), "hand", ab.Pose([0, 0, 0.05]))
+    x, z = planner.plan([0, 0], [0.5, 0], scene).interpolated(0.001).T
+    assert z.min() > -1e-6 and z[(x > 0.01) & (x < 0.49)].min() > 1e-4
+    assert "2 mm deep" in planner.plan([0, 0], [0.5, -0.01], scene).reason and not planner.valid([0, 0], scene)

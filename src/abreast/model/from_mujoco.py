@@ -108,10 +108,22 @@ def bodies_of(model: Any) -> tuple[Body, ...]:
         shapes = {geom: _shape(model, geom) for geom in np.flatnonzero(model.geom_bodyid == link).tolist()}
         principal = MassProperties(float(model.body_mass[link]), Vec3(), symmetric(*model.body_inertia[link].tolist()))
         inertia = principal.moved(Pose(model.body_ipos[link], model.body_iquat[link]).transform())
-        collisions = tuple(dataclasses.replace(shape, rgba=None) for geom, shape in shapes.items() if solid[geom])
+        collisions = tuple(_solid(shape) for geom, shape in shapes.items() if solid[geom])
         visuals = tuple(shape for geom, shape in shapes.items() if model.geom_group[geom] in _SHOWN_GROUPS)
         bodies.append(Body(inertia, collisions, visuals))
     return tuple(bodies)
+
+
+def _solid(shape: Shape) -> Shape:
+    """MuJoCo keeps the faces of an OBJ's first object only, but collides with the hull of all its vertices."""
+    mesh = shape.mesh
+    if isinstance(mesh, MeshData) and not np.bincount(mesh.faces.ravel(), minlength=len(mesh.vertices)).all():
+        from scipy.spatial import ConvexHull
+
+        faces = ConvexHull(mesh.vertices, qhull_options="QJ").simplices
+        inward = np.linalg.det(mesh.vertices[faces] - mesh.vertices.mean(0)) < 0
+        mesh = MeshData(mesh.vertices, np.where(inward[:, None], faces[:, ::-1], faces))
+    return dataclasses.replace(shape, mesh=mesh, rgba=None)
 
 
 def _shape(model: Any, geom: int) -> Shape:

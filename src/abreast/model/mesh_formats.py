@@ -11,11 +11,11 @@ import numpy as np
 from abreast.errors import AbreastError
 from abreast.files import read_for_user
 from abreast.model import xml
-from abreast.model.obj import read_materials, read_obj
+from abreast.model.obj import cut_end, read_materials, read_obj
 
 MAX_MESH_BYTES = 512 * 2**20
 MAX_TRIANGLES = 5_000_000
-READERS_VERSION = 2  # Raise it when some file reads differently, since what is made from meshes is cached.
+READERS_VERSION = 3  # Raise it when some file reads differently, since what is made from meshes is cached.
 _FORMATS = ("stl", "obj", "dae", "ply", "glb")
 # pycollada refuses a file, or drops a part, for a fault in any of these. Shapes are read without them.
 _DAE_LOOKS = re.compile(
@@ -69,6 +69,8 @@ def _what_it_lacks(suffix: str, content: bytes) -> str:
     if suffix == ".stl":
         count, held = _announced_triangles(content), (len(content) - 84) // 50
         return f"has {max(held, 0):,} of its {count:,} triangles" if held < count <= MAX_TRIANGLES else ""
+    if suffix == ".obj":
+        return cut_end(xml.decoded(content))
     if suffix == ".glb" and content.startswith(b"glTF"):
         size = max(int.from_bytes(content[8:12], "little"), 12)
         return f"has {len(content):,} of its {size:,} bytes" if len(content) < size else ""

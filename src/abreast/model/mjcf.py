@@ -1,5 +1,6 @@
 """MuJoCo's specifications and models: compiling them, and changing them as `load` was asked."""
 
+import codecs
 import contextlib
 import copy
 import itertools
@@ -12,7 +13,8 @@ import mujoco
 import numpy as np
 
 from abreast.errors import AbreastError, AbreastWarning
-from abreast.model.mesh_formats import check_whole
+from abreast.files import read_for_user
+from abreast.model.mesh_formats import MAX_MESH_BYTES, check_whole
 from abreast.model.options import Options
 from abreast.model.tree import MAX_DEGREES_OF_FREEDOM
 
@@ -83,8 +85,11 @@ def compile_spec(spec: Any, source: str) -> Any:
         with mujoco_warnings() as said:
             model = spec.compile()
     except (ValueError, mujoco.FatalError) as error:
-        _check_mesh_files(spec, str(error))
+        _check_asset_files(spec, str(error))
         raise AbreastError(f"{source}: {str(error).strip()}") from None
+    for _, path in _mesh_files(spec):
+        if path.suffix.lower() == ".obj":  # MuJoCo takes what there is of a truncated one.
+            check_whole(path)
     # Gymnasium's own files use attributes that MuJoCo still honours, and attaching reports for itself.
     for text in dict.fromkeys(said):
         if "is deprecated" not in text and not text.startswith("Attach"):
@@ -92,12 +97,22 @@ def compile_spec(spec: Any, source: str) -> Any:
     return model
 
 
-def _check_mesh_files(spec: Any, complaint: str) -> None:
+def _mesh_files(spec: Any) -> list[tuple[str, Path]]:
+    paths = [(mesh.name, Path(spec.modelfiledir, mesh.compiler.meshdir, mesh.file)) for mesh in spec.meshes]
+    return [(name, path) for name, path in paths if path.is_file()]
+
+
+def _check_asset_files(spec: Any, complaint: str) -> None:
     """MuJoCo's complaint about a truncated mesh or a Git LFS pointer does not say that it is one."""
-    for mesh in spec.meshes:
-        path = Path(spec.modelfiledir, mesh.compiler.meshdir, mesh.file)
-        if (path.name in complaint or repr(mesh.name) in complaint) and path.is_file():
+    for name, path in _mesh_files(spec):
+        if path.name in complaint or repr(name) in complaint:
             check_whole(path)
+            if path.suffix.lower() == ".obj" and path.read_bytes().startswith(codecs.BOM_UTF8 + b"v"):
+                raise AbreastError(f"{path} starts with a byte order mark, which MuJoCo misreads. Save it without.")
+    for texture in spec.textures:
+        path = Path(spec.modelfiledir, texture.compiler.texturedir, texture.file)
+        if path.is_file() and path.name in complaint:
+            read_for_user(path, MAX_MESH_BYTES, "a texture")
 
 
 def add_floor(spec: Any) -> None:

@@ -1,6 +1,7 @@
 """An MJCF file and those that it names, checked and then read by MuJoCo."""
 
 import math
+import os
 from pathlib import Path
 from typing import Any
 
@@ -52,9 +53,10 @@ def _check(root: xml.Element) -> None:
 def _named_file(element: xml.Element, folder: Path) -> Path | None:
     """The XML file that MuJoCo will read for this element. MuJoCo reports one that is missing."""
     name = element.attributes.get("file", "").replace("\\", "/")
-    is_xml = name.lower().endswith(".xml") or element.attributes.get("content_type") == "text/xml"
+    is_xml = name.lower().endswith((".xml", ".urdf")) or element.attributes.get("content_type") == "text/xml"
     if element.tag == "include":
         places = [folder / name, element.file.parent / name]
     else:
         places = [element.file.parent / name, folder / name] if element.tag == "model" and is_xml else []
-    return next(filter(Path.is_file, places), None)
+    # MuJoCo cancels `folder/..` without looking whether that folder exists.
+    return next(filter(Path.is_file, (*(Path(os.path.normpath(place)) for place in places), *places)), None)

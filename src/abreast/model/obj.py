@@ -17,19 +17,37 @@ from abreast.errors import AbreastError
 from abreast.model import xml
 
 _MOST_CORNERS = 2000  # of a concave polygon, whose triangulation takes quadratic time or more
+_CONTINUED = ("v", "vt", "vn", "f", "l", "p")  # Other lines hold names, and a Windows folder's ends in a backslash.
+_FACES = ("f", "F", "fo")  # The last is an old spelling.
+_TAIL = 4096  # characters
+
+
+def cut_end(text: str) -> str:
+    """What shows, in its last lines, that the text was cut short. A last line without an end may be whole."""
+    if text.endswith("\0\0"):
+        return "ends in zeros"
+    tail = text[-_TAIL:]
+    statements = list(_statements(tail))[len(text) > _TAIL :]
+    if not statements or statements[-1][0] < len(re.split(r"\r\n?|\n", tail)):
+        return ""
+    _, keyword, words = statements[-1]
+    forms = {tuple(map(bool, word.split("/"))) for word in words}
+    if keyword in ("vt", "vn") or (keyword == "f" and (len(words) < 3 or len(forms) > 1)):
+        return f"ends in the middle of {' '.join([keyword, *words])[:80]!r}"
+    return ""
 
 
 def read_obj(text: str) -> tuple[np.ndarray, dict[str, np.ndarray], list[str]]:
     """The vertices, the triangles of each material, and the names of the material libraries."""
     vertices: list[tuple[float, float, float]] = []
     polygons: dict[tuple[str, int], list[list[int]]] = defaultdict(list)  # by material and number of corners
-    material, libraries = "", []
+    material, libraries, owned = "", [], 0  # The vertices up to `owned` come before some face, line or point.
     for number, keyword, words in _statements(text):
         try:
-            if keyword == "v":
+            if keyword in ("v", "V"):
                 x, y, z = map(float, words[:3])
                 vertices.append((x, y, z))
-            elif keyword == "f":
+            elif keyword in _FACES:
                 corners = [int(word.partition("/")[0]) for word in words]
                 if len(corners) < 3 or 0 in corners or min(corners) < -len(vertices):
                     raise ValueError
@@ -40,7 +58,9 @@ def read_obj(text: str) -> tuple[np.ndarray, dict[str, np.ndarray], list[str]]:
                 raise ValueError(f"it is truncated, in the middle of {line!r}") from None
             needs = "three numbers, with decimal points" if keyword == "v" else "three or more indices of vertices"
             raise ValueError(f"line {number}, {line!r}, needs {needs}") from None
-        if keyword == "usemtl":
+        if keyword in (*_FACES, "l", "p", "curv"):
+            owned = len(vertices)
+        elif keyword == "usemtl":
             material = " ".join(words)
         elif keyword == "mtllib":
             libraries += [" ".join(words), *words]  # It is one name with spaces, or several names.
@@ -48,6 +68,8 @@ def read_obj(text: str) -> tuple[np.ndarray, dict[str, np.ndarray], list[str]]:
             raise ValueError(f"line {number} has a free-form surface, and only polygons are read")
     if vertices and not polygons:
         raise ValueError("it has vertices but no faces, so it is truncated or a point cloud")
+    if owned < len(vertices) and all(max(face) < owned for own in polygons.values() for face in own):
+        raise ValueError(f"no face uses its last {len(vertices) - owned:,} vertices, so it is truncated or has strays")
     points, triangles = np.array(vertices).reshape(-1, 3), defaultdict(list)
     for (material, _), own in polygons.items():
         faces = np.array(own)
@@ -79,11 +101,13 @@ def _statements(text: str) -> Iterator[tuple[int, str, list[str]]]:
     """Each one's last line, its keyword, and its other words."""
     words: list[str] = []
     for number, line in enumerate(re.split(r"\r\n?|\n", text), 1):
-        line = line.partition("#")[0].strip()
+        line = line.lstrip("\ufeff").partition("#")[0].strip()  # Joined files have a byte order mark each.
         words += line.removesuffix("\\").split()
-        if words and not line.endswith("\\"):
-            yield number, words[0].lstrip("\ufeff"), words[1:]  # Joined files have a byte order mark each.
+        if words and not (line.endswith("\\") and words[0].lower() in _CONTINUED):
+            yield number, words[0], words[1:]
             words = []
+    if words:
+        yield number, words[0], words[1:]
 
 
 def _triangulated(points: np.ndarray, polygons: np.ndarray) -> np.ndarray:

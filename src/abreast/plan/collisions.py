@@ -66,19 +66,37 @@ class Collisions:
             self._mark_excused()
 
     @contextlib.contextmanager
-    def relaxed(self, obstacles: Iterable[int] | None, margin: bool = True) -> Iterator[None]:
-        """For a while, attached objects may touch those obstacles, or any; and the margin may be left out."""
+    def relaxed(self, supports: Iterable[int] | None, margin: bool = True) -> Iterator[None]:
+        """For a while, attached objects may touch those supports, or any; and the margin may be left out."""
         scene = self._scene
         assert scene is not None
-        rows = np.arange(len(scene.names)) if obstacles is None else np.fromiter(obstacles, int)
+        supports = [*range(len(scene.names)), *self._standing] if supports is None else list(supports)
+        rows = np.array([own for own in supports if own >= 0], int)
+        pairs = [row for own in supports if own < 0 for row in self._standing[own]]
         try:
+            self._part_pairs.host[pairs, PART_PAIR.excused] = True
+            self._part_pairs.push()
             self._obstacles.host[rows // BLOCK, OBSTACLE.allowance * BLOCK + rows % BLOCK] += len(scene.robots_share[1])
             self._header_row[1] = scene.margin * margin
             self._obstacles.push()
             self._header.push()
             yield
         finally:
+            self._part_pairs.host[pairs, PART_PAIR.excused] = False
+            self._part_pairs.push()
             self._load_scene(scene)
+
+    def resting(self, part: int, other: int) -> tuple[Part, int] | None:
+        """If a culprit is an attached object and something that it could rest on: that object, and the support.
+
+        A support is an obstacle, or a part of the robot's file that stands still, numbered as a culprit's `other`.
+        """
+        if part < 0:
+            return None
+        if -2 - part in self._standing and other < 0:
+            part, other = -2 - other, -2 - part
+        held = self.robot.parts[part]
+        return (held, other) if held.attached and (other >= 0 or other in self._standing) else None
 
     def _mark_excused(self) -> None:
         for pair, rows in self.excusable.items():
@@ -173,9 +191,14 @@ class Collisions:
         self._part_pairs = Mirror(self.device, (len(rows) + 1, PART_PAIR.width), K.float32)
         self._part_pairs.host[:-1], self._fixed["part_pairs"] = rows, self._part_pairs.array
         self.excusable: dict[Pair, list[int]] = {}
-        for row, (a, b) in enumerate((parts[i], parts[j]) for i, j in rows[:, :2].tolist()):
-            pair = frozenset((a.name, b.name))
-            if pair in self._exemptions.if_touching or (a.attached and b.visual) or (a.visual and b.attached):
+        self._standing: dict[int, list[int]] = {}  # by support: the rows that pair it with attached objects
+        moved, chains = self.joints.moved_dofs(), self.joints.tree.chains
+        for row, both in enumerate(rows[:, :2].tolist()):
+            i, j = both if parts[both[0]].attached else both[::-1]
+            a, b, pair = parts[i], parts[j], frozenset((parts[i].name, parts[j].name))
+            if a.attached and not b.attached and moved.isdisjoint(chains[b.link]):
+                self._standing.setdefault(-2 - j, []).append(row)
+            elif pair in self._exemptions.if_touching or (a.attached and b.visual):
                 self.excusable.setdefault(pair, []).append(row)
         self._mark_excused()
 

@@ -12,7 +12,7 @@ from abreast.plan.bounds import NO_VERTICES, UNKNOWN, Bounds, enclosing_sphere
 from abreast.plan.solids import Pieces, pieces_in
 from abreast.plan.tables import NODE
 
-_VERSION = "mesh bounds 4"  # Change it with the method.
+_VERSION = "mesh bounds 6"  # Change it with the method.
 _COARSE_VERTICES, _FINE_VERTICES, _PIECE_VERTICES = 56, 200, 48
 _HULL_LEVELS, _SMALLEST_HULL = 4, 0.05  # how often a mesh is halved into hulls, down to how many metres
 _NO_CORES = np.zeros((0, 4))

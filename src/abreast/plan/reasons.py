@@ -42,8 +42,11 @@ class Reasons:
         own, joints = collisions.robot.parts[part], collisions.joints
         if other >= 0 and joints.moved_dofs().isdisjoint(joints.tree.chains[own.link]):
             return f"If it stands there, call scene.allow({second!r}, [{first!r}])."
-        if other >= 0 and own.attached:
-            return f"A held object may rest {1000 * DEEPEST:g} mm deep at most, and a stroke there must lead away."
+        if collisions.resting(part, other):
+            return (
+                f"A held object may rest {1000 * DEEPEST:g} mm deep at most, "
+                "and a stroke there must lead away from all that it touches."
+            )
         if other >= 0 and own.visual:
             return f"{first!r} has no collision shape, so its visual shapes count."
         if other < 0 and frozenset((first, second)) in collisions.excusable and not own.attached:

@@ -1,4 +1,4 @@
-"""A held object that rests on an obstacle at the start or the goal.
+"""A held object that rests on an obstacle, or on a link that stands still, at the start or the goal.
 
 Such an end is replaced by a valid state just above it, and a short straight motion joins the two. Only in that motion
 may the object touch what it rests on, and only until it has come free.
@@ -64,17 +64,17 @@ class Lifter:
         return Ends(asked, lifted)
 
     def _supports(self, q: np.ndarray) -> tuple[set[int], int] | None:
-        """The obstacles that held objects touch, and a link that holds one. None if anything else is wrong."""
+        """The supports that held objects touch, and a link that holds one. None if anything else is wrong."""
         supports, link = set[int](), 0
         while True:
             with self._collisions.relaxed(supports):
                 part, other = self._searches.faults_of(q[None])[0].tolist()
             if part == NOTHING:
                 return supports, link
-            if part < 0 or other < 0 or not self._collisions.robot.parts[part].attached:
+            if (found := self._collisions.resting(part, other)) is None:
                 return None
-            supports.add(other)
-            link = self._collisions.robot.parts[part].link
+            supports.add(found[1])
+            link = found[0].link
 
     def _lifted(self, q: np.ndarray, end: int) -> np.ndarray | None:
         if (found := self._supports(q)) is None:

@@ -16,29 +16,54 @@ class Pieces(NamedTuple):
 
 
 def pieces_in(vertices: np.ndarray, faces: np.ndarray) -> Pieces:
-    """A closed piece that faces inward is a cavity if it lies in a solid, and otherwise the walls of a room."""
+    """A closed piece that faces inward is a cavity if it lies in a solid, and otherwise a room if it is convex.
+
+    Any other is taken for a solid that was saved inside out, as mirrored parts often are.
+    """
     corners = vertices[faces].reshape(-1, 3)
     _, firsts, merged = np.unique(np.round(corners / _WELD), axis=0, return_index=True, return_inverse=True)
     vertices, faces = corners[firsts], merged.reshape(-1, 3)
     labels = _components(len(vertices), *_edges(faces))
+    faces = faces[_without_repeats(vertices, faces, labels)]
     owners, count = labels[faces[:, 0]], labels.max() + 1
     closed, rewound = _is_closed(faces, labels), np.zeros(count, bool)
     if not closed.all():
         wound = np.where(closed[owners, None], faces, _wound_alike(faces))
         rewound = _is_closed(wound, labels) & ~closed
         faces, closed = np.where(rewound[owners, None], wound, faces), closed | rewound
+    low, high, volumes = _extents(vertices, faces, labels)
+    closed &= volumes != 0
+    inverted = closed & (volumes < 0)
+    outward = np.flatnonzero(closed & (~inverted | rewound))
+    for k in np.flatnonzero(inverted & ~rewound):  # One whose faces disagreed has not said that it is a cavity.
+        inverted[k] = not ((low[outward] < low[k]) & (high[outward] > high[k])).all(1).any()
+        if inverted[k] and _is_convex(vertices[labels == k], -volumes[k]):
+            closed[k] = inverted[k] = False
+    return Pieces(vertices, np.where(inverted[owners, None], faces[:, ::-1], faces), labels, closed)
+
+
+def _is_convex(vertices: np.ndarray, volume: float) -> bool:
+    from scipy.spatial import ConvexHull
+
+    return bool(volume > 0.999 * ConvexHull(vertices, qhull_options="QJ").volume)
+
+
+def _extents(vertices: np.ndarray, faces: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """By piece: the corners of its box, and its signed volume, which is zero for a sheet."""
+    owners, count = labels[faces[:, 0]], labels.max() + 1
     low, high = np.full((count, 3), np.inf), np.full((count, 3), -np.inf)
     np.minimum.at(low, labels, vertices)
     np.maximum.at(high, labels, vertices)
     volumes = np.bincount(owners, np.linalg.det(vertices[faces] - low[owners, None]) / 6, count)
-    closed &= abs(volumes) > _FLAT * np.prod(high - low, axis=1)
-    inward = closed & (volumes < 0)
-    outward = np.flatnonzero(closed & (~inward | rewound))
-    for k in np.flatnonzero(inward):
-        if not ((low[outward] < low[k]) & (high[outward] > high[k])).all(1).any():
-            closed[k] = rewound[k]  # One whose faces disagreed has not said that it is a room.
-    faces = np.where((inward & rewound)[owners, None], faces[:, ::-1], faces)
-    return Pieces(vertices, faces, labels, closed)
+    return low, high, np.where(abs(volumes) > _FLAT * np.prod(high - low, axis=1), volumes, 0.0)
+
+
+def _without_repeats(vertices: np.ndarray, faces: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """Which faces to keep. Exporters save a face twice, or both of its sides, and then it seems to enclose nothing."""
+    kept = (_is_closed(faces, labels) & (_extents(vertices, faces, labels)[2] != 0))[labels[faces[:, 0]]]
+    others = np.flatnonzero(~kept)
+    kept[others[np.unique(np.sort(faces[others], axis=1), axis=0, return_index=True)[1]]] = True
+    return kept
 
 
 def _edges(faces: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -171,5 +171,6 @@ REQUEST = {
     "num_planning_attempts": unread,
     "reference_trajectories": unread,
     "smoothness_level": unread,
-    "workspace_parameters": unread,  # It bounds a mobile base, and here the base stands still.
+    # It bounds only planar and floating joints.
+    "workspace_parameters": {"header": _header, "min_corner": VECTOR, "max_corner": VECTOR},
 }

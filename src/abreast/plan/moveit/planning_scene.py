@@ -36,6 +36,7 @@ class PlanningScene:
     def __init__(self, model: Model | None) -> None:
         self.model, self.T_planning_base, self.margin = model, Pose(), 0.0
         self.positions: dict[str, float] = {}
+        self.velocities: dict[str, float] = {}
         self.objects: dict[str, CollisionObject] = {}
         self._frames = {"": Pose(), "world": Pose()}
         self._links = fixed_links(model)
@@ -106,8 +107,9 @@ class PlanningScene:
             raise AbreastError("its allowed_collision_matrix has defaults, which apply to every link. Pass the model.")
 
     def set_joints(self, state: dict[str, Any]) -> None:
-        positions = self.positions | joint_values(state, "position")
-        self.positions = known_positions(positions, self.model) if self.model else positions
+        given = joint_values(state, "position")
+        self.positions = known_positions(self.positions, given, self.model) if self.model else self.positions | given
+        self.velocities |= dict.fromkeys(given, 0.0) | joint_values(state, "velocity")
         if (pose := base_pose(state, self.model)) is not None:
             parent = state["multi_dof_joint_state"]["header"]
             self.T_planning_base = self._frames.setdefault(parent, Pose()) @ pose

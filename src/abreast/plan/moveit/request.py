@@ -11,7 +11,7 @@ from abreast.model.load import PathLike
 from abreast.model.model import Model, require_model
 from abreast.plan.moveit.messages import REQUEST
 from abreast.plan.moveit.planning_scene import PlanningScene
-from abreast.plan.moveit.robot_state import AT_REST, is_identity, joint_values
+from abreast.plan.moveit.robot_state import AT_REST, is_identity
 from abreast.plan.moveit.ros_yaml import conformed, reading
 from abreast.plan.scene import Scene
 from abreast.plan.space import LIMIT_TOLERANCE
@@ -66,6 +66,7 @@ def request_in(planning: PlanningScene, file: PathLike, alone: bool = False) -> 
                 raise AbreastError(f"a goal names {name!r}, which is not in the group {message['group_name']!r}.")
             if name not in now:
                 raise AbreastError(f"the start state lacks the joint {name!r}.")
+        _check_workspace(message["workspace_parameters"], names)
         # A joint that a goal leaves free ends where it starts.
         goal = np.array([[(now | row)[name] for name in names] for row in rows]) if rows else _poses(goals, planning)
         factors = [message[f"max_{rate}_scaling_factor"] for rate in ("velocity", "acceleration")]
@@ -77,7 +78,7 @@ def request_in(planning: PlanningScene, file: PathLike, alone: bool = False) -> 
             goal=goal,
             hold={name: value for name, value in now.items() if name not in names},
             timeout=message["allowed_planning_time"] or None,
-            velocity=_velocity(state, names, leading),
+            velocity=_velocity(planning.velocities, names, leading),
             speed_scale=(factors[0] or None, factors[1] or None, None),
             scene=planning.scene(),
             model=model,
@@ -99,6 +100,16 @@ def _check_supported(message: dict[str, Any]) -> None:
     by_poses = [bool(goal["position_constraints"] or goal["orientation_constraints"]) for goal in goals]
     if any(by_joints) == any(by_poses) or not (all(by_joints) or len(goals) == 1):
         raise AbreastError("its goal_constraints must be goals that all have joint constraints, or one goal of poses.")
+
+
+def _check_workspace(box: dict[str, Any], names: tuple[str, ...]) -> None:
+    """MoveIt keeps a planar joint inside the box. Here such a joint is two slides and a hinge."""
+    for joint in (name.removesuffix("_turn") for name in names if name.endswith("_turn")):
+        if {f"{joint}_x", f"{joint}_y"} <= set(names) and (box["min_corner"] != box["max_corner"]).any():
+            raise AbreastError(
+                f"workspace_parameters cannot bound the planar joint {joint!r}. "
+                f"Remove them, and load the robot with ranges= for {joint}_x and {joint}_y."
+            )
 
 
 def _check_complete(planning: PlanningScene, state: dict[str, Any], leading: tuple[str, ...]) -> None:
@@ -143,8 +154,7 @@ def _joint_goal(goal: dict[str, Any], model: Model) -> dict[str, float]:
     return row
 
 
-def _velocity(state: dict[str, Any], names: tuple[str, ...], leading: tuple[str, ...]) -> np.ndarray | None:
-    speeds = joint_values(state, "velocity")
+def _velocity(speeds: dict[str, float], names: tuple[str, ...], leading: tuple[str, ...]) -> np.ndarray | None:
     moving = [name for name in leading if abs(speeds.get(name, 0.0)) > AT_REST]
     for name in (name for name in moving if name not in names):
         raise AbreastError(f"{name!r} has a velocity at the start, but is not planned, so it must stand still.")

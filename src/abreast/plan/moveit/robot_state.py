@@ -23,9 +23,15 @@ def joint_values(state: dict[str, Any], field: str) -> dict[str, float]:
     return dict(zip(names, values, strict=False))
 
 
-def known_positions(positions: Mapping[str, float], model: Model) -> dict[str, float]:
+def known_positions(before: Mapping[str, float], given: Mapping[str, float], model: Model) -> dict[str, float]:
     """Those of the leading joints. A state may also list joints that this robot's file fixes or lacks."""
-    leading = JointSet(model).names
+    joints = JointSet(model)
+    implied = {
+        tie.leader: (given[placed.joint.name] - tie.offset) / tie.multiplier
+        for placed, tie in joints.followers
+        if placed.joint.name in given and tie.multiplier
+    }
+    leading, positions = joints.names, {**before, **implied, **given}
     unset = [name for name in leading if name not in positions]
     for name in positions:
         if name not in model.joint_names and is_misspelt(name, unset):

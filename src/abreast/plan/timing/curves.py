@@ -7,6 +7,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.polynomial import chebyshev
 
+_LINE_DEGREE, _CONTINUING_PIECES = 5, 24
+
 
 class Curve(NamedTuple):
     """Laid out as SciPy's `PPoly`."""
@@ -84,8 +86,6 @@ def without_stopping(path: np.ndarray, degree: int, limits: np.ndarray) -> Curve
 
     The pace allows for the path's slopes and not for its bends, so the caller must still fit the duration.
     """
-    from scipy.interpolate import BSpline
-
     # In x = 2 s − 1, the polynomial is the chord plus (1 − x²) times a Chebyshev series, so it keeps both ends.
     x, change = np.linspace(-1, 1, len(path)), path[-1] - path[0]
     basis = np.zeros((degree + 1, degree - 1))
@@ -99,16 +99,51 @@ def without_stopping(path: np.ndarray, degree: int, limits: np.ndarray) -> Curve
     counts = np.ceil(2 * len(path) * np.diff(pace.at(pace.breaks)[:, 0]) + 1e-9).astype(int)
     spans = zip(pace.breaks, pace.breaks[1:], counts, strict=False)
     breaks = np.concatenate([*(np.linspace(*own, endpoint=False) for own in spans), pace.breaks[-1:]])
-    # A control point is the motion's blossom at three knots, which its derivatives at the middle one decide.
+    s, speed, acceleration = (pace.at(np.pad(breaks, 1, "edge"), order) for order in range(3))
+    q, slope, bend = (chebyshev.chebval(2 * s[:, 0] - 1, chebyshev.chebder(series, k, scl=2)).T for k in range(3))
+    points = _control_points(breaks, q, slope * speed, slope * acceleration + bend * speed**2)
+    points[:3], points[-3:] = 0.0, change
+    return _spline(breaks, points, path[0])
+
+
+def continuing(path: np.ndarray, rates: np.ndarray, pace: np.ndarray, duration: float) -> Curve:
+    """From a moving start to rest, along a path of evenly spaced waypoints.
+
+    `rates` is the joints' velocity and acceleration at the start, and `pace` is those of the share of the way.
+    """
+    from scipy.interpolate import BPoly
+
+    series = chebyshev.chebfit(np.linspace(-1, 1, len(path)), path - path[0], min(len(path) - 1, _LINE_DEGREE))
+    breaks = np.linspace(0, duration, _CONTINUING_PIECES + 1)
+    times, progress = np.pad(breaks, 1, "edge"), BPoly.from_derivatives([0, duration], [[0, *pace], [1, 0, 0]])
+    s, speed, acceleration = (progress(times, order)[:, None] for order in range(3))
+    q, slope, bend = (chebyshev.chebval(2 * s[:, 0] - 1, chebyshev.chebder(series, k, scl=2)).T for k in range(3))
+    along = np.array([q, slope * speed, slope * acceleration + bend * speed**2])
+    # What the start has besides, such as a swing of the elbow, fades out.
+    first, last = np.r_[0 * q[:1], rates] - along[:, 0], np.zeros_like(along[:, 0])
+    last[0] = path[-1] - path[0] - q[-1]
+    rest = BPoly.from_derivatives([0, duration], [first, last])
+    points, step = _control_points(breaks, *(along[k] + rest(times, k) for k in range(3))), breaks[1]
+    points[2], points[-3:] = rates[0] * step + rates[1] * step**2 / 3, points[-1]  # These make both ends exact.
+    return _spline(breaks, points, path[0])
+
+
+def _control_points(breaks: np.ndarray, q: np.ndarray, qd: np.ndarray, qdd: np.ndarray) -> np.ndarray:
+    """From a motion's states at the breaks, with both ends twice.
+
+    A control point is the motion's blossom at three knots, which its derivatives at the middle one decide.
+    """
     knots = np.pad(breaks, 3, "edge")
     before, after = ((own - knots[2:-2])[:, None] for own in (knots[1:-3], knots[3:-1]))
-    s, speed, acceleration = (pace.at(knots[2:-2], order) for order in range(3))
-    q, slope, bend = (chebyshev.chebval(2 * s[:, 0] - 1, chebyshev.chebder(series, k, scl=2)).T for k in range(3))
-    points = q + slope * speed * (before + after) / 3 + (slope * acceleration + bend * speed**2) * before * after / 6
-    points[:3], points[-3:] = 0.0, change
-    spline = BSpline(knots, points, 3)
+    return q + qd * (before + after) / 3 + qdd * before * after / 6
+
+
+def _spline(breaks: np.ndarray, points: np.ndarray, origin: np.ndarray) -> Curve:
+    from scipy.interpolate import BSpline
+
+    spline = BSpline(np.pad(breaks, 3, "edge"), points, 3)
     coefficients = np.stack([spline(breaks[:-1], k) / [1, 1, 2, 6][k] for k in (3, 2, 1, 0)])
-    coefficients[3] += path[0]
+    coefficients[3] += origin
     return Curve(coefficients, breaks)
 
 
@@ -131,3 +166,17 @@ def braking(q: np.ndarray, velocity: np.ndarray, acceleration: np.ndarray, limit
     phases = [(switches < (early + late) / 2).sum(0) for early, late in itertools.pairwise(times)]
     jerks = [way * jerk * np.array([-1, 0, 1, 0])[own] for own in phases]
     return _integrated((q, velocity, acceleration), np.diff(times).tolist(), jerks)
+
+
+def braking_together(q: np.ndarray, rates: np.ndarray, limits: np.ndarray) -> Curve:
+    """The joint that takes longest stops as soon as it can, and the others stop with it, so the way bends little."""
+    alone = [braking(q[[k]], rates[0, [k]], rates[1, [k]], limits[:, [k]]) for k in range(len(q))]
+    k = int(np.argmax([own.duration for own in alone]))
+    lengths = np.repeat(np.diff(alone[k].breaks) / 2, 2)
+    own = 6 * np.repeat(alone[k].coefficients[0], 2, axis=0)
+    jerks, left = own * rates[0] / (rates[0, k] or np.inf), np.r_[np.cumsum(lengths[::-1])[::-1], 0.0]
+    jerks[:, k] = own[:, 0]
+    effects = -np.diff([left**2 / 2, left])  # of each piece's jerk on the final velocity and acceleration
+    misses = np.array([rates[0] + left[0] * rates[1], rates[1]]) + effects @ jerks
+    jerks -= np.linalg.lstsq(effects / np.sqrt(lengths), misses)[0] / np.sqrt(lengths)[:, None]
+    return _integrated((q, *rates), lengths.tolist(), list(jerks))

@@ -1,7 +1,8 @@
 """Constraints on a tool: stay upright, and leave and arrive along straight lines."""
 
+import itertools
 import numbers
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,11 +13,13 @@ from abreast.model.joint_set import Hold
 from abreast.model.kinematics import Kinematics
 from abreast.plan.ik import IK, Found, target_row
 from abreast.plan.reasons import listed
-from abreast.plan.timing.curves import Curve, stopping_at_each, without_stopping
+from abreast.plan.timing.curves import Curve, braking_together, continuing, stopping_at_each, without_stopping
 
 OFF_THE_LINE, TURN_ON_THE_LINE = 1e-3, 1e-2  # the most, in metres and radians
 _SPACING = 0.015  # between a line's waypoints, in metres
 _LONGEST = 10.0
+_BESIDE_THE_LINE = 5e-3  # A measured or solved state may be this far from the line that it was meant to be on.
+_DURATIONS = np.geomspace(0.02, 20, 100)  # that are tried for a moving start, in seconds
 _SAMPLES_PER_PIECE = 12
 _DEGREES = (1, 2, 3, 5, 8, 12, 20)  # of the polynomials that are tried along a line
 
@@ -39,6 +42,12 @@ def _stroke(name: str, given: Any) -> Any:
 
 def _shares(offset: np.ndarray) -> np.ndarray:
     return np.linspace(0, 1, int(np.linalg.norm(offset) / _SPACING) + 2)[:, None]
+
+
+def _cut_short(offset: np.ndarray, points: np.ndarray) -> np.ndarray:
+    length = np.linalg.norm(offset)
+    along, aside = points @ offset / length, np.linalg.norm(np.cross(points, offset), axis=1) / length
+    return offset * along[(aside <= _BESIDE_THE_LINE) & (along > _BESIDE_THE_LINE)].min(initial=length) / length
 
 
 class Guidance:
@@ -78,10 +87,15 @@ class Guidance:
         offset = self._offset(self._poses(q), end)
         return None if offset is None else offset / np.linalg.norm(offset)
 
-    def line(self, q: np.ndarray, end: int, outer: np.ndarray) -> Line | str:
-        """Or why the arm cannot follow it. The stroke counts from `outer`, from which the tool was lifted to `q`."""
+    def line(self, q: np.ndarray, end: int, outer: np.ndarray, others: np.ndarray) -> Line | str:
+        """Or why the arm cannot follow it. The stroke counts from `outer`, from which the tool was lifted to `q`.
+
+        It stops short where it passes one of `others`, the states at the motion's other end.
+        """
         pose, first = self._poses(q), self._poses(outer)
         offset, lift = self._offset(first, end), pose.position - first.position
+        if offset is not None and not self.has_stroke(1 - end):
+            offset = _cut_short(offset, self._poses(others).position - first.position)
         if offset is None or np.linalg.norm(offset) - np.linalg.norm(lift) <= OFF_THE_LINE:
             return Line(q[None], pose, np.zeros(3))
         if np.linalg.norm(offset := offset - lift) > _LONGEST:
@@ -158,6 +172,32 @@ class Guidance:
             if self._follows(q[::-1] if end else q, line, 0.3):
                 return curve
         return stopping_at_each(path, rates)
+
+    def continued(self, line: Line, rates: np.ndarray, limits: np.ndarray) -> Iterator[Curve]:
+        """Curves that keep a moving start on the line: to its far end, the quickest first, and then braking hard.
+
+        `rates` is the joints' velocity and acceleration.
+        """
+        times, length = np.array([[-1e-3], [0.0], [1e-3]]), np.linalg.norm(line.offset)
+        near = self._poses(line.path[0] + times * rates[0] + times**2 / 2 * rates[1]).position
+        shares = near @ line.offset / length**2
+        pace = np.array([(shares[2] - shares[0]) / 2e-3, np.diff(shares, 2)[0] / 1e-6])
+        shortest = (abs(line.path[-1] - line.path[0]) / limits[0]).max()
+        smooth = (continuing(line.path, rates, pace, time) for time in _DURATIONS if time > shortest)
+        for curve in itertools.chain(smooth, [braking_together(line.path[0], rates, limits)]):
+            if (curve.extremes()[2] <= limits * (1 + 1e-6)).all():
+                q = curve.at(curve.times(_SAMPLES_PER_PIECE))
+                along = (self._poses(q).position - line.pose.position) @ line.offset / length
+                back = (np.maximum.accumulate(along) - along).max()
+                if back <= 0.1 * OFF_THE_LINE and self._follows(
+                    q, line._replace(offset=line.offset * along[-1] / length)
+                ):
+                    yield curve
+
+    def has_arrived(self, q: np.ndarray, goal: np.ndarray) -> bool:
+        """Whether the tool is too near the goal for the rest of the way to leave any line."""
+        states = q + np.linspace(0, 1, _SAMPLES_PER_PIECE)[:, None] * (goal - q)
+        return bool(np.ptp(self._poses(states).position, axis=0).max() <= OFF_THE_LINE / 2)
 
     def _follows(self, q: np.ndarray, line: Line, share: float = 1.0) -> bool:
         """Whether those states keep to the line, within that share of the tolerance, until one is at its far end."""

@@ -107,14 +107,15 @@ def limits_of(joints: JointSet, file: Any, given: tuple[Any, Any, Any], torque: 
     if len(factors) != 3:
         raise AbreastError(f"speed_scale is one share, or one each for {', '.join(_RATES)}, not {speed_scale!r}.")
     rates = np.empty((3, len(own)))
+    braking = [_least("deceleration", joint, joints, named, math.inf) for joint in own]
     for k, (kind, share, factor) in enumerate(zip(_RATES, (*named.scales, 1.0), factors, strict=True)):
-        rates[k] = [_least(kind, joint, joints, named) or _GENTLE[joint.kind][k] for joint in own]
+        rates[k] = [_least(kind, joint, joints, named, _GENTLE[joint.kind][k]) for joint in own]
         if kind == "acceleration":  # One bound serves both ways, so it is the lower of the two.
-            rates[k] = np.minimum(rates[k], [_least("deceleration", joint, joints, named) or np.inf for joint in own])
+            rates[k] = np.minimum(rates[k], braking)
         # A factor for one rate takes the place of the file's default, as a request's does in MoveIt.
         rates[k] = _per_joint(f"max_{kind}", given[k], rates[k] * (share if uniform or factor is None else 1), joints)
-        if kind == "acceleration":  # An argument sets the acceleration, and does not lift the limits= on braking.
-            rates[k] = np.minimum(rates[k], [named.deceleration.get(joint.name, np.inf) for joint in own])
+        if kind == "acceleration":  # An argument sets the acceleration, and does not lift a limit on braking.
+            rates[k] = np.minimum(rates[k], braking)
         rates[k] *= 1.0 if factor is None else _scale("speed_scale", factor)
     rates[1] = np.minimum(rates[1], rates[0] / _SHORTEST_RAMP)
     rates[2] = np.minimum(rates[2], rates[1] / _SHORTEST_RAMP)
@@ -143,15 +144,15 @@ def _check_names(named: JointLimits, joints: JointSet) -> None:
         warnings.warn(f"The limits of {name!r} are not used, since the robot lacks it.", AbreastWarning, stacklevel=4)
 
 
-def _least(kind: str, joint: Joint, joints: JointSet, named: JointLimits) -> float | None:
-    """The greatest rate of a joint that keeps it and its followers within their own limits, if they have any."""
+def _least(kind: str, joint: Joint, joints: JointSet, named: JointLimits, default: float) -> float:
+    """The greatest rate that keeps a joint within its own limit, or else `default`, and its followers in theirs."""
     tied = [(placed.joint, abs(tie.multiplier)) for placed, tie in joints.followers if tie.leader == joint.name]
-    bounds = [
+    first, *others = [
         getattr(named, kind).get(own.name, getattr(own, f"max_{kind}")) / ratio
         for own, ratio in [(joint, 1.0), *tied]
         if ratio
     ]
-    return min((bound for bound in bounds if 0 < bound < math.inf), default=None)
+    return min([first if 0 < first < math.inf else default, *(bound for bound in others if bound > 0)])
 
 
 def _range(joint: Joint, joints: JointSet, named: JointLimits) -> tuple[float, float]:

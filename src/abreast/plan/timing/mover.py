@@ -87,12 +87,21 @@ class Mover:
         outset, goals = self._outset(ends.lifted[0], velocity, acceleration), self._goals(ends.lifted)
         self._bearable(outset.q[None], "start")
         goals = self._bearable(goals, "goal")
+        if outset.brake and (found := self._along_approach(outset, goals)):
+            brake, goal = found
+            if abs((stop := brake.at(np.array(np.inf))) - goal).max() < _ARRIVED:
+                return brake, goal, ""
+            if self._guidance and self._guidance.has_arrived(stop, goal):
+                whole = brake.then(stopping_at_each(np.array([stop, goal]), self._limits.rates))
+                if self._slowing(whole) <= 1 + 1e-6 and self._refiner.is_free(whole):
+                    return whole, goal, ""
+            outset = outset._replace(brake=brake)
         stop = outset.brake.at(np.array(np.inf)) if outset.brake else outset.q
         can_stop = not outset.brake or self._will_do(outset.brake)
         if not can_stop:  # It may yet swerve.
             stop = outset.q
-        retreat = self._line(stop, 0, stop if outset.brake else ends.asked[0])
-        line_to = functools.cache(lambda k: self._line(goals[k], 1, ends.outer(goals[k], goals[k])[1][-1]))
+        retreat = self._line(stop, 0, stop if outset.brake else ends.asked[0], goals)
+        line_to = functools.cache(lambda k: self._line(goals[k], 1, ends.outer(goals[k], goals[k])[1][-1], stop[None]))
         for route in self._strokes_alone(stop, retreat, goals, line_to) if can_stop else ():
             if (curve := self._stopping(outset, route)) and self._refiner.is_free(curve):
                 return curve, route.path[-1], ""
@@ -126,6 +135,20 @@ class Mover:
         if safe and self._refiner.is_free(safe):
             return safe, first.path[-1], _NOT_OPTIMISED if seeds else _NO_SEEDS
         raise Unsolved(self._why_not(outset, first, seeds))
+
+    def _along_approach(self, outset: Outset, goals: np.ndarray) -> tuple[Curve, np.ndarray] | None:
+        """A start that moves along the approach keeps to it, up to a goal or to a stop before that goal."""
+        if not (guidance := self._guidance):
+            return None
+        for goal in goals[:_GOALS] if guidance.has_stroke(1) else ():
+            if (brake := outset.brake) and guidance.has_arrived(outset.q, goal) and self._will_do(brake):
+                return brake, goal
+            if line := guidance.joining(outset.q, goal, (1,)):
+                for curve in guidance.continued(line, np.array(outset[1:3]), self._limits.rates):
+                    if self._slowing(curve) <= 1 + 1e-6 and not self._excess(curve) and self._refiner.is_free(curve):
+                        return curve, goal
+                return None
+        return None
 
     def _is_unbeatable(self, curve: Curve, route: Route, nearest_goal: np.ndarray) -> bool:
         """It is straight, and takes no longer than one joint would by itself."""
@@ -227,11 +250,11 @@ class Mover:
                 )
         return goals[np.argsort((abs(goals - ends[0]) / self._limits.rates[0]).max(1), kind="stable")]
 
-    def _line(self, q: np.ndarray, end: int, outer: np.ndarray) -> Line | str:
+    def _line(self, q: np.ndarray, end: int, outer: np.ndarray, others: np.ndarray) -> Line | str:
         """Or why the tool cannot follow it."""
         if not self._guidance:
             return _no_line(q)
-        line = self._guidance.line(q, end, outer)
+        line = self._guidance.line(q, end, outer, others)
         if isinstance(line, str) or len(line.path) == 1 or self._refiner.is_free(straight(line.path)):
             return line
         if blocked := self._paths.blocked(line.path):
