@@ -7,7 +7,7 @@ import pinocchio
 import tyro
 
 import abreast as ab
-from abreast.model.catalogue import find_robot
+from abreast.model.robots.catalogue import find_robot
 
 
 def main(count: int = 100_000) -> None:

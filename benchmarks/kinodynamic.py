@@ -14,7 +14,7 @@ from ompl import base, control, util
 
 import abreast as ab
 from abreast import kernel as K
-from abreast.plan.field import Field
+from abreast.plan.collision.signed_distance_field import SignedDistanceField
 from abreast.plan.kinodynamic import course
 from abreast.plan.kinodynamic.courses import COURSES
 
@@ -47,7 +47,10 @@ def ompl_seconds(system, start, problem, limit):
             row[k], valid = K.from_lane(x, 0), valid & (x >= low) & (x <= high)
         row[len(numbers) - 1] = K.from_lane(valid, 0)
 
-    launch, view = K.Kernel(step).bind(1, Field.of_scene(problem.scene, K.Cpu()), numbers), memoryview(numbers)
+    launch, view = (
+        K.Kernel(step).bind(1, SignedDistanceField.of_scene(problem.scene, K.Cpu()), numbers),
+        memoryview(numbers),
+    )
 
     def propagate(state, held, _, result):
         numbers[:-1] = state[0:size] + [held[k] for k in controls]

@@ -14,7 +14,7 @@ from tensordict import TensorDict
 
 import abreast as ab
 from abreast.learn import PPOConfig
-from abreast.learn.ppo import PPO
+from abreast.learn.algorithms.ppo import PPO
 
 
 class FreeEnv(VecEnv):

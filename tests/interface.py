@@ -13,7 +13,7 @@ from abreast import cli
 from abreast.learn.adapters import rsl_rl, sb3
 from abreast.plan import kinodynamic, tamp
 from abreast.sim.views import StateView
-from abreast.tasks import registry, terms, transfer
+from abreast.tasks import catalogue, terms, transfer
 from abreast.tasks.arms import arm
 
 PAGE = Path(__file__).parents[1] / "docs/reference.md"
@@ -103,7 +103,7 @@ def flags(command):
 
 
 def settings(task):
-    config = registry.entry(task).config
+    config = catalogue.entry(task).config
     return [field.name for field in dataclasses.fields(config)] if config else []
 
 

@@ -8,9 +8,9 @@ import torch
 
 import abreast as ab
 from abreast.learn import PPOConfig, train
-from abreast.learn.ppo import PPO
+from abreast.learn.algorithms.ppo import PPO
+from abreast.learn.data.rollouts import Rollout
 from abreast.learn.ranks import joined
-from abreast.learn.rollouts import Rollout
 
 CPU = torch.device("cpu")
 SMALL = {"worlds": 16, "steps": 8, "hidden": (8,), "minibatches": 2}

@@ -4,7 +4,7 @@ import numpy as np
 from problems import Coal
 
 import abreast as ab
-from abreast.model.catalogue import find_robot
+from abreast.model.robots.catalogue import find_robot
 
 START, TOOL, FINGER = [0, -0.4, 0, -2.2, 0, 1.8, 0.8], "panda_hand_tcp", "panda_finger_joint1"
 

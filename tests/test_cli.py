@@ -8,7 +8,7 @@ import pytest
 
 import abreast as ab
 from abreast.cli import main
-from abreast.model.catalogue import find_robot
+from abreast.model.robots.catalogue import find_robot
 
 
 def test_go1_trains_resumes_and_is_scored(tmp_path, capsys):

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[1]
-LAYERS = ["kernel", "geometry", "model", "sim", "plan", "tasks", "learn", "view", "cli"]
+LAYERS = ["kernel", "geometry", "model", "rendering", "control", "sim", "plan", "env", "tasks", "learn", "view", "cli"]
 
 
 def test_each_layer_imports_only_earlier_ones():

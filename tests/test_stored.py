@@ -11,8 +11,8 @@ import pytest
 import yaml
 
 import abreast as ab
-from abreast.learn.demonstrations import Demonstrations
-from abreast.learn.run import Run
+from abreast.learn.data.demonstrations import Demonstrations
+from abreast.learn.runs.run import Run
 
 STORED = Path(__file__).parent / "stored/1"
 SEEN = np.array([[0.1, -0.2, 0.3, 0.05]], np.float32)

@@ -6,47 +6,47 @@ from typing import TYPE_CHECKING, Any
 from abreast.errors import AbreastError, AbreastWarning
 
 if TYPE_CHECKING:
+    from abreast.control.driving import Driving
+    from abreast.control.flight import Flight
     from abreast.geometry.pose import Pose
     from abreast.geometry.rotation import Quat
     from abreast.geometry.vector import Mat3, Vec3
-    from abreast.learn.demonstrations import demonstrate
+    from abreast.learn.data.demonstrations import demonstrate
     from abreast.learn.evaluate import evaluate
-    from abreast.learn.export import export
-    from abreast.learn.run import Run
+    from abreast.learn.runs.export import export
+    from abreast.learn.runs.run import Run
     from abreast.learn.train import train
-    from abreast.model.catalogue import robot_names
+    from abreast.model.io.load import load
     from abreast.model.kinematics import Kinematics
-    from abreast.model.landscapes import generate_terrain
-    from abreast.model.load import load
     from abreast.model.model import Model, empty_model
-    from abreast.model.obstacles import Obstacles
     from abreast.model.options import Servo
-    from abreast.model.vehicles.fleet import vehicle
-    from abreast.model.vehicles.multirotor import Multirotor, Rotor
-    from abreast.model.vehicles.spacecraft import ReactionWheel, Spacecraft, Thruster
-    from abreast.model.vehicles.wheeled import DifferentialDrive
-    from abreast.plan.ik import IK
+    from abreast.model.robots.catalogue import robot_names
+    from abreast.model.robots.differential_drive import DifferentialDrive
+    from abreast.model.robots.multirotor import Multirotor, Rotor
+    from abreast.model.robots.named_vehicles import vehicle
+    from abreast.model.robots.spacecraft import ReactionWheel, Spacecraft, Thruster
+    from abreast.model.scenes.obstacle_field import Obstacles
+    from abreast.model.scenes.terrain import generate_terrain
+    from abreast.plan.ik.solver import IK
     from abreast.plan.kinodynamic.planner import KinodynamicPlanner
     from abreast.plan.kinodynamic.system import System
     from abreast.plan.moveit.planning_scene import read_scene
     from abreast.plan.moveit.request import read_request
     from abreast.plan.mpc import MPC
+    from abreast.plan.obstacles import Box, Capsule, Cylinder, Mesh, PointCloud, Sphere
     from abreast.plan.plan import Plan
     from abreast.plan.planner import Planner
     from abreast.plan.scene import Scene
-    from abreast.plan.shapes import Box, Capsule, Cylinder, Mesh, PointCloud, Sphere
     from abreast.plan.tamp.planner import TaskPlanner
     from abreast.plan.tamp.things import Grasp, Gripper, Item, Surface
-    from abreast.plan.timing.limits import read_limits
-    from abreast.plan.timing.move import Move
-    from abreast.sim.differentiable import Dynamics
-    from abreast.sim.sensing.sensors import HeightScan, Imu, Lidar, RangeFinder, RayCamera
+    from abreast.plan.trajopt.limits import read_limits
+    from abreast.plan.trajopt.move import Move
+    from abreast.rendering.camera import Camera
+    from abreast.sim.rigid.differentiable import Dynamics
+    from abreast.sim.sensors.settings import HeightScan, Imu, Lidar, RangeFinder, RayCamera
     from abreast.sim.sim import Sim
     from abreast.sim.snapshot import Snapshot
-    from abreast.sim.vehicles.driving import Driving
-    from abreast.sim.vehicles.flight import Flight
-    from abreast.tasks.registry import make
-    from abreast.view.camera import Camera
+    from abreast.tasks.catalogue import make
     from abreast.view.picture import render
     from abreast.view.planning import PlanViewer
     from abreast.view.player import play, record
@@ -128,23 +128,23 @@ _NAMES_BY_MODULE = {
     "geometry.pose": "Pose",
     "geometry.rotation": "Quat",
     "geometry.vector": "Mat3 Vec3",
-    "learn.demonstrations": "demonstrate",
+    "learn.data.demonstrations": "demonstrate",
     "learn.evaluate": "evaluate",
-    "learn.export": "export",
-    "learn.run": "Run",
+    "learn.runs.export": "export",
+    "learn.runs.run": "Run",
     "learn.train": "train",
-    "model.catalogue": "robot_names",
+    "model.robots.catalogue": "robot_names",
     "model.kinematics": "Kinematics",
-    "model.landscapes": "generate_terrain",
-    "model.load": "load",
+    "model.scenes.terrain": "generate_terrain",
+    "model.io.load": "load",
     "model.model": "Model empty_model",
-    "model.obstacles": "Obstacles",
+    "model.scenes.obstacle_field": "Obstacles",
     "model.options": "Servo",
-    "model.vehicles.fleet": "vehicle",
-    "model.vehicles.multirotor": "Multirotor Rotor",
-    "model.vehicles.spacecraft": "ReactionWheel Spacecraft Thruster",
-    "model.vehicles.wheeled": "DifferentialDrive",
-    "plan.ik": "IK",
+    "model.robots.named_vehicles": "vehicle",
+    "model.robots.multirotor": "Multirotor Rotor",
+    "model.robots.spacecraft": "ReactionWheel Spacecraft Thruster",
+    "model.robots.differential_drive": "DifferentialDrive",
+    "plan.ik.solver": "IK",
     "plan.kinodynamic.planner": "KinodynamicPlanner",
     "plan.kinodynamic.system": "System",
     "plan.moveit.planning_scene": "read_scene",
@@ -153,19 +153,19 @@ _NAMES_BY_MODULE = {
     "plan.plan": "Plan",
     "plan.planner": "Planner",
     "plan.scene": "Scene",
-    "plan.shapes": "Box Capsule Cylinder Mesh PointCloud Sphere",
+    "plan.obstacles": "Box Capsule Cylinder Mesh PointCloud Sphere",
     "plan.tamp.planner": "TaskPlanner",
     "plan.tamp.things": "Grasp Gripper Item Surface",
-    "plan.timing.limits": "read_limits",
-    "plan.timing.move": "Move",
-    "sim.differentiable": "Dynamics",
-    "sim.sensing.sensors": "HeightScan Imu Lidar RangeFinder RayCamera",
+    "plan.trajopt.limits": "read_limits",
+    "plan.trajopt.move": "Move",
+    "sim.rigid.differentiable": "Dynamics",
+    "sim.sensors.settings": "HeightScan Imu Lidar RangeFinder RayCamera",
     "sim.sim": "Sim",
     "sim.snapshot": "Snapshot",
-    "sim.vehicles.driving": "Driving",
-    "sim.vehicles.flight": "Flight",
-    "tasks.registry": "make",
-    "view.camera": "Camera",
+    "control.driving": "Driving",
+    "control.flight": "Flight",
+    "tasks.catalogue": "make",
+    "rendering.camera": "Camera",
     "view.picture": "render",
     "view.planning": "PlanViewer",
     "view.player": "play record",

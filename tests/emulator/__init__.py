@@ -14,8 +14,8 @@ import sys
 import tempfile
 from pathlib import Path
 
-from abreast.kernel import llvm
-from abreast.kernel.emit_cuda import TARGET
+from abreast.kernel.compiler import llvm
+from abreast.kernel.compiler.emit_cuda import TARGET
 
 
 @functools.cache

@@ -16,9 +16,9 @@ from emulator import Foreign
 
 import abreast as ab
 from abreast import kernel as K
-from abreast.kernel import cuda_array
-from abreast.kernel.emit_cuda import CudaEmitter
-from abreast.plan.queries import Queries
+from abreast.kernel.compiler.emit_cuda import CudaEmitter
+from abreast.kernel.runtime import cuda_array
+from abreast.plan.sampling.queries import Queries
 
 SIDE, OTHER = 0x500, 0x600  # stream handles; 1 is the default stream
 PATHS = {"PYTHONPATH": os.pathsep.join([str(Path(__file__).parents[1]), *sys.path])}

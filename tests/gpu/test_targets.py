@@ -15,8 +15,8 @@ import trimesh
 import abreast as ab
 from abreast import kernel as K
 from abreast.cli import main
-from abreast.kernel import cuda_array, launch
-from abreast.plan.reasons import Reasons
+from abreast.kernel.runtime import cuda_array, launch
+from abreast.plan.collision.reasons import Reasons
 
 # A robot, and a lower bound on the multiply-adds in its step.
 STEPS = pytest.mark.parametrize(

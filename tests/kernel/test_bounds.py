@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from abreast import kernel as K
-from abreast.kernel.bounds import interval
-from abreast.kernel.schedule import schedule
+from abreast.kernel.compiler.schedule import schedule
+from abreast.kernel.lang.index_ranges import interval
 
 GUARD = -777
 WILD = np.array([0, 4, 5, -1, 9, -6, 2**31 - 1, -(2**31), 2**20, 3, 6], np.int32)

@@ -15,8 +15,8 @@ import pytest
 
 from abreast import AbreastError
 from abreast import kernel as K
-from abreast.kernel import codegen
-from abreast.kernel.cache import cache_folder
+from abreast.kernel.compiler import codegen
+from abreast.kernel.runtime.cache import cache_folder
 
 
 def test_tracing_folds_shares_and_prunes():

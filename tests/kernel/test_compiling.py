@@ -10,7 +10,7 @@ import pytest
 
 from abreast import AbreastError
 from abreast import kernel as K
-from abreast.kernel import compiling, llvm
+from abreast.kernel.compiler import compiling, llvm
 
 
 def double(x):

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from abreast import kernel as K
-from abreast.kernel.random import threefry
+from abreast.kernel.lang.random import threefry
 
 SPECIAL = [0.0, -0.0, 1.0, -1.0, math.inf, -math.inf, math.nan, 1e-40, 1e-30, 88.0, -100.0]
 

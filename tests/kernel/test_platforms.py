@@ -12,8 +12,8 @@ from oracle import converged, mujoco_steps, scene, sim_at, velocity_errors, visi
 
 from abreast import AbreastError
 from abreast import kernel as K
-from abreast.kernel import llvm
-from abreast.kernel.platforms import jit_triple
+from abreast.kernel.compiler import llvm
+from abreast.kernel.compiler.platforms import jit_triple
 
 HOST = llvm.host()
 IS_X86 = HOST.triple.startswith("x86_64")

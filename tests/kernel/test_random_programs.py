@@ -9,7 +9,7 @@ import pytest
 from sampling import a_few
 
 from abreast import kernel as K
-from abreast.kernel import live_ranges
+from abreast.kernel.compiler import live_ranges
 
 COUNT = 53  # leaves the last group partly filled at every width
 

@@ -7,8 +7,8 @@ from abreast import AbreastError
 from abreast import kernel as K
 from abreast.geometry.rotation import Quat
 from abreast.geometry.vector import Mat3, Vec3
-from abreast.kernel.structure import leaves
-from abreast.kernel.vector import read_only
+from abreast.kernel.lang.pytree import leaves
+from abreast.kernel.lang.vector import read_only
 
 WEIGHTS = np.array([0.5, -1.0, 2.0, 0.0])
 MATRIX = np.arange(12.0).reshape(3, 4)

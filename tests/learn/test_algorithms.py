@@ -8,12 +8,12 @@ from gymnasium import spaces
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
 
 import abreast as ab
-from abreast.learn.networks import Actor, Design, Policy
-from abreast.learn.ppo import advantages_of
-from abreast.learn.replay import ReplayBuffer, Transitions, transitions_of
-from abreast.learn.rollouts import Rollout
-from abreast.learn.run import Run
-from abreast.learn.sac import quantile_loss
+from abreast.learn.algorithms.ppo import advantages_of
+from abreast.learn.algorithms.sac import quantile_loss
+from abreast.learn.data.replay_buffer import ReplayBuffer, Transitions, transitions_of
+from abreast.learn.data.rollouts import Rollout
+from abreast.learn.networks.modules import Actor, Design, Policy
+from abreast.learn.runs.run import Run
 from abreast.tasks import GymnasiumTask, Reward
 
 onnxruntime = pytest.importorskip("onnxruntime")
@@ -34,7 +34,7 @@ SAC = {
 
 @pytest.fixture(autouse=True)
 def no_picture(monkeypatch):
-    monkeypatch.setattr("abreast.learn.logs._picture", lambda *_: b"")
+    monkeypatch.setattr("abreast.learn.runs.logs._picture", lambda *_: b"")
 
 
 def assert_exports_itself(run, folder, rng):

@@ -12,8 +12,8 @@ import torch
 
 import abreast as ab
 from abreast.cli import main
-from abreast.learn.networks import Design, Policy
-from abreast.learn.onnx_files import checked_onnx
+from abreast.learn.networks.modules import Design, Policy
+from abreast.learn.runs.onnx_files import checked_onnx
 
 onnxruntime = pytest.importorskip("onnxruntime")
 EXAMPLE = Path(__file__).parents[2] / "examples/05_run_export_in_mujoco.py"

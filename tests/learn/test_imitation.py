@@ -74,7 +74,7 @@ def test_a_clone_resumes_from_another_folder_but_not_with_another_tasks_file(les
 
 @pytest.mark.filterwarnings("error::abreast.AbreastWarning")
 def test_grpo_compares_episodes_from_one_state_and_learns(lesson, tmp_path):
-    from abreast.learn.grpo import GRPO, group_advantages
+    from abreast.learn.algorithms.grpo import GRPO, group_advantages
 
     np.testing.assert_allclose(group_advantages(torch.tensor([1.0, 1, 1, 0, 1, 2]), 3), [0, 0, 0, -1, 0, 1], atol=1e-5)
     run = ab.train(lesson[0], tmp_path, algo="grpo", ppo={"worlds": 64, "samples": 128_000})

@@ -8,10 +8,10 @@ import torch
 import abreast as ab
 from abreast import kernel as K
 from abreast.learn import PPOConfig
-from abreast.learn.adam import Adam
-from abreast.learn.networks import MLP, Design, Network, Normaliser, Policy
-from abreast.learn.objective import Objective
-from abreast.learn.ppo import PPO, actor_loss, advantages_of, critic_loss, log_probabilities_of
+from abreast.learn.algorithms.adam import Adam
+from abreast.learn.algorithms.objective import Objective
+from abreast.learn.algorithms.ppo import PPO, actor_loss, advantages_of, critic_loss, log_probabilities_of
+from abreast.learn.networks.modules import MLP, Design, Network, Normaliser, Policy
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,7 @@ import torch
 
 import abreast as ab
 from abreast.learn.ranks import Ranks
-from abreast.learn.run import Run
+from abreast.learn.runs.run import Run
 
 
 @pytest.fixture(scope="module")

@@ -10,8 +10,8 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import abreast as ab
 from abreast.learn import PPOConfig
-from abreast.learn.ppo import PPO
-from abreast.learn.run import Run
+from abreast.learn.algorithms.ppo import PPO
+from abreast.learn.runs.run import Run
 
 SMALL = {"samples": 64 * 16 * 30, "worlds": 64, "steps": 16, "hidden": (16, 16), "minibatches": 2}
 
@@ -118,7 +118,7 @@ def test_the_learner_makes_every_tensor_on_its_own_device(reach):
 def test_a_run_that_stops_at_any_write_resumes_to_the_unbroken_bits(memory, reach, tmp_path, monkeypatch):
     """Each write in turn leaves half of its file, as a kill or a full disk would."""
     monkeypatch.setattr("abreast.learn.train._SAVE_SECONDS", 0.0)
-    monkeypatch.setattr("abreast.learn.logs._picture", lambda *_: b"")
+    monkeypatch.setattr("abreast.learn.runs.logs._picture", lambda *_: b"")
     small, real = SMALL | {"samples": 3 * 64 * 16, "memory": memory}, ab.learn.run.write_atomically
     unbroken = ab.train(reach, tmp_path / "unbroken", ppo=small).latest().tensors
     for fatal in range(6)[:: 1 + memory // 2]:
@@ -131,7 +131,7 @@ def test_a_run_that_stops_at_any_write_resumes_to_the_unbroken_bits(memory, reac
             raise OSError(errno.ENOSPC, "No space left on device")
 
         with monkeypatch.context() as patch, pytest.raises(ab.AbreastError, match="No space left"):
-            patch.setattr("abreast.learn.run.write_atomically", write)
+            patch.setattr("abreast.learn.runs.run.write_atomically", write)
             ab.train(reach, tmp_path / str(fatal), ppo=small)
         resumed = ab.train(reach, tmp_path / str(fatal), resume=True, ppo=small)
         torch.testing.assert_close(resumed.latest().tensors, unbroken, rtol=0, atol=0)

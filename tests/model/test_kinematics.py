@@ -10,7 +10,7 @@ import pytest
 from sampling import a_few
 
 import abreast as ab
-from abreast.model.frames import Frames
+from abreast.model.forward_kinematics import Frames
 from abreast.model.joint_set import JointSet
 
 pinocchio = pytest.importorskip("pinocchio")

@@ -6,8 +6,8 @@ import trimesh
 from problems import load
 
 import abreast as ab
-from abreast.plan.mesh_bounds import mesh_bounds
-from abreast.plan.tables import NODE
+from abreast.plan.collision.bounds.mesh_bounds import mesh_bounds
+from abreast.plan.collision.tables import NODE
 
 STRAIGHT = np.zeros(5)  # The ring's centre is then at RING, and its axis along (0, 0, 1).
 RING = np.array([0.76, 0.02, 0.24])

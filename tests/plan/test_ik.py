@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import abreast as ab
-from abreast.model.catalogue import find_robot
+from abreast.model.robots.catalogue import find_robot
 
 pinocchio = pytest.importorskip("pinocchio")
 

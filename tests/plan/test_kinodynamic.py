@@ -6,7 +6,7 @@ from courses import SYSTEMS, clearance, holds, replay
 import abreast as ab
 from abreast import kernel as K
 from abreast.geometry.vector import Vec3
-from abreast.plan.field import Field
+from abreast.plan.collision.signed_distance_field import SignedDistanceField
 from abreast.plan.kinodynamic import course, double_integrator, quadrotor
 
 ROOM = course("forest").room
@@ -30,7 +30,9 @@ def test_the_field_gives_distances_to_every_kind_of_obstacle(rng, device):
         (ab.PointCloud(cloud, 0.02), np.linalg.norm(points[:, None] - cloud, axis=2).min(1) - 0.02),
     ):
         found = device.zeros((203,), K.float32)
-        measure.launch(203, Field.of_scene(ab.Scene([shape]), device), device.asarray(points), found, device=device)
+        measure.launch(
+            203, SignedDistanceField.of_scene(ab.Scene([shape]), device), device.asarray(points), found, device=device
+        )
         found = device.to_numpy(found)
         if distances is None:  # An open mesh is a surface, and this one is whole but for a hole.
             assert np.quantile(abs(found - abs(expected)), 0.8) < 1e-4 and (found > abs(expected) - 1e-4).all()

@@ -9,7 +9,7 @@ from urdfs import Urdfs
 
 import abreast as ab
 from abreast.model.joint_set import JointSet
-from abreast.plan.timing.limits import limits_of
+from abreast.plan.trajopt.limits import limits_of
 
 BAR = 'INERTIAL<collision><origin xyz="0.2 0 0"/><geometry><box size="0.2 0.02 0.02"/></geometry></collision>'
 

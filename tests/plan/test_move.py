@@ -9,10 +9,10 @@ from timing import as_path, ruckig_seconds, shares_of_limits
 
 import abreast as ab
 from abreast.cli import main
-from abreast.model.catalogue import find_robot
 from abreast.model.joint_set import JointSet
-from abreast.plan.timing.curves import Curve, braking, stopping_at_each
-from abreast.plan.timing.torques import Torques
+from abreast.model.robots.catalogue import find_robot
+from abreast.plan.trajopt.curves import Curve, braking, stopping_at_each
+from abreast.plan.trajopt.torques import Torques
 
 FAST = {"max_acceleration": 8.0, "max_jerk": 300.0}
 SPEEDS = np.array([2.175] * 4 + [2.61] * 3)

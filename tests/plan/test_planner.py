@@ -9,8 +9,8 @@ from sampling import a_few
 
 import abreast as ab
 from abreast import kernel as K
-from abreast.model.catalogue import find_robot
-from abreast.plan.neighbours import CELL, Neighbours
+from abreast.model.robots.catalogue import find_robot
+from abreast.plan.sampling.nearest_neighbours import CELL, Neighbours
 
 STRAIGHT = np.zeros(5)
 WALL = ab.Scene(

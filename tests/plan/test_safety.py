@@ -8,7 +8,7 @@ from linkages import four_bar, gantry
 
 import abreast as ab
 from abreast.model.joint_set import JointSet
-from abreast.plan.timing.torques import Torques
+from abreast.plan.trajopt.torques import Torques
 
 ARM = ["x", "y", "z", "wrist"]
 

@@ -21,8 +21,8 @@ from oracle import (
 from sampling import only
 
 import abreast as ab
-from abreast.sim.state import VARIABLE
-from abreast.sim.vehicles import fleet
+from abreast.sim import fleet
+from abreast.sim.rigid.state import VARIABLE
 
 ARM = """
 <mujoco>

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import abreast as ab
-from abreast.sim import support
+from abreast.sim.rigid import unsupported
 
 BALL = """<mujoco><option timestep="0.002"/><worldbody><geom type="plane" size="0 0 1"/><body pos="0 0 .1" mocap="true"><geom size=".01" pos="1 0 0"/></body>
 <body pos="0 0 .1"><joint name="j" type="slide" axis="0 0 1" damping="1"/><geom name="ball" size=".1" mass="1" friction="1" rgba="1 0 0 1"/></body></worldbody>
@@ -102,8 +102,8 @@ def test_a_second_thread_is_refused_and_changes_nothing():
 def test_every_option_of_mujoco_is_accounted_for():
     model = mujoco.MjModel.from_xml_string(BALL)
     model.opt.disableflags = 2 ** int(mujoco.mjtDisableBit.mjNDISABLE) - 1
-    names = {name for name in dir(model.opt) if not name.startswith("_")} | set(support.changed_options(model))
-    assert names == support.HONOURED_OPTIONS | support.HARMLESS_OPTIONS | support.SEARCH_OPTIONS
+    names = {name for name in dir(model.opt) if not name.startswith("_")} | set(unsupported.changed_options(model))
+    assert names == unsupported.HONOURED_OPTIONS | unsupported.HARMLESS_OPTIONS | unsupported.SEARCH_OPTIONS
 
 
 def pile(shapes):
@@ -128,11 +128,11 @@ def qacc_with(model, name, value=None):
     return data.qacc, model
 
 
-@pytest.mark.parametrize("name", sorted(support.HARMLESS_OPTIONS))
+@pytest.mark.parametrize("name", sorted(unsupported.HARMLESS_OPTIONS))
 def test_a_harmless_option_changes_nothing_in_mujoco(name):
     model = pile(["box", "ellipsoid", "cylinder", "sphere"])
     qacc, changed = qacc_with(model, name, 1 if name in ("jacobian", "sdf_initpoints", "sdf_iterations") else None)
-    assert name in support.changed_options(changed)
+    assert name in unsupported.changed_options(changed)
     np.testing.assert_allclose(qacc, qacc_with(model, "impratio", 1.0)[0], atol=1e-6)
     ab.Sim(ab.load(changed))
 

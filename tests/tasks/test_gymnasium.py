@@ -7,8 +7,8 @@ from gymnasium.vector import AutoresetMode
 
 import abreast as ab
 from abreast import kernel as K
+from abreast.env.adapters.gymnasium_task import gymnasium_env
 from abreast.tasks import Reward, build
-from abreast.tasks.foreign import gymnasium_env
 
 
 @pytest.mark.parametrize("name", ["half-cheetah", "hopper", "walker2d", "ant", "humanoid"])

@@ -4,9 +4,9 @@ import pytest
 from sampling import a_few
 
 import abreast as ab
-from abreast.model.catalogue import find_robot
+from abreast.model.robots.catalogue import find_robot
 from abreast.tasks import build
-from abreast.tasks.legged import LeggedRobot
+from abreast.tasks.legged.robot import LeggedRobot
 
 pytestmark = pytest.mark.filterwarnings("ignore::abreast.AbreastWarning")
 

@@ -4,8 +4,8 @@ from pathlib import Path
 from typing import Any
 
 from abreast.cli.flags import run_command, subject_of
-from abreast.learn.demonstrations import demonstrate
-from abreast.tasks import registry
+from abreast.learn.data.demonstrations import demonstrate
+from abreast.tasks import catalogue
 
 
 def record(
@@ -41,5 +41,5 @@ def record(
 
 
 def main(arguments: list[str]) -> None:
-    name = subject_of(arguments, lambda word: word in registry.names() or registry.is_file(word))
-    run_command(record, "demonstrate", arguments, config=registry.entry(name).config if name else None)
+    name = subject_of(arguments, lambda word: word in catalogue.names() or catalogue.is_file(word))
+    run_command(record, "demonstrate", arguments, config=catalogue.entry(name).config if name else None)

@@ -9,9 +9,9 @@ from typing import Any, Literal
 
 from abreast.cli.flags import Switch, run_command, subject_of
 from abreast.learn.evaluate import evaluate
-from abreast.learn.run import Run
+from abreast.learn.runs.run import Run
 from abreast.settings import updated
-from abreast.tasks import registry
+from abreast.tasks import catalogue
 
 
 def score(
@@ -52,9 +52,9 @@ def _settings_of_the_run(arguments: list[str]) -> Any:
     parser.add_argument("--task")
     run, given = Run.open(folder), parser.parse_known_args(arguments)[0].task
     # The run's own word for its task must never name a file to import.
-    if not registry.is_file(given) and (run.task_origin != "abreast" or run.task_name not in registry.names()):
+    if not catalogue.is_file(given) and (run.task_origin != "abreast" or run.task_name not in catalogue.names()):
         return None
-    config = registry.entry(given if registry.is_file(given) else run.task_name).config
+    config = catalogue.entry(given if catalogue.is_file(given) else run.task_name).config
     return config and updated(config, run.task_config)
 
 

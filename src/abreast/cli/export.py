@@ -4,7 +4,7 @@ from pathlib import Path
 
 from abreast.cli import printable
 from abreast.cli.flags import run_command
-from abreast.learn.export import FILES, export
+from abreast.learn.runs.export import FILES, export
 
 
 def write(run: Path, /, out: Path | None = None, task: str | None = None) -> None:

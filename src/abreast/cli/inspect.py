@@ -13,15 +13,15 @@ from abreast.cli.flags import run_command
 from abreast.cli.robot import DEFAULT_LOADING, LoadingFlags
 from abreast.errors import AbreastError
 from abreast.model.description import Shape
-from abreast.model.doubts import doubts
+from abreast.model.lint import lint
 from abreast.model.model import Model
-from abreast.model.vehicles.extensions import RotorConstants, extensions
-from abreast.plan.pairs import ignored_pairs
-from abreast.plan.parts import parts_of
-from abreast.plan.slack import tightness
-from abreast.sim.mechanism import Mechanism
+from abreast.model.robots.extensions import RotorConstants, extensions
+from abreast.plan.collision.bounds.tightness import tightness
+from abreast.plan.collision.parts import parts_of
+from abreast.plan.collision.self_collision import ignored_pairs
+from abreast.sim.rigid.mechanism import Mechanism
+from abreast.sim.rigid.unsupported import member
 from abreast.sim.sim import Sim
-from abreast.sim.support import member
 
 
 def inspect(
@@ -65,7 +65,7 @@ def inspect(
     _table(["Keyframe"], [[name] for name in model.semantics.poses])
     _table(["Planning bounds", "Sphere, mm", "First hull's slack, mm", "Last test, exact"], bounds)
     _table(["Link", "Why", "Not tested against"], pairs)
-    _list("Doubtful", [*dict.fromkeys(str(warning.message) for warning in caught), *doubts(model)] or ["Nothing."])
+    _list("Doubtful", [*dict.fromkeys(str(warning.message) for warning in caught), *lint(model)] or ["Nothing."])
     _list("Not supported in simulation", [obstacle])
 
 

@@ -17,7 +17,7 @@ from abreast.plan.moveit.planning_scene import PlanningScene
 from abreast.plan.moveit.request import Request, request_in
 from abreast.plan.plan import Plan
 from abreast.plan.planner import Planner
-from abreast.plan.timing.move import PLOT_SUFFIXES, SUFFIXES, Move
+from abreast.plan.trajopt.move import PLOT_SUFFIXES, SUFFIXES, Move
 
 
 def plan(

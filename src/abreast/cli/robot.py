@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 
 import tyro
 
-from abreast.model.load import load
+from abreast.model.io.load import load
 from abreast.model.model import Model
 from abreast.settings import assignments
 

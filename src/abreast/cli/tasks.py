@@ -1,13 +1,13 @@
 """abreast tasks"""
 
 from abreast.cli.flags import run_command
-from abreast.tasks import registry
+from abreast.tasks import catalogue
 
 
 def tasks() -> None:
     """List the tasks. `abreast train TASK --help` shows a task's settings."""
-    for name in registry.names():
-        print(f"{name:22} {registry.entry(name).summary}")
+    for name in catalogue.names():
+        print(f"{name:22} {catalogue.entry(name).summary}")
 
 
 def main(arguments: list[str]) -> None:

@@ -11,12 +11,12 @@ from typing import Any, Literal
 
 from abreast.cli.flags import Switch, run_command, subject_of, wants_help
 from abreast.cli.progress import progress_display
+from abreast.env.adapters.gymnasium_task import PREFIX
 from abreast.errors import AbreastError, unknown_name
 from abreast.learn.config import SETTINGS
-from abreast.learn.starting import defaults_of
+from abreast.learn.runs.starting import defaults_of
 from abreast.learn.train import Saved, train
-from abreast.tasks import registry
-from abreast.tasks.foreign import PREFIX
+from abreast.tasks import catalogue
 
 _TABLES = ("config", *SETTINGS)
 
@@ -62,7 +62,7 @@ def learn(
     flags = {"config": config, "ppo": ppo, "sac": sac, "bc": bc}
     changes: Any = {name: _merged(tables.get(name, {}), own or {}) or None for name, own in flags.items()}
     folder = out or _free_folder(Path(task.rpartition(".py")[0] or task).name.rpartition(":")[2])
-    quoted, own = _quoted(str(folder)), f" --task {_quoted(task)}" * registry.is_file(task)
+    quoted, own = _quoted(str(folder)), f" --task {_quoted(task)}" * catalogue.is_file(task)
     first_rank = not int(os.environ.get("RANK", 0))
     try:
         with progress_display(f"Training {task} into {folder}") as show:
@@ -95,7 +95,7 @@ def _quoted(word: str) -> str:
 
 
 def _config_of(task: str | None) -> Any:
-    return None if task is None or task.startswith(PREFIX) else registry.entry(task).config
+    return None if task is None or task.startswith(PREFIX) else catalogue.entry(task).config
 
 
 def _read_settings(path: Path) -> dict[str, Any]:
@@ -126,8 +126,8 @@ def _free_folder(task: str) -> Path:
 
 
 def main(arguments: list[str]) -> None:
-    name, built = subject_of(arguments, lambda word: registry.is_known(word) or registry.is_file(word)), None
+    name, built = subject_of(arguments, lambda word: catalogue.is_known(word) or catalogue.is_file(word)), None
     if name and wants_help(arguments):  # A task has defaults of its own for the learners.
         with contextlib.suppress(AbreastError):  # It may need flags to be built.
-            built = registry.build_any(name)
+            built = catalogue.build_any(name)
     run_command(learn, "train", arguments, config=_config_of(name), **defaults_of(built))

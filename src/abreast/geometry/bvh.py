@@ -10,14 +10,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from abreast import kernel as K
+import abreast.kernel as K
 from abreast.geometry.hull import Store, StoreBuilder
 from abreast.geometry.rays import Hit, Ray, common, hit_on_triangle
 from abreast.geometry.vector import Vec3, Z, choose
 from abreast.kernel import Scalar
-from abreast.kernel.crosslane import ballot
-from abreast.kernel.flow import each_bit
-from abreast.kernel.structure import leaves, rebuild
+from abreast.kernel.lang.crosslane import ballot
+from abreast.kernel.lang.flow import each_bit
+from abreast.kernel.lang.pytree import leaves, rebuild
 
 
 def halved(points: np.ndarray, levels: int, bounds: np.ndarray) -> np.ndarray:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from abreast import kernel as K
+import abreast.kernel as K
 from abreast.geometry.vector import Vec3, choose
 from abreast.kernel import Scalar
 

@@ -5,7 +5,7 @@ import math
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from abreast import kernel as K
+import abreast.kernel as K
 from abreast.geometry.vector import Vec3, Z, choose, chosen
 from abreast.kernel import Scalar
 

@@ -5,10 +5,10 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
-from abreast import kernel as K
+import abreast.kernel as K
 from abreast.geometry.vector import TINY, Mat3, Vec3, X, Y, Z, dot
 from abreast.kernel import Scalar
-from abreast.kernel.numpy_functions import with_numpy_functions
+from abreast.kernel.lang.numpy_functions import with_numpy_functions
 
 
 @with_numpy_functions

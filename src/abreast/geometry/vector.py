@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from abreast import kernel as K
+import abreast.kernel as K
 from abreast.kernel import Scalar
-from abreast.kernel.numpy_functions import with_numpy_functions
-from abreast.kernel.structure import leaves, rebuild
-from abreast.kernel.vector import each
+from abreast.kernel.lang.numpy_functions import with_numpy_functions
+from abreast.kernel.lang.pytree import leaves, rebuild
+from abreast.kernel.lang.vector import each
 
 TINY = 1e-15  # Lengths below this count as zero, as in MuJoCo.
 

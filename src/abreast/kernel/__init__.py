@@ -1,10 +1,11 @@
 """The kernel language: write the work of one world in Python, and run it on every lane. See docs/kernels.md."""
 
-from abreast.kernel import numpy_functions  # noqa: F401  It registers them.
-from abreast.kernel.autograd import Rowwise
-from abreast.kernel.checks import check
-from abreast.kernel.cpu import Cpu
-from abreast.kernel.crosslane import (
+from abreast.kernel.autodiff.autograd import Rowwise
+from abreast.kernel.autodiff.derivatives import Linearised, gradient, jacobian, stop_gradient
+from abreast.kernel.compiler.llvm import Target
+from abreast.kernel.lang import numpy_functions  # noqa: F401  It registers them.
+from abreast.kernel.lang.checks import check
+from abreast.kernel.lang.crosslane import (
     all_lanes,
     any_lane,
     count_lanes,
@@ -21,14 +22,9 @@ from abreast.kernel.crosslane import (
     lanes_before,
     real,
 )
-from abreast.kernel.cuda import Cuda
-from abreast.kernel.derivatives import Linearised, gradient, jacobian, stop_gradient
-from abreast.kernel.device import Batch, Device, get_device
-from abreast.kernel.dtypes import DType, bool_, float32, float64, int32, uint32
-from abreast.kernel.flow import Var, each_lane, every_lane, loop, when, while_any
-from abreast.kernel.launch import Kernel, Launch, kernel
-from abreast.kernel.llvm import Target
-from abreast.kernel.maths import (
+from abreast.kernel.lang.dtypes import DType, bool_, float32, float64, int32, uint32
+from abreast.kernel.lang.flow import Var, each_lane, every_lane, loop, when, while_any
+from abreast.kernel.lang.maths import (
     acos,
     asin,
     atan2,
@@ -51,11 +47,15 @@ from abreast.kernel.maths import (
     tan,
     tanh,
 )
-from abreast.kernel.memory import Array, Scratch, fence
-from abreast.kernel.random import Random
-from abreast.kernel.records import Records, Table, looped
-from abreast.kernel.value import Scalar, Value, astype, logical_not, where
-from abreast.kernel.vector import Vector
+from abreast.kernel.lang.memory import Array, Scratch, fence
+from abreast.kernel.lang.random import Random
+from abreast.kernel.lang.records import Records, Table, looped
+from abreast.kernel.lang.value import Scalar, Value, astype, logical_not, where
+from abreast.kernel.lang.vector import Vector
+from abreast.kernel.runtime.cpu import Cpu
+from abreast.kernel.runtime.cuda import Cuda
+from abreast.kernel.runtime.device import Batch, Device, get_device
+from abreast.kernel.runtime.launch import Kernel, Launch, kernel
 
 __all__ = [
     "Array",

@@ -4,11 +4,11 @@ from typing import Any
 
 from gymnasium.vector import AutoresetMode
 
-from abreast import kernel as K
+import abreast.kernel as K
+from abreast.env.adapters.gymnasium_task import ForeignWorlds, GymnasiumTask
+from abreast.env.task import Task
+from abreast.env.vector_env import TaskEnv
 from abreast.errors import AbreastError
-from abreast.tasks.env import TaskEnv
-from abreast.tasks.foreign import ForeignWorlds, GymnasiumTask
-from abreast.tasks.task import Task
 
 
 def worlds_of(task: Task | GymnasiumTask, worlds: int, device: K.Device, engine: str = "abreast") -> Any:

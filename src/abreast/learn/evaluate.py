@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from abreast import kernel as K
+import abreast.kernel as K
+from abreast.env.adapters.gymnasium_task import GymnasiumTask
 from abreast.errors import AbreastError, AbreastWarning, unknown_name, whole_number
 from abreast.learn.environments import worlds_of
-from abreast.learn.run import Run
-from abreast.tasks.foreign import GymnasiumTask
+from abreast.learn.runs.run import Run
 
 ENGINES = ("abreast", "mujoco", "gymnasium")
 _MOST_FOREIGN_STEPS = 10_000  # Such an environment may have no time limit.
@@ -44,7 +44,7 @@ def evaluate(
     if engine not in ENGINES:
         raise unknown_name("engine", engine, ENGINES)
     network, built = run.network(), run.task(config)
-    from abreast.learn.networks import Actor
+    from abreast.learn.networks.modules import Actor
 
     policy = Actor(network)
     if isinstance(built, GymnasiumTask):

@@ -12,17 +12,17 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from abreast import kernel as K
+import abreast.kernel as K
 from abreast.errors import AbreastError, AbreastWarning, import_extra
-from abreast.kernel.compiling import in_background
+from abreast.kernel.compiler.compiling import in_background
 from abreast.learn.config import BCConfig, PPOConfig, SACConfig
 from abreast.learn.environments import worlds_of
-from abreast.learn.logs import Logs
-from abreast.learn.run import Checkpoint, Run
-from abreast.learn.starting import check_shares, new_run, refuse_existing, restart_mark, resumed_run
+from abreast.learn.runs.logs import Logs
+from abreast.learn.runs.run import Checkpoint, Run
+from abreast.learn.runs.starting import check_shares, new_run, refuse_existing, restart_mark, resumed_run
 
 if TYPE_CHECKING:
-    from abreast.learn.learner import Learner
+    from abreast.learn.algorithms.learner import Learner
 
 Progress = Callable[[dict[str, float], int], None]  # an iteration's record, and the number of iterations in all
 
@@ -87,13 +87,13 @@ def train(
     with in_background(lambda: worlds_of(built, run.settings.worlds // ranks, physics)) as making:
         for module in ("torch", "safetensors", "tensorboard", "matplotlib.figure"):
             import_extra(module, "learn")
-        from abreast.learn.appo import AsynchronousPPO
-        from abreast.learn.bc import Cloning
+        from abreast.learn.algorithms.appo import AsynchronousPPO
+        from abreast.learn.algorithms.bc import Cloning
+        from abreast.learn.algorithms.grpo import GRPO
+        from abreast.learn.algorithms.ppo import PPO
+        from abreast.learn.algorithms.sac import SAC
         from abreast.learn.devices import torch_device
-        from abreast.learn.grpo import GRPO
-        from abreast.learn.ppo import PPO
         from abreast.learn.ranks import joined
-        from abreast.learn.sac import SAC
         from abreast.learn.team import SharedTeam
 
         learning = torch_device(_on_this_rank(learner_device or physics.name))

@@ -11,7 +11,7 @@ import mujoco
 import numpy as np
 
 from abreast.model.description import Description
-from abreast.model.mjcf import compile_spec
+from abreast.model.io.mjcf import compile_spec
 from abreast.model.tree import Tree
 
 _GRAZE, _OVERLAP, _NEAR = -5e-3, -1e-3, 0.01  # distances in metres

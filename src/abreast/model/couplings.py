@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from abreast import kernel as K
+import abreast.kernel as K
 from abreast.geometry.rotation import Quat
 from abreast.kernel import Scalar
 from abreast.model.linkages import Linkage

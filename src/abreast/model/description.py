@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 from abreast.geometry.pose import Pose
 from abreast.geometry.spatial import MassProperties
-from abreast.model.meshes import MeshData, MeshFile
+from abreast.model.io.meshes import MeshData, MeshFile
 from abreast.model.tree import Tree
 
 

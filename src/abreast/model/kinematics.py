@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from abreast import kernel as K
+import abreast.kernel as K
 from abreast.errors import AbreastError
 from abreast.geometry.pose import Pose
-from abreast.kernel.dtypes import as_real
-from abreast.model.frames import Frames
+from abreast.kernel.lang.dtypes import as_real
+from abreast.model.forward_kinematics import Frames
 from abreast.model.joint_set import Hold, Joints, JointSet
 from abreast.model.model import Model, require_model
 from abreast.model.tree import Site

@@ -9,13 +9,13 @@ from typing import Any
 
 from abreast.errors import AbreastError, AbreastWarning
 from abreast.geometry.pose import Pose
-from abreast.model import objects
-from abreast.model.attach import Attached
 from abreast.model.description import Body, Description, Semantics
 from abreast.model.options import Options
+from abreast.model.robots.extensions import extended_kinds
+from abreast.model.scenes import objects
+from abreast.model.scenes.attach import Attached
 from abreast.model.source import Source, UrdfSource
 from abreast.model.tree import Link, Tree
-from abreast.model.vehicles.extensions import extended_kinds
 
 
 @dataclass(frozen=True, eq=False, repr=False)

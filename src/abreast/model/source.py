@@ -11,12 +11,12 @@ from abreast.errors import AbreastError
 from abreast.geometry.pose import Pose
 from abreast.geometry.vector import Vec3
 from abreast.model.description import Body, Description, Semantics, Shape
-from abreast.model.from_mujoco import bodies_of, semantics_of, tree_of
+from abreast.model.io.from_mujoco import bodies_of, semantics_of, tree_of
+from abreast.model.io.mjcf import compile_spec
+from abreast.model.io.pickling import PickledSpec
+from abreast.model.io.to_mujoco import actuated_joints, build_spec
 from abreast.model.linkages import Linkage, linkages_of
-from abreast.model.mjcf import compile_spec
 from abreast.model.options import Options
-from abreast.model.pickling import PickledSpec
-from abreast.model.to_mujoco import actuated_joints, build_spec
 from abreast.model.tree import Tree
 
 

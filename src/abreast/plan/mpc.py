@@ -6,21 +6,21 @@ from typing import Any
 
 import numpy as np
 
-from abreast import kernel as K
+import abreast.kernel as K
 from abreast.arrays import finite_array, positive_number
 from abreast.errors import AbreastError, unknown_name, whole_number
 from abreast.geometry.vector import Vec3
 from abreast.kernel import Scalar
-from abreast.kernel.structure import leaves
+from abreast.kernel.lang.pytree import leaves
 from abreast.model.model import Model, require_model
-from abreast.plan.field import Field
+from abreast.plan.collision.signed_distance_field import SignedDistanceField
 from abreast.plan.scene import Scene, checked_scene
-from abreast.sim.mechanism import MAX_CONTACTS, Mechanism
+from abreast.sim.rigid.mechanism import MAX_CONTACTS, Mechanism
+from abreast.sim.rigid.state import State, allocate
+from abreast.sim.rigid.step import restart, step
+from abreast.sim.rigid.traced_world import TracedWorld
 from abreast.sim.sim import Sim
-from abreast.sim.state import State, allocate
-from abreast.sim.step import restart, step
 from abreast.sim.views import FailureWatch, Views, assign
-from abreast.sim.world import TracedWorld
 
 METHODS = ("mppi", "predictive")
 _STARTING = ("time", "qpos", "qvel", "act", "mocap_pos", "mocap_quat")
@@ -39,7 +39,7 @@ class Foreseen(TracedWorld):
     __slots__ = ("_field", "ahead", "inputs", "last")
 
     def __init__(
-        self, mechanism: Mechanism, state: State, field: Field, inputs: Any, ahead: Scalar, last: Scalar
+        self, mechanism: Mechanism, state: State, field: SignedDistanceField, inputs: Any, ahead: Scalar, last: Scalar
     ) -> None:
         super().__init__(mechanism, state)
         self._field, self.inputs, self.ahead, self.last = field, inputs, ahead, last
@@ -245,12 +245,27 @@ class MPC:
 
     def _launch(self, scene: Scene) -> Any:
         if self._bound[0] is not scene.packed():
-            arguments = self._state, Field.of_scene(scene, self.device), self._numbers, self._tried, self._totals, 0, 0
+            arguments = (
+                self._state,
+                SignedDistanceField.of_scene(scene, self.device),
+                self._numbers,
+                self._tried,
+                self._totals,
+                0,
+                0,
+            )
             self._bound = scene.packed(), self._kernel.bind(self._samples, *arguments, device=self.device)
         return self._bound[1]
 
     def _rolling_out(
-        self, state: State, field: Field, numbers: K.Array, tried: K.Array, totals: K.Array, seed: Scalar, call: Scalar
+        self,
+        state: State,
+        field: SignedDistanceField,
+        numbers: K.Array,
+        tried: K.Array,
+        totals: K.Array,
+        seed: Scalar,
+        call: Scalar,
     ) -> None:
         mechanism, i, arrays, knots = self._mechanism, K.index(), self._host_arrays(self._start), len(self._times)
         firsts = np.cumsum([0, *(own.size for own in arrays)]).tolist()

@@ -11,31 +11,31 @@ from typing import Any
 
 import numpy as np
 
-from abreast import kernel as K
+import abreast.kernel as K
 from abreast.arrays import finite_number, positive_number
 from abreast.errors import AbreastError, whole_number
-from abreast.kernel.autograd import Backward, with_backward
+from abreast.kernel.autodiff.autograd import Backward, with_backward
 from abreast.model.joint_set import Hold, Joints, JointSet
 from abreast.model.kinematics import Kinematics
 from abreast.model.model import Model, require_model
 from abreast.model.tree import Site
-from abreast.plan.collisions import Collisions, Pair, pairs_of
-from abreast.plan.pairs import exemptions_of, explained
-from abreast.plan.parts import parts_of
+from abreast.plan.collision.collisions import Collisions, Pair, pairs_of
+from abreast.plan.collision.parts import parts_of
+from abreast.plan.collision.reasons import TIME_RAN_OUT
+from abreast.plan.collision.self_collision import exemptions_of, explained
+from abreast.plan.lift_off import Lifter
+from abreast.plan.obstacles import PointCloud, Sphere
 from abreast.plan.plan import Plan
-from abreast.plan.queries import Queries
-from abreast.plan.reasons import TIME_RAN_OUT
-from abreast.plan.resting import Lifter
+from abreast.plan.sampling.buffers import BAD_ENDS, LIMIT_TOLERANCE
+from abreast.plan.sampling.queries import Queries
 from abreast.plan.scene import Scene, hold_in
-from abreast.plan.shapes import PointCloud, Sphere
-from abreast.plan.space import BAD_ENDS, LIMIT_TOLERANCE
-from abreast.plan.timing.aims import Cost, Wishes, checked_costs
-from abreast.plan.timing.guidance import Guidance
-from abreast.plan.timing.limits import limits_of
-from abreast.plan.timing.move import Move
-from abreast.plan.timing.mover import Mover, Paths, Unsolved
-from abreast.plan.timing.refining import Refiner
-from abreast.plan.timing.torques import Torques
+from abreast.plan.trajopt.cost_terms import Cost, Wishes, checked_costs
+from abreast.plan.trajopt.launch import Refiner
+from abreast.plan.trajopt.limits import limits_of
+from abreast.plan.trajopt.move import Move
+from abreast.plan.trajopt.mover import Mover, Paths, Unsolved
+from abreast.plan.trajopt.tool_constraints import Guidance
+from abreast.plan.trajopt.torques import Torques
 
 _NO_PAIRS = frozenset[Pair]()
 

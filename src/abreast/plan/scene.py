@@ -12,9 +12,9 @@ from abreast.errors import AbreastError, unknown_name
 from abreast.geometry.pose import Pose
 from abreast.geometry.rotation import Quat
 from abreast.model.joint_set import Hold, JointSet
-from abreast.plan.bounds import NO_VERTICES, primitive_node, primitive_sizes
-from abreast.plan.shapes import Mesh, Obstacle, PointCloud
-from abreast.plan.tables import NODE, OBSTACLE
+from abreast.plan.collision.bounds.primitive_bounds import NO_VERTICES, primitive_node, primitive_sizes
+from abreast.plan.collision.tables import NODE, OBSTACLE
+from abreast.plan.obstacles import Mesh, Obstacle, PointCloud
 
 
 class Attachment(NamedTuple):

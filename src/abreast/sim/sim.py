@@ -8,22 +8,22 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from abreast import kernel as K
+import abreast.kernel as K
 from abreast.errors import AbreastError, unknown_name, whole_number
 from abreast.geometry.pose import Pose
-from abreast.kernel.dtypes import as_real
+from abreast.kernel.lang.dtypes import as_real
 from abreast.model.fingerprint import differing_fields, fingerprint
 from abreast.model.model import Model, require_model
-from abreast.sim.inverse_inertias import refresh_inverse_inertias
-from abreast.sim.mechanism import MAX_CONTACTS, Mechanism
-from abreast.sim.motion import Motion, Velocity
-from abreast.sim.readings import ContactLister, Contacts
-from abreast.sim.sensing.mounted import MountedSensors, Reading
-from abreast.sim.sensing.sensors import Sensor
+from abreast.sim.rigid.constraints.contact_forces import ContactLister, Contacts
+from abreast.sim.rigid.constraints.invweight import refresh_inverse_inertias
+from abreast.sim.rigid.mechanism import MAX_CONTACTS, Mechanism
+from abreast.sim.rigid.motion import Motion, Velocity
+from abreast.sim.rigid.state import VARIABLE, State, allocate, lasting_arrays, motion_of, parameter_not_varied
+from abreast.sim.rigid.step import advance, contact_force, flag_failures, restart, step
+from abreast.sim.rigid.unsupported import listed
+from abreast.sim.sensors.mounted import MountedSensors, Reading
+from abreast.sim.sensors.settings import Sensor
 from abreast.sim.snapshot import Snapshot
-from abreast.sim.state import VARIABLE, State, allocate, lasting_arrays, motion_of, parameter_not_varied
-from abreast.sim.step import advance, contact_force, flag_failures, restart, step
-from abreast.sim.support import listed
 from abreast.sim.views import FailureWatch, StateView, ThreadGuard, Views, assign, assign_mask, shape_of
 
 _WORLD_STEPS_PER_LAUNCH = 2**22  # about a second

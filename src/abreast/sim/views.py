@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from abreast import kernel as K
+import abreast.kernel as K
 from abreast.errors import AbreastError, AbreastWarning
-from abreast.sim.state import State
+from abreast.sim.rigid.state import State
 
 _CALLER_OF_STEP = 6  # frames above a warning, on a CPU
 

@@ -1,13 +1,13 @@
 """Learning tasks: small traced terms, fused with the physics into one kernel. See docs/tasks.md."""
 
-from abreast.tasks.env import TaskEnv
-from abreast.tasks.foreign import GymnasiumTask
-from abreast.tasks.parallel import parallel_env
-from abreast.tasks.registration import register as _register
-from abreast.tasks.registry import build, make, names
-from abreast.tasks.task import Reward, Task
-from abreast.tasks.walk_config import WalkConfig
-from abreast.tasks.world import World
+from abreast.env.adapters.gymnasium_task import GymnasiumTask
+from abreast.env.adapters.petting_zoo import parallel_env
+from abreast.env.task import Reward, Task
+from abreast.env.vector_env import TaskEnv
+from abreast.env.world import World
+from abreast.tasks.catalogue import build, make, names
+from abreast.tasks.gymnasium_ids import register as _register
+from abreast.tasks.legged.walk_config import WalkConfig
 
 __all__ = [
     "GymnasiumTask",

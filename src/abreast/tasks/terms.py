@@ -3,13 +3,13 @@
 import colorsys
 from collections.abc import Sequence
 
-from abreast import kernel as K
+import abreast.kernel as K
+from abreast.env.task import Reward, Task
+from abreast.env.world import World
 from abreast.geometry.vector import Vec3
 from abreast.kernel import Scalar
-from abreast.model import objects
 from abreast.model.model import Model
-from abreast.tasks.task import Reward, Task
-from abreast.tasks.world import World
+from abreast.model.scenes import objects
 
 # For tasks of few dimensions, where the learner would otherwise cost far more than the physics.
 SMALL_PPO = {"hidden": (64, 64), "epochs": 2, "discount": 0.98, "initial_noise": 0.4, "entropy": 0.0}

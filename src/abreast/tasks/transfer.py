@@ -3,13 +3,13 @@
 import math
 from collections.abc import Mapping, Sequence
 
-from abreast import kernel as K
+import abreast.kernel as K
+from abreast.env.task import Range, Task, Term
+from abreast.env.world import World
 from abreast.errors import AbreastError
 from abreast.geometry.vector import dot
 from abreast.kernel import Scalar
-from abreast.kernel.structure import leaves
-from abreast.tasks.task import Range, Task, Term
-from abreast.tasks.world import World
+from abreast.kernel.lang.pytree import leaves
 
 
 def _drawn(name: str, seconds: Range) -> Term:

@@ -4,13 +4,13 @@ import numpy as np
 
 from abreast.geometry.pose import Pose
 from abreast.model.description import Shape
-from abreast.model.meshes import joined
+from abreast.model.io.meshes import joined
 from abreast.model.model import Model
-from abreast.model.triangles import pieces_of
-from abreast.plan.parts import parts_of
-from abreast.plan.slack import root_points, tightness
-from abreast.plan.tables import NODE
-from abreast.view.figure import Part
+from abreast.model.tessellation import pieces_of
+from abreast.plan.collision.bounds.tightness import root_points, tightness
+from abreast.plan.collision.parts import parts_of
+from abreast.plan.collision.tables import NODE
+from abreast.rendering.figure import Part
 
 _FULL_RED = 0.02  # metres of slack
 

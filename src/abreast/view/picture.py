@@ -9,16 +9,16 @@ import numpy as np
 from abreast.arrays import finite_array
 from abreast.errors import AbreastError, whole_number
 from abreast.geometry.vector import Mat3, Vec3
-from abreast.view import raster
-from abreast.view.camera import Camera
-from abreast.view.figure import Figure, Part, held_of, model_of, qpos_of
+from abreast.rendering import rasteriser
+from abreast.rendering.camera import Camera
+from abreast.rendering.figure import Figure, Part, held_of, model_of, qpos_of
 
 _SAMPLES = 2  # along each side of a pixel
 _SHADOW_PIXELS = 1024
 _SUN = Camera(azimuth=-0.4, elevation=1.0, vertical_field_of_view=0.2)
 _CREASE = math.cos(math.radians(35))  # Faces that meet more sharply than this are not shaded as one surface.
 
-_triangles: weakref.WeakKeyDictionary[Figure, dict[str, raster.Triangles]] = weakref.WeakKeyDictionary()
+_triangles: weakref.WeakKeyDictionary[Figure, dict[str, rasteriser.Triangles]] = weakref.WeakKeyDictionary()
 
 
 def render(
@@ -57,37 +57,37 @@ def render(
     view = _view(camera, origin, _SAMPLES * height, _SAMPLES * width)
     light, owners = _view(sun, origin, _SHADOW_PIXELS, _SHADOW_PIXELS), np.full(view.depths.shape, -1, np.int32)
     count, picture = len(triangles.links), np.empty((3, *owners.shape), np.float32)
-    raster.draw_depths.launch(count, triangles, view)
-    raster.draw_depths.launch(count, triangles, light)
-    raster.draw_owners.launch(count, triangles, view, owners)
+    rasteriser.draw_depths.launch(count, triangles, view)
+    rasteriser.draw_depths.launch(count, triangles, light)
+    rasteriser.draw_owners.launch(count, triangles, view, owners)
     level = min(bounds[0, 2], 0.0) if figure.floor is None else figure.floor
     if figure.floor is None:  # The backdrop must not hide a hollow in a terrain.
         level = min([level, *(part.vertices[:, 2].min() - 0.01 for part in figure.parts(shapes) if not part.link)])
     if figure.floor is None and source is not model and not model.source.compiled.opt.gravity.any():
         level -= 20.0  # In space it is only a backdrop.
     floor = Vec3(-origin[0] % 1.0, -origin[1] % 1.0, level - origin[2])
-    raster.shade.launch(owners.size, triangles, view, light, owners, floor, picture)
+    rasteriser.shade.launch(owners.size, triangles, view, light, owners, floor, picture)
     total: Any = sum(picture[:, i::_SAMPLES, j::_SAMPLES] for i in range(_SAMPLES) for j in range(_SAMPLES))
     return np.ascontiguousarray(np.moveaxis(total * (255 / _SAMPLES**2) + 0.5, 0, -1), np.uint8)
 
 
-def _view(camera: Camera, origin: np.ndarray, height: int, width: int) -> raster.View:
+def _view(camera: Camera, origin: np.ndarray, height: int, width: int) -> rasteriser.View:
     axes, focal = (
         Mat3(*(Vec3(*axis) for axis in camera.axes().tolist())),
         height / 2 / math.tan(camera.vertical_field_of_view / 2),
     )
-    depths = np.full((height, width), raster.FAR, np.int32)
-    return raster.View(Vec3(*(camera.position() - origin).tolist()), axes, focal, depths)
+    depths = np.full((height, width), rasteriser.FAR, np.int32)
+    return rasteriser.View(Vec3(*(camera.position() - origin).tolist()), axes, focal, depths)
 
 
-def _as_triangles(parts: list[Part]) -> raster.Triangles:
+def _as_triangles(parts: list[Part]) -> rasteriser.Triangles:
     parts = parts or [Part(0, np.zeros((1, 3)), np.zeros((1, 3), int), (0.0,) * 4)]
     corners = [part.vertices[part.faces] for part in parts]
     counts = [len(part.faces) for part in parts]
     arrays = (np.concatenate(own).reshape(-1, 9) for own in (corners, list(map(_corner_normals, corners))))
     colours = np.repeat([part.colour[:3] for part in parts], counts, axis=0)
     floats = (np.asfortranarray(array, np.float32) for array in (*arrays, colours))
-    return raster.Triangles(*floats, np.repeat([part.link for part in parts], counts).astype(np.int32), None)  # type: ignore[call-arg]
+    return rasteriser.Triangles(*floats, np.repeat([part.link for part in parts], counts).astype(np.int32), None)  # type: ignore[call-arg]
 
 
 def _corner_normals(corners: np.ndarray) -> np.ndarray:

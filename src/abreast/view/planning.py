@@ -12,10 +12,10 @@ from abreast.errors import AbreastError
 from abreast.geometry.pose import Pose
 from abreast.model.joint_set import Hold, JointSet
 from abreast.model.kinematics import Kinematics
+from abreast.plan.obstacles import PointCloud
 from abreast.plan.plan import Plan
 from abreast.plan.planner import Planner
 from abreast.plan.scene import Scene
-from abreast.plan.shapes import PointCloud
 from abreast.view.scenery import HELD, OBSTACLE, draw_obstacle, draw_traces
 from abreast.view.viewer import FRAME_SECONDS, Viewer
 

@@ -8,18 +8,18 @@ from typing import Any
 
 import numpy as np
 
-from abreast import kernel as K
+import abreast.kernel as K
 from abreast.arrays import finite_array, positive_number
+from abreast.env.task import Task
+from abreast.env.world import World
 from abreast.errors import AbreastError, whole_number
-from abreast.learn.run import Run
-from abreast.model.vehicles.extensions import extended_kinds
-from abreast.tasks.registry import make
-from abreast.tasks.task import Task
-from abreast.tasks.world import World
-from abreast.view.camera import Camera
-from abreast.view.figure import Figure
+from abreast.learn.runs.run import Run
+from abreast.model.robots.extensions import extended_kinds
+from abreast.rendering.camera import Camera
+from abreast.rendering.figure import Figure
+from abreast.rendering.video import write_video
+from abreast.tasks.catalogue import make
 from abreast.view.picture import render
-from abreast.view.video import write_video
 from abreast.view.viewer import FRAME_SECONDS, Viewer
 
 _PUSH_SPEED = 1.0  # m/s of a floating base, or of each joint's own unit

@@ -16,8 +16,8 @@ from abreast.model.joint_set import Hold, JointSet
 from abreast.model.model import Model, require_model
 from abreast.plan.scene import Scene, checked_scene
 from abreast.plan.tamp.schedule import Schedule
-from abreast.plan.timing.move import Move
-from abreast.view.figure import Figure
+from abreast.plan.trajopt.move import Move
+from abreast.rendering.figure import Figure
 from abreast.view.scenery import OBSTACLE, draw_obstacle, draw_traces
 from abreast.view.viewer import Viewer
 

@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 
 from abreast.geometry.pose import Pose
-from abreast.model.meshes import joined
-from abreast.model.triangles import pieces_of
-from abreast.plan.shapes import Obstacle, PointCloud
+from abreast.model.io.meshes import joined
+from abreast.model.tessellation import pieces_of
+from abreast.plan.obstacles import Obstacle, PointCloud
 
 OBSTACLE, HELD, _TRACE = (120, 150, 190), (240, 170, 60), (30, 160, 90)
 

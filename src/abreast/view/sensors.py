@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from abreast.sim.sensing.sensors import RayCamera, RaySensor
+from abreast.sim.sensors.settings import RayCamera, RaySensor
 
 _NEAR, _FAR, _MISSED = (255, 70, 30), (40, 90, 255), (235, 235, 235)
 _MOST_POINTS, _IMAGE_WIDTH = 100_000, 256

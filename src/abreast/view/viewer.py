@@ -12,14 +12,14 @@ from typing import Any
 import numpy as np
 
 from abreast.arrays import finite_array
+from abreast.env.vector_env import TaskEnv
 from abreast.errors import AbreastError, unknown_name, whole_number
 from abreast.model.model import Model
+from abreast.rendering.camera import Camera
+from abreast.rendering.figure import SHAPES, Figure, held_of, model_of, qpos_of
 from abreast.sim.sim import Sim
-from abreast.tasks.env import TaskEnv
 from abreast.view.bounds import bound_parts
-from abreast.view.camera import Camera
 from abreast.view.contacts import ContactMarks
-from abreast.view.figure import SHAPES, Figure, held_of, model_of, qpos_of
 from abreast.view.sensors import SensorMarks, ray_sensors
 from abreast.view.server import start_server
 

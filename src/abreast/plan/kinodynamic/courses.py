@@ -6,8 +6,8 @@ import numpy as np
 
 from abreast.errors import unknown_name, whole_number
 from abreast.geometry.pose import Pose
+from abreast.plan.obstacles import Box, Cylinder, Obstacle
 from abreast.plan.scene import Scene
-from abreast.plan.shapes import Box, Cylinder, Obstacle
 
 _ROOM = np.array([[0.0, 0.0, 0.0], [10.0, 10.0, 5.0]])
 _THICKNESS = 0.2

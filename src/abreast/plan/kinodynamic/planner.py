@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from abreast import kernel as K
+import abreast.kernel as K
 from abreast.arrays import finite_array, finite_vector, positive_number
 from abreast.errors import AbreastError, whole_number
-from abreast.plan.field import Field
+from abreast.plan.collision.signed_distance_field import SignedDistanceField
 from abreast.plan.kinodynamic.system import System
 from abreast.plan.kinodynamic.tree import GOAL, NODES, RESERVOIR, TALLY_WIDTH, VISITS, Grid, Growth, Query, Tree
 from abreast.plan.scene import Scene
@@ -82,7 +82,7 @@ class KinodynamicPlanner:
         """
         system, timeout, seed = self.system, positive_number("timeout", timeout), whole_number("seed", seed, 0)
         start, (centre, tightness) = np.array(finite_vector("start", start, system.size)), self._goal(goal, tolerance)
-        field, place = Field.of_scene(scene, self.device), list(system.position)
+        field, place = SignedDistanceField.of_scene(scene, self.device), list(system.position)
         clearance = float(system.radius + field.margin)
         if reason := self._fault(start, centre, tightness, field, clearance):
             return self._failed(reason)
@@ -144,7 +144,7 @@ class KinodynamicPlanner:
         return math.hypot(*(self.system.wrapped((state - centre).tolist()) * tightness))
 
     def _fault(
-        self, start: np.ndarray, centre: np.ndarray, tightness: np.ndarray, field: Field, clearance: float
+        self, start: np.ndarray, centre: np.ndarray, tightness: np.ndarray, field: SignedDistanceField, clearance: float
     ) -> str:
         low, high = self.system.state_limits.T
         for k in np.flatnonzero((start < low) | (start > high)):
@@ -188,11 +188,11 @@ class KinodynamicPlanner:
                 states[step + 1, k] = K.from_lane(x, 0)
             K.fence()
 
-    def _measuring(self, field: Field, limit: K.Scalar, states: K.Array, distances: K.Array) -> None:
+    def _measuring(self, field: SignedDistanceField, limit: K.Scalar, states: K.Array, distances: K.Array) -> None:
         state = [states[K.index(), k] for k in range(self.system.size)]
         distances[K.index()] = field.distance(self.system.point(state), limit)
 
-    def _is_free(self, states: np.ndarray, field: Field, clearance: float) -> bool:
+    def _is_free(self, states: np.ndarray, field: SignedDistanceField, clearance: float) -> bool:
         device, distances = self.device, self.device.empty((len(states),), K.float32)
         strides = np.linalg.norm(np.diff(states[:, list(self.system.position)], axis=0), axis=1)
         limit = 2 * (clearance + float(strides.max(initial=0.0))) + 1e-3

@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from abreast import kernel as K
+import abreast.kernel as K
 from abreast.arrays import finite_number, positive_number
 from abreast.errors import AbreastError, whole_number
 from abreast.geometry.vector import Vec3
 from abreast.kernel import Scalar
-from abreast.kernel.structure import leaves
+from abreast.kernel.lang.pytree import leaves
 
 
 @dataclass(frozen=True, eq=False)

@@ -5,14 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from abreast import kernel as K
+import abreast.kernel as K
 from abreast.arrays import finite_array, positive_number
 from abreast.errors import AbreastError
 from abreast.geometry.vector import Mat3, Vec3
 from abreast.kernel import Scalar
-from abreast.model.vehicles.fleet import vehicle
-from abreast.model.vehicles.multirotor import Multirotor
-from abreast.model.vehicles.rotors import rotor_wrenches, wrench_matrix
+from abreast.model.robots.multirotor import Multirotor
+from abreast.model.robots.named_vehicles import vehicle
+from abreast.model.robots.rotors import rotor_wrenches, wrench_matrix
 from abreast.plan.kinodynamic.system import System
 
 _GRAVITY = 9.81

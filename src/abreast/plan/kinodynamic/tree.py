@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from abreast import kernel as K
+import abreast.kernel as K
 from abreast.geometry.vector import Vec3, chosen
 from abreast.kernel import Scalar
-from abreast.plan.field import Field
+from abreast.plan.collision.signed_distance_field import SignedDistanceField
 from abreast.plan.kinodynamic.system import System
 
 GOAL, NODES, TALLY_WIDTH = 0, 16, 32  # Each has a cache line.
@@ -78,7 +78,7 @@ def _bin(x: Scalar, count: int) -> Scalar:
 
 
 class Growth:
-    def __init__(self, system: System, grid: Grid, tree: Tree, field: Field, query: Query) -> None:
+    def __init__(self, system: System, grid: Grid, tree: Tree, field: SignedDistanceField, query: Query) -> None:
         self._system, self._grid, self._tree, self._field, self._query = system, grid, tree, field, query
 
     def run(self) -> None:

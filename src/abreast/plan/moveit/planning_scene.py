@@ -9,13 +9,13 @@ import numpy as np
 
 from abreast.errors import AbreastError, unknown_name
 from abreast.geometry.pose import Pose
-from abreast.model.load import PathLike
+from abreast.model.io.load import PathLike
 from abreast.model.model import Model, require_model
 from abreast.plan.moveit.messages import SCENE
 from abreast.plan.moveit.robot_state import base_pose, fixed_links, is_identity, joint_values, known_positions
 from abreast.plan.moveit.ros_yaml import conformed, reading
+from abreast.plan.obstacles import Box, Cylinder, Mesh, Obstacle, Sphere
 from abreast.plan.scene import Scene
-from abreast.plan.shapes import Box, Cylinder, Mesh, Obstacle, Sphere
 
 _PLANE_SIZE = 100.0
 _SHAPES = {"primitives": "primitive_poses", "meshes": "mesh_poses", "planes": "plane_poses"}

@@ -6,15 +6,15 @@ import numpy as np
 
 from abreast.errors import AbreastError, unknown_name
 from abreast.geometry.pose import Pose
+from abreast.model.io.load import PathLike
 from abreast.model.joint_set import JointSet
-from abreast.model.load import PathLike
 from abreast.model.model import Model, require_model
 from abreast.plan.moveit.messages import REQUEST
 from abreast.plan.moveit.planning_scene import PlanningScene
 from abreast.plan.moveit.robot_state import AT_REST, is_identity
 from abreast.plan.moveit.ros_yaml import conformed, reading
+from abreast.plan.sampling.buffers import LIMIT_TOLERANCE
 from abreast.plan.scene import Scene
-from abreast.plan.space import LIMIT_TOLERANCE
 
 _TOOL_PATHS = ("LIN", "CIRC", "POLYLINE")  # Pilz's planners, whose names give the shape of the tool's path
 

@@ -9,8 +9,8 @@ from typing import Any, ClassVar
 import yaml
 
 from abreast.errors import AbreastError, unknown_name
-from abreast.model import xml
-from abreast.model.load import PathLike
+from abreast.model.io import xml
+from abreast.model.io.load import PathLike
 
 MAX_ALIASED = 1_000_000  # values that a file's aliases may stand for
 _FLAGS = dict.fromkeys(("true", "yes", "on", "1"), True) | dict.fromkeys(("false", "no", "off", "0"), False)

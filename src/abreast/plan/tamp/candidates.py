@@ -9,19 +9,19 @@ import math
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from abreast import kernel as K
-from abreast.geometry.linear import solve_positive
+import abreast.kernel as K
 from abreast.geometry.rotation import Quat
+from abreast.geometry.small_systems import solve_positive
 from abreast.geometry.spatial import Transform
 from abreast.geometry.vector import Mat3, Vec3, Z, chosen, dot
 from abreast.kernel import Scalar
 from abreast.model.joint_set import JointSet
 from abreast.model.tree import Site
-from abreast.plan.field import Field, from_primitive
-from abreast.plan.ik_kernel import METRES_PER_RADIAN, stepped, tool_errors
-from abreast.plan.placed import PlacedFrames
-from abreast.plan.proximity import Covers, Near, Other, Proximity
-from abreast.plan.tables import Tables
+from abreast.plan.collision.placed_frames import PlacedFrames
+from abreast.plan.collision.proximity import Near, Other, Proximity, SphereApproximation
+from abreast.plan.collision.signed_distance_field import SignedDistanceField, from_primitive
+from abreast.plan.collision.tables import Tables
+from abreast.plan.ik.damped_least_squares import METRES_PER_RADIAN, stepped, tool_errors
 from abreast.plan.tamp.layout import BOX, GRASP, ITEM, MAX_ITEMS, SURFACE, Things
 
 MAX_ACTIONS = 32
@@ -87,7 +87,7 @@ class Optimiser:
         tool: Site,
         fingers: str,
         tables: Tables,
-        covers: Covers,
+        covers: SphereApproximation,
         things: Things,
         found: Candidates,
         skeleton: Skeleton,
@@ -208,7 +208,11 @@ class Optimiser:
 
     def _place(self, action: Scalar, in_scene: Scalar) -> None:
         item, stand = self._item(self._skeleton.actions[action, 0]), self._items + action
-        frame, (surface, floor), field = self._frame(stand), self._surface(action), Field.of_tables(self._tables)
+        frame, (surface, floor), field = (
+            self._frame(stand),
+            self._surface(action),
+            SignedDistanceField.of_tables(self._tables),
+        )
         gap = GAP + field.margin
         for box in self._boxes(item):
             flat = _flat(box, frame)
@@ -248,7 +252,7 @@ class Optimiser:
             self._push(stand, own, depth)
         self._note(depth - GAP / 2, action, other)
 
-    def _clear_scene(self, box: _Flat, stand: Scalar, field: Field) -> None:
+    def _clear_scene(self, box: _Flat, stand: Scalar, field: SignedDistanceField) -> None:
         """By points around the box's waist. What pokes between them is left to the exact check."""
         about, gap = self._frame(stand).position, GAP + field.margin
         for solid in field.near(box.centre, box.half._replace(z=0.0).norm() + gap):

@@ -7,10 +7,10 @@ import numpy as np
 from abreast.errors import AbreastError
 from abreast.geometry.spatial import Transform
 from abreast.geometry.vector import Vec3
-from abreast.model.frames import Frames
+from abreast.model.forward_kinematics import Frames
 from abreast.model.joint_set import JointSet
 from abreast.model.model import Model
-from abreast.plan.parts import parts_of
+from abreast.plan.collision.parts import parts_of
 from abreast.plan.tamp.things import Gripper
 
 _SAMPLES = 33

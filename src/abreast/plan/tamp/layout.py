@@ -6,13 +6,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from abreast import kernel as K
+import abreast.kernel as K
 from abreast.errors import AbreastError
 from abreast.geometry.pose import Pose
 from abreast.geometry.vector import Vec3
-from abreast.plan.bounds import primitive_sizes
-from abreast.plan.shapes import Mesh, Obstacle
-from abreast.plan.tables import Format
+from abreast.plan.collision.bounds.primitive_bounds import primitive_sizes
+from abreast.plan.collision.tables import Format
+from abreast.plan.obstacles import Mesh, Obstacle
 from abreast.plan.tamp.things import Grasp, Gripper, Item, Surface
 
 MAX_ITEMS = 64

@@ -10,13 +10,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from abreast import kernel as K
+import abreast.kernel as K
 from abreast.arrays import finite_vector, positive_number
 from abreast.errors import AbreastError, unknown_name, whole_number
 from abreast.geometry.pose import Pose
 from abreast.model.joint_set import Hold, JointSet
-from abreast.plan.collisions import Collisions, Exemptions
-from abreast.plan.ik import IK
+from abreast.plan.collision.collisions import Collisions, Exemptions
+from abreast.plan.ik.solver import IK
 from abreast.plan.planner import Planner
 from abreast.plan.scene import Scene, checked_scene
 from abreast.plan.tamp.candidates import MAX_ACTIONS, UNPLACED, Candidates, Optimiser, Skeleton

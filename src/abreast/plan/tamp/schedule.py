@@ -6,7 +6,7 @@ import numpy as np
 
 from abreast.geometry.pose import Pose
 from abreast.plan.scene import Scene
-from abreast.plan.timing.move import Move
+from abreast.plan.trajopt.move import Move
 
 
 class Step(NamedTuple):

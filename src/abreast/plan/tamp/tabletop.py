@@ -9,8 +9,8 @@ import numpy as np
 
 from abreast.errors import unknown_name, whole_number
 from abreast.geometry.pose import Pose
+from abreast.plan.obstacles import Box
 from abreast.plan.scene import Scene
-from abreast.plan.shapes import Box
 from abreast.plan.tamp.layout import turned
 from abreast.plan.tamp.things import Item, Surface
 

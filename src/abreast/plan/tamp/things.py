@@ -7,7 +7,7 @@ from typing import Any
 from abreast.arrays import finite_number, finite_vector, positive_number
 from abreast.errors import AbreastError
 from abreast.geometry.pose import Pose
-from abreast.plan.shapes import Obstacle, PointCloud
+from abreast.plan.obstacles import Obstacle, PointCloud
 
 
 def _check_name(kind: str, name: Any) -> None:

@@ -4,17 +4,17 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from abreast import kernel as K
-from abreast.geometry.linear import damped_step
+import abreast.kernel as K
+from abreast.env.task import Reward, Task
+from abreast.env.world import World
+from abreast.geometry.small_systems import damped_step
 from abreast.geometry.vector import Vec3, Z
 from abreast.kernel import Scalar
-from abreast.model.load import load
+from abreast.model.io.load import load
 from abreast.model.model import Model
 from abreast.model.options import Servo
 from abreast.settings import require
-from abreast.tasks.task import Reward, Task
 from abreast.tasks.terms import action_change
-from abreast.tasks.world import World
 
 
 @dataclass(frozen=True)

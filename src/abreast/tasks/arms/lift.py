@@ -4,19 +4,19 @@ import functools
 import math
 from dataclasses import dataclass
 
-from abreast import kernel as K
+import abreast.kernel as K
+from abreast.env.task import Range, Reward, Task
+from abreast.env.world import World
 from abreast.geometry.pose import Pose
 from abreast.geometry.rotation import Quat
 from abreast.geometry.vector import Z
 from abreast.kernel import Scalar
-from abreast.plan.shapes import Box
+from abreast.plan.obstacles import Box
 from abreast.settings import require
-from abreast.sim.sensing.sensors import RayCamera
+from abreast.sim.sensors.settings import RayCamera
 from abreast.tasks.arms.arm import ArmConfig, panda
 from abreast.tasks.arms.lifter import Lifter
-from abreast.tasks.task import Range, Reward, Task
 from abreast.tasks.terms import nearness, shortened
-from abreast.tasks.world import World
 
 PPO = {
     "samples": 2_500_000,

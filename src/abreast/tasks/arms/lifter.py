@@ -7,11 +7,11 @@ import numpy as np
 
 from abreast.geometry.pose import Pose
 from abreast.model.kinematics import Kinematics
-from abreast.plan.ik import IK
+from abreast.plan.ik.solver import IK
+from abreast.plan.obstacles import Box
 from abreast.plan.plan import Plan
 from abreast.plan.planner import Planner
 from abreast.plan.scene import Scene
-from abreast.plan.shapes import Box
 from abreast.tasks.arms.arm import Arm
 
 _APPROACH = 0.06  # metres straight down, at the end

@@ -2,12 +2,12 @@
 
 from dataclasses import dataclass
 
+from abreast.env.task import Range, Reward, Task
+from abreast.env.world import World
 from abreast.kernel import Scalar
 from abreast.settings import require
 from abreast.tasks.arms.arm import ArmConfig, panda
-from abreast.tasks.task import Range, Reward, Task
 from abreast.tasks.terms import SMALL_PPO, nearness, shortened, with_marker
-from abreast.tasks.world import World
 
 PPO = SMALL_PPO | {"samples": 1_000_000, "discount": 0.9, "epochs": 4}
 

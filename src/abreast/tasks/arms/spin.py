@@ -3,18 +3,18 @@
 import math
 from dataclasses import dataclass
 
-from abreast import kernel as K
+import abreast.kernel as K
+from abreast.env.task import Range, Reward, Task
+from abreast.env.world import World
 from abreast.geometry.pose import Pose
 from abreast.geometry.rotation import Quat
 from abreast.geometry.vector import Vec3
 from abreast.kernel import Scalar
-from abreast.model.load import load
+from abreast.model.io.load import load
 from abreast.model.model import empty_model
-from abreast.plan.shapes import Sphere
+from abreast.plan.obstacles import Sphere
 from abreast.settings import require
-from abreast.tasks.task import Range, Reward, Task
 from abreast.tasks.terms import action_change, in_box
-from abreast.tasks.world import World
 
 PPO = {"samples": 3_000_000, "discount": 0.97, "initial_noise": 0.6, "entropy": 0.001, "reward_scale": 0.3}
 _HEIGHT, _GRIP = 0.2, (0.0, 0.6, 0.7, 0.8) * 3 + (1.0, 0.6, 0.75, 0.6)

@@ -7,18 +7,18 @@ from typing import Any
 
 import numpy as np
 
-from abreast import kernel as K
+import abreast.kernel as K
+from abreast.env.task import Reward, Task
+from abreast.env.world import World
 from abreast.errors import AbreastError
 from abreast.geometry.rotation import Quat
 from abreast.geometry.vector import Vec3, Z
 from abreast.kernel import Scalar
-from abreast.model.load import load, name_or_absolute_path
+from abreast.model.io.load import load, name_or_absolute_path
 from abreast.model.model import Model
 from abreast.settings import require
-from abreast.sim.mechanism import Mechanism
-from abreast.tasks.task import Reward, Task
+from abreast.sim.rigid.mechanism import Mechanism
 from abreast.tasks.terms import action_change, in_box, shortened
-from abreast.tasks.world import World
 
 CONTROLS = ("rotors", "rates", "attitude", "velocity")
 

@@ -4,16 +4,16 @@ import functools
 import math
 from dataclasses import dataclass
 
-from abreast import kernel as K
+import abreast.kernel as K
+from abreast.env.task import Reward, Task
+from abreast.env.world import World
 from abreast.geometry.pose import Pose
 from abreast.geometry.vector import Vec3
 from abreast.kernel import Scalar
 from abreast.model.model import empty_model
 from abreast.settings import require
 from abreast.tasks.drones.flying import DroneConfig, Drones, airframe
-from abreast.tasks.task import Reward, Task
 from abreast.tasks.terms import SMALL_PPO, in_box, nearness, with_crashes, with_marker
-from abreast.tasks.world import World
 
 PPO = SMALL_PPO | {"samples": 3_000_000, "worlds": 256, "gae_lambda": 0.95}
 _CENTRE = Vec3(0.0, 0.0, 3.0)

@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass
 
+from abreast.env.task import Reward, Task
+from abreast.env.world import World
 from abreast.geometry.vector import Vec3
 from abreast.tasks.drones.flying import DroneConfig, Drones, airframe
-from abreast.tasks.task import Reward, Task
 from abreast.tasks.terms import SMALL_PPO, in_box, nearness, with_marker
-from abreast.tasks.world import World
 
 PPO = SMALL_PPO | {"samples": 2_000_000, "epochs": 3, "entropy": 0.002, "gae_lambda": 0.95}
 _TARGET = Vec3(0.0, 0.0, 2.5)

@@ -2,18 +2,18 @@
 
 from dataclasses import dataclass
 
-from abreast import kernel as K
+import abreast.kernel as K
+from abreast.env.task import Reward, Task
+from abreast.env.world import World
 from abreast.geometry.vector import Vec3
 from abreast.kernel import Scalar
-from abreast.model import objects
 from abreast.model.model import Model
-from abreast.model.obstacles import Obstacles
+from abreast.model.scenes import objects
+from abreast.model.scenes.obstacle_field import Obstacles
 from abreast.settings import require
-from abreast.sim.sensing.sensors import RayCamera
+from abreast.sim.sensors.settings import RayCamera
 from abreast.tasks.drones.flying import DroneConfig, Drones, airframe
-from abreast.tasks.task import Reward, Task
 from abreast.tasks.terms import SMALL_PPO, progress, with_crashes, with_marker
-from abreast.tasks.world import World
 
 PPO = SMALL_PPO | {"samples": 3_000_000, "hidden": (128, 64), "discount": 0.97, "initial_noise": 0.5, "entropy": 0.002}
 _LENGTH, _HALF_WIDTH, _HEIGHT, _CLEAR = 14.0, 3.0, 3.0, 1.8  # the hall's, and what is kept empty at either end

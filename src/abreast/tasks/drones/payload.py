@@ -4,16 +4,16 @@ from dataclasses import dataclass
 
 import mujoco
 
+from abreast.env.task import Reward, Task
+from abreast.env.world import World
 from abreast.geometry.rotation import Quat
 from abreast.geometry.vector import Vec3
-from abreast.model.load import load
+from abreast.model.io.load import load
 from abreast.model.model import Model
-from abreast.model.vehicles.vehicle import add_shape, set_inertia
+from abreast.model.robots.vehicle import add_shape, set_inertia
 from abreast.settings import require
 from abreast.tasks.drones.flying import DroneConfig, Drones, airframe
-from abreast.tasks.task import Reward, Task
 from abreast.tasks.terms import SMALL_PPO, in_box, nearness, with_marker
-from abreast.tasks.world import World
 
 PPO = SMALL_PPO | {"samples": 4_000_000, "discount": 0.985, "gae_lambda": 0.95}
 _TARGET = Vec3(0.0, 0.0, 3.0)

@@ -5,17 +5,17 @@ from dataclasses import dataclass
 import mujoco
 import numpy as np
 
-from abreast import kernel as K
+import abreast.kernel as K
+from abreast.env.task import Reward, Task
+from abreast.env.world import World
 from abreast.geometry.vector import Vec3, Z
 from abreast.kernel import Scalar
-from abreast.model.load import load
+from abreast.model.io.load import load
 from abreast.model.model import Model
-from abreast.model.vehicles.vehicle import add_shape
+from abreast.model.robots.vehicle import add_shape
 from abreast.settings import require
 from abreast.tasks.drones.flying import DroneConfig, Drones, airframe
-from abreast.tasks.task import Reward, Task
 from abreast.tasks.terms import SMALL_PPO, in_box, progress, with_crashes
-from abreast.tasks.world import World
 
 PPO = SMALL_PPO | {
     "samples": 8_000_000,

@@ -3,14 +3,14 @@
 import math
 from dataclasses import dataclass
 
-from abreast import kernel as K
+import abreast.kernel as K
+from abreast.env.task import Range, Reward, Task
+from abreast.env.world import World
 from abreast.geometry.vector import Vec3
 from abreast.kernel import Scalar
 from abreast.settings import require
 from abreast.tasks.drones.flying import DroneConfig, Drones, airframe
-from abreast.tasks.task import Range, Reward, Task
 from abreast.tasks.terms import SMALL_PPO, in_box, nearness, with_marker
-from abreast.tasks.world import World
 
 PPO = SMALL_PPO | {"samples": 3_000_000}
 _HEIGHT, _LOOKS_AHEAD = 2.5, (0.0, 0.2, 0.4, 0.6)  # metres, seconds

@@ -8,17 +8,17 @@ from typing import Any
 
 import numpy as np
 
-from abreast import kernel as K
+import abreast.kernel as K
+from abreast.control.driving import Driving
+from abreast.env.task import Task
+from abreast.env.world import World
 from abreast.geometry.pose import Pose
 from abreast.geometry.vector import Vec3
 from abreast.kernel import Scalar
-from abreast.model.load import load
+from abreast.model.io.load import load
 from abreast.model.model import Model, empty_model
-from abreast.model.vehicles.fleet import vehicle
+from abreast.model.robots.named_vehicles import vehicle
 from abreast.settings import require
-from abreast.sim.vehicles.driving import Driving
-from abreast.tasks.task import Task
-from abreast.tasks.world import World
 
 HALF_LENGTH, HALF_WIDTH = 1.6, 1.0  # the Robotarium's
 _TURN_RATE, _INSET = 2.5, 0.15

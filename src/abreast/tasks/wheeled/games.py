@@ -4,14 +4,14 @@ import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from abreast import kernel as K
+import abreast.kernel as K
+from abreast.env.task import Reward, Task
+from abreast.env.world import World
 from abreast.geometry.vector import Vec3, X, choose
 from abreast.kernel import Scalar
 from abreast.settings import require
-from abreast.tasks.task import Reward, Task
 from abreast.tasks.terms import SMALL_PPO, progress, with_marker
 from abreast.tasks.wheeled.arena import Arena, TeamConfig, by_distance, from_walls, steering
-from abreast.tasks.world import World
 
 PPO = SMALL_PPO | {"samples": 1_000_000, "worlds": 256, "discount": 0.96, "initial_noise": 0.6}
 _REACH, _NEST, _TAG = 0.1, 0.25, 0.25  # metres

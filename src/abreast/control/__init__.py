@@ -1,0 +1,1 @@
+"""Controllers that run inside a physics step: flight, driving and safety filters."""

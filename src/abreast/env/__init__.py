@@ -1,0 +1,1 @@
+"""A task, its fused control step, and its vector environment. Nothing here knows a particular task."""

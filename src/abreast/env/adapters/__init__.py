@@ -1,0 +1,1 @@
+"""Bridges between abreast's environments and those of Gymnasium and PettingZoo."""

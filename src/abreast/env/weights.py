@@ -1,0 +1,40 @@
+"""The rewards' weights, which can change without compiling."""
+
+import math
+import numbers
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+
+import abreast.kernel as K
+from abreast.env.task import Task
+from abreast.errors import AbreastError, unknown_name
+
+
+class Weights(Mapping[str, float]):
+    """The rewards' weights. Assigning one takes effect at the next step, with no compilation."""
+
+    def __init__(self, task: Task, device: K.Device) -> None:
+        self._values = {name: float(reward.weight) for name, reward in task.rewards.items()}
+        self.array = device.asarray(np.array(list(self._values.values()), np.float32))
+
+    def __getitem__(self, name: str) -> float:
+        if name not in self._values:
+            raise unknown_name("reward", name, self._values)
+        return self._values[name]
+
+    def __setitem__(self, name: str, weight: float) -> None:
+        if name not in self._values:
+            raise unknown_name("reward", name, self._values)
+        if not isinstance(weight, numbers.Real) or not math.isfinite(weight):
+            raise AbreastError(f"The weight of {name!r} must be a finite number, not {weight!r}.")
+        self.array[list(self._values).index(name)] = self._values[name] = float(weight)
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._values
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._values)
+
+    def __len__(self) -> int:
+        return len(self._values)

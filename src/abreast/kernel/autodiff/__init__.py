@@ -1,0 +1,1 @@
+"""Automatic differentiation of traced code, and its bridge to PyTorch's autograd."""

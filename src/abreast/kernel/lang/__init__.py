@@ -1,0 +1,1 @@
+"""The kernel language: traced values, control flow, memory, maths and random numbers."""

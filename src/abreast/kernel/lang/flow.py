@@ -1,0 +1,188 @@
+"""Variables and control flow.
+
+A group takes a branch or repeats a loop while any of its lanes needs to. The other lanes are switched off:
+what they assign or store has no effect. So a lane's result does not depend on its neighbours.
+"""
+
+import contextlib
+import sys
+from collections.abc import Callable, Iterator
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+
+from abreast.errors import AbreastError
+from abreast.kernel.compiler.graph import Graph, Storage, current
+from abreast.kernel.lang import dtypes
+from abreast.kernel.lang.crosslane import any_lane, ballot
+from abreast.kernel.lang.index_ranges import assume, assume_counter
+from abreast.kernel.lang.pytree import leaves, rebuild
+from abreast.kernel.lang.side_effects import SideEffects, refuse_lost_assignment
+from abreast.kernel.lang.value import Scalar, Value, apply, as_condition, where
+
+T = TypeVar("T")
+
+
+class Var(Generic[T]):
+    """A number, or a nest of them, that changes in a loop or a `when`. Read and assign `.value`.
+
+    The first value sets the type. A `uniform` variable has one value for the whole group, and an assignment to
+    it takes effect whenever the group runs it.
+    """
+
+    def __init__(self, initial: T, *, uniform: bool = False) -> None:
+        self._graph = graph = current()
+        self._template = initial
+        self._mask = graph.region.mask
+        self._cells = [Storage("variable", graph.dtype_of(leaf), uniform) for leaf in leaves(initial)]
+        self.value = initial
+
+    @property
+    def value(self) -> T:
+        refuse_lost_assignment(sys._getframe(1), "a K.Var's value", "Change a copy, and assign that to .value.")
+        return rebuild(self._template, map(self._read, self._cells))
+
+    @value.setter
+    def value(self, new: T) -> None:
+        values = leaves(new)
+        if len(values) != len(self._cells):
+            raise AbreastError(f"This K.Var holds {len(self._cells)} numbers, but {len(values)} were assigned.")
+        graph, region = self._graph, self._graph.region
+        for cell, value in zip(self._cells, values, strict=True):
+            node = assignable(graph, value, cell)
+            if not cell.uniform and region.mask is not self._mask:
+                node = where(region.mask, node, self._read(cell))
+            graph.ordered("assign", cell.dtype, (node,), cell)
+            region.known[cell] = _folded(node)
+            region.assigned.add(cell)
+
+    def _read(self, cell: Storage) -> Scalar:
+        known = self._graph.region.known
+        if cell not in known:
+            known[cell] = self._graph.ordered("read", cell.dtype, (), cell, cell.uniform)
+        return known[cell]
+
+
+def _folded(node: Value) -> Scalar:
+    """A constant as a Python number again, where that does not lose its type."""
+    if node.op != "constant" or node.dtype is not node.region.graph.dtype_of(node.data):
+        return node
+    return np.bool_(node.data) if node.dtype is dtypes.bool_ else node.data
+
+
+def assignable(graph: Graph, value: Scalar, storage: Storage) -> Value:
+    """`value` in the type of `storage`, unless that would lose a fraction or a lane."""
+    kind = graph.dtype_of(value).kind
+    if (kind == "f" and storage.dtype.kind != "f") or (kind != "b" and storage.dtype.kind == "b"):
+        raise AbreastError(
+            f"A {graph.dtype_of(value)} cannot be put where {storage.dtype} is kept. "
+            "Convert it with astype(), or start a K.Var from 0.0 instead of 0."
+        )
+    node = graph.as_value(value, storage.dtype)
+    if storage.uniform and not node.uniform:
+        raise AbreastError(
+            "A value that varies by lane cannot be put in one place for the whole group. "
+            "Reduce it first (K.lane_sum, K.lane_min, K.from_lane), or use an index that varies by lane."
+        )
+    return node
+
+
+@contextlib.contextmanager
+def when(condition: Scalar) -> Iterator[None]:
+    """Run the block in the lanes where `condition` holds, and skip it if there are none."""
+    graph = current()
+    condition = as_condition(condition)
+    if not isinstance(condition, Value) and condition:
+        yield
+        return
+    if isinstance(condition, Value) and not condition.uniform:
+        mask, taken = condition & graph.active, any_lane(condition)
+    else:
+        mask, taken = graph.region.mask, graph.as_value(condition)
+    region, side_effects = graph.enter("if", mask), SideEffects()
+    yield
+    graph.leave(region, taken)
+    side_effects.refuse()
+
+
+@contextlib.contextmanager
+def every_lane() -> Iterator[None]:
+    """Run the block with all lanes on, even those beyond the launch, so that they can share one lane's work.
+
+    Hand its result out through a uniform `Var`.
+    """
+    graph = current()
+    region = graph.enter("if", on := graph.constant(True, dtypes.bool_))
+    before, graph.beyond_launch = graph.beyond_launch, not graph.whole_groups
+    yield
+    graph.beyond_launch = before
+    graph.leave(region, on)
+
+
+def loop(start: Scalar, stop: Scalar = None, step: int = 1) -> Iterator[Scalar]:
+    """Python's `range`, run by the kernel: the body is traced once. The bounds may vary by lane."""
+    graph = current()
+    if stop is None:
+        start, stop = 0, start
+    if any(graph.dtype_of(bound).kind not in "iu" for bound in (start, stop)) or type(step) is not int or not step:
+        raise AbreastError("K.loop takes integer bounds and a constant step other than zero.")
+    if not isinstance(start, Value) and not isinstance(stop, Value) and len(range(start, stop, step)) <= 1:
+        yield from range(start, stop, step)
+        return
+    first = start.astype(dtypes.int32) if isinstance(start, Value) else start
+    end = stop.astype(dtypes.int32) if isinstance(stop, Value) else stop
+    counter = Var(first, uniform=not isinstance(first, Value) or first.uniform)
+    for _ in while_any(lambda: counter.value < end if step > 0 else counter.value > end):
+        position = counter.value
+        if position.uniform:
+            assume_counter(position, first, end, step)
+        yield position
+        counter.value = position + step
+
+
+def while_any(condition: Callable[[], Any], limit: Scalar = None) -> Iterator[Scalar]:
+    """Repeat the body while `condition()` holds in any lane, at most `limit` times. Yields the pass number.
+
+    A lane whose condition has failed once stays switched off until the loop ends.
+    """
+    if not callable(condition):
+        raise AbreastError("K.while_any needs a function, to ask on every pass: K.while_any(lambda: x.value > 0).")
+    if isinstance(limit, int) and limit <= 1:
+        if limit == 1:
+            with when(condition()):
+                yield 0
+        return
+    graph = current()
+    passes, running = Var(0, uniform=True), Var(graph.active)
+    region = graph.enter("loop", graph.region.mask)
+    number = passes.value
+    wanted = as_condition(condition())
+    if limit is not None:
+        wanted = wanted & (number < limit)
+    if isinstance(wanted, Value) and not wanted.uniform:
+        running.value = region.mask = running.value & wanted
+        wanted = any_lane(region.mask)
+    graph.ordered("stay", dtypes.bool_, (graph.as_value(wanted),))
+    if isinstance(limit, int):
+        assume(number, 0, limit - 1)
+    side_effects = SideEffects(condition)
+    yield number
+    passes.value = number + 1
+    graph.leave(region)
+    side_effects.refuse()
+
+
+def each_lane(condition: Scalar, going: Callable[[], Scalar] = lambda: True) -> Iterator[Scalar]:
+    """A loop of the whole group over the numbers of the lanes that meet `condition`, for as long as `going()`."""
+    for number in each_bit(ballot(condition), going):
+        assume(number, 0, current().lanes - 1)
+        yield number
+
+
+def each_bit(bits: Scalar, going: Callable[[], Scalar] = lambda: True) -> Iterator[Scalar]:
+    """The same, over the places of the ones in a uniform uint32."""
+    left = Var(bits, uniform=True)
+    for _ in while_any(lambda: (left.value != 0) & going()):
+        ones = left.value
+        left.value = ones & (ones - 1)
+        yield apply("trailing_zeros", ones).astype(dtypes.int32)

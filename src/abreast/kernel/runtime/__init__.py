@@ -1,0 +1,1 @@
+"""Devices, and launching compiled kernels on them."""

@@ -1,0 +1,129 @@
+"""The CPU: groups are SIMD registers, shared out among threads."""
+
+import ctypes
+import dataclasses
+import math
+import time
+from collections.abc import Callable, Hashable
+from typing import Any
+
+import numpy as np
+
+from abreast.errors import AbreastError, whole_number
+from abreast.kernel.compiler import llvm
+from abreast.kernel.compiler.emit_cpu import ALIGNMENT, CpuEmitter
+from abreast.kernel.compiler.graph import Graph
+from abreast.kernel.lang.dtypes import DType, as_dtype
+from abreast.kernel.runtime.device import Device, Memory
+from abreast.kernel.runtime.threads import (
+    GROUP_FUNCTION,
+    MAX_THREADS,
+    available_threads,
+    run_group,
+    run_groups,
+    run_groups_on_large_stacks,
+)
+
+_DLPACK_HOST = (1, 3)  # plain and pinned memory
+_WORTH_A_THREAD = 50e-6  # seconds of work; less is done before a sleeping helper has woken
+_LARGE_CODE_BYTES = 2 * 2**20
+
+
+def _address(array: np.ndarray) -> int:
+    if array.flags.carray and array.size:  # This way is three times as quick.
+        return ctypes.addressof(ctypes.c_char.from_buffer(array))  # type: ignore[arg-type]
+    return array.ctypes.data
+
+
+class Cpu(Device):
+    """`lanes` and `target` default to the host's. Another target's code can be read, but only run if the host can."""
+
+    name = "cpu"
+    row_multiple = 16
+
+    def __init__(self, threads: int | None = None, lanes: int | None = None, target: llvm.Target | None = None) -> None:
+        self.threads = available_threads() if threads is None else whole_number("threads", threads, 1, MAX_THREADS)
+        if lanes not in (None, 2, 4, 8, 16):
+            raise AbreastError(f"lanes must be 2, 4, 8 or 16, not {lanes!r}.")
+        self._lanes, self.target = lanes, target or llvm.host()
+        features = self.target.features.split(",")
+        self._register_bytes = 64 if "+avx512f" in features else 32 if "+avx2" in features else 16
+
+    @property
+    def compiles_like(self) -> Hashable:
+        return self._lanes, self.target
+
+    def lanes(self, real: DType) -> int:
+        return self._lanes or self._register_bytes // real.size
+
+    def compile(self, graph: Graph) -> "CpuProgram":
+        emitter = CpuEmitter(graph, self.target)
+        # Debug mode's checks make so many branches that optimising them would take minutes.
+        target = dataclasses.replace(self.target, optimised=not graph.debug)
+        return CpuProgram(target.object_code(emitter.module()), target, emitter.scratch_bytes, graph)
+
+    def emitter(self, graph: Graph) -> tuple[CpuEmitter, llvm.Target]:
+        return CpuEmitter(graph, self.target), self.target
+
+    def zeros(self, shape: tuple[int, ...], dtype: DType) -> np.ndarray:
+        return self._allocate(np.zeros, shape, dtype)
+
+    def empty(self, shape: tuple[int, ...], dtype: DType) -> np.ndarray:
+        return self._allocate(np.empty, shape, dtype)
+
+    def _allocate(self, make: Callable[..., np.ndarray], shape: tuple[int, ...], dtype: DType) -> np.ndarray:
+        size = math.prod(shape) * dtype.size
+        try:
+            raw = make(size + ALIGNMENT, np.uint8)
+        except (MemoryError, ValueError):
+            raise AbreastError(
+                f"There is not enough memory for an array of {size:,} bytes. Use fewer worlds."
+            ) from None
+        return np.ndarray(shape, dtype.name, raw, -_address(raw) % ALIGNMENT)
+
+    def holds(self, array: Any) -> bool:
+        return hasattr(array, "__dlpack_device__") and array.__dlpack_device__()[0] in _DLPACK_HOST
+
+    def memory(self, array: Any) -> Memory:
+        if not isinstance(array, np.ndarray):
+            try:
+                array = np.from_dlpack(array)
+            except (AttributeError, BufferError, RuntimeError, TypeError, ValueError) as error:
+                raise AbreastError(
+                    f"A CPU kernel takes numbers, NumPy arrays, tensors on the CPU and K.Batch, "
+                    f"not this {type(array).__name__} ({error})."
+                ) from None
+        dtype, flags = as_dtype(array.dtype), array.flags
+        if not flags.aligned:
+            raise AbreastError("An array's elements are not aligned in memory. Pass array.copy().")
+        strides = tuple([stride // dtype.size for stride in array.strides])
+        return Memory(_address(array), dtype, array.shape, strides, flags.writeable, array)
+
+    def to_numpy(self, array: Any) -> np.ndarray:
+        return np.asarray(array)
+
+
+class CpuProgram:
+    def __init__(self, code: bytes, target: llvm.Target, scratch_bytes: int, graph: Graph) -> None:
+        self._code = llvm.LoadedCode(code, target)
+        self._function = self._code.address("group")
+        self._call = GROUP_FUNCTION(self._function)
+        self._scratch_bytes, self._lanes = scratch_bytes, graph.lanes
+        self._predictable = not graph.whole_groups  # Work that a group shares is a search, of any length.
+        self._seconds_per_group = math.inf
+        # A stack frame is about a fifth as large as its code. In debug mode every value is on the stack, so it is more.
+        self._large_frame = graph.debug or len(code) > _LARGE_CODE_BYTES
+
+    def prepare(self, count: int) -> None:
+        """Scratch space belongs to the threads, so there is nothing to do."""
+
+    def run(self, count: int, slots: bytes, device: Cpu) -> None:
+        if count <= self._lanes and not self._large_frame:
+            return run_group(self._call, slots, self._scratch_bytes)
+        groups = -(-count // self._lanes)
+        threads = min(device.threads, groups) if groups * self._seconds_per_group > _WORTH_A_THREAD else 1
+        run = run_groups_on_large_stacks if self._large_frame else run_groups
+        start = time.perf_counter()
+        run(self._function, slots, self._scratch_bytes, groups, self._lanes, threads)
+        if self._predictable:
+            self._seconds_per_group = (time.perf_counter() - start) * threads / groups

@@ -1,0 +1,1 @@
+"""Composing scenes: objects, terrain, obstacle fields, and attaching one model to another."""

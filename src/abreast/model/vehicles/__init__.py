@@ -1,1 +1,0 @@
-"""Vehicles, described by their constants. `ab.load` turns one into a `Model`."""

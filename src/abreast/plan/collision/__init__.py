@@ -1,0 +1,1 @@
+"""Collision checking of a robot against itself and a scene."""

@@ -1,0 +1,1 @@
+"""Bounding volumes of a robot's parts and of obstacles."""

@@ -1,0 +1,1 @@
+"""Sampling-based path planning: RRT-Connect, and shortening the path that it finds."""

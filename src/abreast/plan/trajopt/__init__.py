@@ -1,0 +1,1 @@
+"""Trajectory optimisation: from paths to the timed trajectories of `Planner.move`."""

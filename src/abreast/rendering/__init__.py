@@ -1,0 +1,1 @@
+"""Drawing models into pictures and videos with kernels. It needs no OpenGL."""

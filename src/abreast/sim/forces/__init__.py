@@ -1,0 +1,1 @@
+"""Forces that act beside gravity, actuators and constraints."""

@@ -1,0 +1,1 @@
+"""Rigid-body physics, with MuJoCo's model of contacts and constraints."""

@@ -1,0 +1,1 @@
+"""Collision detection: which geoms may touch, and where they do."""

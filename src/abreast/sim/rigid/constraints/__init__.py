@@ -1,0 +1,1 @@
+"""Equalities, friction loss, limits and contacts, as rows of the solver's problem."""

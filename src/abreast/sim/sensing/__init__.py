@@ -1,1 +1,0 @@
-"""Sensors that are mounted from Python: cameras, lidars, height scans, range finders and IMUs."""

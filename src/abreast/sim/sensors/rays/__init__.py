@@ -1,0 +1,1 @@
+"""Ray casting, for cameras, lidars and range finders."""

@@ -1,1 +1,0 @@
-"""The forces on vehicles, and their controllers."""

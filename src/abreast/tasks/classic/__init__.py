@@ -1,0 +1,1 @@
+"""The cart-pole, and Gymnasium's locomotion tasks."""

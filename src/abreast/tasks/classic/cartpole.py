@@ -1,0 +1,94 @@
+"""Balancing a pole, with the constants and endings of Barto, Sutton and Anderson (1983), and a force of any size."""
+
+import math
+from typing import Any
+
+import mujoco
+
+from abreast.env.task import Reward, Task
+from abreast.env.world import World
+from abreast.geometry.pose import Pose
+from abreast.model.io.load import load
+from abreast.sim.sensors.settings import RayCamera
+
+# The backdrop is a ramp, so that a camera on the cart can tell where it is.
+_MJCF = """
+<mujoco model="cartpole">
+  <option timestep="0.02" gravity="0 0 -9.8"/>
+  <default><geom contype="0" conaffinity="0"/></default>
+  <worldbody>
+    <geom type="capsule" fromto="-2.7 0 0.3 2.7 0 0.3" size="0.015"/>
+    <geom type="capsule" fromto="-4 0.4 0.2 4 0.4 1.4" size="0.15" rgba="0.1 0.6 0.2 1"/>
+    <body name="cart" pos="0 0 0.3">
+      <joint name="slider" type="slide" axis="1 0 0"/>
+      <geom type="box" size="0.2 0.1 0.08" mass="1" rgba="0.2 0.3 0.7 1"/>
+      <body name="pole">
+        <joint name="hinge" axis="0 1 0"/>
+        <inertial pos="0 0 0.5" mass="0.1" diaginertia="0.00833333 0.00833333 0.0001"/>
+        <geom type="capsule" fromto="0 0 0 0 0 1" size="0.08" rgba="0.9 0.2 0.1 1"/>
+      </body>
+    </body>
+  </worldbody>
+  <actuator><motor name="push" joint="slider" gear="10" ctrlrange="-1 1"/></actuator>
+</mujoco>"""
+_PPO = {
+    "samples": 400_000,
+    "worlds": 128,
+    "steps": 32,
+    "hidden": (32, 32),
+    "discount": 0.98,
+    "entropy": 0.0,
+    "reward_scale": 0.1,
+}
+_SAC = {
+    "samples": 300_000,
+    "worlds": 64,
+    "hidden": (64, 64),
+    "discount": 0.995,
+    "batch": 256,
+    "n_step": 8,
+    "reward_scale": 0.1,
+}
+_STATE = {"positions": lambda world: world.qpos, "velocities": lambda world: world.qvel}
+
+
+def from_state(name: str) -> Task:
+    """A cart keeps a pole upright for 500 steps."""
+    return _task(name, _PPO, observations=_STATE)
+
+
+def without_velocity(name: str) -> Task:
+    """The same, from positions alone, so that the policy needs a memory."""
+    seen, hidden = ({part: _STATE[part]} for part in _STATE)
+    return _task(
+        name,
+        _PPO | {"memory": 32, "worlds": 256, "minibatches": 4},
+        observations=seen,
+        privileged=hidden,
+    )
+
+
+def from_pixels(name: str) -> Task:
+    """The same, from the last two pictures of a camera that rides beside the cart."""
+    beside = Pose([0, -2.0, 0.6], [math.sqrt(0.5), 0, 0, math.sqrt(0.5)])
+    camera = RayCamera("cart", beside, width=16, height=16, field_of_view=0.5, colour=True, far=4.0)
+    # It mostly fails by drifting off the track, which takes hundreds of steps: hence the long horizon.
+    ppo = _PPO | {"hidden": (64,), "epochs": 2, "discount": 0.995, "reward_scale": 0.03}
+    return _task(name, ppo, sensors={"camera": camera}, images={"camera": "rgb"}, history=2, privileged=_STATE)
+
+
+def _task(name: str, ppo: dict[str, Any], **fields: Any) -> Task:
+    def start(world: World) -> None:
+        world.qpos, world.qvel = (world.random.uniforms(2, -0.05, 0.05) for _ in range(2))
+
+    return Task(
+        name=name,
+        model=load(mujoco.MjSpec.from_string(_MJCF)),
+        episode_seconds=10.0,
+        resets={"noise": start},
+        rewards={"alive": Reward(lambda world: 1.0)},
+        terminations={"fall": lambda world: (abs(world.qpos[0]) > 2.4) | (abs(world.qpos[1]) > math.radians(12))},
+        ppo=ppo,
+        sac=_SAC,
+        **fields,
+    )

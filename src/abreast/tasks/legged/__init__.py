@@ -1,0 +1,1 @@
+"""Walking, for any legged robot. See docs/walking.md."""

@@ -1,0 +1,148 @@
+"""The settings of the walking task."""
+
+from dataclasses import dataclass, field
+
+from abreast.env.task import Range
+from abreast.settings import require
+
+
+@dataclass(frozen=True)
+class WalkWeights:
+    """The weight of each reward term."""
+
+    track_velocity: float = 1.5
+    track_yaw: float = 0.8
+    gait: float = 1.0
+    swing_height: float = -2.0
+    slip: float = -0.1
+    bounce: float = -1.0
+    wobble: float = -0.03
+    tilt: float = -4.0
+    height: float = -1.7
+    posture: float = -0.1
+    action_rate: float = -0.02
+    fall: float = -10.0
+
+
+@dataclass(frozen=True)
+class WalkNoise:
+    """Each reading is off by up to this much, uniformly, times `observation_noise`."""
+
+    gyro: float = 0.2
+    gravity: float = 0.05
+    joint_positions: float = 0.01
+    joint_velocities: float = 1.0
+
+
+@dataclass(frozen=True)
+class WalkConfig:
+    """What is left at None is derived from the robot's file. Ranges are drawn from uniformly."""
+
+    robot: str = ""
+    """A robot's name, or a URDF, xacro or MJCF file. --robot is short for this."""
+    packages: tuple[str, ...] = ()
+    """NAME=FOLDER for ROS packages that are not found by themselves."""
+    xacro_args: tuple[str, ...] = ()
+    """NAME=VALUE for a xacro file's arguments."""
+    repair_inertia: bool = False
+    """Replace impossible inertias by the nearest possible ones."""
+    self_collision: bool = True
+    """Whether the robot's primitive shapes touch each other, where its file lets them."""
+    feet: tuple[str, ...] | None = None
+    """The links that stand on the floor."""
+    pose: tuple[float, ...] | None = None
+    """Standing joint angles, which a zero action holds, in the order of the joints."""
+    kp: float | None = None
+    """The servos' stiffness, in N m/rad."""
+    kd: float | None = None
+    """The servos' damping, in N m s/rad."""
+    stiffness: tuple[str, ...] = ()
+    """JOINT=SHARE scales kp and kd for those joints. JOINT may have wildcards, and the first that matches counts."""
+    still: tuple[str, ...] = ()
+    """Joints whose servos hold the standing pose, and which the policy neither moves nor sees. Wildcards work."""
+    armature: float | None = None
+    """The rotor inertia, in kg m², of every driven joint. It is derived only if the file gives none."""
+    gait_frequency: float | None = None
+    """Strides a second."""
+    swing_height: float | None = None
+    """How high a foot should lift, in metres."""
+    action_scale: float = 0.25
+    """Radians of target for a unit of action."""
+    timestep: float = 0.005
+    """Of the physics, in seconds."""
+    substeps: int = 4
+    """Physics steps for each action."""
+    episode_seconds: float = 20.0
+    forward: Range = (-0.6, 1.0)
+    """Commands, in m/s."""
+    sideways: Range = (-0.4, 0.4)
+    """Commands, in m/s."""
+    yaw: Range = (-0.8, 0.8)
+    """Commands, in rad/s."""
+    command_seconds: float = 5.0
+    """The mean time between new commands."""
+    terrain: tuple[str, ...] = ()
+    """In place of the floor: any of flat, slope_up, slope_down, steps_up, steps_down, rough and blocks."""
+    slope: float = 0.262
+    """In radians, at the hardest level."""
+    step_height: float = 0.08
+    """Of steps and blocks, at the hardest level."""
+    roughness: float = 0.04
+    """The height of bumps either way, at the hardest level."""
+    levels: int = 4
+    """In training, a robot moves up as it masters each. Scores are of the hardest."""
+    terrain_seed: int = 0
+    """Picks the bumps and blocks. Score with another to try ground that was not trained on."""
+    height_scan: bool = True
+    """On terrain, whether the policy sees the ground around it. The critic always does."""
+    friction: Range = (0.5, 1.25)
+    """Of the floor, for each episode."""
+    mass_scale: Range = (0.85, 1.15)
+    """Of each link, for each episode."""
+    gain_scale: Range = (0.85, 1.15)
+    """Of each servo's kp and kd, for each episode."""
+    push_seconds: float = 5.0
+    """The mean time between pushes."""
+    push_speed: float = 0.4
+    """The most that a push adds to the velocity along x and along y, in m/s."""
+    action_latency: Range = (0.0, 0.0)
+    """Seconds until a servo gets its target, for each episode."""
+    observation_latency: Range = (0.0, 0.0)
+    """The age in seconds of the IMU's and the joints' readings, for each episode."""
+    observation_noise: float = 0.0
+    """Scales `noise`: 1 is typical of a real robot."""
+    history: int = 1
+    """How many steps' observations the policy sees."""
+    torque_speed: bool = False
+    """A motor's torque falls in a straight line, to zero at its no-load speed."""
+    no_load_speed: float | None = None
+    """In rad/s. By default, each joint's velocity limit."""
+    stall_torque: float = 1.5
+    """Where that line starts, as a multiple of the joint's effort limit, which still holds."""
+    noise: WalkNoise = field(default_factory=WalkNoise)
+    weights: WalkWeights = field(default_factory=WalkWeights)
+
+    def __post_init__(self) -> None:
+        positive = "command_seconds push_seconds gait_frequency swing_height action_scale kp no_load_speed stall_torque"
+        for name in [*positive.split(), "timestep", "substeps", "levels"]:
+            require(getattr(self, name) is None or getattr(self, name) > 0, name, getattr(self, name), "above zero")
+        for name in ("kd", "armature", "observation_noise", "push_speed"):
+            require((getattr(self, name) or 0) >= 0, name, getattr(self, name), "zero or more")
+        require(0 <= self.slope < 1.5, "slope", self.slope, "in radians, from 0 to 1.5")
+        for name in ("step_height", "roughness"):
+            require(0 <= getattr(self, name) <= 1, name, getattr(self, name), "in metres, from 0 to 1")
+        for name, value in vars(self).items():
+            if WalkConfig.__annotations__[name] is Range:
+                require(value[0] <= value[1], name, value, "a range with its lower end first")
+        for name in ("friction", "mass_scale", "gain_scale"):
+            require(getattr(self, name)[0] > 0, name, getattr(self, name), "above zero")
+        for name in ("action_latency", "observation_latency"):
+            low, high = getattr(self, name)
+            most = 16 * self.timestep * self.substeps
+            require(low >= 0 and high <= most, name, (low, high), f"in seconds, from 0 to {most:g}")
+        require(
+            self.feet is None or len(set(self.feet)) == len(self.feet) >= 2,
+            "feet",
+            self.feet,
+            "two different links or more",
+        )

@@ -1,0 +1,1 @@
+"""Tasks for spacecraft. See docs/vehicle-tasks.md."""
