@@ -83,6 +83,8 @@ def members(kind):
 def names(module, prefix, chosen=None):
     for name in sorted(chosen or module.__all__, key=str.lower):
         thing = getattr(module, name)
+        if inspect.ismodule(thing) or name.startswith("_"):
+            continue
         if inspect.isclass(thing) and "abreast" in thing.__module__ and not issubclass(thing, Exception):
             yield f"- **`{prefix}.{name}{'' if name in RETURNED else arguments(thing)}`**{summary(thing)}"
             if own := attributes(thing):

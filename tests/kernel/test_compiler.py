@@ -13,8 +13,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from abreast import AbreastError
-from abreast import kernel as K
+from abreast import AbreastError, kernel as K
 from abreast.kernel.compiler import codegen
 from abreast.kernel.runtime.cache import cache_folder
 

@@ -8,8 +8,7 @@ import threading
 import numpy as np
 import pytest
 
-from abreast import AbreastError
-from abreast import kernel as K
+from abreast import AbreastError, kernel as K
 from abreast.kernel.compiler import compiling, llvm
 
 

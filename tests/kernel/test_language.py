@@ -5,8 +5,7 @@ from typing import NamedTuple
 import numpy as np
 import pytest
 
-from abreast import AbreastError
-from abreast import kernel as K
+from abreast import AbreastError, kernel as K
 
 COUNT = 75
 

@@ -10,8 +10,7 @@ import numpy as np
 import pytest
 from oracle import converged, mujoco_steps, scene, sim_at, velocity_errors, visited_states
 
-from abreast import AbreastError
-from abreast import kernel as K
+from abreast import AbreastError, kernel as K
 from abreast.kernel.compiler import llvm
 from abreast.kernel.compiler.platforms import jit_triple
 

@@ -9,8 +9,7 @@ import types
 import numpy as np
 import pytest
 
-from abreast import AbreastError
-from abreast import kernel as K
+from abreast import AbreastError, kernel as K
 
 bonus = 0.0
 

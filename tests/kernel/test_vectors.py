@@ -3,8 +3,7 @@
 import numpy as np
 import pytest
 
-from abreast import AbreastError
-from abreast import kernel as K
+from abreast import AbreastError, kernel as K
 from abreast.geometry.rotation import Quat
 from abreast.geometry.vector import Mat3, Vec3
 from abreast.kernel.lang.pytree import leaves

@@ -11,8 +11,8 @@ import sys
 import warnings
 from collections.abc import Iterator, Sequence
 
-from abreast import __version__
 from abreast.errors import AbreastError, unknown_name
+from abreast.version import __version__
 
 _COMMANDS = {
     "train": "Train a policy for a task.",

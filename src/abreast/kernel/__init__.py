@@ -50,7 +50,7 @@ from abreast.kernel.lang.maths import (
 from abreast.kernel.lang.memory import Array, Scratch, fence
 from abreast.kernel.lang.random import Random
 from abreast.kernel.lang.records import Records, Table, looped
-from abreast.kernel.lang.value import Scalar, Value, astype, logical_not, where
+from abreast.kernel.lang.value import Condition, Integer, Scalar, Value, astype, logical_not, where
 from abreast.kernel.lang.vector import Vector
 from abreast.kernel.runtime.cpu import Cpu
 from abreast.kernel.runtime.cuda import Cuda
@@ -60,10 +60,12 @@ from abreast.kernel.runtime.launch import Kernel, Launch, kernel
 __all__ = [
     "Array",
     "Batch",
+    "Condition",
     "Cpu",
     "Cuda",
     "DType",
     "Device",
+    "Integer",
     "Kernel",
     "Launch",
     "Linearised",

@@ -6,12 +6,12 @@ from pathlib import Path
 
 from abreast.kernel.compiler.graph import current
 from abreast.kernel.lang.flow import when
-from abreast.kernel.lang.value import Scalar, logical_not
+from abreast.kernel.lang.value import Condition, logical_not
 
 _OWN_FOLDER = str(Path(__file__).parents[1])
 
 
-def check(condition: Scalar, message: str) -> None:
+def check(condition: Condition, message: str) -> None:
     """In debug mode, a launch in which `condition` fails raises an error with `message`, the line and the world."""
     graph = current()
     if not graph.debug:

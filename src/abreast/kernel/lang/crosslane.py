@@ -10,7 +10,7 @@ from collections.abc import Callable
 
 from abreast.kernel.compiler.graph import current
 from abreast.kernel.lang import dtypes
-from abreast.kernel.lang.value import Scalar, Value, apply, as_condition, logical_not, where
+from abreast.kernel.lang.value import Condition, Integer, Scalar, Value, apply, as_condition, logical_not, where
 
 
 def index() -> Value:
@@ -39,38 +39,38 @@ def real() -> dtypes.DType:
     return current().real
 
 
-def ballot(condition: Scalar) -> Value:
+def ballot(condition: Condition) -> Value:
     """A bit for each lane that meets `condition`."""
     graph = current()
     votes = graph.as_value(as_condition(condition) & graph.active)
     return graph.pure("ballot", dtypes.uint32, (votes,), uniform=True)
 
 
-def any_lane(condition: Scalar) -> Value:
+def any_lane(condition: Condition) -> Value:
     return ballot(condition) != 0
 
 
-def all_lanes(condition: Scalar) -> Value:
+def all_lanes(condition: Condition) -> Value:
     return ballot(logical_not(condition)) == 0
 
 
-def count_lanes(condition: Scalar) -> Value:
+def count_lanes(condition: Condition) -> Value:
     return apply("count_ones", ballot(condition)).astype(dtypes.int32)
 
 
-def lanes_before(condition: Scalar) -> Value:
+def lanes_before(condition: Condition) -> Value:
     """How many lower lanes meet `condition`: each lane's place in a packed list."""
     lower = (1 << lane().astype(dtypes.uint32)) - 1
     return apply("count_ones", ballot(condition) & lower).astype(dtypes.int32)
 
 
-def first_lane(condition: Scalar) -> Value:
+def first_lane(condition: Condition) -> Value:
     """The lowest lane that meets `condition`, or -1."""
     votes = ballot(condition)
     return where(votes == 0, -1, apply("trailing_zeros", votes).astype(dtypes.int32))
 
 
-def from_lane(value: Scalar, source: Scalar) -> Scalar:
+def from_lane(value: Scalar | Condition, source: Integer) -> Value:
     """`value` as lane `source` (modulo the group's size) has it. Uniform if `source` is."""
     if not isinstance(value, Value) or value.uniform:
         return value
@@ -98,15 +98,15 @@ def _extreme(value: Scalar, greatest: bool) -> Scalar:
     return where(any_lane(value != value), math.nan, found) if kind == "f" else found
 
 
-def lane_sum(value: Scalar) -> Scalar:
+def lane_sum(value: Scalar) -> Value:
     return _reduce(operator.add, value, 0)
 
 
-def lane_min(value: Scalar) -> Scalar:
+def lane_min(value: Scalar) -> Value:
     return _extreme(value, greatest=False)
 
 
-def lane_max(value: Scalar) -> Scalar:
+def lane_max(value: Scalar) -> Value:
     return _extreme(value, greatest=True)
 
 

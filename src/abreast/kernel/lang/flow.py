@@ -7,7 +7,7 @@ what they assign or store has no effect. So a lane's result does not depend on i
 import contextlib
 import sys
 from collections.abc import Callable, Iterator
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, TypeVar, overload
 
 import numpy as np
 
@@ -18,7 +18,7 @@ from abreast.kernel.lang.crosslane import any_lane, ballot
 from abreast.kernel.lang.index_ranges import assume, assume_counter
 from abreast.kernel.lang.pytree import leaves, rebuild
 from abreast.kernel.lang.side_effects import SideEffects, refuse_lost_assignment
-from abreast.kernel.lang.value import Scalar, Value, apply, as_condition, where
+from abreast.kernel.lang.value import Condition, Integer, Scalar, Value, apply, as_condition, where
 
 T = TypeVar("T")
 
@@ -30,7 +30,18 @@ class Var(Generic[T]):
     it takes effect whenever the group runs it.
     """
 
-    def __init__(self, initial: T, *, uniform: bool = False) -> None:
+    # A variable that starts as a Python number holds traced values later on.
+    @overload
+    def __init__(self: "Var[Any]", initial: Value, *, uniform: bool = False) -> None: ...
+    @overload
+    def __init__(self: "Var[Condition]", initial: Condition, *, uniform: bool = False) -> None: ...
+    @overload
+    def __init__(self: "Var[Integer]", initial: Integer, *, uniform: bool = False) -> None: ...
+    @overload
+    def __init__(self: "Var[Scalar]", initial: Scalar, *, uniform: bool = False) -> None: ...
+    @overload
+    def __init__(self, initial: T, *, uniform: bool = False) -> None: ...
+    def __init__(self, initial: Any, *, uniform: bool = False) -> None:
         self._graph = graph = current()
         self._template = initial
         self._mask = graph.region.mask
@@ -88,7 +99,7 @@ def assignable(graph: Graph, value: Scalar, storage: Storage) -> Value:
 
 
 @contextlib.contextmanager
-def when(condition: Scalar) -> Iterator[None]:
+def when(condition: Condition) -> Iterator[None]:
     """Run the block in the lanes where `condition` holds, and skip it if there are none."""
     graph = current()
     condition = as_condition(condition)
@@ -119,7 +130,7 @@ def every_lane() -> Iterator[None]:
     graph.leave(region, on)
 
 
-def loop(start: Scalar, stop: Scalar = None, step: int = 1) -> Iterator[Scalar]:
+def loop(start: Integer, stop: Integer | None = None, step: int = 1) -> Iterator[Value]:
     """Python's `range`, run by the kernel: the body is traced once. The bounds may vary by lane."""
     graph = current()
     if stop is None:
@@ -140,7 +151,7 @@ def loop(start: Scalar, stop: Scalar = None, step: int = 1) -> Iterator[Scalar]:
         counter.value = position + step
 
 
-def while_any(condition: Callable[[], Any], limit: Scalar = None) -> Iterator[Scalar]:
+def while_any(condition: Callable[[], Any], limit: Integer | None = None) -> Iterator[Value]:
     """Repeat the body while `condition()` holds in any lane, at most `limit` times. Yields the pass number.
 
     A lane whose condition has failed once stays switched off until the loop ends.
@@ -172,14 +183,14 @@ def while_any(condition: Callable[[], Any], limit: Scalar = None) -> Iterator[Sc
     side_effects.refuse()
 
 
-def each_lane(condition: Scalar, going: Callable[[], Scalar] = lambda: True) -> Iterator[Scalar]:
+def each_lane(condition: Condition, going: Callable[[], Condition] = lambda: True) -> Iterator[Value]:
     """A loop of the whole group over the numbers of the lanes that meet `condition`, for as long as `going()`."""
     for number in each_bit(ballot(condition), going):
         assume(number, 0, current().lanes - 1)
         yield number
 
 
-def each_bit(bits: Scalar, going: Callable[[], Scalar] = lambda: True) -> Iterator[Scalar]:
+def each_bit(bits: Integer, going: Callable[[], Condition] = lambda: True) -> Iterator[Value]:
     """The same, over the places of the ones in a uniform uint32."""
     left = Var(bits, uniform=True)
     for _ in while_any(lambda: (left.value != 0) & going()):

@@ -95,7 +95,7 @@ def maximum(a: Scalar, b: Scalar) -> Scalar:
 
 
 @elementwise
-def clip(x: Scalar, low: Scalar = None, high: Scalar = None) -> Scalar:
+def clip(x: Scalar, low: Scalar | None = None, high: Scalar | None = None) -> Scalar:
     """`x` within its bounds, either of which may be `None`. A NaN in `x` stays."""
     if low is not None:
         x = where(x < low, low, x)

@@ -14,7 +14,7 @@ from abreast.kernel.lang.dtypes import DType
 from abreast.kernel.lang.flow import Var, assignable, loop, when
 from abreast.kernel.lang.index_ranges import assume, clamped, is_inside
 from abreast.kernel.lang.side_effects import refuse_lost_assignment
-from abreast.kernel.lang.value import Scalar, Value, where
+from abreast.kernel.lang.value import Condition, Scalar, Value, where
 
 
 class Access(NamedTuple):
@@ -242,7 +242,7 @@ class Scratch:
     A uniform index is a plain vector load. One that varies by lane is a gather, which is several times slower.
     """
 
-    def __init__(self, length: int, dtype: Any = None, *, fill: Scalar = None, uniform: bool = False) -> None:
+    def __init__(self, length: int, dtype: Any = None, *, fill: Scalar | None = None, uniform: bool = False) -> None:
         self._graph = graph = current()
         self._mask = graph.region.mask
         length = whole_number("A scratch array's length", length, 1, 2**22)
@@ -257,7 +257,7 @@ class Scratch:
     def __getitem__(self, index: Scalar) -> Value:
         return load_private(self._graph, self.storage, index)
 
-    def __setitem__(self, index: Scalar, value: Scalar) -> None:
+    def __setitem__(self, index: Scalar, value: Scalar | Condition) -> None:
         graph, storage = self._graph, self.storage
         node = assignable(graph, value, storage)
         offset, mask, access = _locate_private(graph, storage, index)

@@ -15,7 +15,7 @@ from abreast.kernel.lang.flow import Var, loop
 from abreast.kernel.lang.index_ranges import assume, clamped
 from abreast.kernel.lang.memory import Scratch, load_private
 from abreast.kernel.lang.pytree import leaves, rebuild
-from abreast.kernel.lang.value import Scalar, Value, same
+from abreast.kernel.lang.value import Integer, Scalar, Value, same
 
 T = TypeVar("T")
 U = TypeVar("U")
@@ -85,7 +85,7 @@ class Records(Generic[T]):
         self._read = False
 
     @property
-    def length(self) -> Scalar:
+    def length(self) -> Integer:
         length = self._length.value
         assume(length, 0, self.capacity)
         return length
@@ -127,7 +127,7 @@ class Records(Generic[T]):
         pairs = zip(self._columns, self._constants, strict=True)
         return rebuild(self._template, [column[index] if constant is None else constant for column, constant in pairs])
 
-    def indices(self) -> Iterator[Scalar]:
+    def indices(self) -> Iterator[Value]:
         """A traced loop over the positions in use."""
         return loop(self.length)
 

@@ -6,7 +6,7 @@ arithmetic, `0 * x` and `x - x` are zero whatever `x` holds.
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
+from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias, overload
 
 import numpy as np
 
@@ -17,9 +17,6 @@ from abreast.kernel.lang.vector import Traced, Vector, apply_ufunc, each, elemen
 
 if TYPE_CHECKING:
     from abreast.kernel.compiler.graph import Region
-
-# A `Value` or a Python number. Folding decides which, so no static type can say more.
-Scalar: TypeAlias = Any
 
 _NUMBERS = (float, int, np.floating, np.integer, np.bool_)
 _ARRAYS = (np.ndarray, tuple, list)
@@ -51,16 +48,16 @@ class Value(Traced):
             return self
         return self != 0 if dtype is dtypes.bool_ else self.region.graph.pure("convert", dtype, (self,))
 
-    def __add__(self, other: Scalar) -> Scalar:
+    def __add__(self, other: Scalar) -> Value:
         return _add(self, other) if _is_scalar(other) else NotImplemented
 
-    def __sub__(self, other: Scalar) -> Scalar:
+    def __sub__(self, other: Scalar) -> Value:
         return _subtract(self, other) if _is_scalar(other) else NotImplemented
 
-    def __rsub__(self, other: Scalar) -> Scalar:
+    def __rsub__(self, other: Scalar) -> Value:
         return _subtract(other, self) if _is_scalar(other) else NotImplemented
 
-    def __mul__(self, other: Scalar) -> Scalar:
+    def __mul__(self, other: Scalar) -> Value:
         return _multiply(self, other) if _is_scalar(other) else NotImplemented
 
     __radd__ = __add__
@@ -72,16 +69,16 @@ class Value(Traced):
     def __rtruediv__(self, other: Scalar) -> Scalar:
         return NotImplemented if isinstance(other, _ARRAYS) else _divide(other, self)
 
-    def __floordiv__(self, other: Scalar) -> Scalar:
+    def __floordiv__(self, other: Scalar) -> Value:
         return _divmod(self, other)[0]
 
-    def __rfloordiv__(self, other: Scalar) -> Scalar:
+    def __rfloordiv__(self, other: Scalar) -> Value:
         return _divmod(other, self)[0]
 
-    def __mod__(self, other: Scalar) -> Scalar:
+    def __mod__(self, other: Scalar) -> Value:
         return _divmod(self, other)[1]
 
-    def __rmod__(self, other: Scalar) -> Scalar:
+    def __rmod__(self, other: Scalar) -> Value:
         return _divmod(other, self)[1]
 
     def __pow__(self, exponent: Scalar) -> Scalar:
@@ -96,62 +93,62 @@ class Value(Traced):
     def __rpow__(self, base: Scalar) -> Scalar:
         return apply_ufunc(np.power, "__call__", base, self)
 
-    def __neg__(self) -> Scalar:
+    def __neg__(self) -> Value:
         value = _numeric(self)
         return value.args[0] if value.op == "negate" else apply("negate", value)
 
     def __pos__(self) -> Value:
         return self
 
-    def __abs__(self) -> Scalar:
+    def __abs__(self) -> Value:
         if self.dtype.kind == "f":
             return apply("abs", self)
         return where(self < 0, -self, self) if self.dtype.kind == "i" else self
 
-    def __and__(self, other: Scalar) -> Scalar:
+    def __and__(self, other: Integer | Condition) -> Value:
         return _bitwise("and", self, other)
 
-    def __or__(self, other: Scalar) -> Scalar:
+    def __or__(self, other: Integer | Condition) -> Value:
         return _bitwise("or", self, other)
 
-    def __xor__(self, other: Scalar) -> Scalar:
+    def __xor__(self, other: Integer | Condition) -> Value:
         return _bitwise("xor", self, other)
 
     __rand__ = __and__
     __ror__ = __or__
     __rxor__ = __xor__
 
-    def __invert__(self) -> Scalar:
+    def __invert__(self) -> Value:
         return self ^ (True if self.dtype is dtypes.bool_ else -1)
 
-    def __lshift__(self, count: Scalar) -> Scalar:
+    def __lshift__(self, count: Scalar) -> Value:
         return _shift("shift_left", self, count)
 
-    def __rlshift__(self, other: Scalar) -> Scalar:
+    def __rlshift__(self, other: Scalar) -> Value:
         return _shift("shift_left", other, self)
 
-    def __rshift__(self, count: Scalar) -> Scalar:
+    def __rshift__(self, count: Scalar) -> Value:
         return _shift("shift_right", self, count)
 
-    def __rrshift__(self, other: Scalar) -> Scalar:
+    def __rrshift__(self, other: Scalar) -> Value:
         return _shift("shift_right", other, self)
 
-    def __lt__(self, other: Scalar) -> Scalar:
+    def __lt__(self, other: Scalar) -> Value:
         return _compare("lt", self, other)
 
-    def __le__(self, other: Scalar) -> Scalar:
+    def __le__(self, other: Scalar) -> Value:
         return _compare("le", self, other)
 
-    def __gt__(self, other: Scalar) -> Scalar:
+    def __gt__(self, other: Scalar) -> Value:
         return _compare("lt", other, self)
 
-    def __ge__(self, other: Scalar) -> Scalar:
+    def __ge__(self, other: Scalar) -> Value:
         return _compare("le", other, self)
 
-    def __eq__(self, other: Scalar) -> Scalar:
+    def __eq__(self, other: Scalar) -> Value:
         return _compare("eq", self, other)
 
-    def __ne__(self, other: Scalar) -> Scalar:
+    def __ne__(self, other: Scalar) -> Value:
         return _compare("ne", self, other)
 
     __hash__ = object.__hash__
@@ -183,6 +180,12 @@ class Value(Traced):
             "A traced value has no number until the kernel runs. In place of math's functions, use NumPy's, or K.sin, "
             "K.sqrt and the others of abreast.kernel. In place of an array of floats, use a K.Vector."
         )
+
+
+# Constant folding may turn any traced value into a Python number, so each of these types allows for both.
+Scalar: TypeAlias = Value | float
+Integer: TypeAlias = Value | int
+Condition: TypeAlias = Value | bool | np.bool_
 
 
 def check_number(number: Any) -> str:
@@ -228,7 +231,7 @@ def unify(a: Scalar, b: Scalar) -> tuple[Value, Value]:
     return a.astype(dtype), b.astype(dtype)
 
 
-def as_condition(condition: Scalar) -> Scalar:
+def as_condition(condition: object) -> Value | np.bool_:
     if isinstance(condition, (bool, np.bool_)):
         return np.bool_(condition)  # Unlike Python's bool, it negates properly under ~.
     if isinstance(condition, Value) and condition.dtype is dtypes.bool_:
@@ -239,7 +242,7 @@ def as_condition(condition: Scalar) -> Scalar:
     )
 
 
-def astype(x: Scalar, dtype: Any) -> Scalar:
+def astype(x: Scalar | Condition, dtype: Any) -> Any:
     """`x.astype(dtype)`, for an `x` that may have folded to a Python number."""
     if isinstance(x, Value):
         return x.astype(dtype)
@@ -248,11 +251,21 @@ def astype(x: Scalar, dtype: Any) -> Scalar:
 
 
 @elementwise
-def logical_not(condition: Scalar) -> Scalar:
+def logical_not(condition: Condition) -> Condition:
     return ~as_condition(condition)
 
 
-def where(condition: Scalar, a: Scalar, b: Scalar) -> Scalar:
+@overload
+def where(condition: Condition, a: Value, b: Value) -> Value: ...
+@overload
+def where(condition: Condition, a: Condition, b: Condition) -> Condition: ...
+@overload
+def where(condition: Condition, a: Integer, b: Integer) -> Integer: ...
+@overload
+def where(condition: Condition, a: Scalar, b: Scalar) -> Scalar: ...
+@overload
+def where(condition: Any, a: Any, b: Any) -> Any: ...
+def where(condition: Any, a: Any, b: Any) -> Any:
     """`a` in the lanes where `condition` holds and `b` in the others. Both are computed."""
     if isinstance(condition, _ARRAYS):
         return each(where, condition, a, b)

@@ -13,7 +13,7 @@ from typing import Any
 import mujoco
 import numpy as np
 
-from abreast import __version__
+from abreast.version import __version__
 from abreast.errors import AbreastError
 from abreast.files import write_atomically
 from abreast.learn.runs.interface import interface_of

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from abreast import __version__
+from abreast.version import __version__
 from abreast.errors import AbreastError, AbreastWarning, import_extra
 
 _OPSET, _IR_VERSION = 13, 7  # old enough for the runtimes on robots

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from abreast import __version__
+from abreast.version import __version__
 from abreast.errors import AbreastError, AbreastWarning, import_extra
 from abreast.files import write_atomically
 from abreast.learn.config import ALGORITHMS, SETTINGS

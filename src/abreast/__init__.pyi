@@ -1,0 +1,62 @@
+from . import kernel as kernel, learn as learn, tasks as tasks
+from .control.driving import Driving as Driving
+from .control.flight import Flight as Flight
+from .errors import AbreastError as AbreastError, AbreastWarning as AbreastWarning
+from .geometry.pose import Pose as Pose
+from .geometry.rotation import Quat as Quat
+from .geometry.vector import Mat3 as Mat3, Vec3 as Vec3
+from .learn.data.demonstrations import demonstrate as demonstrate
+from .learn.evaluate import evaluate as evaluate
+from .learn.runs.export import export as export
+from .learn.runs.run import Run as Run
+from .learn.train import train as train
+from .model.io.load import load as load
+from .model.kinematics import Kinematics as Kinematics
+from .model.model import Model as Model, empty_model as empty_model
+from .model.options import Servo as Servo
+from .model.robots.catalogue import robot_names as robot_names
+from .model.robots.differential_drive import DifferentialDrive as DifferentialDrive
+from .model.robots.multirotor import Multirotor as Multirotor, Rotor as Rotor
+from .model.robots.named_vehicles import vehicle as vehicle
+from .model.robots.spacecraft import ReactionWheel as ReactionWheel, Spacecraft as Spacecraft, Thruster as Thruster
+from .model.scenes.obstacle_field import Obstacles as Obstacles
+from .model.scenes.terrain import generate_terrain as generate_terrain
+from .plan.ik.solver import IK as IK
+from .plan.kinodynamic.planner import KinodynamicPlanner as KinodynamicPlanner
+from .plan.kinodynamic.system import System as System
+from .plan.moveit.planning_scene import read_scene as read_scene
+from .plan.moveit.request import read_request as read_request
+from .plan.mpc import MPC as MPC
+from .plan.obstacles import (
+    Box as Box,
+    Capsule as Capsule,
+    Cylinder as Cylinder,
+    Mesh as Mesh,
+    PointCloud as PointCloud,
+    Sphere as Sphere,
+)
+from .plan.plan import Plan as Plan
+from .plan.planner import Planner as Planner
+from .plan.scene import Scene as Scene
+from .plan.tamp.planner import TaskPlanner as TaskPlanner
+from .plan.tamp.things import Grasp as Grasp, Gripper as Gripper, Item as Item, Surface as Surface
+from .plan.trajopt.limits import read_limits as read_limits
+from .plan.trajopt.move import Move as Move
+from .rendering.camera import Camera as Camera
+from .sim.rigid.differentiable import Dynamics as Dynamics
+from .sim.sensors.settings import (
+    HeightScan as HeightScan,
+    Imu as Imu,
+    Lidar as Lidar,
+    RangeFinder as RangeFinder,
+    RayCamera as RayCamera,
+)
+from .sim.sim import Sim as Sim
+from .sim.snapshot import Snapshot as Snapshot
+from .tasks.catalogue import make as make
+from .version import __version__ as __version__
+from .view.picture import render as render
+from .view.planning import PlanViewer as PlanViewer
+from .view.player import play as play, record as record
+from .view.replay import Replay as Replay
+from .view.viewer import Viewer as Viewer

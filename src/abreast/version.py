@@ -1,0 +1,3 @@
+"""The version of abreast, which pyproject.toml also reads."""
+
+__version__ = "0.1.0"
