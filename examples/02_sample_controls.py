@@ -1,17 +1,26 @@
-"""Find a jump for the hopper by rolling out thousands of control sequences at once (the cross-entropy method)."""
+"""Find a jump for the hopper with the cross-entropy method, which rolls out thousands of control sequences at once."""
 
 import numpy as np
 
 import abreast as ab
 
+KNOTS = 10  # A candidate is this many controls in a row.
+STEPS_PER_KNOT = 40
+ELITES = 50  # The next generation is drawn from a Gaussian that is fitted to this many of the best candidates.
+
 sim = ab.Sim(ab.load("hopper"), worlds=2048)
 rng = np.random.default_rng(0)
-mean, spread = np.zeros((10, sim.model.nu)), np.ones((10, sim.model.nu))
+mean = np.zeros((KNOTS, sim.model.nu))
+deviation = np.ones((KNOTS, sim.model.nu))
 
 for generation in range(8):
-    plans = rng.normal(mean, spread, (sim.worlds, *mean.shape)).clip(-1, 1)
+    candidates = rng.normal(mean, deviation, (sim.worlds, *mean.shape)).clip(-1, 1)
+    controls = candidates.repeat(STEPS_PER_KNOT, axis=1)
     sim.reset()
-    peaks = sim.rollout(plans.repeat(40, axis=1)).qpos[:, :, 1].max(axis=1)
-    best = plans[np.argsort(peaks)[-50:]]
-    mean, spread = best.mean(axis=0), best.std(axis=0)
+    torso_heights = sim.rollout(controls).qpos[:, :, 1]  # (worlds, steps)
+    peaks = torso_heights.max(axis=1)
+
+    elites = candidates[np.argsort(peaks)[-ELITES:]]
+    mean = elites.mean(axis=0)
+    deviation = elites.std(axis=0)
     print(f"generation {generation}: the torso reaches {peaks.max():.2f} m")

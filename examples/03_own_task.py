@@ -1,4 +1,4 @@
-"""A task of your own: a two-link arm brings its fingertip to a point.
+"""Write a task of your own, in which a two-link arm brings its fingertip to a target. Train and watch it with:
 
 abreast train examples/03_own_task.py --out runs/reach --ppo.samples 1000000
 abreast play runs/reach --task examples/03_own_task.py
@@ -14,14 +14,15 @@ from abreast.tasks import Reward, Task, World
 @dataclass(frozen=True)
 class Settings:
     reach: float = 0.14
-    """How far along x and y the point may be, in metres."""
+    """The target is at most this many metres from the base, along each of x and y."""
 
 
 def task(config: Settings) -> Task:
     def place_target(world: World) -> None:
+        # The first two coordinates are the arm's angles, and the last two are the target's x and y.
         world.qpos = [*world.random.uniforms(2, -2.0, 2.0), *world.random.uniforms(2, -config.reach, config.reach)]
 
-    def offset(world: World):
+    def offset(world: World) -> ab.Vec3:
         return world.pose("target").position - world.pose("fingertip").position
 
     return Task(
@@ -44,4 +45,6 @@ def task(config: Settings) -> Task:
 
 
 if __name__ == "__main__":
-    print(ab.make(task(Settings()), worlds=4).reset(seed=0)[0])
+    env = ab.make(task(Settings()), worlds=4)
+    observations, _ = env.reset(seed=0)
+    print(observations)

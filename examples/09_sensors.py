@@ -1,4 +1,4 @@
-"""Drones fly to a point through obstacles that differ by world, with a depth camera and a lidar."""
+"""Drones with a depth camera, a lidar and an IMU fly up to a field of obstacles that differs in each world."""
 
 import numpy as np
 
@@ -12,15 +12,14 @@ sensors = {
     "lidar": ab.Lidar("base", elevations=np.radians([-10, 0, 10]), rate=10, noise=0.01),
     "imu": ab.Imu("base", gyro_bias=0.01, accelerometer_noise=0.05),
 }
+
 sim = ab.Sim(model, worlds=16, control="position", sensors=sensors)
 sim.reset("hover")
 obstacles.scatter(sim, seed=0)
 sim.qpos[:, :3] = [-2, 0, 1]
-sim.ctrl[:, :3] = [0, 0, 1.5]
+sim.ctrl[:, :3] = [0, 0, 1.5]  # With control="position", the controls are the point to fly to.
 sim.step(1500)
-print(
-    "depth images:",
-    sim.read("front").depth.shape,
-    "nearest thing:",
-    sim.read("lidar").distance.min(axis=(1, 2)).round(2),
-)
+
+depth_images = sim.read("front").depth
+print("The depth images have the shape", depth_images.shape)
+print("The nearest lidar return in each world, in metres:", sim.read("lidar").distance.min(axis=(1, 2)).round(2))

@@ -1,4 +1,7 @@
-"""A Panda packs five tetrominoes into a tight tray. Pass --view to watch, and --blocked for another problem."""
+"""Plan the picks and places with which a Panda packs five tetrominoes into a tight tray.
+
+Pass --view to watch. With --blocked, the robot must instead move a block aside before it can reach a cube.
+"""
 
 import sys
 
@@ -9,9 +12,11 @@ model = ab.load("panda")
 gripper = ab.Gripper(tool="panda_hand_tcp", joint="panda_finger_joint1", opening=0.08)
 planner = ab.TaskPlanner(ab.Planner(model, joints="arm"), gripper)
 
-items, surfaces, goal, scene = tabletop("blocked" if "--blocked" in sys.argv else "pack-5")
+# The problem's goal says which surface each item must end on. The planner chooses the order, grasps and placements.
+problem = tabletop("blocked" if "--blocked" in sys.argv else "pack-5")
+start = [0, -0.4, 0, -2.2, 0, 1.8, 0.8]
 schedule = planner.solve(
-    [0, -0.4, 0, -2.2, 0, 1.8, 0.8], items, surfaces, goal, scene, max_acceleration=6.0, max_jerk=100.0
+    start, problem.items, problem.surfaces, problem.goal, problem.scene, max_acceleration=6.0, max_jerk=100.0
 )
 for step in schedule.steps:
     print(f"{step.move.duration:.2f} s, then {step.action} {step.item or ''}")

@@ -1,3 +1,5 @@
+"""The `abreast` command, driven through `main` as a user would type it."""
+
 import json
 import re
 import subprocess
@@ -37,6 +39,7 @@ def test_go1_trains_resumes_and_is_scored(tmp_path, capsys):
         (["train", "go1walk"], "Did you mean 'go1-walk'"),
         (["demonstrate", "pandalift", "--config.actions", "tool"], "Did you mean 'panda-lift'"),
         (["train", "--config.wind", "1", "drone-hovr"], "no argument names a known task"),
+        (["train", "cartpole", "--algo", "poo"], "Did you mean 'ppo'"),
         (["train", "go1-walk", "--resume"], "needs --out"),
         (["eval", "no-such-\x1b[31mrun"], r"no-such-\x1b[31mrun is not a run"),
     ],
@@ -77,6 +80,33 @@ def test_mistakes_in_a_file_of_settings_are_named(text, message, tmp_path, capsy
     (file := tmp_path / "settings.toml").write_text(text)
     assert main(["train", "cartpole", "--out", str(tmp_path / "run"), "--settings", str(file)]) == 2
     assert message in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("arguments", "expected"),
+    [([], "demonstrate"), (["-h"], "List the tasks."), (["--version"], f"abreast {ab.__version__}")],
+)
+def test_help_and_the_version_exit_with_status_0(arguments, expected, capsys):
+    assert main(arguments) == 0
+    assert expected in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("line", "expected"),
+    [
+        ("cartpole", {"config": None, "ppo": None, "sac": None, "resume": False}),
+        ("--ppo.samples 5 --seed 2 cartpole", {"ppo": {"samples": 5}, "seed": 2}),
+        ("--out cartpole drone-hover --config.wind 1", {"config": {"wind": 1.0}}),
+        ("walk --robot=a1 --config.weights.tilt -1", {"config": {"robot": "a1", "weights": {"tilt": -1.0}}}),
+        ("panda-lift --config.x -0.1 0.25 --algo grpo", {"config": {"x": (-0.1, 0.25)}, "algo": "grpo"}),
+        ("gymnasium:Pendulum-v1 --sac.no-concurrent", {"sac": {"concurrent": False}, "ppo": None}),
+    ],
+)
+def test_training_gets_only_the_settings_that_flags_give(line, expected, monkeypatch):
+    given = {}
+    monkeypatch.setattr("abreast.cli.train.train", lambda *_, **options: given.update(options))
+    assert main(["train", *line.split()]) == 0
+    assert {name: given[name] for name in expected} == expected
 
 
 def test_tasks_are_listed(capsys):

@@ -56,7 +56,8 @@ from .sim.snapshot import Snapshot as Snapshot
 from .tasks.catalogue import make as make
 from .version import __version__ as __version__
 from .view.picture import render as render
-from .view.planning import PlanViewer as PlanViewer
-from .view.player import play as play, record as record
+from .view.plan_viewer import PlanViewer as PlanViewer
+from .view.player import play as play
+from .view.recording import record as record
 from .view.replay import Replay as Replay
 from .view.viewer import Viewer as Viewer

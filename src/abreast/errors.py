@@ -1,4 +1,4 @@
-"""The one exception that users see, and helpers that word its messages."""
+"""This module defines abreast's exception and warning, and the helpers that word common error messages."""
 
 import difflib
 import importlib
@@ -6,50 +6,57 @@ import numbers
 from collections.abc import Iterable
 from types import ModuleType
 
+_MAX_NAMES_LISTED = 24
+
 
 class AbreastError(Exception):
-    """A mistake in the caller's input. The message names the cause and the remedy."""
+    """The caller's input has a mistake. The message names the cause and the remedy."""
 
 
 class AbreastWarning(UserWarning):
-    """Something doubtful that did not stop the call."""
+    """The caller's input is doubtful, but the call went ahead."""
 
 
 class UnknownName(AbreastError, KeyError):
-    """Also a `KeyError`, so that a mapping's `get` works."""
+    """A name is not among the valid ones. This is also a `KeyError`, so that `Mapping.get` returns its default."""
 
-    __str__ = AbreastError.__str__
+    __str__ = AbreastError.__str__  # KeyError would put the whole message in quotes.
 
 
 def unknown_name(kind: str, name: object, valid: Iterable[str]) -> AbreastError:
-    """The error for a mistyped name, with the nearest valid ones."""
+    """Return the error for a mistyped name of a `kind` of thing. The message suggests the nearest valid names."""
     names = list(valid)
-    by_folded = {candidate.casefold(): candidate for candidate in names}
-    near = [by_folded[match] for match in difflib.get_close_matches(str(name).casefold(), by_folded, cutoff=0.5)]
-    hint = f" Did you mean {' or '.join(map(repr, near))}?" if near else ""
+    by_casefolded = {candidate.casefold(): candidate for candidate in names}
+    matches = difflib.get_close_matches(str(name).casefold(), by_casefolded, cutoff=0.5)
+    message = f"There is no {kind} named {name!r}."
+    if matches:
+        message += f" Did you mean {' or '.join(repr(by_casefolded[match]) for match in matches)}?"
+
+    listing = ", ".join(map(repr, names[:_MAX_NAMES_LISTED]))
     if not names:
-        listing = " There are none to choose from."
-    elif len(names) <= 24:
-        listing = f" Choose from {', '.join(map(repr, names))}."
-    else:
-        listing = "" if near else f" Choose from {', '.join(map(repr, names[:24]))} and {len(names) - 24} more."
-    return UnknownName(f"There is no {kind} named {name!r}.{hint}{listing}")
+        message += " There are none to choose from."
+    elif len(names) <= _MAX_NAMES_LISTED:
+        message += f" Choose from {listing}."
+    elif not matches:
+        message += f" Choose from {listing} and {len(names) - _MAX_NAMES_LISTED} more."
+    return UnknownName(message)
 
 
 def is_misspelt(name: str, valid: Iterable[str], likeness: float = 0.6) -> bool:
-    """Whether an unknown name is so like a valid one that it was probably meant to be that."""
-    return bool(difflib.get_close_matches(name.casefold(), [own.casefold() for own in valid], cutoff=likeness))
+    """Return whether an unknown name resembles a valid one. `likeness` is difflib's similarity ratio, from 0 to 1."""
+    candidates = [candidate.casefold() for candidate in valid]
+    return bool(difflib.get_close_matches(name.casefold(), candidates, cutoff=likeness))
 
 
 def whole_number(name: str, value: object, least: int, most: int = 2**31 - 1) -> int:
-    """`value` as an int, if it is one within the bounds."""
+    """Return the argument called `name` as an int, after checking that it is an integer from `least` to `most`."""
     if isinstance(value, bool) or not isinstance(value, numbers.Integral) or not least <= int(value) <= most:
         raise AbreastError(f"{name} must be a whole number from {least} to {most}, not {value!r}.")
     return int(value)
 
 
 def import_extra(module: str, extra: str) -> ModuleType:
-    """Import a module of an optional dependency, or name the extra that brings it."""
+    """Import a module of an optional dependency. If that fails, the error names the extra of abreast to install."""
     try:
         return importlib.import_module(module)
     except ModuleNotFoundError as error:

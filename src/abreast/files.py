@@ -1,4 +1,4 @@
-"""Writing files so that a reader never sees half of one, and knowing a damaged one."""
+"""These functions read users' files with clear errors, and write files so that no reader ever sees half of one."""
 
 import contextlib
 import os
@@ -11,7 +11,7 @@ from pathlib import Path
 
 from abreast.errors import AbreastError
 
-# What reading the expected arrays from a damaged .npz file raises.
+# NumPy and zipfile may raise any of these while arrays are read from a damaged .npz file.
 DAMAGED_ARCHIVE_ERRORS = (
     OSError,
     ValueError,
@@ -24,11 +24,14 @@ DAMAGED_ARCHIVE_ERRORS = (
     zipfile.BadZipFile,
     zlib.error,
 )
-_PAUSES = [0.002 * 2**k for k in range(10)]  # two seconds in all
+_RETRY_SECONDS = [0.002 * 2**k for k in range(10)]  # The pauses add up to two seconds.
 
 
 def read_for_user(path: Path, most_bytes: int, kind: str) -> bytes:
-    """The content of a file that the user named, or an error that says why there is none."""
+    """Return the content of a file that the user named, and refuse the usual results of a failed download.
+
+    `kind` says what the file holds, for the error about a file that is larger than `most_bytes`.
+    """
     try:
         if not path.is_file():
             raise AbreastError(f"{path} is not a file." if path.exists() else f"{path} does not exist.")
@@ -47,7 +50,10 @@ def read_for_user(path: Path, most_bytes: int, kind: str) -> bytes:
 
 
 def write_atomically(path: Path, content: bytes, *, mode: int = 0o666, durable: bool = True) -> None:
-    """Replace `path` in one step. With `durable`, the content also survives a power cut."""
+    """Write a temporary file beside `path`, and rename it to `path` in one step.
+
+    The file gets the permissions `mode`, less the umask. With `durable`, it reaches the disk before it is renamed.
+    """
     partial = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.partial")
     try:
         with open(partial, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
@@ -62,15 +68,18 @@ def write_atomically(path: Path, content: bytes, *, mode: int = 0o666, durable: 
 
 
 def _replace(source: Path, target: Path) -> None:
-    """Windows replaces no file that is open. A reader or a virus scanner soon closes it, so that is waited for."""
-    for pause in _PAUSES if sys.platform == "win32" else ():
-        with contextlib.suppress(PermissionError):
-            return os.replace(source, target)
-        time.sleep(pause)
+    """Rename `source` to `target`, which may exist."""
+    if sys.platform == "win32":
+        # Windows refuses to replace a file that is open, but a reader or a virus scanner soon closes it.
+        for seconds in _RETRY_SECONDS:
+            with contextlib.suppress(PermissionError):
+                return os.replace(source, target)
+            time.sleep(seconds)
     os.replace(source, target)
 
 
 def write_for_user(path: Path, content: bytes) -> None:
+    """Write a file that the user named, atomically. A failure raises an `AbreastError` with the system's reason."""
     try:
         write_atomically(path, content)
     except OSError as error:

@@ -112,11 +112,11 @@ def test_the_player_pauses_resets_pushes_and_steers(panel, tmp_path):
         rewards={"track_velocity": ab.tasks.Reward(lambda w: 1.0 - abs(w.qvel[5] - w.memory["command"][0]))},
     )
     with ab.play(ab.train(task, tmp_path, ppo={"samples": 64, "worlds": 2}), worlds=1, port=0) as player:
-        env = player.performance.env
+        env = player.runner.env
         panel.goto(player.url)
         enter(panel, "yaw", "0.01")
         eventually(lambda: env.memory["command"][0, 0] == np.float32(0.01))
-        assert panel.get_by_text("track_velocity").count() and player.performance.rewards["total"] != 0
+        assert panel.get_by_text("track_velocity").count() and player.runner.rewards["total"] != 0
         panel.get_by_label("Pause").click()
         eventually(lambda: player._paused.value)
         time.sleep(0.2)
@@ -136,11 +136,13 @@ def test_dragging_an_obstacle_or_the_goal_plans_again(panel, urdfs):
         result = panel.locator("textarea").first
         eventually(lambda: "2 waypoints" in result.input_value() and viewer.qpos[0, 0] > 0)
         viewer.choose(MARKUP)
-        viewer._handle.position = (ab.Kinematics(planner.model).pose([0.5], "arm") @ ab.Pose([0, -0.9, 0])).position
-        viewer._drag_obstacle(None)
+        viewer._obstacle_gizmo.position = (
+            ab.Kinematics(planner.model).pose([0.5], "arm") @ ab.Pose([0, -0.9, 0])
+        ).position
+        viewer._on_obstacle_dragged(None)
         eventually(lambda: f"touches {MARKUP!r}" in result.input_value())
-        viewer._targets["arm"].wxyz = ab.Kinematics(planner.model).pose([-0.3], "arm").wxyz
-        viewer._drag_goal(None)
+        viewer._goal_gizmos["arm"].wxyz = ab.Kinematics(planner.model).pose([-0.3], "arm").wxyz
+        viewer._on_goal_dragged(None)
         eventually(lambda: viewer.plan.solved)
         assert viewer.plan.path[-1] == pytest.approx(-0.3, abs=0.01) and panel.evaluate("window.injected") is None
 
@@ -153,7 +155,9 @@ def test_contacts_are_drawn_with_their_forces(page):
         page.goto(viewer.url)
         page.get_by_label("Contacts and forces").click()
         eventually(lambda: len(coloured(page, 0)) > 5)
-        np.testing.assert_allclose(viewer._marks.segments, [[[0, 0, 0], [0, 0, viewer._size / 2]]], atol=1e-3)
+        np.testing.assert_allclose(
+            viewer._overlays["contacts"].segments, [[[0, 0, 0], [0, 0, viewer._model_size / 2]]], atol=1e-3
+        )
 
 
 def test_what_a_camera_sees_is_drawn(panel):
@@ -162,7 +166,10 @@ def test_what_a_camera_sees_is_drawn(panel):
     with ab.Viewer(sim, port=0) as viewer:
         panel.goto(viewer.url)
         eventually(lambda: panel.get_by_text("down: depth").count() and panel.get_by_text("down: colour").count())
-        assert viewer._sensed.points["down"].shape == (256, 3) and abs(viewer._sensed.points["down"][:, 2]).max() < 1e-5
+        assert (
+            viewer._overlays["sensors"].points["down"].shape == (256, 3)
+            and abs(viewer._overlays["sensors"].points["down"][:, 2]).max() < 1e-5
+        )
         panel.get_by_role("checkbox", name="Sensors").click()
         eventually(lambda: not panel.get_by_text("down: depth").count())
 
@@ -172,7 +179,7 @@ def test_a_field_follows_a_simulation():
     with ab.Viewer(sim, worlds=5, port=0) as viewer:
         sim.step(50)
         viewer.update()
-        link, mesh = viewer._meshes["visual"][-1]
+        link, mesh = viewer._links.meshes["visual"][-1]
         np.testing.assert_allclose(
             mesh.batched_positions[:, 2], sim.pose(sim.model.link_names[link]).position[:5, 2], atol=1e-6
         )

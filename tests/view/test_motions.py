@@ -31,7 +31,7 @@ def test_a_replay_shows_the_pose_between_rows(rng):
     with ab.Replay(model, (t, rows), port=0) as replay:
         for seconds in (0.01, 0.5, 1.0, 3.25):
             replay.seek(seconds)
-            np.testing.assert_allclose(replay.qpos[0, :3], [np.interp(seconds, t, own) for own in positions.T])
+            np.testing.assert_allclose(replay.qpos[0, :3], [np.interp(seconds, t, axis) for axis in positions.T])
             assert (
                 Rotation.from_quat(replay.qpos[0, [4, 5, 6, 3]]).inv() * Slerp(t, turns)(seconds)
             ).magnitude() < 1e-9
@@ -48,15 +48,15 @@ def test_a_replay_follows_a_move_between_its_points(arm):
 @pytest.fixture
 def shown(monkeypatch):
     """The plan and the text that `abreast plan --view` has up after a few frames."""
-    found = []
+    seen = []
 
     def serve(viewer):
         with viewer:
             viewer.wait(0.2)
-            found.extend((viewer.plan, viewer._status.value))
+            seen.extend((viewer.plan, viewer._status.value))
 
     monkeypatch.setattr("abreast.cli.view.serve", serve)
-    return found
+    return seen
 
 
 def test_the_view_of_a_plan_is_the_one_that_was_printed(arm, shown, monkeypatch, capsys):

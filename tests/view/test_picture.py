@@ -1,3 +1,5 @@
+"""Pictures agree with MuJoCo's rays, and videos hold the frames that were asked for."""
+
 import mujoco
 import numpy as np
 import pytest

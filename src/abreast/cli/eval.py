@@ -1,20 +1,18 @@
-"""abreast eval"""
+"""`abreast eval` scores a trained policy."""
 
-import argparse
-import json as json_format
 import math
-import os
+from json import dumps
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
-from abreast.cli.flags import Switch, run_command, subject_of
+from abreast.cli.flags import Changes, Switch, preview, run_command
 from abreast.learn.evaluate import evaluate
 from abreast.learn.runs.run import Run
 from abreast.settings import updated
 from abreast.tasks import catalogue
 
 
-def score(
+def eval_command(
     run: Path,
     /,
     engine: Literal["abreast", "mujoco", "gymnasium"] = "abreast",
@@ -23,40 +21,41 @@ def score(
     seed: int = 1_000_000,
     threads: int | None = None,
     task: str | None = None,
-    config: Any = None,
+    **changes: Changes | None,
 ) -> None:
     """Score a run's latest policy over whole episodes, without exploration noise.
 
     Args:
-        run: The folder that `abreast train` wrote.
-        engine: What does the physics. The first two get the same episodes. The last is Gymnasium's own environment.
-        json: Print one JSON object.
-        episodes: How many to run.
-        seed: Picks the episodes.
-        threads: By default, every core.
+        run: The folder that `abreast train` wrote. With --help, the settings of the run's task are listed too.
+        engine: What does the physics. abreast and mujoco get the same episodes, and gymnasium runs the original
+            environment of a task that was ported from Gymnasium.
+        json: Print the scores as one JSON object.
+        episodes: How many episodes to run.
+        seed: The seed of the episodes' random starts.
+        threads: How many threads to use. By default, every core has one.
         task: The Python file of your own task, if the run was trained on one.
     """
+    config = changes["config"]
     scores = evaluate(run, engine=engine, episodes=episodes, seed=seed, threads=threads, task=task, config=config)
-    if json:  # It has no NaN.
-        print(json_format.dumps({name: value if math.isfinite(value) else None for name, value in scores.items()}))
+    if json:
+        # JSON has no NaN or infinity, so those become null.
+        print(dumps({name: value if math.isfinite(value) else None for name, value in scores.items()}))
     else:
         print("\n".join(f"{name:18} {value:.4g}" for name, value in scores.items()))
 
 
-def _settings_of_the_run(arguments: list[str]) -> Any:
-    """They become flags, to score where the policy was not trained."""
-    folder = subject_of(arguments, lambda word: os.path.isfile(os.path.join(word, "run.json")))
-    if folder is None:
-        return None
-    parser = argparse.ArgumentParser(prog="abreast eval", add_help=False, allow_abbrev=False)
-    parser.add_argument("--task")
-    run, given = Run.open(folder), parser.parse_known_args(arguments)[0].task
-    # The run's own word for its task must never name a file to import.
-    if not catalogue.is_file(given) and (run.task_origin != "abreast" or run.task_name not in catalogue.names()):
-        return None
-    config = catalogue.entry(given if catalogue.is_file(given) else run.task_name).config
-    return config and updated(config, run.task_config)
+def _trained_config(run: Run, task_file: str | None) -> object:
+    """Return the task's settings as they were in training, or None if the task has none or cannot be looked up."""
+    if task_file is not None and catalogue.is_file(task_file):
+        defaults = catalogue.entry(task_file).config
+    elif run.task_origin == "abreast" and run.task_name in catalogue.names():
+        defaults = catalogue.entry(run.task_name).config
+    else:
+        return None  # A run may come from anyone, so a file that the run names is never imported.
+    return None if defaults is None else updated(defaults, run.task_config)
 
 
 def main(arguments: list[str]) -> None:
-    run_command(score, "eval", arguments, config=_settings_of_the_run(arguments))
+    folder, flags, wants_help = preview(eval_command, "eval", arguments)
+    config = None if folder is None else _trained_config(Run.open(folder), flags["task"])
+    run_command(eval_command, "eval", arguments, show_defaults=wants_help, config=config)

@@ -1,16 +1,16 @@
-"""abreast inspect"""
+"""`abreast inspect` prints tables that describe a robot, or the code of its step kernel."""
 
 import math
 import warnings
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from typing import Any, Literal
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Literal
 
 import mujoco
 
-from abreast.cli import printable
 from abreast.cli.flags import run_command
-from abreast.cli.robot import DEFAULT_LOADING, LoadingFlags
+from abreast.cli.loading import DEFAULT_LOAD_FLAGS, UnprefixedLoadFlags
+from abreast.cli.terminal import printable
 from abreast.errors import AbreastError
 from abreast.model.description import Shape
 from abreast.model.lint import lint
@@ -23,70 +23,99 @@ from abreast.sim.rigid.mechanism import Mechanism
 from abreast.sim.rigid.unsupported import member
 from abreast.sim.sim import Sim
 
+_Cells = Sequence[object]  # one row of a table
 
-def inspect(
-    robot: str, /, emit: Literal["llvm", "asm", "ptx"] | None = None, loading: LoadingFlags = DEFAULT_LOADING
+
+def inspect_command(
+    robot: str, /, emit: Literal["llvm", "asm", "ptx"] | None = None, loading: UnprefixedLoadFlags = DEFAULT_LOAD_FLAGS
 ) -> None:
     """Describe a robot and what is doubtful about it, or print the code that steps it.
 
     Args:
-        robot: A name, or a URDF, xacro or MJCF file.
-        emit: Print the step kernel: LLVM IR or assembly for this processor, or PTX for a GPU, which needs none.
+        robot: A robot's name, or a URDF, xacro or MJCF file.
+        emit: Print the step kernel as LLVM IR or assembly for this processor, or as PTX. PTX needs no GPU.
     """
     if emit:
         print(Sim(loading.load(robot)).source(emit))
         return
+
+    # A model that cannot be simulated, or planned for, is still described as far as possible.
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
-        model, compiled, obstacle = loading.load(robot), None, "Nothing: ab.Sim takes this model."
+        model = loading.load(robot)
+        mj_model, unsupported = _check_simulation(model)
         try:
-            compiled = model.source.compiled
-            Mechanism(model)
+            bound_rows = list(_planning_bound_rows(model))
+            pair_rows = _ignored_pair_rows(model)
         except AbreastError as error:
-            obstacle = str(error)
-        try:
-            bounds, pairs = _planning(model)
-        except AbreastError as error:
-            bounds, pairs = [], []
+            bound_rows = pair_rows = []
             warnings.warn(f"It cannot be planned for: {error}", stacklevel=1)
+
+    _print_kinematic_tree(model)
+    if mj_model is not None:
+        _print_actuators_and_sensors(model, mj_model)
+    _print_table(["Group", "Joints"], [[name, " ".join(joints)] for name, joints in model.semantics.groups.items()])
+    _print_table(["Keyframe"], [[name] for name in model.semantics.poses])
+    _print_table(["Planning bounds", "Sphere, mm", "First hull's slack, mm", "Last test, exact"], bound_rows)
+    _print_table(["Link", "Why", "Not tested against"], pair_rows)
+    distinct_warnings = dict.fromkeys(str(warning.message) for warning in caught)
+    _print_list("Doubtful", [*distinct_warnings, *lint(model)] or ["Nothing."])
+    _print_list("Not supported in simulation", [unsupported or "Nothing: ab.Sim takes this model."])
+
+
+def _check_simulation(model: Model) -> tuple[mujoco.MjModel | None, str | None]:
+    """Return the model as MuJoCo compiles it, if it does, and the reason that `Sim` refuses it, if it does."""
+    mj_model = None
+    try:
+        mj_model = model.source.compiled
+        Mechanism(model)
+    except AbreastError as error:
+        return mj_model, str(error)
+    return mj_model, None
+
+
+def _print_kinematic_tree(model: Model) -> None:
     mass = sum(body.inertia.mass for body in model.bodies)
     sizes = f"{len(model.link_names) - 1} links, nq {model.nq}, nv {model.nv}, nu {model.nu}"
-    print(f"{_one_line(model.name)}: {sizes}, {mass:.4g} kg")
-    _table(["Link", "Mass, kg", "Collision shapes", "Visual shapes"], list(_links(model)))
-    _table(["Joint", "Kind", "Range", "Velocity", "Effort", "Damping", "Friction", "Follows"], list(_joints(model)))
-    if compiled is not None:
-        _table(["Actuator", "Gain", "Bias", "Control range", "Force range"], list(_actuators(model, compiled)))
-        _table(
-            ["Rotor", "Spin", "Thrust: a, k", "Torque: a, k", "Lag, s", "Speeds, rad/s"], list(_rotors(model, compiled))
-        )
-        sensors = [compiled.sensor(k) for k in range(compiled.nsensor)]
-        _table(["Sensor", "Kind", "Size"], [[s.name, member(mujoco.mjtSensor, s.type[0]), s.dim[0]] for s in sensors])
-    _table(["Group", "Joints"], [[name, " ".join(own)] for name, own in model.semantics.groups.items()])
-    _table(["Keyframe"], [[name] for name in model.semantics.poses])
-    _table(["Planning bounds", "Sphere, mm", "First hull's slack, mm", "Last test, exact"], bounds)
-    _table(["Link", "Why", "Not tested against"], pairs)
-    _list("Doubtful", [*dict.fromkeys(str(warning.message) for warning in caught), *lint(model)] or ["Nothing."])
-    _list("Not supported in simulation", [obstacle])
+    print(f"{_format_cell(model.name)}: {sizes}, {mass:.4g} kg")
+    _print_table(["Link", "Mass, kg", "Collision shapes", "Visual shapes"], _link_rows(model))
+    _print_table(["Joint", "Kind", "Range", "Velocity", "Effort", "Damping", "Friction", "Follows"], _joint_rows(model))
 
 
-def _links(model: Model) -> Iterator[list[Any]]:
-    def counted(shapes: Sequence[Shape]) -> str:
-        return ", ".join(
-            f"{count} × {kind}" if count > 1 else kind for kind, count in Counter(s.kind for s in shapes).items()
-        )
+def _print_actuators_and_sensors(model: Model, mj_model: mujoco.MjModel) -> None:
+    _print_table(["Actuator", "Gain", "Bias", "Control range", "Force range"], _actuator_rows(model, mj_model))
+    _print_table(
+        ["Rotor", "Spin", "Thrust: a, k", "Torque: a, k", "Lag, s", "Speeds, rad/s"], _rotor_rows(model, mj_model)
+    )
+    sensors = [mj_model.sensor(index) for index in range(mj_model.nsensor)]
+    sensor_rows = [[sensor.name, member(mujoco.mjtSensor, sensor.type[0]), sensor.dim[0]] for sensor in sensors]
+    _print_table(["Sensor", "Kind", "Size"], sensor_rows)
 
+
+def _link_rows(model: Model) -> Iterator[_Cells]:
+    """Yield a row for each link. Its name is indented by its depth in the tree, and followed by its joints."""
     depths = [0]
     for link in model.tree.links[1:]:
         depths.append(depths[link.parent] + 1)
     for link, body, depth in zip(model.tree.links, model.bodies, depths, strict=True):
-        via = f" ({', '.join(joint.name for joint in link.joints)})" if link.joints else ""
-        yield [" " * depth + link.name + via, body.inertia.mass or "", counted(body.collisions), counted(body.visuals)]
+        label = " " * depth + link.name
+        if link.joints:
+            label += f" ({', '.join(joint.name for joint in link.joints)})"
+        yield [label, body.inertia.mass or "", _count_shapes(body.collisions), _count_shapes(body.visuals)]
 
 
-def _joints(model: Model) -> Iterator[list[Any]]:
-    for joint in (placed.joint for placed in model.tree.joints):
-        tie = joint.mimic and f"{joint.mimic.multiplier:g} × {joint.mimic.leader} + {joint.mimic.offset:g}"
-        limits = _range(joint.limits, math.isfinite(joint.limits[0]))
+def _count_shapes(shapes: Sequence[Shape]) -> str:
+    """Return a summary such as "2 × box, sphere"."""
+    counts = Counter(shape.kind for shape in shapes)
+    return ", ".join(f"{count} × {kind}" if count > 1 else kind for kind, count in counts.items())
+
+
+def _joint_rows(model: Model) -> Iterator[_Cells]:
+    for placed in model.tree.joints:
+        joint = placed.joint
+        mimic = joint.mimic
+        follows = f"{mimic.multiplier:g} × {mimic.leader} + {mimic.offset:g}" if mimic else ""
+        limits = _format_range(joint.limits, math.isfinite(joint.limits[0]))
         yield [
             joint.name,
             joint.kind,
@@ -95,60 +124,76 @@ def _joints(model: Model) -> Iterator[list[Any]]:
             joint.max_effort,
             joint.damping,
             joint.friction,
-            tie or "",
+            follows,
         ]
 
 
-def _actuators(model: Model, compiled: Any) -> Iterator[list[Any]]:
-    rotors = extensions(compiled, RotorConstants)
-    for k, name in (own for own in enumerate(model.actuator_names) if own[0] not in rotors):
-        own = compiled.actuator(k)
-        bias = " ".join(f"{x + 0.0:.4g}" for x in own.biasprm[:3]) if own.biastype[0] else ""
-        yield [
-            name,
-            own.gainprm[0],
-            bias,
-            _range(own.ctrlrange, own.ctrllimited[0]),
-            _range(own.forcerange, own.forcelimited[0]),
-        ]
+def _actuator_rows(model: Model, mj_model: mujoco.MjModel) -> Iterator[_Cells]:
+    """Yield a row for each actuator that is not a rotor."""
+    rotors = extensions(mj_model, RotorConstants)
+    for index, name in enumerate(model.actuator_names):
+        if index in rotors:
+            continue
+        actuator = mj_model.actuator(index)
+        # Adding 0.0 turns -0.0 into 0.0.
+        bias = " ".join(f"{term + 0.0:.4g}" for term in actuator.biasprm[:3]) if actuator.biastype[0] else ""
+        control_range = _format_range(actuator.ctrlrange, actuator.ctrllimited[0])
+        force_range = _format_range(actuator.forcerange, actuator.forcelimited[0])
+        yield [name, actuator.gainprm[0], bias, control_range, force_range]
 
 
-def _rotors(model: Model, compiled: Any) -> Iterator[list[Any]]:
-    for k, own in extensions(compiled, RotorConstants).items():
-        curves, motor = (f"{a:.4g}, {b:.4g}" for a, b in (own[3:5], own[5:7])), compiled.actuator(k)
-        yield [model.actuator_names[k], round(own.spin), *curves, motor.dynprm[0], _range(motor.ctrlrange, True)]
+def _rotor_rows(model: Model, mj_model: mujoco.MjModel) -> Iterator[_Cells]:
+    """Yield a row for each rotor, with the linear and quadratic coefficients of its thrust and torque."""
+    for index, rotor in extensions(mj_model, RotorConstants).items():
+        motor = mj_model.actuator(index)
+        thrust = f"{rotor.thrust_linear:.4g}, {rotor.thrust_quadratic:.4g}"
+        torque = f"{rotor.torque_linear:.4g}, {rotor.torque_quadratic:.4g}"
+        speeds = _format_range(motor.ctrlrange, limited=True)
+        yield [model.actuator_names[index], round(rotor.spin), thrust, torque, motor.dynprm[0], speeds]
 
 
-def _planning(model: Model) -> tuple[list[list[Any]], list[list[Any]]]:
-    """Each part's bounds, and the pairs of links that are left out."""
-    levels = [(part.name, tightness(part)) for part in parts_of(model)]
-    others: dict[tuple[str, str], list[str]] = {}
-    for first, second, why in sorted([*sorted(pair), why] for pair, why in ignored_pairs(model).items()):
-        others.setdefault((first, why), []).append(second)
-    pairs = [[first, why, " ".join(own)] for (first, why), own in others.items()]
-    return [[name, round(1000 * own.radius), round(1000 * own.slack, 1), own.finest] for name, own in levels], pairs
+def _planning_bound_rows(model: Model) -> Iterator[_Cells]:
+    """Yield a row for each collision shape, which says how tightly the planner's bounding volumes fit it."""
+    for part in parts_of(model):
+        fit = tightness(part)
+        yield [part.name, round(1000 * fit.radius), round(1000 * fit.slack, 1), fit.finest]
 
 
-def _range(ends: Any, limited: bool) -> str:
-    return f"{ends[0]:.4g} to {ends[1]:.4g}" if limited else "-"
+def _ignored_pair_rows(model: Model) -> list[_Cells]:
+    """Return the pairs of links that the planner does not test, with a row for each first link and reason."""
+    partners: dict[tuple[str, str], list[str]] = {}
+    for first, second, reason in sorted([*sorted(pair), reason] for pair, reason in ignored_pairs(model).items()):
+        partners.setdefault((first, reason), []).append(second)
+    return [[first, reason, " ".join(links)] for (first, reason), links in partners.items()]
 
 
-def _one_line(value: Any) -> str:
+def _format_range(limits: Sequence[float], limited: bool) -> str:
+    return f"{limits[0]:.4g} to {limits[1]:.4g}" if limited else "-"
+
+
+def _format_cell(value: object) -> str:
+    """Return a value as one line of text. An infinite limit becomes a dash."""
     if isinstance(value, float):
         return f"{value:.4g}" if math.isfinite(value) else "-"
     return printable(value).replace("\n", "\\n")
 
 
-def _table(headings: list[str], rows: list[list[Any]]) -> None:
-    if rows:
-        cells = [headings, *([_one_line(value) for value in row] for row in rows)]
-        widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-        print("", *("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells), sep="\n")
+def _print_table(headings: list[str], rows: Iterable[_Cells]) -> None:
+    """Print a table in aligned columns, after a blank line. A table without rows is left out."""
+    body = [[_format_cell(value) for value in row] for row in rows]
+    if not body:
+        return
+    widths = [max(map(len, column)) for column in zip(headings, *body, strict=True)]
+    print()
+    for cells in (headings, *body):
+        print("  ".join(map(str.ljust, cells, widths)).rstrip())
 
 
-def _list(heading: str, items: list[str]) -> None:
-    print(f"\n{heading}", *("  " + printable(item).replace("\n", "\n  ") for item in items), sep="\n")
+def _print_list(heading: str, items: list[str]) -> None:
+    print(f"\n{heading}")
+    for item in items:
+        print("  " + printable(item).replace("\n", "\n  "))
 
 
 def main(arguments: list[str]) -> None:
-    run_command(inspect, "inspect", arguments)
+    run_command(inspect_command, "inspect", arguments)

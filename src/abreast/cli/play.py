@@ -1,14 +1,15 @@
-"""abreast play"""
+"""`abreast play` shows a trained policy in a browser, or writes a video of it."""
 
 from pathlib import Path
 
-from abreast.cli import printable
 from abreast.cli.flags import run_command
+from abreast.cli.terminal import printable
 from abreast.cli.view import serve
-from abreast.view.player import play, record
+from abreast.view.player import play
+from abreast.view.recording import record
 
 
-def watch(
+def play_command(
     run: Path,
     /,
     video: Path | None = None,
@@ -26,16 +27,17 @@ def watch(
 
     Args:
         run: The folder that `abreast train` wrote.
-        video: Write this .gif or .mp4 of one robot instead.
-        command: Hold the task's command: for walking, the forward, sideways and yaw speeds. By default it is random.
+        video: Write this .gif or .mp4 of one robot, instead of serving a page.
+        command: Hold the task's command at these values, which for walking are the forward, sideways and yaw speeds.
+            By default, the command is random.
         worlds: How many robots the browser shows.
         seconds: The video's length.
-        width: The video's, in pixels.
-        height: Likewise.
-        seed: Picks the episodes.
+        width: The video's width, in pixels.
+        height: The video's height, in pixels.
+        seed: The seed of the episodes' random starts.
         task: The Python file of your own task, if the run was trained on one.
         host: The address to listen on. 0.0.0.0 lets in anyone who can reach this machine.
-        port: The first to try.
+        port: The first port to try.
     """
     if video is None:
         serve(play(run, task=task, worlds=worlds, command=command, seed=seed, host=host, port=port))
@@ -45,4 +47,4 @@ def watch(
 
 
 def main(arguments: list[str]) -> None:
-    run_command(watch, "play", arguments)
+    run_command(play_command, "play", arguments)

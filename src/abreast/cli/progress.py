@@ -1,50 +1,62 @@
-"""Training's progress: a live bar on a terminal, and plain lines elsewhere."""
+"""Training prints a line of statistics every few seconds, and on a terminal it also shows a live progress bar."""
 
 import contextlib
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn, TimeRemainingColumn
 
-from abreast.learn.train import Progress as Callback
+_SECONDS_BETWEEN_LINES = 5.0
 
-_LINE_SECONDS = 5.0
-
-
-def _line(record: dict[str, float]) -> str:
-    shown = {
-        name.removeprefix("measure/"): value
-        for name, value in record.items()
-        if name == "reward" or name.startswith("measure/")
-    }
-    figures = "  ".join(f"{name} {value:.3f}" for name, value in shown.items())
-    return f"{record['samples'] / 1e6:5.2f}M samples  {record['samples_per_second']:7,.0f}/s  {figures}"
+# `ab.train` calls this with an iteration's statistics and the total number of iterations.
+_Callback = Callable[[dict[str, float], int], None]
 
 
 @contextlib.contextmanager
-def progress_display(title: str) -> Iterator[Callback]:
-    columns = (
-        TextColumn("{task.description}", markup=False),
-        BarColumn(),
-        TaskProgressColumn(),
-        TimeElapsedColumn(),
-        TimeRemainingColumn(),
-    )
-    printed_at, live = None, sys.stdout.isatty()
-    with Progress(*columns, transient=True, refresh_per_second=2) if live else contextlib.nullcontext() as bar:
-        task = bar.add_task("Compiling", total=None) if bar else None
+def progress_display(title: str) -> Iterator[_Callback]:
+    """Yield a `progress` callback for `ab.train`. `title` is printed before the first line of statistics."""
+    print_line = _line_printer(title)
+    if not sys.stdout.isatty():
+        yield print_line
+        return
 
-        def show(record: dict[str, float], total: int) -> None:
-            nonlocal printed_at
-            if bar and task is not None:
-                bar.update(
-                    task, description=f"reward {record['reward']:.3f}", completed=record["iteration"], total=total
-                )
-            if printed_at is None:
-                print(title)
-            if printed_at is None or time.monotonic() - printed_at > _LINE_SECONDS or record["iteration"] == total:
-                printed_at = time.monotonic()
-                print(f"{record['iteration']:4}/{total}  {_line(record)}", flush=True)
+    description = TextColumn("{task.description}", markup=False)
+    columns = description, BarColumn(), TaskProgressColumn(), TimeElapsedColumn(), TimeRemainingColumn()
+    with Progress(*columns, transient=True, refresh_per_second=2) as bar:
+        row = bar.add_task("Compiling", total=None)
 
-        yield show
+        def update_bar(statistics: dict[str, float], iterations: int) -> None:
+            reward = f"reward {statistics['reward']:.3f}"
+            bar.update(row, description=reward, completed=statistics["iteration"], total=iterations)
+            print_line(statistics, iterations)
+
+        yield update_bar
+
+
+def _line_printer(title: str) -> _Callback:
+    """Return a callback that prints the first iteration, the last one, and one every few seconds between them."""
+    printed_at: float | None = None
+
+    def print_line(statistics: dict[str, float], iterations: int) -> None:
+        nonlocal printed_at
+        if printed_at is None:
+            print(title)
+        elif time.monotonic() - printed_at <= _SECONDS_BETWEEN_LINES and statistics["iteration"] != iterations:
+            return
+        printed_at = time.monotonic()
+        print(f"{statistics['iteration']:4}/{iterations}  {_format_statistics(statistics)}", flush=True)
+
+    return print_line
+
+
+def _format_statistics(statistics: dict[str, float]) -> str:
+    """Return the samples so far, their rate, the reward and the task's measures as one line."""
+    scores = [
+        f"{name.removeprefix('measure/')} {value:.3f}"
+        for name, value in statistics.items()
+        if name == "reward" or name.startswith("measure/")
+    ]
+    samples = f"{statistics['samples'] / 1e6:5.2f}M samples"
+    rate = f"{statistics['samples_per_second']:7,.0f}/s"
+    return "  ".join([samples, rate, *scores])

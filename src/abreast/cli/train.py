@@ -1,4 +1,4 @@
-"""abreast train"""
+"""`abreast train` trains a policy, with settings from flags and from a TOML file."""
 
 import contextlib
 import os
@@ -6,66 +6,64 @@ import shlex
 import subprocess
 import sys
 import tomllib
+from collections.abc import Collection
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
-from abreast.cli.flags import Switch, run_command, subject_of, wants_help
+from abreast.cli.flags import Changes, Switch, preview, run_command
 from abreast.cli.progress import progress_display
 from abreast.env.adapters.gymnasium_task import PREFIX
 from abreast.errors import AbreastError, unknown_name
-from abreast.learn.config import SETTINGS
 from abreast.learn.runs.starting import defaults_of
 from abreast.learn.train import Saved, train
 from abreast.tasks import catalogue
 
-_TABLES = ("config", *SETTINGS)
 
-
-def learn(
+def train_command(
     task: str,
     /,
     out: Path | None = None,
     seed: int | None = None,
-    algo: Literal["ppo", "appo", "grpo", "sac", "bc"] | None = None,
+    algo: str | None = None,
     start: Path | None = None,
     resume: Switch = False,
     device: str = "cpu",
     learner_device: str | None = None,
     threads: int | None = None,
     settings: Path | None = None,
-    config: Any = None,
-    ppo: Any = None,
-    sac: Any = None,
-    bc: Any = None,
+    **flag_changes: Changes | None,
 ) -> None:
-    """Train a policy. Ctrl-C saves it.
+    """Train a policy. Ctrl-C saves it and stops.
 
     Args:
-        task: A name from `abreast tasks`, gymnasium:ID, or your own FILE.py. Give it before --help.
-        out: The run's folder. By default, the first of runs/TASK, runs/TASK-2 and so on that is free.
-        seed: By default, 0.
-        algo: By default, ppo. appo and grpo take the same settings. bc clones demonstrations.
-        start: A run whose policy to begin with, such as a clone.
-        resume: Continue the run in --out, with its settings. Only the samples may change.
+        task: A name from `abreast tasks`, gymnasium:ID, or your own FILE.py. With --help, the task's settings are
+            listed too.
+        out: The run's folder. By default, it is the first of runs/TASK, runs/TASK-2 and so on that does not exist.
+        seed: The seed of the worlds and the networks, which is 0 by default.
+        algo: The algorithm: ppo, which is the default, appo, grpo, sac or bc. appo and grpo take ppo's settings, and
+            bc clones demonstrations.
+        start: Begin with the policy of this run, such as one that bc trained.
+        resume: Continue the run in --out, with its settings. Only the number of samples may change.
         device: Where the physics runs: cpu or cuda.
-        learner_device: Any PyTorch device, such as cuda or mps. By default, the same as the physics.
-        threads: By default, every core.
+        learner_device: Where the networks run: any PyTorch device, such as cuda or mps. By default, it is --device.
+        threads: How many threads to use. By default, every core has one.
         settings: A TOML file with [config], [ppo], [sac] and [bc] tables. Flags override it.
     """
     if out is None and resume:
         raise AbreastError("--resume needs --out, the folder of the run to continue.")
     if out is None and "TORCHELASTIC_RUN_ID" in os.environ:
         raise AbreastError("Under torchrun, give --out: a folder that every rank can read.")
-    tables = _read_settings(settings) if settings else {}
-    if "config" in tables and _config_of(task) is None:
+    tables = _read_tables(settings, flag_changes.keys()) if settings else {}
+    if "config" in tables and _default_config(task) is None:
         raise AbreastError(f"{settings} has a [config] table, but the task {task} takes no settings.")
-    flags = {"config": config, "ppo": ppo, "sac": sac, "bc": bc}
-    changes: Any = {name: _merged(tables.get(name, {}), own or {}) or None for name, own in flags.items()}
-    folder = out or _free_folder(Path(task.rpartition(".py")[0] or task).name.rpartition(":")[2])
-    quoted, own = _quoted(str(folder)), f" --task {_quoted(task)}" * catalogue.is_file(task)
-    first_rank = not int(os.environ.get("RANK", 0))
+    changes: dict[str, Any] = {
+        name: _merge(tables.get(name, {}), flags or {}) or None for name, flags in flag_changes.items()
+    }
+
+    folder = out or _unused_folder(task)
+    is_first_rank = int(os.environ.get("RANK", 0)) == 0
     try:
-        with progress_display(f"Training {task} into {folder}") as show:
+        with progress_display(f"Training {task} into {folder}") as progress:
             train(
                 task,
                 folder,
@@ -76,58 +74,74 @@ def learn(
                 device=device,
                 learner_device=learner_device,
                 threads=threads,
-                progress=show,
+                progress=progress,
                 **changes,
             )
-    except KeyboardInterrupt as stop:
-        if first_rank:
-            how, again = "and saved" if isinstance(stop, Saved) else "without saving", _quoted(task)
-            print(f"Stopped {how}. To go on: abreast train {again} --out {quoted} --resume", file=sys.stderr)
+    except KeyboardInterrupt as interrupt:
+        if is_first_rank:
+            outcome = "Stopped and saved." if isinstance(interrupt, Saved) else "Stopped without saving."
+            print(f"{outcome} To go on: abreast train {_quote(task)} --out {_quote(folder)} --resume", file=sys.stderr)
         raise
-    if first_rank:
+    if is_first_rank:
+        task_flag = f" --task {_quote(task)}" if catalogue.is_file(task) else ""
         print(f"Done. The learning curve is {folder / 'learning_curve.png'}.")
-        print(f"Next: abreast eval {quoted}{own}. The same goes for play and export.")
+        print(f"Next: abreast eval {_quote(folder)}{task_flag}. The same goes for play and export.")
 
 
-def _quoted(word: str) -> str:
-    """For the user's shell. Windows' command prompt knows no single quotes."""
-    return subprocess.list2cmdline([word]) if sys.platform == "win32" else shlex.quote(word)
+def _quote(word: str | Path) -> str:
+    """Quote a word for the user's shell. Windows' command prompt does not understand single quotes."""
+    return subprocess.list2cmdline([word]) if sys.platform == "win32" else shlex.quote(str(word))
 
 
-def _config_of(task: str | None) -> Any:
-    return None if task is None or task.startswith(PREFIX) else catalogue.entry(task).config
+def _default_config(task: str | None) -> object:
+    """Return the task's default settings, or None if it has none. Gymnasium's environments never have any."""
+    if task is None or task.startswith(PREFIX):
+        return None
+    return catalogue.entry(task).config
 
 
-def _read_settings(path: Path) -> dict[str, Any]:
+def _read_tables(path: Path, table_names: Collection[str]) -> dict[str, Changes]:
+    """Read a TOML file that holds only tables with the given names."""
     try:
         tables = tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except (OSError, ValueError) as error:
         raise AbreastError(f"{path} cannot be read as TOML in UTF-8: {error}") from None
     for name, table in tables.items():
-        if name not in _TABLES:
-            raise AbreastError(f"{path}: {unknown_name('table', name, _TABLES)}")
+        if name not in table_names:
+            raise AbreastError(f"{path}: {unknown_name('table', name, table_names)}")
         if not isinstance(table, dict):
             raise AbreastError(f"{path}: {name} must be a table, under the heading [{name}].")
     return tables
 
 
-def _merged(table: Any, flags: Any) -> Any:
-    if not (isinstance(table, dict) and isinstance(flags, dict)):
-        return flags
-    return table | {name: _merged(table.get(name), value) for name, value in flags.items()}
+def _merge(from_file: object, from_flags: object) -> object:
+    """Merge two nested dicts of changes. Where both give a value, the flag's value wins."""
+    if not (isinstance(from_file, dict) and isinstance(from_flags, dict)):
+        return from_flags
+    return from_file | {name: _merge(from_file.get(name), value) for name, value in from_flags.items()}
 
 
-def _free_folder(task: str) -> Path:
-    folder, number = Path("runs", task), 1
+def _unused_folder(task: str) -> Path:
+    """Return the first of runs/NAME, runs/NAME-2 and so on that does not exist.
+
+    NAME is the task's name, the ID of "gymnasium:ID", or the stem of the task's file.
+    """
+    without_suffix = task.rpartition(".py")[0] or task
+    name = Path(without_suffix).name.rpartition(":")[2]
+    folder = Path("runs", name)
+    number = 1
     while folder.exists():
         number += 1
-        folder = Path("runs", f"{task}-{number}")
+        folder = Path("runs", f"{name}-{number}")
     return folder
 
 
 def main(arguments: list[str]) -> None:
-    name, built = subject_of(arguments, lambda word: catalogue.is_known(word) or catalogue.is_file(word)), None
-    if name and wants_help(arguments):  # A task has defaults of its own for the learners.
-        with contextlib.suppress(AbreastError):  # It may need flags to be built.
-            built = catalogue.build_any(name)
-    run_command(learn, "train", arguments, config=_config_of(name), **defaults_of(built))
+    learner_defaults = defaults_of(None)
+    task, _, wants_help = preview(train_command, "train", arguments, **learner_defaults)
+    if task is not None and wants_help:
+        # The help shows the learner settings that this task prefers, unless the task needs flags to be built.
+        with contextlib.suppress(AbreastError):
+            learner_defaults = defaults_of(catalogue.build_any(task))
+    config = _default_config(task)
+    run_command(train_command, "train", arguments, show_defaults=wants_help, config=config, **learner_defaults)

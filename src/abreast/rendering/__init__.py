@@ -1,1 +1,1 @@
-"""Drawing models into pictures and videos with kernels. It needs no OpenGL."""
+"""This package draws models into pictures with kernels, and encodes pictures as videos. It needs no OpenGL."""

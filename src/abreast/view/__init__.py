@@ -1,1 +1,1 @@
-"""Seeing robots: pictures, videos and the browser viewer. None of it needs OpenGL on the host."""
+"""This package shows robots in pictures, videos and a browser. None of it needs OpenGL on the host."""

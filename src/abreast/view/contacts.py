@@ -1,45 +1,65 @@
-"""Contacts in the viewer: a dot at each, and a line along its force."""
+"""The viewer draws a dot at each contact, and a line along the contact's force."""
 
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from abreast.model.model import Model
+from abreast.view.sources import Simulation
 
-_DOT, _FORCE = (255, 200, 0), (230, 30, 30)
+if TYPE_CHECKING:
+    import viser
+
+_DOT_COLOUR = (255, 200, 0)
+_FORCE_COLOUR = (230, 30, 30)
 
 
-class ContactMarks:
-    """A force of the model's whole weight is drawn as long as half of `size`."""
+class ContactOverlay:
+    """This overlay shows contacts. A force equal to the model's weight is drawn half as long as `model_size`.
 
-    def __init__(self, stage: Any, model: Model, size: float) -> None:
-        moving = (body for body, carrier in zip(model.bodies, model.tree.carriers, strict=True) if carrier)
-        self._metres_per_newton = 0.5 * size / (9.81 * sum(body.inertia.mass for body in moving) or 1.0)
-        self._stage, self._size, self._handles = stage, size, list[Any]()
+    Attributes:
+        segments: (contacts, 2, 3), the ends of the lines that are shown. Each line starts at its contact.
+    """
+
+    def __init__(self, scene: "viser.SceneApi", simulation: Simulation, model: Model, model_size: float) -> None:
+        self._scene = scene
+        self._simulation = simulation
+        self._model_size = model_size
+        bodies = zip(model.bodies, model.tree.carriers, strict=True)
+        moving_mass = sum(body.inertia.mass for body, rigid_group in bodies if rigid_group)
+        self._metres_per_newton = 0.5 * model_size / (9.81 * moving_mass or 1.0)
+        self._handles: list[viser.SceneNodeHandle] = []
         self.segments = np.zeros((0, 2, 3))
 
-    def draw(self, source: Any, offsets: np.ndarray) -> None:
-        """Of as many worlds as there are offsets. With no source, nothing."""
-        self.segments = np.zeros((0, 2, 3))
-        if source is not None:
-            found = source.contacts()
-            geoms, points, forces = (
-                source.device.to_numpy(array)[: len(offsets)] for array in (found.geoms, found.position, found.force)
-            )
-            starts = points + offsets[:, None]
-            ends = starts + forces * self._metres_per_newton
-            self.segments = np.stack([starts, ends], axis=2)[(geoms[..., 0] >= 0) & np.isfinite(ends).all(-1)]
-        if len(self.segments):
-            self._handles = [
-                self._stage.add_point_cloud(
-                    "/contacts/points",
-                    self.segments[:, 0],
-                    _DOT,
-                    point_size=self._size / 40,
-                    point_shape="circle",
-                    precision="float32",
-                ),
-                self._stage.add_line_segments("/contacts/forces", self.segments, _FORCE, thickness=self._size / 100),
-            ]
-        for handle in self._handles:
-            handle.visible = bool(len(self.segments))
+    def draw(self, visible: bool, offsets: np.ndarray) -> None:
+        """Show or hide the contacts of the first worlds. `offsets` is (worlds, 3), where each world is drawn."""
+        self.segments = self._read_segments(offsets) if visible else np.zeros((0, 2, 3))
+        if not len(self.segments):
+            for handle in self._handles:
+                handle.visible = False
+            return
+        # A node that is added under an existing path replaces the old one.
+        dots = self._scene.add_point_cloud(
+            "/contacts/points",
+            self.segments[:, 0],
+            _DOT_COLOUR,
+            point_size=self._model_size / 40,
+            point_shape="circle",
+            precision="float32",
+        )
+        lines = self._scene.add_line_segments(
+            "/contacts/forces", self.segments, _FORCE_COLOUR, thickness=self._model_size / 100
+        )
+        dots.visible = lines.visible = True
+        self._handles = [dots, lines]
+
+    def _read_segments(self, offsets: np.ndarray) -> np.ndarray:
+        contacts = self._simulation.contacts()
+        geoms, positions, forces = (
+            self._simulation.device.to_numpy(array)[: len(offsets)]
+            for array in (contacts.geoms, contacts.position, contacts.force)
+        )
+        starts = positions + offsets[:, None]
+        ends = starts + forces * self._metres_per_newton
+        is_contact = (geoms[..., 0] >= 0) & np.isfinite(ends).all(-1)  # Unused slots have a negative geom.
+        return np.stack([starts, ends], axis=2)[is_contact]

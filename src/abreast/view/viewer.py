@@ -1,4 +1,4 @@
-"""`ab.Viewer`: robots in a browser."""
+"""This module defines `ab.Viewer`, which shows robots in a browser and is the base class of the other viewers."""
 
 import contextlib
 import html
@@ -7,36 +7,43 @@ import math
 import threading
 import time
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from abreast.arrays import finite_array
 from abreast.env.vector_env import TaskEnv
-from abreast.errors import AbreastError, unknown_name, whole_number
+from abreast.errors import AbreastError, whole_number
 from abreast.model.model import Model
 from abreast.rendering.camera import Camera
-from abreast.rendering.figure import SHAPES, Figure, held_of, model_of, qpos_of
+from abreast.rendering.visual_model import VisualModel, box_around, check_shape_kind
 from abreast.sim.sim import Sim
-from abreast.view.bounds import bound_parts
-from abreast.view.contacts import ContactMarks
-from abreast.view.sensors import SensorMarks, ray_sensors
-from abreast.view.server import start_server
+from abreast.view.contacts import ContactOverlay
+from abreast.view.links import LinkLayers
+from abreast.view.sensors import RaySensorOverlay, ray_sensors
+from abreast.view.server import page_url, start_server
+from abreast.view.sources import Viewable, model_of, read_mocap_poses, read_qpos, world_count
+
+if TYPE_CHECKING:
+    import viser
 
 FRAME_SECONDS = 0.04
-_AT_ONCE = 16  # worlds shown by default
+_DEFAULT_WORLDS = 16
+_WORLD_SPACING = 1.6  # in diagonals of the model's bounding box
 
 
 class Viewer:
-    """Serves a page that shows a `Model` with joint sliders, or a field of the worlds of a `Sim` or an environment.
+    """A viewer serves a page that shows a `Model` with joint sliders, or the worlds of a `Sim` or an environment.
 
-    Call `update()` after stepping. As the last line of a Jupyter cell, it shows the page inline.
+    Call `update()` after stepping. As the last line of a Jupyter cell, a viewer shows its page inline.
 
     Args:
-        worlds: how many to show, from the first.
-        host: the address to listen on. Whoever can reach it can see and steer the robot: there is no password.
-        port: the first to try. 0 takes any free one.
-        sliders: False leaves out a model's, where only `update(qpos)` should move it.
+        worlds: how many worlds to show side by side, starting from the first. By default, up to 16 are shown.
+        shapes: which shapes are shown at first, "visual" or "collision".
+        host: the address to listen on. There is no password, so anyone who can reach it can see and steer the robot.
+        port: the first port to try. With 0, any free port is taken.
+        sliders: False leaves out a model's joint sliders, so that only `update(qpos)` moves it.
 
     Attributes:
         url: the page's address.
@@ -45,7 +52,7 @@ class Viewer:
 
     def __init__(
         self,
-        source: Any,
+        source: Viewable,
         *,
         worlds: int | None = None,
         shapes: str = "visual",
@@ -53,191 +60,54 @@ class Viewer:
         port: int = 8080,
         sliders: bool = True,
     ) -> None:
-        self._source, self.model = source, model_of(source)
-        if shapes not in SHAPES:
-            raise unknown_name("kind of shapes", shapes, SHAPES)
-        self.figure, most = Figure.of(self.model), len(getattr(source, "qpos", [0]))
-        self.worlds = min(most, _AT_ONCE) if worlds is None else whole_number("worlds", worlds, 1, most)
-        self.qpos, self._held = qpos_of(source, slice(self.worlds)), held_of(source, slice(self.worlds))
-        bounds = self.figure.bounds(self.figure.first_qpos)
-        if isinstance(source, TaskEnv):  # Its resets may put things far from where the model has them.
-            own = [self.figure.bounds(qpos, held_of(source, k)) for k, qpos in enumerate(np.nan_to_num(self.qpos))]
-            bounds = np.quantile(np.concatenate(own), [0, 1], axis=0)
-        self._size = max(float(np.linalg.norm(bounds[1] - bounds[0])), 0.05)
-        # A task puts its robots in their places on a terrain, which they can share.
-        self._on_terrain = isinstance(source, TaskEnv) and bool(self.model.source.compiled.nhfield)
-        self._offsets = _grid(self.worlds, 1.6 * self._size * (not self._on_terrain))
-        self.lock, self._closed = threading.RLock(), threading.Event()
-        self._meshes: dict[str, list[tuple[int, Any]]] = {}
-        self._labels: list[Any] = []
-        self._sliders: dict[int, Any] = {}
+        self._source = source
+        self.model = model_of(source)
+        check_shape_kind(shapes)
+        self._visual_model = VisualModel.of(self.model)
+        available = world_count(source)
+        self.worlds = whole_number(
+            "worlds", min(available, _DEFAULT_WORLDS) if worlds is None else worlds, 1, available
+        )
+        self._read_source()
+
+        bounds = self._world_bounds()
+        self._model_size = max(_diagonal(bounds), 0.05)
+        # A task spreads its robots over a terrain, so its worlds can be drawn in one place, on one copy of the terrain.
+        shared_terrain = isinstance(source, TaskEnv) and bool(self.model.source.compiled.nhfield)
+        self._offsets = _grid_offsets(self.worlds, 0.0 if shared_terrain else _WORLD_SPACING * self._model_size)
+
+        # viser calls back from its threads, so the lock guards every change to what is shown.
+        self.lock = threading.RLock()
+        self._closed = threading.Event()
         self.server = start_server(host, port)
+        self.url = page_url(host, self.server.get_port())
         if isinstance(source, Sim):
-            source._guard.viewers += 1
-        address = "localhost" if host in ("0.0.0.0", "::") else f"[{host}]" if ":" in host else host
-        self.url = f"http://{address}:{self.server.get_port()}"
-        self._set_stage(bounds)
-        if self._on_terrain:
+            source._guard.viewers += 1  # While a viewer is open, threads take turns on a Sim instead of being refused.
+
+        self._set_up_page(bounds)
+        self._links = LinkLayers(self.server.scene, self.model, self._model_size, shared_terrain)
+        if shared_terrain:
             self._floor.visible = False
-            self._size = self.frame(self.qpos[0, :3] + np.array([[-1.0, -1.0, -0.5], [1.0, 1.0, 0.5]])) / 3
-        self._marks = ContactMarks(self.server.scene, self.model, self._size)
-        self._sensed = SensorMarks(self.server, source)
-        self._add_switches(shapes)
+            around_first_robot = self.qpos[0, :3] + np.array([[-1.0, -1.0, -0.5], [1.0, 1.0, 0.5]])
+            self._model_size = self._aim_camera(around_first_robot) / 3
+        self._overlays = self._make_overlays()
+        self._checkboxes = self._add_checkboxes(shapes)
+        self._joint_sliders: dict[int, viser.GuiSliderHandle[float]] = {}  # by column of qpos
         if isinstance(source, Model) and sliders:
-            self._add_sliders()
+            self._add_joint_sliders()
         self.update()
 
-    def _set_stage(self, bounds: np.ndarray) -> None:
-        server, field = self.server, bounds + np.quantile(self._offsets, [0, 1], axis=0)
-        camera = Camera(elevation=0.45, vertical_field_of_view=0.8).framing(field)
-        server.gui.configure_theme(show_logo=False, show_share_button=False, control_width="large")
-        server.gui.set_panel_label(self.model.name)
-        server.initial_camera.position, server.initial_camera.look_at = camera.position(), np.array(camera.target)
-        server.initial_camera.fov = camera.vertical_field_of_view
-        level = min(bounds[0, 2], 0.0) if self.figure.floor is None else self.figure.floor
-        self._floor = server.scene.add_grid(
-            "/floor", infinite_grid=True, fade_distance=60 * self._size, position=(0, 0, level)
-        )
-        self._frames = server.scene.add_batched_axes(
-            "/frames", np.eye(4)[:1], np.zeros((1, 3)), axes_length=self._size / 10, axes_radius=self._size / 300
-        )
-
-    def frame(self, points: np.ndarray) -> float:
-        """Aim the first view at those points. Returns the size of the box around them."""
-        bounds = np.quantile(points, [0, 1], axis=0)
-        camera = Camera(azimuth=0.5, elevation=0.45, vertical_field_of_view=0.8).framing(bounds)
-        target, view = np.array(camera.target), self.server.initial_camera
-        aside = 0.3 * np.cross([0, 0, 1], camera.position() - target)  # The panel covers the right of the page.
-        view.position, view.look_at = target + 1.3 * (camera.position() - target) + aside, target + aside
-        return float(np.linalg.norm(bounds[1] - bounds[0]))
-
-    def _add_switches(self, shapes: str) -> None:
-        with self.server.gui.add_folder("Show"):
-            labels = {
-                "visual": "Visual shapes",
-                "collision": "Collision shapes",
-                "bounds": "Planning bounds",
-                **({} if isinstance(self._source, Model) else {"contacts": "Contacts and forces"}),
-                **({"sensors": "Sensors"} if ray_sensors(self._source) else {}),
-                "frames": "Frames",
-                "names": "Link names",
-            }
-            self._switches = {
-                key: self.server.gui.add_checkbox(label, key in (shapes, "sensors")) for key, label in labels.items()
-            }
-        self._switches["bounds"].hint = "Green where the first bound is tight, and red where it stands off by 2 cm."
-        for switch in self._switches.values():
-            switch.on_update(lambda _: self._draw())
-
-    def _add_sliders(self) -> None:
-        with self.server.gui.add_folder("Joints", order=100):
-            for placed in self.model.tree.joints:
-                joint, column = placed.joint, placed.positions.start
-                if joint.nq == 1 and joint.mimic is None:
-                    reach, value = math.pi if joint.kind == "hinge" else 1.0, float(self.qpos[0, column])
-                    low, high = joint.limits if math.isfinite(joint.limits[0]) else (-reach, reach)
-                    ends = math.floor(1000 * min(low, value)) / 1000, math.ceil(1000 * max(high, value) + 1e-6) / 1000
-                    self._sliders[column] = self.server.gui.add_slider(
-                        joint.name, *ends, 0.001, round(value, 3), marks=()
-                    )
-                    self._sliders[column].on_update(self._slid)
-
-    def _slid(self, event: Any) -> None:
-        if event.client is not None:  # Otherwise `update` moved the slider.
-            with self.lock:
-                qpos = self.qpos[0].copy()
-                qpos[list(self._sliders)] = [slider.value for slider in self._sliders.values()]
-                self.qpos = self.figure.with_followers(qpos)[None]
-                self._draw()
-
-    def update(self, qpos: Any = None) -> None:
-        """Show the worlds as they are now, or at `qpos`: one row, or one for each world shown."""
+    def update(self, qpos: ArrayLike | None = None) -> None:
+        """Show the worlds as they are now, or at `qpos`, which is one row for all worlds or a row for each."""
         with self.lock:
             if qpos is not None:
-                qpos = finite_array("qpos", qpos)
-                if qpos.shape not in ((self.model.nq,), self.qpos.shape):
-                    raise AbreastError(f"qpos needs shape {(self.model.nq,)} or {self.qpos.shape}, not {qpos.shape}.")
-                self.qpos = np.broadcast_to(qpos, self.qpos.shape).copy()
-                for column, slider in self._sliders.items():
-                    slider.value = round(float(self.qpos[0, column]), 3)
+                self._set_qpos(finite_array("qpos", qpos))
             elif not isinstance(self._source, Model):
-                shown = slice(self.worlds)
-                self.qpos, self._held = qpos_of(self._source, shown), held_of(self._source, shown)
+                self._read_source()
             self._draw()
 
-    def _draw(self) -> None:
-        with self.lock, self.server.atomic():
-            poses = self.figure.poses(np.nan_to_num(self.qpos, posinf=0.0, neginf=0.0), self._held)
-            positions, wxyzs = (poses.position + self._offsets[:, None]).astype(np.float32), np.array(poses.wxyz)
-            on = {key: switch.value for key, switch in self._switches.items()}
-            for shapes in (*SHAPES, "bounds"):
-                if on[shapes] and shapes not in self._meshes:
-                    self._meshes[shapes] = self._add_meshes(shapes, positions, wxyzs)
-                for link, mesh in self._meshes.get(shapes, ()):
-                    mesh.visible = on[shapes]
-                    if on[shapes]:
-                        mesh.batched_positions, mesh.batched_wxyzs = (
-                            positions[self._copies(link)],
-                            wxyzs[self._copies(link)],
-                        )
-            self._marks.draw(self._source if on.get("contacts") else None, self._offsets)
-            self._sensed.draw(on.get("sensors", False), self._offsets)
-            self._frames.visible = on["frames"]
-            if on["frames"]:
-                self._frames.batched_positions, self._frames.batched_wxyzs = (
-                    positions.reshape(-1, 3),
-                    wxyzs.reshape(-1, 4),
-                )
-            if on["names"] and not self._labels:
-                self._labels = [
-                    self.server.scene.add_label(f"/names/{k}", name) for k, name in enumerate(self.model.link_names)
-                ]
-            for label, position in zip(self._labels, positions[0], strict=False):
-                label.position, label.visible = position, on["names"]
-
-    def _copies(self, link: int) -> tuple[slice, int]:
-        return slice(1 if self._on_terrain and not link else None), link
-
-    def _add_meshes(self, shapes: str, positions: np.ndarray, wxyzs: np.ndarray) -> list[tuple[int, Any]]:
-        # A node's path is a number, so that no name from a file is read as anything but text.
-        return [
-            (
-                part.link,
-                self.server.scene.add_batched_meshes_simple(
-                    f"/{shapes}/{k}",
-                    part.vertices,
-                    part.faces,
-                    wxyzs[self._copies(part.link)],
-                    positions[self._copies(part.link)],
-                    batched_colors=tuple(int(255 * min(max(x, 0.0), 1.0)) for x in part.colour[:3]),
-                    opacity=0.6 if shapes == "collision" else part.colour[3] if part.colour[3] < 1 else None,
-                    flat_shading=True,
-                    side="double",
-                    lod="auto" if len(positions[self._copies(part.link)]) > 1 else "off",
-                ),
-            )
-            for k, part in enumerate(bound_parts(self.model) if shapes == "bounds" else self.figure.parts(shapes))
-        ]
-
-    def _animate(self, show: Callable[[float], None]) -> None:
-        """Until the viewer is closed, call `show` for each frame, under the lock, with the seconds since the last."""
-
-        def run() -> None:
-            last = time.perf_counter()
-            try:
-                # There is always a pause, or other threads would never get the lock.
-                while self.wait(max(0.002, last + FRAME_SECONDS - time.perf_counter())):
-                    before, last = last, time.perf_counter()
-                    with self.lock:
-                        if self.wait(0):  # `close` takes the lock too, so the server cannot stop within a frame.
-                            show(last - before)
-            finally:
-                self.close()
-
-        threading.Thread(target=run, name=f"abreast {type(self).__name__}", daemon=True).start()
-
     def wait(self, seconds: float | None = None) -> bool:
-        """Keep serving until Ctrl-C, `close()`, or that many seconds. Returns whether the viewer is still open."""
+        """Keep serving until Ctrl-C, `close()`, or the end of `seconds`. Return whether the viewer is still open."""
         deadline = time.perf_counter() + (math.inf if seconds is None else seconds)
         # On Windows, Ctrl-C does not interrupt a wait for an event, so each wait is short.
         while not self._closed.wait(min(deadline - time.perf_counter(), 0.1)):
@@ -246,15 +116,17 @@ class Viewer:
         return False
 
     def close(self) -> None:
-        if not self._closed.is_set():
-            with self.lock:
-                self._closed.set()
-                if isinstance(self._source, Sim):
-                    self._source._guard.viewers -= 1
-            with contextlib.redirect_stdout(io.StringIO()):
-                self.server.stop()
+        """Stop serving the page."""
+        if self._closed.is_set():
+            return
+        with self.lock:
+            self._closed.set()
+            if isinstance(self._source, Sim):
+                self._source._guard.viewers -= 1
+        with contextlib.redirect_stdout(io.StringIO()):
+            self.server.stop()
 
-    def __enter__(self) -> "Viewer":
+    def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -266,7 +138,154 @@ class Viewer:
     def _repr_html_(self) -> str:
         return f'<iframe src="{html.escape(self.url)}" width="100%" height="520" style="border: 0"></iframe>'
 
+    def _read_source(self) -> None:
+        shown = slice(self.worlds)
+        self.qpos: np.ndarray = read_qpos(self._source, shown)
+        self._mocap_poses = read_mocap_poses(self._source, shown)
 
-def _grid(count: int, spacing: float) -> np.ndarray:
+    def _set_qpos(self, qpos: np.ndarray) -> None:
+        if qpos.shape not in ((self.model.nq,), self.qpos.shape):
+            raise AbreastError(f"qpos needs shape {(self.model.nq,)} or {self.qpos.shape}, not {qpos.shape}.")
+        self.qpos = np.broadcast_to(qpos, self.qpos.shape).copy()
+        for column, slider in self._joint_sliders.items():
+            set_value(slider, round(float(self.qpos[0, column]), 3))
+
+    def _world_bounds(self) -> np.ndarray:
+        """Return (2, 3), the corners of a box that holds any one of the worlds."""
+        if not isinstance(self._source, TaskEnv):
+            return self._visual_model.bounding_box(self._visual_model.default_qpos)
+        # A task's resets may put things far from where the model's file has them.
+        boxes = [
+            self._visual_model.bounding_box(qpos, read_mocap_poses(self._source, world))
+            for world, qpos in enumerate(np.nan_to_num(self.qpos))
+        ]
+        return box_around(np.concatenate(boxes))
+
+    def _set_up_page(self, bounds: np.ndarray) -> None:
+        """Set the page's theme, aim its camera at all the worlds, and add the floor's grid."""
+        self.server.gui.configure_theme(show_logo=False, show_share_button=False, control_width="large")
+        self.server.gui.set_panel_label(self.model.name)
+        camera = Camera(elevation=0.45, vertical_field_of_view=0.8).framing(bounds + box_around(self._offsets))
+        self.server.initial_camera.position = camera.position()
+        self.server.initial_camera.look_at = np.array(camera.target)
+        self.server.initial_camera.fov = camera.vertical_field_of_view
+        floor_position = 0.0, 0.0, self._visual_model.ground_height(bounds)
+        self._floor = self.server.scene.add_grid(
+            "/floor", infinite_grid=True, fade_distance=60 * self._model_size, position=floor_position
+        )
+
+    def _aim_camera(self, points: np.ndarray) -> float:
+        """Aim the page's first view at `points`, which is (n, 3). Return the diagonal of the box around them."""
+        bounds = box_around(points)
+        camera = Camera(azimuth=0.5, elevation=0.45, vertical_field_of_view=0.8).framing(bounds)
+        target = np.array(camera.target)
+        to_camera = camera.position() - target
+        sideways = 0.3 * np.cross([0, 0, 1], to_camera)  # The control panel covers the right of the page.
+        self.server.initial_camera.position = target + 1.3 * to_camera + sideways
+        self.server.initial_camera.look_at = target + sideways
+        return _diagonal(bounds)
+
+    def _make_overlays(self) -> dict[str, ContactOverlay | RaySensorOverlay]:
+        """Return the overlays that apply to the source, by the key of their checkbox."""
+        if isinstance(self._source, Model):
+            return {}
+        overlays: dict[str, ContactOverlay | RaySensorOverlay] = {
+            "contacts": ContactOverlay(self.server.scene, self._source, self.model, self._model_size)
+        }
+        if ray_sensors(self._source):
+            overlays["sensors"] = RaySensorOverlay(self.server, self._source)
+        return overlays
+
+    def _add_checkboxes(self, shapes: str) -> "dict[str, viser.GuiCheckboxHandle]":
+        """Add a checkbox for each layer and overlay. At first, only `shapes` and the sensors are shown."""
+        overlay_labels = {"contacts": "Contacts and forces", "sensors": "Sensors"}
+        labels = {
+            "visual": "Visual shapes",
+            "collision": "Collision shapes",
+            "bounds": "Planning bounds",
+            **{key: overlay_labels[key] for key in self._overlays},
+            "frames": "Frames",
+            "names": "Link names",
+        }
+        gui = self.server.gui
+        with gui.add_folder("Show"):
+            checkboxes = {key: gui.add_checkbox(label, key in (shapes, "sensors")) for key, label in labels.items()}
+        checkboxes["bounds"].hint = "A bound is green if it is tight, and red if it stands 2 cm off its shape."
+        for checkbox in checkboxes.values():
+            checkbox.on_update(lambda _: self._draw())
+        return checkboxes
+
+    def _add_joint_sliders(self) -> None:
+        """Add a slider for each hinge and slide joint that does not mimic another."""
+        with self.server.gui.add_folder("Joints", order=100):
+            for placed in self.model.tree.joints:
+                joint = placed.joint
+                if joint.nq != 1 or joint.mimic is not None:
+                    continue
+                column = placed.positions.start
+                value = float(self.qpos[0, column])
+                half_range = math.pi if joint.kind == "hinge" else 1.0
+                low, high = joint.limits if math.isfinite(joint.limits[0]) else (-half_range, half_range)
+                # viser needs a range that is not empty and that holds the value. Its ends are rounded out to a step.
+                low = math.floor(1000 * min(low, value)) / 1000
+                high = math.ceil(1000 * max(high, value) + 1e-6) / 1000
+                slider = self.server.gui.add_slider(joint.name, low, high, 0.001, round(value, 3), marks=())
+                slider.on_update(self._on_joint_slider)
+                self._joint_sliders[column] = slider
+
+    def _on_joint_slider(self, event: "viser.GuiEvent") -> None:
+        if event.client is None:  # `update` moved the slider, not a user.
+            return
+        with self.lock:
+            qpos = self.qpos[0].copy()
+            qpos[list(self._joint_sliders)] = [slider.value for slider in self._joint_sliders.values()]
+            self.qpos = self._visual_model.with_mimic_joints(qpos)[None]
+            self._draw()
+
+    def _draw(self) -> None:
+        """Send `self.qpos` to the page, in one batch so that all links move together."""
+        with self.lock, self.server.atomic():
+            qpos = np.nan_to_num(self.qpos, posinf=0.0, neginf=0.0)  # One diverged world must not stop the viewer.
+            poses = self._visual_model.link_poses(qpos, self._mocap_poses)
+            positions = (poses.position + self._offsets[:, None]).astype(np.float32)
+            visible = {key: checkbox.value for key, checkbox in self._checkboxes.items()}
+            self._links.draw(visible, positions, np.array(poses.wxyz))
+            for key, overlay in self._overlays.items():
+                overlay.draw(visible[key], self._offsets)
+
+    def _animate(self, advance: Callable[[float], None]) -> None:
+        """Start a thread that calls `advance` for each frame, until the viewer is closed.
+
+        `advance` runs under the lock, and gets the seconds since the previous frame. If it raises, the viewer closes.
+        """
+
+        def run() -> None:
+            previous = time.perf_counter()
+            try:
+                # There is always a pause, or other threads would never get the lock.
+                while self.wait(max(0.002, previous + FRAME_SECONDS - time.perf_counter())):
+                    now = time.perf_counter()
+                    with self.lock:
+                        # `close` takes the lock too, so the server cannot stop in the middle of a frame.
+                        if not self._closed.is_set():
+                            advance(now - previous)
+                    previous = now
+            finally:
+                self.close()
+
+        threading.Thread(target=run, name=f"abreast {type(self).__name__}", daemon=True).start()
+
+
+def set_value(control: "viser.GuiInputHandle", value: float | str) -> None:
+    """Change what a control of the page shows."""
+    control.value = value  # type: ignore[misc]  # viser defines the setter in a way that mypy cannot follow.
+
+
+def _diagonal(bounds: np.ndarray) -> float:
+    return float(np.linalg.norm(bounds[1] - bounds[0]))
+
+
+def _grid_offsets(count: int, spacing: float) -> np.ndarray:
+    """Return (count, 3), the points of a square grid on the floor that is centred on the origin."""
     rows, columns = np.divmod(np.arange(count), math.ceil(math.sqrt(count)))
     return spacing * np.c_[rows - rows.mean(), columns - columns.mean(), np.zeros(count)]

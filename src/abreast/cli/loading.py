@@ -1,4 +1,4 @@
-"""The flags with which any command loads a robot."""
+"""Every command that takes a robot shares these flags, which are the options of `ab.load`."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,27 +12,28 @@ from abreast.settings import assignments
 
 
 @dataclass(frozen=True)
-class Loading:
-    """How to read the robot."""
+class LoadFlags:
+    """These flags say how to read the robot's file."""
 
     srdf: Path | None = None
-    """By default, one of the same name is looked for near the URDF."""
+    """The SRDF file. By default, abreast looks near the URDF for one of the same name."""
     packages: tuple[str, ...] = ()
-    """NAME=FOLDER for ROS packages that are not found by themselves."""
+    """Give NAME=FOLDER for each ROS package that abreast does not find by itself."""
     xacro_args: tuple[str, ...] = ()
-    """NAME=VALUE for a xacro file's arguments."""
+    """Give NAME=VALUE for each argument of a xacro file."""
     floating: bool = False
     """Give a URDF's root a free joint."""
     floor: bool = False
     """Add a plane at z = 0."""
     actuators: Literal["servo", "torque", "none"] | None = None
-    """What drives a URDF's joints."""
+    """The kind of actuator to add to a URDF's joints."""
     no_self_collision: bool = False
     """Let the robot's links pass through each other."""
     repair_inertia: bool = False
     """Replace impossible inertias by the nearest possible ones."""
 
     def load(self, robot: str) -> Model:
+        """Load a robot by name or file. A switch that is off is passed as None, which keeps the robot's default."""
         return load(
             robot,
             srdf=self.srdf,
@@ -46,5 +47,6 @@ class Loading:
         )
 
 
-LoadingFlags = Annotated[Loading, tyro.conf.arg(name=""), tyro.conf.FlagCreatePairsOff]
-DEFAULT_LOADING = Loading()
+# The empty name makes the flag --srdf, not --loading.srdf.
+UnprefixedLoadFlags = Annotated[LoadFlags, tyro.conf.arg(name=""), tyro.conf.FlagCreatePairsOff]
+DEFAULT_LOAD_FLAGS = LoadFlags()

@@ -1,0 +1,93 @@
+"""The viewer draws a model's links in layers: visual shapes, collision shapes, planning bounds, frames and names."""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from abreast.model.model import Model
+from abreast.rendering.visual_model import SHAPE_KINDS, LinkMesh, VisualModel
+from abreast.view.planning_bounds import planning_bound_meshes
+
+if TYPE_CHECKING:
+    import viser
+
+_COLLISION_OPACITY = 0.6
+
+
+class LinkLayers:
+    """This class keeps the page's nodes for the links of all worlds. A layer is sent when it is first switched on.
+
+    A node's path is a number, never a link's name, so that no name from a file is read as anything but text.
+
+    Args:
+        model_size: the diagonal of the model's bounding box in metres, which scales the frames' axes.
+        shared_terrain: whether the worlds are drawn on top of each other, so that one copy of the terrain serves all.
+
+    Attributes:
+        meshes: for each layer that has been sent, its meshes' links and handles. A handle draws all worlds' copies.
+    """
+
+    def __init__(self, scene: "viser.SceneApi", model: Model, model_size: float, shared_terrain: bool) -> None:
+        self._scene = scene
+        self._model = model
+        self._shared_terrain = shared_terrain
+        self._frames = scene.add_batched_axes(
+            "/frames", np.eye(4)[:1], np.zeros((1, 3)), axes_length=model_size / 10, axes_radius=model_size / 300
+        )
+        self._labels: list[viser.LabelHandle] = []
+        self.meshes: dict[str, list[tuple[int, viser.BatchedMeshHandle]]] = {}
+
+    def draw(self, visible: Mapping[str, bool], positions: np.ndarray, wxyzs: np.ndarray) -> None:
+        """Move the visible layers to the links' poses, which are (worlds, links, 3) and (worlds, links, 4)."""
+        for layer in (*SHAPE_KINDS, "bounds"):
+            self._draw_meshes(layer, visible[layer], positions, wxyzs)
+        self._frames.visible = visible["frames"]
+        if visible["frames"]:
+            self._frames.batched_positions = positions.reshape(-1, 3)
+            self._frames.batched_wxyzs = wxyzs.reshape(-1, 4)
+        self._draw_names(visible["names"], positions[0])
+
+    def _draw_meshes(self, layer: str, visible: bool, positions: np.ndarray, wxyzs: np.ndarray) -> None:
+        if visible and layer not in self.meshes:
+            model = self._model
+            meshes = planning_bound_meshes(model) if layer == "bounds" else VisualModel.of(model).meshes(layer)
+            self.meshes[layer] = [
+                (mesh.link, self._add_mesh(layer, index, mesh, positions, wxyzs)) for index, mesh in enumerate(meshes)
+            ]
+        for link, handle in self.meshes.get(layer, ()):
+            handle.visible = visible
+            if visible:
+                handle.batched_positions = self._instances(positions, link)
+                handle.batched_wxyzs = self._instances(wxyzs, link)
+
+    def _add_mesh(
+        self, layer: str, index: int, mesh: LinkMesh, positions: np.ndarray, wxyzs: np.ndarray
+    ) -> "viser.BatchedMeshHandle":
+        red, green, blue = (int(255 * min(max(channel, 0.0), 1.0)) for channel in mesh.colour[:3])
+        opacity = _COLLISION_OPACITY if layer == "collision" else mesh.colour[3]
+        instance_positions = self._instances(positions, mesh.link)
+        return self._scene.add_batched_meshes_simple(
+            f"/{layer}/{index}",
+            mesh.vertices,
+            mesh.faces,
+            self._instances(wxyzs, mesh.link),
+            instance_positions,
+            batched_colors=(red, green, blue),
+            opacity=opacity if opacity < 1 else None,
+            flat_shading=True,
+            side="double",
+            lod="auto" if len(instance_positions) > 1 else "off",
+        )
+
+    def _instances(self, values: np.ndarray, link: int) -> np.ndarray:
+        """Return a link's rows of a (worlds, links, ...) array, with one row for each copy that is drawn."""
+        return values[:1, link] if self._shared_terrain and link == 0 else values[:, link]
+
+    def _draw_names(self, visible: bool, positions: np.ndarray) -> None:
+        if visible and not self._labels:
+            names = self._model.link_names
+            self._labels = [self._scene.add_label(f"/names/{link}", name) for link, name in enumerate(names)]
+        for link, label in enumerate(self._labels):
+            label.position = positions[link]
+            label.visible = visible

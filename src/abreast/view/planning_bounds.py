@@ -1,0 +1,47 @@
+"""This module tessellates the bounding volumes that the planner puts around a robot's collision shapes."""
+
+import numpy as np
+from scipy.spatial import ConvexHull
+
+from abreast.geometry.pose import Pose
+from abreast.model.description import Shape
+from abreast.model.io.meshes import joined
+from abreast.model.model import Model
+from abreast.model.tessellation import pieces_of
+from abreast.plan.collision.bounds.tightness import root_points, tightness
+from abreast.plan.collision.parts import parts_of
+from abreast.plan.collision.tables import NODE
+from abreast.rendering.visual_model import LinkMesh
+
+_SLACK_OF_FULL_RED = 0.02  # metres
+
+
+def planning_bound_meshes(model: Model) -> list[LinkMesh]:
+    """Return each shape's outermost convex bound, coloured from green if it is tight to red if it has 2 cm of slack."""
+    sphere_vertices, sphere_faces, _ = pieces_of(Shape("sphere", (1.0,), Pose()))[0]
+    meshes = []
+    for part in parts_of(model):
+        root = part.bounds.nodes[0]
+        if part.exact:  # The shape consists of spheres, which need no other bound.
+            spheres = [(sphere_vertices * radius + centre, sphere_faces) for *centre, radius in part.bounds.cores]
+            vertices, faces = joined(spheres)
+        else:
+            # The bound is the Minkowski sum of a convex core and a sphere.
+            core = root_points(part) if root[NODE.vertex_rows] else _rounded_box_points(root)
+            vertices = (core[:, None] + sphere_vertices * root[NODE.ball]).reshape(-1, 3)
+            faces = ConvexHull(vertices, qhull_options="QJ").simplices
+        redness = min(tightness(part).slack / _SLACK_OF_FULL_RED, 1.0)
+        colour = (redness, 0.8 - 0.7 * redness, 0.2, 0.45)
+        meshes.append(LinkMesh(model.tree.carriers[part.link], vertices, faces, colour))
+    return meshes
+
+
+def _rounded_box_points(node: np.ndarray) -> np.ndarray:
+    """Return points whose hull is a node's box, with its edges along z rounded to the radius of the node's disc."""
+    radius = node[NODE.disc]
+    signs = np.array(list(np.ndindex(2, 2, 2))) * 2 - 1
+    disc_centres = signs * (node[NODE.half] - [radius, radius, 0])
+    angles = np.linspace(0, 2 * np.pi, 24)
+    circle = np.c_[np.cos(angles), np.sin(angles), np.zeros_like(angles)]
+    points = (disc_centres[:, None] + radius * circle).reshape(-1, 3)
+    return points @ node[NODE.axes].reshape(3, 3) + node[NODE.centre]
