@@ -16,7 +16,7 @@ scene.attach(cube, "panda_hand", touching=["panda_leftfinger", "panda_rightfinge
 start = [0.9, 0.1, 0, -2.0, 0, 2.1, 0.8]
 goal = {"panda_hand": ab.Pose([0.45, -0.35, 0.3], [0, 1, 0, 0])}  # The hand points down.
 hold = {"panda_finger_joint1": 0.02}  # The fingers are not planned, and stay closed on the cube.
-plan = planner.plan(start, goal, scene, hold)
+plan = planner.plan(start, goal, scene, hold, timeout=10.0)
 print(plan.path.round(3) if plan.solved else plan.reason)
 
 if "--view" in sys.argv:

@@ -26,6 +26,7 @@ move = planner.move(
     {TOOL: place},
     scene,
     hold,
+    timeout=10.0,
     upright=0.05,  # The tool tilts by at most this many radians.
     retreat=0.08,  # It starts by rising 8 cm along its axis.
     approach=0.08,  # It ends by descending 8 cm along its axis.

@@ -13,7 +13,7 @@ system = quadrotor(building.room, "racing_quadrotor")
 
 # A state is the position, then roll, pitch and yaw, the velocity, and the body rates. The drone starts level, at rest.
 start = [*building.start, *np.zeros(9)]
-plan = ab.KinodynamicPlanner(system).plan(start, building.goal, building.scene, tolerance=0.5)
+plan = ab.KinodynamicPlanner(system).plan(start, building.goal, building.scene, tolerance=0.5, timeout=60.0)
 print(f"{len(plan.controls)} controls over {plan.t[-1]:.1f} s" if plan.solved else plan.reason)
 
 if "--view" in sys.argv:

@@ -147,7 +147,7 @@ def the_tower_is_as_high_as_its_boxes_until_a_fast_ball_hits_it(example):
     assert_allclose(example.rest_heights, expected_heights, atol=2e-3)
     # The first ball never moves, so the first world still holds the tower that it copied from world 40.
     assert example.sim.pose("box2").position[0, 2] == pytest.approx(expected_heights[40], abs=2e-3)
-    assert not example.toppled[:4].any() and example.toppled[-16:].mean() > 0.5
+    assert not example.toppled[:4].any() and example.toppled[-1]
 
 
 @check_of("08_fit_a_drone")

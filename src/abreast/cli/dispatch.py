@@ -65,14 +65,13 @@ def _parse_command(word: str) -> str | None:
         print(f"abreast {__version__}")
         return None
     subcommands: Any = Union[tuple(map(_subcommand, COMMANDS))]  # noqa: UP007
+    wants_help = word in ("-h", "--help")
     try:
-        return tyro.cli(
-            subcommands, args=[word], prog="abreast", description=_DESCRIPTION, console_outputs=word[:1] == "-"
-        )
-    except SystemExit as stop:
-        if stop.code:
-            raise unknown_name("command", word, COMMANDS) from None
-        return None
+        return tyro.cli(subcommands, args=[word], prog="abreast", description=_DESCRIPTION, console_outputs=wants_help)
+    except SystemExit:
+        if wants_help:
+            return None
+        raise unknown_name("command", word, COMMANDS) from None  # Unlike tyro's error, this suggests the nearest name.
 
 
 def _subcommand(name: str) -> object:

@@ -98,7 +98,8 @@ def _collector(function: Callable[..., None], parameters: list[Parameter]) -> Ca
     def collect(*positional: object, **flags: object) -> tuple[tuple, dict]:
         return positional, flags
 
-    collect.__doc__ = function.__doc__
+    # tyro keeps the line breaks within an argument's description, which would make the help ragged.
+    collect.__doc__ = (inspect.getdoc(function) or "").replace("\n" + " " * 8, " ")
     collect.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
     collect.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     return collect
