@@ -10,6 +10,7 @@ from pathlib import Path
 
 import abreast as ab
 from abreast import cli
+from abreast.cli.dispatch import COMMANDS
 from abreast.learn.adapters import rsl_rl, sb3
 from abreast.plan import kinodynamic, tamp
 from abreast.sim.views import StateView
@@ -132,7 +133,7 @@ def page():
             *names(sb3, "sb3", ["Sb3Env"]),
         ],
         "`from abreast import kernel as K`": names(ab.kernel, "K"),
-        "Commands": table("| Command | Flags |", ((f"`abreast {own}`", flags(own)) for own in cli._COMMANDS)),
+        "Commands": table("| Command | Flags |", ((f"`abreast {own}`", flags(own)) for own in COMMANDS)),
         "Tasks' settings": table(
             "| Task | `config=` and `--config.` |", ((", ".join(own), fields) for fields, own in tasks.items())
         ),
