@@ -41,7 +41,7 @@ def test_declarations_that_are_misplaced_or_untrue(tmp_path, start):
 def test_errors_keep_their_lines_and_their_causes(tmp_path):
     for text, cause in [
         ("\n<robot><!-- -- \n\n -->\n<link\n name='a'\n/><link name='a'/></robot>", "r.urdf:7: .*line 5"),
-        ("<robot>\n<link name='a'><visual na", "truncated: it ends inside <link> of line 2"),
+        ("<robot>\n<link name='a'><visual na", "r.urdf:2: the file is truncated"),
         ("<robot>\n<link name='a'/>", "truncated"),
         ("version https://git-lfs.github.com/spec/v1\n", "Git LFS pointer"),
     ]:
@@ -105,3 +105,68 @@ def test_a_model_may_be_named_twice(tmp_path):
     (tmp_path / "s.xml").write_text("<mujoco/>")
     (tmp_path / "r.xml").write_text(model_of("s.xml", "s.xml"))
     assert ab.load(tmp_path / "r.xml").nq == 0
+
+
+ROBOT = '<robot name="r">\n<link name="bär"/>\n</robot>\n'
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        ROBOT.encode("utf-16-le"),
+        ROBOT.encode("utf-16-be"),
+        ROBOT.encode("utf-32"),
+        ('<?xml version="1.0" encoding="ISO-8859-1"?>' + ROBOT).encode("latin-1"),
+        b'<?xml version="1.0" encoding="UTF-8"?><!-- f\xfcr -->' + ROBOT.encode(),
+        ('<!DOCTYPE robot SYSTEM "absent.dtd">' + ROBOT).encode(),
+        ROBOT.replace("<robot", '<robot xmlns="urn:robot"').encode(),
+        ROBOT.replace("</robot>", '<sensor:camera drake:a="1"/>' * 300 + "</robot>").encode(),
+        ROBOT.replace("</robot>", "<gazebo><![CDATA[<link name='b'> & <!-- ]]></gazebo></robot>").encode(),
+    ],
+    ids=["le", "be", "utf-32", "latin-1", "comment", "doctype", "default namespace", "undeclared prefixes", "cdata"],
+)
+def test_encodings_and_namespaces(tmp_path, content):
+    (tmp_path / "r.urdf").write_bytes(content)
+    assert ab.load(tmp_path / "r.urdf").link_names == ("world", "bär")
+
+
+def test_a_file_cut_anywhere_is_refused(tmp_path):
+    text = '<?xml version="1.0"?>\n<robot name="r">\n<!-- a -->\n<link name="a &amp; b"></link>\n</robot>'
+    for end in range(1, len(text)):
+        (tmp_path / "r.urdf").write_text(text[:end])
+        with pytest.raises(ab.AbreastError, match="truncated" if end > text.index("<!--") else "r.urdf"):
+            ab.load(tmp_path / "r.urdf")
+
+
+@pytest.mark.parametrize("fault", ["<a>", "<a></b>", "<a b=c/>", "<a b='1' b='2'/>", "<a>\0</a>", "< a/>"])
+def test_a_fault_is_refused_after_many_harmless_errors(tmp_path, fault):
+    """libxml2 stops logging after 100 errors, and each undeclared prefix is one."""
+    (tmp_path / "r.urdf").write_text(f"<robot><link name='a'/>{'<x:y/>' * 300}\n{fault}</robot>")
+    with pytest.raises(ab.AbreastError, match=r"r\.urdf:2: not well-formed"):
+        ab.load(tmp_path / "r.urdf")
+
+
+def test_entities_from_other_files_are_not_read(tmp_path):
+    (tmp_path / "names.dtd").write_text('<!ENTITY name "expanded">')
+    uri = (tmp_path / "names.dtd").as_uri()
+    (tmp_path / "r.urdf").write_text(f'<!DOCTYPE robot SYSTEM "{uri}"><robot><link name="&name;"/></robot>')
+    assert ab.load(tmp_path / "r.urdf").link_names[1] == "&name;"
+    (tmp_path / "r.urdf").write_text(f'<!DOCTYPE robot [\n<!ENTITY % names SYSTEM "{uri}">%names;]><robot/>')
+    with pytest.raises(ab.AbreastError, match=r"r\.urdf:2: the entity 'names'"):
+        ab.load(tmp_path / "r.urdf")
+
+
+def test_errors_name_a_path_with_url_characters_and_count_any_line_ending(tmp_path):
+    path = tmp_path / "ä %20 #1.urdf"
+    path.write_bytes(b"<robot>\r<link name='a'/>\r\n<link\rname='a'/></robot>")
+    with pytest.raises(ab.AbreastError, match=r"ä %20 #1\.urdf:3: link 'a': line 2"):
+        ab.load(path)
+
+
+def test_too_many_elements_are_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr("abreast.model.io.xml.MAX_ELEMENTS", 3)
+    (tmp_path / "r.urdf").write_text("<robot><link name='a'></link><b/></robot>")
+    assert ab.load(tmp_path / "r.urdf").nq == 0
+    (tmp_path / "r.urdf").write_text("<robot><link name='a'></link><b/>\n<c/></robot>")
+    with pytest.raises(ab.AbreastError, match=r"r\.urdf:2: .* elements, no more"):
+        ab.load(tmp_path / "r.urdf")

@@ -1,4 +1,4 @@
-"""Forward kinematics, traced or on plain numbers."""
+"""Forward kinematics, on traced values or on plain numbers."""
 
 from collections.abc import Mapping, Sequence
 
@@ -11,42 +11,63 @@ from abreast.model.tree import Tree
 
 
 class Frames:
-    """Where every link is, and how each degree of freedom moves it.
+    """The pose of every link in one configuration, and the motion that each degree of freedom causes.
 
-    All is in the world's axes, but measured from an origin that travels with the link's root. So a robot far
-    from the world's origin loses no precision in float32. `held` puts links on the world, as mocap bodies are.
+    Everything is in the world's axes, but is measured from an origin that moves with the root of the link's tree. So a
+    robot far from the world's origin loses no precision in float32.
+
+    Args:
+        mocap_poses: The position and orientation in the world of each mocap link, by link index.
+
+    Attributes:
+        origins: For each link, the origin that it is measured from, in the world.
+        poses: For each link, its pose relative to that origin.
+        axes: For each degree of freedom, the spatial velocity at unit speed, about that origin. It is MuJoCo's cdof.
     """
 
-    def __init__(self, tree: Tree, qpos: Sequence[Scalar], held: Mapping[int, tuple[Vec3, Quat]] | None = None) -> None:
-        self.tree, self.qpos, self._held = tree, qpos, held or {}
-        self.origins = [Vec3()]  # by link
-        self.poses = [Transform()]  # by link, from its origin
-        self.axes: list[Spatial] = []  # by degree of freedom: the motion at unit speed
+    def __init__(
+        self, tree: Tree, qpos: Sequence[Scalar], mocap_poses: Mapping[int, tuple[Vec3, Quat]] | None = None
+    ) -> None:
+        self.tree = tree
+        self.qpos = qpos
+        self._mocap_poses = mocap_poses or {}
+        self.origins = [Vec3()]
+        self.poses = [Transform()]
+        self.axes: list[Spatial] = []
         for index in range(1, len(tree.links)):
-            self._place(index)
+            self._add_link(index)
 
-    def _place(self, index: int) -> None:
+    def _add_link(self, index: int) -> None:
+        """Append a link's origin, pose and joint axes. Those of its parent must be there already."""
         link = self.tree.links[index]
         origin = self.origins[link.parent]
         position, rotation = self.poses[link.parent] @ link.pose.transform()
-        if index in self._held:
-            position, rotation = self._held[index][0], self._held[index][1].matrix()
-        # Until something turns, a root's translation goes into its origin.
-        travelling = bool(link.joints) and self.tree.carriers[link.parent] == 0
-        if travelling:
-            origin, position = position, Vec3()
-        for placed in self.tree.joints_of[index]:
-            joint, q = placed.joint, self.qpos[placed.positions]
+        if index in self._mocap_poses:
+            position, orientation = self._mocap_poses[index]
+            rotation = orientation.matrix()
+        # A root link's translations go into its origin, up to its first joint that turns.
+        moves_origin = bool(link.joints) and self.tree.carriers[link.parent] == 0
+        if moves_origin:
+            origin = position
+            position = Vec3()
+        for indexed in self.tree.joints_of[index]:
+            joint = indexed.joint
+            q = self.qpos[indexed.positions]
             if joint.kind == "free":
-                origin, rotation = Vec3(*q[:3]), Quat(*q[3:]).normalised().matrix()
+                origin = Vec3(*q[:3])
+                rotation = Quat(*q[3:]).normalised().matrix()
                 self.axes += [Spatial(linear=axis) for axis in (X, Y, Z)] + [Spatial(axis) for axis in rotation]
             elif joint.kind == "slide":
                 axis = rotation.apply(joint.axis)
                 shift = axis * (q[0] - joint.reference)
-                origin, position = (origin + shift, position) if travelling else (origin, position + shift)
+                if moves_origin:
+                    origin = origin + shift
+                else:
+                    position = position + shift
                 self.axes.append(Spatial(linear=axis))
             else:
-                anchor, travelling = rotation.apply(joint.anchor, position), False
+                anchor = rotation.apply(joint.anchor, position)
+                moves_origin = False
                 if joint.kind == "hinge":
                     axes = [rotation.apply(joint.axis)]
                     rotation = rotation @ rotation_about(joint.axis, q[0] - joint.reference)
@@ -59,19 +80,27 @@ class Frames:
         self.poses.append(Transform(position, rotation))
 
     def position(self, link: int, offset: Pose) -> Vec3:
-        """Of a frame on a link, in the world."""
+        """Return the position in the world of a frame at `offset` on a link."""
         return self.origins[link] + self.poses[link].apply(offset.transform().position)
 
     def orientation(self, link: int) -> Quat:
-        """As a product of quaternions along the chain, which has MuJoCo's sign and no branches."""
-        chain, result = [], Quat()
+        """Return a link's orientation in the world.
+
+        It is a product of quaternions along the chain, which has MuJoCo's sign and, unlike a conversion, no branches.
+        """
+        chain = []
         while link:
             chain.append(link)
             link = self.tree.links[link].parent
+        result = Quat()
         for link in reversed(chain):
-            result = self._held[link][1] if link in self._held else result @ self.tree.links[link].pose.quat()
-            for placed in self.tree.joints_of[link]:
-                joint, q = placed.joint, self.qpos[placed.positions]
+            if link in self._mocap_poses:
+                result = self._mocap_poses[link][1]
+            else:
+                result = result @ self.tree.links[link].pose.quat()
+            for indexed in self.tree.joints_of[link]:
+                joint = indexed.joint
+                q = self.qpos[indexed.positions]
                 if joint.kind == "free":
                     result = Quat(*q[3:]).normalised()
                 elif joint.kind == "ball":
@@ -80,33 +109,42 @@ class Frames:
                     result = result @ Quat.about(joint.axis, q[0] - joint.reference)
         return result
 
-    def jacobian(self, link: int, offset: Pose, columns: Sequence[dict[int, float]]) -> list[list[Scalar]]:
-        """Six rows: a frame's linear velocity, then its angular. A column sets some degrees of freedom moving."""
-        point, chain = self.poses[link].apply(offset.transform().position), self.tree.chains[link]
+    def jacobian(self, link: int, offset: Pose, columns: Sequence[Mapping[int, Scalar]]) -> list[list[Scalar]]:
+        """Return six rows: the linear and then the angular velocity of a frame on a link, in the world's axes.
+
+        Each of `columns` gives the speeds of the degrees of freedom that move in that column of the Jacobian.
+        """
+        point = self.poses[link].apply(offset.transform().position)
+        chain = self.tree.chains[link]
         motions = [
-            sum((self.axes[dof] * rate for dof, rate in own.items() if dof in chain), Spatial()) for own in columns
+            sum((self.axes[dof] * rate for dof, rate in column.items() if dof in chain), Spatial())
+            for column in columns
         ]
         return [[(*motion.at(point), *motion.angular)[row] for motion in motions] for row in range(6)]
 
     def motions(self, rates: Sequence[Scalar]) -> list[Spatial]:
-        """Each link's motion when the joints move at `rates`."""
+        """Return each link's spatial velocity about its origin, when the degrees of freedom move at `rates`."""
         motions = [Spatial()]
         for link, joints in zip(self.tree.links[1:], self.tree.joints_of[1:], strict=True):
             motion = motions[link.parent]
-            for placed in joints:
-                for dof in placed.dofs:
+            for indexed in joints:
+                for dof in indexed.dofs:
                     motion = motion + self.axes[dof] * rates[dof]
             motions.append(motion)
         return motions
 
     def joint_forces(self, wrenches: dict[int, Spatial], start: Sequence[Scalar]) -> list[Scalar]:
-        """`start` plus the generalised forces of wrenches on links: each joint bears its whole subtree's."""
-        forces, borne = list(start), dict(wrenches)
+        """Return `start` + Jᵀ f, where f holds a wrench on some links, about their origins and by link index.
+
+        This is the inward pass of RNEA, in which each joint bears the wrenches on its whole subtree.
+        """
+        forces = list(start)
+        subtree_wrenches = dict(wrenches)
         for index in range(len(self.tree.links) - 1, 0, -1):
-            if index in borne:
-                for placed in self.tree.joints_of[index]:
-                    for dof in placed.dofs:
-                        forces[dof] = self.axes[dof].dot(borne[index], forces[dof])
+            if index in subtree_wrenches:
+                for indexed in self.tree.joints_of[index]:
+                    for dof in indexed.dofs:
+                        forces[dof] = self.axes[dof].dot(subtree_wrenches[index], forces[dof])
                 parent = self.tree.links[index].parent
-                borne[parent] = borne.get(parent, Spatial()) + borne[index]
+                subtree_wrenches[parent] = subtree_wrenches.get(parent, Spatial()) + subtree_wrenches[index]
         return forces

@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,16 +19,26 @@ from abreast.model.tree import Site
 Links = str | Sequence[str]
 
 
+class _FrameQuantity(NamedTuple):
+    """Something to compute for a frame: its name, the function that traces its arrays, and the shapes of those."""
+
+    name: str
+    compute: Callable[[Frames, Site], list[Any]]
+    shapes: list[tuple[int, ...]]
+
+
 class Kinematics:
-    """`q` has shape (n, joints), or (joints,) for one configuration. A list of links adds an axis after the first.
+    """Poses and Jacobians of a model's links, for many configurations at once.
+
+    `q` has shape (n, joints), or (joints,) for one configuration. A list of links adds an axis after the first.
 
     A PyTorch tensor that requires a gradient gives tensors that autograd can differentiate.
 
     Args:
-        joints: the joints that `q` holds, in that order, or the name of an SRDF group. The default is every hinge and
+        joints: The joints that `q` holds, in that order, or the name of an SRDF group. The default is every hinge and
             slide that follows no other, as a mimic or in a closed linkage. A free or ball joint takes its 7 or 4
             columns, if it is named.
-        hold: where other joints stay, by name. By default, at zero or the nearest limit.
+        hold: The positions of other joints, by name. By default, a joint stays at zero or the nearest limit.
     """
 
     def __init__(
@@ -41,90 +51,88 @@ class Kinematics:
         hold: Hold = None,
     ) -> None:
         self.model = require_model("Kinematics", model)
-        self.device, self._real = K.get_device(device, threads), as_real(dtype)
+        self.device = K.get_device(device, threads)
+        self._real = as_real(dtype)
         self._joints = JointSet(model, joints)
         self._held = self._joints.held_values(hold)
         self.joint_names = self._joints.names
         self._kernels: dict[Hashable, K.Kernel] = {}
-        self._functions: dict[Hashable, K.Rowwise] = {}
+        self._differentiable_functions: dict[Hashable, K.Rowwise] = {}
 
     def pose(self, q: Any, link: Links) -> Pose:
-        """Of a link or site, in the world."""
+        """Return the pose of a link or site in the world."""
 
         def compute(frames: Frames, site: Site) -> list[Any]:
             return [frames.position(site.link, site.pose), frames.orientation(site.link) @ site.pose.quat()]
 
-        return Pose.computed(*self._run("pose", compute, [(3,), (4,)], q, link))
+        return Pose.computed(*self._evaluate(_FrameQuantity("pose", compute, [(3,), (4,)]), q, link))
 
     def jacobian(self, q: Any, link: Links) -> Any:
-        """(n, 6, joints): the velocity of the frame's origin, then its angular velocity, both in the world's axes."""
+        """Return the Jacobian (n, 6, joints) of a link or site: linear, then angular, in the world's axes."""
 
         def compute(frames: Frames, site: Site) -> list[Any]:
             return [frames.jacobian(site.link, site.pose, self._joints.driven_dofs(frames.qpos))]
 
-        return self._run("jacobian", compute, [(6, sum(own.joint.nv for own in self._joints.joints))], q, link)[0]
+        dof_count = sum(indexed.joint.nv for indexed in self._joints.joints)
+        return self._evaluate(_FrameQuantity("jacobian", compute, [(6, dof_count)]), q, link)[0]
 
-    def _run(
-        self,
-        what: str,
-        compute: Callable[[Frames, Site], list[Any]],
-        shapes: list[tuple[int, ...]],
-        q: Any,
-        link: Links,
-    ) -> list[Any]:
-        several = isinstance(link, (list, tuple, np.ndarray))
-        names = tuple(map(str, link)) if several else (str(link),)
+    def _evaluate(self, quantity: _FrameQuantity, q: Any, link: Links) -> list[Any]:
+        """Return the quantity's arrays. They have axes for configurations and links only if the arguments do."""
+        has_link_axis = isinstance(link, (list, tuple, np.ndarray))
+        names = tuple(map(str, link)) if has_link_axis else (str(link),)
         if getattr(q, "requires_grad", False):
-            return self._differentiable(what, compute, shapes, q, names, several)
-        if (what, names) not in self._kernels:
-            fill = functools.partial(self._fill, compute, self._sites(names))
-            self._kernels[what, names] = K.Kernel(fill, self._real)
+            return self._evaluate_with_autograd(quantity, q, names, has_link_axis)
+        key = quantity.name, names
+        if key not in self._kernels:
+            self._kernels[key] = K.Kernel(functools.partial(self._fill, quantity, self._sites(names)), self._real)
         q = self._configurations(q)
-        rows = q if len(q.shape) == 2 else q[None]
+        is_batch = len(q.shape) == 2
+        rows = q if is_batch else q[None]
         count = rows.shape[0]
-        outputs = [K.Batch(count or 1, (len(names), *shape), self._real, self.device, zeroed=False) for shape in shapes]
-        self._kernels[what, names].launch(count, rows, outputs, device=self.device)
-        wanted = slice(count) if len(q.shape) == 2 else 0, slice(None) if several else 0
-        return [output.array[wanted] for output in outputs]
+        outputs = [
+            K.Batch(count or 1, (len(names), *shape), self._real, self.device, zeroed=False)
+            for shape in quantity.shapes
+        ]
+        self._kernels[key].launch(count, rows, outputs, device=self.device)
+        selection = slice(count) if is_batch else 0, slice(None) if has_link_axis else 0
+        return [output.array[selection] for output in outputs]
 
     def _sites(self, names: tuple[str, ...]) -> list[Site]:
         sites = [self.model.tree.frame(name) for name in names]
         self._joints.require_closed(site.link for site in sites)
         return sites
 
-    def _differentiable(
-        self,
-        what: str,
-        compute: Callable[[Frames, Site], list[Any]],
-        shapes: list[tuple[int, ...]],
-        q: Any,
-        names: tuple[str, ...],
-        several: bool,
+    def _evaluate_with_autograd(
+        self, quantity: _FrameQuantity, q: Any, names: tuple[str, ...], has_link_axis: bool
     ) -> list[Any]:
         sites = self._sites(names)
 
-        def function(own: list[K.Scalar]) -> Any:
-            frames = Frames(self.model.tree, self._joints.qpos(own, self._held))
-            return [compute(frames, site) for site in sites]
+        def function(configuration: list[K.Scalar]) -> list[list[Any]]:
+            frames = Frames(self.model.tree, self._joints.qpos(configuration, self._held))
+            return [quantity.compute(frames, site) for site in sites]
 
-        if (what, names) not in self._functions:
-            self._functions[what, names] = K.Rowwise(function, {"q": self._joints.size}, self.device, self._real)
-        sizes = [math.prod(shape) for shape in shapes]
-        found = self._functions[what, names](q).unflatten(-1, (len(names), sum(sizes)))
-        parts = (found if several else found.squeeze(-2)).split(sizes, -1)
-        return [part.unflatten(-1, shape) for part, shape in zip(parts, shapes, strict=True)]
+        key = quantity.name, names
+        if key not in self._differentiable_functions:
+            self._differentiable_functions[key] = K.Rowwise(function, {"q": self._joints.size}, self.device, self._real)
+        sizes = [math.prod(shape) for shape in quantity.shapes]
+        by_link = self._differentiable_functions[key](q).unflatten(-1, (len(names), sum(sizes)))
+        parts = (by_link if has_link_axis else by_link.squeeze(-2)).split(sizes, -1)
+        return [part.unflatten(-1, shape) for part, shape in zip(parts, quantity.shapes, strict=True)]
 
-    def _fill(self, compute: Callable[[Frames, Site], list[Any]], sites: list[Site], q: K.Array, outputs: Any) -> None:
+    def _fill(self, quantity: _FrameQuantity, sites: list[Site], q: K.Array, outputs: Any) -> None:
+        """Trace the kernel, which has one configuration in each lane."""
         i = K.index()
-        own = [q[i, k].astype(K.real()) for k in range(self._joints.size)]
-        frames = Frames(self.model.tree, self._joints.qpos(own, self._held))
+        configuration = [q[i, k].astype(K.real()) for k in range(self._joints.size)]
+        frames = Frames(self.model.tree, self._joints.qpos(configuration, self._held))
         for k, site in enumerate(sites):
-            results = compute(frames, site)
-            with K.when(q.shape[0] > 0):  # Always so. LLVM compiles many short blocks far faster than one long one.
+            results = quantity.compute(frames, site)
+            # The condition always holds. LLVM compiles many short blocks far faster than one long one.
+            with K.when(q.shape[0] > 0):
                 for output, values in zip(outputs, results, strict=True):
                     output[i, k] = values
 
     def _configurations(self, q: Any) -> Any:
+        """Return `q` as an array of floats on the device, after checking its shape."""
         if not (self.device.holds(q) and str(q.dtype).removeprefix("torch.") in ("float32", "float64")):
             try:
                 q = self.device.asarray(np.asarray(q, float))

@@ -1,4 +1,4 @@
-"""What a robot file allows, but is seldom meant."""
+"""Finding what a robot file allows but is seldom meant, for `abreast inspect`."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -6,46 +6,61 @@ from collections.abc import Iterator
 import numpy as np
 
 from abreast.errors import AbreastError
-from abreast.model.inertias import inertia_fault
+from abreast.model.description import Body
+from abreast.model.io.inertias import inertia_fault
 from abreast.model.model import Model
 from abreast.model.tessellation import pieces_of
 
-_LARGEST_LINK, _SMALLEST_MESH = 20.0, 1e-3  # metres across
+_MIN_MESH_METRES = 1e-3
+_MAX_MESH_METRES = 20.0
+_LISTED_NAMES = 8
+
+_MESH_UNITS = "Collision meshes under 1 mm or over 20 m across. Check their units: millimetres need scale 0.001"
+_IMPOSSIBLE_INERTIA = "Inertias that no rigid body has. Correct them, or see repair_inertia"
+_OVERSIZED_INERTIA = "Inertias far too large for the link's mass and shapes. They may be placeholders"
+_NO_COLLISION_SHAPE = "Moving links that are seen but have no collision shape, so they touch nothing"
+_ZERO_OUTSIDE_RANGE = "Joints whose zero is outside their range. Start a simulation from a keyframe or your own qpos"
+_RANGE_IN_DEGREES = "Hinges whose range looks like degrees. A URDF takes radians"
 
 
 def lint(model: Model) -> Iterator[str]:
-    """A line for each kind of doubt, with the links or joints that raise it and what to do."""
-    found: dict[str, list[str]] = defaultdict(list)
+    """Yield a line for each unreadable mesh, and then one for each kind of problem, with its links or joints."""
     tree = model.tree
-    solid = {tree.carriers[k] for k, body in enumerate(model.bodies) if body.collisions}
+    offenders: dict[str, list[str]] = defaultdict(list)
+    collidable_groups = {tree.carriers[index] for index, body in enumerate(model.bodies) if body.collisions}
     for index, (link, body) in enumerate(zip(tree.links, model.bodies, strict=True)):
-        reach = 0.0
+        reach = 0.0  # This is the greatest distance from the centre of mass to a collision shape's vertex.
         for shape in body.collisions:
             try:
-                points = np.concatenate([np.zeros((0, 3)), *(piece[0] for piece in pieces_of(shape, coloured=False))])
+                pieces = pieces_of(shape, coloured=False)
             except AbreastError as error:
                 yield str(error)
                 continue
-            across = float(np.ptp(points, axis=0).max()) if len(points) else 0.0
-            reach = max(reach, float(np.linalg.norm(points - body.inertia.centre, axis=1).max(initial=0.0)))
-            if index and shape.mesh and not _SMALLEST_MESH < across < _LARGEST_LINK:
-                found[
-                    "Collision meshes under 1 mm or over 20 m across. Check their units: millimetres need scale 0.001"
-                ].append(link.name)
-        mass, greatest = body.inertia.mass, np.linalg.eigvalsh(np.array(body.inertia.rotational))[-1]
-        if mass and tree.carriers[index] and inertia_fault([body.inertia]):
-            found["Inertias that no rigid body has. Correct them, or see repair_inertia"].append(link.name)
-        elif mass > 1e-3 and reach and greatest > 10 * mass * reach**2:
-            found["Inertias far too large for the link's mass and shapes. They may be placeholders"].append(link.name)
-        if link.joints and index not in solid and body.visuals:
-            found["Moving links that are seen but have no collision shape, so they touch nothing"].append(link.name)
+            if not pieces:
+                continue
+            points = np.concatenate([piece[0] for piece in pieces])
+            reach = max(reach, float(np.linalg.norm(points - body.inertia.centre, axis=1).max()))
+            if index != 0 and shape.mesh and not _MIN_MESH_METRES < np.ptp(points, axis=0).max() < _MAX_MESH_METRES:
+                offenders[_MESH_UNITS].append(link.name)
+        if body.inertia.mass and tree.carriers[index] != 0 and inertia_fault([body.inertia]):
+            offenders[_IMPOSSIBLE_INERTIA].append(link.name)
+        elif _has_oversized_inertia(body, reach):
+            offenders[_OVERSIZED_INERTIA].append(link.name)
+        if link.joints and body.visuals and index not in collidable_groups:
+            offenders[_NO_COLLISION_SHAPE].append(link.name)
         for joint in link.joints:
-            if joint.nq == 1 and not joint.limits[0] <= joint.reference <= joint.limits[1]:
-                found[
-                    "Joints whose zero is outside their range. Start a simulation from a keyframe or your own qpos"
-                ].append(joint.name)
-            if joint.kind == "hinge" and 30 < max(map(abs, joint.limits)) <= 720:
-                found["Hinges whose range looks like degrees. A URDF takes radians"].append(joint.name)
-    for doubt, names in found.items():
-        more = f" and {len(set(names)) - 8} more" if len(set(names)) > 8 else ""
-        yield f"{doubt}: {', '.join(map(repr, list(dict.fromkeys(names))[:8]))}{more}."
+            low, high = joint.limits
+            if joint.nq == 1 and not low <= joint.reference <= high:
+                offenders[_ZERO_OUTSIDE_RANGE].append(joint.name)
+            if joint.kind == "hinge" and 30 < max(abs(low), abs(high)) <= 720:
+                offenders[_RANGE_IN_DEGREES].append(joint.name)
+    for problem, names in offenders.items():
+        distinct = list(dict.fromkeys(names))
+        more = f" and {len(distinct) - _LISTED_NAMES} more" if len(distinct) > _LISTED_NAMES else ""
+        yield f"{problem}: {', '.join(map(repr, distinct[:_LISTED_NAMES]))}{more}."
+
+
+def _has_oversized_inertia(body: Body, reach: float) -> bool:
+    """Return whether a moment is over ten times m r², the most that the mass can have within its shapes' reach r."""
+    greatest_moment = np.linalg.eigvalsh(np.array(body.inertia.rotational))[-1]
+    return bool(body.inertia.mass > 1e-3 and reach and greatest_moment > 10 * body.inertia.mass * reach**2)

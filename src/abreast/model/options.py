@@ -1,12 +1,14 @@
-"""What `load` may add to a robot file."""
+"""The options with which `ab.load` changes a robot, and the gains of its servos."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
-from typing import Any
+from typing import Any, TypeVar
 
 from abreast.arrays import finite_number, finite_vector, positive_number
 from abreast.errors import AbreastError, unknown_name
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -14,7 +16,7 @@ class Servo:
     """A position servo on every joint: force = kp (target − position) − kd velocity, within the joint's effort.
 
     Without `kp`, a joint reaches its effort at an error of 0.5 rad or 2 cm. Without `kd`, it is critically damped.
-    Each may be a dict by joint, whose keys may have wildcards. The first that matches counts.
+    Each gain may be a dict by joint name, whose keys may have wildcards. The first key that matches counts.
     """
 
     kp: float | Mapping[str, float] | None = None
@@ -22,22 +24,25 @@ class Servo:
 
     def __post_init__(self) -> None:
         for name, gain in vars(self).items():
-            for own in gain.values() if isinstance(gain, Mapping) else [gain]:
-                if own is not None:
-                    finite_number(name, own, 0)
+            for value in gain.values() if isinstance(gain, Mapping) else [gain]:
+                if value is not None:
+                    finite_number(name, value, 0)
 
     def gains(self, joint: str) -> tuple[float | None, float | None]:
-        kp, kd = (first_match(gain, joint) if isinstance(gain, Mapping) else gain for gain in (self.kp, self.kd))
+        """Return a joint's kp and kd. Each is None if it is left to its default."""
+        kp = first_match(self.kp, joint, None) if isinstance(self.kp, Mapping) else self.kp
+        kd = first_match(self.kd, joint, None) if isinstance(self.kd, Mapping) else self.kd
         return kp, kd
 
 
-def first_match(by_pattern: Mapping[str, Any], name: str, default: Any = None) -> Any:
+def first_match(by_pattern: Mapping[str, T], name: str, default: Any = None) -> T | Any:
+    """Return the value of the first shell-style pattern that matches the name, or `default` if none does."""
     return next((value for pattern, value in by_pattern.items() if fnmatchcase(name, str(pattern))), default)
 
 
 @dataclass(frozen=True)
-class Options:
-    """`None` leaves a thing as the file has it."""
+class LoadOptions:
+    """The checked options of `ab.load`, which documents them. An option that is None stays as the file has it."""
 
     floating: bool | None = None
     floor: bool | None = None
@@ -50,7 +55,7 @@ class Options:
     friction: float | None = None
     effort: float | None = None
     gravity_compensation: bool | None = None
-    ranges: Mapping[str, Any] | None = None
+    ranges: Mapping[str, tuple[float, float]] | None = None
 
     def __post_init__(self) -> None:
         for name in ("floating", "floor", "self_collision", "repair_inertia", "gravity_compensation"):
@@ -68,9 +73,20 @@ class Options:
             if getattr(self, name) is not None:
                 positive_number(name, getattr(self, name))
         if self.ranges is not None:
-            if not isinstance(self.ranges, Mapping):
-                raise AbreastError(f'ranges= maps joints to ranges, as in {{"elbow": (-1, 2)}}, not {self.ranges!r}.')
-            ranges = {joint: finite_vector(f"ranges[{joint!r}]", own, 2) for joint, own in self.ranges.items()}
-            for joint in (joint for joint, (low, high) in ranges.items() if low > high):
-                raise AbreastError(f"ranges[{joint!r}] has its lower limit above its upper limit. Swap them.")
-            object.__setattr__(self, "ranges", ranges)
+            object.__setattr__(self, "ranges", _checked_ranges(self.ranges))
+
+    def overridden_by(self, other: "LoadOptions") -> "LoadOptions":
+        """Return these options, with every option that `other` sets in place of this one's."""
+        return replace(self, **{name: value for name, value in vars(other).items() if value is not None})
+
+
+def _checked_ranges(ranges: object) -> dict[str, tuple[float, float]]:
+    if not isinstance(ranges, Mapping):
+        raise AbreastError(f'ranges= maps joints to ranges, as in {{"elbow": (-1, 2)}}, not {ranges!r}.')
+    checked = {}
+    for joint, limits in ranges.items():
+        low, high = finite_vector(f"ranges[{joint!r}]", limits, 2)
+        if low > high:
+            raise AbreastError(f"ranges[{joint!r}] has its lower limit above its upper limit. Swap them.")
+        checked[joint] = low, high
+    return checked

@@ -1,9 +1,7 @@
-"""What a `Model` is made from. Each part is worked out when it is first needed, so that a URDF with faulty inertias
-or missing meshes still has its kinematics."""
+"""The sources that a `Model` can be made from: a URDF's description, or a MuJoCo model."""
 
 import functools
 from abc import ABC, abstractmethod
-from typing import Any
 
 import mujoco
 
@@ -16,37 +14,48 @@ from abreast.model.io.mjcf import compile_spec
 from abreast.model.io.pickling import PickledSpec
 from abreast.model.io.to_mujoco import actuated_joints, build_spec
 from abreast.model.linkages import Linkage, linkages_of
-from abreast.model.options import Options
+from abreast.model.options import LoadOptions
 from abreast.model.tree import Tree
 
 
 class Source(ABC):
+    """The data behind a `Model`.
+
+    The attributes are known without MuJoCo's compiler. Shapes and the compiled model are made only when they are
+    needed, so a URDF with faulty inertias or missing meshes still has its kinematics.
+    """
+
     name: str
     tree: Tree
     semantics: Semantics
     actuator_names: tuple[str, ...]
     nu: int
     linkages: tuple[Linkage, ...] = ()
-    gravity = Vec3(0.0, 0.0, -9.81)  # known without compiling, which a URDF may not survive
+    gravity = Vec3(0.0, 0.0, -9.81)
 
     @abstractmethod
     def bodies(self) -> tuple[Body, ...]:
-        """By link."""
+        """Return each link's inertia and shapes, by link index."""
 
     @abstractmethod
-    def spec(self, carried: bool = False) -> Any:
-        """A new `mujoco.MjSpec`. If it is to be `carried` by another robot, what is fixed to its world has mass too."""
+    def spec(self, base_moves: bool = False) -> mujoco.MjSpec:
+        """Return a new specification. If `base_moves`, the links that are fixed to its world get their mass too."""
 
     @functools.cached_property
-    def compiled(self) -> Any:
-        """A `mujoco.MjModel` that must not be changed."""
+    def compiled(self) -> mujoco.MjModel:
+        """The compiled MuJoCo model, which is shared and must not be changed."""
         return compile_spec(self.spec(), self.name)
 
 
 class UrdfSource(Source):
-    def __init__(self, robot: Description, options: Options) -> None:
-        self._robot, self._options = robot, options
-        self.name, self.tree, self.semantics = robot.name, robot.tree, robot.semantics
+    """A robot that was read from a URDF. Its MuJoCo specification is built on demand."""
+
+    def __init__(self, robot: Description, options: LoadOptions) -> None:
+        self._robot = robot
+        self._options = options
+        self.name = robot.name
+        self.tree = robot.tree
+        self.semantics = robot.semantics
         self.actuator_names = tuple(joint.name for joint in actuated_joints(robot.tree, options))
         self.nu = len(self.actuator_names)
 
@@ -55,40 +64,48 @@ class UrdfSource(Source):
         floor = (Shape("plane", (), Pose()),) if self._options.floor else ()
         return Body(world.inertia, world.collisions + floor, world.visuals + floor, world.place), *links
 
-    def spec(self, carried: bool = False) -> Any:
-        return build_spec(self._robot, self._options, carried)
+    def spec(self, base_moves: bool = False) -> mujoco.MjSpec:
+        return build_spec(self._robot, self._options, base_moves)
 
 
 class MujocoSource(Source):
-    """`looks` lends its visual shapes to a model with the same links."""
+    """A model that MuJoCo has compiled.
 
-    def __init__(self, compiled: Any, spec: Any = None, looks: Source | None = None) -> None:
-        self.compiled, self._spec, self._looks = compiled, spec, looks
+    Args:
+        spec: The specification that it was compiled from. Without one, nothing can be attached to the model.
+        looks: A source with the same links, whose visual shapes replace this model's.
+    """
+
+    def __init__(
+        self, compiled: mujoco.MjModel, spec: mujoco.MjSpec | None = None, looks: Source | None = None
+    ) -> None:
+        self.compiled = compiled
+        self._spec: mujoco.MjSpec | PickledSpec | None = spec
+        self._visual_source = looks
         self.name = compiled.names[: compiled.names.index(0)].decode(errors="replace")
-        self.tree, self.nu = tree_of(compiled), compiled.nu
-        self.semantics, self.linkages = semantics_of(compiled, self.tree), linkages_of(compiled, self.tree)
+        self.tree = tree_of(compiled)
+        self.nu = compiled.nu
+        self.semantics = semantics_of(compiled, self.tree)
+        self.linkages = linkages_of(compiled, self.tree)
         self.actuator_names = tuple(compiled.actuator(k).name or f"actuator{k}" for k in range(compiled.nactuator))
         weightless = compiled.opt.disableflags & int(mujoco.mjtDisableBit.mjDSBL_GRAVITY)
         self.gravity = Vec3() if weightless else Vec3(*compiled.opt.gravity.tolist())
 
     def bodies(self) -> tuple[Body, ...]:
-        own = bodies_of(self.compiled)
-        if self._looks is None:
-            return own
-        lent = self._looks.bodies()[1:]
-        return own[0], *(
-            Body(body.inertia, body.collisions, other.visuals, other.place)
-            for body, other in zip(own[1:], lent, strict=True)
-        )
+        world, *links = bodies_of(self.compiled)
+        if self._visual_source is not None:
+            pairs = zip(links, self._visual_source.bodies()[1:], strict=True)
+            links = [Body(body.inertia, body.collisions, donor.visuals, donor.place) for body, donor in pairs]
+        return world, *links
 
-    def spec(self, carried: bool = False) -> Any:
+    def spec(self, base_moves: bool = False) -> mujoco.MjSpec:
         if self._spec is None:
             raise AbreastError("A compiled MjModel cannot be changed. Load its file, or its mujoco.MjSpec, instead.")
-        if isinstance(self._spec, PickledSpec):  # Only now does it need its mesh files.
-            self._spec = self._spec.restored(self.compiled, self.name)
+        if isinstance(self._spec, PickledSpec):  # It is restored only now, since that needs the mesh files.
+            self._spec = self._spec.restore(self.compiled, self.name)
         return self._spec.copy()
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         if not isinstance(self._spec, mujoco.MjSpec):
             return vars(self)
-        return vars(self) | {"_spec": PickledSpec.of(self._spec, self.compiled)}
+        return vars(self) | {"_spec": PickledSpec.from_spec(self._spec, self.compiled)}

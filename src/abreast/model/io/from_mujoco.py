@@ -1,8 +1,7 @@
-"""The links, shapes and poses of a compiled MuJoCo model."""
+"""Reading the kinematic tree, the shapes, the excluded pairs and the keyframes out of a compiled MuJoCo model."""
 
 import dataclasses
 import math
-from typing import Any
 
 import mujoco
 import numpy as np
@@ -11,166 +10,181 @@ from abreast.geometry.pose import Pose
 from abreast.geometry.spatial import MassProperties
 from abreast.geometry.vector import Vec3, symmetric, tidy
 from abreast.model.description import Body, Semantics, Shape
+from abreast.model.io.height_fields import triangulate_height_field
 from abreast.model.io.meshes import MeshData
-from abreast.model.tree import JOINT_KINDS, Joint, Link, Mimic, Site, Tree
+from abreast.model.tree import JOINT_KINDS, UNBOUNDED, Joint, Link, Mimic, Site, Tree
 
-_SHOWN_GROUPS = (0, 1, 2)  # as in MuJoCo's viewer
+_VISIBLE_GEOM_GROUPS = (0, 1, 2)  # MuJoCo's viewer shows these by default.
 _DEFAULT_RGBA = (0.5, 0.5, 0.5, 1.0)
-_SAME_PLANE, _MOST_STRAY = 1e-6, 1e-5  # metres: between a terrain's neighbouring cells, and along a run of them
-# From MuJoCo's radii and half lengths to a shape's size.
-_SIZE_FACTORS = {"sphere": (1,), "capsule": (1, 2), "cylinder": (1, 2), "box": (2, 2, 2), "ellipsoid": (1, 1, 1)}
+# These factors turn MuJoCo's radii and half lengths into the size of a Shape.
+_SIZE_FACTORS = {
+    "sphere": (1,),
+    "capsule": (1, 2),
+    "cylinder": (1, 2),
+    "box": (2, 2, 2),
+    "ellipsoid": (1, 1, 1),
+    "plane": (),
+}
 
 
-def tree_of(model: Any) -> Tree:
-    names = [model.joint(index).name or f"joint{index}" for index in range(model.njnt)]
-    mimics, efforts = _mimics(model, names), _efforts(model)
+def tree_of(model: mujoco.MjModel) -> Tree:
+    """Return the model's kinematic tree. A body or a joint without a name goes by its index, as in `body3`."""
+    joint_names = [model.joint(index).name or f"joint{index}" for index in range(model.njnt)]
+    mimics = _mimics(model, joint_names)
+    efforts = _max_efforts(model)
 
-    def joint(index: int) -> Joint:
-        kind, dof = JOINT_KINDS[model.jnt_type[index]], model.jnt_dofadr[index]
+    def read_joint(index: int) -> Joint:
+        kind = JOINT_KINDS[model.jnt_type[index]]
+        dof = model.jnt_dofadr[index]
         return Joint(
-            name=names[index],
+            name=joint_names[index],
             kind=kind,
             axis=Vec3(*map(tidy, model.jnt_axis[index])),
             anchor=Vec3(*map(tidy, model.jnt_pos[index])),
             reference=float(model.qpos0[model.jnt_qposadr[index]]) if kind in ("hinge", "slide") else 0.0,
-            limits=tuple(model.jnt_range[index].tolist()) if model.jnt_limited[index] else Joint.limits,
+            limits=tuple(model.jnt_range[index].tolist()) if model.jnt_limited[index] else UNBOUNDED,
             max_effort=efforts[index],
             damping=float(model.dof_damping[dof]),
             friction=float(model.dof_frictionloss[dof]),
             armature=float(model.dof_armature[dof]),
-            mimic=mimics.get(names[index]),
+            mimic=mimics.get(joint_names[index]),
         )
 
-    def link(index: int) -> Link:
+    def read_link(index: int) -> Link:
         joints = range(model.body_jntadr[index], model.body_jntadr[index] + model.body_jntnum[index])
         pose = Pose(model.body_pos[index], model.body_quat[index])
         name = model.body(index).name or f"body{index}"
-        return Link(name, int(model.body_parentid[index]), pose, tuple(map(joint, joints)))
+        return Link(name, int(model.body_parentid[index]), pose, tuple(map(read_joint, joints)))
 
-    sites = [model.site(index) for index in range(model.nsite)]
-    named = (Site(site.name, int(site.bodyid[0]), Pose(site.pos, site.quat)) for site in sites if site.name)
-    return Tree(tuple(map(link, range(model.nbody))), tuple(named))
+    mj_sites = map(model.site, range(model.nsite))
+    sites = [Site(site.name, int(site.bodyid[0]), Pose(site.pos, site.quat)) for site in mj_sites if site.name]
+    return Tree(tuple(map(read_link, range(model.nbody))), tuple(sites))
 
 
-def _mimics(model: Any, names: list[str]) -> dict[str, Mimic]:
-    """Linear joint equalities, with each follower tied straight to a joint that follows no other."""
+def _mimics(model: mujoco.MjModel, joint_names: list[str]) -> dict[str, Mimic]:
+    """Return the active linear joint equalities as mimics, by follower. No leader is itself a follower."""
     mimics: dict[str, Mimic] = {}
-    for k in np.flatnonzero((model.eq_type == int(mujoco.mjtEq.mjEQ_JOINT)) & (model.eq_active0 != 0)):
-        first, second = model.eq_obj1id[k], model.eq_obj2id[k]
-        offset, slope, *higher = model.eq_data[k, :5].tolist()
-        if second < 0 or any(higher):
+    for equality in np.flatnonzero((model.eq_type == int(mujoco.mjtEq.mjEQ_JOINT)) & (model.eq_active0 != 0)):
+        first = model.eq_obj1id[equality]
+        second = model.eq_obj2id[equality]
+        offset, multiplier, *higher_order = model.eq_data[equality, :5].tolist()
+        if second < 0 or any(higher_order):
             continue
-        rest, other_rest = model.qpos0[model.jnt_qposadr[[first, second]]].tolist()
-        offset += rest - slope * other_rest
-        if slope and names[first] not in mimics and names[second] not in mimics and first < second:
-            first, second, slope, offset = second, first, 1 / slope, -offset / slope  # The earlier joint leads.
-        tie = Mimic(names[second], slope, offset)
-        tie = tie.through(mimics[tie.leader]) if tie.leader in mimics else tie
-        if names[first] not in mimics and tie.leader != names[first]:
-            mimics = {name: own.through(tie) if own.leader == names[first] else own for name, own in mimics.items()}
-            mimics[names[first]] = tie
+        # MuJoCo's polynomial relates the joints' displacements from qpos0.
+        first_rest, second_rest = model.qpos0[model.jnt_qposadr[[first, second]]].tolist()
+        offset += first_rest - multiplier * second_rest
+        follower = joint_names[first]
+        mimic = Mimic(joint_names[second], multiplier, offset)
+        if multiplier and first < second and follower not in mimics and mimic.leader not in mimics:
+            # Where either joint could lead, the earlier one does.
+            follower = joint_names[second]
+            mimic = Mimic(joint_names[first], 1 / multiplier, -offset / multiplier)
+        if mimic.leader in mimics:
+            mimic = mimic.compose(mimics[mimic.leader])
+        if follower not in mimics and mimic.leader != follower:
+            for name, other in mimics.items():
+                if other.leader == follower:
+                    mimics[name] = other.compose(mimic)
+            mimics[follower] = mimic
     return mimics
 
 
-def _efforts(model: Any) -> list[float]:
-    """The most that each joint's own actuators can give."""
-    totals: dict[int, float] = {}
-    for k in np.flatnonzero(model.actuator_trntype == int(mujoco.mjtTrn.mjTRN_JOINT)):
-        force = abs(model.actuator_forcerange[k]).max() if model.actuator_forcelimited[k] else math.inf
-        if model.actuator_ctrllimited[k] and model.actuator_biastype[k] == int(mujoco.mjtBias.mjBIAS_NONE):
-            force = min(force, abs(model.actuator_ctrlrange[k] * model.actuator_gainprm[k, 0]).max())
-        joint, gear = int(model.actuator_trnid[k, 0]), float(abs(model.actuator_gear[k]).max())
-        totals[joint] = totals.get(joint, 0.0) + (float(force) * gear if gear else 0.0)
-    caps = np.where(model.jnt_actfrclimited, abs(model.jnt_actfrcrange).max(axis=1, initial=0.0), math.inf)
-    return [min(totals.get(joint) or math.inf, cap) for joint, cap in enumerate(caps.tolist())]
+def _max_efforts(model: mujoco.MjModel) -> list[float]:
+    """Return the greatest force or torque that the actuators on each joint can give, or infinity if it has none."""
+    totals = [0.0] * model.njnt
+    for actuator in np.flatnonzero(model.actuator_trntype == int(mujoco.mjtTrn.mjTRN_JOINT)):
+        force = abs(model.actuator_forcerange[actuator]).max() if model.actuator_forcelimited[actuator] else math.inf
+        is_motor = model.actuator_biastype[actuator] == int(mujoco.mjtBias.mjBIAS_NONE)
+        if is_motor and model.actuator_ctrllimited[actuator]:
+            force = min(force, abs(model.actuator_ctrlrange[actuator] * model.actuator_gainprm[actuator, 0]).max())
+        if gear := float(abs(model.actuator_gear[actuator]).max()):
+            totals[model.actuator_trnid[actuator, 0]] += float(force) * gear
+    joint_limits = np.where(model.jnt_actfrclimited, abs(model.jnt_actfrcrange).max(axis=1, initial=0.0), math.inf)
+    return [min(total or math.inf, limit) for total, limit in zip(totals, joint_limits.tolist(), strict=True)]
 
 
-def semantics_of(model: Any, tree: Tree) -> Semantics:
-    """Excluded pairs of bodies, and keyframes."""
+def semantics_of(model: mujoco.MjModel, tree: Tree) -> Semantics:
+    """Return the model's excludes as ignored pairs of links, and its keyframes as named poses."""
+    # A signature has one body's index in its upper 16 bits, and the other's in the lower.
     pairs = (divmod(signature, 1 << 16) for signature in model.exclude_signature.tolist())
+    ignored_pairs = frozenset(frozenset(tree.links[link].name for link in pair) for pair in pairs)
     poses = {
-        model.key(k).name or f"key{k}": {placed.joint.name: tuple(qpos[placed.positions]) for placed in tree.joints}
+        model.key(k).name or f"key{k}": {indexed.joint.name: tuple(qpos[indexed.positions]) for indexed in tree.joints}
         for k, qpos in enumerate(model.key_qpos.tolist())
     }
-    return Semantics(frozenset(frozenset(tree.links[link].name for link in pair) for pair in pairs), poses=poses)
+    return Semantics(ignored_pairs, poses=poses)
 
 
-def solid_geoms(model: Any) -> np.ndarray:
-    """Whether each can touch another, by its masks or in an explicit pair."""
-    solid = (model.geom_contype | model.geom_conaffinity) != 0
-    solid[np.r_[model.pair_geom1, model.pair_geom2]] = True
-    return solid
+def solid_geoms(model: mujoco.MjModel) -> np.ndarray:
+    """Return whether each geom can collide, through its contype and conaffinity or through an explicit pair."""
+    collidable = (model.geom_contype | model.geom_conaffinity) != 0
+    collidable[np.r_[model.pair_geom1, model.pair_geom2]] = True
+    return collidable
 
 
-def bodies_of(model: Any) -> tuple[Body, ...]:
-    solid, bodies = solid_geoms(model), []
+def bodies_of(model: mujoco.MjModel) -> tuple[Body, ...]:
+    """Return each link's inertia, collision shapes and visual shapes, in the link's frame."""
+    collidable = solid_geoms(model)
+    bodies = []
     for link in range(model.nbody):
-        shapes = {geom: _shape(model, geom) for geom in np.flatnonzero(model.geom_bodyid == link).tolist()}
+        shapes = {geom: _shape_of(model, geom) for geom in np.flatnonzero(model.geom_bodyid == link).tolist()}
         principal = MassProperties(float(model.body_mass[link]), Vec3(), symmetric(*model.body_inertia[link].tolist()))
         inertia = principal.moved(Pose(model.body_ipos[link], model.body_iquat[link]).transform())
-        collisions = tuple(_solid(shape) for geom, shape in shapes.items() if solid[geom])
-        visuals = tuple(shape for geom, shape in shapes.items() if model.geom_group[geom] in _SHOWN_GROUPS)
+        collisions = tuple(_as_collision_shape(shape) for geom, shape in shapes.items() if collidable[geom])
+        visuals = tuple(shape for geom, shape in shapes.items() if model.geom_group[geom] in _VISIBLE_GEOM_GROUPS)
         bodies.append(Body(inertia, collisions, visuals))
     return tuple(bodies)
 
 
-def _solid(shape: Shape) -> Shape:
-    """MuJoCo keeps the faces of an OBJ's first object only, but collides with the hull of all its vertices."""
+def _as_collision_shape(shape: Shape) -> Shape:
+    """Return the shape without its colour, and with its convex hull in place of a mesh that has unused vertices.
+
+    MuJoCo keeps the faces of only the first object in an OBJ file, but collides with the hull of all the vertices.
+    """
     mesh = shape.mesh
     if isinstance(mesh, MeshData) and not np.bincount(mesh.faces.ravel(), minlength=len(mesh.vertices)).all():
         from scipy.spatial import ConvexHull
 
         faces = ConvexHull(mesh.vertices, qhull_options="QJ").simplices
-        inward = np.linalg.det(mesh.vertices[faces] - mesh.vertices.mean(0)) < 0
-        mesh = MeshData(mesh.vertices, np.where(inward[:, None], faces[:, ::-1], faces))
+        faces_inward = np.linalg.det(mesh.vertices[faces] - mesh.vertices.mean(0)) < 0
+        mesh = MeshData(mesh.vertices, np.where(faces_inward[:, None], faces[:, ::-1], faces))
     return dataclasses.replace(shape, mesh=mesh, rgba=None)
 
 
-def _shape(model: Any, geom: int) -> Shape:
+def _shape_of(model: mujoco.MjModel, geom: int) -> Shape:
     kind = mujoco.mjtGeom(model.geom_type[geom]).name.removeprefix("mjGEOM_").lower()
-    pose, rgba = Pose(model.geom_pos[geom], model.geom_quat[geom]), tuple(model.geom_rgba[geom].tolist())
+    pose = Pose(model.geom_pos[geom], model.geom_quat[geom])
+    rgba = tuple(model.geom_rgba[geom].tolist())
     if rgba == _DEFAULT_RGBA and model.geom_matid[geom] >= 0:
         rgba = _material_colour(model, model.geom_matid[geom])
-    if kind in _SIZE_FACTORS or kind == "plane":
-        size = zip(model.geom_size[geom].tolist(), _SIZE_FACTORS.get(kind, ()), strict=False)
-        return Shape(kind, tuple(half * factor for half, factor in size), pose, None, rgba)
-    mesh = (_height_field if kind == "hfield" else mesh_of)(model, model.geom_dataid[geom])
+    if kind in _SIZE_FACTORS:
+        entries = zip(model.geom_size[geom].tolist(), _SIZE_FACTORS[kind], strict=False)
+        return Shape(kind, tuple(entry * factor for entry, factor in entries), pose, None, rgba)
+    asset = model.geom_dataid[geom]
+    mesh = _height_field_mesh(model, asset) if kind == "hfield" else mesh_of(model, asset)
     return Shape("mesh", (), pose, mesh, rgba)
 
 
-def _material_colour(model: Any, material: int) -> tuple[float, ...]:
-    """A texture counts as its mean colour."""
-    rgba, texture = model.mat_rgba[material].copy(), model.mat_texid[material, int(mujoco.mjtTextureRole.mjTEXROLE_RGB)]
+def _material_colour(model: mujoco.MjModel, material: int) -> tuple[float, ...]:
+    """Return a material's colour, multiplied by the mean colour of its texture if it has one."""
+    rgba = model.mat_rgba[material].copy()
+    texture = model.mat_texid[material, int(mujoco.mjtTextureRole.mjTEXROLE_RGB)]
     if texture >= 0 and (channels := model.tex_nchannel[texture]) >= 3:
-        start, texels = model.tex_adr[texture], model.tex_width[texture] * model.tex_height[texture]
-        rgba[:3] *= model.tex_data[start : start + texels * channels].reshape(-1, channels)[::7, :3].mean(0) / 255
+        size = model.tex_width[texture] * model.tex_height[texture] * channels
+        texels = model.tex_data[model.tex_adr[texture] :][:size].reshape(-1, channels)
+        rgba[:3] *= texels[::7, :3].mean(0) / 255  # A sample of the texels is enough for a mean.
     return tuple(rgba.tolist())
 
 
-def mesh_of(model: Any, mesh: int) -> MeshData:
+def mesh_of(model: mujoco.MjModel, mesh: int) -> MeshData:
+    """Return a copy of one of the model's mesh assets, in the frame of the geoms that use it."""
     vertices = model.mesh_vert[model.mesh_vertadr[mesh] :][: model.mesh_vertnum[mesh]]
     faces = model.mesh_face[model.mesh_faceadr[mesh] :][: model.mesh_facenum[mesh]]
     return MeshData(vertices.astype(float), faces.copy())
 
 
-def _height_field(model: Any, field: int) -> MeshData:
-    rows, columns, (x, y, top, _) = model.hfield_nrow[field], model.hfield_ncol[field], model.hfield_size[field]
-    heights = model.hfield_data[model.hfield_adr[field] :][: rows * columns].reshape(rows, columns) * top
-    vertices = np.stack([*np.meshgrid(np.linspace(-x, x, columns), np.linspace(-y, y, rows)), heights], -1)
-    ends = np.flatnonzero(_run_ends(heights)).astype(np.int32)
-    a, b = (own[ends[:-1] % columns < columns - 1] for own in (ends[:-1], ends[1:]))
-    faces = np.stack([a, b, b + columns, a, b + columns, a + columns], axis=1)
-    used, faces = np.unique(faces, return_inverse=True)
-    return MeshData(vertices.reshape(-1, 3)[used], faces.reshape(-1, 3).astype(np.int32))
-
-
-def _run_ends(heights: np.ndarray) -> np.ndarray:
-    """For each row of cells, the columns that bound its runs. A run lies in one plane, so two triangles do."""
-    lower, climbs = heights[:-1], np.diff(heights, axis=0)
-    plane, ends = abs(np.diff(climbs, axis=1)) < _SAME_PLANE, np.ones(lower.shape, bool)
-    ends[:, 1:-1] = ~(plane[:, 1:] & plane[:, :-1] & (abs(np.diff(lower, 2, axis=1)) < _SAME_PLANE))
-    # Slight bends add up along a run. One that strays from its first corners' plane keeps all of its cells.
-    places, firsts, runs = np.arange(ends.size), np.flatnonzero(ends), np.cumsum(ends) - 1
-    sags = lower.ravel() - np.interp(places, firsts, lower.flat[firsts])
-    strays = abs(sags) + abs(climbs.ravel() - climbs.flat[firsts][runs])
-    return ends | (np.maximum.reduceat(strays, firsts) > _MOST_STRAY)[runs].reshape(ends.shape)
+def _height_field_mesh(model: mujoco.MjModel, field: int) -> MeshData:
+    shape = model.hfield_nrow[field], model.hfield_ncol[field]
+    half_x, half_y, max_height, _ = model.hfield_size[field]
+    heights = model.hfield_data[model.hfield_adr[field] :][: math.prod(shape)].reshape(shape) * max_height
+    return triangulate_height_field(heights, half_x, half_y)

@@ -10,13 +10,14 @@ from typing import Any
 import numpy as np
 
 from abreast.errors import AbreastError
-from abreast.model.io.mesh_formats import MAX_MESH_BYTES, READERS_VERSION, Piece, read_pieces
+from abreast.model.io.mesh_formats import READERS_VERSION, Piece, read_pieces
+from abreast.model.io.mesh_integrity import MAX_MESH_BYTES
 from abreast.model.io.packages import package_folders
 
 
 @dataclass(frozen=True, eq=False)
 class MeshData:
-    """A mesh that is already in memory."""
+    """A mesh in memory, as vertices (n, 3) and triangles (m, 3). It has the same methods as `MeshFile`."""
 
     vertices: np.ndarray
     faces: np.ndarray
@@ -28,57 +29,70 @@ class MeshData:
         return [(self.vertices, self.faces, None)]
 
     def fingerprint(self) -> bytes:
-        """Equal only for equal meshes."""
+        """Return bytes that are equal only for equal meshes."""
         return f"{len(self.vertices)} ".encode() + self.vertices.tobytes() + self.faces.tobytes()
 
 
 @dataclass(frozen=True)
 class MeshFile:
-    """A mesh as a robot file names it. It is read only when it is needed."""
+    """A mesh file that a robot file names. It is read only when it is needed.
+
+    Attributes:
+        path: The file, or None if it was not found.
+        scale: The factors along x, y and z.
+        place: Where the mesh is named, for error messages.
+        missing: If there is no path, the message that says why.
+    """
 
     path: Path | None
     scale: tuple[float, ...]
-    place: str  # where the robot file names it
-    missing: str = ""  # why there is no path
+    place: str
+    missing: str = ""
 
     def read(self) -> tuple[np.ndarray, np.ndarray]:
-        """Scaled vertices (n, 3) and triangles (m, 3), wound outward as in the file."""
+        """Return the scaled vertices (n, 3) and the triangles (m, 3), which face the same side as in the file."""
         return joined(self.pieces(coloured=False))
 
     def fingerprint(self) -> bytes:
-        """Equal only for equal meshes, and much quicker than reading one."""
+        """Return bytes that are equal only for equal meshes. This is much quicker than parsing the file."""
         with contextlib.suppress(OSError):
             if self.path is not None and self.path.is_file() and self.path.stat().st_size <= MAX_MESH_BYTES:
                 return f"{READERS_VERSION} {self.path.suffix} {self.scale} ".encode() + self.path.read_bytes()
         return MeshData(*self.read()).fingerprint()
 
     def pieces(self, coloured: bool = True) -> list[Piece]:
+        """Return the scaled triangles, grouped by colour. Unless `coloured`, no materials are read."""
         if self.path is None:
             raise AbreastError(f"{self.place}: {self.missing}")
         try:
             pieces = read_pieces(self.path, coloured)
         except AbreastError as error:
             raise AbreastError(f"{self.place}: {error}") from None
-        winding = slice(None, None, -1 if np.prod(self.scale) < 0 else 1)
+        winding = slice(None, None, -1 if np.prod(self.scale) < 0 else 1)  # A reflection reverses the winding.
         return [(vertices * self.scale, faces[:, winding], colour) for vertices, faces, colour in pieces]
 
 
 def joined(pieces: Sequence[tuple[Any, ...]]) -> tuple[np.ndarray, np.ndarray]:
-    """Several meshes as one."""
+    """Return the vertices and triangles of several meshes as one. Each mesh is a tuple that starts with those two."""
     starts = np.cumsum([0, *(len(piece[0]) for piece in pieces)])
     faces = [piece[1] + start for piece, start in zip(pieces, starts, strict=False)]
     return np.concatenate([piece[0] for piece in pieces]), np.concatenate(faces).astype(np.int32)
 
 
 def scattered(triangles: np.ndarray, count: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-    """Random points, evenly spread by area, and the triangle that each is on."""
-    areas = np.linalg.norm(np.cross(*(triangles[:, k] - triangles[:, 0] for k in (1, 2))), axis=1) + 1e-30
+    """Return random points (count, 3), uniform over the area of triangles (m, 3, 3), and each point's triangle."""
+    edge_products = np.cross(triangles[:, 1] - triangles[:, 0], triangles[:, 2] - triangles[:, 0])
+    areas = np.linalg.norm(edge_products, axis=1) + 1e-30
     faces = rng.choice(len(areas), count, p=areas / areas.sum())
-    return (rng.dirichlet(np.ones(3), count)[:, None] @ triangles[faces])[:, 0], faces
+    barycentric = rng.dirichlet(np.ones(3), count)
+    return (barycentric[:, None] @ triangles[faces])[:, 0], faces
 
 
 def find_mesh(name: str, scale: tuple[float, ...], place: str, file: Path, packages: Mapping[str, Path]) -> MeshFile:
-    candidates = list(dict.fromkeys(_candidates(name.strip().replace("\\", "/"), file.absolute().parent, packages)))
+    """Resolve a mesh's path or URI in the robot file `file`. A missing mesh is an error only once it is read."""
+    candidates = list(
+        dict.fromkeys(_candidate_paths(name.strip().replace("\\", "/"), file.absolute().parent, packages))
+    )
     for candidate in candidates:
         if os.path.isfile(candidate):
             return MeshFile(candidate, scale, place)
@@ -88,7 +102,8 @@ def find_mesh(name: str, scale: tuple[float, ...], place: str, file: Path, packa
     return MeshFile(None, scale, place, f"cannot find {name}. {remedy} Tried:{tried}")
 
 
-def _candidates(name: str, folder: Path, packages: Mapping[str, Path]) -> list[Path]:
+def _candidate_paths(name: str, folder: Path, packages: Mapping[str, Path]) -> list[Path]:
+    """Return the paths that a mesh's name may stand for, likeliest first, for a robot file in `folder`."""
     scheme, _, rest = name.partition("://")
     if scheme in ("package", "model"):
         package, _, inside = rest.partition("/")

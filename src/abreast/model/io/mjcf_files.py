@@ -1,23 +1,24 @@
-"""An MJCF file and those that it names, checked and then read by MuJoCo."""
+"""Reading an MJCF file with MuJoCo, after checking it and the files that it includes against the size limits."""
 
 import math
 import os
 from pathlib import Path
-from typing import Any
 
 import mujoco
+from lxml.etree import Element
 
 from abreast.errors import AbreastError
 from abreast.model.io import xml
 from abreast.model.io.mjcf import mujoco_warnings
 
 _MAX_COPIES = 10_000
-_MAX_FILES, _MAX_FILE_NESTING = 1000, 50
+_MAX_FILES = 1000
+_MAX_FILE_NESTING = 50
 
 
-def read_mjcf(path: Path, text: str) -> Any:
-    """A `mujoco.MjSpec` of `text`, which is the content of `path`."""
-    _check(xml.parse(path, text))
+def read_mjcf(path: Path, text: str) -> mujoco.MjSpec:
+    """Return the specification in `text`, which is the decoded content of `path`."""
+    _check_limits(xml.parse(path, text), path)
     # MuJoCo picks its reader by the extension and reads only UTF-8, so it gets the text under a name in that folder.
     name = str(path.with_name(f"{path.name} (decoded).xml"))
     try:
@@ -27,36 +28,41 @@ def read_mjcf(path: Path, text: str) -> Any:
         raise AbreastError(f"{path}: {str(error).strip()}") from None
 
 
-def _check(root: xml.Element) -> None:
-    """A few bytes can ask MuJoCo for any number of bodies, or make it recurse until Python crashes."""
-    files = 0
-    # Each element comes with its number of copies, its model's folder, and the files that are being read.
-    stack = [(root, 1.0, root.file.parent, [root.file.resolve()])]
+def _check_limits(root: Element, root_path: Path) -> None:
+    """Refuse a file that would ask MuJoCo for too many bodies, or make it recurse until the process crashes."""
+    file_count = 0
+    # Each item is an element, how many copies of it are made, its model's folder, and the files that enclose it.
+    stack = [(root, 1.0, root_path.parent, [root_path.resolve()])]
     while stack:
-        element, copies, folder, reading = stack.pop()
-        if element.tag in ("replicate", "composite", "flexcomp") and "count" in element.attributes:
-            copies *= math.prod(max(count, 1.0) for count in element.numbers("count", None))
+        element, copies, model_folder, open_files = stack.pop()
+        if element.tag in ("replicate", "composite", "flexcomp") and "count" in element.attrib:
+            copies *= math.prod(max(count, 1.0) for count in xml.numbers(element, "count", None))
             if copies > _MAX_COPIES:
-                raise element.error(f"<{element.tag}> makes {copies:.0f} copies. The limit is {_MAX_COPIES:,}.")
-        stack += [(child, copies, folder, reading) for child in element.children]
-        if (path := _named_file(element, folder)) is None:
+                raise xml.error(element, f"<{element.tag}> makes {copies:.0f} copies. The limit is {_MAX_COPIES:,}.")
+        stack += [(child, copies, model_folder, open_files) for child in element]
+        path = _referenced_file(element, model_folder)
+        if path is None:
             continue
-        if path.resolve() in reading:
-            raise element.error(f"this <{element.tag}> names {path.name}, which contains it. Remove that cycle.")
-        files += 1
-        if files > _MAX_FILES or len(reading) > _MAX_FILE_NESTING:
-            raise element.error(f"a model may name {_MAX_FILES:,} files, nested {_MAX_FILE_NESTING} deep, no more.")
-        own_folder = path.parent if element.tag == "model" else folder
-        stack.append((xml.parse(path), copies, own_folder, [*reading, path.resolve()]))
+        if path.resolve() in open_files:
+            raise xml.error(element, f"this <{element.tag}> names {path.name}, which contains it. Remove that cycle.")
+        file_count += 1
+        if file_count > _MAX_FILES or len(open_files) > _MAX_FILE_NESTING:
+            message = f"a model may name {_MAX_FILES:,} files, nested {_MAX_FILE_NESTING} deep, no more."
+            raise xml.error(element, message)
+        inner_folder = path.parent if element.tag == "model" else model_folder
+        stack.append((xml.parse(path), copies, inner_folder, [*open_files, path.resolve()]))
 
 
-def _named_file(element: xml.Element, folder: Path) -> Path | None:
-    """The XML file that MuJoCo will read for this element. MuJoCo reports one that is missing."""
-    name = element.attributes.get("file", "").replace("\\", "/")
-    is_xml = name.lower().endswith((".xml", ".urdf")) or element.attributes.get("content_type") == "text/xml"
+def _referenced_file(element: Element, model_folder: Path) -> Path | None:
+    """Return the XML file that MuJoCo will read for an `<include>` or a `<model>`. MuJoCo reports a missing one."""
+    name = element.get("file", "").replace("\\", "/")
+    is_xml = name.lower().endswith((".xml", ".urdf")) or element.get("content_type") == "text/xml"
     if element.tag == "include":
-        places = [folder / name, element.file.parent / name]
+        candidates = [model_folder / name, xml.file_of(element).parent / name]
+    elif element.tag == "model" and is_xml:
+        candidates = [xml.file_of(element).parent / name, model_folder / name]
     else:
-        places = [element.file.parent / name, folder / name] if element.tag == "model" and is_xml else []
+        return None
     # MuJoCo cancels `folder/..` without looking whether that folder exists.
-    return next(filter(Path.is_file, (*(Path(os.path.normpath(place)) for place in places), *places)), None)
+    normalised = [Path(os.path.normpath(candidate)) for candidate in candidates]
+    return next(filter(Path.is_file, normalised + candidates), None)

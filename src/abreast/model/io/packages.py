@@ -5,28 +5,34 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 
+_MANIFEST_CHARACTERS = 2**16  # A package's name comes near the start of its package.xml.
+
 
 def package_folders(package: str, folder: Path, packages: Mapping[str, Path]) -> list[Path]:
-    """Where a ROS package may be, for a file in `folder`, likeliest first."""
-    above = [folder, *folder.parents]
-    places = [packages[package]] if package in packages else []
-    places += [parent if package in (parent.name, _declared_name(parent)) else parent / package for parent in above]
+    """Return the folders where a ROS package may be, likeliest first, for a robot file that lies in `folder`.
+
+    `packages` holds the folders that the user gave, by package name.
+    """
+    candidates = [packages[package]] if package in packages else []
+    for ancestor in (folder, *folder.parents):
+        is_the_package = package in (ancestor.name, _declared_name(ancestor))
+        candidates.append(ancestor if is_the_package else ancestor / package)
     for root in _search_path("ROS_PACKAGE_PATH"):
-        places.append(root if root.name == package else root / package)
-    return places + [root / "share" / package for root in _search_path("AMENT_PREFIX_PATH")]
+        candidates.append(root if root.name == package else root / package)
+    return candidates + [root / "share" / package for root in _search_path("AMENT_PREFIX_PATH")]
 
 
 def _declared_name(folder: Path) -> str | None:
-    """A downloaded package's folder often has another name."""
+    """Return the name in the folder's package.xml, if any. A downloaded package's folder often has another name."""
     manifest = folder / "package.xml"
     try:
         if not manifest.is_file():
             return None
         with manifest.open(encoding="utf-8", errors="replace") as file:
-            found = re.search(r"<name>\s*([^<\s]+)", file.read(2**16))
+            match = re.search(r"<name>\s*([^<\s]+)", file.read(_MANIFEST_CHARACTERS))
     except OSError:
         return None
-    return found[1] if found else None
+    return match[1] if match else None
 
 
 def _search_path(variable: str) -> list[Path]:

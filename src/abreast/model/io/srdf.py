@@ -1,135 +1,161 @@
-"""The SRDF reader: which links may touch, groups of joints, and named poses."""
+"""The SRDF reader: disabled collision pairs, groups of joints, and named poses."""
 
 import re
 from pathlib import Path
 
+from lxml.etree import Element
+
 from abreast.errors import is_misspelt, unknown_name
 from abreast.model.description import Semantics
 from abreast.model.io import xml
-from abreast.model.io.xml import Element
 from abreast.model.tree import Tree
 
+_JointNames = dict[str, tuple[str, ...]]  # The names of the tree's joints that each name in the SRDF stands for.
+_LISTED_NAMES = 8  # A warning lists no more than these.
 
-def find_srdf(urdf: Path, robot: str | None) -> Path | None:
-    """An SRDF for that robot, with the URDF's file name, beside it or in a neighbouring `srdf` or `config` folder.
 
-    Beside it, arm.srdf also serves arm_spheres.urdf. Without `robot`, the name inside the SRDF is not looked at.
+def find_srdf(urdf: Path, robot_name: str | None) -> Path | None:
+    """Return the SRDF that belongs to a URDF, if there is one.
+
+    It has the URDF's file name, and lies beside it or in a neighbouring `srdf` or `config` folder. Beside the URDF,
+    arm.srdf also serves arm_spheres.urdf. The SRDF must be for the robot `robot_name`, unless that is None.
     """
-    folder, stem = urdf.absolute().parent, urdf.name.removesuffix(".xacro").rsplit(".", 1)[0]
-    places = [own / f"{stem}.srdf" for own in (folder, folder.parent / "srdf", folder.parent / "config")]
-    shorter = [folder / f"{stem[:k]}.srdf" for k in reversed(range(1, len(stem))) if stem[k] == "_"]
-    for place in filter(Path.is_file, (*places, *shorter)):
-        root = xml.parse(place)
-        named = root.attributes.get("name", "")
-        if robot is None or _plain(named) == _plain(robot) or (place in places and _plain(named) in ("", _plain(stem))):
-            return place
-        if place in places:
-            root.warn(f"this SRDF is for {named!r}, not {robot!r}, so it is not used. To use it, pass it as srdf=.")
+    folder = urdf.absolute().parent
+    stem = urdf.name.removesuffix(".xacro").rsplit(".", 1)[0]
+    same_stem = [parent / f"{stem}.srdf" for parent in (folder, folder.parent / "srdf", folder.parent / "config")]
+    shorter_stem = [folder / f"{stem[:k]}.srdf" for k in reversed(range(1, len(stem))) if stem[k] == "_"]
+    for path in filter(Path.is_file, (*same_stem, *shorter_stem)):
+        root = xml.parse(path)
+        name = root.get("name", "")
+        if robot_name is None or _normalised(name) == _normalised(robot_name):
+            return path
+        if path in same_stem:
+            if _normalised(name) in ("", _normalised(stem)):
+                return path
+            message = f"this SRDF is for {name!r}, not {robot_name!r}, so it is not used. To use it, pass it as srdf=."
+            xml.warn(root, message)
     return None
 
 
-def _plain(name: str) -> str:
-    """A robot's URDF and SRDF often spell its name differently, as Go2_description and go2."""
+def _normalised(name: str) -> str:
+    """Return a robot's name without what its URDF and SRDF often differ in, as `Go2_description` and `go2` do."""
     return re.sub(r"[\W_]|description", "", name.casefold())
 
 
-def read_srdf(robot: Element, urdf: Element, tree: Tree) -> Semantics:
-    if robot.tag != "robot":
-        raise robot.error(f"an SRDF starts with <robot>, not <{robot.tag}>.")
-    # A URDF's joint is none, one or several of the tree's.
+def read_srdf(srdf: Element, urdf: Element, tree: Tree) -> Semantics:
+    """Return what an SRDF says of the robot whose URDF and kinematic tree are given."""
+    if srdf.tag != "robot":
+        raise xml.error(srdf, f"an SRDF starts with <robot>, not <{srdf.tag}>.")
     by_link = {link.name: tuple(joint.name for joint in link.joints) for link in tree.links}
-    joints = {joint.text("name"): by_link[joint.child("child").text("link")] for joint in urdf.all("joint")}
-    joints = {placed.joint.name: (placed.joint.name,) for placed in tree.joints} | joints
-    joints = {joint.text("name"): () for joint in robot.all("virtual_joint")} | joints
-    ignored = _ignored_pairs(robot, tree)
-    covered = frozenset([frozenset(by_link)] if ignored else [])
-    return Semantics(ignored, _groups(robot, tree, joints), _poses(robot, tree, joints), covered)
+    # A URDF's joint stands for none, one or several of the tree's joints.
+    by_joint: _JointNames = {xml.string(joint, "name"): () for joint in srdf.iterchildren("virtual_joint")}
+    by_joint |= {indexed.joint.name: (indexed.joint.name,) for indexed in tree.joints}
+    by_joint |= {joint.get("name"): by_link[joint.find("child").get("link")] for joint in urdf.iterchildren("joint")}
+    ignored_pairs = _read_ignored_pairs(srdf, set(by_link))
+    covered = frozenset([frozenset(by_link)] if ignored_pairs else [])
+    return Semantics(
+        ignored_pairs, _read_groups(srdf, tree, by_link, by_joint), _read_poses(srdf, tree, by_joint), covered
+    )
 
 
-def _ignored_pairs(robot: Element, tree: Tree) -> frozenset[frozenset[str]]:
-    links = {link.name for link in tree.links}
-    unknown: dict[str, Element] = {}
+def _read_ignored_pairs(srdf: Element, links: set[str]) -> frozenset[frozenset[str]]:
+    """Return the pairs of links that are never checked for collision."""
+    unknown: dict[str, Element] = {}  # The first element that names each link which the robot lacks.
 
-    def named(tag: str, *attributes: str) -> set[frozenset[str]]:
-        found = set()
-        for element in robot.all(tag):
-            names = frozenset(map(element.text, attributes))
-            unknown.update({name: element for name in sorted(names - links) if name not in unknown})
+    def link_sets(tag: str, *attributes: str) -> set[frozenset[str]]:
+        sets = set()
+        for element in srdf.iterchildren(tag):
+            names = frozenset(xml.string(element, attribute) for attribute in attributes)
+            for name in sorted(names - links):
+                unknown.setdefault(name, element)
             if names <= links and len(names) == len(attributes):
-                found.add(names)
-        return found
+                sets.add(names)
+        return sets
 
-    # As in MoveIt: a link's default gives way to an enabled pair, and that to a disabled one.
-    defaults = named("disable_default_collisions", "link")
-    ignored = {link | {other} for link in defaults for other in links - link}
-    ignored = (ignored - named("enable_collisions", "link1", "link2")) | named("disable_collisions", "link1", "link2")
+    # As in MoveIt, an enabled pair overrides a link's default, and a disabled pair overrides both.
+    ignored = {link | {other} for link in link_sets("disable_default_collisions", "link") for other in links - link}
+    ignored -= link_sets("enable_collisions", "link1", "link2")
+    ignored |= link_sets("disable_collisions", "link1", "link2")
     if unknown:
-        listed = ", ".join(map(repr, list(unknown)[:8])) + (" and more" if len(unknown) > 8 else "")
-        next(iter(unknown.values())).warn(f"pairs are skipped that name links which the robot lacks: {listed}.")
+        listed = ", ".join(map(repr, list(unknown)[:_LISTED_NAMES]))
+        if len(unknown) > _LISTED_NAMES:
+            listed += " and more"
+        xml.warn(next(iter(unknown.values())), f"pairs are skipped that name links which the robot lacks: {listed}.")
     return frozenset(ignored)
 
 
-def _chain(chain: Element, tree: Tree) -> set[int] | None:
-    """The links whose joints lie between the ends. None if the SRDF is for a variant that has other links."""
-    index, links = {link.name: k for k, link in enumerate(tree.links)}, set[int]()
-    for name in map(chain.text, ("base_link", "tip_link")):
-        if name not in index:
-            if is_misspelt(name, index):
-                raise chain.error(f"{unknown_name('link', name, index)} Correct the <chain>, or load with srdf=False.")
-            chain.warn(f"the group is left out, since the robot lacks the link {name!r} of its <chain>.")
+def _chain_links(chain: Element, tree: Tree) -> set[int] | None:
+    """Return the links whose joints lie between a `<chain>`'s ends, or None if the robot lacks one of the ends."""
+    indices = {link.name: index for index, link in enumerate(tree.links)}
+    links: set[int] = set()
+    for end in ("base_link", "tip_link"):
+        name = xml.string(chain, end)
+        if name not in indices:
+            if is_misspelt(name, indices):
+                message = f"{unknown_name('link', name, indices)} Correct the <chain>, or load with srdf=False."
+                raise xml.error(chain, message)
+            xml.warn(chain, f"the group is left out, since the robot lacks the link {name!r} of its <chain>.")
             return None
-        link = index[name]
+        link = indices[name]
         while link:
-            links ^= {link}  # The links above both ends cancel.
+            links ^= {link}  # The common ancestors of both ends cancel.
             link = tree.links[link].parent
     return links
 
 
-def _groups(robot: Element, tree: Tree, joints: dict[str, tuple[str, ...]]) -> dict[str, tuple[str, ...]]:
-    elements = {group.text("name"): group for group in robot.all("group")}
-    by_link = {link.name: tuple(joint.name for joint in link.joints) for link in tree.links}
-    order = [placed.joint.name for placed in tree.joints]
+def _read_groups(srdf: Element, tree: Tree, by_link: _JointNames, by_joint: _JointNames) -> _JointNames:
+    """Return each group's joints, in the tree's order. A group whose chain the robot lacks is left out."""
+    groups = {xml.string(group, "name"): group for group in srdf.iterchildren("group")}
 
-    def own_joints(group: Element) -> set[str] | None:
-        found = set[str]()
-        for tag, known in (("link", by_link), ("joint", joints), ("group", dict.fromkeys(elements, ()))):
-            for member in group.all(tag):
-                if (name := member.text("name")) not in known:
-                    member.warn(f"a member is left out. {unknown_name(tag, name, known)}")
-                found.update(known.get(name, ()))
-        for chain in group.all("chain"):
-            if (links := _chain(chain, tree)) is None:
+    def direct_joints(group: Element) -> set[str] | None:
+        joints: set[str] = set()
+        for tag, known in (("link", by_link), ("joint", by_joint), ("group", dict.fromkeys(groups, ()))):
+            for member in group.iterchildren(tag):
+                name = xml.string(member, "name")
+                if name in known:
+                    joints.update(known[name])
+                else:
+                    xml.warn(member, f"a member is left out. {unknown_name(tag, name, known)}")
+        for chain in group.iterchildren("chain"):
+            links = _chain_links(chain, tree)
+            if links is None:
                 return None
-            found.update(joint.name for link in links for joint in tree.links[link].joints)
-        return found
+            joints.update(joint.name for link in links for joint in tree.links[link].joints)
+        return joints
 
-    own = {name: own_joints(group) for name, group in elements.items()}
+    def with_subgroups(name: str) -> set[str]:
+        members = {name}
+        pending = [name]
+        while pending:
+            subgroups = {group.get("name") for group in groups[pending.pop()].iterchildren("group")} & set(groups)
+            pending += subgroups - members
+            members |= subgroups
+        return members
 
-    def all_joints(name: str) -> tuple[str, ...] | None:
-        members, seen = [name], {name}
-        for member in members:
-            inner = {group.text("name") for group in elements[member].all("group")} & set(elements) - seen
-            members += inner
-            seen |= inner
-        if any(own[member] is None for member in members):
-            return None
-        found = set[str]().union(*(own[member] or () for member in members))
-        return tuple(joint for joint in order if joint in found)
-
-    return {name: found for name in elements if (found := all_joints(name)) is not None}
+    direct = {name: joints for name, group in groups.items() if (joints := direct_joints(group)) is not None}
+    result = {}
+    for name in groups:
+        members = with_subgroups(name)
+        if members <= direct.keys():
+            names = set[str]().union(*(direct[member] for member in members))
+            result[name] = tuple(indexed.joint.name for indexed in tree.joints if indexed.joint.name in names)
+    return result
 
 
-def _poses(robot: Element, tree: Tree, parts: dict[str, tuple[str, ...]]) -> dict[str, dict[str, tuple[float, ...]]]:
-    joints = {placed.joint.name: placed.joint for placed in tree.joints}
-    base = next((name for name, joint in joints.items() if joint.kind == "free"), None)
+def _read_poses(srdf: Element, tree: Tree, by_joint: _JointNames) -> dict[str, dict[str, tuple[float, ...]]]:
+    """Return the joint positions of each `<group_state>`, by the state's name and then the joint's."""
+    joints = {indexed.joint.name: indexed.joint for indexed in tree.joints}
+    free_joint = next((name for name, joint in joints.items() if joint.kind == "free"), None)
     poses: dict[str, dict[str, tuple[float, ...]]] = {}
-    for state in robot.all("group_state"):
-        pose = poses.setdefault(state.text("name"), {})
-        for element in state.all("joint"):
-            name, values = element.text("name"), element.numbers("value", None)
-            if len(values) == 7 and base is not None and any(values[3:]):
-                # A floating base, under any name: a position, then a quaternion with the scalar last.
-                pose[base] = (*values[:3], values[6], *values[3:6])
-            elif (own := parts.get(name)) and all(joints[part].nq == 1 for part in own):
-                pose.update(zip(own, zip(element.numbers("value", len(own))), strict=True))
+    for state in srdf.iterchildren("group_state"):
+        pose = poses.setdefault(xml.string(state, "name"), {})
+        for element in state.iterchildren("joint"):
+            components = by_joint.get(xml.string(element, "name"))
+            values = xml.numbers(element, "value", None)
+            if len(values) == 7 and free_joint is not None and any(values[3:]):
+                # This is a floating base, whatever its name: a position, then a quaternion with the scalar last.
+                pose[free_joint] = (*values[:3], values[6], *values[3:6])
+            elif components and all(joints[name].nq == 1 for name in components):
+                for name, value in zip(components, xml.numbers(element, "value", len(components)), strict=True):
+                    pose[name] = (value,)
     return poses

@@ -1,143 +1,178 @@
-"""A URDF's description as a MuJoCo specification, for dynamics and export."""
+"""Building a MuJoCo specification from a URDF's description, for dynamics and for export."""
 
 import math
-from typing import Any
 
 import mujoco
 import numpy as np
 
 from abreast.geometry.spatial import MassProperties
-from abreast.model.contact_filters import add_contact_filters
 from abreast.model.description import Description, Shape
-from abreast.model.inertias import link_inertias, principal
+from abreast.model.io.contact_filters import add_contact_filters
+from abreast.model.io.inertias import link_inertias, principal_inertia
 from abreast.model.io.mjcf import add_floor, add_imu, compile_spec
-from abreast.model.options import Options, Servo
-from abreast.model.tree import JOINT_KINDS, Joint, Tree
+from abreast.model.options import LoadOptions, Servo
+from abreast.model.tree import JOINT_KINDS, Joint, Mimic, Tree
 
-_FULL_EFFORT_ERROR = {"hinge": 0.5, "slide": 0.02}
-_STIFFNESS_WITHOUT_EFFORT = 100.0
+_FULL_EFFORT_ERROR = {"hinge": 0.5, "slide": 0.02}  # A default servo saturates at this error, in rad or m.
+_STIFFNESS_WITHOUT_EFFORT = 100.0  # The default kp of a joint that has no effort limit.
 
 
-def actuated_joints(tree: Tree, options: Options) -> list[Joint]:
+def actuated_joints(tree: Tree, options: LoadOptions) -> list[Joint]:
+    """Return the joints that get an actuator: if the options ask for any, each hinge and slide that is no mimic."""
     if options.actuators in (None, "none"):
         return []
-    return [placed.joint for placed in tree.joints if placed.joint.nq == 1 and placed.joint.mimic is None]
+    return [indexed.joint for indexed in tree.joints if indexed.joint.nq == 1 and indexed.joint.mimic is None]
 
 
-def build_spec(robot: Description, options: Options, carried: bool) -> Any:
+def build_spec(robot: Description, options: LoadOptions, base_moves: bool) -> mujoco.MjSpec:
+    """Return a new specification of the robot, with its collision shapes and no visual ones.
+
+    If `base_moves`, the robot is to be attached to a moving link, so the links fixed to its world get mass too.
+    """
+    tree = robot.tree
     spec = mujoco.MjSpec()
     spec.modelname = robot.name
     spec.compiler.degree = False
     spec.compiler.inertiafromgeom = mujoco.mjtInertiaFromGeom.mjINERTIAFROMGEOM_FALSE
     spec.option.integrator = mujoco.mjtIntegrator.mjINT_IMPLICITFAST
-    spec.option.timestep = options.timestep or spec.option.timestep
+    if options.timestep:
+        spec.option.timestep = options.timestep
     if options.floor:
         add_floor(spec)
-    _add_links(spec, robot, options, carried)
+    bodies = _add_bodies(spec, robot, options, base_moves)
+    _add_collision_geoms(spec, robot, bodies, options.self_collision is not False)
     add_contact_filters(spec, robot, options.self_collision is not False)
-    for placed in robot.tree.joints:
-        if (mimic := placed.joint.mimic) is not None:
-            tie = spec.add_equality(name=placed.joint.name, name1=placed.joint.name, name2=mimic.leader)
-            tie.type, tie.objtype = mujoco.mjtEq.mjEQ_JOINT, mujoco.mjtObj.mjOBJ_JOINT
-            tie.data[:5] = mimic.offset, mimic.multiplier, 0, 0, 0
-    for joint in actuated_joints(robot.tree, options):
+    for indexed in tree.joints:
+        if indexed.joint.mimic is not None:
+            _add_mimic_equality(spec, indexed.joint.name, indexed.joint.mimic)
+    for joint in actuated_joints(tree, options):
         _add_actuator(spec, joint, options.actuators)
-    base = next((robot.tree.links[placed.link] for placed in robot.tree.joints if placed.joint.kind == "free"), None)
-    if base is not None:
-        add_imu(spec, spec.body(base.name))
+    floating_base = next((bodies[indexed.link] for indexed in tree.joints if indexed.joint.kind == "free"), None)
+    if floating_base is not None:
+        add_imu(spec, floating_base)
         if options.floor:
-            spec.body(base.name).pos[2] += _depth_in_floor(compile_spec(spec, robot.name))
-    _add_keyframes(spec, robot, options)
+            floating_base.pos[2] += _depth_below_floor(compile_spec(spec, robot.name))
+    if robot.semantics.poses:
+        _add_keyframes(spec, robot, options)
     return spec
 
 
-def _add_links(spec: Any, robot: Description, options: Options, carried: bool) -> None:
-    tree, inertias = robot.tree, link_inertias(robot, bool(options.repair_inertia), carried)
+def _add_bodies(
+    spec: mujoco.MjSpec, robot: Description, options: LoadOptions, base_moves: bool
+) -> list[mujoco.MjsBody]:
+    """Add a body with its inertia and joints for each link, and return the bodies by link index."""
+    tree = robot.tree
+    inertias = link_inertias(robot, bool(options.repair_inertia), base_moves)
     bodies = [spec.worldbody]
     for index, link in enumerate(tree.links[1:], 1):
         body = bodies[link.parent].add_body(name=link.name, pos=link.pose.position, quat=link.pose.wxyz)
         bodies.append(body)
-        # MuJoCo would fix a simple body's centre of mass for good.
-        body.explicitinertial, body.ipos, body.simple = True, [0, 0, 0], False
-        body.gravcomp = float(bool(options.gravity_compensation and tree.carriers[index]))
+        body.explicitinertial = True
+        body.ipos = [0, 0, 0]
+        body.simple = False  # MuJoCo does not let the centre of mass of a simple body change at run time.
+        if options.gravity_compensation and tree.carriers[index] != 0:
+            body.gravcomp = 1.0
         if index in inertias:
             _set_inertia(body, inertias[index])
         for joint in link.joints:
             _add_joint(body, joint)
-    for index, (link, body, matter) in enumerate(zip(tree.links, bodies, robot.bodies, strict=True)):
-        for number, shape in enumerate(matter.collisions):
-            if shape.mesh is not None or shape.size[0] > 0:
-                geom = add_shape(spec, body, f"{link.name}/{number}", shape)
-                geom.conaffinity = int(index == 0 or options.self_collision is not False)
+    return bodies
 
 
-def _set_inertia(body: Any, inertia: MassProperties) -> None:
-    moments, axes = principal(inertia)
-    orientation = np.empty(4)
-    mujoco.mju_mat2Quat(orientation, axes.ravel())
-    body.mass, body.ipos, body.iquat, body.inertia = inertia.mass, inertia.centre, orientation, moments
+def _add_collision_geoms(
+    spec: mujoco.MjSpec, robot: Description, bodies: list[mujoco.MjsBody], self_collision: bool
+) -> None:
+    for index, link in enumerate(robot.tree.links):
+        for number, shape in enumerate(robot.bodies[index].collisions):
+            if shape.mesh is not None or shape.size[0] > 0:  # Files use shapes of no size as placeholders.
+                geom = add_shape(spec, bodies[index], f"{link.name}/{number}", shape)
+                geom.conaffinity = int(index == 0 or self_collision)
 
 
-def _add_joint(body: Any, joint: Joint) -> None:
-    added = body.add_joint(name=joint.name, type=JOINT_KINDS.index(joint.kind), axis=joint.axis)
-    if joint.nq == 1:
-        added.armature, added.frictionloss = joint.armature, joint.friction
-        added.damping[0] = joint.damping
-        low, high = joint.limits
-        if math.isfinite(low):
-            added.range = low, max(high, np.nextafter(low, math.inf))
+def _set_inertia(body: mujoco.MjsBody, inertia: MassProperties) -> None:
+    moments, axes = principal_inertia(inertia)
+    wxyz = np.empty(4)
+    mujoco.mju_mat2Quat(wxyz, axes.ravel())
+    body.mass = inertia.mass
+    body.ipos = inertia.centre
+    body.iquat = wxyz
+    body.inertia = moments
 
 
-def add_shape(spec: Any, body: Any, name: str, shape: Shape) -> Any:
+def _add_joint(body: mujoco.MjsBody, joint: Joint) -> None:
+    mj_joint = body.add_joint(name=joint.name, type=JOINT_KINDS.index(joint.kind), axis=joint.axis)
+    if joint.nq != 1:
+        return
+    mj_joint.armature = joint.armature
+    mj_joint.frictionloss = joint.friction
+    mj_joint.damping[0] = joint.damping
+    low, high = joint.limits
+    if math.isfinite(low):
+        mj_joint.range = low, max(high, np.nextafter(low, math.inf))  # MuJoCo refuses a range of one point.
+
+
+def _add_mimic_equality(spec: mujoco.MjSpec, follower: str, mimic: Mimic) -> None:
+    equality = spec.add_equality(name=follower, name1=follower, name2=mimic.leader)
+    equality.type = mujoco.mjtEq.mjEQ_JOINT
+    equality.objtype = mujoco.mjtObj.mjOBJ_JOINT
+    equality.data[:5] = mimic.offset, mimic.multiplier, 0, 0, 0  # These are a polynomial's coefficients.
+
+
+def add_shape(spec: mujoco.MjSpec, body: mujoco.MjsBody, name: str, shape: Shape) -> mujoco.MjsGeom:
+    """Add a geom to the body and return it. A mesh's asset gets the same name as the geom."""
     kind = getattr(mujoco.mjtGeom, f"mjGEOM_{shape.kind.upper()}")
     geom = body.add_geom(name=name, type=kind, pos=shape.pose.position, quat=shape.pose.wxyz)
     if shape.mesh is not None:
         vertices, faces = shape.mesh.read()
         mesh = spec.add_mesh(name=name, uservert=vertices.ravel(), userface=faces.ravel())
-        mesh.inertia, geom.meshname = mujoco.mjtMeshInertia.mjMESH_INERTIA_SHELL, name
+        mesh.inertia = mujoco.mjtMeshInertia.mjMESH_INERTIA_SHELL  # It is defined for open and flat meshes too.
+        geom.meshname = name
     else:
-        halved = [0.5, 0.5, 0.5] if shape.kind == "box" else [1.0, 0.5][: len(shape.size)]
-        geom.size[: len(shape.size)] = np.maximum(np.multiply(shape.size, halved), 1e-9)
+        # MuJoCo takes radii as they are, and half of every length.
+        factors = [0.5, 0.5, 0.5] if shape.kind == "box" else [1.0, 0.5][: len(shape.size)]
+        geom.size[: len(shape.size)] = np.maximum(np.multiply(shape.size, factors), 1e-9)
     return geom
 
 
-def _add_actuator(spec: Any, joint: Joint, kind: Servo | str | None) -> None:
+def _add_actuator(spec: mujoco.MjSpec, joint: Joint, kind: Servo | str | None) -> None:
     actuator = spec.add_actuator(name=joint.name, target=joint.name, trntype=mujoco.mjtTrn.mjTRN_JOINT)
-    limited = math.isfinite(joint.max_effort)
-    if limited:
+    has_effort_limit = math.isfinite(joint.max_effort)
+    if has_effort_limit:
         actuator.forcerange = -joint.max_effort, joint.max_effort
     if kind == "torque":
         actuator.ctrlrange = actuator.forcerange
         return
-    kp, kd = (kind if isinstance(kind, Servo) else Servo()).gains(joint.name)
-    derived = joint.max_effort / _FULL_EFFORT_ERROR[joint.kind] if limited else _STIFFNESS_WITHOUT_EFFORT
-    kp = derived if kp is None else kp
+    servo = kind if isinstance(kind, Servo) else Servo()
+    kp, kd = servo.gains(joint.name)
+    if kp is None:
+        kp = joint.max_effort / _FULL_EFFORT_ERROR[joint.kind] if has_effort_limit else _STIFFNESS_WITHOUT_EFFORT
     actuator.biastype = mujoco.mjtBias.mjBIAS_AFFINE
-    # MuJoCo reads a positive third entry as a damping ratio.
-    actuator.gainprm[0], actuator.biasprm[:3] = kp, (0.0, -kp, 1.0 if kd is None else -kd)
+    actuator.gainprm[0] = kp
+    # MuJoCo reads a positive third entry as a damping ratio, so 1 is critical damping.
+    actuator.biasprm[:3] = 0.0, -kp, 1.0 if kd is None else -kd
 
 
-def _depth_in_floor(model: Any) -> float:
-    """How far the moving shapes reach below the floor in the zero pose."""
+def _depth_below_floor(model: mujoco.MjModel) -> float:
+    """Return how far, in metres, the moving geoms' bounding boxes reach below z = 0 in the zero pose."""
     data = mujoco.MjData(model)
     mujoco.mj_kinematics(model, data)
-    moving = model.body_weldid[model.geom_bodyid] > 0
-    upward = data.geom_xmat[:, 6:]
-    centres = data.geom_xpos[:, 2] + (upward * model.geom_aabb[:, :3]).sum(1)
-    return -float((centres - (abs(upward) * model.geom_aabb[:, 3:]).sum(1))[moving].min(initial=0.0))
+    is_moving = model.body_weldid[model.geom_bodyid] > 0
+    up_in_geom = data.geom_xmat[:, 6:]
+    centre_heights = data.geom_xpos[:, 2] + (up_in_geom * model.geom_aabb[:, :3]).sum(1)
+    half_heights = (abs(up_in_geom) * model.geom_aabb[:, 3:]).sum(1)
+    return -float((centre_heights - half_heights)[is_moving].min(initial=0.0))
 
 
-def _add_keyframes(spec: Any, robot: Description, options: Options) -> None:
-    if not robot.semantics.poses:
-        return
-    zero = compile_spec(spec, robot.name).qpos0
-    where = {placed.joint.name: placed.positions for placed in robot.tree.joints}
-    servos = [] if options.actuators == "torque" else actuated_joints(robot.tree, options)
+def _add_keyframes(spec: mujoco.MjSpec, robot: Description, options: LoadOptions) -> None:
+    """Add a keyframe for each of the SRDF's named poses, with the servos' targets at that pose."""
+    qpos0 = compile_spec(spec, robot.name).qpos0
+    slices = {indexed.joint.name: indexed.positions for indexed in robot.tree.joints}
+    servo_joints = [] if options.actuators == "torque" else actuated_joints(robot.tree, options)
     for name, pose in robot.semantics.poses.items():
-        qpos = zero.copy()
+        qpos = qpos0.copy()
         for joint, values in pose.items():
-            qpos[where[joint]] = values
-        for placed in robot.tree.joints:
-            if (mimic := placed.joint.mimic) is not None:
-                qpos[placed.positions] = mimic.multiplier * qpos[where[mimic.leader]] + mimic.offset
-        spec.add_key(name=name, qpos=qpos, ctrl=[qpos[where[joint.name].start] for joint in servos])
+            qpos[slices[joint]] = values
+        for indexed in robot.tree.joints:
+            if (mimic := indexed.joint.mimic) is not None:
+                qpos[indexed.positions] = mimic.multiplier * qpos[slices[mimic.leader]] + mimic.offset
+        spec.add_key(name=name, qpos=qpos, ctrl=[qpos[slices[joint.name].start] for joint in servo_joints])

@@ -1,175 +1,145 @@
-"""XML for robot files, as ROS and MuJoCo read it, with line numbers for errors and limits on size."""
+"""Parsing robot files with lxml, and reading attributes with errors that name the file, the line and the element."""
 
-from __future__ import annotations
-
-import codecs
+import itertools
 import math
+import os
 import re
 import warnings
-from dataclasses import dataclass, field
 from pathlib import Path
-from xml.parsers import expat
+from urllib.parse import quote, unquote_to_bytes
+
+from lxml import etree
+from lxml.etree import Element
 
 from abreast.errors import AbreastError, AbreastWarning
-from abreast.files import read_for_user
+from abreast.model.io.text import read_bytes
+from abreast.model.io.tinyxml import decode_xml, to_standard_xml
 
-MAX_FILE_BYTES = 32 * 2**20
 MAX_NESTING = 200
 MAX_ELEMENTS = 500_000
 
-_BYTE_ORDER_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF8, "utf-8-sig"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-    (b"<\0", "utf-16-le"),
-    (b"\0<", "utf-16-be"),
-)
-_ENDS_EARLY = (expat.errors.XML_ERROR_NO_ELEMENTS, expat.errors.XML_ERROR_UNCLOSED_TOKEN)
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?", re.ASCII)
-_ATTRIBUTE = re.compile(r"""\s*+([^\s=<>]++\s*+=\s*+)("[^"]*+"|'[^']*+')""")
-_MARKUP = re.compile(
-    r"(?P<unread><!--.*?-->|<\?.*?\?>)"
-    r"|(?P<verbatim><!\[CDATA\[.*?\]\]>|<(?:!--|\?|!\[CDATA\[).*)"  # The second is left open, which is an error.
-    rf"|<[^\s<>!/]++(?:{_ATTRIBUTE.pattern})++"
-    r"|&",
-    re.DOTALL,
-)
-_BARE_AMPERSAND = re.compile(r"&(?!(?:amp|lt|gt|quot|apos|#\d+|#x[\da-fA-F]+);)")
+_TOO_LARGE = f"a robot file may nest {MAX_NESTING} deep and hold {MAX_ELEMENTS:,} elements, no more."
 
 
-@dataclass(eq=False)
-class Element:
-    tag: str
-    attributes: dict[str, str]
-    file: Path
-    line: int
-    owner: str  # the nearest named element at or around this one, as in: link "wrist"
-    children: list[Element] = field(default_factory=list)
-
-    def all(self, tag: str) -> list[Element]:
-        return [child for child in self.children if child.tag == tag]
-
-    def find(self, tag: str) -> Element | None:
-        return next(iter(self.all(tag)), None)
-
-    def child(self, tag: str) -> Element:
-        """The child of that tag, which must be there."""
-        found = self.find(tag)
-        if found is None:
-            raise self.error(f"<{self.tag}> needs a <{tag}> element.")
-        return found
-
-    def optional(self, tag: str) -> Element:
-        """The child of that tag, or an empty one."""
-        return self.find(tag) or Element(tag, {}, self.file, self.line, self.owner)
-
-    def text(self, attribute: str) -> str:
-        if not self.attributes.get(attribute):
-            raise self.error(f"<{self.tag}> needs a {attribute} attribute.")
-        return self.attributes[attribute]
-
-    def numbers(self, attribute: str, count: int | None, default: tuple[float, ...] | None = None) -> tuple[float, ...]:
-        if default is not None and not self.attributes.get(attribute, "").strip():
-            return default
-        text = self.text(attribute)
-        words = text.split()
-        if all(_NUMBER.fullmatch(word) for word in words) and count in (None, len(words)):
-            values = tuple(map(float, words))
-            if all(map(math.isfinite, values)):
-                return values
-        wanted = {1: "one finite number", None: "finite numbers"}.get(count, f"{count} finite numbers")
-        hint = " Write decimals with a point, and put spaces between numbers." if "," in text else ""
-        raise self.error(f"<{self.tag}> has {attribute}={text[:80]!r}, but needs {wanted}.{hint}")
-
-    def number(self, attribute: str, default: float | None = None) -> float:
-        return self.numbers(attribute, 1, None if default is None else (default,))[0]
-
-    @property
-    def place(self) -> str:
-        return f"{self.file}:{self.line}: {self.owner}" if self.owner else f"{self.file}:{self.line}"
-
-    def error(self, message: str) -> AbreastError:
-        return AbreastError(f"{self.place}: {message}")
-
-    def warn(self, message: str) -> None:
-        warnings.warn(f"{self.place}: {message}", AbreastWarning, stacklevel=2)
+def read_source(path: Path) -> str:
+    """Return the text of an XML file."""
+    return decode_xml(read_bytes(path))
 
 
-def read_text(path: Path) -> str:
-    return decoded(read_for_user(path, MAX_FILE_BYTES, "a robot file"))
+def parse(path: Path, source: str | None = None) -> Element:
+    """Return the root element of a file, or of the text `source` if that is given in its place.
 
-
-def decoded(content: bytes) -> str:
-    """As its byte order mark or its XML declaration says. A byte that fits neither becomes an escape, like \\xfc."""
-    # A declaration that can be read as ASCII is not in UTF-16, whatever it says.
-    declared = re.match(rb"""\s*<\?xml[^>]*?encoding\s*=\s*["'](?!(?i:utf))([\w.-]+)""", content)
-    named = declared[1].decode() if declared else "utf-8"
-    encoding = next((name for mark, name in _BYTE_ORDER_MARKS if content.startswith(mark)), named)
-    try:
-        return content.decode(encoding, "backslashreplace")
-    except (LookupError, ValueError):  # ROS and MuJoCo do not look at the name.
-        return content.decode("utf-8", "backslashreplace")
-
-
-def well_formed(text: str) -> str:
-    """Standard XML with the same lines, from the looser XML of TinyXML, which ROS and MuJoCo use.
-
-    That allows anything in a comment, a bare & anywhere, a < in a value, and no space between attributes.
+    Entities are never expanded, and no other file or address is opened.
     """
+    source = to_standard_xml(read_source(path) if source is None else source)
+    # Elements are counted in the text, so that a tree of too many is never built.
+    if excess := next(itertools.islice(re.finditer(r"<[^/!]", source), MAX_ELEMENTS, None), None):
+        raise AbreastError(f"{path}:{_line_at(source, excess.start())}: {_TOO_LARGE}")
+    # Recovery lets undeclared prefixes pass. Every other fault is fatal in the parser's log, and is refused below.
+    parser = etree.XMLParser(recover=True, resolve_entities=False, no_network=True, huge_tree=True, encoding="utf-8")
+    content = source.encode(errors="surrogatepass") or b" "  # lxml logs no fault for an empty text, but raises.
+    root = etree.fromstring(content, parser, base_url=quote(os.fsencode(path)))
+    if root is not None:
+        _refuse_entities_and_deep_nesting(root, source)
+    if faults := parser.error_log.filter_from_fatals():
+        _report_syntax_fault(path, source, root, faults[0])
+    for element in root.iter(etree.Element):
+        if element.prefix is None and element.tag.startswith("{"):  # ROS and MuJoCo ignore a default namespace.
+            element.tag = element.tag.rpartition("}")[2]
+    return root
 
-    def attribute(match: re.Match[str]) -> str:
-        return " " + match[0].removesuffix(match[2]) + _BARE_AMPERSAND.sub("&amp;", match[2]).replace("<", "&lt;")
 
-    def markup(match: re.Match[str]) -> str:
-        if match["unread"]:
-            return "\n" * match[0].count("\n")
-        if match[0] == "&":
-            return "&amp;" if _BARE_AMPERSAND.match(text, match.start()) else "&"
-        return match[0] if match["verbatim"] else _ATTRIBUTE.sub(attribute, match[0])
-
-    return _MARKUP.sub(markup, text)
+def _line_at(source: str, offset: int) -> int:
+    return source.count("\n", 0, offset) + 1
 
 
-def parse(path: Path, text: str | None = None) -> Element:
-    """The root element of the file, or of `text` in its place."""
-    text = read_text(path) if text is None else text
-    parser = expat.ParserCreate()
-    stack, count = [Element("", {}, path, 0, "")], 0
+def _refuse_entities_and_deep_nesting(root: Element, source: str) -> None:
+    doctype = root.getroottree().docinfo.internalDTD
+    if doctype is not None and doctype.entities():
+        raise AbreastError(
+            f"{file_of(root)}:{_line_at(source, source.find('<!ENTITY'))}: the entity {doctype.entities()[0].name!r} "
+            "is declared, but entities are not expanded. Write its text in place."
+        )
+    if too_deep := root.xpath("/*" * (MAX_NESTING + 1)):
+        raise error(too_deep[0], _TOO_LARGE)
 
-    def refuse(message: str) -> AbreastError:
-        return AbreastError(f"{path}:{parser.CurrentLineNumber}: {message}")
 
-    def start(tag: str, attributes: dict[str, str]) -> None:
-        nonlocal count
-        count += 1
-        if len(stack) > MAX_NESTING or count > MAX_ELEMENTS:
-            raise refuse(f"a robot file may nest {MAX_NESTING} deep and hold {MAX_ELEMENTS:,} elements, no more.")
-        named = len(stack) == 2 and "name" in attributes
-        owner = f"{tag} {attributes['name'][:80]!r}" if named else stack[-1].owner
-        element = Element(tag, attributes, path, parser.CurrentLineNumber, owner)
-        stack[-1].children.append(element)
-        stack.append(element)
+def _report_syntax_fault(path: Path, source: str, root: Element | None, fault: etree._LogEntry) -> None:
+    """Raise an error for the parser's first fault, or only warn if that follows the root element."""
+    place = f"{path}:{fault.line}"
+    if root is not None:
+        end_tag = f"</{root.tag.rpartition('}')[2]}>"
+        if fault.type == etree.ErrorTypes.ERR_DOCUMENT_END:
+            message = f"{place}: this follows {end_tag}, so it is not read, as in ROS and MuJoCo."
+            warnings.warn(message, AbreastWarning, stacklevel=3)
+            return
+        if fault.line >= _line_at(source, len(source.rstrip())) and not source.rstrip().endswith(end_tag):
+            raise AbreastError(f"{place}: the file is truncated: it ends before {end_tag}. Copy it again.")
+    raise AbreastError(f"{place}: not well-formed XML: {fault.message.strip()}.")
 
-    def entity(name: str, *_: object) -> None:
-        raise refuse(f"the entity {name!r} is declared, but entities are not expanded. Write its text in place.")
 
-    parser.StartElementHandler = start
-    parser.EndElementHandler = lambda _: stack.pop()
-    parser.EntityDeclHandler = entity
-    try:
-        parser.Parse(well_formed(text), True)
-    except expat.ExpatError as error:
-        place, reason = f"{path}:{error.lineno}", expat.ErrorString(error.code)
-        if len(stack) == 1 and stack[0].children:
-            message = f"{place}: this follows </{stack[0].children[0].tag}>, so it is not read, as in ROS and MuJoCo."
-            warnings.warn(message, AbreastWarning, stacklevel=2)
-        elif reason in _ENDS_EARLY and count:
-            unclosed = f"<{stack[-1].tag}> of line {stack[-1].line}"
-            raise AbreastError(f"{place}: the file is truncated: it ends inside {unclosed}. Copy it again.") from None
-        else:
-            raise AbreastError(f"{place}: not well-formed XML: {reason}.") from None
-    except UnicodeError:
-        raise AbreastError(f"{path} holds characters that XML does not allow. Save it as UTF-8.") from None
-    return stack[0].children[0]
+def file_of(element: Element) -> Path:
+    """Return the path that the element's document was parsed under."""
+    return Path(os.fsdecode(unquote_to_bytes(element.getroottree().docinfo.URL)))
+
+
+def location(element: Element) -> str:
+    """Return the element's file and line, and the named child of the root that holds it: `arm.urdf:41: link 'hand'`."""
+    place = f"{file_of(element)}:{element.sourceline}"
+    lineage = [element, *element.iterancestors()]
+    if len(lineage) < 2 or "name" not in lineage[-2].attrib:
+        return place
+    return f"{place}: {lineage[-2].tag} {lineage[-2].get('name')[:80]!r}"
+
+
+def error(element: Element, message: str) -> AbreastError:
+    return AbreastError(f"{location(element)}: {message}")
+
+
+def warn(element: Element, message: str) -> None:
+    warnings.warn(f"{location(element)}: {message}", AbreastWarning, stacklevel=2)
+
+
+def required_child(parent: Element, tag: str) -> Element:
+    child = parent.find(tag)
+    if child is None:
+        raise error(parent, f"<{parent.tag}> needs a <{tag}> element.")
+    return child
+
+
+def optional_child(parent: Element, tag: str) -> Element:
+    """Return the first child with that tag, or else an empty element, whose attributes all take their defaults."""
+    child = parent.find(tag)
+    return parent.makeelement(tag) if child is None else child
+
+
+def string(element: Element, attribute: str) -> str:
+    """Return an attribute that must be present and not empty."""
+    if not (value := element.get(attribute)):
+        raise error(element, f"<{element.tag}> needs a {attribute} attribute.")
+    return value
+
+
+def numbers(
+    element: Element, attribute: str, count: int | None, default: tuple[float, ...] | None = None
+) -> tuple[float, ...]:
+    """Return an attribute's finite numbers: exactly `count` of them, or any amount if that is None.
+
+    An absent or blank attribute gives `default`, and is an error if there is no default.
+    """
+    if default is not None and not element.get(attribute, "").strip():
+        return default
+    text = string(element, attribute)
+    words = text.split()
+    if all(_NUMBER.fullmatch(word) for word in words) and count in (None, len(words)):
+        values = tuple(map(float, words))
+        if all(map(math.isfinite, values)):
+            return values
+    wanted = {1: "one finite number", None: "finite numbers"}.get(count, f"{count} finite numbers")
+    hint = " Write decimals with a point, and put spaces between numbers." if "," in text else ""
+    raise error(element, f"<{element.tag}> has {attribute}={text[:80]!r}, but needs {wanted}.{hint}")
+
+
+def number(element: Element, attribute: str, default: float | None = None) -> float:
+    return numbers(element, attribute, 1, None if default is None else (default,))[0]

@@ -1,26 +1,25 @@
-"""`ab.DifferentialDrive`."""
+"""`ab.DifferentialDrive`, a robot on two driven wheels."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
-from typing import Any
+from dataclasses import dataclass
 
 import mujoco
 
 from abreast.arrays import finite_vector, positive_number
 from abreast.model.robots import vehicle
-from abreast.model.robots.extensions import DriveConstants, extend
+from abreast.model.robots.extensions import DriveConstants, add_extension
 from abreast.model.robots.vehicle import Vehicle, add_shape
 
 
 @dataclass(frozen=True)
 class DifferentialDrive(Vehicle):
-    """A round robot on level ground, centred between two wheels. Its controls are their speeds: left, right.
+    """A round robot on level ground, centred between two wheels. Its controls are their speeds in rad/s: left, right.
 
     Attributes:
-        track: between the wheels.
-        max_speed: of a wheel's rim, in m/s.
-        lag: the time constant of the wheels' speed control.
-        friction: of the tyres. It bounds the forces along and across them.
+        track: The distance between the wheels, in metres.
+        max_speed: The greatest speed of a wheel's rim, in m/s.
+        lag: The time constant of the wheels' speed control, in seconds.
+        friction: The tyres' coefficient of friction, which bounds the forces along and across them.
     """
 
     mass: float
@@ -34,15 +33,16 @@ class DifferentialDrive(Vehicle):
     name: str = "wheeled"
 
     def __post_init__(self) -> None:
-        for field in fields(self)[:-2]:
-            positive_number(field.name, getattr(self, field.name))
+        for name in ("mass", "radius", "wheel_radius", "track", "max_speed", "lag", "friction"):
+            positive_number(name, getattr(self, name))
 
-    def spec(self, floor: bool) -> Any:
-        radius, moment = self.radius, self.mass * self.radius**2
-        spec, body = self._new_body(0.02, self.mass, [moment / 3, moment / 3, moment / 2])
+    def spec(self, floor: bool) -> mujoco.MjSpec:
+        radius = self.radius
+        moment = self.mass * self.radius**2
+        spec, body = self._new_spec_with_base(0.02, self.mass, [moment / 3, moment / 3, moment / 2])
         spec.option.integrator = mujoco.mjtIntegrator.mjINT_IMPLICITFAST
         vehicle.add_planar_joints(body)
-        # In the plane a ball touches as a disc would, at a fraction of the cost.
+        # In the plane a sphere collides as a disc would, at a fraction of the cost.
         add_shape(body, "sphere", [radius], name="hull", pos=[0, 0, 1.02 * radius]).condim = 1
         add_shape(
             body,
@@ -58,21 +58,19 @@ class DifferentialDrive(Vehicle):
             (1, 1, 1, 1),
             pos=[0.55 * radius, 0, 1.1 * radius],
         )
-        gain, grip, most = (
-            self.mass / (2 * self.lag),
-            self.friction * self.mass * 9.81 / 2,
-            self.max_speed / self.wheel_radius,
-        )
+        # Each wheel is a velocity servo on a site. Together they give the body a first-order lag.
+        gain = self.mass / (2 * self.lag)
+        max_traction = self.friction * self.mass * 9.81 / 2
+        max_wheel_speed = self.max_speed / self.wheel_radius
         for name, side in (("left", self.track / 2), ("right", -self.track / 2)):
-            body.add_site(name=name, pos=[0, side, 0], group=vehicle.SOLID)
-            place = {"pos": [0, side, self.wheel_radius], "quat": [1, 1, 0, 0]}
-            add_shape(body, "cylinder", [self.wheel_radius, 0.06 * radius], (0.1, 0.1, 0.1, 1), **place)
-            wheel = vehicle.add_actuator(spec, name, name, "site", -most, most)
-            wheel.biastype, wheel.gainprm[0], wheel.biasprm[2] = (
-                mujoco.mjtBias.mjBIAS_AFFINE,
-                gain * self.wheel_radius,
-                -gain,
-            )
-            wheel.forcerange, wheel.forcelimited = [-grip, grip], True
-        extend(spec, "base", DriveConstants(radius, self.wheel_radius, self.track, self.friction, self.lag))
+            body.add_site(name=name, pos=[0, side, 0], group=vehicle.COLLISION_GROUP)
+            pose = {"pos": [0, side, self.wheel_radius], "quat": [1, 1, 0, 0]}
+            add_shape(body, "cylinder", [self.wheel_radius, 0.06 * radius], (0.1, 0.1, 0.1, 1), **pose)
+            wheel = vehicle.add_actuator(spec, name, name, "site", -max_wheel_speed, max_wheel_speed)
+            wheel.biastype = mujoco.mjtBias.mjBIAS_AFFINE
+            wheel.gainprm[0] = gain * self.wheel_radius
+            wheel.biasprm[2] = -gain
+            wheel.forcerange = [-max_traction, max_traction]
+            wheel.forcelimited = True
+        add_extension(spec, "base", DriveConstants(radius, self.wheel_radius, self.track, self.friction, self.lag))
         return spec

@@ -1,4 +1,4 @@
-"""Thrust curves, and what a set of rotors can do to a body."""
+"""Thrust curves, and the wrenches that a set of rotors can put on a body."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -11,23 +11,28 @@ from abreast.geometry.vector import Vec3
 from abreast.kernel import Scalar
 
 
+def _magnitude(x: Scalar) -> Scalar:
+    return x.__abs__()  # mypy loses the type of `abs(x)` for a union.
+
+
 class ThrustCurve(NamedTuple):
-    """linear·Ω + quadratic·Ω|Ω|."""
+    """A rotor's thrust or torque as a function of its speed Ω in rad/s: linear·Ω + quadratic·Ω|Ω|."""
 
     linear: Scalar
     quadratic: Scalar
 
     def __call__(self, speed: Scalar) -> Scalar:
-        return (self.linear + self.quadratic * abs(speed)) * speed
+        return (self.linear + self.quadratic * _magnitude(speed)) * speed
 
     def inverse(self, value: Scalar) -> Scalar:
+        """Return the speed at which the curve has that value."""
         if not self.linear:
-            return K.copysign(K.sqrt(abs(value) * (1.0 / self.quadratic)), value)
-        return 2.0 * value / (self.linear + K.sqrt(self.linear**2 + 4.0 * self.quadratic * abs(value)))
+            return K.copysign(K.sqrt(_magnitude(value) * (1.0 / self.quadratic)), value)
+        return 2.0 * value / (self.linear + K.sqrt(self.linear**2 + 4.0 * self.quadratic * _magnitude(value)))
 
 
 def rotor_wrenches(rotors: Sequence[Any], speeds: Sequence[float]) -> list[Spatial]:
-    """For a newton of each one's thrust, near those speeds."""
+    """Return each rotor's wrench on the body for one newton of thrust, near those speeds, in the body's frame."""
     wrenches = []
     for rotor, speed in zip(rotors, speeds, strict=True):
         axis, reaction = Vec3(*rotor.axis), -rotor.spin * rotor.torque(speed) / rotor.thrust(speed)
@@ -36,5 +41,5 @@ def rotor_wrenches(rotors: Sequence[Any], speeds: Sequence[float]) -> list[Spati
 
 
 def wrench_matrix(wrenches: Sequence[Spatial]) -> np.ndarray:
-    """Rows of torque, then of force."""
+    """Return the wrenches as the columns of a matrix, with three rows of torque and then three of force."""
     return np.array([wrench.flat for wrench in wrenches]).T

@@ -1,55 +1,62 @@
-"""Models of one thing each, from which scenes are put together: nothing, an object, or a terrain."""
+"""Models of one thing each, from which scenes are composed: an empty world, an object, a terrain, a marker or walls."""
 
 from collections.abc import Sequence
 from typing import Any
 
 import mujoco
 import numpy as np
+from numpy.typing import ArrayLike
 
 from abreast.arrays import finite_array, finite_vector, positive_number
 from abreast.errors import AbreastError, unknown_name
 from abreast.geometry.pose import Pose
-from abreast.model.io.mjcf import EVERYTHING, add_floor, compile_spec
+from abreast.model.io.mjcf import ALL_COLLISION_BITS, add_floor, compile_spec
 from abreast.model.io.to_mujoco import add_shape
 from abreast.model.robots import vehicle
 from abreast.model.source import MujocoSource
 
 MOTIONS = ("free", "fixed", "mocap")
-MARKER = ":marker"  # ends the name of a geom that people see, and sensors do not
-EARTH = (0.55, 0.6, 0.5)
+_MARKER_SUFFIX = ":marker"  # It ends the name of a geom that people see, and that sensors do not.
+TERRAIN_RGB = (0.55, 0.6, 0.5)
 
 
-def _new_spec(name: str) -> Any:
+def _new_spec(name: str) -> mujoco.MjSpec:
     spec = mujoco.MjSpec()
     spec.modelname = name
     return spec
 
 
-def _source(spec: Any) -> MujocoSource:
+def _source(spec: mujoco.MjSpec) -> MujocoSource:
     return MujocoSource(compile_spec(spec, spec.modelname), spec)
 
 
-def nothing(floor: bool, timestep: float) -> MujocoSource:
+def empty_source(floor: bool, timestep: float) -> MujocoSource:
     spec = _new_spec("scene")
-    spec.option.timestep, spec.option.integrator = (
-        positive_number("timestep", timestep),
-        mujoco.mjtIntegrator.mjINT_IMPLICITFAST,
-    )
+    spec.option.timestep = positive_number("timestep", timestep)
+    spec.option.integrator = mujoco.mjtIntegrator.mjINT_IMPLICITFAST
     if floor:
         add_floor(spec)
     return _source(spec)
 
 
-def one_object(
-    shape: Any, name: str, motion: str, mass: float | None, friction: Any, rgba: Any, solref: Any
+def object_source(
+    shape: Any,
+    name: str,
+    motion: str,
+    mass: float | None,
+    friction: ArrayLike | None,
+    rgba: ArrayLike,
+    solref: ArrayLike | None,
 ) -> MujocoSource:
+    """Return a model of one body, with the shape at its origin. `Model.with_object` documents the arguments."""
     if motion not in MOTIONS:
         raise unknown_name("motion", motion, MOTIONS)
-    spec, own = _new_spec(name), shape.shape(Pose())
+    spec = _new_spec(name)
+    local_shape = shape.shape(Pose())
     body = spec.worldbody.add_body(name=name, mocap=motion == "mocap")
-    body.simple = False  # MuJoCo would fix a simple body's centre of mass for good.
-    geom = add_shape(spec, body, name, own)
-    if own.mesh is not None:
+    body.simple = False  # MuJoCo does not let the centre of mass of a simple body change at run time.
+    geom = add_shape(spec, body, name, local_shape)
+    if local_shape.mesh is not None:
         spec.mesh(name).inertia = mujoco.mjtMeshInertia.mjMESH_INERTIA_CONVEX
     if mass is not None:
         geom.mass = positive_number("mass", mass)
@@ -61,13 +68,25 @@ def one_object(
     return _source(spec)
 
 
-def terrain(heights: Any, size: Any, name: str, friction: Any, rgba: Any) -> MujocoSource:
-    add_terrain(spec := _new_spec(name), heights, size, name, friction, rgba)
+def terrain_source(
+    heights: ArrayLike, size: ArrayLike, name: str, friction: ArrayLike | None, rgba: ArrayLike
+) -> MujocoSource:
+    spec = _new_spec(name)
+    add_terrain(spec, heights, size, name, friction, rgba)
     return _source(spec)
 
 
-def add_terrain(spec: Any, heights: Any, size: Any, name: str, friction: Any = None, rgba: Any = EARTH) -> None:
-    heights, size = finite_array("heights", heights), finite_array("size", size)
+def add_terrain(
+    spec: mujoco.MjSpec,
+    heights: ArrayLike,
+    size: ArrayLike,
+    name: str,
+    friction: ArrayLike | None = None,
+    rgba: ArrayLike = TERRAIN_RGB,
+) -> None:
+    """Add a height field to the world, centred on the origin. `Model.with_terrain` documents the arguments."""
+    heights = finite_array("heights", heights)
+    size = finite_array("size", size)
     if heights.ndim != 2 or min(heights.shape) < 2 or size.shape != (2,) or size.min() <= 0:
         raise AbreastError(
             f"A terrain takes heights of shape (rows, columns), each 2 or more, and its two lengths along x and y, "
@@ -83,39 +102,41 @@ def add_terrain(spec: Any, heights: Any, size: Any, name: str, friction: Any = N
 
 
 def marker(name: str, size: Sequence[float], rgba: Sequence[float]) -> MujocoSource:
-    body = (spec := _new_spec(name)).worldbody.add_body(name=name, mocap=True)
-    vehicle.add_shape(body, ("sphere", "cylinder", "box")[len(size) - 1], size, rgba, name=name + MARKER)
+    """Return a mocap body that is only seen: a sphere, a cylinder or a box, for 1, 2 or 3 of MuJoCo's sizes."""
+    spec = _new_spec(name)
+    body = spec.worldbody.add_body(name=name, mocap=True)
+    vehicle.add_shape(body, ("sphere", "cylinder", "box")[len(size) - 1], size, rgba, name=name + _MARKER_SUFFIX)
     return _source(spec)
 
 
-def is_marker(model: Any, geom: int) -> bool:
-    """Of a geom of a compiled model."""
-    return model.geom(geom).name.endswith(MARKER)
+def is_marker(model: mujoco.MjModel, geom: int) -> bool:
+    """Return whether a geom of a compiled model belongs to a marker."""
+    return model.geom(geom).name.endswith(_MARKER_SUFFIX)
 
 
-def walls(faces: Sequence[tuple[Any, Any]], half: Any = None) -> MujocoSource:
-    """Each has a point and an outward normal. They are endless planes, or else boxes of those half sizes."""
+def walls(
+    faces: Sequence[tuple[Sequence[float], Sequence[float]]], half: Sequence[float] | None = None
+) -> MujocoSource:
+    """Return a wall for each point and outward normal in `faces`: an endless plane, or a box of half sizes `half`."""
     spec = _new_spec("walls")
     for point, normal in faces:
-        geom = spec.worldbody.add_geom(pos=point, quat=vehicle.turned_to(normal), size=half or (0, 0, 1))
+        geom = spec.worldbody.add_geom(pos=point, quat=vehicle.quat_from_z_axis(normal), size=half or (0, 0, 1))
         geom.type = mujoco.mjtGeom.mjGEOM_BOX if half else mujoco.mjtGeom.mjGEOM_PLANE
         geom.pos -= np.multiply(normal, half[2] if half else 0.0)
         _set_surface(geom, None, (0.7, 0.72, 0.75))
     return _source(spec)
 
 
-def _set_surface(geom: Any, friction: Any, rgba: Any) -> None:
-    """Friction that is given takes priority, since otherwise the greater of two geoms' would count."""
-    geom.contype = geom.conaffinity = EVERYTHING
+def _set_surface(geom: mujoco.MjsGeom, friction: ArrayLike | None, rgba: ArrayLike) -> None:
+    """Set a geom's colour and friction, and let it collide with everything."""
+    geom.contype = geom.conaffinity = ALL_COLLISION_BITS
     if friction is not None:
         coefficients = finite_array("friction", friction).ravel()
         if not 1 <= len(coefficients) <= 3 or coefficients.min() < 0:
             raise AbreastError(f"friction is for sliding, then perhaps spinning and rolling, not {friction!r}.")
-        geom.friction[: len(coefficients)], geom.condim, geom.priority = (
-            coefficients,
-            (3, 4, 6)[len(coefficients) - 1],
-            1,
-        )
+        geom.friction[: len(coefficients)] = coefficients
+        geom.condim = (3, 4, 6)[len(coefficients) - 1]
+        geom.priority = 1  # Otherwise the greater of two geoms' coefficients would count.
     colour = finite_array("rgba", rgba)
     if colour.shape not in ((3,), (4,)) or abs(colour - 0.5).max() > 0.5:
         raise AbreastError(f"rgba is three or four numbers from 0 to 1, not {rgba!r}.")

@@ -1,4 +1,4 @@
-"""The fields of MoveIt's messages, in ROS 1 and ROS 2."""
+"""The schemas of MoveIt's PlanningScene and MotionPlanRequest messages, in ROS 1 and ROS 2."""
 
 from collections.abc import Callable
 from typing import Any
@@ -7,103 +7,106 @@ import numpy as np
 
 from abreast.errors import AbreastError
 from abreast.geometry.pose import Pose
-from abreast.plan.moveit.ros_yaml import conformed, number, unread
+from abreast.plan.moveit.ros_yaml import conformed, number, unchecked
 
-Layout = Callable[[Any, str], Any]
+Converter = Callable[[Any, str], Any]  # It takes a field's value, and the field's path for errors.
 
 
-def _vector(keys: str, default: tuple[float, ...]) -> Layout:
-    """Written by its fields or as a list."""
+def _vector(keys: str, default: tuple[float, ...]) -> Converter:
+    """Return the converter of a vector, which may be written as a list or with the one-letter fields `keys`."""
 
-    def read(value: Any, place: str) -> np.ndarray:
+    def read(value: Any, field_path: str) -> np.ndarray:
         if isinstance(value, dict):
-            return np.array(list(conformed(value, dict.fromkeys(keys, float), place).values()))
-        numbers = default if value is None else conformed(value, [number], place)
+            return np.array(list(conformed(value, dict.fromkeys(keys, float), field_path).values()))
+        numbers = default if value is None else conformed(value, [number], field_path)
         if len(numbers) != len(keys):
-            raise AbreastError(f"`{place}` needs {len(keys)} numbers: {', '.join(keys)}.")
+            raise AbreastError(f"`{field_path}` needs {len(keys)} numbers: {', '.join(keys)}.")
         return np.array(numbers, float)
 
     return read
 
 
-VECTOR = _vector("xyz", (0, 0, 0))
+_VECTOR = _vector("xyz", (0, 0, 0))
 
 
-def _rotation(value: Any, place: str) -> Pose:
-    """An unset quaternion, which is all zeros, is no rotation."""
-    x, y, z, w = _vector("xyzw", (0, 0, 0, 1))(value, place)
+def _rotation(value: Any, field_path: str) -> Pose:
+    """Convert a Quaternion message. An unset one, which is all zeros, is the identity."""
+    x, y, z, w = _vector("xyzw", (0, 0, 0, 1))(value, field_path)
     return Pose((0, 0, 0), (w, x, y, z) if w or x or y or z else (1, 0, 0, 0))
 
 
-def _pose(value: Any, place: str) -> Pose:
-    """Of a Pose or a Transform."""
-    fields = {"position": VECTOR, "orientation": _rotation}
+def _pose(value: Any, field_path: str) -> Pose:
+    """Convert a Pose or a Transform message."""
+    fields = {"position": _VECTOR, "orientation": _rotation}
     if isinstance(value, dict) and value.keys() & {"translation", "rotation"}:
-        fields = {"translation": VECTOR, "rotation": _rotation}
-    position, rotation = conformed(value, fields, place).values()
+        fields = {"translation": _VECTOR, "rotation": _rotation}
+    position, rotation = conformed(value, fields, field_path).values()
     return Pose(position, rotation.wxyz)
 
 
-def _frame(value: Any, place: str) -> str:
-    return conformed(value, str, place).lstrip("/")
+def _frame(value: Any, field_path: str) -> str:
+    return conformed(value, str, field_path).lstrip("/")
 
 
-def _header(value: Any, place: str) -> str:
-    """Only its frame matters."""
-    return conformed(value, {"seq": unread, "stamp": unread, "frame_id": _frame}, place)["frame_id"]
+def _header(value: Any, field_path: str) -> str:
+    """Convert a Header message to the name of its frame, which is all that matters of it."""
+    return conformed(value, {"seq": unchecked, "stamp": unchecked, "frame_id": _frame}, field_path)["frame_id"]
 
 
-def _constant(*names: str) -> Layout:
-    """Written by its number or its name. ROS 2 prints a byte as a character."""
-    spellings = {own: name for k, name in enumerate(names) for own in (name, str(k), chr(k), bytes([k]))}
+def _enum(*names: str) -> Converter:
+    """Return the converter of a constant, written by its number or its name. ROS 2 prints a byte as a character."""
+    spellings = {spelling: name for k, name in enumerate(names) for spelling in (name, str(k), chr(k), bytes([k]))}
 
-    def read(value: Any, place: str) -> str:
+    def read(value: Any, field_path: str) -> str:
         key = value if isinstance(value, bytes) else str(value or 0).lower()
         if key not in spellings:
             listed = ", ".join(f"{k} ({name})" for k, name in enumerate(names) if name)
-            raise AbreastError(f"`{place}` is one of {listed}, not {str(value)[:60]!r}.")
+            raise AbreastError(f"`{field_path}` is one of {listed}, not {str(value)[:60]!r}.")
         return spellings[key]
 
     return read
 
 
-def _row(field: str, layout: Any) -> Layout:
-    """A message that holds one list, which some tools write bare."""
-    return lambda value, place: conformed(
-        {field: value} if isinstance(value, list) else value, {field: [layout]}, place
-    )[field]
+def _wrapped_list(field: str, schema: Any) -> Converter:
+    """Return the converter of a message whose only field is a list. Some tools write the list alone."""
+
+    def read(value: Any, field_path: str) -> list[Any]:
+        message = {field: value} if isinstance(value, list) else value
+        return conformed(message, {field: [schema]}, field_path)[field]
+
+    return read
 
 
 _PRIMITIVE = {
-    "type": _constant("", "box", "sphere", "cylinder", "cone", "prism"),
+    "type": _enum("", "box", "sphere", "cylinder", "cone", "prism"),
     "dimensions": [number],
-    "polygon": unread,
+    "polygon": unchecked,
 }
-_MESH = {"vertices": [VECTOR], "triangles": [_row("vertex_indices", number)]}
+_MESH = {"vertices": [_VECTOR], "triangles": [_wrapped_list("vertex_indices", number)]}
 _VOLUME = {"primitives": [_PRIMITIVE], "primitive_poses": [_pose], "meshes": [_MESH], "mesh_poses": [_pose]}
 _OBJECT = {
     "id": str,
     "header": _header,
     "pose": _pose,
-    "type": unread,  # its key in a database for recognition
+    "type": unchecked,  # This is a key in a database for object recognition.
     **_VOLUME,
     "planes": [{"coef": _vector("abcd", (0, 0, 0, 0))}],
     "plane_poses": [_pose],
     "subframe_names": [str],
     "subframe_poses": [_pose],
-    "operation": _constant("add", "remove", "append", "move"),
+    "operation": _enum("add", "remove", "append", "move"),
 }
 _STATE = {
-    "joint_state": {"header": _header, "name": [str], "position": [number], "velocity": [number], "effort": unread},
+    "joint_state": {"header": _header, "name": [str], "position": [number], "velocity": [number], "effort": unchecked},
     "multi_dof_joint_state": {
         "header": _header,
         "joint_names": [str],
         "transforms": [_pose],
-        "twist": [{"linear": VECTOR, "angular": VECTOR}],
-        "wrench": unread,
+        "twist": [{"linear": _VECTOR, "angular": _VECTOR}],
+        "wrench": unchecked,
     },
     "attached_collision_objects": [
-        {"link_name": str, "object": _OBJECT, "touch_links": [str], "detach_posture": unread, "weight": float}
+        {"link_name": str, "object": _OBJECT, "touch_links": [str], "detach_posture": unchecked, "weight": float}
     ],
     "is_diff": bool,
 }
@@ -111,66 +114,78 @@ SCENE = {
     "world": {
         "collision_objects": [_OBJECT],
         "octomap": {
-            "header": unread,
-            "origin": unread,
-            "octomap": dict.fromkeys(("header", "binary", "id", "resolution", "data"), unread),
+            "header": unchecked,
+            "origin": unchecked,
+            "octomap": dict.fromkeys(("header", "binary", "id", "resolution", "data"), unchecked),
         },
     },
     "robot_state": _STATE,
-    "name": unread,
+    "name": unchecked,
     "robot_model_name": str,
     "fixed_frame_transforms": [{"header": _header, "child_frame_id": _frame, "transform": _pose}],
     "allowed_collision_matrix": {
         "entry_names": [str],
-        "entry_values": [_row("enabled", bool)],
+        "entry_values": [_wrapped_list("enabled", bool)],
         "default_entry_names": [str],
         "default_entry_values": [bool],
     },
     "link_padding": [{"link_name": str, "padding": float}],
     "link_scale": [{"link_name": str, "scale": number}],
-    "object_colors": unread,
+    "object_colors": unchecked,
     "is_diff": bool,
 }
 
 # A goal is met exactly, which is within any tolerance and leaves nothing to weigh.
 _CONSTRAINTS = {
-    "name": unread,
+    "name": unchecked,
     "joint_constraints": [
-        {"joint_name": str, "position": number, "tolerance_above": unread, "tolerance_below": unread, "weight": unread}
+        {
+            "joint_name": str,
+            "position": number,
+            "tolerance_above": unchecked,
+            "tolerance_below": unchecked,
+            "weight": unchecked,
+        }
     ],
     "position_constraints": [
         {
             "header": _header,
             "link_name": str,
-            "target_point_offset": VECTOR,
+            "target_point_offset": _VECTOR,
             "constraint_region": _VOLUME,
-            "weight": unread,
+            "weight": unchecked,
         }
     ],
     "orientation_constraints": [
-        {"header": _header, "link_name": str, "orientation": _rotation, "parameterization": unread, "weight": unread}
-        | {f"absolute_{axis}_axis_tolerance": unread for axis in "xyz"}
+        {
+            "header": _header,
+            "link_name": str,
+            "orientation": _rotation,
+            "parameterization": unchecked,
+            "weight": unchecked,
+        }
+        | {f"absolute_{axis}_axis_tolerance": unchecked for axis in "xyz"}
     ],
-    "visibility_constraints": [unread],
+    "visibility_constraints": [unchecked],
 }
 REQUEST = {
     "goal_constraints": [_CONSTRAINTS],
     "start_state": _STATE,
     "group_name": str,
     "path_constraints": _CONSTRAINTS,
-    "trajectory_constraints": {"constraints": [unread]},
+    "trajectory_constraints": {"constraints": [unchecked]},
     "allowed_planning_time": float,
     "max_velocity_scaling_factor": float,
     "max_acceleration_scaling_factor": float,
     "max_cartesian_speed": float,
-    "cartesian_speed_limited_link": unread,
-    "cartesian_speed_end_effector_link": unread,
+    "cartesian_speed_limited_link": unchecked,
+    "cartesian_speed_end_effector_link": unchecked,
     "planner_id": str,
     # These steer MoveIt's own search, and do not change which answers are right.
-    "pipeline_id": unread,
-    "num_planning_attempts": unread,
-    "reference_trajectories": unread,
-    "smoothness_level": unread,
+    "pipeline_id": unchecked,
+    "num_planning_attempts": unchecked,
+    "reference_trajectories": unchecked,
+    "smoothness_level": unchecked,
     # It bounds only planar and floating joints.
-    "workspace_parameters": {"header": _header, "min_corner": VECTOR, "max_corner": VECTOR},
+    "workspace_parameters": {"header": _header, "min_corner": _VECTOR, "max_corner": _VECTOR},
 }

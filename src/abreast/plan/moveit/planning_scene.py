@@ -1,4 +1,4 @@
-"""MoveIt's PlanningScene message."""
+"""MoveIt's PlanningScene message: collision objects, attached objects and the allowed collision matrix."""
 
 import copy
 import dataclasses
@@ -12,47 +12,66 @@ from abreast.geometry.pose import Pose
 from abreast.model.io.load import PathLike
 from abreast.model.model import Model, require_model
 from abreast.plan.moveit.messages import SCENE
-from abreast.plan.moveit.robot_state import base_pose, fixed_links, is_identity, joint_values, known_positions
+from abreast.plan.moveit.robot_state import base_pose, fixed_link_poses, is_identity, joint_values, merge_positions
 from abreast.plan.moveit.ros_yaml import conformed, reading
 from abreast.plan.obstacles import Box, Cylinder, Mesh, Obstacle, Sphere
 from abreast.plan.scene import Scene
 
-_PLANE_SIZE = 100.0
-_SHAPES = {"primitives": "primitive_poses", "meshes": "mesh_poses", "planes": "plane_poses"}
+_PLANE_SIZE = 100.0  # A plane becomes a flat box with sides of this many metres.
+_POSE_FIELDS = {"primitives": "primitive_poses", "meshes": "mesh_poses", "planes": "plane_poses"}
 
 
 class CollisionObject(NamedTuple):
-    pose: Pose  # in MoveIt's planning frame, or in the frame of the link that holds it
-    shapes: list[Obstacle]  # in its own frame
+    """One of MoveIt's collision objects.
+
+    Attributes:
+        pose: Its pose in MoveIt's planning frame or, if it is attached, in the frame of its link.
+        shapes, subframes: Its shapes and named frames, in the object's frame.
+        link: The link that it is attached to, or an empty string.
+        touch_links: The links that it may touch while it is attached.
+        weight: Its mass in kg while it is attached.
+    """
+
+    pose: Pose
+    shapes: list[Obstacle]
     subframes: dict[str, Pose]
     link: str = ""
-    touching: tuple[str, ...] = ()
+    touch_links: tuple[str, ...] = ()
     weight: float = 0.0
 
 
 class PlanningScene:
-    """What MoveIt would hold after the message, and after any start state that is laid over it."""
+    """The state that MoveIt would hold after a PlanningScene message, and after any start state that is laid over it.
+
+    Attributes:
+        T_planning_base: The pose of the robot's root, which is abreast's world, in MoveIt's planning frame.
+        margin: The greatest link padding, in metres.
+        positions, velocities: The joints' state, by name.
+    """
 
     def __init__(self, model: Model | None) -> None:
-        self.model, self.T_planning_base, self.margin = model, Pose(), 0.0
+        self.model = model
+        self.T_planning_base = Pose()
+        self.margin = 0.0
         self.positions: dict[str, float] = {}
         self.velocities: dict[str, float] = {}
         self.objects: dict[str, CollisionObject] = {}
         self._frames = {"": Pose(), "world": Pose()}
-        self._links = fixed_links(model)
+        self._links = fixed_link_poses(model)
         self._allowed: dict[frozenset[str], bool] = {}
         self._defaults: dict[str, bool] = {}
 
     def read(self, file: PathLike) -> None:
+        """Apply the PlanningScene message in a YAML file."""
         with reading(file, "PlanningScene", tuple(SCENE)) as given:
             message = conformed(given, SCENE)
             self._check_supported(message)
-            self.margin = max([0.0, *(own["padding"] for own in message["link_padding"])])
+            self.margin = max([0.0, *(entry["padding"] for entry in message["link_padding"])])
             self._set_frames(message["fixed_frame_transforms"])
-            self._set_matrix(message["allowed_collision_matrix"])
+            self._set_collision_matrix(message["allowed_collision_matrix"])
             self.set_joints(message["robot_state"])
-            for thing in message["world"]["collision_objects"]:
-                self._apply(thing, self.frame(thing["header"]))
+            for item in message["world"]["collision_objects"]:
+                self._apply_operation(item, self.frame(item["header"]))
             self.attach(message["robot_state"])
 
     def _check_supported(self, message: dict[str, Any]) -> None:
@@ -63,26 +82,32 @@ class PlanningScene:
             )
         if message["world"]["octomap"]["octomap"]["data"]:
             raise AbreastError("its octomap cannot be read. Remove it, and add the points as an ab.PointCloud.")
-        if any(own["scale"] != 1 for own in message["link_scale"]):
+        if any(entry["scale"] != 1 for entry in message["link_scale"]):
             raise AbreastError("link_scale is not supported. Use link_padding.")
-        name, joints = message["robot_model_name"], set(message["robot_state"]["joint_state"]["name"])
+        name = message["robot_model_name"]
+        joints = set(message["robot_state"]["joint_state"]["name"])
         if self.model and name not in ("", self.model.name) and joints.isdisjoint(self.model.joint_names):
             raise AbreastError(f"it is for the robot {name!r}, not {self.model.name!r}. Correct robot_model_name.")
 
     def frame(self, name: str) -> Pose:
-        """Its pose in the planning frame."""
+        """Return the pose in the planning frame of a fixed frame, a fixed link, an object or an object's subframe."""
         frames = self._frames | {link: self.T_planning_base @ pose for link, pose in self._links.items()}
         if name not in frames:
-            for key, thing in ((key, thing) for key, thing in self.objects.items() if not thing.link):
-                frames |= {key: thing.pose} | {f"{key}/{own}": thing.pose @ at for own, at in thing.subframes.items()}
+            for key, item in self.objects.items():
+                if not item.link:
+                    frames[key] = item.pose
+                    frames |= {f"{key}/{subframe}": item.pose @ pose for subframe, pose in item.subframes.items()}
         if name not in frames:
             hint = "" if self.model else " The robot's own are known if its model is passed."
             raise AbreastError(f"{unknown_name('fixed frame', name, filter(None, frames))}{hint}")
         return frames[name]
 
     def _set_frames(self, transforms: list[dict[str, Any]]) -> None:
-        """MoveIt names a frame in the header, and its planning frame as the child. Files that follow tf swap them."""
-        pending = [(own["header"], own["child_frame_id"], own["transform"]) for own in transforms]
+        """Add the fixed frames.
+
+        MoveIt names a frame in the header, and its planning frame as the child. Files that follow tf swap the two.
+        """
+        pending = [(entry["header"], entry["child_frame_id"], entry["transform"]) for entry in transforms]
         self._frames |= {child: Pose() for header, child, _ in pending if header == child}
         for _ in pending:  # A frame may be given before the one that it rests on.
             count = len(self._frames)
@@ -94,9 +119,10 @@ class PlanningScene:
             if len(self._frames) == count:
                 break
 
-    def _set_matrix(self, matrix: dict[str, Any]) -> None:
-        names, rows = matrix["entry_names"], matrix["entry_values"]
-        if {len(rows), *map(len, rows)} != {len(names)} or rows != [list(own) for own in zip(*rows, strict=True)]:
+    def _set_collision_matrix(self, matrix: dict[str, Any]) -> None:
+        names = matrix["entry_names"]
+        rows = matrix["entry_values"]
+        if {len(rows), *map(len, rows)} != {len(names)} or rows != [list(column) for column in zip(*rows, strict=True)]:
             raise AbreastError("its allowed_collision_matrix must be symmetric, with a row and a column for each name.")
         if len(matrix["default_entry_names"]) != len(matrix["default_entry_values"]):
             raise AbreastError("its allowed_collision_matrix needs one default value for each default name.")
@@ -107,93 +133,105 @@ class PlanningScene:
             raise AbreastError("its allowed_collision_matrix has defaults, which apply to every link. Pass the model.")
 
     def set_joints(self, state: dict[str, Any]) -> None:
+        """Apply the joint positions and velocities, and the base's pose, of a RobotState message."""
         given = joint_values(state, "position")
-        self.positions = known_positions(self.positions, given, self.model) if self.model else self.positions | given
+        self.positions = merge_positions(self.positions, given, self.model) if self.model else self.positions | given
         self.velocities |= dict.fromkeys(given, 0.0) | joint_values(state, "velocity")
         if (pose := base_pose(state, self.model)) is not None:
             parent = state["multi_dof_joint_state"]["header"]
             self.T_planning_base = self._frames.setdefault(parent, Pose()) @ pose
 
     def attach(self, state: dict[str, Any]) -> None:
-        for held in state["attached_collision_objects"]:
-            thing, link = held["object"], held["link_name"]
-            name, before = thing["id"], self.objects.get(thing["id"])
-            if thing["operation"] == "remove":
-                if any(own.link and name in ("", key) for key, own in self.objects.items()):
+        """Apply the attached collision objects of a RobotState message."""
+        for attachment in state["attached_collision_objects"]:
+            item = attachment["object"]
+            link = attachment["link_name"]
+            name = item["id"]
+            if item["operation"] == "remove":
+                if any(other.link and name in ("", key) for key, other in self.objects.items()):
                     raise AbreastError(f"it detaches {name!r}. Move that to the scene's collision_objects instead.")
                 continue
             if self.model:
-                self.model.tree.frame(link)
-            if thing["header"] not in ("", link):
+                self.model.tree.frame(link)  # This refuses a link that the robot lacks.
+            if item["header"] not in ("", link):
                 raise AbreastError(f"the attached {name!r} must be given in the frame of its link, {link!r}.")
-            if before and before.link != link:
+            if name in self.objects and self.objects[name].link != link:
                 del self.objects[name]
-            self._apply(thing, Pose())
-            touching = (*self.objects[name].touching, *held["touch_links"])
-            self.objects[name] = self.objects[name]._replace(link=link, touching=touching, weight=held["weight"])
+            self._apply_operation(item, Pose())
+            touch_links = (*self.objects[name].touch_links, *attachment["touch_links"])
+            self.objects[name] = self.objects[name]._replace(
+                link=link, touch_links=touch_links, weight=attachment["weight"]
+            )
 
-    def _apply(self, thing: dict[str, Any], frame: Pose) -> None:
-        name, operation, pose = thing["id"], thing["operation"], frame @ thing["pose"]
+    def _apply_operation(self, item: dict[str, Any], frame: Pose) -> None:
+        """Add, remove, move or append to an object, as a CollisionObject message says. Its pose is given in `frame`."""
+        name = item["id"]
+        operation = item["operation"]
+        pose = frame @ item["pose"]
         if operation == "remove":
-            self.objects = {key: own for key, own in self.objects.items() if name not in ("", key)}
+            self.objects = {key: other for key, other in self.objects.items() if name not in ("", key)}
             return
         if not name:
             raise AbreastError("an object has no `id`.")
         if operation == "move":
-            if name not in self.objects or any(thing[key] for key in (*_SHAPES, *_SHAPES.values())):
+            if name not in self.objects or any(item[key] for key in (*_POSE_FIELDS, *_POSE_FIELDS.values())):
                 raise AbreastError(f"to be moved, {name!r} must have been added, and be given only a new `pose`.")
             self.objects[name] = self.objects[name]._replace(pose=pose)
             return
-        if len(thing["subframe_names"]) != len(thing["subframe_poses"]):
+        if len(item["subframe_names"]) != len(item["subframe_poses"]):
             raise AbreastError(f"{name!r} needs one of subframe_poses for each of subframe_names.")
-        shapes, subframes = _shapes(thing), dict(zip(thing["subframe_names"], thing["subframe_poses"], strict=True))
+        shapes = _shapes(item)
+        subframes = dict(zip(item["subframe_names"], item["subframe_poses"], strict=True))
         if operation == "append" and name in self.objects:
-            whole = self.objects[name]
-        else:  # As in MoveIt, a lone shape's pose serves an object that has none.
-            lone = len(shapes) == 1 and is_identity(thing["pose"])
-            whole = CollisionObject(pose @ shapes[0].pose if lone else pose, [], {})
-        shift = whole.pose.inverse() @ pose
-        self.objects[name] = whole._replace(
-            shapes=whole.shapes + [shape.moved(shift @ shape.pose) for shape in shapes],
-            subframes=whole.subframes | {key: shift @ own for key, own in subframes.items()},
+            target = self.objects[name]
+        else:  # As in MoveIt, an object with one shape and no pose takes that shape's pose.
+            takes_shape_pose = len(shapes) == 1 and is_identity(item["pose"])
+            target = CollisionObject(pose @ shapes[0].pose if takes_shape_pose else pose, [], {})
+        shift = target.pose.inverse() @ pose
+        self.objects[name] = target._replace(
+            shapes=target.shapes + [shape.moved(shift @ shape.pose) for shape in shapes],
+            subframes=target.subframes | {key: shift @ subframe for key, subframe in subframes.items()},
         )
 
     def _may_touch(self, first: str, second: str) -> bool | None:
-        """None if the matrix does not say."""
+        """Return whether the allowed collision matrix lets two links or objects touch, or None if it does not say."""
         defaults = [self._defaults[name] for name in (first, second) if name in self._defaults]
         return self._allowed.get(frozenset((first, second)), all(defaults) if defaults else None)
 
     def scene(self) -> Scene:
-        """In the frame of the robot's root. An object of several shapes gives obstacles named `id/0`, `id/1`, ..."""
-        scene, T_base_planning = Scene(margin=self.margin), self.T_planning_base.inverse()
+        """Return the obstacles in the robot root's frame. An object of several shapes gives `id/0`, `id/1`, ..."""
+        scene = Scene(margin=self.margin)
+        T_base_planning = self.T_planning_base.inverse()
         scene.joint_positions = dict(self.positions)
         members = {
-            name: [name] if len(thing.shapes) == 1 else [f"{name}/{k}" for k in range(len(thing.shapes))]
-            for name, thing in self.objects.items()
+            name: [name] if len(item.shapes) == 1 else [f"{name}/{k}" for k in range(len(item.shapes))]
+            for name, item in self.objects.items()
         }
         links = self.model.link_names[1:] if self.model else set().union(*self._allowed) - set(members)
-        movers = {link: [link] for link in links} | {key: members[key] for key, own in self.objects.items() if own.link}
-        for name, thing in self.objects.items():
+        # The matrix names links and attached objects, and an attached object may stand for several obstacles.
+        moving = {link: [link] for link in links}
+        moving |= {name: members[name] for name, item in self.objects.items() if item.link}
+        for name, item in self.objects.items():
             allowed = [
-                own for other in movers if other != name and self._may_touch(name, other) for own in movers[other]
+                part for other in moving if other != name and self._may_touch(name, other) for part in moving[other]
             ]
-            for member, shape in zip(members[name], thing.shapes, strict=True):
-                pose = (thing.pose if thing.link else T_base_planning @ thing.pose) @ shape.pose
+            for member, shape in zip(members[name], item.shapes, strict=True):
+                pose = (item.pose if item.link else T_base_planning @ item.pose) @ shape.pose
                 scene.add(shape.moved(pose, member))
-                scene.allow(member, [*allowed, *thing.touching])
-                if thing.link:
-                    scene.attach(member, thing.link, pose)
+                scene.allow(member, [*allowed, *item.touch_links])
+                if item.link:
+                    scene.attach(member, item.link, pose)
         scene.packed()
         return scene
 
     def robot(self) -> Model:
-        """The model, with the matrix's word on pairs of links in place of the SRDF's."""
+        """Return the model, with the allowed collision matrix overriding the SRDF for the pairs that it lists."""
         model = require_model("A PlanningScene", self.model)
         names = set().union(*self._allowed) if not self._defaults else set(model.link_names)
         links = [link for link in model.link_names[1:] if link in names]
-        said = {frozenset(pair): self._may_touch(*pair) for pair in itertools.combinations(links, 2)}
-        ignored = {pair for pair in model.semantics.ignored_pairs if said.get(pair) is not False}
-        ignored |= {pair for pair, may_touch in said.items() if may_touch}
+        matrix = {frozenset(pair): self._may_touch(*pair) for pair in itertools.combinations(links, 2)}
+        ignored = {pair for pair in model.semantics.ignored_pairs if matrix.get(pair) is not False}
+        ignored |= {pair for pair, may_touch in matrix.items() if may_touch}
         if ignored == model.semantics.ignored_pairs:
             return model
         source = copy.copy(model.source)
@@ -201,28 +239,25 @@ class PlanningScene:
         return Model(source)
 
 
-def _shapes(thing: dict[str, Any]) -> list[Obstacle]:
-    found = []
-    for kind, key in _SHAPES.items():
-        shapes, poses = thing[kind], thing[key]
+def _shapes(item: dict[str, Any]) -> list[Obstacle]:
+    """Return the shapes of a CollisionObject message, in the object's frame."""
+    obstacles = []
+    for kind, key in _POSE_FIELDS.items():
+        shapes = item[kind]
+        poses = item[key]
         if len(shapes) != len(poses):
-            raise AbreastError(f"{thing['id']!r} has {len(shapes)} {kind} but {len(poses)} {key}.")
-        found += [_shape(kind, shape, pose, thing["id"]) for shape, pose in zip(shapes, poses, strict=True)]
-    if not found:
-        raise AbreastError(f"{thing['id']!r} has no primitives, meshes or planes.")
-    return found
+            raise AbreastError(f"{item['id']!r} has {len(shapes)} {kind} but {len(poses)} {key}.")
+        obstacles += [_shape(kind, shape, pose, item["id"]) for shape, pose in zip(shapes, poses, strict=True)]
+    if not obstacles:
+        raise AbreastError(f"{item['id']!r} has no primitives, meshes or planes.")
+    return obstacles
 
 
 def _shape(kind: str, shape: dict[str, Any], pose: Pose, name: str) -> Obstacle:
     if kind == "meshes":
         return Mesh((shape["vertices"], shape["triangles"]), pose, name)
     if kind == "planes":
-        *normal, offset = shape["coef"]
-        if not (length := np.linalg.norm(normal)):
-            raise AbreastError(f"the plane {name!r} has no normal.")
-        x, y, z = np.divide(normal, length)
-        own = Pose(-offset * np.array([x, y, z]) / length, (1 + z, -y, x, 0) if z > -0.999999 else (0, 1, 0, 0))
-        return Box((_PLANE_SIZE, _PLANE_SIZE, 0.0), pose @ own, name)
+        return _plane(shape["coef"], pose, name)
     match shape["type"], shape["dimensions"]:
         case "box", [x, y, z]:
             return Box((x, y, z), pose, name)
@@ -236,12 +271,26 @@ def _shape(kind: str, shape: dict[str, Any], pose: Pose, name: str) -> Obstacle:
     )
 
 
+def _plane(coefficients: np.ndarray, pose: Pose, name: str) -> Obstacle:
+    """Return the plane a x + b y + c z + d = 0, in the frame at `pose`, as a large flat box."""
+    *normal, offset = coefficients
+    length = np.linalg.norm(normal)
+    if not length:
+        raise AbreastError(f"the plane {name!r} has no normal.")
+    x, y, z = np.divide(normal, length)
+    z_to_normal = (1 + z, -y, x, 0) if z > -0.999999 else (0, 1, 0, 0)
+    plane_pose = Pose(-offset * np.array([x, y, z]) / length, z_to_normal)
+    return Box((_PLANE_SIZE, _PLANE_SIZE, 0.0), pose @ plane_pose, name)
+
+
 def read_scene(file: PathLike, model: Model | None = None) -> Scene:
-    """The obstacles, the attached objects, which links may touch them, and the greatest link padding as the margin.
+    """Read a MoveIt PlanningScene from YAML: its obstacles, its attached objects, and which links may touch them.
+
+    The greatest link padding becomes the scene's margin.
 
     Args:
-        model: lets objects be placed in the frames of its fixed links.
+        model: The robot, which lets objects be placed in the frames of its fixed links.
     """
-    planning = PlanningScene(None if model is None else require_model("read_scene", model))
-    planning.read(file)
-    return planning.scene()
+    planning_scene = PlanningScene(None if model is None else require_model("read_scene", model))
+    planning_scene.read(file)
+    return planning_scene.scene()

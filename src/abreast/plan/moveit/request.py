@@ -1,4 +1,4 @@
-"""MoveIt's MotionPlanRequest message."""
+"""MoveIt's MotionPlanRequest message: a start state, goals and limits on time and speed."""
 
 from typing import Any, NamedTuple
 
@@ -11,78 +11,102 @@ from abreast.model.joint_set import JointSet
 from abreast.model.model import Model, require_model
 from abreast.plan.moveit.messages import REQUEST
 from abreast.plan.moveit.planning_scene import PlanningScene
-from abreast.plan.moveit.robot_state import AT_REST, is_identity
+from abreast.plan.moveit.robot_state import REST_SPEED, is_identity
 from abreast.plan.moveit.ros_yaml import conformed, reading
 from abreast.plan.sampling.buffers import LIMIT_TOLERANCE
 from abreast.plan.scene import Scene
 
-_TOOL_PATHS = ("LIN", "CIRC", "POLYLINE")  # Pilz's planners, whose names give the shape of the tool's path
+_CARTESIAN_PLANNERS = ("LIN", "CIRC", "POLYLINE")  # These planners of Pilz's prescribe the shape of the tool's path.
 
 
 class Request(NamedTuple):
-    """For `Planner(model, joint_names).move(start, goal, scene, hold, velocity=velocity, speed_scale=speed_scale)`."""
+    """A planning problem, as the arguments of `Planner(model, joint_names).move`.
+
+    Attributes:
+        goal: Rows of configurations, or a pose or position for each constrained link.
+        hold: The positions of the joints that are not planned.
+        velocity: The joints' velocities at the start, or None if they are at rest.
+        speed_scale: The factors on the limits of velocity, acceleration and jerk, or None where they are not set.
+        scene: The obstacles, as seen from the start state.
+        model: The robot, with the scene's allowed collisions between links.
+    """
 
     joint_names: tuple[str, ...]
     start: np.ndarray
-    goal: Any  # rows of configurations, or a pose for each tool
+    goal: Any
     hold: dict[str, float]
     timeout: float | None
-    velocity: np.ndarray | None  # at the start, unless that is at rest
-    speed_scale: tuple[float | None, float | None, None]  # on velocity, acceleration and jerk, where they are set
-    scene: Scene  # as seen from the start state
-    model: Model  # with the scene's allowed collisions between links
+    velocity: np.ndarray | None
+    speed_scale: tuple[float | None, float | None, None]
+    scene: Scene
+    model: Model
 
 
 def read_request(file: PathLike, model: Model, scene: PathLike | bool | None = None) -> Request:
-    """The start, and goals as joint positions or a pose for each link. Goals are met exactly, whatever tolerance.
+    """Read a MoveIt MotionPlanRequest from YAML: the start, and goals as joint positions or as a pose for each link.
+
+    Goals are met exactly, whatever their tolerances.
 
     Args:
-        scene: the PlanningScene file that the start state is laid over, or False if there is none.
+        scene: The PlanningScene file that the start state is laid over, or False if there is none.
     """
-    planning = PlanningScene(require_model("read_request", model))
+    planning_scene = PlanningScene(require_model("read_request", model))
     if scene is not None and scene is not False:
-        planning.read(str(scene))
-    return request_in(planning, file, alone=scene is None)
+        planning_scene.read(str(scene))
+    return request_in(planning_scene, file, scene_unknown=scene is None)
 
 
-def request_in(planning: PlanningScene, file: PathLike, alone: bool = False) -> Request:
-    """`alone` means that the caller may have a scene that is not known here."""
-    model = planning.robot()
+def request_in(planning_scene: PlanningScene, file: PathLike, scene_unknown: bool = False) -> Request:
+    """Read a request, and lay its start state over `planning_scene`, which is changed.
+
+    `scene_unknown` means that the caller may plan in another scene, which the start state then must not affect.
+    """
+    model = planning_scene.robot()
     with reading(file, "MotionPlanRequest", tuple(REQUEST)) as given:
         message = conformed(given, REQUEST)
-        state, goals, leading = message["start_state"], message["goal_constraints"], JointSet(model).names
+        state = message["start_state"]
+        goals = message["goal_constraints"]
+        leading = JointSet(model).names
         _check_supported(message)
-        planning.set_joints(state)
-        planning.attach(state)
-        now = planning.positions
-        if alone:
-            _check_complete(planning, state, leading)
-        group = _group(message["group_name"], model)
+        planning_scene.set_joints(state)
+        planning_scene.attach(state)
+        start = planning_scene.positions
+        if scene_unknown:
+            _check_self_contained(planning_scene, state, leading)
+        group = _group_joints(message["group_name"], model)
         by_joints = bool(goals[0]["joint_constraints"])
         rows = [_joint_goal(goal, model) for goal in goals] if by_joints else []
-        names = tuple(dict.fromkeys([*(name for row in rows for name in row), *(group or ([] if rows else leading))]))
+        names = _planned_joints(rows, group or (() if by_joints else leading))
         for name in names:
             if group and name not in group:
                 raise AbreastError(f"a goal names {name!r}, which is not in the group {message['group_name']!r}.")
-            if name not in now:
+            if name not in start:
                 raise AbreastError(f"the start state lacks the joint {name!r}.")
         _check_workspace(message["workspace_parameters"], names)
-        # A joint that a goal leaves free ends where it starts.
-        goal = np.array([[(now | row)[name] for name in names] for row in rows]) if rows else _poses(goals, planning)
+        goal: np.ndarray | dict[str, Pose | np.ndarray]
+        if by_joints:  # A joint that a goal leaves free ends where it starts.
+            goal = np.array([[(start | row)[name] for name in names] for row in rows])
+        else:
+            goal = _pose_goals(goals[0], planning_scene)
         factors = [message[f"max_{rate}_scaling_factor"] for rate in ("velocity", "acceleration")]
         if not all(0 <= factor <= 1 for factor in factors):
             raise AbreastError(f"its scaling factors must be from 0, which is unset, to 1, not {factors}.")
         return Request(
             joint_names=names,
-            start=np.array([now[name] for name in names]),
+            start=np.array([start[name] for name in names]),
             goal=goal,
-            hold={name: value for name, value in now.items() if name not in names},
+            hold={name: value for name, value in start.items() if name not in names},
             timeout=message["allowed_planning_time"] or None,
-            velocity=_velocity(planning.velocities, names, leading),
+            velocity=_start_velocity(planning_scene.velocities, names, leading),
             speed_scale=(factors[0] or None, factors[1] or None, None),
-            scene=planning.scene(),
+            scene=planning_scene.scene(),
             model=model,
         )
+
+
+def _planned_joints(joint_goals: list[dict[str, float]], others: tuple[str, ...]) -> tuple[str, ...]:
+    """Return the joints that the goals name, in their order, and then the rest of `others`."""
+    return tuple(dict.fromkeys([*(name for goal in joint_goals for name in goal), *others]))
 
 
 def _check_supported(message: dict[str, Any]) -> None:
@@ -91,7 +115,7 @@ def _check_supported(message: dict[str, Any]) -> None:
             raise AbreastError(f"{key} are not supported. Remove them.")
     if message["max_cartesian_speed"] > 0:
         raise AbreastError("max_cartesian_speed is not supported. Set it to 0, and use max_velocity_scaling_factor.")
-    if message["planner_id"] in _TOOL_PATHS:
+    if message["planner_id"] in _CARTESIAN_PLANNERS:
         raise AbreastError(f"planner_id {message['planner_id']} is not supported. For a straight stroke, use approach.")
     goals = message["goal_constraints"]
     if any(goal["visibility_constraints"] for goal in goals):
@@ -103,7 +127,7 @@ def _check_supported(message: dict[str, Any]) -> None:
 
 
 def _check_workspace(box: dict[str, Any], names: tuple[str, ...]) -> None:
-    """MoveIt keeps a planar joint inside the box. Here such a joint is two slides and a hinge."""
+    """Refuse a workspace box if a planar joint is planned, which MoveIt would keep in the box and abreast cannot."""
     for joint in (name.removesuffix("_turn") for name in names if name.endswith("_turn")):
         if {f"{joint}_x", f"{joint}_y"} <= set(names) and (box["min_corner"] != box["max_corner"]).any():
             raise AbreastError(
@@ -112,21 +136,22 @@ def _check_workspace(box: dict[str, Any], names: tuple[str, ...]) -> None:
             )
 
 
-def _check_complete(planning: PlanningScene, state: dict[str, Any], leading: tuple[str, ...]) -> None:
-    """A scene that is read by itself would not see what the start state changes."""
-    faults = {
-        "moves the base": not is_identity(planning.T_planning_base),
-        "holds attached objects": bool(planning.objects),
-        "takes some joints from the scene": state["is_diff"] and len(planning.positions) < len(leading),
+def _check_self_contained(planning_scene: PlanningScene, state: dict[str, Any], leading: tuple[str, ...]) -> None:
+    """Refuse a start state that changes or depends on a scene, since a scene that is read separately would be wrong."""
+    conditions = {
+        "moves the base": not is_identity(planning_scene.T_planning_base),
+        "holds attached objects": bool(planning_scene.objects),
+        "takes some joints from the scene": state["is_diff"] and len(planning_scene.positions) < len(leading),
     }
-    for fault in (fault for fault, found in faults.items() if found):
+    if faults := [fault for fault, applies in conditions.items() if applies]:
         raise AbreastError(
-            f"its start state {fault}, so it must be read together with its scene. "
+            f"its start state {faults[0]}, so it must be read together with its scene. "
             "Pass scene=<file>, or False if there is none, and plan in the request's `scene`."
         )
 
 
-def _group(name: str, model: Model) -> tuple[str, ...]:
+def _group_joints(name: str, model: Model) -> tuple[str, ...]:
+    """Return the joints of an SRDF group, or none if the request names no group."""
     if not name:
         return ()
     if name not in model.semantics.groups:
@@ -138,46 +163,53 @@ def _group(name: str, model: Model) -> tuple[str, ...]:
 
 
 def _joint_goal(goal: dict[str, Any], model: Model) -> dict[str, float]:
-    """By leading joint. A follower's position is a demand on its leader."""
-    joints = {placed.joint.name: placed.joint for placed in model.tree.joints if placed.joint.nq == 1}
+    """Return a goal's joint positions by name. A constraint on a mimic becomes one on its leader."""
+    joints = {indexed.joint.name: indexed.joint for indexed in model.tree.joints if indexed.joint.nq == 1}
     row: dict[str, float] = {}
-    for own in goal["joint_constraints"]:
-        name, position = own["joint_name"], own["position"]
+    for constraint in goal["joint_constraints"]:
+        name = constraint["joint_name"]
+        position = constraint["position"]
         if name not in joints:
             raise unknown_name("moving joint", name, joints)
-        if tie := joints[name].mimic:
-            if not tie.multiplier:
+        if mimic := joints[name].mimic:
+            if not mimic.multiplier:
                 raise AbreastError(f"a goal names {name!r}, which cannot move.")
-            name, position = tie.leader, (position - tie.offset) / tie.multiplier
+            name = mimic.leader
+            position = (position - mimic.offset) / mimic.multiplier
         if abs(row.setdefault(name, position) - position) > LIMIT_TOLERANCE:
             raise AbreastError(f"a goal needs {name!r} both at {row[name]:g} and at {position:g}.")
     return row
 
 
-def _velocity(speeds: dict[str, float], names: tuple[str, ...], leading: tuple[str, ...]) -> np.ndarray | None:
-    moving = [name for name in leading if abs(speeds.get(name, 0.0)) > AT_REST]
-    for name in (name for name in moving if name not in names):
-        raise AbreastError(f"{name!r} has a velocity at the start, but is not planned, so it must stand still.")
+def _start_velocity(speeds: dict[str, float], names: tuple[str, ...], leading: tuple[str, ...]) -> np.ndarray | None:
+    """Return the velocities of the planned joints `names`, or None if the robot is at rest."""
+    moving = [name for name in leading if abs(speeds.get(name, 0.0)) > REST_SPEED]
+    if unplanned := [name for name in moving if name not in names]:
+        raise AbreastError(f"{unplanned[0]!r} has a velocity at the start, but is not planned, so it must stand still.")
     return np.array([speeds.get(name, 0.0) for name in names]) if moving else None
 
 
-def _poses(goals: list[Any], planning: PlanningScene) -> dict[str, Any]:
-    points, turns = (
-        {own["link_name"]: own for own in goals[0][key]} for key in ("position_constraints", "orientation_constraints")
-    )
-    if len(points) + len(turns) < len(goals[0]["position_constraints"] + goals[0]["orientation_constraints"]):
+def _pose_goals(goal: dict[str, Any], planning_scene: PlanningScene) -> dict[str, Pose | np.ndarray]:
+    """Return each constrained link's goal in the frame of the robot's root: a pose, or a position if it may turn."""
+    positions = {constraint["link_name"]: constraint for constraint in goal["position_constraints"]}
+    orientations = {constraint["link_name"]: constraint for constraint in goal["orientation_constraints"]}
+    if len(positions) + len(orientations) < len(goal["position_constraints"] + goal["orientation_constraints"]):
         raise AbreastError("a goal may have only one position and one orientation constraint for each link.")
-    if turns.keys() - points.keys():
+    if orientations.keys() - positions.keys():
         raise AbreastError("a goal needs joint constraints, or a position constraint for each of its links.")
-    T_base_planning = planning.T_planning_base.inverse()
-    found: dict[str, Any] = {}
-    for link, own in points.items():
-        if not (centres := own["constraint_region"]["primitive_poses"]):
+    T_base_planning = planning_scene.T_planning_base.inverse()
+    targets: dict[str, Pose | np.ndarray] = {}
+    for link, constraint in positions.items():
+        centres = constraint["constraint_region"]["primitive_poses"]
+        if not centres:
             raise AbreastError(f"the constraint_region of {link!r} needs a primitive, whose centre is the goal.")
-        found[link] = (T_base_planning @ planning.frame(own["header"]) @ centres[0]).position
-        if turn := turns.get(link):
-            rotation = T_base_planning @ planning.frame(turn["header"]) @ turn["orientation"]
-            found[link] = Pose(found[link], rotation.wxyz) @ Pose(-own["target_point_offset"])
-        elif own["target_point_offset"].any():
+        position = (T_base_planning @ planning_scene.frame(constraint["header"]) @ centres[0]).position
+        offset = constraint["target_point_offset"]
+        if orientation := orientations.get(link):
+            rotation = T_base_planning @ planning_scene.frame(orientation["header"]) @ orientation["orientation"]
+            targets[link] = Pose(position, rotation.wxyz) @ Pose(-offset)
+        elif offset.any():
             raise AbreastError(f"the target_point_offset of {link!r} needs an orientation constraint too.")
-    return found
+        else:
+            targets[link] = position
+    return targets
