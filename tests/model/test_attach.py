@@ -1,3 +1,5 @@
+"""Attaching one model to another, against Pinocchio and MuJoCo."""
+
 import mujoco
 import numpy as np
 import pytest
@@ -14,10 +16,8 @@ HAND = """<mujoco><option timestep="0.002" integrator="implicitfast"/><worldbody
 
 def test_a_gripper_on_an_arm_has_pinocchios_kinematics_and_dynamics(urdfs, rng):
     more = '<link name="other">INERTIAL</link><joint name="k" type="revolute"><parent link="base"/><child link="other"/>LIMIT</joint>'
-    arm, gripper = (
-        urdfs.arm(more=more),
-        urdfs.arm(joint='<origin xyz="0 .1 .2"/><axis xyz="0 1 0"/>LIMIT', name="g.urdf"),
-    )
+    arm = urdfs.arm(more=more)
+    gripper = urdfs.arm(joint='<origin xyz="0 .1 .2"/><axis xyz="0 1 0"/>LIMIT', name="g.urdf")
     model = ab.load(arm).attach(ab.load(gripper, actuators="torque"), link="arm", pose=MOUNT, prefix="g_")
     assert model.joint_names == ("j", "g_j", "k") and model.actuator_names == ("g_j",)
     gripper.write_text(
@@ -26,8 +26,11 @@ def test_a_gripper_on_an_arm_has_pinocchios_kinematics_and_dynamics(urdfs, rng):
     first, second = (pinocchio.buildModelFromUrdf(str(path)) for path in (arm, gripper))
     oracle = pinocchio.appendModel(first, second, first.getFrameId("arm"), pinocchio.SE3(MOUNT.matrix()))
     assert tuple(oracle.names)[1:] == model.joint_names
-    (q, v), data, sim = rng.uniform(-1, 1, (2, 3)), oracle.createData(), ab.Sim(model, dtype="float64")
-    sim.qpos, sim.qvel = q, v
+    q, v = rng.uniform(-1, 1, (2, 3))
+    data = oracle.createData()
+    sim = ab.Sim(model, dtype="float64")
+    sim.qpos = q
+    sim.qvel = v
     pinocchio.framesForwardKinematics(oracle, data, q)
     for pose in (ab.Kinematics(model).pose(q, "g_arm"), sim.pose("g_arm")[0]):
         np.testing.assert_allclose(pose.matrix(), data.oMf[oracle.getFrameId("g_arm")].homogeneous, atol=1e-6)
@@ -38,7 +41,8 @@ def test_a_gripper_on_an_arm_has_pinocchios_kinematics_and_dynamics(urdfs, rng):
 def test_mjcf_attaches_to_a_urdf_and_keyframes_merge(capfd):
     go1 = ab.load("go1")
     model = go1.attach(ab.load(mujoco.MjSpec.from_string(HAND)), "FR_foot", MOUNT).with_frame("tip", "palm", MOUNT)
-    mj, at = model.to_mujoco(), model.joint_names.index("curl") + 6
+    mj = model.to_mujoco()
+    at = model.joint_names.index("curl") + 6
     assert model.link_names == tuple(mj.body(k).name for k in range(mj.nbody)) and model.nu == mj.nu == 13
     np.testing.assert_array_equal(mj.key("standing").qpos, np.insert(go1.to_mujoco().key("standing").qpos, at, 0.5))
     poses = ab.Kinematics(model).pose(np.full(13, 0.3), ["FR_foot", "tip"])

@@ -31,7 +31,8 @@ OBJ = "v 0 0 0\nv 1 0 0\nv 0 1 0\nv 0 0 1\nf 1 3 2\nf 1 2 4\nf 1 4 3\nf 2 3 4\n"
 
 
 def test_mutated_files_load_or_are_refused(tmp_path):
-    rng, outcomes = random.Random(0), []
+    rng = random.Random(0)
+    outcomes = []
     for _ in range(ROUNDS):
         files = {"r.urdf": URDF, "r.srdf": SRDF, "m.obj": OBJ}
         name = rng.choice(["r.urdf"] * 4 + ["r.srdf", "m.obj"])

@@ -48,11 +48,13 @@ def scalar_joints(model):
 @pytest.mark.parametrize("path", a_few(URDFS, 6), ids=lambda path: path.stem)
 def test_every_link_is_where_pinocchio_puts_it(path, rng):
     model, oracle = both(path)
-    names, links, data = scalar_joints(model), list(model.link_names[1:]), oracle.createData()
+    names = scalar_joints(model)
+    links = list(model.link_names[1:])
+    data = oracle.createData()
     q = rng.uniform(-2, 2, (3, len(names)))
     poses = ab.Kinematics(model, names).pose(q, links).matrix()
-    for own, matrices in zip(q, poses, strict=True):
-        pinocchio.framesForwardKinematics(oracle, data, for_pinocchio(oracle, names, own))
+    for configuration, matrices in zip(q, poses, strict=True):
+        pinocchio.framesForwardKinematics(oracle, data, for_pinocchio(oracle, names, configuration))
         expected = [data.oMf[oracle.getFrameId(link, pinocchio.BODY)].homogeneous for link in links]
         np.testing.assert_allclose(matrices, expected, atol=5e-6)
 
@@ -82,7 +84,8 @@ def test_every_model_accelerates_as_in_pinocchio(path, rng, tmp_path):
     if len(names) != model.nv or not names:
         pytest.skip("it has a floating joint, or none")
     mj.opt.disableflags |= int(mujoco.mjtDisableBit.mjDSBL_CONSTRAINT)
-    data, dofs = mujoco.MjData(mj), [oracle.joints[oracle.getJointId(name)].idx_v for name in names]
+    data = mujoco.MjData(mj)
+    dofs = [oracle.joints[oracle.getJointId(name)].idx_v for name in names]
     data.qpos, data.qvel, velocity = *rng.uniform(-1, 1, (2, model.nv)), np.zeros(oracle.nv)
     velocity[dofs] = data.qvel
     expected = pinocchio.aba(
@@ -90,7 +93,8 @@ def test_every_model_accelerates_as_in_pinocchio(path, rng, tmp_path):
     )
     if path.stem in ("panda", "ur5_robot", "solo12", "kinova", "romeo_small"):  # Compiling all would take minutes.
         sim = ab.Sim(ab.load(mj), dtype="float64")
-        sim.qpos, sim.qvel = data.qpos, data.qvel
+        sim.qpos = data.qpos
+        sim.qvel = data.qvel
         sim.step()
         data.qacc = sim.qacc_warmstart[0]
     else:
@@ -100,13 +104,15 @@ def test_every_model_accelerates_as_in_pinocchio(path, rng, tmp_path):
 
 def test_jacobians_match_pinocchio_and_count_followers(rng, device):
     model, oracle = both(ROBOTS / "panda_description/urdf/panda.urdf")
-    kinematics, data = ab.Kinematics(model, device=device), oracle.createData()
+    kinematics = ab.Kinematics(model, device=device)
+    data = oracle.createData()
     assert kinematics.joint_names[-2:] == ("panda_joint7", "panda_finger_joint1")
-    q, links = rng.uniform(-1, 1, (37, 8)), ["panda_link3", "panda_rightfinger"]
-    for own, jacobians in zip(q, np.asarray(kinematics.jacobian(q, links)), strict=True):
+    q = rng.uniform(-1, 1, (37, 8))
+    links = ["panda_link3", "panda_rightfinger"]
+    for configuration, jacobians in zip(q, np.asarray(kinematics.jacobian(q, links)), strict=True):
         for link, jacobian in zip(links, jacobians, strict=True):
             frame = oracle.getFrameId(link), pinocchio.LOCAL_WORLD_ALIGNED
-            expected = pinocchio.computeFrameJacobian(oracle, data, np.r_[own, own[-1]], *frame)
+            expected = pinocchio.computeFrameJacobian(oracle, data, np.r_[configuration, configuration[-1]], *frame)
             np.testing.assert_allclose(jacobian, np.c_[expected[:, :7], expected[:, 7] + expected[:, 8]], atol=3e-6)
 
 
@@ -115,13 +121,13 @@ def test_free_and_ball_joints_and_sites_match_mujoco(rng, device):
     <body pos="0 1 0" euler="10 20 30"><joint name="ball" type="ball" pos=".1 0 0"/><geom size="1"/>
     <body pos="0 0 1"><joint name="hinge" axis="1 1 0" ref="20" pos="0 .2 0"/><joint name="slide" type="slide"/><geom size="1"/>
     <site name="tip" pos=".3 .2 .1" euler="5 60 0"/></body></body></body></worldbody></mujoco>""")
-    model, data, q = ab.load(mj), mujoco.MjData(mj), rng.normal(size=(5, mj.nq))
+    model = ab.load(mj)
+    data = mujoco.MjData(mj)
+    q = rng.normal(size=(5, mj.nq))
     kinematics = ab.Kinematics(model, model.joint_names, device, dtype="float64")
-    pose, jacobian, expected = (
-        kinematics.pose(q, "tip"),
-        np.asarray(kinematics.jacobian(q, "tip")),
-        np.empty((6, mj.nv)),
-    )
+    pose = kinematics.pose(q, "tip")
+    jacobian = np.asarray(kinematics.jacobian(q, "tip"))
+    expected = np.empty((6, mj.nv))
     for k, data.qpos in enumerate(q):
         mujoco.mj_forward(mj, data)
         mujoco.mj_jacSite(mj, data, expected[:3], expected[3:], 0)
@@ -135,7 +141,8 @@ def test_free_and_ball_joints_and_sites_match_mujoco(rng, device):
 
 
 def test_joints_are_chosen_ordered_and_held(rng):
-    model, q = ab.load("panda"), rng.uniform(-1, 1, 2)
+    model = ab.load("panda")
+    q = rng.uniform(-1, 1, 2)
     some = ab.Kinematics(model, ["panda_joint5", "panda_joint2"], hold={"panda_finger_joint1": 0.03})
     whole = [0, q[1], 0, model.tree.joints[3].joint.limits[1], q[0], 0, 0, 0.03]
     expected = ab.Kinematics(model).pose(whole, "panda_rightfinger")
@@ -152,7 +159,8 @@ def test_mjcf_equalities_make_followers():
     model = ab.load(
         mujoco.MjSpec.from_string(f"<mujoco><worldbody>{joints}</worldbody><equality>{ties}</equality></mujoco>")
     )
-    mj, joints = model.to_mujoco(), JointSet(model)
+    mj = model.to_mujoco()
+    joints = JointSet(model)
     data = mujoco.MjData(mj)
     data.qpos = joints.qpos([0.7], [])
     mujoco.mj_forward(mj, data)

@@ -20,15 +20,17 @@ def rocker_tip(crank):
 
 @pytest.mark.parametrize("options", [{}, {"tie": '<connect site1="a" site2="b"/>', "motor": None}])
 def test_a_four_bar_follows_its_crank_round_and_round(options, rng, device):
-    kinematics, q = ab.Kinematics(four_bar(**options), device=device), rng.uniform(-20, 20, (37, 1)).astype(np.float32)
+    kinematics = ab.Kinematics(four_bar(**options), device=device)
+    q = rng.uniform(-20, 20, (37, 1)).astype(np.float32)
     assert kinematics.joint_names == ("crank",)
-    found = kinematics.device.to_numpy(kinematics.pose(q, ["a", "b"]).position)
-    np.testing.assert_allclose(found, np.stack([rocker_tip(q[:, 0])] * 2, 1), atol=3e-6)
+    positions = kinematics.device.to_numpy(kinematics.pose(q, ["a", "b"]).position)
+    np.testing.assert_allclose(positions, np.stack([rocker_tip(q[:, 0])] * 2, 1), atol=3e-6)
 
 
 @pytest.mark.parametrize("make", [four_bar, spatial])
 def test_jacobians_agree_with_differences(make, rng):
-    kinematics, q = ab.Kinematics(make(), dtype="float64"), rng.uniform(-1.9, 1.9, (21, 1))
+    kinematics = ab.Kinematics(make(), dtype="float64")
+    q = rng.uniform(-1.9, 1.9, (21, 1))
     ahead, behind = (kinematics.pose(q + step, "beak") for step in (1e-6, -1e-6))
     expected = np.c_[ahead.position - behind.position, 2 * (ahead @ behind.inverse()).wxyz[:, 1:]] / 2e-6
     np.testing.assert_allclose(kinematics.jacobian(q, "beak")[..., 0], expected, atol=1e-5)
@@ -45,7 +47,9 @@ def test_a_loop_through_a_ball_joint_closes_wherever_it_is_attached(rng):
 @pytest.mark.parametrize("target", [0.1, 0.3, 0.55])
 def test_spare_freedom_goes_where_springs_and_stops_put_it(target):
     data = mujoco.MjData(mj := (model := gantry()).to_mujoco())
-    mj.opt.disableflags, mj.jnt_solimp[:, :2], data.ctrl = mujoco.mjtDisableBit.mjDSBL_CONTACT, 0.9999, target
+    mj.opt.disableflags = mujoco.mjtDisableBit.mjDSBL_CONTACT
+    mj.jnt_solimp[:, :2] = 0.9999
+    data.ctrl = target
     mj.eq_solimp[:, :2] = 0.9999
     mujoco.mj_step(mj, data, 3000)
     joints = JointSet(model, ["x", "y", "z", "wrist"])
@@ -93,8 +97,8 @@ def test_a_weld_to_a_mocap_body_and_an_inactive_connect_tie_nothing():
 
 def test_a_linkage_with_two_drivers_is_closed_when_held_and_otherwise_refused():
     model = five_bar().attach(four_bar(), "world", prefix="other_")
-    held = ab.Kinematics(model, ["other_crank"], hold={"left": 0.3, "right": -0.2})
-    tips = held.pose([0.0], ["left_tip", "right_tip"]).position
+    kinematics = ab.Kinematics(model, ["other_crank"], hold={"left": 0.3, "right": -0.2})
+    tips = kinematics.pose([0.0], ["left_tip", "right_tip"]).position
     assert abs(tips[0] - tips[1]).max() < 1e-6 and tips[0, 1] < 0.36
     with pytest.raises(ab.AbreastError, match="2 drivers"):
         ab.Kinematics(model, ["left", "right"]).pose([0.3, 0.0], "left_tip")

@@ -1,3 +1,5 @@
+"""The sources and the options that `ab.load` takes."""
+
 import dataclasses
 
 import mujoco
@@ -12,25 +14,32 @@ pinocchio = pytest.importorskip("pinocchio")
 
 def test_go1_has_pinocchios_dynamics(rng):
     path = find_robot("go1").path
-    model, oracle = (
-        ab.load(path, floating=True, self_collision=False),
-        pinocchio.buildModelFromUrdf(str(path), pinocchio.JointModelFreeFlyer()),
-    )
+    model = ab.load(path, floating=True, self_collision=False)
+    oracle = pinocchio.buildModelFromUrdf(str(path), pinocchio.JointModelFreeFlyer())
     mj = model.to_mujoco()
-    mj.dof_damping[:], mj.dof_frictionloss[:] = 0, 0
+    mj.dof_damping[:] = 0
+    mj.dof_frictionloss[:] = 0
     order = [oracle.getJointId(name) - 2 for name in model.joint_names[1:]]
     sim = ab.Sim(ab.load(mj), 19, dtype="float64", vary=["qfrc_applied"])
     sim.qpos = np.c_[rng.normal(size=(19, 7)), rng.uniform(*mj.jnt_range[1:].T, (19, 12))]
     sim.qpos[:, 3:7] /= np.linalg.norm(sim.qpos[:, 3:7], axis=1, keepdims=True)
-    sim.qvel, sim.params["qfrc_applied"][:, 6:] = rng.normal(size=(19, 18)), rng.normal(size=(19, 12))
-    qpos, qvel, foot = sim.qpos.copy(), sim.qvel.copy(), sim.pose("FL_foot").matrix()
+    sim.qvel = rng.normal(size=(19, 18))
+    sim.params["qfrc_applied"][:, 6:] = rng.normal(size=(19, 12))
+    qpos = sim.qpos.copy()
+    qvel = sim.qvel.copy()
+    foot = sim.pose("FL_foot").matrix()
     sim.step()
     data = oracle.createData()
     for world in range(19):
-        q, v, torque = np.zeros(19), np.zeros(18), np.zeros(18)
-        q[:7], q[7:][order] = qpos[world, [0, 1, 2, 4, 5, 6, 3]], qpos[world, 7:]
+        q = np.zeros(19)
+        v = np.zeros(18)
+        torque = np.zeros(18)
+        q[:7] = qpos[world, [0, 1, 2, 4, 5, 6, 3]]
+        q[7:][order] = qpos[world, 7:]
         rotation = pinocchio.XYZQUATToSE3(q[:7]).rotation
-        v[:3], v[3:6], v[6:][order] = rotation.T @ qvel[world, :3], qvel[world, 3:6], qvel[world, 6:]
+        v[:3] = rotation.T @ qvel[world, :3]
+        v[3:6] = qvel[world, 3:6]
+        v[6:][order] = qvel[world, 6:]
         torque[6:][order] = sim.params["qfrc_applied"][world, 6:]
         a = pinocchio.aba(oracle, data, q, v, torque)
         expected = np.r_[rotation @ (a[:3] + np.cross(v[3:6], v[:3])), a[3:6], a[6:][order]]
@@ -95,7 +104,8 @@ def test_self_collision_can_be_switched_off(tmp_path):
 
 def test_a_model_cannot_be_changed():
     source = mujoco.MjModel.from_xml_string(FOLDING)
-    model, mass = ab.load(source), source.body_mass.copy()
+    model = ab.load(source)
+    mass = source.body_mass.copy()
     source.body_mass[:] = model.to_mujoco().body_mass[:] = 7
     np.testing.assert_array_equal(model.to_mujoco().body_mass, mass)
     with pytest.raises(dataclasses.FrozenInstanceError):
@@ -158,13 +168,15 @@ def test_a_terrains_merged_triangles_keep_its_heights(ground):
         "gentle twist": 5e-4 * x * y,
     }[ground]
     model = ab.empty_model(floor=False).with_terrain(heights, (18, 3))
-    (shape,), mj = model.bodies[0].collisions, model.to_mujoco()
+    (shape,) = model.bodies[0].collisions
+    mj = model.to_mujoco()
     triangles = (shape.mesh.vertices + shape.pose.position)[shape.mesh.faces]
-    corners, edges = triangles[:, 0], triangles[:, 1:] - triangles[:, :1]
+    corners = triangles[:, 0]
+    edges = triangles[:, 1:] - triangles[:, :1]
     areas = np.linalg.det(edges[..., :2]) / 2
     assert areas.min() > 0 and areas.sum() == pytest.approx(18 * 3)
     assert ground != "generated" or len(triangles) < 1.2 * heights.size
     mujoco.mj_forward(mj, data := mujoco.MjData(mj))
     points = corners + (np.random.default_rng(0).dirichlet([1, 1, 1], len(corners))[:, None, 1:] @ edges)[:, 0]
-    depths = [mujoco.mj_rayHfield(mj, data, 0, [*own[:2], 2.0], [0, 0, -1]) for own in points]
+    depths = [mujoco.mj_rayHfield(mj, data, 0, [*point[:2], 2.0], [0, 0, -1]) for point in points]
     np.testing.assert_allclose(points[:, 2], 2 - np.array(depths), atol=3e-5)

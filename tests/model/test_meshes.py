@@ -22,7 +22,8 @@ def read(path, content):
 
 
 def obj(relative=False, corner="{}"):
-    lines, count = [], 0
+    lines = []
+    count = 0
     for k, part in enumerate(PARTS):
         lines += [f"o part{k}", *(f"v {x!r} {y!r} {z!r}" for x, y, z in part.vertices.tolist()), "vt 0 0", "vn 0 0 1"]
         faces = part.faces - len(part.vertices) if relative else part.faces + count + 1

@@ -1,3 +1,5 @@
+"""A pickled model has the same physics, and can still be attached to."""
+
 import copy
 import pickle
 
@@ -10,16 +12,18 @@ import abreast as ab
 
 
 def assert_same_physics(one, other):
-    one, other = one.source.compiled, other.source.compiled
+    one = one.source.compiled
+    other = other.source.compiled
     for name in dir(one):
-        if isinstance(own := getattr(one, name), np.ndarray) and not name.startswith(
+        if isinstance(expected := getattr(one, name), np.ndarray) and not name.startswith(
             ("_", "bvh", "light", "cam", "mesh_path")
         ):
-            np.testing.assert_allclose(getattr(other, name), own, rtol=1e-10, atol=1e-10, err_msg=name)
+            np.testing.assert_allclose(getattr(other, name), expected, rtol=1e-10, atol=1e-10, err_msg=name)
 
 
 def scene():
-    rng, egg = np.random.default_rng(0), trimesh.creation.icosphere(1).apply_scale([0.1, 0.13, 1 / 7])
+    rng = np.random.default_rng(0)
+    egg = trimesh.creation.icosphere(1).apply_scale([0.1, 0.13, 1 / 7])
     model = ab.empty_model(floor=False, timestep=1 / 300).with_terrain(rng.random((4, 5)), (3, np.pi))
     return model.with_object(ab.Mesh((egg.vertices, egg.faces), ab.Pose([0, 0, 2 / 3])), friction=1 / 3)
 
@@ -44,7 +48,8 @@ def test_a_pickled_mjcf_needs_its_mesh_files_only_to_be_added_to(tmp_path, monke
     )
     monkeypatch.chdir(tmp_path)
     model = ab.load("robot.xml")
-    content, ball = pickle.dumps(model), ab.Sphere(0.1)
+    content = pickle.dumps(model)
+    ball = ab.Sphere(0.1)
     expected = model.with_object(ball)
     expected.to_mujoco()
     monkeypatch.chdir(tmp_path / "meshes")

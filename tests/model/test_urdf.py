@@ -27,7 +27,8 @@ def mesh(name, scale="1 1 1", tag="collision"):
 
 def mesh_extents(model):
     """Of each geom's vertices, in its link's frame: the least and the greatest corner."""
-    mj, extents = model.to_mujoco(), []
+    mj = model.to_mujoco()
+    extents = []
     for geom, index in enumerate(mj.geom_dataid):
         vertices = mj.mesh_vert[mj.mesh_vertadr[index] :][: mj.mesh_vertnum[index]]
         placed = (ab.Pose(mj.geom_pos[geom], mj.geom_quat[geom]) @ ab.Pose(vertices)).position
@@ -142,7 +143,8 @@ def test_axes(urdfs, axis, expected):
 def test_absent_limits_are_unbounded_with_a_warning(urdfs, limit):
     with pytest.warns(ab.AbreastWarning) as caught:
         model = ab.load(urdfs.arm(limit), actuators="torque")
-    joint, mj = model.tree.joints[0].joint, model.to_mujoco()
+    joint = model.tree.joints[0].joint
+    mj = model.to_mujoco()
     assert [("unbounded" in str(w.message), "velocity or effort" in str(w.message)) for w in caught] == [
         (True, False),
         (False, True),
@@ -162,7 +164,8 @@ def test_fixed_links_merge_without_changing_dynamics_or_names(urdfs):
     )
     path = urdfs.arm('LIMIT<axis xyz="1 2 3"/><origin rpy="0.2 0.4 0.6"/>', more=more)
     oracle = pinocchio.buildModelFromUrdf(str(path))
-    data, q = oracle.createData(), np.array([0.7])
+    data = oracle.createData()
+    q = np.array([0.7])
     sim = ab.Sim(ab.load(path), dtype="float64")
     sim.qpos = q
     pinocchio.framesForwardKinematics(oracle, data, q)

@@ -1,3 +1,5 @@
+"""Expanding xacro files without ROS."""
+
 import math
 
 import pytest

@@ -43,6 +43,7 @@ def test_errors_keep_their_lines_and_their_causes(tmp_path):
         ("\n<robot><!-- -- \n\n -->\n<link\n name='a'\n/><link name='a'/></robot>", "r.urdf:7: .*line 5"),
         ("<robot>\n<link name='a'><visual na", "r.urdf:2: the file is truncated"),
         ("<robot>\n<link name='a'/>", "truncated"),
+        ("\0" * 99, "r.urdf:1: not well-formed"),
         ("version https://git-lfs.github.com/spec/v1\n", "Git LFS pointer"),
     ]:
         (tmp_path / "r.urdf").write_text(text)
@@ -50,8 +51,9 @@ def test_errors_keep_their_lines_and_their_causes(tmp_path):
             ab.load(tmp_path / "r.urdf")
 
 
-def test_what_follows_the_robot_is_left_as_in_ros(tmp_path):
-    (tmp_path / "r.urdf").write_text("<robot><link name='a'/></robot>\n</robot>")
+@pytest.mark.parametrize("rest", ["</robot>", "<!-- never closed", "\0\0"])
+def test_what_follows_the_robot_is_left_as_in_ros(tmp_path, rest):
+    (tmp_path / "r.urdf").write_text(f"<robot><link name='a'/></robot>\n{rest}")
     with pytest.warns(ab.AbreastWarning, match="r.urdf:2: this follows </robot>"):
         assert ab.load(tmp_path / "r.urdf").link_names == ("world", "a")
 
@@ -66,7 +68,7 @@ def test_includes_are_found_whatever_the_name_and_encoding(tmp_path, name):
 def model_of(*files):
     return (
         "<mujoco><asset>"
-        + "".join(f'<model name="m{k}" file="{own}"/>' for k, own in enumerate(files))
+        + "".join(f'<model name="m{k}" file="{file}"/>' for k, file in enumerate(files))
         + "</asset></mujoco>"
     )
 

@@ -1,3 +1,5 @@
+"""Reading MoveIt's planning scenes and motion plan requests."""
+
 import csv
 import json
 import random
@@ -50,14 +52,14 @@ def test_a_scene(tmp_path):
 
 
 def test_the_command_writes_a_path(arm, arm_file, tmp_path, capsys):
-    scene, request = tmp_path / "s.yaml", tmp_path / "r.yaml"
-    scene.write_text(SCENE), request.write_text(REQUEST)
+    scene = tmp_path / "s.yaml"
+    request = tmp_path / "r.yaml"
+    scene.write_text(SCENE)
+    request.write_text(REQUEST)
     command = ["plan", str(arm_file), "--scene", str(scene), "--request", str(request), "--threads", "1"]
     assert main(command) == main([*command, "--out", str(tmp_path / "path.csv")]) == 0
-    printed, (names, *rows) = (
-        json.loads(capsys.readouterr().out),
-        csv.reader((tmp_path / "path.csv").read_text().splitlines()),
-    )
+    printed = json.loads(capsys.readouterr().out)
+    names, *rows = csv.reader((tmp_path / "path.csv").read_text().splitlines())
     assert printed["joint_names"] == names == ["lift", "pan"] and printed["path"] == np.array(rows, float).tolist()
     assert len(rows) > 2 and printed["path"][-1] == [0.1, 2.5]
     with pytest.raises(SystemExit, match="1"):
@@ -75,7 +77,8 @@ def test_a_pose_goal(arm, tmp_path):
 
 
 def test_mutated_files_are_read_or_refused(arm, tmp_path):
-    rng, outcomes = random.Random(0), set()
+    rng = random.Random(0)
+    outcomes = set()
     for _ in range(300):
         text, read = rng.choice([(SCENE, ab.read_scene), (REQUEST, lambda path: ab.read_request(path, arm.model))])
         (tmp_path / "m.yaml").write_text(mutated(text, rng), encoding="utf-8")
@@ -89,11 +92,10 @@ def test_mutated_files_are_read_or_refused(arm, tmp_path):
 @pytest.mark.parametrize("path", sorted(DATA.glob("problems/moveit/*.scene.yaml")), ids=lambda path: path.name)
 def test_the_samples_are_their_converted_problems(path):
     robot, _, name = path.name.partition("_0001")[0].partition("_")
-    problem, model = (
-        next(own for own in problems(robot, "scene") if (own["scene"], own["index"]) == (name, 1)),
-        load(*files(robot)),
-    )
-    scene, request = ab.read_scene(path, model), ab.read_request(str(path).replace(".scene.", ".request."), model)
+    problem = next(entry for entry in problems(robot, "scene") if (entry["scene"], entry["index"]) == (name, 1))
+    model = load(*files(robot))
+    scene = ab.read_scene(path, model)
+    request = ab.read_request(str(path).replace(".scene.", ".request."), model)
     assert list(request.joint_names) == problem["joint_names"] and set(scene) == set(scene_of(problem))
     np.testing.assert_allclose([request.start, *request.goal], [problem["start"], *problem["goals"]], atol=1e-5)
     for name, shape in scene_of(problem).items():
@@ -194,7 +196,7 @@ def misspellings(message):
     """The message with each of its keys changed in turn."""
     for key, value in message.items() if isinstance(message, dict) else enumerate(message):
         if isinstance(message, dict):
-            yield {f"{own}q" if own == key else own: inside for own, inside in message.items()}
+            yield {f"{name}q" if name == key else name: inside for name, inside in message.items()}
         for changed in misspellings(value) if isinstance(value, dict | list) else ():
             yield (
                 message | {key: changed}
@@ -239,18 +241,18 @@ def test_what_cannot_be_honoured_is_refused(arm, saved, scene, asked, cause):
 
 def test_a_start_state_is_laid_over_its_scene(arm, saved):
     scene = world(ball(at=(1, 2, 0)), ball("pen"), robot_state=state([5, 5, 0], pan=1, lift=0, elbow=0.3, flap=0.7))
-    held = {"link_name": "tip", "object": ball("pen", (0.1, 0, 0))}
-    start = state([1, 0, 0], lift=-0.5) | {"is_diff": True, "attached_collision_objects": [held]}
-    found = ab.read_request(
+    attachment = {"link_name": "tip", "object": ball("pen", (0.1, 0, 0))}
+    start = state([1, 0, 0], lift=-0.5) | {"is_diff": True, "attached_collision_objects": [attachment]}
+    result = ab.read_request(
         saved(request(goal(pan=2), goal(lift=0, elbow=1), start_state=start)), arm.model, saved(scene)
     )
-    assert (found.joint_names, found.start.tolist(), found.hold) == (
+    assert (result.joint_names, result.start.tolist(), result.hold) == (
         ("pan", "lift", "elbow"),
         [1, -0.5, 0.3],
         {"flap": 0.7},
     )
-    assert found.goal.tolist() == [[2, -0.5, 0.3], [1, 0, 1]]
-    assert places(found.scene) == {"ball": [2, 0, 0], "pen": [0.1, 0, 0]} and found.scene.attached == {"pen": "tip"}
+    assert result.goal.tolist() == [[2, -0.5, 0.3], [1, 0, 1]]
+    assert places(result.scene) == {"ball": [2, 0, 0], "pen": [0.1, 0, 0]} and result.scene.attached == {"pen": "tip"}
 
 
 def test_a_group_decides_the_joints(arm_file, saved, tmp_path):
@@ -258,8 +260,8 @@ def test_a_group_decides_the_joints(arm_file, saved, tmp_path):
         '<robot><group name="g"><chain base_link="base" tip_link="upper"/></group></robot>'
     )
     model = ab.load(arm_file, srdf=tmp_path / "a.srdf")
-    found = ab.read_request(saved(request(goal(lift=1), group_name="g")), model)
-    assert (found.joint_names, found.goal.tolist()) == (("lift", "pan"), [[1, 0]])
+    result = ab.read_request(saved(request(goal(lift=1), group_name="g")), model)
+    assert (result.joint_names, result.goal.tolist()) == (("lift", "pan"), [[1, 0]])
     with pytest.raises(ab.AbreastError, match="'flap', which is not in the group 'g'"):
         ab.read_request(saved(request(goal(flap=1), group_name="g")), model)
 
@@ -274,10 +276,10 @@ def test_the_matrix_decides_for_objects_and_for_links(arm, arm_file, saved, tmp_
         '<robot><disable_collisions link1="base" link2="ring"/><disable_collisions link1="base" link2="upper"/></robot>'
     )
     matrix = {"entry_names": ["base", "ring", "fore"], "entry_values": [[0, 0, 1], [0, 0, 0], [1, 0, 0]]}
-    found = ab.read_request(
+    result = ab.read_request(
         saved(request()), ab.load(arm_file, srdf=tmp_path / "a.srdf"), saved(world(allowed_collision_matrix=matrix))
     )
-    assert found.model.semantics.ignored_pairs == {frozenset(("base", "upper")), frozenset(("base", "fore"))}
+    assert result.model.semantics.ignored_pairs == {frozenset(("base", "upper")), frozenset(("base", "fore"))}
 
 
 def test_joints_that_are_not_planned_stay_where_the_scene_has_them(arm, saved):
@@ -300,11 +302,13 @@ def test_the_command_keeps_a_requests_velocity_and_scaling(arm_file, saved, caps
 
 
 def test_a_scenes_velocities_and_followers_reach_the_request(tmp_path):
-    names, model = [f"panda_joint{k}" for k in range(1, 8)], ab.load("panda")
+    names = [f"panda_joint{k}" for k in range(1, 8)]
+    model = ab.load("panda")
     joints = {"name": [*names, "panda_finger_joint2"], "position": [0.0] * 7 + [0.03], "velocity": [0.5] + [0.0] * 7}
     (scene := tmp_path / "s.yaml").write_text(yaml.safe_dump({"robot_state": {"joint_state": joints}}))
     goals = [{"joint_constraints": [{"joint_name": names[0], "position": 1}]}]
-    message, path = {"start_state": {"is_diff": True}, "goal_constraints": goals}, tmp_path / "r.yaml"
+    message = {"start_state": {"is_diff": True}, "goal_constraints": goals}
+    path = tmp_path / "r.yaml"
     path.write_text(yaml.safe_dump(message))
     request = ab.read_request(path, model, scene)
     assert request.velocity.tolist() == [0.5] and request.hold["panda_finger_joint1"] == 0.03

@@ -1,1 +1,1 @@
-"""Robots as data: the readers, the link tree and its kinematics."""
+"""Robots as data: `Model`, the readers that make one, its kinematics, and the composition of scenes."""

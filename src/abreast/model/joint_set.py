@@ -205,13 +205,13 @@ class JointSet:
             drivers = linkage.drivers(self.names)
             passive = [self._by_name[name] for name in linkage.names if name not in (*self.names, *drivers)]
             if links is None or any(dofs.intersection(indexed.dofs) for indexed in passive):
-                fault = (
-                    f"it has {len(drivers)} drivers" if len(drivers) != 1 else "it does not close as its driver moves"
-                )
-                remedy = "Leave its joints out of joints=, and set its drivers with hold="
+                fault = "it does not close as its driver moves"
+                if len(drivers) != 1:
+                    fault = f"it has {len(drivers)} drivers"
+                alternative = "" if links is None else "; or name all of its joints"
                 raise AbreastError(
                     f"The closed linkage of {', '.join(linkage.names)} cannot follow q, since {fault}. "
-                    + (f"{remedy}." if links is None else f"{remedy}; or name all of its joints.")
+                    f"Leave its joints out of joints=, and set its drivers with hold={alternative}."
                 )
 
     def limb_ends(self) -> list[int]:

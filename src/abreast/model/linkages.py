@@ -128,9 +128,8 @@ class Linkage:
         qpos_indices = [indexed.positions.start for indexed in by_dof]
         dofs = [dof for indexed in passive for dof in indexed.dofs]
         low, high = np.array([indexed.joint.limits if indexed.joint.nq == 1 else UNBOUNDED for indexed in by_dof]).T
-        stiffness, spring_rest = np.array(
-            [self._spring(indexed) if indexed.joint.nq == 1 else (0, 0) for indexed in by_dof]
-        ).T
+        springs = [self._spring(indexed) if indexed.joint.nq == 1 else (0, 0) for indexed in by_dof]
+        stiffness, spring_rest = np.array(springs).T
         stiffness = stiffness / (stiffness.max() or 1.0)
         change = np.zeros(self.compiled.nv)
         for iteration in range(_STEPS_WITH_SPRINGS + _STEPS_WITHOUT_SPRINGS):
@@ -139,17 +138,11 @@ class Linkage:
             violation = q - q.clip(low, high)
             limit_weights = np.where(violation != 0, _LIMIT_WEIGHT, 0.0)
             spring_weights = np.sqrt(stiffness) if iteration < _STEPS_WITH_SPRINGS else np.zeros(len(q))
-            matrix = np.vstack(
-                [
-                    _CLOSURE_WEIGHT * jacobian,
-                    np.diag(limit_weights),
-                    np.diag(spring_weights),
-                    _DAMPING_WEIGHT * np.eye(len(q)),
-                ]
-            )
-            errors = np.r_[
-                _CLOSURE_WEIGHT * residual, limit_weights * violation, spring_weights * (q - spring_rest), 0 * q
-            ]
+            damping_weights = np.full(len(q), _DAMPING_WEIGHT)
+            diagonals = map(np.diag, (limit_weights, spring_weights, damping_weights))
+            matrix = np.vstack([_CLOSURE_WEIGHT * jacobian, *diagonals])
+            spring_errors = spring_weights * (q - spring_rest)
+            errors = np.r_[_CLOSURE_WEIGHT * residual, limit_weights * violation, spring_errors, np.zeros(len(q))]
             step = -np.linalg.lstsq(matrix, errors)[0]
             if abs(step).max() < 1e-8:
                 break
@@ -183,7 +176,7 @@ class Linkage:
         return independent @ residual, independent @ jacobian, float(abs(residual).max(initial=0.0))
 
     def solve(self, given: Mapping[str, float]) -> dict[str, np.ndarray] | None:
-        """Return the other joints' positions when some are given, or None if the loops cannot close on the way there."""
+        """Return the other joints' positions when some are given, or None if the loops open on the way there."""
         values = np.linspace([self.rest_position(name) for name in given], list(given.values()), 33)
         rows = list(self.walk(list(given), values))
         if len(rows) < len(values):
@@ -204,7 +197,7 @@ def linkages_of(model: mujoco.MjModel, tree: Tree) -> tuple[Linkage, ...]:
         indices[indexed.joint.mimic.leader] if indexed.joint.mimic else k for k, indexed in enumerate(tree.joints)
     ]
     actuated = {leaders[joint] for joint in _actuated_joints(model)}
-    groups: list[tuple[list[int], set[int]]] = []
+    groups: list[tuple[list[int], set[int]]] = []  # Each has the equalities and the joints of one linkage.
     for equality in np.flatnonzero(model.eq_active0).tolist():
         equalities = [equality]
         joints = {leaders[joint] for joint in _loop_joints(model, tree, equality)}

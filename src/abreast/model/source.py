@@ -101,9 +101,11 @@ class MujocoSource(Source):
     def spec(self, base_moves: bool = False) -> mujoco.MjSpec:
         if self._spec is None:
             raise AbreastError("A compiled MjModel cannot be changed. Load its file, or its mujoco.MjSpec, instead.")
-        if isinstance(self._spec, PickledSpec):  # It is restored only now, since that needs the mesh files.
-            self._spec = self._spec.restore(self.compiled, self.name)
-        return self._spec.copy()
+        spec = self._spec
+        if isinstance(spec, PickledSpec):  # It is restored only now, since that needs the mesh files.
+            restored = self._spec = spec.restore(self.compiled, self.name)
+            return restored.copy()
+        return spec.copy()
 
     def __getstate__(self) -> dict[str, object]:
         if not isinstance(self._spec, mujoco.MjSpec):

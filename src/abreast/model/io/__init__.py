@@ -1,1 +1,1 @@
-"""Reading and writing robot files and meshes."""
+"""Reading robot files and meshes, and converting models to and from MuJoCo."""

@@ -16,8 +16,8 @@ _ATTRIBUTE = re.compile(r"""\s*+([^\s=<>]++)\s*+=\s*+("[^"]*+"|'[^']*+')""")
 _BARE_AMPERSAND = re.compile(r"&(?!(?:amp|lt|gt|quot|apos|#\d+|#x[\da-fA-F]+);)")
 _MARKUP = re.compile(
     r"(?P<ignored><!--.*?-->|<\?.*?\?>)"
-    # The second alternative is never closed. The parser reports it, and the rest of the file need not be searched.
-    r"|(?P<verbatim><!\[CDATA\[.*?\]\]>|<(?:!--|\?|!\[CDATA\[).*)"
+    r"|(?P<cdata><!\[CDATA\[.*?\]\]>)"
+    r"|(?P<unclosed><(?:!--|\?|!\[CDATA\[).*)"
     rf"|(?P<start><[^\s<>!/]++)(?P<attributes>(?:{_ATTRIBUTE.pattern})*+)(?P<end>\s*+/?>)?"
     rf"|{_BARE_AMPERSAND.pattern}",
     re.DOTALL,
@@ -38,8 +38,10 @@ def to_standard_xml(text: str) -> str:
 
 
 def _rewrite_markup(match: re.Match[str]) -> str:
-    if match["verbatim"]:
+    if match["cdata"]:
         return match[0]
+    if match["unclosed"]:  # The file ends here, in the middle of markup, which the parser reports.
+        return "<"
     line_breaks = "\n" * match[0].count("\n")
     if match["ignored"]:
         return line_breaks

@@ -85,7 +85,7 @@ def _add_collision_geoms(
     for index, link in enumerate(robot.tree.links):
         for number, shape in enumerate(robot.bodies[index].collisions):
             if shape.mesh is not None or shape.size[0] > 0:  # Files use shapes of no size as placeholders.
-                geom = add_shape(spec, bodies[index], f"{link.name}/{number}", shape)
+                geom = add_shape_geom(spec, bodies[index], f"{link.name}/{number}", shape)
                 geom.conaffinity = int(index == 0 or self_collision)
 
 
@@ -118,7 +118,7 @@ def _add_mimic_equality(spec: mujoco.MjSpec, follower: str, mimic: Mimic) -> Non
     equality.data[:5] = mimic.offset, mimic.multiplier, 0, 0, 0  # These are a polynomial's coefficients.
 
 
-def add_shape(spec: mujoco.MjSpec, body: mujoco.MjsBody, name: str, shape: Shape) -> mujoco.MjsGeom:
+def add_shape_geom(spec: mujoco.MjSpec, body: mujoco.MjsBody, name: str, shape: Shape) -> mujoco.MjsGeom:
     """Add a geom to the body and return it. A mesh's asset gets the same name as the geom."""
     kind = getattr(mujoco.mjtGeom, f"mjGEOM_{shape.kind.upper()}")
     geom = body.add_geom(name=name, type=kind, pos=shape.pose.position, quat=shape.pose.wxyz)

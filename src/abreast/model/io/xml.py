@@ -38,8 +38,10 @@ def parse(path: Path, source: str | None = None) -> Element:
         raise AbreastError(f"{path}:{_line_at(source, excess.start())}: {_TOO_LARGE}")
     # Recovery lets undeclared prefixes pass. Every other fault is fatal in the parser's log, and is refused below.
     parser = etree.XMLParser(recover=True, resolve_entities=False, no_network=True, huge_tree=True, encoding="utf-8")
-    content = source.encode(errors="surrogatepass") or b" "  # lxml logs no fault for an empty text, but raises.
-    root = etree.fromstring(content, parser, base_url=quote(os.fsencode(path)))
+    try:
+        root = etree.fromstring(source.encode(errors="surrogatepass"), parser, base_url=quote(os.fsencode(path)))
+    except etree.XMLSyntaxError:  # The text is empty, or starts with a zero byte.
+        raise AbreastError(f"{path}:1: not well-formed XML: it has no root element.") from None
     if root is not None:
         _refuse_entities_and_deep_nesting(root, source)
     if faults := parser.error_log.filter_from_fatals():

@@ -148,7 +148,7 @@ class Multirotor(Vehicle):
             raise AbreastError("A multirotor needs a rotor. Try rotors=ab.Rotor(...).ring(4, arm=0.1).")
 
     def hover_speeds(self, gravity: float = 9.81) -> np.ndarray:
-        """Return the rotor speeds, in rad/s, that carry the weight level and without torque, or come nearest to that."""
+        """Return the rotor speeds, in rad/s, that carry the weight level and without torque, or come nearest."""
         from scipy.optimize import lsq_linear
 
         limits = np.array([[rotor.thrust(rotor.min_speed), rotor.thrust(rotor.max_speed)] for rotor in self.rotors]).T
@@ -165,9 +165,8 @@ class Multirotor(Vehicle):
 
     def _warn_unless_hovering(self, speeds: list[float], size: float) -> None:
         per_newton = wrench_matrix(rotor_wrenches(self.rotors, [speed or 1.0 for speed in speeds]))
-        *torque, _, _, lift = per_newton @ [
-            rotor.thrust(speed) for rotor, speed in zip(self.rotors, speeds, strict=True)
-        ]
+        thrusts = [rotor.thrust(speed) for rotor, speed in zip(self.rotors, speeds, strict=True)]
+        *torque, _, _, lift = per_newton @ thrusts
         weight = 9.81 * self.mass
         if abs(lift / weight - 1) > 0.01 or math.hypot(*torque) > 1e-4 * weight * size:
             message = (
@@ -180,9 +179,10 @@ class Multirotor(Vehicle):
         positions = np.array([rotor.position for rotor in self.rotors])
         radii = np.array([[rotor.radius] for rotor in self.rotors])
         disc_extents = radii * np.sqrt((1 - np.square([rotor.axis for rotor in self.rotors])).clip(0))
+        # The collision shape is one box around the rotors' discs.
         size = float((np.linalg.norm(positions, axis=1) + radii.T).max())
         half_size = np.maximum((abs(positions) + disc_extents).max(0), 0.2 * size)
-        spec, body = self._new_spec_with_base(0.002, self.mass, self.inertia, half_size[2] * floor)
+        spec, body = self._new_spec_with_base(0.002, self.mass, self.inertia, half_size[2] if floor else 0.0)
         body.add_freejoint(name="root")
         add_shape(body, "box", half_size, name="hull")
         add_shape(body, "box", np.array([0.3, 0.2, 0.12]) * size, _FRAME_RGBA)
@@ -195,7 +195,7 @@ class Multirotor(Vehicle):
         add_extension(
             spec, "base", AirframeConstants(self.drag[0], self.drag[1], self.drag[2], self.ground_effect, downwash)
         )
-        spec.add_key(name="hover", qpos=[0, 0, float(floor), 1, 0, 0, 0], act=speeds, ctrl=speeds)
+        spec.add_key(name="hover", qpos=[0, 0, 1.0 if floor else 0.0, 1, 0, 0, 0], act=speeds, ctrl=speeds)
         return spec
 
 
@@ -205,9 +205,8 @@ def _add_rotor(
     """Add a rotor's site, visual shapes, actuator and constants. `size` is the radius of the whole vehicle."""
     pose = {"pos": rotor.position, "quat": vehicle.quat_from_z_axis(rotor.axis)}
     body.add_site(name=name, group=vehicle.COLLISION_GROUP, **pose)
-    add_shape(
-        body, "cylinder", [rotor.radius, 0.01 * size], _FRONT_RGBA if rotor.position[0] > 0 else _BACK_RGBA, **pose
-    )
+    disc_rgba = _FRONT_RGBA if rotor.position[0] > 0 else _BACK_RGBA
+    add_shape(body, "cylinder", [rotor.radius, 0.01 * size], disc_rgba, **pose)
     if (arm := math.hypot(*rotor.position)) > 0:
         arm_pose = {"pos": np.array(rotor.position) / 2, "quat": vehicle.quat_from_z_axis(rotor.position)}
         add_shape(body, "capsule", [0.035 * size, arm / 2], _FRAME_RGBA, **arm_pose)

@@ -103,7 +103,7 @@ class Spacecraft(Vehicle):
 
     def spec(self, floor: bool) -> mujoco.MjSpec:
         half = np.array(self.size) / 2
-        spec, body = self._new_spec_with_base(0.02, self.mass, self.inertia, 1.01 * half[2] * floor)
+        spec, body = self._new_spec_with_base(0.02, self.mass, self.inertia, 1.01 * half[2] if floor else 0.0)
         spec.option.gravity = [0, 0, 0]
         spec.option.integrator = mujoco.mjtIntegrator.mjINT_RK4
         if self.planar:

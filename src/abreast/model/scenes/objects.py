@@ -11,7 +11,7 @@ from abreast.arrays import finite_array, finite_vector, positive_number
 from abreast.errors import AbreastError, unknown_name
 from abreast.geometry.pose import Pose
 from abreast.model.io.mjcf import ALL_COLLISION_BITS, add_floor, compile_spec
-from abreast.model.io.to_mujoco import add_shape
+from abreast.model.io.to_mujoco import add_shape_geom
 from abreast.model.robots import vehicle
 from abreast.model.source import MujocoSource
 
@@ -55,7 +55,7 @@ def object_source(
     local_shape = shape.shape(Pose())
     body = spec.worldbody.add_body(name=name, mocap=motion == "mocap")
     body.simple = False  # MuJoCo does not let the centre of mass of a simple body change at run time.
-    geom = add_shape(spec, body, name, local_shape)
+    geom = add_shape_geom(spec, body, name, local_shape)
     if local_shape.mesh is not None:
         spec.mesh(name).inertia = mujoco.mjtMeshInertia.mjMESH_INERTIA_CONVEX
     if mass is not None:

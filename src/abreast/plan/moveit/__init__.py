@@ -1,1 +1,1 @@
-"""MoveIt's scenes and requests, as YAML."""
+"""Reading MoveIt's planning scenes and motion plan requests from YAML files."""

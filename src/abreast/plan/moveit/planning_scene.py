@@ -98,7 +98,7 @@ class PlanningScene:
                     frames[key] = item.pose
                     frames |= {f"{key}/{subframe}": item.pose @ pose for subframe, pose in item.subframes.items()}
         if name not in frames:
-            hint = "" if self.model else " The robot's own are known if its model is passed."
+            hint = "" if self.model else " The frames of the robot's links are known if its model is passed."
             raise AbreastError(f"{unknown_name('fixed frame', name, filter(None, frames))}{hint}")
         return frames[name]
 
