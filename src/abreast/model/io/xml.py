@@ -47,8 +47,9 @@ def parse(path: Path, source: str | None = None) -> Element:
     if faults := parser.error_log.filter_from_fatals():
         _report_syntax_fault(path, source, root, faults[0])
     for element in root.iter(etree.Element):
-        if element.prefix is None and element.tag.startswith("{"):  # ROS and MuJoCo ignore a default namespace.
-            element.tag = element.tag.rpartition("}")[2]
+        namespace, _, name = element.tag.rpartition("}")
+        if namespace and element.prefix is None and ":" not in name:  # ROS and MuJoCo ignore a default namespace.
+            element.tag = name
     return root
 
 
