@@ -1,8 +1,9 @@
 """Meshes in memory and in files, and finding the files that a URDF names."""
 
 import contextlib
+import itertools
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -90,26 +91,25 @@ def scattered(triangles: np.ndarray, count: int, rng: np.random.Generator) -> tu
 
 def find_mesh(name: str, scale: tuple[float, ...], place: str, file: Path, packages: Mapping[str, Path]) -> MeshFile:
     """Resolve a mesh's path or URI in the robot file `file`. A missing mesh is an error only once it is read."""
-    candidates = list(
-        dict.fromkeys(_candidate_paths(name.strip().replace("\\", "/"), file.absolute().parent, packages))
-    )
-    for candidate in candidates:
+    candidates = []
+    for candidate in _candidate_paths(name.strip().replace("\\", "/"), file.absolute().parent, packages):
         if os.path.isfile(candidate):
             return MeshFile(candidate, scale, place)
+        candidates.append(candidate)
     package = name.partition("://")[2].partition("/")[0] if name.startswith(("package://", "model://")) else ""
     remedy = f"Pass packages={{{package!r}: <folder>}} to load()." if package else "Correct the path in the file."
-    tried = "".join(f"\n  {candidate}" for candidate in candidates)
+    tried = "".join(f"\n  {candidate}" for candidate in dict.fromkeys(candidates))
     return MeshFile(None, scale, place, f"cannot find {name}. {remedy} Tried:{tried}")
 
 
-def _candidate_paths(name: str, folder: Path, packages: Mapping[str, Path]) -> list[Path]:
+def _candidate_paths(name: str, folder: Path, packages: Mapping[str, Path]) -> Iterable[Path]:
     """Return the paths that a mesh's name may stand for, likeliest first, for a robot file in `folder`."""
     scheme, _, rest = name.partition("://")
     if scheme in ("package", "model"):
         package, _, inside = rest.partition("/")
         # A downloaded package's folder often has another name, so the folders just above are tried last.
-        roots = [*package_folders(package, folder, packages), folder, *folder.parents[:2]]
-        return [root / inside for root in roots]
+        roots = itertools.chain(package_folders(package, folder, packages), [folder], folder.parents[:2])
+        return (root / inside for root in roots)
     if scheme == "file":
         from urllib.request import url2pathname  # It is slow to import.
 

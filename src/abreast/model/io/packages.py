@@ -2,24 +2,26 @@
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 _MANIFEST_CHARACTERS = 2**16  # A package's name comes near the start of its package.xml.
 
 
-def package_folders(package: str, folder: Path, packages: Mapping[str, Path]) -> list[Path]:
-    """Return the folders where a ROS package may be, likeliest first, for a robot file that lies in `folder`.
+def package_folders(package: str, folder: Path, packages: Mapping[str, Path]) -> Iterator[Path]:
+    """Yield the folders where a ROS package may be, likeliest first, for a robot file that lies in `folder`.
 
     `packages` holds the folders that the user gave, by package name.
     """
-    candidates = [packages[package]] if package in packages else []
+    if package in packages:
+        yield packages[package]
     for ancestor in (folder, *folder.parents):
         is_the_package = package in (ancestor.name, _declared_name(ancestor))
-        candidates.append(ancestor if is_the_package else ancestor / package)
+        yield ancestor if is_the_package else ancestor / package
     for root in _search_path("ROS_PACKAGE_PATH"):
-        candidates.append(root if root.name == package else root / package)
-    return candidates + [root / "share" / package for root in _search_path("AMENT_PREFIX_PATH")]
+        yield root if root.name == package else root / package
+    for root in _search_path("AMENT_PREFIX_PATH"):
+        yield root / "share" / package
 
 
 def _declared_name(folder: Path) -> str | None:

@@ -135,7 +135,7 @@ class _XacroExpansion:
 
     def _find_package(self, package: str) -> str:
         """Return the value of `$(find package)`."""
-        candidates = package_folders(package, self._path.parent, self._packages)
+        candidates = list(package_folders(package, self._path.parent, self._packages))
         if folder := next(filter(Path.is_dir, candidates), None):
             return folder.as_posix()  # It may go into a quoted string, where a backslash would start an escape.
         tried = "".join(f"\n  {candidate}" for candidate in dict.fromkeys(candidates))
