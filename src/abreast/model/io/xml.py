@@ -1,5 +1,6 @@
 """Parsing robot files with lxml, and reading attributes with errors that name the file, the line and the element."""
 
+import functools
 import itertools
 import math
 import os
@@ -84,7 +85,12 @@ def _report_syntax_fault(path: Path, source: str, root: Element | None, fault: e
 
 def file_of(element: Element) -> Path:
     """Return the path that the element's document was parsed under."""
-    return Path(os.fsdecode(unquote_to_bytes(element.getroottree().docinfo.URL)))
+    return _path_of_url(element.getroottree().docinfo.URL)
+
+
+@functools.lru_cache(maxsize=16)  # Every link and mesh of a file asks for the same path.
+def _path_of_url(url: str) -> Path:
+    return Path(os.fsdecode(unquote_to_bytes(url)))
 
 
 def location(element: Element) -> str:
