@@ -1,1 +1,5 @@
-"""Tasks for arms and hands."""
+"""Tasks for arms and hands. See docs/manipulation.md."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -1,17 +1,22 @@
-"""Balancing a pole, with the constants and endings of Barto, Sutton and Anderson (1983), and a force of any size."""
+"""Balancing a pole on a cart, with the constants and terminations of Barto, Sutton and Anderson (1983).
+
+Unlike theirs, the action is continuous: a force of up to 10 N either way.
+"""
 
 import math
 from typing import Any
 
 import mujoco
 
-from abreast.env.task import Reward, Task
+from abreast.env.task import Reward, Task, Term
 from abreast.env.world import World
 from abreast.geometry.pose import Pose
+from abreast.kernel import Condition
 from abreast.model.io.load import load
 from abreast.sim.sensors.settings import RayCamera
+from abreast.tasks.definition import define_task
 
-# The backdrop is a ramp, so that a camera on the cart can tell where it is.
+# The green capsule is a sloping backdrop, from which a camera on the cart can tell where the cart is.
 _MJCF = """
 <mujoco model="cartpole">
   <option timestep="0.02" gravity="0 0 -9.8"/>
@@ -40,6 +45,9 @@ _PPO = {
     "entropy": 0.0,
     "reward_scale": 0.1,
 }
+_RECURRENT_PPO = _PPO | {"memory": 32, "worlds": 256, "minibatches": 4}
+# A policy that sees pixels mostly fails by drifting off the track. That takes hundreds of steps, so its horizon is long.
+_PIXELS_PPO = _PPO | {"hidden": (64,), "epochs": 2, "discount": 0.995, "reward_scale": 0.03}
 _SAC = {
     "samples": 300_000,
     "worlds": 64,
@@ -49,46 +57,55 @@ _SAC = {
     "n_step": 8,
     "reward_scale": 0.1,
 }
-_STATE = {"positions": lambda world: world.qpos, "velocities": lambda world: world.qvel}
+_POSITIONS: dict[str, Term] = {"positions": lambda world: world.qpos}
+_VELOCITIES: dict[str, Term] = {"velocities": lambda world: world.qvel}
 
 
 def from_state(name: str) -> Task:
     """A cart keeps a pole upright for 500 steps."""
-    return _task(name, _PPO, observations=_STATE)
+    return _cartpole(name, observations=_POSITIONS | _VELOCITIES)
 
 
 def without_velocity(name: str) -> Task:
     """The same, from positions alone, so that the policy needs a memory."""
-    seen, hidden = ({part: _STATE[part]} for part in _STATE)
-    return _task(
-        name,
-        _PPO | {"memory": 32, "worlds": 256, "minibatches": 4},
-        observations=seen,
-        privileged=hidden,
-    )
+    return _cartpole(name, observations=_POSITIONS, privileged=_VELOCITIES)
 
 
 def from_pixels(name: str) -> Task:
     """The same, from the last two pictures of a camera that rides beside the cart."""
-    beside = Pose([0, -2.0, 0.6], [math.sqrt(0.5), 0, 0, math.sqrt(0.5)])
-    camera = RayCamera("cart", beside, width=16, height=16, field_of_view=0.5, colour=True, far=4.0)
-    # It mostly fails by drifting off the track, which takes hundreds of steps: hence the long horizon.
-    ppo = _PPO | {"hidden": (64,), "epochs": 2, "discount": 0.995, "reward_scale": 0.03}
-    return _task(name, ppo, sensors={"camera": camera}, images={"camera": "rgb"}, history=2, privileged=_STATE)
+    T_cart_camera = Pose([0, -2.0, 0.6], [math.sqrt(0.5), 0, 0, math.sqrt(0.5)])
+    camera = RayCamera("cart", T_cart_camera, width=16, height=16, field_of_view=0.5, colour=True, far=4.0)
+    return _cartpole(
+        name, sensors={"camera": camera}, images={"camera": "rgb"}, history=2, privileged=_POSITIONS | _VELOCITIES
+    )
 
 
-def _task(name: str, ppo: dict[str, Any], **fields: Any) -> Task:
-    def start(world: World) -> None:
-        world.qpos, world.qvel = (world.random.uniforms(2, -0.05, 0.05) for _ in range(2))
+def _start(world: World) -> None:
+    qpos = world.random.uniforms(2, -0.05, 0.05)
+    qvel = world.random.uniforms(2, -0.05, 0.05)
+    world.qpos = qpos
+    world.qvel = qvel
 
+
+def _fallen(world: World) -> Condition:
+    """Return whether the cart has left the track, or the pole leans by more than 12°."""
+    return (abs(world.qpos[0]) > 2.4) | (abs(world.qpos[1]) > math.radians(12))
+
+
+def _cartpole(name: str, **fields: Any) -> Task:
+    """Return the balancing task. `fields` are the fields of `Task` that say what the policy and the critic see."""
     return Task(
         name=name,
         model=load(mujoco.MjSpec.from_string(_MJCF)),
         episode_seconds=10.0,
-        resets={"noise": start},
+        resets={"noise": _start},
         rewards={"alive": Reward(lambda world: 1.0)},
-        terminations={"fall": lambda world: (abs(world.qpos[0]) > 2.4) | (abs(world.qpos[1]) > math.radians(12))},
-        ppo=ppo,
+        terminations={"fall": _fallen},
         sac=_SAC,
         **fields,
     )
+
+
+CARTPOLE = define_task(from_state, ppo=_PPO)
+CARTPOLE_NO_VELOCITY = define_task(without_velocity, ppo=_RECURRENT_PPO)
+CARTPOLE_PIXELS = define_task(from_pixels, ppo=_PIXELS_PPO)

@@ -1,29 +1,37 @@
-"""drone-formation"""
+"""The task drone-formation, in which a team of drones forms a ring."""
 
 import functools
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import TypeVar
 
 import abreast.kernel as K
 from abreast.env.task import Reward, Task
 from abreast.env.world import World
 from abreast.geometry.pose import Pose
 from abreast.geometry.vector import Vec3
-from abreast.kernel import Scalar
+from abreast.kernel import Condition, Integer, Scalar
 from abreast.model.model import empty_model
 from abreast.settings import require
-from abreast.tasks.drones.flying import DroneConfig, Drones, airframe
-from abreast.tasks.terms import SMALL_PPO, in_box, nearness, with_crashes, with_marker
+from abreast.tasks.definition import define_task
+from abreast.tasks.drones.multirotors import DroneConfig, Drones, load_multirotor
+from abreast.tasks.terms import SMALL_PPO, for_agent, proximity, random_in_cube, with_crashes, with_marker
 
-PPO = SMALL_PPO | {"samples": 3_000_000, "worlds": 256, "gae_lambda": 0.95}
-_CENTRE = Vec3(0.0, 0.0, 3.0)
+T = TypeVar("T")
+
+_PPO = SMALL_PPO | {"samples": 3_000_000, "worlds": 256, "gae_lambda": 0.95}
+_CENTRE = Vec3(0.0, 0.0, 3.0)  # of the ring, at the start of an episode
 
 
 @dataclass(frozen=True)
 class FormationConfig(DroneConfig):
+    """The settings of drone-formation."""
+
     agents: int = 4
+    """The number of drones."""
     radius: float = 0.5
-    """Of the ring that they form, in metres."""
+    """The radius of the ring, in metres."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -31,80 +39,116 @@ class FormationConfig(DroneConfig):
         require(self.radius > 0, "radius", self.radius, "above zero")
 
 
-def formation(name: str, config: FormationConfig) -> Task:
-    """Drones cross to their places in a drifting ring, through each other's downwash and without touching."""
-    agents, model, drone = (
-        tuple(f"drone{k}" for k in range(config.agents)),
-        empty_model(),
-        airframe(config.robot, floor=False),
-    )
+class RingFormation:
+    """The terms of drone-formation. Each drone has a slot on a ring, which moves at the velocity `memory["drift"]`."""
 
-    def on_ring(number: int, turn: Scalar = 0.0) -> Vec3:
-        sine, cosine = K.sincos(turn + math.tau * number / len(agents))
-        return Vec3(cosine, sine) * config.radius
+    def __init__(self, config: FormationConfig) -> None:
+        self.agents = tuple(f"drone{k}" for k in range(config.agents))
+        self._radius = config.radius
+        drone = load_multirotor(config.robot, floor=False)
+        model = empty_model()
+        for k, agent in enumerate(self.agents):
+            model = model.with_robot(drone, Pose(self._on_ring(k) + _CENTRE), f"{agent}/")
+            model = with_marker(model, f"{agent}/place", [0.02], hue=k / len(self.agents))
+        self.drones = Drones(model, config)
 
-    for k, agent in enumerate(agents):
-        model = model.with_robot(drone, Pose(on_ring(k) + _CENTRE), f"{agent}/")
-        model = with_marker(model, f"{agent}/place", [0.02], k / len(agents))
-    drones = Drones(model, config)
+    def start(self, world: World) -> None:
+        """Draw the drift, and start the drones on a wider ring that is turned by a random angle."""
+        world.memory["drift"] = world.random.uniforms(2, -0.3, 0.3)
+        angle = world.random.uniform(0, math.tau)
+        self.move_markers(world)
+        for k in range(len(self.agents)):
+            position = _CENTRE + self._on_ring(k, angle) * 1.5 + random_in_cube(world, 0.1)
+            position += Vec3(z=world.random.uniform(-0.4, 0.4))
+            self.drones.spawn(world, k, position, Vec3(), disturbance=0.2)
 
-    def drift(world: World) -> Vec3:
+    def move_markers(self, world: World) -> None:
+        for k, agent in enumerate(self.agents):
+            world.move(f"{agent}/place", self._slot(world, k))
+
+    def distance(self, world: World) -> Scalar:
+        """Return the distance from this agent's drone to its slot."""
+        return self._to_slot(world, world.agent).norm()
+
+    def observe_slot(self, world: World) -> list[Vec3]:
+        """Return the vector to the slot and the slot's velocity, in the drone's axes."""
+        vectors = (self._to_slot(world, world.agent), self._drift(world))
+        return [self.drones.in_body_axes(world, vector, max_norm=1.0) for vector in vectors]
+
+    def observe_teammates(self, world: World) -> list[list[Vec3]]:
+        """Return each teammate's relative position and velocity in the drone's axes, scaled up for the nearer ones."""
+        rotation = self.drones.pose(world).rotation
+
+        def observe(offset: Vec3, velocity: Vec3) -> list[Vec3]:
+            return [rotation.apply_transposed(vector) / (offset.dot(offset) + 0.05) for vector in (offset, velocity)]
+
+        return self._map_teammates(world, observe)
+
+    def crowding(self, world: World) -> Scalar:
+        """Return a penalty that grows from 0 to 1 for each teammate, as it closes in from 0.75 of the ring's radius."""
+
+        def penalty(offset: Vec3, _velocity: Vec3) -> Scalar:
+            return K.clip(1.0 - offset.norm() / (0.75 * self._radius), 0.0)
+
+        return sum(self._map_teammates(world, penalty))
+
+    def strayed(self, world: World) -> Condition:
+        """Return whether any drone is much farther from its slot than it can have started."""
+        distances = [self._to_slot(world, k).norm() for k in range(len(self.agents))]
+        return functools.reduce(K.maximum, distances) > 1.5 + 2.5 * self._radius
+
+    def _on_ring(self, drone: int, angle: Scalar = 0.0) -> Vec3:
+        """Return a drone's offset from the centre of a ring that is turned by `angle`."""
+        sine, cosine = K.sincos(angle + math.tau * drone / len(self.agents))
+        return Vec3(cosine, sine) * self._radius
+
+    def _drift(self, world: World) -> Vec3:
         return Vec3(*world.memory["drift"])
 
-    def show(world: World) -> None:
-        for k, agent in enumerate(agents):
-            world.move(f"{agent}/place", _CENTRE + on_ring(k) + drift(world) * world.time)
+    def _slot(self, world: World, drone: Integer) -> Vec3:
+        initial = for_agent(drone, lambda k: _CENTRE + self._on_ring(k), range(len(self.agents)))
+        return initial + self._drift(world) * world.time
 
-    def start(world: World) -> None:
-        world.memory["drift"], turn = world.random.uniforms(2, -0.3, 0.3), world.random.uniform(0, math.tau)
-        show(world)
-        for k in range(len(agents)):
-            place = _CENTRE + on_ring(k, turn) * 1.5 + in_box(world, 0.1) + Vec3(z=world.random.uniform(-0.4, 0.4))
-            drones.launch(world, k, place, Vec3(), 0.2)
+    def _to_slot(self, world: World, drone: Integer) -> Vec3:
+        return self._slot(world, drone) - for_agent(drone, world.pose, self.drones.links).position
 
-    def offset(world: World, number: int) -> Vec3:
-        return _CENTRE + on_ring(number) + drift(world) * world.time - world.pose(drones.links[number]).position
+    def _map_teammates(self, world: World, function: Callable[[Vec3, Vec3], T]) -> list[T]:
+        """Apply a function to each teammate's relative position and velocity, in the world's axes, in a traced loop.
 
-    def other_links(world: World) -> list[str]:
-        """From the next round the ring."""
-        return drones.links[world.agent + 1 :] + drones.links[: world.agent]
+        The teammates come in order round the ring, from the one after this agent.
+        """
+        team = K.Table([(world.pose(link).position, world.velocity(link).linear) for link in self.drones.links])
+        position, velocity = team[world.agent]
 
-    def others(world: World) -> list[Vec3]:
-        return [world.pose(link).position - drones.position(world) for link in other_links(world)]
+        def apply(steps_round: Integer) -> T:
+            other_position, other_velocity = team[(world.agent + steps_round) % len(team)]
+            return function(other_position - position, other_velocity - velocity)
 
-    def neighbours(world: World) -> list[Vec3]:
-        """Where each is and how it moves. The nearer it is, the longer its vectors."""
-        own = world.velocity(drones.link(world)).linear
-        pairs = zip(others(world), (world.velocity(link).linear - own for link in other_links(world)), strict=True)
-        return [drones.felt(world, x) / (apart.dot(apart) + 0.05) for apart, speed in pairs for x in (apart, speed)]
+        return K.looped(apply, range(1, len(team)))
 
-    def crowding(world: World) -> Scalar:
-        return sum(K.clip(1.0 - apart.norm() / (0.75 * config.radius), 0.0) for apart in others(world))
 
-    def strayed(world: World) -> Scalar:
-        return (
-            functools.reduce(K.maximum, [offset(world, k).norm() for k in range(len(agents))])
-            > 1.5 + 2.5 * config.radius
-        )
-
+def formation(name: str, config: FormationConfig) -> Task:
+    """Drones cross to their places in a drifting ring, through each other's downwash and without touching."""
+    ring = RingFormation(config)
+    drones = ring.drones
     task = drones.task(
         name,
-        agents=agents,
+        agents=ring.agents,
         episode_seconds=5.0,
         memory={"drift": 2},
-        resets={"start": start},
-        events={"show": show},
-        observations={
-            "place": lambda world: [drones.felt(world, own, 1.0) for own in (offset(world, world.agent), drift(world))],
-            "others": neighbours,
-        },
+        resets={"start": ring.start},
+        events={"show": ring.move_markers},
+        observations={"place": ring.observe_slot, "others": ring.observe_teammates},
         rewards={
-            "near": Reward(lambda world: nearness(offset(world, world.agent).norm(), 1.0, 0.2), 1.5),
-            "crowding": Reward(crowding, -2.0),
-            "spin": Reward(drones.spin, -0.02),
+            "near": Reward(lambda world: proximity(ring.distance(world), 1.0, 0.2), 1.5),
+            "crowding": Reward(ring.crowding, -2.0),
+            "spin": Reward(drones.angular_speed, -0.02),
             "tilt": Reward(drones.tilt, -1.0),
         },
-        terminations={"strayed": strayed},
-        outcomes={"final_distance": lambda world: offset(world, world.agent).norm()},
+        terminations={"strayed": ring.strayed},
+        outcomes={"final_distance": ring.distance},
     )
     return with_crashes(task, drones.links, penalty=10.0)
+
+
+DRONE_FORMATION = define_task(formation, FormationConfig(), _PPO)

@@ -1,6 +1,4 @@
-"""Which of a legged robot's joints have motors."""
-
-from typing import Any
+"""Finds which of a legged robot's joints have motors."""
 
 import mujoco
 import numpy as np
@@ -8,29 +6,31 @@ import numpy as np
 from abreast.model.tree import Joint
 
 _ON_JOINTS = (int(mujoco.mjtTrn.mjTRN_JOINT), int(mujoco.mjtTrn.mjTRN_JOINTINPARENT))
+_ON_TENDONS = (int(mujoco.mjtTrn.mjTRN_TENDON), int(mujoco.mjtTrn.mjTRN_SLIDERCRANK))
 
 
-def driven_joints(model: Any, joints: list[Joint]) -> list[int]:
-    """Their places among `joints`, which are those of the compiled model after its free joint.
+def driven_joints(model: mujoco.MjModel, joints: list[Joint]) -> list[int]:
+    """Return the indices in `joints` of those with motors. `joints` are the model's, after its free joint.
 
-    A tendon's actuator counts for one of the joints that it moves, so there are never more of these than actuators.
-    If the file has no actuator on any joint, as in URDF, every joint is driven unless it follows another.
+    A tendon's actuator counts for one of the joints that it moves, so there are never more driven joints than actuators.
+    If the file has no actuator on any joint, as in URDF, every joint is driven unless it mimics another.
     """
     on_joints = np.isin(model.actuator_trntype, _ON_JOINTS)
     driven = sorted({joint - 1 for joint in model.actuator_trnid[on_joints, 0].tolist() if joint > 0})
     moments = _tendon_moments(model)
     moments[:, driven] = 0.0
     through_tendons: list[int] = []
+    # A joint counts if the tendons can move it independently of those chosen so far. Mimic joints are tried last.
     for k in sorted(range(len(joints)), key=lambda k: joints[k].mimic is not None):
         if moments.size and np.linalg.matrix_rank(moments[:, [*through_tendons, k]], 1e-9) > len(through_tendons):
             through_tendons.append(k)
     return sorted(driven + through_tendons) or [k for k, joint in enumerate(joints) if joint.mimic is None]
 
 
-def _tendon_moments(model: Any) -> np.ndarray:
-    """The moment arms about each joint of the actuators on tendons and slider-cranks."""
-    data, moments = mujoco.MjData(model), np.zeros((model.nu, model.nv))
+def _tendon_moments(model: mujoco.MjModel) -> np.ndarray:
+    """Return a row for each actuator on a tendon or a slider-crank, with its moment arm about each joint."""
+    data = mujoco.MjData(model)
+    moments = np.zeros((model.nu, model.nv))
     mujoco.mj_fwdPosition(model, data)
     mujoco.mju_sparse2dense(moments, data.actuator_moment, data.moment_rownnz, data.moment_rowadr, data.moment_colind)
-    within = np.isin(model.actuator_trntype, (int(mujoco.mjtTrn.mjTRN_TENDON), int(mujoco.mjtTrn.mjTRN_SLIDERCRANK)))
-    return moments[within, 6:]
+    return moments[np.isin(model.actuator_trntype, _ON_TENDONS), 6:]

@@ -1,4 +1,4 @@
-"""Any legged robot, made ready to walk: on a floor, with servos, and with the settings that its file implies."""
+"""Analyses any legged robot's file, and derives the walking settings that the user has left open."""
 
 import dataclasses
 import math
@@ -7,84 +7,103 @@ import warnings
 from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
-import mujoco
 import numpy as np
 
 from abreast.errors import AbreastError, AbreastWarning, unknown_name
+from abreast.kernel import Scalar
 from abreast.model.io import xml
-from abreast.model.io.from_mujoco import solid_geoms
 from abreast.model.io.load import is_robot_name, load, name_or_absolute_path
-from abreast.model.io.mjcf import add_floor, compile_spec
 from abreast.model.model import Model
 from abreast.model.options import first_match
 from abreast.model.robots.catalogue import find_robot
-from abreast.model.scenes.objects import add_terrain
-from abreast.model.source import MujocoSource
 from abreast.model.tree import Joint
 from abreast.settings import assignments, require
-from abreast.tasks.legged.ground import Ground
+from abreast.tasks.legged.crouch import fit_crouch
 from abreast.tasks.legged.motors import driven_joints
-from abreast.tasks.legged.stance import Sole, Stance
+from abreast.tasks.legged.stance import Stance
 from abreast.tasks.legged.walk_config import WalkConfig
 
+T = TypeVar("T")
+Angle = TypeVar("Angle", float, Scalar)
+
 _STANDING_NAMES = ("standing", "home", "stand", "half_sitting")
-# Derived settings scale those that suit a Go1, so that every robot's motion is dynamically similar to its.
-_HEIGHT, _FREQUENCY, _SWING_SHARE = 0.29, 2.0, 0.24
-_DAMPING_TIME, _ROTOR_TIME = 0.0143, 0.012  # kd / kp, and √(armature / kp)
+# The derived settings scale these, which suit a Go1, so that every robot's motion is dynamically similar to a Go1's.
+_GO1_HEIGHT = 0.29  # metres
+_GO1_GAIT_FREQUENCY = 2.0  # strides a second
+_GO1_SWING_FRACTION = 0.24  # of the standing height
+_GO1_DAMPING_TIME = 0.0143  # kd / kp, in seconds
+_GO1_ROTOR_TIME = 0.012  # √(armature / kp), in seconds
 
 
 class LeggedRobot:
-    """Attributes:
-    config: the settings, with every derived one filled in.
-    joints: those below the base. `driven` has the places of those with a servo, and `moved` of those with an action.
-    notes: what was derived, and how the simulated robot differs from its file.
+    """What the walking task knows of a robot.
+
+    Attributes:
+        original: the robot as its file has it, without any moving scenery.
+        config: the settings, with every derived one filled in. `pose`, `kp`, `kd`, `gait_frequency` and `swing_height`
+            are attributes too.
+        joints: the joints below the floating base.
+        driven: the indices in `joints` of those that have a servo. `servo_joints` are those joints, and `gain_scales`
+            has each one's factor on `kp` and `kd`.
+        moved: the indices in `joints` of those that have an action.
+        feet: the names of the feet's links. `soles` has each one's lowest point, `contact_links` the link whose geom
+            touches the floor there, and `phase_shifts` its place in the gait cycle, as a fraction of a stride.
+        root_height: the height of the base link's origin in the standing pose, in metres.
+        standing_height: the height of the body in that pose. It is greater if the file puts the origin near the floor.
+        weight: in newtons.
+        notes: sentences for the user about what was left out or derived.
     """
 
     def __init__(self, config: WalkConfig) -> None:
         self.notes: list[str] = []
-        original = self._without_scenery(_loaded(config))
-        self._compiled, self._tree = original.source.compiled, original.tree
-        self.joints = [placed.joint for placed in self._tree.joints[1:]]
-        self.base = original.link_names[self._tree.joints[0].link]
-        if odd := [joint.name for joint in self.joints if joint.nq != 1]:
+        self.original = self._without_scenery(_load_robot(config))
+        mj_model = self.original.source.compiled
+        link_names = self.original.link_names
+        free_joint, *other_joints = self.original.tree.joints
+        self.base_link = link_names[free_joint.link]
+        self.weight = 9.81 * float(mj_model.body_subtreemass[free_joint.link])
+        self.joints = [placed.joint for placed in other_joints]
+        if unsupported := [joint.name for joint in self.joints if joint.nq != 1]:
             raise AbreastError(
-                f"A walking robot has one free joint, then only hinges and slides. {odd[0]!r} is neither."
+                f"A walking robot has one free joint, then only hinges and slides. {unsupported[0]!r} is neither."
             )
-        self.driven = driven_joints(self._compiled, self.joints)
-        self.servos = [self.joints[k] for k in self.driven]
-        self._stance = stance = Stance(self._compiled, self._tree, self.driven)
-        feet, pose = self._feet_and_pose(config, original)
-        soles = [stance.sole(foot, pose) for foot in feet]
-        touching = stance.positions(soles, pose)
-        # Some files put their root on the floor. The body is then taken to be level with the hips.
-        hips = min(stance.hip_height(foot) for foot in feet)
-        self.root_height = -float(touching[:, 2].min())
-        self.standing_height = self.root_height + (hips if hips > 0.2 * (hips + self.root_height) else 0.0)
-        self.body = f"{self.base}/centre"
-        if self.standing_height < 0.01:
-            raise AbreastError(
-                "In the standing pose, the feet are not below the base. Check --config.pose and --config.feet."
-            )
-        self.weight = 9.81 * float(self._compiled.body_subtreemass[self._tree.joints[0].link])
-        self.phase_shifts, self.foot_radii = _phase_shifts(touching), [sole.radius for sole in soles]
-        self.feet = tuple(original.link_names[foot] for foot in feet)
-        lowest = [min(stance.geoms_of(foot), key=stance.bottom) for foot in feet]
-        self.touching_links = [original.link_names[self._compiled.geom_bodyid[geom]] for geom in lowest]
-        self.config = self._completed(config, pose)
-        shares = _shares(config, self.joints)
-        self.shares, self.moved = [shares[k] for k in self.driven], _moved(config, self.joints, self.driven)
-        self.scan_spacing = 0.45 * self.standing_height
-        self.ground = Ground(config, 5.5 * self.scan_spacing) if config.terrain else None
-        self.model = self._prepared(original, soles)
+        self.driven = driven_joints(mj_model, self.joints)
+        self.servo_joints = [self.joints[k] for k in self.driven]
+
+        self.stance = stance = Stance(mj_model, self.original.tree)
+        feet, self.pose = self._feet_and_pose(config)
+        self.feet = tuple(link_names[foot] for foot in feet)
+        self.soles = [stance.sole(foot, self.pose) for foot in feet]
+        contact_points = stance.contact_points(self.soles, self.pose)
+        self.phase_shifts = _phase_shifts(contact_points)
+        lowest_geoms = [min(stance.geoms_of(foot), key=stance.bottom) for foot in feet]
+        self.contact_links = [link_names[mj_model.geom_bodyid[geom]] for geom in lowest_geoms]
+        self.root_height = -float(contact_points[:, 2].min())
+        self.standing_height = _standing_height(self.root_height, min(stance.hip_height(foot) for foot in feet))
+
+        self.config = self._derive_settings(config)
+        gain_scales = _gain_scales(config, self.joints)
+        self.gain_scales = [gain_scales[k] for k in self.driven]
+        self.moved = _moved_joints(config, self.joints, self.driven)
+
+    def with_mimic_joints(self, angles: Sequence[Angle]) -> list[Angle]:
+        """Return the joint angles, with each passive joint that mimics another put where its leader holds it."""
+        by_name = {joint.name: angle for joint, angle in zip(self.joints, angles, strict=True)}
+        result = list(angles)
+        for k, joint in enumerate(self.joints):
+            if joint.mimic and k not in self.driven:
+                result[k] = joint.mimic.multiplier * by_name[joint.mimic.leader] + joint.mimic.offset
+        return result
 
     def _without_scenery(self, model: Model) -> Model:
-        """The robot is the tree with the most joints."""
+        """Return the model without moving scenery. The robot is the kinematic tree with the most joints."""
         tree = model.tree
         roots = [k for k, link in enumerate(tree.links) if k and link.parent == 0]
-        sizes = {root: sum(tree.is_within(placed.link, root) for placed in tree.joints) for root in roots}
-        if scenery := sorted((root for root in roots if sizes[root]), key=sizes.__getitem__)[:-1]:
+        joint_counts = {root: sum(tree.is_within(placed.link, root) for placed in tree.joints) for root in roots}
+        moving_roots = sorted((root for root in roots if joint_counts[root]), key=joint_counts.__getitem__)
+        if scenery := moving_roots[:-1]:
             spec = model.source.spec()
             for body in [spec.bodies[root] for root in scenery]:
                 spec.delete(body)
@@ -96,233 +115,161 @@ class LeggedRobot:
             )
         return model
 
-    def _feet_and_pose(self, config: WalkConfig, original: Model) -> tuple[list[int], tuple[float, ...]]:
-        pose, poses = config.pose, original.semantics.poses
-        if pose is not None and len(pose) != len(self.joints):
-            raise AbreastError(f"The setting pose needs an angle for each of {', '.join(original.joint_names[1:])}.")
-        rest = np.clip(0.0, *self._stance.limits.T).tolist()
-        for joint, q in zip(self.joints, pose or (), strict=False):
-            if not joint.limits[0] - 1e-3 <= q <= joint.limits[1] + 1e-3:
-                raise AbreastError(
-                    f"The setting pose puts {joint.name!r} at {q:g}, outside its range of "
-                    f"{joint.limits[0]:g} to {joint.limits[1]:g}. Angles are in radians."
-                )
-        fitting = [name for wanted in _STANDING_NAMES for name in poses if f"_{wanted}_" in f"_{name.lower()}_"]
-        named = min(fitting, key=lambda name: name.lower() not in _STANDING_NAMES, default=None)
-        if pose is None and named is not None:
-            pose = tuple(poses[named].get(joint.name, [q])[0] for joint, q in zip(self.joints, rest, strict=True))
-            self.notes.append(f"The standing pose is the file's {named!r}.")
-        if config.feet is None:
-            feet = self._stance.feet(pose or rest)
+    def _feet_and_pose(self, config: WalkConfig) -> tuple[list[int], tuple[float, ...]]:
+        """Return the feet's links and the standing pose: from the settings, the file, or the robot's shapes."""
+        tree = self.original.tree
+        if config.pose is None:
+            pose = self._pose_in_file()
         else:
-            feet = [self._tree.frame(foot).link for foot in config.feet]
-        if legless := [self._tree.links[foot].name for foot in feet if len(self._tree.chains[foot]) <= 6]:
+            pose = config.pose
+            _check_pose(pose, self.joints)
+        if config.feet is None:
+            feet = self.stance.find_feet(self.stance.rest_pose if pose is None else pose)
+        else:
+            feet = [tree.frame(foot).link for foot in config.feet]
+        if legless := [tree.links[foot].name for foot in feet if not len(self.stance.leg_joints(foot))]:
             raise AbreastError(f"{legless[0]!r} cannot be a foot: no joint moves it. Name the links at the legs' ends.")
         if len(feet) % 2 and config.feet is None:
             message = f"An odd number of feet was found: {len(feet)}. Check that each has a collision shape."
             warnings.warn(message, AbreastWarning, stacklevel=2)
         if pose is None:
-            pose = tuple((self._stance.crouch(feet).round(3) + 0.0).tolist())
+            crouch = fit_crouch(self.stance, feet, self.driven).round(3) + 0.0  # Adding zero turns −0.0 into 0.0.
+            pose = tuple(crouch.tolist())
             self.notes.append("The file has no standing pose, so one with bent legs was fitted.")
-        return feet, tuple(self.with_followers(pose))
+        return feet, tuple(self.with_mimic_joints(pose))
 
-    def with_followers(self, angles: Sequence[Any]) -> list[Any]:
-        """`angles`, with each passive joint that follows another put where that one holds it."""
-        by_name = dict(zip((joint.name for joint in self.joints), angles, strict=True))
-        ties = [None if k in self.driven else joint.mimic for k, joint in enumerate(self.joints)]
-        pairs = zip(ties, angles, strict=True)
-        return [tie.multiplier * by_name[tie.leader] + tie.offset if tie else angle for tie, angle in pairs]
+    def _pose_in_file(self) -> tuple[float, ...] | None:
+        """Return the keyframe or SRDF state whose name says that it stands. An exact name beats a longer one."""
+        poses = self.original.semantics.poses
+        matches = [name for word in _STANDING_NAMES for name in poses if f"_{word}_" in f"_{name.lower()}_"]
+        if not matches:
+            return None
+        name = min(matches, key=lambda match: match.lower() not in _STANDING_NAMES)
+        self.notes.append(f"The standing pose is the file's {name!r}.")
+        joints = zip(self.joints, self.stance.rest_pose.tolist(), strict=True)
+        return tuple(poses[name].get(joint.name, [rest])[0] for joint, rest in joints)
 
-    def _completed(self, config: WalkConfig, pose: tuple[float, ...]) -> WalkConfig:
-        size = self.standing_height / _HEIGHT
-        effort = float(np.median([joint.max_effort for joint in self.servos]))
-        # Stiff enough to carry the weight, but not to reach the effort limit within an action's usual swing.
-        kp = config.kp or _rounded(min(4 * self.weight * self.standing_height / len(self.feet), effort / 0.3))
-        derived = {
-            "feet": self.feet,
-            "pose": pose,
-            "kp": kp,
-            "kd": _rounded(kp * _DAMPING_TIME * math.sqrt(size)),
-            "armature": _rounded(kp * _ROTOR_TIME**2 * size),
-            "gait_frequency": _rounded(_FREQUENCY / math.sqrt(size)),
-            "swing_height": _rounded(_SWING_SHARE * min(self.standing_height, 0.45)),
-        }
-        if self._compiled.dof_armature[6:].any():
-            del derived["armature"]
-        derived = {name: value for name, value in derived.items() if getattr(config, name) is None}
-        for name, value in derived.items():
-            shown = " ".join(map(str, value if isinstance(value, tuple) else [value]))
-            self.notes.append(f"Derived: --config.{name.replace('_', '-')} {shown}")
-        robot = name_or_absolute_path(config.robot)
+    def _derive_settings(self, config: WalkConfig) -> WalkConfig:
+        """Set the gains and the gait, and return the settings with those filled in and with absolute paths.
+
+        With s as the robot's height over a Go1's, times scale by √s, which keeps the Froude number.
+        """
+
+        def given_or(name: str, given: T | None, derived: T) -> T:
+            if given is not None:
+                return given
+            words = derived if isinstance(derived, tuple) else [derived]
+            self.notes.append(f"Derived: --config.{name} {' '.join(map(str, words))}")
+            return derived
+
+        scale = self.standing_height / _GO1_HEIGHT
+        feet = given_or("feet", config.feet, self.feet)
+        pose = given_or("pose", config.pose, self.pose)
+        # The servos must carry the weight, but not reach their effort limit within an action's usual 0.3 rad.
+        kp_for_weight = 4 * self.weight * self.standing_height / len(self.feet)
+        kp_for_effort = float(np.median([joint.max_effort for joint in self.servo_joints])) / 0.3
+        self.kp = given_or("kp", config.kp, _two_digits(min(kp_for_weight, kp_for_effort)))
+        self.kd = given_or("kd", config.kd, _two_digits(self.kp * _GO1_DAMPING_TIME * math.sqrt(scale)))
+        armature = config.armature
+        if not self.original.source.compiled.dof_armature[6:].any():
+            armature = given_or("armature", armature, _two_digits(self.kp * _GO1_ROTOR_TIME**2 * scale))
+        gait_frequency = _two_digits(_GO1_GAIT_FREQUENCY / math.sqrt(scale))
+        self.gait_frequency = given_or("gait-frequency", config.gait_frequency, gait_frequency)
+        swing_height = _two_digits(_GO1_SWING_FRACTION * min(self.standing_height, 0.45))
+        self.swing_height = given_or("swing-height", config.swing_height, swing_height)
+        self.pose = pose  # The servos hold a given pose exactly as it was given.
         folders = assignments("packages", config.packages)
-        packages = tuple(f"{name}={os.path.abspath(os.path.expanduser(folder))}" for name, folder in folders.items())
-        return dataclasses.replace(config, robot=robot, packages=packages, **derived)  # type: ignore[arg-type]
-
-    def _prepared(self, original: Model, soles: list[Sole]) -> Model:
-        spec, config, compiled = original.source.spec(), self.config, self._compiled
-        compile_spec(spec, original.name)  # It numbers the elements.
-        for body in spec.bodies[1:]:  # Shapes are about to change, and must not change these.
-            own = compiled.body(body.id)
-            body.mass, body.ipos, body.iquat, body.inertia = own.mass[0], own.ipos, own.iquat, own.inertia
-            body.explicitinertial, body.simple, body.fullinertia = True, False, np.full(6, np.nan)
-        spec.compiler.inertiafromgeom = mujoco.mjtInertiaFromGeom.mjINERTIAFROMGEOM_FALSE
-        self._simplify_shapes(spec, soles)
-        for kind in ("sensors", "actuators", "keys", "pairs", "cameras", "lights", "meshes", "hfields"):
-            for element in list(getattr(spec, kind)):
-                spec.delete(element)
-        if self.ground:
-            add_terrain(spec, self.ground.heights, self.ground.size, "floor")
-        else:
-            add_floor(spec)
-        self._add_servos(spec)
-        for foot, sole in zip(self.feet, soles, strict=True):
-            spec.bodies[sole.link].add_site(name=f"{foot}/sole", pos=sole.centre)
-        centre = [0, 0, self.standing_height - self.root_height]
-        spec.bodies[self._tree.joints[0].link].add_site(name=self.body, pos=centre)
-        self._set_options(spec.option)
-        pose = config.pose or ()
-        spec.add_key(
-            name="standing", qpos=[0, 0, self.root_height, 1, 0, 0, 0, *pose], ctrl=[pose[k] for k in self.driven]
+        return dataclasses.replace(
+            config,
+            robot=name_or_absolute_path(config.robot),
+            packages=tuple(f"{name}={os.path.abspath(os.path.expanduser(path))}" for name, path in folders.items()),
+            feet=feet,
+            pose=pose,
+            kp=self.kp,
+            kd=self.kd,
+            armature=armature,
+            gait_frequency=self.gait_frequency,
+            swing_height=self.swing_height,
         )
-        self._exclude_overlaps(spec, original)
-        return Model(MujocoSource(compile_spec(spec, original.name), spec, looks=original.source))
-
-    def _exclude_overlaps(self, spec: Any, original: Model) -> None:
-        """Links that touch in the standing pose would push each other for ever."""
-        model = compile_spec(spec, original.name)
-        mujoco.mj_resetDataKeyframe(model, data := mujoco.MjData(model), 0)
-        mujoco.mj_kinematics(model, data)
-        mujoco.mj_collision(model, data)
-        pairs = sorted({tuple(sorted(links)) for links in model.geom_bodyid[data.contact.geom].tolist() if all(links)})
-        for pair in pairs:
-            for link in pair:
-                spec.bodies[link].name = original.link_names[link]
-            spec.add_exclude(bodyname1=original.link_names[pair[0]], bodyname2=original.link_names[pair[1]])
-        if pairs:
-            self.notes.append(f"{len(pairs)} pairs of links overlap in the standing pose, so they never touch.")
-
-    def _simplify_shapes(self, spec: Any, soles: list[Sole]) -> None:
-        """Keep the robot's solid shapes, and nothing else."""
-        compiled, replaced, own = self._compiled, [], self.config.self_collision
-        data = self._stance.place(self.config.pose or ())
-        on_feet = {geom for sole in soles for geom in self._stance.geoms_of(sole.link)}
-        solids = solid_geoms(compiled)
-        for k, geom in [(geom.id, geom) for geom in spec.geoms]:  # Deleting one loses the others' numbers.
-            link, solid = compiled.geom_bodyid[k], solids[k]
-            if self._tree.carriers[link] and solid and int(geom.type) in _NOT_PRIMITIVE:
-                points, axes = self._stance.in_world(k)[0], data.geom_xmat[k].reshape(3, 3)
-                kind, size, centre, axes = _stand_in(
-                    points, axes, k in on_feet, 0.07 * self.standing_height - self.root_height
-                )
-                to_link, quat = data.xmat[link].reshape(3, 3).T, np.empty(4)
-                mujoco.mju_mat2Quat(quat, (to_link @ axes).ravel())
-                place = {"pos": to_link @ (centre - data.xpos[link]), "quat": quat}
-                geom.parent.add_geom(type=kind, size=size, contype=2, conaffinity=0, condim=3, group=3, **place)
-                replaced.append(self._tree.links[link].name)
-                solid = False
-            if self._tree.carriers[link] and solid:
-                geom.contype, geom.conaffinity, geom.material = 1, int(own and geom.conaffinity != 0), ""
-            else:
-                spec.delete(geom)
-        if replaced:
-            self.notes.append(
-                f"Collision meshes and ellipsoids on {len(set(replaced))} links are simulated as boxes, or on a "
-                "rounded foot as a sphere. These touch only the floor."
-            )
-
-    def _add_servos(self, spec: Any) -> None:
-        for element, joint in zip(spec.joints[1:], self.joints, strict=True):
-            element.name = joint.name
-        for joint, share in zip(self.servos, self.shares, strict=True):
-            kp, kd = share * (self.config.kp or 0.0), share * (self.config.kd or 0.0)
-            if self.config.armature is not None:
-                spec.joint(joint.name).armature = self.config.armature
-            servo = spec.add_actuator(name=joint.name, target=joint.name, trntype=mujoco.mjtTrn.mjTRN_JOINT)
-            servo.gaintype, servo.biastype = mujoco.mjtGain.mjGAIN_FIXED, mujoco.mjtBias.mjBIAS_AFFINE
-            servo.gainprm[0], servo.biasprm[:3], servo.gear[0] = kp, (0.0, -kp, -kd), 1.0
-            servo.ctrllimited, servo.inheritrange, servo.forcelimited = False, 0, math.isfinite(joint.max_effort)
-            servo.forcerange = (-joint.max_effort, joint.max_effort) if servo.forcelimited else (0, 0)
-        if self._compiled.nu:
-            self.notes.append("The file's actuators are replaced by a servo on each joint that they drive.")
-        if passive := [joint.name for k, joint in enumerate(self.joints) if k not in self.driven]:
-            self.notes.append(f"These joints are passive, and get no servo: {', '.join(passive)}.")
-
-    def _set_options(self, options: Any) -> None:
-        if int(options.cone) != int(mujoco.mjtCone.mjCONE_PYRAMIDAL) or options.noslip_iterations:
-            self.notes.append("Friction uses pyramidal cones, in place of the file's elliptic cones or noslip.")
-            options.cone, options.impratio, options.noslip_iterations = mujoco.mjtCone.mjCONE_PYRAMIDAL, 1.0, 0
-        usual = mujoco.MjOption()
-        options.solver, options.iterations, options.ls_iterations = usual.solver, usual.iterations, usual.ls_iterations
-        options.timestep, options.integrator = self.config.timestep, mujoco.mjtIntegrator.mjINT_IMPLICITFAST
 
 
-_NOT_PRIMITIVE = (int(mujoco.mjtGeom.mjGEOM_MESH), int(mujoco.mjtGeom.mjGEOM_ELLIPSOID))
-
-
-def _stand_in(
-    points: np.ndarray, axes: np.ndarray, foot: bool, lowest: float
-) -> tuple[Any, Any, np.ndarray, np.ndarray]:
-    """The kind, size, centre and axes of a primitive for these points. A foot's has the same lowest point.
-
-    Another link's box is cut short until it stays above `lowest`, or its corners would stand in for the foot.
-    """
-    bottom = points[:, 2].min()
-    sole = points[points[:, 2] < bottom + 0.003]
-    if foot and np.ptp(sole[:, :2], axis=0).max() < 0.05:
-        radius = float(np.clip(np.ptp(points[points[:, 2] < bottom + 0.02, :2], axis=0).min() / 2, 0.005, 0.04))
-        return mujoco.mjtGeom.mjGEOM_SPHERE, [radius, 0, 0], np.r_[sole[:, :2].mean(0), bottom + radius], np.eye(3)
-    if foot:
-        points, axes = points[points[:, 2] < bottom + 0.02], np.eye(3)
-    for share in np.linspace(0.0, 1.0, 21):
-        kept = points[points[:, 2] >= np.quantile(points[:, 2], share)] @ axes
-        low, high = kept.min(0), kept.max(0)
-        if foot or np.minimum(axes[2] * low, axes[2] * high).sum() > lowest:
-            break
-    return mujoco.mjtGeom.mjGEOM_BOX, np.maximum((high - low) / 2, 1e-3), axes @ (low + high) / 2, axes
-
-
-def _loaded(config: WalkConfig) -> Model:
+def _load_robot(config: WalkConfig) -> Model:
+    """Load the robot's file. A URDF or xacro file gets a floating base, which an MJCF file must have already."""
     if not config.robot:
         raise AbreastError('The walk task needs a robot: --robot FILE, or config={"robot": FILE}.')
     path = find_robot(config.robot).path if is_robot_name(config.robot) else config.robot
     options: dict[str, Any] = {"repair_inertia": config.repair_inertia or None}
     if xml.parse(Path(os.path.expanduser(path))).tag != "mujoco":
-        options |= {name: assignments(name, getattr(config, name)) for name in ("packages", "xacro_args")}
+        options["packages"] = assignments("packages", config.packages)
+        options["xacro_args"] = assignments("xacro_args", config.xacro_args)
         options["floating"] = True
     return load(path, **options)
 
 
-def _require_matches(setting: str, patterns: Iterable[str], joints: list[Joint]) -> None:
+def _check_pose(pose: Sequence[float], joints: list[Joint]) -> None:
+    if len(pose) != len(joints):
+        names = ", ".join(joint.name for joint in joints)
+        raise AbreastError(f"The setting pose needs an angle for each of {names}.")
+    for joint, angle in zip(joints, pose, strict=True):
+        low, high = joint.limits
+        if not low - 1e-3 <= angle <= high + 1e-3:
+            raise AbreastError(
+                f"The setting pose puts {joint.name!r} at {angle:g}, outside its range of {low:g} to {high:g}. "
+                "Angles are in radians."
+            )
+
+
+def _standing_height(root_height: float, hips_above_root: float) -> float:
+    """Return the body's height. If the file puts the base's origin far below the hips, it is the hips' height."""
+    hip_height = root_height + hips_above_root
+    height = hip_height if hips_above_root > 0.2 * hip_height else root_height
+    if height < 0.01:
+        raise AbreastError(
+            "In the standing pose, the feet are not below the base. Check --config.pose and --config.feet."
+        )
+    return height
+
+
+def _check_patterns(setting: str, patterns: Iterable[str], joints: list[Joint]) -> None:
+    """Raise an error for any wildcard pattern that matches no joint."""
     names = [joint.name for joint in joints]
-    for pattern in (own for own in patterns if not any(fnmatchcase(name, own) for name in names)):
-        raise AbreastError(f"In the setting {setting}: {unknown_name('joint', pattern, names)}")
+    for pattern in patterns:
+        if not any(fnmatchcase(name, pattern) for name in names):
+            raise AbreastError(f"In the setting {setting}: {unknown_name('joint', pattern, names)}")
 
 
-def _shares(config: WalkConfig, joints: list[Joint]) -> list[float]:
-    _require_matches("stiffness", given := assignments("stiffness", config.stiffness), joints)
+def _gain_scales(config: WalkConfig, joints: list[Joint]) -> list[float]:
+    """Return each joint's factor on `kp` and `kd`, from the setting `stiffness`."""
+    by_pattern = assignments("stiffness", config.stiffness)
+    _check_patterns("stiffness", by_pattern, joints)
     try:
-        shares = [float(first_match(given, joint.name, 1.0)) for joint in joints]
+        scales = [float(first_match(by_pattern, joint.name, 1.0)) for joint in joints]
     except ValueError:
-        shares = [0.0]
-    require(
-        all(0 < own < math.inf for own in shares), "stiffness", config.stiffness, "JOINT=SHARE, with shares above 0"
-    )
-    return shares
+        scales = [math.nan]
+    valid = all(0 < scale < math.inf for scale in scales)
+    require(valid, "stiffness", config.stiffness, "JOINT=SHARE, with shares above 0")
+    return scales
 
 
-def _moved(config: WalkConfig, joints: list[Joint], driven: list[int]) -> list[int]:
-    _require_matches("still", config.still, joints)
-    moved = [k for k in driven if not any(fnmatchcase(joints[k].name, own) for own in config.still)]
+def _moved_joints(config: WalkConfig, joints: list[Joint], driven: list[int]) -> list[int]:
+    """Return the indices of the driven joints that the setting `still` does not name."""
+    _check_patterns("still", config.still, joints)
+    moved = [k for k in driven if not any(fnmatchcase(joints[k].name, pattern) for pattern in config.still)]
     require(bool(moved), "still", config.still, "fewer than all the joints")
     return moved
 
 
-def _phase_shifts(feet: np.ndarray) -> list[float]:
-    """Each foot steps against its neighbours: a biped's walk, a quadruped's trot, a hexapod's tripod."""
-    left = feet[:, 1] > feet[:, 1].mean()
-    ahead = [int((feet[left == side, 0] > x).sum()) for x, side in zip(feet[:, 0], left, strict=True)]
-    return [0.5 * ((rank + int(side)) % 2) for rank, side in zip(ahead, left, strict=True)]
+def _phase_shifts(contact_points: np.ndarray) -> list[float]:
+    """Return 0 or 0.5 for each foot, so that neighbours alternate: a biped's walk, a trot, or a hexapod's tripod."""
+    xs = contact_points[:, 0]
+    on_left = contact_points[:, 1] > contact_points[:, 1].mean()
+    shifts = []
+    for x, left in zip(xs, on_left, strict=True):
+        feet_ahead = int((xs[on_left == left] > x).sum())
+        shifts.append(0.5 * ((feet_ahead + int(left)) % 2))
+    return shifts
 
 
-def _rounded(value: float) -> float:
+def _two_digits(value: float) -> float:
+    """Round to two significant digits, so that the printed flag gives exactly the derived setting."""
     return float(f"{value:.2g}")

@@ -5,6 +5,21 @@ from dataclasses import dataclass, field
 from abreast.env.task import Range
 from abreast.settings import require
 
+_POSITIVE_SETTINGS = (
+    "command_seconds",
+    "push_seconds",
+    "gait_frequency",
+    "swing_height",
+    "action_scale",
+    "kp",
+    "no_load_speed",
+    "stall_torque",
+    "timestep",
+    "substeps",
+    "levels",
+)
+_MAX_LATENCY_STEPS = 16  # Each control step of latency costs memory and code.
+
 
 @dataclass(frozen=True)
 class WalkWeights:
@@ -26,7 +41,7 @@ class WalkWeights:
 
 @dataclass(frozen=True)
 class WalkNoise:
-    """Each reading is off by up to this much, uniformly, times `observation_noise`."""
+    """The amplitude of the uniform noise on each observation, before `observation_noise` scales it."""
 
     gyro: float = 0.2
     gravity: float = 0.05
@@ -36,7 +51,7 @@ class WalkNoise:
 
 @dataclass(frozen=True)
 class WalkConfig:
-    """What is left at None is derived from the robot's file. Ranges are drawn from uniformly."""
+    """The walking task's settings. One that is None is derived from the robot's file, and ranges are uniform."""
 
     robot: str = ""
     """A robot's name, or a URDF, xacro or MJCF file. --robot is short for this."""
@@ -63,69 +78,70 @@ class WalkConfig:
     armature: float | None = None
     """The rotor inertia, in kg m², of every driven joint. It is derived only if the file gives none."""
     gait_frequency: float | None = None
-    """Strides a second."""
+    """The number of strides a second."""
     swing_height: float | None = None
     """How high a foot should lift, in metres."""
     action_scale: float = 0.25
-    """Radians of target for a unit of action."""
+    """How far an action of 1 moves a servo's target from the standing pose, in radians."""
     timestep: float = 0.005
-    """Of the physics, in seconds."""
+    """The length of a physics step, in seconds."""
     substeps: int = 4
-    """Physics steps for each action."""
+    """The number of physics steps for each action."""
     episode_seconds: float = 20.0
+    """The length of an episode without a fall."""
     forward: Range = (-0.6, 1.0)
-    """Commands, in m/s."""
+    """The range of the commanded forward velocity, in m/s."""
     sideways: Range = (-0.4, 0.4)
-    """Commands, in m/s."""
+    """The range of the commanded velocity to the left, in m/s."""
     yaw: Range = (-0.8, 0.8)
-    """Commands, in rad/s."""
+    """The range of the commanded yaw rate, in rad/s."""
     command_seconds: float = 5.0
     """The mean time between new commands."""
     terrain: tuple[str, ...] = ()
-    """In place of the floor: any of flat, slope_up, slope_down, steps_up, steps_down, rough and blocks."""
+    """Terrain to replace the floor: any of flat, slope_up, slope_down, steps_up, steps_down, rough and blocks."""
     slope: float = 0.262
-    """In radians, at the hardest level."""
+    """The angle of slopes at the hardest level, in radians."""
     step_height: float = 0.08
-    """Of steps and blocks, at the hardest level."""
+    """The height of steps and blocks at the hardest level, in metres."""
     roughness: float = 0.04
-    """The height of bumps either way, at the hardest level."""
+    """The amplitude of bumps at the hardest level, in metres."""
     levels: int = 4
-    """In training, a robot moves up as it masters each. Scores are of the hardest."""
+    """The number of levels of difficulty. A robot moves up as it masters each, and is scored on the hardest."""
     terrain_seed: int = 0
-    """Picks the bumps and blocks. Score with another to try ground that was not trained on."""
+    """The seed of the bumps and blocks. Score with another to try ground that was not trained on."""
     height_scan: bool = True
     """On terrain, whether the policy sees the ground around it. The critic always does."""
     friction: Range = (0.5, 1.25)
-    """Of the floor, for each episode."""
+    """The range of the coefficient of friction, which is drawn for each episode."""
     mass_scale: Range = (0.85, 1.15)
-    """Of each link, for each episode."""
+    """The range of a factor on each link's mass, which is drawn for each episode."""
     gain_scale: Range = (0.85, 1.15)
-    """Of each servo's kp and kd, for each episode."""
+    """The range of a factor on each servo's kp and kd, which is drawn for each episode."""
     push_seconds: float = 5.0
     """The mean time between pushes."""
     push_speed: float = 0.4
     """The most that a push adds to the velocity along x and along y, in m/s."""
     action_latency: Range = (0.0, 0.0)
-    """Seconds until a servo gets its target, for each episode."""
+    """The range of the seconds until a servo gets its target, which is drawn for each episode."""
     observation_latency: Range = (0.0, 0.0)
-    """The age in seconds of the IMU's and the joints' readings, for each episode."""
+    """The range of the age in seconds of the IMU's and the joints' readings, which is drawn for each episode."""
     observation_noise: float = 0.0
-    """Scales `noise`: 1 is typical of a real robot."""
+    """A factor on `noise`, of which 1 is typical of a real robot."""
     history: int = 1
     """How many steps' observations the policy sees."""
     torque_speed: bool = False
-    """A motor's torque falls in a straight line, to zero at its no-load speed."""
+    """Whether a motor's torque falls in a straight line with its speed, to zero at its no-load speed."""
     no_load_speed: float | None = None
-    """In rad/s. By default, each joint's velocity limit."""
+    """The motors' no-load speed, in rad/s. By default, it is each joint's velocity limit."""
     stall_torque: float = 1.5
-    """Where that line starts, as a multiple of the joint's effort limit, which still holds."""
+    """A motor's torque at rest on that line, as a multiple of the joint's effort limit, which still holds."""
     noise: WalkNoise = field(default_factory=WalkNoise)
     weights: WalkWeights = field(default_factory=WalkWeights)
 
     def __post_init__(self) -> None:
-        positive = "command_seconds push_seconds gait_frequency swing_height action_scale kp no_load_speed stall_torque"
-        for name in [*positive.split(), "timestep", "substeps", "levels"]:
-            require(getattr(self, name) is None or getattr(self, name) > 0, name, getattr(self, name), "above zero")
+        for name in _POSITIVE_SETTINGS:
+            value = getattr(self, name)
+            require(value is None or value > 0, name, value, "above zero")
         for name in ("kd", "armature", "observation_noise", "push_speed"):
             require((getattr(self, name) or 0) >= 0, name, getattr(self, name), "zero or more")
         require(0 <= self.slope < 1.5, "slope", self.slope, "in radians, from 0 to 1.5")
@@ -138,11 +154,7 @@ class WalkConfig:
             require(getattr(self, name)[0] > 0, name, getattr(self, name), "above zero")
         for name in ("action_latency", "observation_latency"):
             low, high = getattr(self, name)
-            most = 16 * self.timestep * self.substeps
+            most = _MAX_LATENCY_STEPS * self.timestep * self.substeps
             require(low >= 0 and high <= most, name, (low, high), f"in seconds, from 0 to {most:g}")
-        require(
-            self.feet is None or len(set(self.feet)) == len(self.feet) >= 2,
-            "feet",
-            self.feet,
-            "two different links or more",
-        )
+        if self.feet is not None:
+            require(len(set(self.feet)) == len(self.feet) >= 2, "feet", self.feet, "two different links or more")

@@ -1,0 +1,13 @@
+# lazy_loader imports only from inside this package, so the classes of `abreast.env` come through modules that use them.
+from . import arms as arms, terms as terms, transfer as transfer
+from .catalogue import (
+    GymnasiumTask as GymnasiumTask,
+    Task as Task,
+    TaskEnv as TaskEnv,
+    build as build,
+    make as make,
+    names as names,
+)
+from .legged.walk_config import WalkConfig as WalkConfig
+from .petting_zoo import parallel_env as parallel_env
+from .terms import Reward as Reward, World as World
