@@ -21,11 +21,11 @@ def test_the_height_scan_agrees_with_mujocos_rays(rough, rng):
     seen = rough.step(np.zeros((11, 12)))[0][:, rough.observation_layout["height_scan"]]
     mj, keys = rough.task.model.to_mujoco(), rough.task.deployment
     mujoco.mj_forward(mj, data := mujoco.MjData(mj))
-    for qpos, found in zip(rough.qpos.astype(float), seen, strict=True):
+    for qpos, scan in zip(rough.qpos.astype(float), seen, strict=True):
         x = ab.Pose(wxyz=qpos[3:7]).matrix()[:2, 0]
         points = qpos[:2] + keys["scan_points"] @ np.array([x, [-x[1], x[0]]]) / np.linalg.norm(x)
-        depths = [mujoco.mj_rayHfield(mj, data, mj.geom("floor").id, [*own, qpos[2]], [0, 0, -1]) for own in points]
-        np.testing.assert_allclose(found, np.clip(np.array(depths) - keys["standing_height"], -1, 1), atol=2e-4)
+        depths = [mujoco.mj_rayHfield(mj, data, mj.geom("floor").id, [*xy, qpos[2]], [0, 0, -1]) for xy in points]
+        np.testing.assert_allclose(scan, np.clip(np.array(depths) - keys["standing_height"], -1, 1), atol=2e-4)
     assert np.ptp(seen, axis=1).max() > 0.15
 
 

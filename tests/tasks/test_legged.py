@@ -137,7 +137,7 @@ def biped(tmp_path):
         </body></body>"""
     loop = '<connect body1="rod{k}" body2="shin{k}" anchor=".05 0 -.1"/>'
     motors = '<motor joint="hip{k}" ctrlrange="-9 9"/><motor jointinparent="crank{k}" ctrlrange="-9 9"/>'
-    legs, loops, motors = ("".join(own.format(k=k, y=0.2 * k - 0.1) for k in (0, 1)) for own in (leg, loop, motors))
+    legs, loops, motors = ("".join(part.format(k=k, y=0.2 * k - 0.1) for k in (0, 1)) for part in (leg, loop, motors))
     (path := tmp_path / "biped.xml").write_text(
         f"""<mujoco><compiler angle="radian"/><worldbody><body pos="0 0 1"><freejoint/><geom size=".08"/>
         <body pos="-.1 0 0"><joint name="tail"/><geom size=".02"/>

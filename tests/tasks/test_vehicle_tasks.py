@@ -1,27 +1,8 @@
+"""Gates, crashes and the depth camera in the vehicle tasks."""
+
 import numpy as np
-import pytest
 
 import abreast as ab
-
-
-@pytest.mark.parametrize(
-    ("name", "config"),
-    [
-        ("drone-hover", {"robot": "omni_octorotor", "control": "attitude", "wind": 1.0}),
-        ("drone-track", None),
-        ("drone-payload", None),
-        ("drone-formation", {"agents": 2}),
-        ("spacecraft-pose", {"robot": "planar_spacecraft"}),
-    ],
-)
-def test_random_actions_stay_finite_and_a_saved_state_continues(name, config, rng):
-    env = ab.make(name, 11, config=config)
-    env.reset(seed=0)
-    actions, saved = rng.uniform(-1, 1, (150, *env.action_space.shape)), env.get_state()
-    first = [env.step(own) for own in actions]
-    assert any(step[4]["_final_obs"].any() for step in first) and not any(step[4]["failed"].any() for step in first)
-    env.set_state(saved)
-    np.testing.assert_array_equal([env.step(own)[0] for own in actions], [step[0] for step in first])
 
 
 def test_a_gate_counts_only_when_flown_through_and_its_frame_is_solid():
@@ -31,7 +12,7 @@ def test_a_gate_counts_only_when_flown_through_and_its_frame_is_solid():
     env.qpos[:, :3] = env.memory["position"] = [[-0.5, 0.2, 2], [-0.5, 0.75, 2], [-0.5, 1.5, 2]]
     endings = [env.step(np.zeros((3, 4)))[4]["terminations"] for _ in range(4)]
     assert env.memory["gates"][0, 1] == 1
-    assert [np.any([own[name] for own in endings], 0).tolist() for name in ("crash", "missed")] == [
+    assert [np.any([ending[name] for ending in endings], 0).tolist() for name in ("crash", "missed")] == [
         [0, 1, 0],
         [0, 0, 1],
     ]

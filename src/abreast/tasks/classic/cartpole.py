@@ -46,7 +46,7 @@ _PPO = {
     "reward_scale": 0.1,
 }
 _RECURRENT_PPO = _PPO | {"memory": 32, "worlds": 256, "minibatches": 4}
-# A policy that sees pixels mostly fails by drifting off the track. That takes hundreds of steps, so its horizon is long.
+# With pixels, a policy mostly fails by drifting off the track. That takes hundreds of steps, so its horizon is long.
 _PIXELS_PPO = _PPO | {"hidden": (64,), "epochs": 2, "discount": 0.995, "reward_scale": 0.03}
 _SAC = {
     "samples": 300_000,

@@ -63,13 +63,13 @@ def _gate_normals(centres: np.ndarray) -> np.ndarray:
     return chords / np.linalg.norm(chords, axis=1, keepdims=True).clip(1e-12)
 
 
-def _course_model(gates: list[RaceGate], half_opening: float) -> Model:
+def _course_model(centres: np.ndarray, half_opening: float) -> Model:
     """Return a model of the gates, each a square frame of four solid bars."""
     spec = mujoco.MjSpec()
     upright = [_HALF_BAR, _HALF_BAR, half_opening]
     crossbar = [_HALF_BAR, half_opening + 2 * _HALF_BAR, _HALF_BAR]
-    for number, (centre, normal) in enumerate(gates):
-        yaw_degrees = np.degrees(np.arctan2(normal.y, normal.x))
+    for number, (centre, normal) in enumerate(zip(centres, _gate_normals(centres), strict=True)):
+        yaw_degrees = np.degrees(np.arctan2(normal[1], normal[0]))
         body = spec.worldbody.add_body(name=f"gate{number}", pos=centre, euler=[0, 0, yaw_degrees])
         for side in (-half_opening - _HALF_BAR, half_opening + _HALF_BAR):
             for size, position in ((upright, [0, side, 0]), (crossbar, [0, 0, side])):
@@ -92,7 +92,7 @@ def race(name: str, config: RaceConfig) -> Task:
     ]
     half_opening = config.opening / 2
     max_distance = 2 * float(np.linalg.norm(np.ptp(centres, axis=0)))
-    drones = Drones(load_multirotor(config.robot).with_robot(_course_model(gates, half_opening)), config)
+    drones = Drones(load_multirotor(config.robot).with_robot(_course_model(centres, half_opening)), config)
 
     def next_gate(world: World, skip: int = 0) -> RaceGate:
         table = K.Table(gates)
@@ -102,13 +102,16 @@ def race(name: str, config: RaceConfig) -> Task:
     def distance(world: World) -> Scalar:
         return (next_gate(world).centre - drones.position(world)).norm()
 
+    def within_opening(offset: Scalar) -> Condition:
+        return abs(offset) < half_opening  # type: ignore[operator]  # mypy loses the type of abs() of a union.
+
     def crossing(world: World) -> tuple[Condition, Condition]:
         """Return whether the drone crossed the next gate's plane in this step, and whether it did so in the opening."""
         centre, normal = next_gate(world)
         previous_position = Vec3(*world.memory["position"])
         offset = drones.position(world) - centre
         crossed = ((previous_position - centre).dot(normal) < 0) & (offset.dot(normal) >= 0)
-        through = crossed & (abs(offset.dot(Z.cross(normal))) < half_opening) & (abs(offset.z) < half_opening)
+        through = crossed & within_opening(offset.dot(Z.cross(normal))) & within_opening(offset.z)
         return crossed, through
 
     def passed_a_gate(world: World) -> Scalar:

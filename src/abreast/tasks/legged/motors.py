@@ -10,9 +10,9 @@ _ON_TENDONS = (int(mujoco.mjtTrn.mjTRN_TENDON), int(mujoco.mjtTrn.mjTRN_SLIDERCR
 
 
 def driven_joints(model: mujoco.MjModel, joints: list[Joint]) -> list[int]:
-    """Return the indices in `joints` of those with motors. `joints` are the model's, after its free joint.
+    """Return the indices of the joints with motors, among `joints`, which follow the model's free joint.
 
-    A tendon's actuator counts for one of the joints that it moves, so there are never more driven joints than actuators.
+    An actuator on a tendon counts for one of the joints that it moves, so each driven joint has an actuator.
     If the file has no actuator on any joint, as in URDF, every joint is driven unless it mimics another.
     """
     on_joints = np.isin(model.actuator_trntype, _ON_JOINTS)

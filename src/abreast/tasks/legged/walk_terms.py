@@ -149,8 +149,7 @@ class WalkTerms:
     def gait_match(self, world: World) -> Scalar:
         """Return the fraction of the feet that are on or off the ground as the clock says."""
         feet = zip(self.foot_contacts(world), self._swing_signals(world), strict=True)
-        matches: list[Scalar] = [operator.xor(down, swing > 0) for down, swing in feet]
-        return sum(matches) / len(self.soles)
+        return sum(operator.xor(down, swing > 0) for down, swing in feet) / len(self.soles)
 
     def swing_error(self, world: World) -> Scalar:
         """Return the mean squared error of the feet's heights from half sines, in units of the swing height."""

@@ -1,16 +1,12 @@
 """How a wheeled robot sees a point, and how it steers toward one."""
 
 from collections.abc import Sequence
-from typing import NamedTuple, TypeVar
-
-import numpy as np
+from typing import Any, NamedTuple
 
 import abreast.kernel as K
 from abreast.geometry.spatial import Transform
 from abreast.geometry.vector import Vec3
 from abreast.kernel import Condition, Scalar
-
-Component = TypeVar("Component", Scalar, np.ndarray)
 
 
 class Bearing(NamedTuple):
@@ -61,7 +57,7 @@ def _in_order(first: Bearing, second: Bearing) -> tuple[Bearing, Bearing]:
     return select_bearing(swap, second, first), select_bearing(swap, first, second)
 
 
-def steer(ahead: Component, left: Component) -> tuple[Component, Component]:
+def steer(ahead: Any, left: Any) -> tuple[Any, Any]:
     """Return the action that leads along a unit vector in the robot's axes: a speed and a turn rate, each within ±1.
 
     The robot turns on the spot while the direction is behind it. This takes traced values and arrays alike.
