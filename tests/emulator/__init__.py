@@ -55,7 +55,9 @@ def for_the_host(ir):
         for k, name in enumerate(CALLS)
     )
     ir = ir.replace("@group(", "@group(ptr %calls, ").replace("\nstart:\n", f"\nstart:\n{table}")
-    ir = re.sub(r'call i64 asm sideeffect "mul.lo.s64 \$0, \$1, \$2;", "=l,l,l"\((.*), i64 (.*)\)', r"mul \1, \2", ir)
+    ir = re.sub(
+        r'call i64 asm sideeffect "(mul|add)[.\w]* \$0, \$1, \$2;", "=l,l,l"\((.*), i64 (.*)\)', r"\1 \2, \3", ir
+    )
     count = re.search(r"@group\((.*?)\)", ir)[1].count("i64")
     loads = "".join(
         f"%at{k} = getelementptr i64, ptr %values, i64 {k}\n%p{k} = load i64, ptr %at{k}\n" for k in range(count)

@@ -41,6 +41,21 @@ def test_overlapping_assignment_and_other_types(gpu):
     assert np.flatnonzero(~flags.numpy()).tolist() == [1] and int(array[5]) == 4
 
 
+def test_byte_arrays_follow_numpy(gpu, rng):
+    theirs = rng.integers(0, 256, (37, 3), np.uint8)
+    ours = gpu.asarray(theirs)
+    for array in (ours, theirs):
+        array[::2, 1] += 200
+        array[1:, 2] = array[:-1, 0]
+        array[5] = 255
+    np.testing.assert_array_equal(ours.numpy(), theirs, strict=True)
+    floats = gpu.zeros((37, 3), K.float32)
+    floats[...] = ours
+    floats *= 0.5
+    ours[...] = floats
+    np.testing.assert_array_equal(ours.numpy(), theirs // 2, strict=True)
+
+
 def test_what_an_array_cannot_do_is_explained(gpu):
     array = gpu.zeros((4, 3), K.float32)
     for mistake, message in [
@@ -58,7 +73,7 @@ def test_what_an_array_cannot_do_is_explained(gpu):
         array[4]
 
 
-@pytest.mark.parametrize("dtype", ["float32", "float64", "int32", "uint32", "bool"])
+@pytest.mark.parametrize("dtype", ["float32", "float64", "int32", "uint32", "int8", "uint8", "bool"])
 def test_dlpack_shares_memory_and_keeps_it_alive(gpu, dtype):
     values = np.arange(24).reshape(6, 4).astype(dtype)
     view = gpu.asarray(values).transpose(1, 0)[1:, 2:5]

@@ -17,7 +17,7 @@ from emulator import Foreign
 import abreast as ab
 from abreast import kernel as K
 from abreast.kernel.compiler.emit_cuda import CudaEmitter
-from abreast.kernel.runtime import cuda_array
+from abreast.kernel.runtime import cuda_array, launch
 from abreast.plan.sampling.queries import Queries
 
 SIDE, OTHER = 0x500, 0x600  # stream handles; 1 is the default stream
@@ -168,10 +168,10 @@ def test_a_kernel_is_loaded_when_it_is_bound(emulated_gpu):
 def test_nothing_is_compiled_within_a_plans_timeout(emulated_gpu, urdfs, monkeypatch):
     arm = ab.load(urdfs.arm(link='<collision><geometry><box size=".2 1 .2"/></geometry></collision>'))
     planner, search = ab.Planner(arm, device="cuda"), Queries.search
-    cuda_array._elementwise.cache_clear()
+    cuda_array._update_kernel.cache_clear()
 
     def search_without_a_compiler(*args, **options):
-        monkeypatch.delattr(K.Kernel, "_trace")
+        monkeypatch.delattr(launch.KernelVariants, "_trace")
         return search(*args, **options)
 
     monkeypatch.setattr(Queries, "search", search_without_a_compiler)

@@ -15,7 +15,8 @@ import trimesh
 import abreast as ab
 from abreast import kernel as K
 from abreast.cli import main
-from abreast.kernel.runtime import cuda_array, launch
+from abreast.kernel.compiler import long_kernels
+from abreast.kernel.runtime import cuda_array
 from abreast.plan.collision.reasons import Reasons
 
 # A robot, and a lower bound on the multiply-adds in its step.
@@ -75,7 +76,7 @@ def test_every_kind_of_kernel_assembles(thorough, tmp_path, monkeypatch, urdfs):
 
     arm = ab.load(urdfs.arm(link='<collision><geometry><box size=".2 1 .2"/></geometry></collision>'))
     planner, solver = ab.Planner(arm), ab.IK(arm, "arm")
-    monkeypatch.setattr(launch.Kernel, "bind", collect)
+    monkeypatch.setattr(K.Kernel, "bind", collect)
     monkeypatch.setattr(Reasons, "time_ran_out", lambda *_: "")  # No kernel runs, so there is nothing to explain.
     planner.plan([0], [0.1], timeout=1e-9), planner.valid([0]), planner.clearance([0])
     planner.without_robot(ab.PointCloud(np.ones((2, 3))), [0])
@@ -87,7 +88,8 @@ def test_every_kind_of_kernel_assembles(thorough, tmp_path, monkeypatch, urdfs):
     for sim in (ab.Sim(ab.load("hopper"), dtype="float64", vary=["body_mass"]), *extra):
         sim.reset(), sim.step(), sim.rollout(np.zeros((1, 2, sim.model.nu)))
         sim.pose("torso"), sim.velocity("torso"), sim.contact_force("torso")
-    cuda_array._elementwise(cuda_array._replace).launch(4, np.zeros((2, 2), bool), np.zeros((2, 2)))
+    assign = cuda_array._update_kernel(cuda_array._replace)._function
+    K.Kernel(assign, "float64").launch(4, np.zeros((2, 2), bool), np.zeros((2, 2)))
     ring = trimesh.creation.torus(1, 0.3)
     scene = ab.load("crazyflie", floor=False).with_object(ab.Mesh((ring.vertices, ring.faces)), "fixed")
     sensors = {"eye": ab.RayCamera("base", colour=True, noise=0.1), "imu": ab.Imu("base")}
@@ -106,6 +108,23 @@ def test_every_kind_of_kernel_assembles(thorough, tmp_path, monkeypatch, urdfs):
     ]
     with ThreadPoolExecutor(K.Cpu().threads) as executor:
         assert set(executor.map(lambda job: assemble(*job), jobs)) == {(0, "")}
+
+
+@pytest.mark.parametrize("byte", ["uint8", "int8"])
+def test_bytes_and_long_kernels_assemble(byte, tmp_path, monkeypatch):
+    if not find_ptxas():
+        pytest.skip("needs ptxas, from the nvidia-cuda-nvcc package")
+
+    def recolour(image):
+        i = K.index()
+        counts = K.Scratch(4, byte, fill=0)
+        counts[image[0, i] & 3] += 1
+        image[2, image[1, i]] = K.Table([3, 200, 7], dtype=byte)[counts[i % 4]] + image[3, i].astype(K.int8)
+
+    monkeypatch.setattr(long_kernels, "_MOST_ARRAY_ACCESSES", 0)
+    ptx = K.Kernel(recolour).source(64, np.zeros((4, 64), byte), form="ptx")
+    assert re.search(r"ld\.global\.[usb]8", ptx) and re.search(r"st\.global\.[usb]8", ptx)
+    assert assemble(ptx, "sm_75", tmp_path) == assemble(ptx, "sm_90", tmp_path) == (0, "")
 
 
 def test_a_fence_stands_between_the_stores_and_their_publication():

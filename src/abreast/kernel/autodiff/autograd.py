@@ -1,7 +1,6 @@
 """Kernels as PyTorch autograd functions. PyTorch is imported only once a tensor asks for a gradient."""
 
 import functools
-import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -10,14 +9,16 @@ import numpy as np
 from abreast.errors import AbreastError, whole_number
 from abreast.kernel.autodiff.derivatives import Linearised
 from abreast.kernel.lang.crosslane import index
-from abreast.kernel.lang.dtypes import as_real
+from abreast.kernel.lang.dtypes import DTypeLike, as_real
 from abreast.kernel.lang.memory import Array
 from abreast.kernel.lang.pytree import leaves
 from abreast.kernel.lang.value import Scalar
-from abreast.kernel.runtime.device import Batch, Device, get_device
-from abreast.kernel.runtime.launch import Kernel
+from abreast.kernel.runtime.batch import Batch
+from abreast.kernel.runtime.device import Device
+from abreast.kernel.runtime.device_names import get_device
+from abreast.kernel.runtime.kernel import Kernel
 
-Backward = Callable[[Any], Sequence[Any]]  # from the result's gradient to each input's
+Backward = Callable[[Any], Sequence[Any]]  # maps the cotangent of the result to the cotangent of each input
 
 
 def is_tensor(array: Any) -> bool:
@@ -25,40 +26,44 @@ def is_tensor(array: Any) -> bool:
 
 
 def with_backward(forward: Callable[..., tuple[Any, Backward]], *tensors: Any) -> Any:
-    """The result of `forward`, as a tensor that autograd can differentiate once. It is given detached tensors."""
-    return _function().apply(forward, *tensors)
+    """Return the result of `forward` as a tensor that autograd can differentiate once.
+
+    `forward` is given detached tensors, and returns its result and its backward pass.
+    """
+    return _autograd_function().apply(forward, *tensors)
 
 
 @functools.cache
-def _function() -> Any:
+def _autograd_function() -> Any:
+    """Return the `torch.autograd.Function` behind `with_backward`. Defining it needs PyTorch."""
     import torch
 
-    def tensor(array: Any, like: Any) -> Any:
+    def as_tensor(array: Any, like: Any) -> Any:
         return (array if is_tensor(array) else torch.from_dlpack(array)).to(like.device, like.dtype)
 
-    class Function(torch.autograd.Function):
+    class KernelAutogradFunction(torch.autograd.Function):
         @staticmethod
         def forward(context: Any, forward: Any, *inputs: Any) -> Any:
-            context.save_for_backward(*inputs)  # so that autograd notices if one is changed in place
-            result, context.pull = forward(*(own.detach() for own in inputs))
-            return tensor(result, inputs[0])
+            context.save_for_backward(*inputs)  # Autograd then notices if an input is changed in place.
+            result, context.backward_pass = forward(*(tensor.detach() for tensor in inputs))
+            return as_tensor(result, inputs[0])
 
         @staticmethod
-        def backward(context: Any, weights: Any) -> Any:
+        def backward(context: Any, cotangent: Any) -> Any:
             if torch.is_grad_enabled():
                 raise AbreastError("A kernel has first derivatives only. Leave out create_graph=True.")
-            return None, *map(tensor, context.pull(weights.detach()), context.saved_tensors)
+            return None, *map(as_tensor, context.backward_pass(cotangent.detach()), context.saved_tensors)
 
-    return Function
+    return KernelAutogradFunction
 
 
 class Rowwise:
-    """A traced function of some lists of numbers, applied to every row of as many arrays.
+    """Applies a traced function of some lists of numbers to every row of as many arrays.
 
-    It gives an array of shape (rows, results). If any input is a PyTorch tensor, it gives a differentiable tensor.
+    A call returns an array of shape (rows, results), or a differentiable tensor if any input is a PyTorch tensor.
 
     Args:
-        inputs: each one's name and length.
+        inputs: the name and the length of each of the function's arguments.
     """
 
     def __init__(
@@ -66,50 +71,64 @@ class Rowwise:
         function: Callable[..., Any],
         inputs: dict[str, int],
         device: str | Device = "cpu",
-        dtype: Any = "float32",
+        dtype: DTypeLike = "float32",
     ) -> None:
         if not callable(function) or not isinstance(inputs, dict):
             raise AbreastError('Rowwise takes a function, and each input\'s name and length, as in {"x": 3}.')
-        self._function, self._inputs = function, {name: whole_number(name, own, 0) for name, own in inputs.items()}
-        self._device, self._real = get_device(device), as_real(dtype)
-        self._kernels, self._results = (Kernel(self._forward, dtype), Kernel(self._backward, dtype)), 0
+        self._function = function
+        self._inputs = {name: whole_number(name, length, 0) for name, length in inputs.items()}
+        self._device = get_device(device)
+        self._real = as_real(dtype)
+        self._forward_kernel = Kernel(self._forward, dtype)
+        self._backward_kernel = Kernel(self._backward, dtype)
+        self._result_length = 0  # The first trace sets this.
 
     def __call__(self, *arrays: Any) -> Any:
-        """Each has shape (rows, length), or (length,) to serve all rows. With no rows at all, the result has none."""
+        """Each array has shape (rows, length), or (length,) to serve all rows. If none has rows, nor has the result."""
         if len(arrays) != len(self._inputs):
             raise AbreastError(f"This takes {len(self._inputs)} arrays ({', '.join(self._inputs)}), not {len(arrays)}.")
-        if not (tensors := [own for own in arrays if is_tensor(own)]):
+        tensors = [array for array in arrays if is_tensor(array)]
+        if not tensors:
             return self._run(*arrays)[0]
         import torch
 
         like = tensors[0] if tensors[0].is_floating_point() else tensors[0].float()
-        named = zip(self._inputs.items(), arrays, strict=True)
-        given = (own if is_tensor(own) else self._checked(*name, own) for name, own in named)
-        return with_backward(self._run, *(torch.as_tensor(own, dtype=like.dtype, device=like.device) for own in given))
+        inputs = []
+        for (name, length), array in zip(self._inputs.items(), arrays, strict=True):
+            numbers = array if is_tensor(array) else self._checked(name, length, array)
+            inputs.append(torch.as_tensor(numbers, dtype=like.dtype, device=like.device))
+        return with_backward(self._run, *inputs)
 
     def _run(self, *arrays: Any) -> tuple[Any, Backward]:
-        given = [self._checked(*own, array) for own, array in zip(self._inputs.items(), arrays, strict=True)]
-        if len(leading := {tuple(own.shape[:-1]) for own in given} - {()}) > 1:
-            raise AbreastError(f"{', '.join(self._inputs)} differ in their numbers of rows: {sorted(leading)}.")
-        count, wanted = (math.prod(*leading), slice(*min(leading))) if leading else (1, 0)
-        rows = [self._batch(count, own.shape[-1], own) for own in given]
-        if not self._results:
-            self._kernels[0].trace(count or 1, rows, None, device=self._device)
-        result = self._batch(count, self._results)
-        self._kernels[0].launch(count or 1, rows, result, device=self._device)
+        """Launch the forward kernel. Return its result, and a function that launches the backward kernel."""
+        named = zip(self._inputs.items(), arrays, strict=True)
+        inputs = [self._checked(name, length, array) for (name, length), array in named]
+        row_shapes = {tuple(array.shape[:-1]) for array in inputs} - {()}
+        if len(row_shapes) > 1:
+            raise AbreastError(f"{', '.join(self._inputs)} differ in their numbers of rows: {sorted(row_shapes)}.")
+        count = min(row_shapes)[0] if row_shapes else 1
+        lanes = max(count, 1)  # A batch cannot be empty.
+        batches = [self._batch(count, array.shape[-1], array) for array in inputs]
+        if not self._result_length:
+            self._forward_kernel.trace(lanes, batches, None, device=self._device)
+        result = self._batch(count, self._result_length)
+        self._forward_kernel.launch(lanes, batches, result, device=self._device)
 
-        def backward(weights: Any) -> list[Any]:
+        def backward(cotangent: Any) -> list[Any]:
             import torch
 
-            pulls = [self._batch(count, *own.shape) for own in rows]
-            weights = self._batch(count, self._results, self._checked("gradient", self._results, weights))
-            self._kernels[1].launch(count or 1, rows, weights, pulls, device=self._device)
-            found = [torch.from_dlpack(own.array[:count]) for own in pulls]
-            return [own if len(first.shape) == 2 else own.sum(0) for own, first in zip(found, given, strict=True)]
+            weights = self._batch(count, self._result_length, self._checked("gradient", self._result_length, cotangent))
+            cotangents = [self._batch(count, *batch.shape) for batch in batches]
+            self._backward_kernel.launch(lanes, batches, weights, cotangents, device=self._device)
+            tensors = [torch.from_dlpack(batch.array[:count]) for batch in cotangents]
+            # An input that served all rows gets the sum of their cotangents.
+            pairs = zip(tensors, inputs, strict=True)
+            return [tensor if len(array.shape) == 2 else tensor.sum(0) for tensor, array in pairs]
 
-        return result.array[wanted], backward
+        return (result.array[:count] if row_shapes else result.array[0]), backward
 
     def _checked(self, name: str, length: int, array: Any) -> Any:
+        """Return the input as a NumPy array unless it is on this GPU, and refuse a wrong shape."""
         if not (self._device.asynchronous and self._device.holds(array)):
             try:
                 array = np.asarray(array.cpu() if is_tensor(array) else array, float)
@@ -120,21 +139,21 @@ class Rowwise:
         return array
 
     def _batch(self, count: int, length: int, values: Any = None) -> Batch:
-        batch = Batch(count or 1, (length,), self._real, self._device)
+        batch = Batch(max(count, 1), (length,), self._real, self._device)
         if values is not None and count and length:
             batch.array[...] = values
         return batch
 
-    def _forward(self, rows: list[Array], result: Array | None) -> None:
-        values = leaves(self._function(*(own[index()] for own in rows)))
-        self._results = len(values)
+    def _forward(self, inputs: list[Array], result: Array | None) -> None:
+        values = leaves(self._function(*(array[index()] for array in inputs)))
+        self._result_length = len(values)
         if result is not None:
             result[index()] = values
 
-    def _backward(self, rows: list[Array], weights: Array, pulls: list[Array]) -> None:
-        def function(inputs: list[list[Scalar]]) -> Any:
-            return self._function(*inputs)
+    def _backward(self, inputs: list[Array], weights: Array, cotangents: list[Array]) -> None:
+        def function(rows: list[list[Scalar]]) -> Any:
+            return self._function(*rows)
 
-        found = Linearised(function, [own[index()] for own in rows]).reverse(weights[index()])
-        for array, values in zip(pulls, found, strict=True):
-            array[index()] = values
+        linearised = Linearised(function, [array[index()] for array in inputs])
+        for array, row in zip(cotangents, linearised.reverse(weights[index()]), strict=True):
+            array[index()] = row

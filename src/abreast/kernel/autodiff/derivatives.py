@@ -5,16 +5,20 @@ from typing import Any
 
 from abreast.errors import AbreastError
 from abreast.kernel.compiler.graph import current
-from abreast.kernel.compiler.schedule import BLOCKS, storage_of, walk
+from abreast.kernel.lang.graph import BLOCKS, Storage, storage_of
 from abreast.kernel.lang.maths import copysign
 from abreast.kernel.lang.pytree import leaves, rebuild
 from abreast.kernel.lang.value import Scalar, Value, where
 from abreast.kernel.lang.vector import Vector
 
-Function = Callable[[Any], Any]
+NestFunction = Callable[[Any], Any]  # It takes and returns a number or a nest of numbers.
+Partials = list[tuple[Value, Scalar]]  # a node's arguments, each with the node's partial derivative by it
 
-# A node's derivative by each of its arguments, from the node and the arguments.
-_SLOPES: dict[str, Callable[..., Sequence[Scalar]]] = {
+_THROUGH_MEMORY = "a K.Var, K.when, loop or array. Use K.where and Python's leaf loops"
+_ACROSS_LANES = "an operation across lanes. Do that outside the function"
+
+# The partial derivatives of each operation, as a function of its result y and its arguments.
+_PARTIALS: dict[str, Callable[..., Sequence[Scalar]]] = {
     "copy": lambda y, a: [1.0],
     "convert": lambda y, a: [1.0],
     "add": lambda y, a, b: [1.0, 1.0],
@@ -33,114 +37,144 @@ _SLOPES: dict[str, Callable[..., Sequence[Scalar]]] = {
 }
 
 
-def _scaled(slope: Scalar, change: Scalar) -> Scalar:
-    """A choice passes a change or stops it. A product would let a NaN through from the side that was not taken."""
-    return where(slope, change, 0.0) if isinstance(slope, Value) and slope.dtype.kind == "b" else change * slope
+def _scaled(partial: Scalar, change: Scalar) -> Scalar:
+    """Multiply a tangent or a cotangent by a partial derivative.
+
+    The partial of a select is its condition. A product with that would let through a NaN from the side not taken.
+    """
+    if isinstance(partial, Value) and partial.dtype.kind == "b":
+        return where(partial, change, 0.0)
+    return change * partial
 
 
 class Linearised:
-    """`function(at)`, traced once. Inputs and results are numbers or nests of them.
+    """A function that is traced once at the point `at`, and can then be differentiated in either mode.
+
+    Its input and its result are numbers or nests of numbers.
 
     Attributes:
         value: what the function returned.
     """
 
-    def __init__(self, function: Function, at: Any) -> None:
+    def __init__(self, function: NestFunction, at: Any) -> None:
         self._graph = graph = current()
         self._at = at
-        # Copies, because the graph may hold an input elsewhere, or fuse it away.
+        # The inputs are copied, because the graph may use one elsewhere, or fuse it into another operation.
         self._inputs = [graph.ordered("copy", graph.real, (graph.as_value(x, graph.real),)) for x in leaves(at)]
         start = len(graph.region.body)
         graph.differentiating += 1
         self.value = function(rebuild(at, self._inputs))
         graph.differentiating -= 1
         self._outputs = leaves(self.value)
-        self._steps = self._dependent(graph.region.body[start:])
+        self._tape = self._record_tape(graph.region.body[start:])
 
-    def _dependent(self, nodes: list[Value]) -> list[tuple[Value, list[tuple[Value, Scalar]]]]:
-        """The nodes that the inputs change, each with its slopes. A value that went through memory has none."""
-        changed, lost, stored = {own.number for own in self._inputs}, {}, set()
-        inner = [own for node in nodes for own in (walk(node.data) if node.op in BLOCKS else [node])]
-        kept, known = set(nodes), -1
-        while known < (known := len(changed)):  # A loop carries values backward too.
-            for node in (own for own in inner if own.dtype.kind == "f"):
-                sources = [arg for arg in self._arguments(node) if arg.number in changed]
-                if (storage := storage_of(node)) is not None:
-                    stored |= {storage} if sources else set()
-                    if storage in stored:
-                        changed.add(node.number)
-                        lost[node.number] = "a K.Var, K.when, loop or array. Use K.where and Python's own loops"
-                elif sources:
-                    changed.add(node.number)
-                    if node.op not in _SLOPES:
-                        lost[node.number] = "an operation across lanes. Do that outside the function"
-                    for arg in (arg for arg in sources if arg.number in lost):
-                        lost[node.number] = lost[arg.number]
-        for own in self._outputs:
-            if isinstance(own, Value) and own.number in lost:
+    def _record_tape(self, nodes: list[Value]) -> list[tuple[Value, Partials]]:
+        """Return the nodes that depend on the inputs, in order, each with its partials by such nodes."""
+        active, obstacles = self._activity(nodes)
+        for output in self._outputs:
+            if isinstance(output, Value) and output.number in obstacles:
                 raise AbreastError(
-                    f"A derivative cannot pass through {lost[own.number]}, or cut it off with K.stop_gradient."
+                    f"A derivative cannot pass through {obstacles[output.number]}, or cut it off with K.stop_gradient."
                 )
-        steps = [node for node in inner if node in kept and node.number in changed and node.number not in lost]
-        return [(node, [own for own in self._slopes(node) if own[0].number in changed]) for node in steps]
+        return [
+            (node, [(arg, partial) for arg, partial in self._partials(node) if arg.number in active])
+            for node in nodes
+            if node.number in active and node.number not in obstacles
+        ]
+
+    def _activity(self, nodes: list[Value]) -> tuple[set[int], dict[int, str]]:
+        """Return the numbers of the floats that depend on the inputs, and why some of them have no derivative."""
+        nested = (node.data.walk() if node.op in BLOCKS else [node] for node in nodes)
+        floats = [node for block in nested for node in block if node.dtype.kind == "f"]
+        active = {node.number for node in self._inputs}
+        active_storages: set[Storage] = set()
+        obstacles: dict[int, str] = {}
+        previous_count = -1
+        while len(active) > previous_count:  # A loop carries values back to earlier nodes, so one pass is not enough.
+            previous_count = len(active)
+            for node in floats:
+                sources = [arg for arg in self._arguments(node) if arg.number in active]
+                storage = storage_of(node)
+                if storage is not None:
+                    if sources:
+                        active_storages.add(storage)
+                    if storage in active_storages:
+                        active.add(node.number)
+                        obstacles[node.number] = _THROUGH_MEMORY
+                elif sources:
+                    active.add(node.number)
+                    if node.op not in _PARTIALS:
+                        obstacles[node.number] = _ACROSS_LANES
+                    for source in sources:
+                        if source.number in obstacles:
+                            obstacles[node.number] = obstacles[source.number]
+        return active, obstacles
 
     def _arguments(self, node: Value) -> Iterable[Value]:
-        given = self._graph.slopes.get(node.number)
-        return node.args if given is None else [arg for arg, _ in given]
+        custom = self._graph.custom_partials.get(node.number)
+        return node.args if custom is None else [arg for arg, _ in custom]
 
-    def _slopes(self, node: Value) -> Iterable[tuple[Value, Scalar]]:
-        if node.number in self._graph.slopes:
-            return self._graph.slopes[node.number]
+    def _partials(self, node: Value) -> Iterable[tuple[Value, Scalar]]:
+        if node.number in self._graph.custom_partials:
+            return self._graph.custom_partials[node.number]
         args = [arg.data if arg.op == "constant" else arg for arg in node.args]
-        return zip(node.args, _SLOPES[node.op](node, *args), strict=True)
+        return zip(node.args, _PARTIALS[node.op](node, *args), strict=True)
 
     def forward(self, change: Any) -> Any:
-        """The change in the value, for a change in the inputs: a Jacobian-vector product."""
-        changes = {own.number: x for own, x in _matched("inputs", self._inputs, change)}
-        for node, slopes in self._steps:
-            changes[node.number] = sum((_scaled(slope, changes[arg.number]) for arg, slope in slopes), 0.0)
-        return rebuild(self.value, (changes.get(getattr(own, "number", 0), 0.0) for own in self._outputs))
+        """Return the Jacobian-vector product: the tangent of the value, for the tangent `change` of the inputs."""
+        tangents = {node.number: tangent for node, tangent in _paired("inputs", self._inputs, change)}
+        for node, partials in self._tape:
+            tangents[node.number] = sum((_scaled(partial, tangents[arg.number]) for arg, partial in partials), 0.0)
+        results = [tangents.get(output.number, 0.0) if isinstance(output, Value) else 0.0 for output in self._outputs]
+        return rebuild(self.value, results)
 
     def reverse(self, weights: Any) -> Any:
-        """The gradient of the value's weighted sum: a vector-Jacobian product."""
-        pulls: dict[int, Scalar] = {}
-        for own, weight in _matched("results", self._outputs, weights):
-            if isinstance(own, Value):
-                pulls[own.number] = pulls.get(own.number, 0.0) + weight
-        for node, slopes in reversed(self._steps):
-            for arg, slope in slopes if node.number in pulls else ():
-                pulls[arg.number] = pulls.get(arg.number, 0.0) + _scaled(slope, pulls[node.number])
-        return rebuild(self._at, (pulls.get(own.number, 0.0) for own in self._inputs))
+        """Return the vector-Jacobian product: the cotangent of the inputs, for the cotangent `weights` of the value."""
+        cotangents: dict[int, Scalar] = {}
+        for output, weight in _paired("results", self._outputs, weights):
+            if isinstance(output, Value):
+                cotangents[output.number] = cotangents.get(output.number, 0.0) + weight
+        for node, partials in reversed(self._tape):
+            if node.number not in cotangents:
+                continue
+            for arg, partial in partials:
+                cotangents[arg.number] = cotangents.get(arg.number, 0.0) + _scaled(partial, cotangents[node.number])
+        return rebuild(self._at, (cotangents.get(node.number, 0.0) for node in self._inputs))
 
 
-def _matched(what: str, own: list[Scalar], given: Any) -> Iterable[tuple[Scalar, Scalar]]:
-    if len(numbers := leaves(given)) != len(own):
-        raise AbreastError(f"The function has {len(own)} {what}, so this needs as many numbers, not {len(numbers)}.")
-    return zip(own, numbers, strict=True)
+def _paired(what: str, nodes: list[Value], nest: Any) -> Iterable[tuple[Value, Scalar]]:
+    """Pair a function's inputs or results with the leaves of `nest`, which must be as many."""
+    numbers = leaves(nest)
+    if len(numbers) != len(nodes):
+        raise AbreastError(f"The function has {len(nodes)} {what}, so this needs as many numbers, not {len(numbers)}.")
+    return zip(nodes, numbers, strict=True)
 
 
-def gradient(function: Function, at: Any) -> tuple[Scalar, Any]:
-    """`function(at)`, which is one number, and its derivatives in the shape of `at`."""
+def gradient(function: NestFunction, at: Any) -> tuple[Scalar, Any]:
+    """Return `function(at)`, which must be one number, and its gradient in the shape of `at`."""
     linearised = Linearised(function, at)
     if isinstance(linearised.value, (list, tuple, dict, Vector)) or linearised.value is None:
         raise AbreastError("K.gradient needs a function that returns one number. For several, use K.jacobian.")
     return linearised.value, linearised.reverse(1.0)
 
 
-def jacobian(function: Function, at: Any) -> tuple[list[Scalar], list[list[Scalar]]]:
-    """The numbers of `function(at)`, and a row of derivatives for each. It uses the mode that takes fewer passes."""
+def jacobian(function: NestFunction, at: Any) -> tuple[list[Scalar], list[list[Scalar]]]:
+    """Return the numbers of `function(at)`, and a row of derivatives for each, by the mode that takes fewer passes."""
     linearised = Linearised(function, at)
-    values, count = leaves(linearised.value), len(leaves(at))
+    values = leaves(linearised.value)
+    count = len(leaves(at))
 
-    def units(size: int) -> list[list[float]]:
+    def unit_vectors(size: int) -> list[list[float]]:
         return [[float(i == j) for j in range(size)] for i in range(size)]
 
     if len(values) < count:
-        return values, [leaves(linearised.reverse(unit)) for unit in units(len(values))]
-    columns = [leaves(linearised.forward(unit)) for unit in units(count)]
+        return values, [leaves(linearised.reverse(unit)) for unit in unit_vectors(len(values))]
+    columns = [leaves(linearised.forward(unit)) for unit in unit_vectors(count)]
     return values, [[column[k] for column in columns] for k in range(len(values))]
 
 
 def stop_gradient(x: Any) -> Any:
-    """The same numbers, which derivatives take as constants."""
-    return rebuild(x, (own.region.graph.with_slopes(own, []) if isinstance(own, Value) else own for own in leaves(x)))
+    """Return the same numbers, which derivatives then treat as constants."""
+    return rebuild(
+        x, (leaf.region.graph.with_partials(leaf, []) if isinstance(leaf, Value) else leaf for leaf in leaves(x))
+    )

@@ -63,17 +63,20 @@ def in_background(work: Callable[[], T]) -> Iterator[Future[T]]:
 
 
 def interruptible(work: Callable[[], T]) -> T:
-    """`work()`, which Ctrl-C can leave. It must release the GIL, and it goes on to its end on another thread."""
+    """Return `work()` in a way that Ctrl-C can interrupt.
+
+    The work must release the GIL. After an interrupt, it runs on to its end on another thread.
+    """
     with in_background(work) as future:
         pass
     return future.result()
 
 
 def generate_in_child(ir: str, form: str, target: dict[str, Any]) -> bytes:
-    """`codegen.generate`, in a process that Ctrl-C can kill. An abandoned thread would keep llvmlite's lock."""
+    """Run `codegen.generate` in a process that Ctrl-C can kill. An abandoned thread would keep llvmlite's lock."""
     command = [sys.executable, "-P", "-c", _START, codegen.__file__, *filter(None, sys.path)]
     child = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.PIPE)
-    atexit.register(child.kill)  # This may itself be a thread that has been abandoned.
+    atexit.register(child.kill)  # The caller may itself be an abandoned thread, whose `finally` never runs.
     try:
         code, errors = interruptible(lambda: child.communicate(json.dumps([ir, form, target]).encode()))
     finally:

@@ -1,19 +1,24 @@
-"""LLVM IR for a CPU, where a group is one vector."""
+"""Writing LLVM IR for a CPU, where a group is one SIMD vector."""
 
 from collections.abc import Sequence
 
-from abreast.kernel.compiler.emit import Emitter, stored_type
-from abreast.kernel.compiler.graph import Graph, Storage
+from abreast.kernel.compiler.emit import Emitter, memory_type
 from abreast.kernel.compiler.llvm import Target
+from abreast.kernel.compiler.long_kernels import block_splits
+from abreast.kernel.lang.graph import Graph, Storage
 from abreast.kernel.lang.value import Value
 
 ALIGNMENT = 64
 
 
 class CpuEmitter(Emitter):
-    def __init__(self, graph: Graph, target: Target) -> None:
+    """Writes the function `group(arguments, scratch, first)`, which runs the lanes from index `first` on."""
+
+    def __init__(self, graph: Graph[Value], target: Target) -> None:
         super().__init__(graph)
-        self.width, self._base_register = graph.lanes, target.triple.startswith("x86")
+        self.width = graph.lanes
+        self._block_splits = block_splits(self.schedule)
+        self._uses_base_register = target.triple.startswith("x86")
         self._lacks_fma = "-fma" in target.features.split(",")
         # Scratch space is on the heap: a thread's stack may be as small as 512 kB.
         self.scratch_bytes = 0
@@ -26,7 +31,7 @@ class CpuEmitter(Emitter):
                 self.scratch_bytes += (-(-size // ALIGNMENT) | 1) * ALIGNMENT
 
     def module(self) -> str:
-        if self._base_register:
+        if self._uses_base_register:
             # An allocation of unknown size makes LLVM reach its spills from a base register. On x86 each such
             # instruction is then a byte shorter, and a large kernel runs as fast as its code can be fetched.
             self.preamble += ["%none = ashr i32 %first, 31", f"%nothing = alloca i8, i32 %none, align {ALIGNMENT}"]
@@ -46,38 +51,50 @@ class CpuEmitter(Emitter):
             ]
         )
 
-    def intrinsic(self, name: str, kind: str, operands: Sequence[str]) -> str:
-        if not (name == "fma" and "float" in kind and self._lacks_fma):
-            return super().intrinsic(name, kind, operands)
+    def node(self, node: Value) -> None:
+        super().node(node)
+        if node.number in self._block_splits:
+            # LLVM merges blocks that always follow one another. It cannot know that `first` is never negative.
+            never = self.define(f"icmp eq i32 %first, {-node.number}")
+            unreached, following = self.fresh("unreached"), self.fresh("split")
+            self.lines += [f"br i1 {never}, label %{unreached}, label %{following}", f"{unreached}:", "ret void"]
+            self.start_block(following)
+
+    def intrinsic(self, name: str, llvm_type: str, operands: Sequence[str]) -> str:
+        if not (name == "fma" and "float" in llvm_type and self._lacks_fma):
+            return super().intrinsic(name, llvm_type, operands)
         # LLVM would call libm for each lane. The product of two floats is exact as a double, which is far quicker.
-        wide = kind.replace("float", "double")
-        a, b, c = (self.define(f"fpext {kind} {operand} to {wide}") for operand in operands)
+        wide = llvm_type.replace("float", "double")
+        a, b, c = (self.define(f"fpext {llvm_type} {operand} to {wide}") for operand in operands)
         product = self.define(f"fmul {wide} {a}, {b}")
         total = self.define(f"fadd {wide} {product}, {c}")
-        return self.define(f"fptrunc {wide} {total} to {kind}")
+        return self.define(f"fptrunc {wide} {total} to {llvm_type}")
 
-    def _slot(self, slot: int, kind: str) -> str:
-        place = self.define(f"getelementptr i64, ptr %arguments, i64 {slot}")
-        return self.define(f"load {kind}, ptr {place}, !invariant.load !0")
+    def _slot(self, slot: int, llvm_type: str) -> str:
+        """Load one of the launch's arguments. The load is invariant, so LLVM may repeat it in place of a spill."""
+        pointer = self.define(f"getelementptr i64, ptr %arguments, i64 {slot}")
+        return self.define(f"load {llvm_type}, ptr {pointer}, !invariant.load !0")
 
-    def _lane_numbers(self, kind: str, flip: int = 0) -> str:
-        return f"<{', '.join(f'{kind} {lane ^ flip}' for lane in range(self.width))}>"
+    def _lane_numbers(self, llvm_type: str, flip: int = 0) -> str:
+        """Return the constant vector of the lanes' numbers, each with the bits of `flip` inverted."""
+        return f"<{', '.join(f'{llvm_type} {lane ^ flip}' for lane in range(self.width))}>"
 
     def emit_argument(self, node: Value) -> str:
-        return self.from_memory(self._slot(node.data, stored_type(node.dtype)), node)
+        return self.from_memory(self._slot(node.data, memory_type(node.dtype)), node.dtype, node.uniform)
 
     def emit_lane(self, node: Value) -> str:
         return self._lane_numbers("i32")
 
-    def place_of(self, storage: Storage) -> str:
+    def pointer_to(self, storage: Storage) -> str:
         if storage.kind == "array":
             return self._slot(storage.slot, "ptr")
         return self.define(f"getelementptr i8, ptr %scratch, i64 {self._scratch_offsets[storage]}")
 
     def _address(self, node: Value) -> str:
-        """A pointer, or a vector of them for a scattered access."""
+        """Return the pointer of an access, or a vector of pointers if it is scattered."""
         storage, pattern, _ = node.data
-        element, base = stored_type(storage.dtype), self.base_of(storage)
+        element = memory_type(storage.dtype)
+        base = self.base_of(storage)
         per_lane = storage.kind == "scratch" and not storage.uniform
         if pattern != "scattered":
             step = self.shaped(element, not per_lane)
@@ -88,63 +105,75 @@ class CpuEmitter(Emitter):
             return self.define(f"getelementptr [{self.width} x {element}], ptr {base}, {offsets}, {lanes}")
         return self.define(f"getelementptr {element}, ptr {base}, {offsets}")
 
-    def _masked(self, node: Value, kind: str, stored: str | None) -> str:
+    def _masked(self, node: Value, llvm_type: str, stored: str | None) -> str:
+        """Write a masked load or gather, or a masked store or scatter of `stored`. Masked lanes touch no memory."""
         scattered = node.data.pattern == "scattered"
         pointer = self.shaped("ptr", not scattered)
-        verb = [["load", "store"], ["gather", "scatter"]][scattered][stored is not None]
-        function = f"llvm.masked.{verb}.{self.suffix(kind)}.{self.suffix(pointer).replace('ptr', 'p0')}"
-        place = [
-            (pointer, f"align {node.dtype.size} {self._address(node)}"),
+        reading, writing = ("gather", "scatter") if scattered else ("load", "store")
+        verb = reading if stored is None else writing
+        function = f"llvm.masked.{verb}.{self.suffix(llvm_type)}.{self.suffix(pointer).replace('ptr', 'p0')}"
+        pointer_and_mask = [
+            (pointer, f"align {node.data.storage.dtype.size} {self._address(node)}"),
             (self.shaped("i1", False), self.operand(node.args[1], False)),
         ]
         if stored is None:
-            return self.call(kind, function, [*place, (kind, "zeroinitializer")])
-        return self.call("void", function, [(kind, stored), *place])
+            return self.call(llvm_type, function, [*pointer_and_mask, (llvm_type, "zeroinitializer")])
+        return self.call("void", function, [(llvm_type, stored), *pointer_and_mask])
 
-    def _is_plain(self, node: Value) -> bool:
+    def _is_unmasked(self, node: Value) -> bool:
         return node.data.pattern != "scattered" and node.args[1].op == "constant"
 
     def _alignment(self, node: Value, uniform: bool) -> int:
-        whole_vectors = node.data.storage.kind == "scratch" and not uniform
-        return min(node.dtype.size * self.width, ALIGNMENT) if whole_vectors else node.dtype.size
+        """Return an unmasked access's alignment in bytes. Only scratch space is known to be aligned to vectors."""
+        storage = node.data.storage
+        if storage.kind == "scratch" and not uniform:
+            return min(storage.dtype.size * self.width, ALIGNMENT)
+        return storage.dtype.size
 
     def emit_load(self, node: Value) -> str:
-        kind = self.shaped(stored_type(node.dtype), node.uniform)
-        if not self._is_plain(node):
-            return self.from_memory(self._masked(node, kind, None), node)
-        loaded = self.define(f"load {kind}, ptr {self._address(node)}, align {self._alignment(node, node.uniform)}")
-        return self.from_memory(loaded, node)
+        stored = node.data.storage.dtype
+        llvm_type = self.shaped(memory_type(stored), node.uniform)
+        if self._is_unmasked(node):
+            loaded = self.define(
+                f"load {llvm_type}, ptr {self._address(node)}, align {self._alignment(node, node.uniform)}"
+            )
+        else:
+            loaded = self._masked(node, llvm_type, None)
+        return self.from_memory(loaded, stored, node.uniform)
 
     def emit_store(self, node: Value) -> None:
         storage, pattern, _ = node.data
         uniform = pattern == "uniform" and (storage.kind == "array" or storage.uniform)
-        kind, value = self.shaped(stored_type(node.dtype), uniform), self.to_memory(node.args[2], uniform)
-        if self._is_plain(node):
+        llvm_type = self.shaped(memory_type(storage.dtype), uniform)
+        value = self.to_memory(node.args[2], storage.dtype, uniform)
+        if self._is_unmasked(node):
             self.lines.append(
-                f"store {kind} {value}, ptr {self._address(node)}, align {self._alignment(node, uniform)}"
+                f"store {llvm_type} {value}, ptr {self._address(node)}, align {self._alignment(node, uniform)}"
             )
         else:
-            self._masked(node, kind, value)
+            self._masked(node, llvm_type, value)
 
     def emit_atomic(self, node: Value) -> str:
         address = self._address(node)
         _, mask, *values = self.operands(node)
         if node.uniform:
             return self.one_atomic(node.data, f"ptr {address}", values)
-        # Lane by lane, in order.
-        vector, scalar = self.type_of(node), node.dtype.llvm
-        before, top, act, join, after = self.block, *(self.fresh("atomic") for _ in range(4))
+        # There are no vector atomics, so a loop takes the lanes in order.
+        vector = self.type_of(node)
+        scalar = node.dtype.llvm
+        before = self.block
+        top, act, join, after = (self.fresh("atomic") for _ in range(4))
         lane, following, results, updated = (self.fresh() for _ in range(4))
         self.lines.append(f"br label %{top}")
         self.start_block(top)
         self.lines.append(f"{lane} = phi i32 [0, %{before}], [{following}, %{join}]")
         self.lines.append(f"{results} = phi {vector} [zeroinitializer, %{before}], [{updated}, %{join}]")
-        wanted = self.define(f"extractelement {self.shaped('i1', False)} {mask}, i32 {lane}")
-        self.lines.append(f"br i1 {wanted}, label %{act}, label %{join}")
+        enabled = self.define(f"extractelement {self.shaped('i1', False)} {mask}, i32 {lane}")
+        self.lines.append(f"br i1 {enabled}, label %{act}, label %{join}")
         self.start_block(act)
         pointer = self.define(f"extractelement {self.shaped('ptr', False)} {address}, i32 {lane}")
-        own = [self.define(f"extractelement {vector} {value}, i32 {lane}") for value in values]
-        old = self.one_atomic(node.data, f"ptr {pointer}", own)
+        lane_values = [self.define(f"extractelement {vector} {value}, i32 {lane}") for value in values]
+        old = self.one_atomic(node.data, f"ptr {pointer}", lane_values)
         inserted = self.define(f"insertelement {vector} {results}, {scalar} {old}, i32 {lane}")
         self.lines.append(f"br label %{join}")
         self.start_block(join)
@@ -163,18 +192,20 @@ class CpuEmitter(Emitter):
         return self.define(f"zext i{self.width} {bits} to i32")
 
     def emit_shuffle(self, node: Value) -> str:
-        vector, value = self.type_of(node.args[0]), self.operand(node.args[0], False)
+        vector = self.type_of(node.args[0])
+        value = self.operand(node.args[0], False)
         source = self.operand(node.args[1], node.uniform)
         if node.uniform:
             return self.define(f"extractelement {vector} {value}, i32 {source}")
         result = "poison"
         for lane in range(self.width):
-            own_source = self.define(f"extractelement {self.shaped('i32', False)} {source}, i32 {lane}")
-            element = self.define(f"extractelement {vector} {value}, i32 {own_source}")
+            source_lane = self.define(f"extractelement {self.shaped('i32', False)} {source}, i32 {lane}")
+            element = self.define(f"extractelement {vector} {value}, i32 {source_lane}")
             result = self.define(f"insertelement {vector} {result}, {node.dtype.llvm} {element}, i32 {lane}")
         return result
 
     def emit_butterfly(self, node: Value) -> str:
-        vector, (value,) = self.type_of(node), self.operands(node)
+        vector = self.type_of(node)
+        (value,) = self.operands(node)
         order = f"{self.shaped('i32', False)} {self._lane_numbers('i32', node.data)}"
         return self.define(f"shufflevector {vector} {value}, {vector} poison, {order}")

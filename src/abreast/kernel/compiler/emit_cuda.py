@@ -1,4 +1,4 @@
-"""LLVM IR for an NVIDIA GPU, where a lane is a thread and a group is a warp.
+"""Writing LLVM IR for an NVIDIA GPU, where a lane is a thread and a group is a warp.
 
 All 32 threads take every branch of the graph together, with those that are switched off masked as on a CPU. So
 every vote and shuffle can name the whole warp. A block is one warp, which spreads a small launch over the most
@@ -8,12 +8,13 @@ multiprocessors.
 from collections.abc import Callable
 
 from abreast.errors import AbreastError
-from abreast.kernel.compiler.emit import Emitter, stored_type
-from abreast.kernel.compiler.graph import Graph, Storage
-from abreast.kernel.compiler.live_ranges import LiveRanges, Transfer
+from abreast.kernel.compiler.emit import Emitter, memory_type
+from abreast.kernel.compiler.live_ranges import LiveRanges, SpillTransfer
 from abreast.kernel.compiler.llvm import Target
+from abreast.kernel.compiler.long_kernels import is_long
 from abreast.kernel.compiler.ordering import reorder_for_registers
 from abreast.kernel.lang import dtypes
+from abreast.kernel.lang.graph import Graph, Storage
 from abreast.kernel.lang.value import Value
 
 WARP = 32
@@ -24,22 +25,27 @@ TARGET = Target("nvptx64-nvidia-cuda", "sm_{}{}".format(*OLDEST_CARD), "+ptx70")
 # The driver reserves a thread's local memory for every thread that the card could hold: 270,000 on an H100.
 # Scratch space beyond this goes to a workspace that is sized for the warps that really run.
 _LOCAL_BYTES = 8192
-_MOST_PARAMETERS = 512  # 4 kB
-_GLOBAL, _LOCAL = "ptr addrspace(1)", "ptr addrspace(5)"
-_WHOLE_WARP, _SCOPE = ("i32", "-1"), 'syncscope("device") '
+_MOST_PARAMETERS = 512  # CUDA allows a kernel 4 kB of parameters.
+_GLOBAL = "ptr addrspace(1)"
+_LOCAL = "ptr addrspace(5)"
+_WHOLE_WARP = ("i32", "-1")  # the member mask of a vote, a shuffle or a barrier
+_SCOPE = 'syncscope("device") '
 # Without a least number of blocks, the assembler may leave a third of the registers unused, and spill instead.
 _ATTRIBUTES = f'convergent nounwind "nvvm.reqntid"="{WARP}" "nvvm.minctasm"="1"'
 
 
 class CudaEmitter(Emitter):
+    """Writes a CUDA kernel `group`, whose parameters are the argument slots in use and the workspace's address."""
+
     width = 1
     constant_space = "addrspace(1) "
 
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: Graph[Value]) -> None:
         super().__init__(graph)
+        self._hides_offsets = is_long(self.schedule)
         reorder_for_registers(self.schedule)
         self.live_ranges = LiveRanges(graph, self.schedule)
-        self.slots = [0]  # those that the kernel takes, in order; the workspace's address follows them
+        self.slots = [0]  # the argument slots that the kernel takes, in order
         self.workspace_bytes = 0  # for each warp
         self._workspace_offsets: dict[Storage, int] = {}
         scratch = sorted((s for s in self.storages if s.kind == "scratch"), key=lambda storage: storage.length)
@@ -58,13 +64,14 @@ class CudaEmitter(Emitter):
                 # LLVM would split an allocation whose address it can follow, and compute each part's address anew.
                 f'%spills = call {_LOCAL} asm "mov.b64 $0, $1;", "=l,l"({_LOCAL} %local)',
             ]
-        block, self._lane = self._register("ctaid.x"), self._register("tid.x")
+        block = self._register("ctaid.x")
+        self._lane = self._register("tid.x")
         start = self.define(f"mul i32 {block}, {WARP}")
         count = self.define("trunc i64 %slot0 to i32")
         self.lines.append(f"br i1 {self.define(f'icmp slt i32 {start}, {count}')}, label %work, label %done")
         self.start_block("work")
         if self.workspace_bytes:
-            self._groups_in_turn(block, start, count)
+            self._grid_stride_loop(block, start, count)
         else:
             self.lines.append(f"%first = add i32 {start}, 0")
             self.region(self.graph.root)
@@ -76,8 +83,8 @@ class CudaEmitter(Emitter):
         header = f"define ptx_kernel void @group({parameters}) {_ATTRIBUTES} {{"
         return "\n".join([header, self.function_body(), "}", *self.globals])
 
-    def _groups_in_turn(self, block: str, start: str, count: str) -> None:
-        """Each block has a part of the workspace, and takes one group after another."""
+    def _grid_stride_loop(self, block: str, start: str, count: str) -> None:
+        """Write a loop in which each block takes one group after another, reusing its part of the workspace."""
         wide = self.define(f"zext i32 {block} to i64")
         whole = self.define(f"inttoptr i64 %workspace to {_GLOBAL}")
         self._workspace = self.define(f"getelementptr [{self.workspace_bytes} x i8], {_GLOBAL} {whole}, i64 {wide}")
@@ -94,21 +101,25 @@ class CudaEmitter(Emitter):
     def node(self, node: Value) -> None:
         # A value that is reloaded within a block is not resident after it, so its new name is never used outside.
         for transfer in self.live_ranges.loads.get(node.number, ()):
-            kind, address, parts = self._span(transfer)
-            loaded = self.define(f"load volatile {kind}, {address}")
+            llvm_type, address, parts = self._span(transfer)
+            loaded = self.define(f"load volatile {llvm_type}, {address}")
             for part, value in transfer.values.items():
-                self._names[value.number] = self.define(f"extractelement {kind} {loaded}, i32 {part - parts.start}")
+                self._names[value.number] = self.define(
+                    f"extractelement {llvm_type} {loaded}, i32 {part - parts.start}"
+                )
         super().node(node)
         for transfer in self.live_ranges.stores.get(node.number, ()):
-            (kind, address, parts), packed = self._span(transfer), "zeroinitializer"
+            llvm_type, address, parts = self._span(transfer)
+            packed = "zeroinitializer"
             for part, value in transfer.values.items():
                 element = f"{value.dtype.llvm} {self._names[value.number]}"
-                packed = self.define(f"insertelement {kind} {packed}, {element}, i32 {part - parts.start}")
-            self.lines.append(f"store volatile {kind} {packed}, {address}")
+                packed = self.define(f"insertelement {llvm_type} {packed}, {element}, i32 {part - parts.start}")
+            self.lines.append(f"store volatile {llvm_type} {packed}, {address}")
 
-    def _span(self, transfer: Transfer) -> tuple[str, str, range]:
-        """The type, the address and the parts of the smallest aligned access that covers a transfer."""
-        real, low, high = self.graph.real, min(transfer.values), max(transfer.values)
+    def _span(self, transfer: SpillTransfer) -> tuple[str, str, range]:
+        """Return the type, the address and the positions of the smallest aligned access that covers a transfer."""
+        real = self.graph.real
+        low, high = min(transfer.values), max(transfer.values)
         length = 1 << (low ^ high).bit_length()
         parts = range(low - low % length, low - low % length + length)
         offset = transfer.vector * self.live_ranges.width + parts.start
@@ -124,28 +135,34 @@ class CudaEmitter(Emitter):
         return f"%slot{slot}"
 
     def emit_argument(self, node: Value) -> str:
-        bits, value = 8 * node.dtype.size, self._slot(node.data)
+        bits = 8 * node.dtype.size
+        value = self._slot(node.data)
         if bits < 64:
             value = self.define(f"trunc i64 {value} to i{bits}")
-        return self.from_memory(self.define(f"bitcast i{bits} {value} to {stored_type(node.dtype)}"), node)
+        value = self.define(f"bitcast i{bits} {value} to {memory_type(node.dtype)}")
+        return self.from_memory(value, node.dtype, node.uniform)
 
     def emit_lane(self, node: Value) -> str:
         return self._lane
 
-    def place_of(self, storage: Storage) -> str:
+    def pointer_to(self, storage: Storage) -> str:
         if storage.kind == "array":
             return self.define(f"inttoptr i64 {self._slot(storage.slot)} to {_GLOBAL}")
         if storage in self._workspace_offsets:
             return self.define(f"getelementptr i8, {_GLOBAL} {self._workspace}, i64 {self._workspace_offsets[storage]}")
-        if storage not in self._places:
-            self._places[storage] = self.fresh()
-            self.preamble.append(f"{self._places[storage]} = alloca [{storage.length} x {stored_type(storage.dtype)}]")
-        return self._places[storage]
+        if storage not in self._pointers:
+            self._pointers[storage] = self.fresh()
+            self.preamble.append(
+                f"{self._pointers[storage]} = alloca [{storage.length} x {memory_type(storage.dtype)}]"
+            )
+        return self._pointers[storage]
 
     def _address(self, node: Value) -> str:
-        """This thread's pointer, with its type. Every thread has its own copy of uniform scratch space."""
+        """Return this thread's pointer, with its type. Every thread has a separate copy of uniform scratch space."""
         storage, pattern, _ = node.data
-        element, base, offset = stored_type(storage.dtype), self.base_of(storage), self._offset(node.args[0])
+        element = memory_type(storage.dtype)
+        base = self.base_of(storage)
+        offset = self._offset(node.args[0])
         if storage in self._workspace_offsets:
             indices = f"[{WARP} x {element}], {_GLOBAL} {base}, i64 {offset}, i32 {self._lane}"
             return f"{_GLOBAL} {self.define(f'getelementptr {indices}')}"
@@ -155,30 +172,40 @@ class CudaEmitter(Emitter):
         return f"{pointer} {self.define(f'getelementptr {element}, {pointer} {base}, i64 {offset}')}"
 
     def _offset(self, node: Value) -> str:
-        """Computed afresh at each access. Shared or lifted out of a loop, each would hold two registers throughout."""
+        """Compute an offset afresh. If offsets were shared or hoisted, each would hold two registers throughout."""
         if node.op not in ("add", "multiply"):
             return self.operand(node, False)
         a, b = map(self._offset, node.args)
-        if node.op == "add":
-            return self.define(f"add i64 {a}, {b}")
-        return self.define(f'call i64 asm sideeffect "mul.lo.s64 $0, $1, $2;", "=l,l,l"(i64 {a}, i64 {b})')
+        if node.op == "multiply":
+            return self._opaque("mul.lo.s64", a, b)
+        # A constant stays visible even in a long kernel, so that it becomes part of the load's or store's address.
+        if self._hides_offsets and all(arg.op != "constant" for arg in node.args):
+            return self._opaque("add.s64", a, b)
+        return self.define(f"add i64 {a}, {b}")
 
-    def _only_if(self, condition: str, action: Callable[[], str | None], kind: str = "") -> str:
-        """The action's result where `condition` holds, and zero in the other threads."""
+    def _opaque(self, instruction: str, a: str, b: str) -> str:
+        """Write a 64-bit PTX instruction as inline assembly, which LLVM can neither analyse, share nor move."""
+        return self.define(f'call i64 asm sideeffect "{instruction} $0, $1, $2;", "=l,l,l"(i64 {a}, i64 {b})')
+
+    def _only_if(self, condition: str, action: Callable[[], str | None], llvm_type: str = "") -> str:
+        """Write `action` for the threads where `condition` holds. Its result, if it has a type, is zero in the
+        others.
+        """
         if condition == "true":
             return action() or ""
-        before, inside, after = self.block, self.fresh("own"), self.fresh("rejoin")
+        before = self.block
+        inside, after = self.fresh("own"), self.fresh("rejoin")
         self.lines.append(f"br i1 {condition}, label %{inside}, label %{after}")
         self.start_block(inside)
         result = action()
         self.lines.append(f"br label %{after}")
         self.start_block(after)
-        return self.define(f"phi {kind} [zeroinitializer, %{before}], [{result}, %{inside}]") if kind else ""
+        return self.define(f"phi {llvm_type} [zeroinitializer, %{before}], [{result}, %{inside}]") if llvm_type else ""
 
-    def _once(self, action: Callable[[], str | None], kind: str = "") -> str:
-        """By one thread for the warp. Threads may drift apart, so the others must wait on both sides of it."""
+    def _once_per_warp(self, action: Callable[[], str | None], llvm_type: str = "") -> str:
+        """Write `action` for one thread of the warp. Threads may drift apart, so all wait before and after it."""
         self._synchronise()
-        result = self._only_if(self.define(f"icmp eq i32 {self._lane}, 0"), action, kind)
+        result = self._only_if(self.define(f"icmp eq i32 {self._lane}, 0"), action, llvm_type)
         self._synchronise()
         return result
 
@@ -186,25 +213,31 @@ class CudaEmitter(Emitter):
         self.call("void", "llvm.nvvm.bar.warp.sync", [_WHOLE_WARP])
 
     def emit_load(self, node: Value) -> str:
-        kind, address = stored_type(node.dtype), self._address(node)
-        loaded = self._only_if(self.operand(node.args[1], False), lambda: self.define(f"load {kind}, {address}"), kind)
-        return self.from_memory(loaded, node)
+        stored = node.data.storage.dtype
+        llvm_type = memory_type(stored)
+        address = self._address(node)
+        loaded = self._only_if(
+            self.operand(node.args[1], False), lambda: self.define(f"load {llvm_type}, {address}"), llvm_type
+        )
+        return self.from_memory(loaded, stored, node.uniform)
 
     def emit_store(self, node: Value) -> None:
-        store = f"store {stored_type(node.dtype)} {self.to_memory(node.args[2], False)}, {self._address(node)}"
+        stored = node.data.storage.dtype
+        store = f"store {memory_type(stored)} {self.to_memory(node.args[2], stored, False)}, {self._address(node)}"
         if node.data.pattern == "uniform" and node.data.storage.kind == "array":
-            self._once(lambda: self.lines.append(store))
+            self._once_per_warp(lambda: self.lines.append(store))
         else:
             self._only_if(self.operand(node.args[1], False), lambda: self.lines.append(store))
 
     def emit_atomic(self, node: Value) -> str:
-        address, (_, mask, *values) = self._address(node), self.operands(node)
+        address = self._address(node)
+        _, mask, *values = self.operands(node)
 
         def act() -> str:
             return self.one_atomic(node.data, address, values, _SCOPE)
 
         if node.uniform:
-            return self._exchange("idx", self._once(act, node.dtype.llvm), node.dtype, "0")
+            return self._exchange("idx", self._once_per_warp(act, node.dtype.llvm), node.dtype, "0")
         return self._only_if(mask, act, node.dtype.llvm)
 
     def emit_fence(self, node: Value) -> None:
@@ -224,7 +257,7 @@ class CudaEmitter(Emitter):
         return self._exchange("bfly", self.operands(node)[0], node.dtype, str(node.data))
 
     def _exchange(self, mode: str, value: str, dtype: dtypes.DType, source: str) -> str:
-        """A shuffle moves 32 bits at a time."""
+        """Write a warp shuffle, which moves 32 bits at a time."""
         words = f"<{dtype.size // 4} x i32>"
         parts = self.define(f"bitcast {dtype.llvm} {value} to {words}")
         for k in range(dtype.size // 4):

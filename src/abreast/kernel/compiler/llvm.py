@@ -1,4 +1,4 @@
-"""LLVM's code generator, for any target."""
+"""Compiling LLVM IR for any target through the cache, and loading the object code into this process."""
 
 import functools
 import os
@@ -16,7 +16,7 @@ from abreast.kernel.compiler.compiling import generate_in_child
 from abreast.kernel.compiler.platforms import jit_triple, made_loadable
 from abreast.kernel.runtime.cache import cached
 
-_LONG_IR = 500_000  # characters, which take about half a second to compile
+_LONG_IR = 500_000  # This many characters take half a second to compile. Longer IR goes to a child process.
 
 # LLVM's global context serves one thread at a time, and a forked child must not inherit it half changed.
 lock = threading.RLock()
@@ -26,7 +26,7 @@ if sys.platform != "win32":
 
 @dataclass(frozen=True)
 class Target:
-    """A processor, by LLVM's names."""
+    """A processor to compile for, described by LLVM's names."""
 
     triple: str
     processor: str
@@ -55,7 +55,7 @@ class Target:
 
 @functools.cache
 def host() -> Target:
-    """This machine's processor. It is an error if abreast cannot run code here."""
+    """Return this machine's processor, or raise an error if abreast cannot run code here."""
     triple = jit_triple(binding.get_process_triple())
     try:
         binding.check_jit_execution()
@@ -68,7 +68,7 @@ def host() -> Target:
 
 
 class LoadedCode:
-    """Object code in this process, for as long as this lives."""
+    """Object code that stays loaded in this process for as long as this object lives."""
 
     def __init__(self, object_code: bytes, target: Target | None = None) -> None:
         """`target` is what the code was compiled for, by default the host. It decides how symbols are spelt."""
@@ -81,5 +81,6 @@ class LoadedCode:
             self._engine.finalize_object()
 
     def address(self, function: str) -> int:
+        """Return the address of the function of that name."""
         with lock:
             return self._engine.get_function_address(function)

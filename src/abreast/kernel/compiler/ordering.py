@@ -7,16 +7,18 @@ results outgrow the registers. Doing each operation as soon as its operands exis
 from collections import defaultdict
 from collections.abc import Hashable
 
-from abreast.kernel.compiler.schedule import BLOCKS, PINNED, Schedule, storage_of
+from abreast.kernel.compiler.schedule import PINNED, NodeSchedule
+from abreast.kernel.lang.graph import BLOCKS, storage_of
 from abreast.kernel.lang.value import Value
 
-Numbers = dict[int, dict[int, None]]  # for each node's number, an ordered set of others'
+Dependencies = dict[int, dict[int, None]]  # maps a node's number to an ordered set of other nodes' numbers
 
 # A value that takes no more operations than this, starting from memory, is computed only when it is needed.
 _CHEAP = 60
 
 
-def reorder_for_registers(schedule: Schedule) -> None:
+def reorder_for_registers(schedule: NodeSchedule) -> None:
+    """Reorder each region's nodes in place, to lower the register pressure."""
     for region, nodes in list(schedule.items()):
         inputs = {node.number: _inputs(node, schedule) for node in nodes}
         # Nothing crosses a loop's exit test.
@@ -26,22 +28,23 @@ def reorder_for_registers(schedule: Schedule) -> None:
         schedule[region] = head + _last_uses_early(ordered, {node.number: inputs[node.number] for node in rest})
 
 
-def _inputs(node: Value, schedule: Schedule) -> dict[int, None]:
-    """The numbers of the values that a node, or anything in its block, uses."""
+def _inputs(node: Value, schedule: NodeSchedule) -> dict[int, None]:
+    """Return the numbers of the values that a node, or anything in its block, uses."""
     inputs = dict.fromkeys(arg.number for arg in node.args)
-    for inner in schedule.get(node.data, ()) if node.op in BLOCKS else ():
-        inputs |= _inputs(inner, schedule)
+    if node.op in BLOCKS:
+        for inner in schedule.get(node.data, ()):
+            inputs |= _inputs(inner, schedule)
     return inputs
 
 
-def _accesses(node: Value, schedule: Schedule) -> dict[Hashable, bool]:
-    """The storages that a node or its block touches, each with whether it is written."""
+def _accesses(node: Value, schedule: NodeSchedule) -> dict[Hashable, bool]:
+    """Return the storages that a node or its block touches, each with whether it is written."""
     if node.op in BLOCKS:
-        found: dict[Hashable, bool] = {}
+        accesses: dict[Hashable, bool] = {}
         for inner in schedule.get(node.data, ()):
             for place, written in _accesses(inner, schedule).items():
-                found[place] = written or found.get(place, False)
-        return found
+                accesses[place] = written or accesses.get(place, False)
+        return accesses
     if node.op not in PINNED or node.op == "stay":
         return {}
     # Two arguments may be the same array, and a fence orders them all.
@@ -49,9 +52,9 @@ def _accesses(node: Value, schedule: Schedule) -> dict[Hashable, bool]:
     return {"arrays" if storage is None or storage.kind == "array" else storage: node.op not in ("load", "read")}
 
 
-def _predecessors(nodes: list[Value], inputs: Numbers, schedule: Schedule) -> Numbers:
-    """What must come before each node: its operands, and the accesses to memory that conflict with its own."""
-    result: Numbers = {}
+def _predecessors(nodes: list[Value], inputs: Dependencies, schedule: NodeSchedule) -> Dependencies:
+    """Return what must come before each node: its operands, and the memory accesses that conflict with it."""
+    result: Dependencies = {}
     last_write: dict[Hashable, int] = {}
     reads_since: dict[Hashable, list[int]] = defaultdict(list)
     for node in nodes:
@@ -68,13 +71,14 @@ def _predecessors(nodes: list[Value], inputs: Numbers, schedule: Schedule) -> Nu
     return result
 
 
-def _as_soon_as_ready(nodes: list[Value], predecessors: Numbers) -> list[Value]:
-    """Blocks, and nodes that start a new chain of work, keep their traced order. The others follow their operands.
+def _as_soon_as_ready(nodes: list[Value], predecessors: Dependencies) -> list[Value]:
+    """Order the nodes so that each follows its operands as closely as it can.
 
-    Loads and cheap values wait until they are needed.
+    Blocks, and nodes that start a new chain of work, keep their traced order. Loads and cheap values wait until they
+    are needed.
     """
     ready: dict[int, int] = {}  # the traced place after which a node can be done
-    cheap: dict[int, int] = {}  # with the count of their operations
+    cheap: dict[int, int] = {}  # the cheap nodes, each with the number of operations that it takes
     for place, node in enumerate(nodes):
         before = predecessors[node.number]
         ready[node.number] = max((ready[number] for number in before), default=-1)
@@ -88,7 +92,8 @@ def _as_soon_as_ready(nodes: list[Value], predecessors: Numbers) -> list[Value]:
                 cheap[node.number] = operations
             else:
                 ready[node.number] = place
-    by_number, placed = {node.number: node for node in nodes}, dict[int, Value]()
+    by_number = {node.number: node for node in nodes}
+    placed: dict[int, Value] = {}
 
     def put(number: int) -> None:
         for earlier in predecessors[number]:
@@ -101,19 +106,19 @@ def _as_soon_as_ready(nodes: list[Value], predecessors: Numbers) -> list[Value]:
     return list(placed.values())
 
 
-def _last_uses_early(nodes: list[Value], inputs: Numbers) -> list[Value]:
+def _last_uses_early(nodes: list[Value], inputs: Dependencies) -> list[Value]:
     """Do arithmetic as soon as it can be done, if that frees the register of one of its operands."""
     operands = {node.number: [number for number in inputs[node.number] if number in inputs] for node in nodes}
     users: dict[int, list[Value]] = defaultdict(list)
     for node in nodes:
         for number in operands[node.number]:
             users[number].append(node)
-    uses_left = {number: len(own) for number, own in users.items()}
+    uses_left = {number: len(its_users) for number, its_users in users.items()}
     placed: dict[int, Value] = {}
 
     def frees_a_register(node: Value) -> bool:
-        own = operands[node.number]
-        return node.op not in PINNED and all(k in placed for k in own) and any(uses_left[k] == 1 for k in own)
+        numbers = operands[node.number]
+        return node.op not in PINNED and all(k in placed for k in numbers) and any(uses_left[k] == 1 for k in numbers)
 
     stack = nodes[::-1]
     while stack:
@@ -123,6 +128,7 @@ def _last_uses_early(nodes: list[Value], inputs: Numbers) -> list[Value]:
             affected = list(users[node.number])
             for number in operands[node.number]:
                 uses_left[number] -= 1
-                affected += users[number] if uses_left[number] == 1 else ()
+                if uses_left[number] == 1:
+                    affected += users[number]
             stack += [user for user in affected if user.number not in placed and frees_a_register(user)]
     return list(placed.values())

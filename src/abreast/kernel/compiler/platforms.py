@@ -30,7 +30,7 @@ __chkstk:
 
 
 def jit_triple(process_triple: str) -> str:
-    """The target triple of code that such a process can load."""
+    """Return the target triple of code that a process with this triple can load."""
     if not re.fullmatch(_SUPPORTED, process_triple):
         raise AbreastError(
             f"abreast does not run on {process_triple}. It needs a 64-bit Python on Linux (x86-64 or AArch64), "
@@ -41,11 +41,11 @@ def jit_triple(process_triple: str) -> str:
 
 
 def made_loadable(ir: str, triple: str) -> str:
-    """The module, changed so that it fits the memory that llvmlite sets aside before loading it."""
+    """Return the module, changed so that it fits the memory that llvmlite sets aside before loading it."""
     if not triple.startswith("x86_64"):
         return ir
-    # llvmlite leaves room for a global offset table, but none for the entries that a linkage table adds to it. So
-    # calls to other code go through the first. On a processor without FMA, LLVM itself adds such calls, to libm.
+    # llvmlite leaves room for a global offset table (GOT), but none for the entries that a procedure linkage table adds
+    # to it. So external calls go straight through the GOT. Without FMA, LLVM itself adds such calls, to libm.
     ir = re.sub(r"^declare [^@]*@(?!llvm\.).*\)", r"\g<0> nonlazybind", ir, flags=re.MULTILINE)
     lines = [ir, '!llvm.module.flags = !{!1000}\n!1000 = !{i32 1, !"RtLibUseGOT", i32 1}']
     if "-windows" in triple:

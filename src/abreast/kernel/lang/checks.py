@@ -8,11 +8,11 @@ from abreast.kernel.compiler.graph import current
 from abreast.kernel.lang.flow import when
 from abreast.kernel.lang.value import Condition, logical_not
 
-_OWN_FOLDER = str(Path(__file__).parents[1])
+_KERNEL_FOLDER = str(Path(__file__).parents[1])
 
 
 def check(condition: Condition, message: str) -> None:
-    """In debug mode, a launch in which `condition` fails raises an error with `message`, the line and the world."""
+    """In debug mode, make a launch in which `condition` fails raise an error with `message`, the line and the world."""
     graph = current()
     if not graph.debug:
         return
@@ -22,10 +22,12 @@ def check(condition: Condition, message: str) -> None:
 
 
 def _calling_line() -> str:
+    """Return the place and the text of the innermost calling line outside this package, as a message's prefix."""
     frame = inspect.currentframe()
-    while frame is not None and frame.f_code.co_filename.startswith(_OWN_FOLDER):
+    while frame is not None and frame.f_code.co_filename.startswith(_KERNEL_FOLDER):
         frame = frame.f_back
     if frame is None:
         return ""
-    file, line = frame.f_code.co_filename, frame.f_lineno
+    file = frame.f_code.co_filename
+    line = frame.f_lineno
     return f"{file}:{line}: `{linecache.getline(file, line).strip()}`: "

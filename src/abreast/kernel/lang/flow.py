@@ -12,9 +12,10 @@ from typing import Any, Generic, TypeVar, overload
 import numpy as np
 
 from abreast.errors import AbreastError
-from abreast.kernel.compiler.graph import Graph, Storage, current
+from abreast.kernel.compiler.graph import current
 from abreast.kernel.lang import dtypes
 from abreast.kernel.lang.crosslane import any_lane, ballot
+from abreast.kernel.lang.graph import Graph, Storage
 from abreast.kernel.lang.index_ranges import assume, assume_counter
 from abreast.kernel.lang.pytree import leaves, rebuild
 from abreast.kernel.lang.side_effects import SideEffects, refuse_lost_assignment
@@ -24,10 +25,10 @@ T = TypeVar("T")
 
 
 class Var(Generic[T]):
-    """A number, or a nest of them, that changes in a loop or a `when`. Read and assign `.value`.
+    """A variable that a loop or a `when` can change. It holds a number or a nest of numbers, as `.value`.
 
-    The first value sets the type. A `uniform` variable has one value for the whole group, and an assignment to
-    it takes effect whenever the group runs it.
+    The first value sets the type. A `uniform` variable has one value for the whole group, and an assignment to it takes
+    effect whenever the group runs the assignment.
     """
 
     # A variable that starts as a Python number holds traced values later on.
@@ -45,51 +46,54 @@ class Var(Generic[T]):
         self._graph = graph = current()
         self._template = initial
         self._mask = graph.region.mask
-        self._cells = [Storage("variable", graph.dtype_of(leaf), uniform) for leaf in leaves(initial)]
+        self._storages = [Storage("variable", graph.dtype_of(leaf), uniform) for leaf in leaves(initial)]
         self.value = initial
 
     @property
     def value(self) -> T:
         refuse_lost_assignment(sys._getframe(1), "a K.Var's value", "Change a copy, and assign that to .value.")
-        return rebuild(self._template, map(self._read, self._cells))
+        return rebuild(self._template, map(self._read, self._storages))
 
     @value.setter
     def value(self, new: T) -> None:
+        """The current value. Assigning it changes only the lanes that are switched on."""
         values = leaves(new)
-        if len(values) != len(self._cells):
-            raise AbreastError(f"This K.Var holds {len(self._cells)} numbers, but {len(values)} were assigned.")
-        graph, region = self._graph, self._graph.region
-        for cell, value in zip(self._cells, values, strict=True):
-            node = assignable(graph, value, cell)
-            if not cell.uniform and region.mask is not self._mask:
-                node = where(region.mask, node, self._read(cell))
-            graph.ordered("assign", cell.dtype, (node,), cell)
-            region.known[cell] = _folded(node)
-            region.assigned.add(cell)
+        if len(values) != len(self._storages):
+            raise AbreastError(f"This K.Var holds {len(self._storages)} numbers, but {len(values)} were assigned.")
+        graph = self._graph
+        region = graph.region
+        for storage, value in zip(self._storages, values, strict=True):
+            node = assignable(graph, value, storage)
+            # Under the mask in which the variable was made, no one can see the lanes that are switched off.
+            if not storage.uniform and region.mask is not self._mask:
+                node = graph.as_value(where(region.mask, node, self._read(storage)))
+            graph.ordered("assign", storage.dtype, (node,), storage)
+            region.known[storage] = _folded(node)
+            region.assigned.add(storage)
 
-    def _read(self, cell: Storage) -> Scalar:
+    def _read(self, storage: Storage) -> Scalar:
         known = self._graph.region.known
-        if cell not in known:
-            known[cell] = self._graph.ordered("read", cell.dtype, (), cell, cell.uniform)
-        return known[cell]
+        if storage not in known:
+            known[storage] = self._graph.ordered("read", storage.dtype, (), storage, storage.uniform)
+        return known[storage]
 
 
-def _folded(node: Value) -> Scalar:
-    """A constant as a Python number again, where that does not lose its type."""
+def _folded(node: Value) -> Scalar | Condition:
+    """Return a constant node as a Python number again, unless that would lose its type."""
     if node.op != "constant" or node.dtype is not node.region.graph.dtype_of(node.data):
         return node
     return np.bool_(node.data) if node.dtype is dtypes.bool_ else node.data
 
 
-def assignable(graph: Graph, value: Scalar, storage: Storage) -> Value:
-    """`value` in the type of `storage`, unless that would lose a fraction or a lane."""
+def assignable(graph: Graph[Value], value: Scalar | Condition, storage: Storage) -> Value:
+    """Return `value` as a node that `storage` can take. It is an error if that would lose a fraction or a lane."""
     kind = graph.dtype_of(value).kind
     if (kind == "f" and storage.dtype.kind != "f") or (kind != "b" and storage.dtype.kind == "b"):
         raise AbreastError(
             f"A {graph.dtype_of(value)} cannot be put where {storage.dtype} is kept. "
             "Convert it with astype(), or start a K.Var from 0.0 instead of 0."
         )
-    node = graph.as_value(value, storage.dtype)
+    node = graph.as_value(value, dtypes.promoted(storage.dtype))
     if storage.uniform and not node.uniform:
         raise AbreastError(
             "A value that varies by lane cannot be put in one place for the whole group. "
@@ -107,10 +111,13 @@ def when(condition: Condition) -> Iterator[None]:
         yield
         return
     if isinstance(condition, Value) and not condition.uniform:
-        mask, taken = condition & graph.active, any_lane(condition)
+        mask: Value | np.bool_ = condition & graph.active
+        taken = any_lane(condition)
     else:
-        mask, taken = graph.region.mask, graph.as_value(condition)
-    region, side_effects = graph.enter("if", mask), SideEffects()
+        mask = graph.region.mask
+        taken = graph.as_value(condition)
+    region = graph.enter("if", mask)
+    side_effects = SideEffects()
     yield
     graph.leave(region, taken)
     side_effects.refuse()
@@ -120,29 +127,34 @@ def when(condition: Condition) -> Iterator[None]:
 def every_lane() -> Iterator[None]:
     """Run the block with all lanes on, even those beyond the launch, so that they can share one lane's work.
 
-    Hand its result out through a uniform `Var`.
+    Pass the block's result out through a uniform `Var`.
     """
     graph = current()
-    region = graph.enter("if", on := graph.constant(True, dtypes.bool_))
-    before, graph.beyond_launch = graph.beyond_launch, not graph.whole_groups
+    always = graph.constant(True, dtypes.bool_)
+    region = graph.enter("if", always)
+    was_beyond_launch = graph.beyond_launch
+    graph.beyond_launch = not graph.whole_groups
     yield
-    graph.beyond_launch = before
-    graph.leave(region, on)
+    graph.beyond_launch = was_beyond_launch
+    graph.leave(region, always)
 
 
 def loop(start: Integer, stop: Integer | None = None, step: int = 1) -> Iterator[Value]:
-    """Python's `range`, run by the kernel: the body is traced once. The bounds may vary by lane."""
+    """Count as Python's `range` does, but at run time: the body is traced once. The bounds may vary by lane.
+
+    If the bounds are constant and allow at most one pass, no loop is traced and the counter is a Python int.
+    """
     graph = current()
     if stop is None:
         start, stop = 0, start
     if any(graph.dtype_of(bound).kind not in "iu" for bound in (start, stop)) or type(step) is not int or not step:
         raise AbreastError("K.loop takes integer bounds and a constant step other than zero.")
     if not isinstance(start, Value) and not isinstance(stop, Value) and len(range(start, stop, step)) <= 1:
-        yield from range(start, stop, step)
+        yield from range(start, stop, step)  # type: ignore[misc]
         return
     first = start.astype(dtypes.int32) if isinstance(start, Value) else start
     end = stop.astype(dtypes.int32) if isinstance(stop, Value) else stop
-    counter = Var(first, uniform=not isinstance(first, Value) or first.uniform)
+    counter: Var[Any] = Var(first, uniform=not isinstance(first, Value) or first.uniform)
     for _ in while_any(lambda: counter.value < end if step > 0 else counter.value > end):
         position = counter.value
         if position.uniform:
@@ -161,19 +173,20 @@ def while_any(condition: Callable[[], Any], limit: Integer | None = None) -> Ite
     if isinstance(limit, int) and limit <= 1:
         if limit == 1:
             with when(condition()):
-                yield 0
+                yield 0  # type: ignore[misc]
         return
     graph = current()
-    passes, running = Var(0, uniform=True), Var(graph.active)
+    passes: Var[Any] = Var(0, uniform=True)
+    running: Var[Any] = Var(graph.active)
     region = graph.enter("loop", graph.region.mask)
     number = passes.value
-    wanted = as_condition(condition())
+    proceeds = as_condition(condition())
     if limit is not None:
-        wanted = wanted & (number < limit)
-    if isinstance(wanted, Value) and not wanted.uniform:
-        running.value = region.mask = running.value & wanted
-        wanted = any_lane(region.mask)
-    graph.ordered("stay", dtypes.bool_, (graph.as_value(wanted),))
+        proceeds = proceeds & (number < limit)
+    if isinstance(proceeds, Value) and not proceeds.uniform:
+        running.value = region.mask = running.value & proceeds
+        proceeds = any_lane(region.mask)
+    graph.ordered("stay", dtypes.bool_, (graph.as_value(proceeds),))
     if isinstance(limit, int):
         assume(number, 0, limit - 1)
     side_effects = SideEffects(condition)
@@ -184,16 +197,16 @@ def while_any(condition: Callable[[], Any], limit: Integer | None = None) -> Ite
 
 
 def each_lane(condition: Condition, going: Callable[[], Condition] = lambda: True) -> Iterator[Value]:
-    """A loop of the whole group over the numbers of the lanes that meet `condition`, for as long as `going()`."""
+    """Loop, as a whole group, over the numbers of the lanes that meet `condition`, for as long as `going()` holds."""
     for number in each_bit(ballot(condition), going):
         assume(number, 0, current().lanes - 1)
         yield number
 
 
 def each_bit(bits: Integer, going: Callable[[], Condition] = lambda: True) -> Iterator[Value]:
-    """The same, over the places of the ones in a uniform uint32."""
-    left = Var(bits, uniform=True)
-    for _ in while_any(lambda: (left.value != 0) & going()):
-        ones = left.value
-        left.value = ones & (ones - 1)
-        yield apply("trailing_zeros", ones).astype(dtypes.int32)
+    """Loop over the positions of the set bits of a uniform uint32, lowest first, for as long as `going()` holds."""
+    remaining: Var[Any] = Var(bits, uniform=True)
+    for _ in while_any(lambda: (remaining.value != 0) & going()):
+        word = remaining.value
+        remaining.value = word & (word - 1)  # This clears the lowest set bit.
+        yield apply("trailing_zeros", word).astype(dtypes.int32)

@@ -2,33 +2,26 @@
 
 import sys
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from abreast.errors import AbreastError, whole_number
-from abreast.kernel.compiler.graph import Graph, Storage, current
+from abreast.kernel.compiler.graph import current
 from abreast.kernel.lang import dtypes
 from abreast.kernel.lang.checks import check
 from abreast.kernel.lang.dtypes import DType
 from abreast.kernel.lang.flow import Var, assignable, loop, when
-from abreast.kernel.lang.index_ranges import assume, clamped, is_inside
+from abreast.kernel.lang.graph import AccessPattern, Graph, MemoryAccess, Storage
+from abreast.kernel.lang.index_ranges import assume, byte_range, clamped, is_inside
 from abreast.kernel.lang.side_effects import refuse_lost_assignment
-from abreast.kernel.lang.value import Condition, Scalar, Value, where
+from abreast.kernel.lang.value import Condition, Integer, Scalar, Value, where
+
+Key: TypeAlias = Scalar | tuple[Scalar, ...]  # one integer for each axis
 
 
-class Access(NamedTuple):
-    """The data of a load, store or atomic node, whose arguments start with an element offset and a lane mask."""
-
-    storage: Storage
-    # uniform: one element for the group. consecutive: lane k has the element k after the offset.
-    # scattered: each lane has its own offset.
-    pattern: str
-    operation: str = ""  # of an atomic
-
-
-class Layout(NamedTuple):
-    """What a kernel is compiled for, of an array. The rest is run-time data."""
+class ArrayLayout(NamedTuple):
+    """The properties of an array argument that a kernel is compiled for. The others are run-time data."""
 
     dtype: DType
     shape: tuple[int | None, ...]  # None where the length is not compiled in
@@ -37,23 +30,38 @@ class Layout(NamedTuple):
 
 
 @dataclass
-class Demands:
+class ArrayRequirements:
     """What a kernel needs of an array, as far as tracing can tell. Every launch is checked against it."""
 
     least_shape: list[int]
     indexed_by_world: set[int] = field(default_factory=set)
     written: bool = False
-    clamped: bool = False  # A computed index is read, so even an empty array needs an element to fall back on.
+    clamped: bool = False  # If a computed index is read, even an empty array needs an element to fall back on.
 
 
-class _Place(NamedTuple):
-    offset: Value
-    pattern: str  # as in `Access`
-    inside: Scalar  # whether the offset is within the array
+class _ArrayLocation(NamedTuple):
+    """The elements that an access reaches."""
+
+    offset: Value  # in elements, from the start of the array
+    pattern: AccessPattern
+    inside: Condition  # whether the offset is within the array
 
 
-def _as_index(graph: Graph, index: Scalar, length: Scalar) -> Scalar:
-    """`index`, checked now if it is a constant, or at run time in debug mode."""
+def _as_tuple(key: Key) -> tuple[Scalar, ...]:
+    return key if isinstance(key, tuple) else (key,)
+
+
+def _load(graph: Graph[Value], offset: Value, mask: Value, access: MemoryAccess, uniform: bool) -> Value:
+    """Record a load. A byte arrives as an int32 of known range, so it can index a table of 256 without a check."""
+    stored = access.storage.dtype
+    value = graph.ordered("load", dtypes.promoted(stored), (offset, mask), access, uniform)
+    if stored in dtypes.BYTES:
+        assume(value, *byte_range(stored))
+    return value
+
+
+def _as_index(graph: Graph[Value], index: Scalar, length: Integer) -> Integer:
+    """Return `index` as an integer. Its range is checked now if it is a constant, or at run time in debug mode."""
     if isinstance(index, slice) or graph.dtype_of(index).kind not in "iu":
         raise AbreastError(f"An index in a kernel is one integer, not {index!r}. Convert floats with astype(K.int32).")
     if not isinstance(index, Value):
@@ -66,8 +74,8 @@ def _as_index(graph: Graph, index: Scalar, length: Scalar) -> Scalar:
     return index
 
 
-def _start_of_run(graph: Graph, index: Scalar) -> Scalar | None:
-    """u, if `index` is u + lane for a uniform u."""
+def _start_of_run(graph: Graph[Value], index: Integer) -> Integer | None:
+    """Return u if `index` is u + lane for a uniform u, so that the lanes reach adjacent elements."""
     if index is graph.lane:
         return 0
     if isinstance(index, Value) and index.op == "add":
@@ -77,23 +85,33 @@ def _start_of_run(graph: Graph, index: Scalar) -> Scalar | None:
     return None
 
 
-def _less_constant(index: Scalar, depth: int = 5) -> tuple[Scalar, int]:
-    """x and c, where `index` is x + c, as far as its last few operations show."""
-    if not isinstance(index, Value) or index.op == "constant":
-        return 0, index.data if isinstance(index, Value) else index
-    if depth and index.op == "add" and index.dtype is dtypes.int32:
-        (a, first), (b, second) = (_less_constant(own, depth - 1) for own in index.args)
-        return (a + b, first + second) if first or second else (index, 0)
-    if depth and index.op == "multiply" and index.dtype is dtypes.int32:
+def _split_constant(index: Integer, depth: int = 5) -> tuple[Integer, int]:
+    """Return x and a constant c such that `index` is x + c, as far as its last `depth` operations show."""
+    if not isinstance(index, Value):
+        return 0, index
+    if index.op == "constant":
+        return 0, index.data
+    if depth == 0 or index.dtype is not dtypes.int32:
+        return index, 0
+    if index.op == "add":
+        left, left_constant = _split_constant(index.args[0], depth - 1)
+        right, right_constant = _split_constant(index.args[1], depth - 1)
+        if left_constant or right_constant:
+            return left + right, left_constant + right_constant
+    if index.op == "multiply":
         for factor, other in (index.args, index.args[::-1]):
-            if factor.op == "constant" and (parts := _less_constant(other, depth - 1))[1]:
-                return parts[0] * factor.data, parts[1] * factor.data
+            if factor.op == "constant":
+                rest, constant = _split_constant(other, depth - 1)
+                if constant:
+                    return rest * factor.data, constant * factor.data
     return index, 0
 
 
-def _widened(index: Scalar) -> Scalar:
-    """A constant that is added last becomes part of the address, so that neighbouring elements share a register."""
-    rest, constant = _less_constant(index)
+def _as_offset(index: Integer) -> Integer:
+    """Widen an index to 64 bits. Its constant is added last, so that neighbouring elements share an address
+    register.
+    """
+    rest, constant = _split_constant(index)
     if not 0 <= constant < 2**31:  # The rest could then overflow.
         rest, constant = index, 0
     return (rest.astype(dtypes.offset) if isinstance(rest, Value) else rest) + constant
@@ -105,7 +123,7 @@ class Array:
     The trailing axes of a `Batch` may be left out, to load or store nested lists.
     """
 
-    def __init__(self, layout: Layout) -> None:
+    def __init__(self, layout: ArrayLayout) -> None:
         self._graph = graph = current()
         self._layout = layout
         self.dtype = layout.dtype
@@ -114,26 +132,27 @@ class Array:
         for length in lengths:
             assume(length, 0, 2**31 - 1)
         strides = [graph.argument(dtypes.offset) for _ in layout.shape]
-        self.shape = tuple(
+        self.shape: tuple[Integer, ...] = tuple(
             traced if fixed is None else fixed for fixed, traced in zip(layout.shape, lengths, strict=True)
         )
         self._strides = [1 if axis == layout.unit_axis else stride for axis, stride in enumerate(strides)]
-        self.demands = Demands([0] * len(layout.shape))
+        self.requirements = ArrayRequirements([0] * len(layout.shape))
 
-    def __getitem__(self, key: Any) -> Any:
-        key = key if isinstance(key, tuple) else (key,)
+    def __getitem__(self, key: Key) -> Any:
+        """Load a `Value`, or nested lists of them if axes are left out. Which of the two depends on the argument."""
+        key = _as_tuple(key)
         if (length := self._omitted_length(key)) is not None:
             refuse_lost_assignment(sys._getframe(1), "a batch's row", "Give all the indices at once: batch[i, k].")
             return [self[(*key, k)] for k in range(length)]
+        graph = self._graph
         offset, pattern, inside = self._locate(key, writing=False)
-        whole = pattern == "uniform" or self._owns_group(key)
-        mask = self._graph.as_value(True if whole else self._graph.active & inside)
-        return self._graph.ordered(
-            "load", self.dtype, (offset, mask), Access(self.storage, pattern), pattern == "uniform"
-        )
+        unmasked = pattern == "uniform" or self._owns_group(key)
+        mask = graph.as_value(True if unmasked else graph.active & inside)
+        return _load(graph, offset, mask, MemoryAccess(self.storage, pattern), pattern == "uniform")
 
-    def __setitem__(self, key: Any, value: Any) -> None:
-        key, graph = key if isinstance(key, tuple) else (key,), self._graph
+    def __setitem__(self, key: Key, value: Any) -> None:
+        key = _as_tuple(key)
+        graph = self._graph
         if (length := self._omitted_length(key)) is not None:
             values = value if isinstance(value, (list, tuple, np.ndarray)) else [value] * length
             if len(values) != length:
@@ -143,76 +162,91 @@ class Array:
             return
         offset, pattern, inside = self._locate(key, writing=True)
         node = assignable(graph, value, Storage("array", self.dtype, uniform=pattern == "uniform"))
-        mask = True if pattern == "uniform" else graph.active & inside
+        mask: Condition = True if pattern == "uniform" else graph.active & inside
         if self._owns_group(key) and not isinstance(inside, Value):
             # A blend and a whole store beat a masked store on most processors.
             mask = True
             if isinstance(graph.region.mask, Value):
                 node = where(graph.region.mask, node, self[key])
-        self.demands.written = True
-        with when(inside if pattern == "uniform" else True):  # One element for the group has no mask.
-            graph.ordered("store", self.dtype, (offset, graph.as_value(mask), node), Access(self.storage, pattern))
+        self.requirements.written = True
+        with when(inside if pattern == "uniform" else True):  # A uniform store has no mask to guard it.
+            graph.ordered(
+                "store", self.dtype, (offset, graph.as_value(mask), node), MemoryAccess(self.storage, pattern)
+            )
 
     def require_length(self, axis: int, least: int) -> None:
-        """Have each launch check that the axis is so long. Indices that stay below that then need no check."""
-        self.demands.least_shape[axis] = max(self.demands.least_shape[axis], least)
+        """Make each launch check that the axis has at least this length. Indices below it then need no check."""
+        self.requirements.least_shape[axis] = max(self.requirements.least_shape[axis], least)
         assume(self.shape[axis], least, 2**31 - 1)
 
-    def atomic_add(self, key: Any, value: Scalar) -> Value:
-        """Add `value` and return what was there. With a uniform index and value, once for the whole group."""
+    def atomic_add(self, key: Key, value: Scalar) -> Value:
+        """Add `value`, and return the old element. With a uniform index and value, this acts once for the group."""
         return self._atomic("add", key, value)
 
-    def atomic_min(self, key: Any, value: Scalar) -> Value:
+    def atomic_min(self, key: Key, value: Scalar) -> Value:
+        """Keep the lesser of the element and `value`, and return the old element."""
         return self._atomic("min", key, value)
 
-    def atomic_max(self, key: Any, value: Scalar) -> Value:
+    def atomic_max(self, key: Key, value: Scalar) -> Value:
+        """Keep the greater of the element and `value`, and return the old element."""
         return self._atomic("max", key, value)
 
-    def atomic_exchange(self, key: Any, value: Scalar) -> Value:
+    def atomic_exchange(self, key: Key, value: Scalar) -> Value:
+        """Store `value`, and return the old element."""
         return self._atomic("exchange", key, value)
 
-    def atomic_compare_exchange(self, key: Any, expected: Scalar, value: Scalar) -> Value:
+    def atomic_compare_exchange(self, key: Key, expected: Scalar, value: Scalar) -> Value:
         """Store `value` if the element equals `expected`, and return what was there."""
         return self._atomic("compare_exchange", key, expected, value)
 
-    def atomic_load(self, key: Any) -> Value:
+    def atomic_load(self, key: Key) -> Value:
         """Read an element that another group may be writing."""
         return self._atomic("load", key)
 
-    def _atomic(self, operation: str, key: Any, *values: Scalar) -> Value:
-        key, graph = key if isinstance(key, tuple) else (key,), self._graph
-        if self.dtype.kind == "b" or (self.dtype.kind == "f" and operation not in ("add", "exchange", "load")):
+    def _atomic(self, operation: str, key: Key, *values: Scalar) -> Value:
+        key = _as_tuple(key)
+        graph = self._graph
+        if self.dtype.size == 1 or (self.dtype.kind == "f" and operation not in ("add", "exchange", "load")):
             raise AbreastError(f"atomic_{operation} does not work on {self.dtype}. Use an int32 or uint32 array.")
         offset, _, inside = self._locate(key, writing=True, runs=False)
         nodes = [assignable(graph, value, self.storage) for value in values]
         uniform = all(node.uniform for node in (offset, *nodes))
-        access = Access(self.storage, "uniform" if uniform else "scattered", operation)
-        self.demands.written |= operation != "load"
+        access = MemoryAccess(self.storage, "uniform" if uniform else "scattered", operation)
+        self.requirements.written |= operation != "load"
         arguments = offset, graph.as_value(True if uniform else graph.active & inside), *nodes
         if not uniform or not isinstance(inside, Value):
             return graph.ordered("atomic", self.dtype, arguments, access, uniform)
+        # A uniform atomic has no mask, so a branch keeps it inside the array.
         old = Var(graph.constant(0, self.dtype), uniform=True)
         with when(inside):
             old.value = graph.ordered("atomic", self.dtype, arguments, access, uniform)
         return old.value
 
     def _omitted_length(self, key: tuple[Any, ...]) -> int | None:
+        """Return the length of the first axis that `key` leaves out, if there is one and its length is compiled in."""
         return self._layout.shape[len(key)] if len(key) < len(self.shape) else None
 
     def _owns_group(self, key: tuple[Any, ...]) -> bool:
-        """Whether every lane, even one switched off, may touch its element."""
+        """Return whether every lane, even one that is switched off, may touch its element. A batch's padding allows
+        it.
+        """
         uniform_rest = all(not isinstance(index, Value) or index.uniform for index in key[1:])
         return self._layout.padded and key[0] is self._graph.index and uniform_rest
 
-    def _locate(self, key: tuple[Any, ...], writing: bool, runs: bool = True) -> _Place:
-        """A read outside the array goes to the nearest element, unless it is part of a run. The rest is masked."""
+    def _locate(self, key: tuple[Any, ...], writing: bool, runs: bool = True) -> _ArrayLocation:
+        """Return where `key` points, and record what each launch must check.
+
+        A read outside the array is clamped to the nearest element, unless it is part of a consecutive access. Such a
+        read, and any write, is masked instead. `runs` allows a consecutive access.
+        """
         graph = self._graph
         if len(key) != len(self.shape):
             raise AbreastError(f"An array with {len(self.shape)} axes needs as many indices, not {len(key)}.")
-        indices, computed = [], []
+        indices: list[Any] = []
+        computed = []  # the axes whose indices no launch can check
         for axis, index in enumerate(key):
             if index is graph.index and not graph.beyond_launch:
-                self.demands.indexed_by_world.add(axis)
+                self.requirements.indexed_by_world.add(axis)
             else:
                 index = _as_index(graph, index, self.shape[axis])
                 if isinstance(index, int):
@@ -222,18 +256,20 @@ class Array:
             indices.append(index)
         varying = [axis for axis, index in enumerate(indices) if isinstance(index, Value) and not index.uniform]
         start = _start_of_run(graph, indices[varying[0]]) if runs and varying == [self._layout.unit_axis] else None
-        pattern = "consecutive" if start is not None else "scattered" if varying else "uniform"
-        inside: Scalar = True
+        pattern: AccessPattern = "scattered" if varying else "uniform"
+        if start is not None:
+            pattern = "consecutive"
+        inside: Condition = True
         for axis in computed:
             if writing or (start is not None and axis in varying):
                 inside = is_inside(indices[axis], self.shape[axis]) & inside
             else:
                 indices[axis] = clamped(indices[axis], self.shape[axis])
-                self.demands.clamped = True
+                self.requirements.clamped = True
         if start is not None:
             indices[varying[0]] = start
-        offset = sum(_widened(index) * stride for index, stride in zip(indices, self._strides, strict=True))
-        return _Place(graph.as_value(offset, dtypes.offset), pattern, inside)
+        offset = sum(_as_offset(index) * stride for index, stride in zip(indices, self._strides, strict=True))
+        return _ArrayLocation(graph.as_value(offset, dtypes.offset), pattern, inside)
 
 
 class Scratch:
@@ -242,13 +278,21 @@ class Scratch:
     A uniform index is a plain vector load. One that varies by lane is a gather, which is several times slower.
     """
 
-    def __init__(self, length: int, dtype: Any = None, *, fill: Scalar | None = None, uniform: bool = False) -> None:
+    def __init__(
+        self,
+        length: int,
+        dtype: dtypes.DTypeLike | None = None,
+        *,
+        fill: Scalar | Condition | None = None,
+        uniform: bool = False,
+    ) -> None:
         self._graph = graph = current()
         self._mask = graph.region.mask
         length = whole_number("A scratch array's length", length, 1, 2**22)
         self.storage = Storage("scratch", graph.real if dtype is None else dtypes.as_dtype(dtype), uniform, length)
         if fill is not None:
-            for k in range(length) if length <= 32 else loop(length):
+            positions = range(length) if length <= 32 else loop(length)
+            for k in positions:
                 self[k] = fill
 
     def __len__(self) -> int:
@@ -258,7 +302,8 @@ class Scratch:
         return load_private(self._graph, self.storage, index)
 
     def __setitem__(self, index: Scalar, value: Scalar | Condition) -> None:
-        graph, storage = self._graph, self.storage
+        graph = self._graph
+        storage = self.storage
         node = assignable(graph, value, storage)
         offset, mask, access = _locate_private(graph, storage, index)
         if storage.uniform and not offset.uniform:
@@ -268,10 +313,10 @@ class Scratch:
         graph.ordered("store", storage.dtype, (offset, mask, node), access)
 
 
-def load_private(graph: Graph, storage: Storage, index: Scalar) -> Value:
-    """An element of scratch space or of a constant table."""
+def load_private(graph: Graph[Value], storage: Storage, index: Scalar) -> Value:
+    """Load an element of scratch space or of a constant table."""
     offset, mask, access = _locate_private(graph, storage, index)
-    value = graph.ordered("load", storage.dtype, (offset, mask), access, offset.uniform and storage.uniform)
+    value = _load(graph, offset, mask, access, offset.uniform and storage.uniform)
     if storage.kind == "constant" and storage.dtype.kind in "iu":
         # A gather gives zero in the lanes that are switched off.
         possible = storage.contents if offset.uniform else (0, *storage.contents)
@@ -279,14 +324,15 @@ def load_private(graph: Graph, storage: Storage, index: Scalar) -> Value:
     return value
 
 
-def _locate_private(graph: Graph, storage: Storage, index: Scalar) -> tuple[Value, Value, Access]:
+def _locate_private(graph: Graph[Value], storage: Storage, index: Scalar) -> tuple[Value, Value, MemoryAccess]:
+    """Return the offset, the lane mask and the access for an index into scratch space or a constant table."""
     index = _as_index(graph, index, storage.length)
-    offset = graph.as_value(
-        _widened(clamped(index, storage.length) if isinstance(index, Value) else index), dtypes.offset
-    )
+    if isinstance(index, Value):
+        index = clamped(index, storage.length)
+    offset = graph.as_value(_as_offset(index), dtypes.offset)
     if offset.uniform:
-        return offset, graph.as_value(True), Access(storage, "uniform")
-    return offset, graph.as_value(graph.active), Access(storage, "scattered")
+        return offset, graph.as_value(True), MemoryAccess(storage, "uniform")
+    return offset, graph.as_value(graph.active), MemoryAccess(storage, "scattered")
 
 
 def fence() -> None:

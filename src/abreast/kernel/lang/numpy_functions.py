@@ -1,6 +1,5 @@
-"""What NumPy's functions do with traced values."""
+"""What NumPy's functions do with traced values. Importing this module registers them in `vector.py`'s tables."""
 
-import functools
 import itertools
 import math
 import operator
@@ -14,17 +13,18 @@ from abreast.kernel.compiler.graph import current
 from abreast.kernel.lang import dtypes, maths
 from abreast.kernel.lang.index_ranges import interval
 from abreast.kernel.lang.records import Table
-from abreast.kernel.lang.value import Scalar, Value, where
+from abreast.kernel.lang.value import Condition, Scalar, Value, where
 from abreast.kernel.lang.vector import FUNCTIONS, UFUNCS, Vector, added_to, apply_ufunc, is_traced
 
 T = TypeVar("T", bound=type)
 
 
-def _truth(x: Scalar) -> Scalar:
+def _truth(x: Scalar) -> Condition:
     return x.astype(dtypes.bool_) if isinstance(x, Value) else np.bool_(x)
 
 
 def _converted(x: Scalar, dtype: Any) -> Scalar:
+    """Implement `astype` for one element. Python's `float` means the kernel's float type, and `int` means int32."""
     dtype = {float: current().real, int: dtypes.int32}.get(dtype) or dtypes.as_dtype(dtype)
     return x.astype(dtype) if isinstance(x, Value) else dtype.cast(x)
 
@@ -38,16 +38,16 @@ def _power(base: Scalar, exponent: Scalar) -> Scalar:
 
 
 def _log1p(x: Scalar) -> Scalar:
-    """The quotient makes up for the rounding of 1 + x (Goldberg 1991)."""
+    """Return log(1 + x). The quotient makes up for the rounding of 1 + x (Goldberg 1991)."""
     rounded = 1.0 + x
     return where((rounded == 1.0) | (x == math.inf), x, maths.log(rounded) * (x / (rounded - 1.0)))
 
 
-def _trunc(x: Scalar) -> Scalar:
+def _trunc(x: Value) -> Scalar:
     return maths.copysign(maths.floor(abs(x)), x)
 
 
-def _logaddexp(x: Scalar, y: Scalar) -> Scalar:
+def _logaddexp(x: Value, y: Scalar) -> Scalar:
     return maths.maximum(x, y) + _log1p(maths.exp(where(x == y, 0.0, -abs(x - y))))
 
 
@@ -112,25 +112,8 @@ UFUNCS.update(
 )
 
 
-def _ufunc_method(value: Value, name: str) -> Callable[..., Scalar]:
-    """On a plain array of objects, such as np.array([x, y]), NumPy calls each element's method of a ufunc's name."""
-    if name not in UFUNCS:
-        raise AttributeError(f"A traced value has no attribute {name!r}.")
-    return functools.partial(UFUNCS[name], value)
-
-
-def _scalar_type(_: dtypes.DType, name: str) -> Callable[[Scalar], Scalar]:
-    """NumPy's `mean` and `std` of a list convert their result with `result.dtype.type`."""
-    if name != "type":
-        raise AttributeError(f"A kernel's dtype has no attribute {name!r}.")
-    return lambda value: value
-
-
-Value.__getattr__ = _ufunc_method  # type: ignore[attr-defined]
-dtypes.DType.__getattr__ = _scalar_type  # type: ignore[attr-defined]
-
-
 def _norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Any:
+    """Implement `np.linalg.norm`: every vector norm, and the Frobenius norm of a matrix."""
     x = Vector(x)
     if ord is not None and x.ndim > 1 and not isinstance(axis, int):
         raise AbreastError("Of a traced matrix's norms, only the Frobenius norm is known. Leave ord out, or give axis.")
@@ -142,17 +125,19 @@ def _norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> 
 
 
 def _argmin(x: Any, axis: int | None = None) -> Any:
+    """Implement `np.argmin` as a chain of selects. The first of several equal elements wins."""
     if axis is not None and np.ndim(x) > 1:
-        return Vector([_argmin(own, -1) for own in np.moveaxis(Vector(x), axis, -1)])
+        return Vector([_argmin(row, -1) for row in np.moveaxis(Vector(x), axis, -1)])
     least, *others = Vector(x).flat
-    place: Scalar = 0
-    for k, own in enumerate(others, 1):
-        place, least = where(own < least, k, place), maths.minimum(least, own)
-    return place
+    position: Scalar = 0
+    for k, element in enumerate(others, 1):
+        position = where(element < least, k, position)
+        least = maths.minimum(least, element)
+    return position
 
 
 def _take(x: Any, index: Any, axis: int | None = None) -> Any:
-    """As in NumPy, a negative index counts from the end."""
+    """Implement `np.take`, through a `Table` if the index is traced. A negative index counts from the end."""
     if not isinstance(index, Value):
         taken = np.asarray(x, object).take(index, axis)
         return Vector(taken) if isinstance(taken, np.ndarray) else taken
@@ -164,12 +149,13 @@ def _take(x: Any, index: Any, axis: int | None = None) -> Any:
 
 
 def _interp(x: Any, xp: Any, fp: Any) -> Any:
-    places, values = Vector(xp).tolist(), Vector(fp).tolist()
-    found = np.where(np.isnan(x), x, values[0])
-    for (x0, f0), (x1, f1) in itertools.pairwise(zip(places, values, strict=True)):
+    """Implement `np.interp`: linear interpolation through the points (xp, fp), constant beyond their ends."""
+    knots, values = Vector(xp).tolist(), Vector(fp).tolist()
+    result = np.where(np.isnan(x), x, values[0])
+    for (x0, f0), (x1, f1) in itertools.pairwise(zip(knots, values, strict=True)):
         slope = (f1 - f0) / where(x1 > x0, x1 - x0, 1.0)
-        found = np.where(x >= x1, f1, np.where(x > x0, f0 + (x - x0) * slope, found))
-    return found
+        result = np.where(x >= x1, f1, np.where(x > x0, f0 + (x - x0) * slope, result))
+    return result
 
 
 def _select(condlist: Any, choicelist: Any, default: Any = 0) -> Any:
@@ -200,10 +186,10 @@ FUNCTIONS.update(
 )
 
 
-def with_numpy_functions(kind: T) -> T:
-    """Lets NumPy's functions take a named tuple of traced values, and gives it the arithmetic that it does not define.
+def with_numpy_functions(cls: T) -> T:
+    """Let NumPy's functions take a named tuple of traced values, and add the arithmetic that the class lacks.
 
-    Left as it is, a tuple would be repeated by `*` and joined by `+`. One of plain numbers stays plain for NumPy.
+    Without this, a tuple would be repeated by `*` and joined by `+`. A tuple of plain numbers stays plain for NumPy.
     """
 
     def converted(args: Any, convert: Callable[[Any], Any]) -> list[Any]:
@@ -228,9 +214,14 @@ def with_numpy_functions(kind: T) -> T:
 
     binary = [f"__{side}{name}__" for name in ("add", "sub", "mul", "truediv", "pow", "matmul") for side in ("", "r")]
     for name in (*binary, "__neg__", "__abs__"):
-        if name not in vars(kind):
-            setattr(kind, name, delegated(name))
-    own = {"array_ufunc": array_ufunc, "array_function": array_function, "getitem": get_item}
-    for name, method in (own | {"radd": lambda self, other: added_to(other, self)}).items():
-        setattr(kind, f"__{name}__", method)
-    return kind
+        if name not in vars(cls):
+            setattr(cls, name, delegated(name))
+    overrides = {
+        "__array_ufunc__": array_ufunc,
+        "__array_function__": array_function,
+        "__getitem__": get_item,
+        "__radd__": lambda self, other: added_to(other, self),
+    }
+    for name, method in overrides.items():
+        setattr(cls, name, method)
+    return cls

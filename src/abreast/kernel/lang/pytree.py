@@ -1,4 +1,4 @@
-"""Nested lists, tuples, named tuples, dicts and vectors, as flat lists of leaves."""
+"""Flattening and rebuilding nests, which are lists, tuples, named tuples, dicts and vectors within one another."""
 
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -7,21 +7,21 @@ from abreast.kernel.lang.vector import Vector
 
 
 def leaves(nested: Any) -> list[Any]:
-    """The leaves in order. `None` is an empty branch."""
+    """Return the leaves of a nest, in order. `None` is an empty branch."""
     return _gather([nested], [])
 
 
-def _gather(branches: Iterable[Any], found: list[Any]) -> list[Any]:
+def _gather(branches: Iterable[Any], gathered: list[Any]) -> list[Any]:
     for branch in branches:
         if isinstance(branch, (list, tuple, dict, Vector)):
-            _gather(branch.values() if isinstance(branch, dict) else branch, found)
+            _gather(branch.values() if isinstance(branch, dict) else branch, gathered)
         elif branch is not None:
-            found.append(branch)
-    return found
+            gathered.append(branch)
+    return gathered
 
 
 def rebuild(template: Any, flat: Iterable[Any]) -> Any:
-    """`template` with its leaves replaced by those of `flat`."""
+    """Return a nest of the same structure as `template`, whose leaves come from `flat`."""
     return _rebuild(template, iter(flat))
 
 

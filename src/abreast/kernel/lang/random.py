@@ -7,24 +7,26 @@ from abreast.kernel.lang import dtypes
 from abreast.kernel.lang.flow import Var
 from abreast.kernel.lang.maths import cos, log, sqrt
 from abreast.kernel.lang.value import Scalar, Value
-from abreast.kernel.lang.vector import Vector
+from abreast.kernel.lang.vector import Elements, Vector
 
 _ROTATIONS = (13, 15, 26, 6, 17, 29, 16, 24)
 
 
 def threefry(key: tuple[Scalar, Scalar], counter: tuple[Scalar, Scalar]) -> tuple[Value, Value]:
-    """Threefry-2x32 with 20 rounds (Salmon, Moraes, Dror and Shaw 2011): two random uint32 words."""
+    """Return two random uint32 words, by Threefry-2x32 with 20 rounds (Salmon, Moraes, Dror and Shaw 2011)."""
     graph = current()
     k0, k1, a, b = (graph.as_value(word, dtypes.uint32) for word in (*key, *counter))
-    schedule = (k0, k1, k0 ^ k1 ^ 0x1BD11BDA)
-    a, b = a + k0, b + k1
+    key_schedule = (k0, k1, k0 ^ k1 ^ 0x1BD11BDA)
+    a = a + k0
+    b = b + k1
     for round_ in range(20):
-        turn = _ROTATIONS[round_ % 8]
+        rotation = _ROTATIONS[round_ % 8]
         a = a + b
-        b = ((b << turn) | (b >> (32 - turn))) ^ a
+        b = ((b << rotation) | (b >> (32 - rotation))) ^ a
         if round_ % 4 == 3:
             injection = round_ // 4 + 1
-            a, b = a + schedule[injection % 3], b + schedule[(injection + 1) % 3] + injection
+            a = a + key_schedule[injection % 3]
+            b = b + key_schedule[(injection + 1) % 3] + injection
     return a, b
 
 
@@ -35,7 +37,8 @@ class Random:
     """
 
     def __init__(self, seed: Scalar, world: Scalar, step: Scalar = 0, start: Scalar = 0) -> None:
-        self._key, self._step = (seed, world), step
+        self._key = (seed, world)
+        self._step = step
         self._drawn = Var(start)
 
     def _words(self) -> tuple[Value, Value]:
@@ -44,26 +47,28 @@ class Random:
         return threefry(self._key, (self._step, number))
 
     def bits(self) -> Value:
-        """A uint32."""
+        """Draw a uint32 whose bits are all random."""
         return self._words()[0]
 
     def uniform(self, low: Scalar = 0.0, high: Scalar = 1.0) -> Scalar:
-        """From `low` up to `high`, in 2²⁴ steps, so that float32 and float64 kernels draw the same."""
+        """Draw from `low` up to `high`, in 2²⁴ steps, so that float32 and float64 kernels draw the same numbers."""
         return low + (high - low) * _fraction(self.bits())
 
-    def uniforms(self, count: int, low: Scalar = 0.0, high: Scalar = 1.0) -> Vector:
-        """`count` uniform draws, at half the cost of single ones."""
+    def uniforms(self, count: int, low: Scalar | Elements = 0.0, high: Scalar | Elements = 1.0) -> Vector:
+        """Draw `count` uniform numbers, at half the cost of drawing them one by one."""
         words = [word for _ in range((count + 1) // 2) for word in self._words()]
-        return low + (high - low) * Vector([_fraction(word) for word in words[:count]])
+        return low + (high - low) * Vector([_fraction(word) for word in words[:count]])  # type: ignore[operator,return-value]
 
     def normal(self, mean: Scalar = 0.0, deviation: Scalar = 1.0) -> Scalar:
-        radius, turn = map(_fraction, self._words())
-        return mean + deviation * sqrt(-2.0 * log(1.0 - radius)) * cos(2 * math.pi * turn)
+        """Draw from the normal distribution with this mean and standard deviation, by the Box-Muller transform."""
+        u1, u2 = map(_fraction, self._words())
+        return mean + deviation * sqrt(-2.0 * log(1.0 - u1)) * cos(2 * math.pi * u2)
 
     def integer(self, count: Scalar) -> Value:
-        """An int32 from 0 to `count` − 1."""
+        """Draw an int32 from 0 to `count` − 1."""
         return (self.bits() % current().as_value(count, dtypes.uint32)).astype(dtypes.int32)
 
 
 def _fraction(word: Value) -> Scalar:
+    """Return the upper 24 bits of a word as a float in [0, 1)."""
     return (word >> 8).astype(dtypes.int32).astype(current().real) * 2.0**-24

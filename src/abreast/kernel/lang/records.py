@@ -1,27 +1,29 @@
-"""Arrays of nested values: the bridge between unrolled code and loops.
+"""Arrays of nested values, which carry data between unrolled code and traced loops.
 
-Each leaf has an array of its own. A leaf that is the same in every row needs none, so it still folds inside the
-loop, and a leaf that nothing reads is never stored.
+Each leaf of the nest has an array of its own, called a column. A leaf that is the same in every row needs no column, so
+it still folds inside the loop. A column that nothing reads is never stored.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, Generic, TypeVar
 
 from abreast.errors import AbreastError
-from abreast.kernel.compiler.graph import Graph, Storage, current
+from abreast.kernel.compiler.graph import current
 from abreast.kernel.lang.checks import check
-from abreast.kernel.lang.dtypes import DType
+from abreast.kernel.lang.dtypes import DType, DTypeLike, as_dtype
 from abreast.kernel.lang.flow import Var, loop
+from abreast.kernel.lang.graph import Graph, Storage
 from abreast.kernel.lang.index_ranges import assume, clamped
 from abreast.kernel.lang.memory import Scratch, load_private
 from abreast.kernel.lang.pytree import leaves, rebuild
-from abreast.kernel.lang.value import Integer, Scalar, Value, same
+from abreast.kernel.lang.value import Integer, Scalar, Value, astype, same
 
 T = TypeVar("T")
 U = TypeVar("U")
 
 
-def _common_dtype(graph: Graph, column: Sequence[Scalar]) -> DType:
+def _common_dtype(graph: Graph[Value], column: Sequence[Scalar]) -> DType:
+    """Return the widest type in a column. Among equally wide types, that of a traced value wins."""
     traced_first = sorted(column, key=lambda leaf: not isinstance(leaf, Value))
     return max(map(graph.dtype_of, traced_first), key=lambda dtype: (dtype.kind == "f", dtype.size))
 
@@ -31,19 +33,27 @@ def _is_uniform(leaf: Scalar) -> bool:
 
 
 class Table(Generic[T]):
-    """A Python list that a traced index can read. Rows are numbers or nests of one shape, constant or traced."""
+    """A Python list that a traced index can read. Rows are numbers or nests of one shape, constant or traced.
 
-    def __init__(self, rows: Sequence[T]) -> None:
-        self._graph, self._rows = current(), list(rows)
-        flat = [leaves(row) for row in self._rows]
-        if len({len(row) for row in flat}) != 1:
+    `dtype` converts every number and stores it in that type, as `K.uint8` does to keep a large map small.
+    """
+
+    def __init__(self, rows: Iterable[T], dtype: DTypeLike | None = None) -> None:
+        self._graph = current()
+        self._rows = list(rows)
+        self._dtype = None if dtype is None else as_dtype(dtype)
+        if dtype is not None:
+            self._rows = rebuild(self._rows, [astype(leaf, dtype) for leaf in leaves(self._rows)])
+        flat_rows = [leaves(row) for row in self._rows]
+        if len({len(row) for row in flat_rows}) != 1:
             raise AbreastError("A K.Table needs at least one row, and the same number of values in every row.")
-        self._columns = [self._column(column) for column in zip(*flat, strict=True)]
+        self._columns = [self._column(column) for column in zip(*flat_rows, strict=True)]
 
-    def _column(self, column: tuple[Scalar, ...]) -> Storage | Scalar:
+    def _column(self, column: tuple[Any, ...]) -> Storage | Scalar:
+        """Return the one value that all rows share, or else the storage that holds the column."""
         if all(same(leaf, column[0]) for leaf in column):
             return column[0]
-        dtype = _common_dtype(self._graph, column)
+        dtype = self._dtype or _common_dtype(self._graph, column)
         if not any(isinstance(leaf, Value) for leaf in column):
             return Storage("constant", dtype, True, len(column), tuple(map(dtype.cast, column)))
         scratch = Scratch(len(column), dtype, uniform=all(map(_is_uniform, column)))
@@ -56,7 +66,7 @@ class Table(Generic[T]):
 
     def __getitem__(self, index: Scalar) -> T:
         if not isinstance(index, Value):
-            return self._rows[index]
+            return self._rows[index]  # type: ignore[call-overload]
         graph = self._graph
         row = [
             load_private(graph, column, index) if isinstance(column, Storage) else column for column in self._columns
@@ -64,7 +74,7 @@ class Table(Generic[T]):
         return rebuild(self._rows[0], row)
 
     def __iter__(self) -> Iterator[T]:
-        """A traced loop over the rows."""
+        """Yield the rows in a traced loop."""
         for k in loop(len(self)):
             yield self[k]
 
@@ -76,21 +86,24 @@ class Records(Generic[T]):
     """
 
     def __init__(self, capacity: int) -> None:
-        self._graph, self.capacity = current(), capacity
+        self.capacity = capacity
+        self._graph = current()
         self._region = self._graph.region
         self._length = Var(0, uniform=True)
         self._template: Any = None
         self._columns: list[Scratch] = []
         self._constants: list[Scalar | None] = []  # a leaf's value while every write has agreed on it
-        self._read = False
+        self._was_read = False
 
     @property
     def length(self) -> Integer:
+        """The number of records so far, which is uniform."""
         length = self._length.value
         assume(length, 0, self.capacity)
         return length
 
     def append(self, record: T) -> None:
+        """Add a record at the end. Every record must be a nest of the same shape."""
         position = self.length
         check(position < self.capacity, f"more than {self.capacity} records")
         if isinstance(position, Value):
@@ -107,8 +120,9 @@ class Records(Generic[T]):
         if len(values) != len(self._columns):
             raise AbreastError(f"These K.Records hold {len(self._columns)} values each, not {len(values)}.")
         for k, leaf in enumerate(values):
-            if self._constants[k] is not None and not same(leaf, self._constants[k]):
-                if self._read:
+            constant = self._constants[k]
+            if constant is not None and not same(leaf, constant):
+                if self._was_read:
                     raise AbreastError("A field of K.Records was read as a constant, then changed. Write first.")
                 self._constants[k] = None
             self._columns[k][index] = leaf
@@ -117,18 +131,19 @@ class Records(Generic[T]):
         dtype = self._graph.dtype_of(leaf)
         # Uniform integers stay uniform, so that they can index without a gather.
         column = Scratch(self.capacity, dtype, uniform=dtype.kind in "iu" and _is_uniform(leaf))
+        # The column is made at the first write, but belongs to the block in which the records were made.
         column._mask = self._region.mask
         return column
 
     def __getitem__(self, index: Scalar) -> T:
         if self._template is None:
             raise AbreastError("Nothing has been appended to these K.Records.")
-        self._read = True
+        self._was_read = True
         pairs = zip(self._columns, self._constants, strict=True)
         return rebuild(self._template, [column[index] if constant is None else constant for column, constant in pairs])
 
     def indices(self) -> Iterator[Value]:
-        """A traced loop over the positions in use."""
+        """Yield the positions in use, in a traced loop."""
         return loop(self.length)
 
     def __iter__(self) -> Iterator[T]:
@@ -136,12 +151,13 @@ class Records(Generic[T]):
             yield self[k]
 
     def parallel(self) -> "Records[Any]":
-        """Records of the same length as these, to be filled by index."""
+        """Return new records that share their length with these, to be filled by index."""
         other: Records[Any] = Records(self.capacity)
         other._length = self._length
         return other
 
     def map(self, function: Callable[[T], U]) -> "Records[U]":
+        """Return the records of `function(record)`, computed in a traced loop."""
         results = self.parallel()
         for k in self.indices():
             results[k] = function(self[k])
@@ -149,7 +165,7 @@ class Records(Generic[T]):
 
 
 def looped(function: Callable[[T], U], rows: Sequence[T]) -> list[U]:
-    """`[function(row) for row in rows]`, as one traced loop, so that the code does not grow with the rows."""
+    """Return `[function(row) for row in rows]`, traced as one loop so that the code does not grow with the rows."""
     if len(rows) <= 1 or current().differentiating:
         return [function(row) for row in rows]
     results: Records[U] = Records(len(rows))

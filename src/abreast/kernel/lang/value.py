@@ -1,52 +1,36 @@
-"""Traced values, and the algebra that folds them as they are made.
+"""Traced values, and the algebra that simplifies them as they are made.
 
-Constants stay Python numbers, so a robot's zeros and ones vanish before they reach the graph. As in exact
-arithmetic, `0 * x` and `x - x` are zero whatever `x` holds.
+Constants stay Python numbers, so a robot's zeros and ones vanish before they reach the graph. As in exact arithmetic,
+`0 * x` and `x - x` are zero whatever `x` holds.
 """
 
 from __future__ import annotations
 
+import functools
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias, overload
 
 import numpy as np
 
 from abreast.errors import AbreastError
 from abreast.kernel.lang import dtypes
-from abreast.kernel.lang.dtypes import DType
-from abreast.kernel.lang.vector import Traced, Vector, apply_ufunc, each, elementwise
-
-if TYPE_CHECKING:
-    from abreast.kernel.compiler.graph import Region
+from abreast.kernel.lang.graph import Node
+from abreast.kernel.lang.vector import SEQUENCES, UFUNCS, Elements, Vector, apply_ufunc, each
 
 _NUMBERS = (float, int, np.floating, np.integer, np.bool_)
-_ARRAYS = (np.ndarray, tuple, list)
+
+# The result of a simplification: a `Value`, or a Python number where it folded, as `0 * x` does. The operators still
+# declare `Value`, because a number supports the same arithmetic and a union would need narrowing at every use.
+_Folded: TypeAlias = Any
 
 
-class Value(Traced):
-    """One number per lane, or one per group if `uniform`. It is also a node of the graph."""
+class Value(Node):
+    """A traced number: one for each lane, or one for the whole group if `uniform`. It is a node of the graph."""
 
-    __slots__ = ("args", "data", "dtype", "number", "op", "region", "uniform")
-
-    def __init__(
-        self, op: str, dtype: DType, args: tuple[Value, ...], data: Any, uniform: bool, region: Region, number: int
-    ) -> None:
-        self.op = op
-        self.dtype = dtype
-        self.args = args
-        self.data = data
-        self.uniform = uniform
-        self.region = region
-        self.number = number
+    __slots__ = ()
 
     def __repr__(self) -> str:
         return f"<traced {'uniform' if self.uniform else 'varying'} {self.dtype}>"
-
-    def astype(self, dtype: Any) -> Value:
-        """Convert as NumPy does. A float outside an integer's range gives an unspecified integer."""
-        dtype = dtypes.as_dtype(dtype)
-        if dtype is self.dtype:
-            return self
-        return self != 0 if dtype is dtypes.bool_ else self.region.graph.pure("convert", dtype, (self,))
 
     def __add__(self, other: Scalar) -> Value:
         return _add(self, other) if _is_scalar(other) else NotImplemented
@@ -64,10 +48,10 @@ class Value(Traced):
     __rmul__ = __mul__
 
     def __truediv__(self, other: Scalar) -> Scalar:
-        return NotImplemented if isinstance(other, _ARRAYS) else _divide(self, other)
+        return NotImplemented if isinstance(other, SEQUENCES) else _divide(self, other)
 
     def __rtruediv__(self, other: Scalar) -> Scalar:
-        return NotImplemented if isinstance(other, _ARRAYS) else _divide(other, self)
+        return NotImplemented if isinstance(other, SEQUENCES) else _divide(other, self)
 
     def __floordiv__(self, other: Scalar) -> Value:
         return _divmod(self, other)[0]
@@ -82,7 +66,7 @@ class Value(Traced):
         return _divmod(other, self)[1]
 
     def __pow__(self, exponent: Scalar) -> Scalar:
-        if isinstance(exponent, (Value, *_ARRAYS)) or not float(exponent).is_integer():
+        if isinstance(exponent, (Value, *SEQUENCES)) or not float(exponent).is_integer():
             return apply_ufunc(np.power, "__call__", self, exponent)
         if exponent < 0:
             return 1.0 / self**-exponent
@@ -94,7 +78,7 @@ class Value(Traced):
         return apply_ufunc(np.power, "__call__", base, self)
 
     def __neg__(self) -> Value:
-        value = _numeric(self)
+        value = _bool_as_integer(self)
         return value.args[0] if value.op == "negate" else apply("negate", value)
 
     def __pos__(self) -> Value:
@@ -121,16 +105,16 @@ class Value(Traced):
     def __invert__(self) -> Value:
         return self ^ (True if self.dtype is dtypes.bool_ else -1)
 
-    def __lshift__(self, count: Scalar) -> Value:
+    def __lshift__(self, count: Integer) -> Value:
         return _shift("shift_left", self, count)
 
-    def __rlshift__(self, other: Scalar) -> Value:
+    def __rlshift__(self, other: Integer) -> Value:
         return _shift("shift_left", other, self)
 
-    def __rshift__(self, count: Scalar) -> Value:
+    def __rshift__(self, count: Integer) -> Value:
         return _shift("shift_right", self, count)
 
-    def __rrshift__(self, other: Scalar) -> Value:
+    def __rrshift__(self, other: Integer) -> Value:
         return _shift("shift_right", other, self)
 
     def __lt__(self, other: Scalar) -> Value:
@@ -145,13 +129,13 @@ class Value(Traced):
     def __ge__(self, other: Scalar) -> Value:
         return _compare("le", other, self)
 
-    def __eq__(self, other: Scalar) -> Value:
+    def __eq__(self, other: Scalar | Condition) -> Value:  # type: ignore[override]
         return _compare("eq", self, other)
 
-    def __ne__(self, other: Scalar) -> Value:
+    def __ne__(self, other: Scalar | Condition) -> Value:  # type: ignore[override]
         return _compare("ne", self, other)
 
-    __hash__ = object.__hash__
+    __hash__ = Node.__hash__
 
     def __bool__(self) -> NoReturn:
         raise AbreastError(
@@ -171,9 +155,16 @@ class Value(Traced):
         return apply_ufunc(function, method, *inputs, **options)
 
     def __array_function__(self, function: Any, types: Any, args: Any, options: Any) -> Any:
-        return Vector(()).__array_function__(
-            function, types, [Vector(own) if own is self else own for own in args], options
-        )
+        as_vectors = [Vector(arg) if arg is self else arg for arg in args]
+        return Vector(()).__array_function__(function, types, as_vectors, options)
+
+    if not TYPE_CHECKING:  # A type checker would accept every attribute.
+
+        def __getattr__(self, name: str) -> Callable[..., Scalar]:
+            """On an array of objects, such as np.array([x, y]), a ufunc calls each element's method of its name."""
+            if name not in UFUNCS:
+                raise AttributeError(f"A traced value has no attribute {name!r}.")
+            return functools.partial(UFUNCS[name], self)
 
     def __float__(self) -> NoReturn:
         raise AbreastError(
@@ -188,39 +179,33 @@ Integer: TypeAlias = Value | int
 Condition: TypeAlias = Value | bool | np.bool_
 
 
-def check_number(number: Any) -> str:
-    """The kind (f, i or b) of a Python or NumPy number."""
-    if isinstance(number, (float, np.floating)):
-        return "f"
-    if isinstance(number, (bool, np.bool_)):
-        return "b"
-    if isinstance(number, (int, np.integer)):
-        return "i"
-    raise AbreastError(f"Expected a number or a traced value, not {type(number).__name__}.")
-
-
-def same(a: Scalar, b: Scalar) -> bool:
-    """Whether tracing can tell that two scalars are equal."""
+def same(a: Scalar | Condition, b: Scalar | Condition) -> bool:
+    """Return whether tracing can tell that two scalars are equal."""
     return a is b or (not isinstance(a, Value) and not isinstance(b, Value) and bool(a == b))
 
 
 def apply(op: str, *args: Value) -> Value:
-    """The node for `op`, whose result has the type of its last argument."""
+    """Return the node for `op`, whose result has the type of its last argument."""
     last = args[-1]
     return last.region.graph.pure(op, last.dtype, args)
 
 
-def unify(a: Scalar, b: Scalar) -> tuple[Value, Value]:
-    """Both as nodes of one type. At least one is traced; a Python number takes the other's type if it fits."""
+def unify(a: Scalar | Condition, b: Scalar | Condition) -> tuple[Value, Value]:
+    """Return two scalars, of which at least one is traced, as nodes of one type.
+
+    A Python number takes the traced value's type unless that would lose its fraction. Of two traced values, a float
+    wins over an integer, and then the wider type wins.
+    """
     if not isinstance(a, Value):
-        b, a = unify(b, a)
-        return a, b
-    graph, dtype = a.region.graph, a.dtype
+        second, first = unify(b, a)
+        return first, second
+    graph = a.region.graph
+    dtype = a.dtype
     if not isinstance(b, Value):
-        kind = check_number(b)
+        kind = dtypes.number_kind(b)
         if (kind == "f" and dtype.kind != "f") or (kind == "i" and dtype.kind == "b"):
             dtype = graph.dtype_of(b)
-        elif kind == "i" and dtype.size == 4 and dtype.kind != "f" and not -(2**31) <= b < 2**32:
+        elif kind == "i" and dtype.size == 4 and dtype.kind != "f" and not -(2**31) <= int(b) < 2**32:
             raise AbreastError(f"{b} does not fit in {dtype}. Convert the traced value with astype(K.float64).")
         return a.astype(dtype), graph.constant(b, dtype)
     if dtype is b.dtype:
@@ -232,6 +217,7 @@ def unify(a: Scalar, b: Scalar) -> tuple[Value, Value]:
 
 
 def as_condition(condition: object) -> Value | np.bool_:
+    """Return a traced or constant bool, and refuse anything else."""
     if isinstance(condition, (bool, np.bool_)):
         return np.bool_(condition)  # Unlike Python's bool, it negates properly under ~.
     if isinstance(condition, Value) and condition.dtype is dtypes.bool_:
@@ -242,68 +228,78 @@ def as_condition(condition: object) -> Value | np.bool_:
     )
 
 
-def astype(x: Scalar | Condition, dtype: Any) -> Any:
-    """`x.astype(dtype)`, for an `x` that may have folded to a Python number."""
+def astype(x: Scalar | Condition, dtype: dtypes.DTypeLike) -> Any:
+    """Return `x.astype(dtype)`, for an `x` that may have folded to a Python number."""
     if isinstance(x, Value):
         return x.astype(dtype)
-    kind = dtypes.as_dtype(dtype).kind
-    return np.bool_(x) if kind == "b" else float(x) if kind == "f" else int(x)
+    target = dtypes.as_dtype(dtype)
+    if target in dtypes.BYTES:
+        return target.cast(x)
+    return {"b": np.bool_, "f": float}.get(target.kind, int)(x)
 
 
-@elementwise
-def logical_not(condition: Condition) -> Condition:
-    return ~as_condition(condition)
+@overload
+def logical_not(condition: Condition) -> Condition: ...
+@overload
+def logical_not(condition: Elements) -> Vector: ...
+def logical_not(condition: Any) -> Any:
+    """Negate a condition. Unlike `~`, this is also right for a Python bool."""
+    return each(logical_not, condition) if isinstance(condition, SEQUENCES) else ~as_condition(condition)
 
 
 @overload
 def where(condition: Condition, a: Value, b: Value) -> Value: ...
 @overload
-def where(condition: Condition, a: Condition, b: Condition) -> Condition: ...
+def where(condition: Condition, a: Condition, b: Condition) -> Condition: ...  # type: ignore[overload-overlap]
 @overload
-def where(condition: Condition, a: Integer, b: Integer) -> Integer: ...
+def where(condition: Condition, a: Integer, b: Integer) -> Integer: ...  # type: ignore[overload-overlap]
 @overload
 def where(condition: Condition, a: Scalar, b: Scalar) -> Scalar: ...
 @overload
 def where(condition: Any, a: Any, b: Any) -> Any: ...
 def where(condition: Any, a: Any, b: Any) -> Any:
-    """`a` in the lanes where `condition` holds and `b` in the others. Both are computed."""
-    if isinstance(condition, _ARRAYS):
+    """Return `a` in the lanes where `condition` holds, and `b` in the others. Both are computed."""
+    if isinstance(condition, SEQUENCES):
         return each(where, condition, a, b)
     condition = as_condition(condition)
     if not isinstance(condition, Value):
         return a if condition else b
-    if isinstance(a, _ARRAYS) or isinstance(b, _ARRAYS):
+    if isinstance(a, SEQUENCES) or isinstance(b, SEQUENCES):
         return each(where, condition, a, b)
     if same(a, b):
         return a
     if not isinstance(a, Value) and not isinstance(b, Value):
         graph = condition.region.graph
-        a = graph.as_value(a, graph.real if check_number(b) == "f" else None)
+        a = graph.as_value(a, graph.real if dtypes.number_kind(b) == "f" else None)
     return apply("select", condition, *unify(a, b))
 
 
-def _is_scalar(other: Any) -> bool:
+def _is_scalar(other: object) -> bool:
     return type(other) is Value or isinstance(other, _NUMBERS)
 
 
-def _numeric(value: Value) -> Value:
+def _bool_as_integer(value: Value) -> Value:
     return value.astype(dtypes.int32) if value.dtype is dtypes.bool_ else value
 
 
-def _operands(a: Scalar, b: Scalar) -> tuple[Value, Value]:
+def _arithmetic_operands(a: Scalar, b: Scalar) -> tuple[Value, Value]:
+    """Return both as nodes of one numeric type. Two bools become int32."""
     a, b = unify(a, b)
-    return (_numeric(a), _numeric(b)) if a.dtype is dtypes.bool_ else (a, b)
+    return (_bool_as_integer(a), _bool_as_integer(b)) if a.dtype is dtypes.bool_ else (a, b)
 
 
-def _is(value: Value, number: int) -> bool:
+def _is_constant(value: Value, number: int) -> bool:
     return value.op == "constant" and value.data == number
 
 
-# A product is always fused into the sum that takes it, whatever else uses it. That rule, unlike LLVM's
-# contraction, gives a value the same bits in every kernel that computes it.
-def _add(a: Value, b: Scalar) -> Scalar:
-    a, b = _operands(a, b)
-    if _is(b, 0):
+def _add(a: Value, b: Scalar) -> _Folded:
+    """Return a + b.
+
+    A product is always fused into the sum that takes it, whatever else uses the product. That rule, unlike LLVM's
+    contraction, gives a value the same bits in every kernel that computes it.
+    """
+    a, b = _arithmetic_operands(a, b)
+    if _is_constant(b, 0):
         return a
     if b.op == "negate":
         return _subtract(a, b.args[0])
@@ -314,16 +310,17 @@ def _add(a: Value, b: Scalar) -> Scalar:
             return apply("multiply_add", *b.args, a)
         if a.op == "multiply":
             return apply("multiply_add", *a.args, b)
+    # The operands of a commutative operation are sorted, so that a + b and b + a share a node.
     return apply("add", a, b) if a.number < b.number else apply("add", b, a)
 
 
-def _subtract(a: Scalar, b: Scalar) -> Scalar:
-    a, b = _operands(a, b)
+def _subtract(a: Scalar, b: Scalar) -> _Folded:
+    a, b = _arithmetic_operands(a, b)
     if a is b:
         return a.dtype.cast(0)
-    if _is(b, 0):
+    if _is_constant(b, 0):
         return a
-    if _is(a, 0):
+    if _is_constant(a, 0):
         return -b
     if b.op == "negate":
         return _add(a, b.args[0])
@@ -337,10 +334,10 @@ def _subtract(a: Scalar, b: Scalar) -> Scalar:
     return apply("subtract", a, b)
 
 
-def _multiply(a: Value, b: Scalar) -> Scalar:
+def _multiply(a: Value, b: Scalar) -> _Folded:
     if type(b) is float and b == 0.0:
         return 0.0
-    a, b = _operands(a, b)
+    a, b = _arithmetic_operands(a, b)
     if b.op == "constant":
         if b.data == 0:
             return b.data
@@ -356,19 +353,23 @@ def _multiply(a: Value, b: Scalar) -> Scalar:
     return apply("multiply", a, b) if a.number < b.number else apply("multiply", b, a)
 
 
-def _divide(a: Scalar, b: Scalar) -> Scalar:
+def _divide(a: Scalar, b: Scalar) -> _Folded:
     a, b = unify(a, b)
     if a.dtype.kind != "f":
         real = a.region.graph.real
         a, b = a.astype(real), b.astype(real)
-    if _is(a, 0):
+    if _is_constant(a, 0):
         return 0.0
-    return a if _is(b, 1) else apply("divide", a, b)
+    return a if _is_constant(b, 1) else apply("divide", a, b)
 
 
-def _divmod(a: Scalar, b: Scalar) -> tuple[Scalar, Scalar]:
-    """Python's rounding down. An integer divided by zero gives zero, as in NumPy, where hardware would trap."""
-    a, b = _operands(a, b)
+def _divmod(a: Scalar, b: Scalar) -> tuple[_Folded, _Folded]:
+    """Return the quotient, rounded down as in Python, and the remainder.
+
+    An integer divided by zero gives zero, as in NumPy. The hardware would trap on that and on −2³¹ / −1, so neither
+    divisor reaches it.
+    """
+    a, b = _arithmetic_operands(a, b)
     if a.dtype.kind == "f":
         quotient = apply("floor", a.region.graph.as_value(a / b, a.dtype))
         return quotient, a - quotient * b
@@ -378,8 +379,10 @@ def _divmod(a: Scalar, b: Scalar) -> tuple[Scalar, Scalar]:
             return a >> (b.data.bit_length() - 1), a & (b.data - 1)
         quotient = apply("divide", a, b)
     else:
-        trivial = (b == 0) | (b == -1) if signed else b == 0
-        quotient = where(trivial, a * b, apply("divide", a, where(trivial, 1, b)))
+        would_trap = (b == 0) | (b == -1) if signed else b == 0
+        trivial_quotient = a * b  # Dividing by 0 or by −1 gives the same as multiplying by it.
+        divisor = a.region.graph.as_value(where(would_trap, 1, b))
+        quotient = where(would_trap, trivial_quotient, apply("divide", a, divisor))
     remainder = where(b == 0, 0, a - quotient * b)
     if not signed:
         return quotient, remainder
@@ -387,31 +390,32 @@ def _divmod(a: Scalar, b: Scalar) -> tuple[Scalar, Scalar]:
     return where(rounded_up, quotient - 1, quotient), where(rounded_up, remainder + b, remainder)
 
 
-def _bitwise(op: str, a: Value, b: Scalar) -> Scalar:
+def _bitwise(op: str, a: Value, b: Scalar | Condition) -> _Folded:
     if isinstance(b, np.ndarray):
         return NotImplemented
     if a.dtype is dtypes.bool_:
         b = as_condition(b)
         if not isinstance(b, Value) and op != "xor":
+            # True decides an `or` and False decides an `and`. The other constant changes nothing.
             return b if b == (op == "or") else a
     a, b = unify(a, b)
     if a.dtype.kind == "f":
         raise AbreastError("& | ^ ~ take bools or integers, not floats. Bracket comparisons: (a < b) & (c < d).")
-    if (a is b and op != "xor") or (_is(b, 0) and op != "and"):
+    if (a is b and op != "xor") or (_is_constant(b, 0) and op != "and"):
         return a
     return apply(op, a, b) if a.number < b.number else apply(op, b, a)
 
 
-def _shift(op: str, a: Scalar, count: Scalar) -> Scalar:
+def _shift(op: str, a: Integer, count: Integer) -> _Folded:
     if isinstance(a, Value) and isinstance(count, Value) and count.dtype.kind != "f":
         count = count.astype(a.dtype)
-    a, count = _operands(a, count & 31)
+    a, count = _arithmetic_operands(a, count & 31)
     if a.dtype.kind == "f":
         raise AbreastError("<< and >> take integers, not floats.")
-    return a if _is(count, 0) else apply(op, a, count)
+    return a if _is_constant(count, 0) else apply(op, a, count)
 
 
-def _compare(relation: str, a: Scalar, b: Scalar) -> Scalar:
+def _compare(relation: str, a: Scalar, b: Scalar | Condition) -> _Folded:
     if isinstance(a, np.ndarray) or isinstance(b, np.ndarray):
         return NotImplemented
     a, b = unify(a, b)

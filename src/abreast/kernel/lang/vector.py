@@ -1,31 +1,26 @@
-"""Traced values in a NumPy array.
+"""Node values in a NumPy array.
 
-NumPy does the indexing, the broadcasting and the reductions, as it does for any array of objects. Only what
-happens to each element is traced. `numpy_functions.py` lists that, and fills the two tables here.
+NumPy does the indexing, the broadcasting and the reductions, as it does for any array of objects. Only what happens to
+each element is traced. `numpy_functions.py` defines that, and registers it in the two tables here.
 """
 
 import functools
 import sys
-from collections.abc import Callable
-from typing import Any, TypeVar
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
 from abreast.errors import AbreastError
 from abreast.kernel.lang.bytecode import control_flow
+from abreast.kernel.lang.graph import Node
 
-UFUNCS: dict[str, Callable[..., Any]] = {}  # by a ufunc's name, what it does to single numbers
-FUNCTIONS: dict[Callable[..., Any], Callable[..., Any]] = {}  # those whose NumPy code would branch on an element
+UFUNCS: dict[str, Callable[..., Any]] = {}  # what each ufunc does to single numbers, by its name
+FUNCTIONS: dict[Callable[..., Any], Callable[..., Any]] = {}  # replace NumPy code that branches on an element
 
-_SEQUENCES = (tuple, list, np.ndarray)
+SEQUENCES = (tuple, list, np.ndarray)
+Elements: TypeAlias = Sequence[Any] | np.ndarray  # what a function takes element by element
 F = TypeVar("F", bound=Callable[..., Any])
-
-
-class Traced:
-    """The base of `Value`, whose operators need this module."""
-
-    __slots__ = ()
-    dtype: Any
 
 
 class Vector(np.ndarray):
@@ -40,13 +35,13 @@ class Vector(np.ndarray):
     def __array_function__(self, function: Any, types: Any, args: Any, options: Any) -> Any:
         if function in FUNCTIONS:
             return FUNCTIONS[function](*args, **options)
-        return _wrapped(super().__array_function__(function, (Vector,), tuple(args), options))
+        return _as_vector(super().__array_function__(function, (Vector,), tuple(args), options))
 
-    def __add__(self, other: Any) -> Any:
+    def __add__(self, other: Any) -> "Vector":
         _refuse_joining(self, other)
-        return np.add(self, other)
+        return _as_vector(np.add(self, other))
 
-    def __radd__(self, other: Any) -> Any:
+    def __radd__(self, other: Any) -> "Vector":
         return added_to(other, self)
 
     def __iadd__(self, other: Any) -> Any:
@@ -60,7 +55,7 @@ class Vector(np.ndarray):
     def __getitem__(self, key: Any) -> Any:
         if isinstance(key, Vector) and is_traced(key):
             raise AbreastError("A traced vector cannot pick elements. For a mask, write K.where(mask, values, 0.0).")
-        return FUNCTIONS[np.take](self, key, 0) if isinstance(key, Traced) else super().__getitem__(key)
+        return FUNCTIONS[np.take](self, key, 0) if isinstance(key, Node) else super().__getitem__(key)
 
     def __setitem__(self, key: Any, value: Any) -> None:
         if not self.flags.writeable:
@@ -71,8 +66,9 @@ class Vector(np.ndarray):
         super().__setitem__(key, value)
 
     def __bool__(self) -> bool:
-        """Whether it has any elements. A comparison's result is refused, as a single traced bool is."""
-        return self.size > 0 and all(own for own in self.flat if isinstance(own, Traced) and own.dtype.kind == "b")
+        """Return whether the vector has any elements. A vector of traced bools is refused, as a single one is."""
+        conditions = (element for element in self.flat if isinstance(element, Node) and element.dtype.kind == "b")
+        return self.size > 0 and all(conditions)
 
     def _coordinate(self, axis: int) -> Any:
         if self.shape != (3,):
@@ -86,12 +82,15 @@ class Vector(np.ndarray):
     z = property(lambda self: self._coordinate(2))
 
     def norm(self) -> Any:
+        """Return the Euclidean length."""
         return np.linalg.norm(self)
 
     def cross(self, other: Any) -> Any:
+        """Return the cross product with another vector of three."""
         return np.cross(self, other)
 
     def dot(self, other: Any) -> Any:  # type: ignore[override]
+        """Return the dot product, or the plain product if `other` is a single number."""
         return self @ other if np.ndim(other) else self * other
 
     def mean(self, axis: Any = None, keepdims: bool = False) -> Any:  # type: ignore[override]
@@ -111,28 +110,30 @@ class Vector(np.ndarray):
     def argmax(self, axis: Any = None) -> Any:  # type: ignore[override]
         return np.argmax(self, axis)
 
-    def astype(self, dtype: Any, *_: Any, **__: Any) -> Any:
+    def astype(self, dtype: Any, *_: Any, **__: Any) -> "Vector":
+        """Return a vector whose elements are converted to `dtype`."""
         return self.copy() if dtype in (object, self.dtype) else each(UFUNCS["astype"], self, dtype)
 
 
 def read_only(values: Any) -> Vector:
-    """For a copy of state, where assigning an element would not reach the state."""
+    """Return a vector that refuses assignment. It is for a copy of state, where an assignment would be lost."""
     vector = Vector(values)
     vector.flags.writeable = False
     return vector
 
 
 def added_to(left: Any, right: Any) -> Any:
-    """A vector's `__radd__`. Python calls that for `some_list += vector` too, which must extend the list."""
+    """Implement a vector's `__radd__`. Python also calls that for `some_list += vector`, which must extend the list."""
     caller = sys._getframe(2)
     if isinstance(left, list) and control_flow(caller.f_code).instruction(caller.f_lasti).argrepr == "+=":
         return NotImplemented
-    _refuse_joining(vector := Vector(right), left)
+    vector = Vector(right)
+    _refuse_joining(vector, left)
     return np.add(left, vector)
 
 
 def _refuse_joining(vector: Vector, other: Any) -> None:
-    """NumPy would spread a single number over the other side, where the writer most likely meant to append it."""
+    """Refuse to add a list of another length. NumPy would broadcast `[x]`, where the writer meant to append it."""
     if isinstance(other, (tuple, list)) and len(other) != vector.shape[-1]:
         raise AbreastError(
             f"+ adds vectors element by element, and these have {vector.shape[-1]} and {len(other)} elements. "
@@ -140,28 +141,29 @@ def _refuse_joining(vector: Vector, other: Any) -> None:
         )
 
 
-def _objects(value: Any) -> np.ndarray:
+def _object_array(value: Any) -> np.ndarray:
     return np.asarray(value, dtype=object)
 
 
-def _wrapped(result: Any) -> Any:
+def _as_vector(result: Any) -> Any:
+    """Return an array of objects as a `Vector`, or as its element if it has no axes. Leave anything else alone."""
     if isinstance(result, np.ndarray) and result.dtype == object:
         return result.view(Vector) if result.ndim else result.item()
     return result
 
 
 def is_traced(value: Any) -> bool:
-    """Whether it is a traced value, or a sequence with one."""
+    """Return whether `value` is a traced value, or a sequence that holds one."""
     if isinstance(value, np.ndarray):
         return value.dtype == object and any(map(is_traced, value.flat))
-    return any(map(is_traced, value)) if isinstance(value, _SEQUENCES) else isinstance(value, Traced)
+    return any(map(is_traced, value)) if isinstance(value, SEQUENCES) else isinstance(value, Node)
 
 
 def each(function: Callable[..., Any], *args: Any) -> Any:
-    """`function` of each element, with NumPy's broadcasting."""
-    if not any(isinstance(arg, _SEQUENCES) for arg in args):
+    """Apply `function` to each element of its arguments, with NumPy's broadcasting."""
+    if not any(isinstance(arg, SEQUENCES) for arg in args):
         return function(*(arg.item() if isinstance(arg, np.generic) else arg for arg in args))
-    arrays = [_objects(arg) for arg in args]
+    arrays = [_object_array(arg) for arg in args]
     try:
         np.broadcast_shapes(*(array.shape for array in arrays))
     except ValueError:
@@ -170,45 +172,51 @@ def each(function: Callable[..., Any], *args: Any) -> Any:
             f"Vectors are combined element by element, but these have shapes {shapes}. To join two, write [*a, *b]."
         ) from None
     with np.errstate(all="ignore"):
-        return _wrapped(np.frompyfunc(function, len(args), 1)(*arrays))
+        return _as_vector(np.frompyfunc(function, len(args), 1)(*arrays))
 
 
 def elementwise(function: F) -> F:
-    """Lets a function of single numbers take vectors and other sequences too."""
+    """Let a function of single numbers also take vectors and other sequences, element by element.
+
+    The function keeps its declared type, so it should declare the case of sequences in an overload.
+    """
 
     @functools.wraps(function)
-    def on_any(*args: Any, **named: Any) -> Any:
-        for arg in (*args, *named.values()) if named else args:
-            if isinstance(arg, _SEQUENCES):
-                names = list(named)
-                return each(
-                    lambda *own: function(*own[: len(args)], **dict(zip(names, own[len(args) :], strict=True))),
-                    *args,
-                    *named.values(),
-                )
-        return function(*args, **named)
+    def broadcasting(*args: Any, **keywords: Any) -> Any:
+        for arg in (*args, *keywords.values()) if keywords else args:
+            if isinstance(arg, SEQUENCES):
+                return _each_with_keywords(function, args, keywords)
+        return function(*args, **keywords)
 
-    return on_any  # type: ignore[return-value]
+    return broadcasting  # type: ignore[return-value]
+
+
+def _each_with_keywords(function: Callable[..., Any], args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+    def call(*elements: Any) -> Any:
+        return function(*elements[: len(args)], **dict(zip(keywords, elements[len(args) :], strict=True)))
+
+    return each(call, *args, *keywords.values())
 
 
 def apply_ufunc(function: Any, method: str, *inputs: Any, out: Any = None, **options: Any) -> Any:
-    """NumPy's `__array_ufunc__`, for traced values and all sequences of them."""
+    """Implement NumPy's `__array_ufunc__` for traced values and for sequences of them."""
     name = function.__name__
     options.pop("dtype", None)
-    options.pop("axes", None)  # `@=` gives them.
+    options.pop("axes", None)  # NumPy passes these for `@=`.
     if options.get("where") is True:
         del options["where"]
     if name == "matmul":
-        result = _wrapped(np.matmul(*map(_objects, inputs)))
+        result = _as_vector(np.matmul(*map(_object_array, inputs)))
     elif name in UFUNCS and method == "__call__" and not options:
         result = each(UFUNCS[name], *inputs)
     elif name in UFUNCS and method in ("reduce", "accumulate", "outer"):
         on_objects = np.frompyfunc(UFUNCS[name], 2, 1, identity=function.identity)
         with np.errstate(all="ignore"):
-            result = _wrapped(getattr(on_objects, method)(*map(_objects, inputs), **options))
+            result = _as_vector(getattr(on_objects, method)(*map(_object_array, inputs), **options))
     else:
+        call = f"{name} with these options" if name in UFUNCS else name
         raise AbreastError(
-            f"NumPy's {name}{' with these options' * (name in UFUNCS)} cannot take a traced value. "
+            f"NumPy's {call} cannot take a traced value. "
             "Write it with the functions of abreast.kernel, such as K.where and K.exp."
         )
     # Under +=, a read-only vector or an array of floats is replaced by the result, as a tuple would be.

@@ -1,4 +1,4 @@
-"""Compiled code on disk. Any trouble with the cache only costs a compilation."""
+"""The cache of compiled code on disk. Any trouble with the cache costs only a compilation."""
 
 import contextlib
 import hashlib
@@ -16,14 +16,14 @@ _LIMIT_BYTES = 512 * 2**20
 
 
 def cache_folder() -> Path:
-    """`ABREAST_CACHE`, or the user's usual place for caches."""
+    """Return the folder that `ABREAST_CACHE` names, or else the user's usual place for caches."""
     if chosen := os.environ.get("ABREAST_CACHE"):
         return Path(chosen)
     return platformdirs.user_cache_path("abreast", appauthor=False)
 
 
 def cached(key_parts: list[str], build: Callable[[], bytes]) -> bytes:
-    """What `build` returned for this key, from disk if a sound entry is there."""
+    """Return the bytes that `build` makes for this key, from the disk if a sound entry is there."""
     key = hashlib.sha256("\0".join(key_parts).encode()).hexdigest()
     folder = _private_folder()
     if folder is None:
@@ -44,6 +44,7 @@ def cached(key_parts: list[str], build: Callable[[], bytes]) -> bytes:
 
 
 def _entry(key: str, code: bytes) -> bytes:
+    """Return a file's contents: the header, a checksum of the key and the code, and the code."""
     return _HEADER + hashlib.sha256(key.encode() + code).digest() + code
 
 
@@ -57,16 +58,18 @@ def _private_folder() -> Path | None:
 
 
 def _is_private(path: Path) -> bool:
-    """Entries are machine code, so nobody else may have been able to write them."""
-    if sys.platform == "win32":  # It has no such modes. The default folder is within the user's private profile.
+    """Return whether only this user can write there. Entries are machine code, so no one else may supply them."""
+    if sys.platform == "win32":  # Windows has no such modes, and its default folder is in the user's profile.
         return True
     status = path.stat()
     return status.st_uid == os.getuid() and not status.st_mode & 0o022
 
 
 def _evict(folder: Path) -> None:
-    total = 0
-    for status, path in sorted(((path.stat(), path) for path in folder.iterdir()), key=lambda pair: -pair[0].st_mtime):
-        total += status.st_size
-        if total > _LIMIT_BYTES:
+    """Delete the least recently used entries beyond the size limit."""
+    statuses = {path: path.stat() for path in folder.iterdir()}
+    total_bytes = 0
+    for path in sorted(statuses, key=lambda path: statuses[path].st_mtime, reverse=True):
+        total_bytes += statuses[path].st_size
+        if total_bytes > _LIMIT_BYTES:
             path.unlink()

@@ -1,4 +1,4 @@
-"""The CPU: groups are SIMD registers, shared out among threads."""
+"""The CPU as a device. A group is one SIMD register, and the groups are shared out among threads."""
 
 import ctypes
 import dataclasses
@@ -12,9 +12,9 @@ import numpy as np
 from abreast.errors import AbreastError, whole_number
 from abreast.kernel.compiler import llvm
 from abreast.kernel.compiler.emit_cpu import ALIGNMENT, CpuEmitter
-from abreast.kernel.compiler.graph import Graph
 from abreast.kernel.lang.dtypes import DType, as_dtype
-from abreast.kernel.runtime.device import Device, Memory
+from abreast.kernel.lang.graph import Graph
+from abreast.kernel.runtime.device import ArrayMemory, Device
 from abreast.kernel.runtime.threads import (
     GROUP_FUNCTION,
     MAX_THREADS,
@@ -24,8 +24,8 @@ from abreast.kernel.runtime.threads import (
     run_groups_on_large_stacks,
 )
 
-_DLPACK_HOST = (1, 3)  # plain and pinned memory
-_WORTH_A_THREAD = 50e-6  # seconds of work; less is done before a sleeping helper has woken
+_DLPACK_HOST = (1, 3)  # DLPack's device types for plain and for pinned host memory
+_MIN_PARALLEL_SECONDS = 50e-6  # A shorter launch is over before a sleeping worker has woken.
 _LARGE_CODE_BYTES = 2 * 2**20
 
 
@@ -36,7 +36,10 @@ def _address(array: np.ndarray) -> int:
 
 
 class Cpu(Device):
-    """`lanes` and `target` default to the host's. Another target's code can be read, but only run if the host can."""
+    """The processor as a device. `threads` defaults to every allowed core, and `lanes` to the vector width.
+
+    `target` defaults to the host. Code for another target can be read, but runs only if the host supports it.
+    """
 
     name = "cpu"
     row_multiple = 16
@@ -45,7 +48,8 @@ class Cpu(Device):
         self.threads = available_threads() if threads is None else whole_number("threads", threads, 1, MAX_THREADS)
         if lanes not in (None, 2, 4, 8, 16):
             raise AbreastError(f"lanes must be 2, 4, 8 or 16, not {lanes!r}.")
-        self._lanes, self.target = lanes, target or llvm.host()
+        self._lanes = lanes
+        self.target = target or llvm.host()
         features = self.target.features.split(",")
         self._register_bytes = 64 if "+avx512f" in features else 32 if "+avx2" in features else 16
 
@@ -72,6 +76,7 @@ class Cpu(Device):
         return self._allocate(np.empty, shape, dtype)
 
     def _allocate(self, make: Callable[..., np.ndarray], shape: tuple[int, ...], dtype: DType) -> np.ndarray:
+        """Return an array that starts on a cache line."""
         size = math.prod(shape) * dtype.size
         try:
             raw = make(size + ALIGNMENT, np.uint8)
@@ -84,7 +89,7 @@ class Cpu(Device):
     def holds(self, array: Any) -> bool:
         return hasattr(array, "__dlpack_device__") and array.__dlpack_device__()[0] in _DLPACK_HOST
 
-    def memory(self, array: Any) -> Memory:
+    def memory(self, array: Any) -> ArrayMemory:
         if not isinstance(array, np.ndarray):
             try:
                 array = np.from_dlpack(array)
@@ -93,23 +98,27 @@ class Cpu(Device):
                     f"A CPU kernel takes numbers, NumPy arrays, tensors on the CPU and K.Batch, "
                     f"not this {type(array).__name__} ({error})."
                 ) from None
-        dtype, flags = as_dtype(array.dtype), array.flags
+        dtype = as_dtype(array.dtype)
+        flags = array.flags
         if not flags.aligned:
             raise AbreastError("An array's elements are not aligned in memory. Pass array.copy().")
         strides = tuple([stride // dtype.size for stride in array.strides])
-        return Memory(_address(array), dtype, array.shape, strides, flags.writeable, array)
+        return ArrayMemory(_address(array), dtype, array.shape, strides, flags.writeable, array)
 
     def to_numpy(self, array: Any) -> np.ndarray:
         return np.asarray(array)
 
 
 class CpuProgram:
+    """A kernel's machine code. It times its launches, to decide whether the next one is worth several threads."""
+
     def __init__(self, code: bytes, target: llvm.Target, scratch_bytes: int, graph: Graph) -> None:
         self._code = llvm.LoadedCode(code, target)
         self._function = self._code.address("group")
         self._call = GROUP_FUNCTION(self._function)
-        self._scratch_bytes, self._lanes = scratch_bytes, graph.lanes
-        self._predictable = not graph.whole_groups  # Work that a group shares is a search, of any length.
+        self._scratch_bytes = scratch_bytes
+        self._lanes = graph.lanes
+        self._predictable = not graph.whole_groups  # Work that a group shares is a search, whose length varies.
         self._seconds_per_group = math.inf
         # A stack frame is about a fifth as large as its code. In debug mode every value is on the stack, so it is more.
         self._large_frame = graph.debug or len(code) > _LARGE_CODE_BYTES
@@ -121,7 +130,7 @@ class CpuProgram:
         if count <= self._lanes and not self._large_frame:
             return run_group(self._call, slots, self._scratch_bytes)
         groups = -(-count // self._lanes)
-        threads = min(device.threads, groups) if groups * self._seconds_per_group > _WORTH_A_THREAD else 1
+        threads = min(device.threads, groups) if groups * self._seconds_per_group > _MIN_PARALLEL_SECONDS else 1
         run = run_groups_on_large_stacks if self._large_frame else run_groups
         start = time.perf_counter()
         run(self._function, slots, self._scratch_bytes, groups, self._lanes, threads)

@@ -11,19 +11,23 @@ import numpy as np
 from abreast.errors import AbreastError, whole_number
 from abreast.kernel.compiler.compiling import interruptible
 from abreast.kernel.compiler.emit_cuda import TARGET, WARP, CudaEmitter
-from abreast.kernel.compiler.graph import Graph
+from abreast.kernel.compiler.llvm import Target
 from abreast.kernel.lang import dtypes
 from abreast.kernel.lang.dtypes import DType, as_dtype
+from abreast.kernel.lang.graph import Graph
 from abreast.kernel.runtime.cuda_array import CudaArray, c_strides, is_on_gpu
-from abreast.kernel.runtime.cuda_driver import Allocation, open_gpu, stream_handle
-from abreast.kernel.runtime.device import Device, Memory
+from abreast.kernel.runtime.cuda_driver import GpuAllocation, open_gpu, stream_handle
+from abreast.kernel.runtime.device import ArrayMemory, Device
 
 # A kernel that needs a workspace is large, and a multiprocessor has registers for eight such warps.
 _WARPS_PER_MULTIPROCESSOR = 8
 
 
 class Cuda(Device):
-    """Launches return at once, and run on the current stream of PyTorch or CuPy, or else on the default stream."""
+    """An NVIDIA GPU as a device. A launch returns at once, and runs on the current stream of PyTorch or CuPy.
+
+    Without either library, it runs on the default stream.
+    """
 
     row_multiple = WARP
     asynchronous = True
@@ -44,8 +48,12 @@ class Cuda(Device):
         self.gpu.when_done(callback)
 
     def keep_alive(self, arguments: Sequence[Any]) -> None:
-        # Our own memory is freed in the stream's order. Another library's may be reused as soon as it is released.
-        foreign = [own for own in arguments if isinstance(own, Memory) and not isinstance(own.owner, Allocation)]
+        # abreast frees its memory in the stream's order. Another library's may be reused as soon as it is released.
+        foreign = [
+            argument
+            for argument in arguments
+            if isinstance(argument, ArrayMemory) and not isinstance(argument.owner, GpuAllocation)
+        ]
         if foreign:
             self.when_done(foreign.clear)
 
@@ -64,7 +72,7 @@ class Cuda(Device):
     def compile(self, graph: Graph) -> "CudaProgram":
         return CudaProgram(self, CudaEmitter(graph))
 
-    def emitter(self, graph: Graph) -> tuple[CudaEmitter, Any]:
+    def emitter(self, graph: Graph) -> tuple[CudaEmitter, Target]:
         return CudaEmitter(graph), TARGET
 
     def zeros(self, shape: tuple[int, ...], dtype: DType) -> CudaArray:
@@ -75,7 +83,9 @@ class Cuda(Device):
 
     def _allocate(self, shape: tuple[int, ...], dtype: DType, zeroed: bool) -> CudaArray:
         allocation = self.gpu.allocate(math.prod(shape) * dtype.size, zeroed)
-        return CudaArray(self, Memory(allocation.address, dtype, shape, c_strides(shape), True, allocation))
+        return CudaArray(
+            self, self.gpu, ArrayMemory(allocation.address, dtype, shape, c_strides(shape), True, allocation)
+        )
 
     def asarray(self, values: np.ndarray) -> CudaArray:
         array = self.empty(values.shape, as_dtype(values.dtype))
@@ -86,7 +96,7 @@ class Cuda(Device):
     def holds(self, array: Any) -> bool:
         return is_on_gpu(array) and array.__dlpack_device__()[1] == self.gpu.index
 
-    def memory(self, array: Any) -> Memory:
+    def memory(self, array: Any) -> ArrayMemory:
         if not self.holds(array):
             raise AbreastError(
                 f"A kernel on {self.name} takes numbers and arrays on that GPU, not this {type(array).__name__}. "
@@ -96,24 +106,27 @@ class Cuda(Device):
             return array.memory
         try:
             with self.gpu.working("read a DLPack array") as stream:
-                # Its producer makes this stream wait for whatever is still writing it.
+                # The array's producer makes this stream wait for whatever is still writing the array.
                 view = self.gpu.core.utils.StridedMemoryView.from_dlpack(array, stream_handle(stream))
         except (BufferError, RuntimeError) as error:
             raise AbreastError(f"This {type(array).__name__} cannot be shared by DLPack: {error}") from None
         shape = tuple(view.shape)
         strides = c_strides(shape) if view.strides is None else tuple(view.strides)
-        return Memory(view.ptr, as_dtype(view.dtype), shape, strides, not view.readonly, (view, array))
+        return ArrayMemory(view.ptr, as_dtype(view.dtype), shape, strides, not view.readonly, (view, array))
 
     def to_numpy(self, array: Any) -> np.ndarray:
-        return CudaArray(self, self.memory(array)).numpy()
+        return CudaArray(self, self.gpu, self.memory(array)).numpy()
 
 
 class CudaProgram:
+    """A kernel that is loaded on one GPU, with the workspace that holds its large scratch arrays."""
+
     def __init__(self, device: Cuda, emitter: CudaEmitter) -> None:
         ptx = TARGET.assembly(emitter.module())
-        self._slots, self._workspace_bytes = emitter.slots, emitter.workspace_bytes
+        self._slots = emitter.slots
+        self._workspace_bytes = emitter.workspace_bytes
         self._gpu = gpu = device.gpu
-        self._workspaces: list[Allocation] = []
+        self._workspaces: list[GpuAllocation] = []
         self._workspace_warps = 0
         with gpu.working("load a kernel") as stream:
             interruptible(lambda: self._load(ptx, stream))
@@ -127,7 +140,10 @@ class CudaProgram:
         self._launch(stream, 1, [0] * len(self._slots), 0)
 
     def prepare(self, count: int) -> None:
-        """Allocate now, so that a launch is only a launch. A captured graph may still use an outgrown workspace."""
+        """Allocate the workspace now, so that a launch allocates nothing.
+
+        An outgrown workspace is kept, because a captured CUDA graph may still use it.
+        """
         warps = self._warps(count)
         if self._workspace_bytes and warps > self._workspace_warps:
             warps = self._warps(max(count, 2 * WARP * self._workspace_warps))
@@ -135,6 +151,7 @@ class CudaProgram:
             self._workspace_warps = warps
 
     def _warps(self, count: int) -> int:
+        """Return how many warps to launch. With a workspace, only as many start as can run at once."""
         most = self._gpu.multiprocessors * _WARPS_PER_MULTIPROCESSOR if self._workspace_bytes else math.inf
         return int(min(-(-count // WARP), most))
 

@@ -7,7 +7,7 @@ import math
 import operator
 from collections.abc import Callable
 from types import SimpleNamespace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -15,11 +15,9 @@ from abreast.errors import AbreastError
 from abreast.kernel.lang import dtypes
 from abreast.kernel.lang.crosslane import index
 from abreast.kernel.lang.memory import Array
-from abreast.kernel.runtime.device import Memory
-from abreast.kernel.runtime.launch import Kernel
-
-if TYPE_CHECKING:
-    from abreast.kernel.runtime.cuda import Cuda
+from abreast.kernel.runtime.cuda_driver import Gpu
+from abreast.kernel.runtime.device import ArrayMemory, Device
+from abreast.kernel.runtime.launch import KernelVariants
 
 DLPACK_CUDA = 2
 
@@ -31,28 +29,36 @@ def _replace(old: Any, new: Any) -> Any:
 
 
 @functools.cache
-def _elementwise(operation: Operation) -> Kernel:
+def _update_kernel(operation: Operation) -> KernelVariants:
+    """Return the kernel that sets each element of a target to `operation(element, source)`."""
+
     def combine(target: Array, source: Any) -> None:
-        rest, key = index(), []
+        rest = index()
+        key = []
         for length in target.shape:  # The first axis runs fastest, as it does in a batch.
             key.append(rest % length)
             rest = rest // length
         value = source[tuple(key)] if isinstance(source, Array) else source
         target[tuple(key)] = operation(target[tuple(key)], value).astype(target.dtype)
 
-    return Kernel(combine, dtypes.float64, debug=False)
+    return KernelVariants(combine, dtypes.float64, debug=False, groups=False)
 
 
 class CudaArray:
-    """Has NumPy's indexing by integers and slices, assignment with broadcasting, and `+=`, `-=`, `*=` and `/=`.
+    """A strided view of GPU memory, with NumPy's indexing by integers and slices.
 
-    `torch.from_dlpack` and `cupy.from_dlpack` share its memory. `numpy()` waits for the GPU and copies to the host.
+    It has assignment with broadcasting, and `+=`, `-=`, `*=` and `/=`. `torch.from_dlpack` and `cupy.from_dlpack` share
+    its memory.
     """
 
-    def __init__(self, device: Cuda, memory: Memory) -> None:
-        self.device, self.memory = device, memory
-        self.shape, self.dtype = memory.shape, np.dtype(memory.dtype.name)
-        self.ndim, self.size = len(self.shape), math.prod(self.shape)
+    def __init__(self, device: Device, gpu: Gpu, memory: ArrayMemory) -> None:
+        self.device = device
+        self.memory = memory
+        self.shape = memory.shape
+        self.dtype = np.dtype(memory.dtype.name)
+        self.ndim = len(self.shape)
+        self.size = math.prod(self.shape)
+        self._gpu = gpu
 
     def __repr__(self) -> str:
         values = np.array2string(self.numpy(), separator=", ")
@@ -62,17 +68,19 @@ class CudaArray:
         return self.shape[0]
 
     def _view(self, change: Callable[[np.ndarray], np.ndarray]) -> CudaArray:
-        """NumPy works out the new address, shape and strides, on a stand-in whose elements are never read."""
-        strides = tuple(stride * self.dtype.itemsize for stride in self.memory.strides)
-        interface = {"version": 3, "shape": self.shape, "typestr": self.dtype.str, "strides": strides}
-        view = change(
-            np.asarray(SimpleNamespace(__array_interface__=interface | {"data": (self.memory.address, True)}))
-        )
-        address, strides = (
-            view.__array_interface__["data"][0],
-            tuple(stride // view.itemsize for stride in view.strides),
-        )
-        return CudaArray(self.device, self.memory._replace(address=address, shape=view.shape, strides=strides))
+        """Return the view that `change` would make in NumPy. It works on a stand-in whose elements are never read."""
+        interface = {
+            "version": 3,
+            "shape": self.shape,
+            "typestr": self.dtype.str,
+            "strides": tuple(stride * self.dtype.itemsize for stride in self.memory.strides),
+            "data": (self.memory.address, True),
+        }
+        view = change(np.asarray(SimpleNamespace(__array_interface__=interface)))
+        address = view.__array_interface__["data"][0]
+        strides = tuple(stride // view.itemsize for stride in view.strides)
+        memory = self.memory._replace(address=address, shape=view.shape, strides=strides)
+        return CudaArray(self.device, self._gpu, memory)
 
     def __getitem__(self, key: Any) -> CudaArray:
         key = key if isinstance(key, tuple) else (key,)
@@ -103,20 +111,21 @@ class CudaArray:
         return self._update(operator.truediv, values)
 
     def _update(self, operation: Operation, values: Any) -> CudaArray:
+        """Set each element to `operation(element, value)`, where `values` is broadcast from the host or the GPU."""
         source: Any
         if operation is not _replace and self.dtype.kind != "f":
-            given = self.device.memory(values).dtype.kind if is_on_gpu(values) else np.asarray(values).dtype.kind
-            if given == "f" or operation is operator.truediv:
+            source_kind = self.device.memory(values).dtype.kind if is_on_gpu(values) else np.asarray(values).dtype.kind
+            if source_kind == "f" or operation is operator.truediv:
                 raise AbreastError(f"That would leave fractions in an array of {self.dtype}. Use whole numbers.")
         if not is_on_gpu(values):
             host = np.asarray(values, self.dtype)
             if operation is _replace and host.ndim and host.shape == self.shape and self._is_packed():
-                self.device.gpu.upload(self.memory.address, host)
+                self._gpu.upload(self.memory.address, host)
                 return self
             # A single number travels with the launch, which spares a copy and can be captured.
             source = self.device.asarray(host) if host.ndim else host[()]
         else:
-            source = CudaArray(self.device, self.device.memory(values))
+            source = CudaArray(self.device, self._gpu, self.device.memory(values))
             if source.memory[:4] == self.memory[:4] and operation is _replace:
                 return self
             if source._may_overlap(self):
@@ -125,35 +134,41 @@ class CudaArray:
             while source.ndim > self.ndim and len(source) == 1:
                 source = source[0]
             source = source._view(lambda array: np.broadcast_to(array, self.shape))
-        _elementwise(operation).launch(self.size, self, source, device=self.device)
+        _update_kernel(operation).bind(self.size, (self, source), self.device)()
         return self
 
     def _is_packed(self) -> bool:
-        """Whether it has elements, all adjacent and in C order. A copy to or from the host then needs no kernel."""
+        """Return whether the array has elements and is C-contiguous, so that a copy to or from the host needs no
+        kernel.
+        """
         pairs = zip(self.shape, self.memory.strides, c_strides(self.shape), strict=True)
         return self.size > 0 and all(length == 1 or stride == packed for length, stride, packed in pairs)
 
     def _may_overlap(self, other: CudaArray) -> bool:
-        (low, high), (other_low, other_high) = self._extent(), other._extent()
+        low, high = self._extent()
+        other_low, other_high = other._extent()
         return low <= other_high and other_low <= high
 
     def _extent(self) -> tuple[int, int]:
-        """The addresses of the lowest and the highest element."""
+        """Return the addresses of the lowest and the highest element."""
         reaches = [
             max(length - 1, 0) * stride * self.dtype.itemsize
             for length, stride in zip(self.shape, self.memory.strides, strict=True)
         ]
-        return tuple(self.memory.address + sum(pick(0, reach) for reach in reaches) for pick in (min, max))  # type: ignore[return-value]
+        lowest = self.memory.address + sum(min(reach, 0) for reach in reaches)
+        highest = self.memory.address + sum(max(reach, 0) for reach in reaches)
+        return lowest, highest
 
     def copy(self) -> CudaArray:
-        """On the GPU, in C order."""
+        """Return a copy on the GPU, in C order."""
         return self.device.empty(self.shape, self.memory.dtype)._update(_replace, self)
 
     def numpy(self) -> np.ndarray:
+        """Wait for the GPU, and return a copy on the host."""
         values = np.empty(self.shape, self.dtype)
         if self.size:
             packed = self if self._is_packed() else self.copy()
-            self.device.gpu.download(values, packed.memory.address)
+            self._gpu.download(values, packed.memory.address)
         return values
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
@@ -180,7 +195,7 @@ class CudaArray:
     __hash__ = None  # type: ignore[assignment]
 
     def __dlpack_device__(self) -> tuple[int, int]:
-        return DLPACK_CUDA, self.device.gpu.index
+        return DLPACK_CUDA, self._gpu.index
 
     def __dlpack__(
         self, *, stream: int | None = None, copy: bool | None = None, dl_device: Any = None, **options: Any
@@ -191,7 +206,8 @@ class CudaArray:
             return self.copy().__dlpack__(stream=stream, **options)
         if any(stride < 0 for stride in self.memory.strides):
             raise BufferError("A reversed view cannot be shared. Pass array.copy().")
-        gpu, (low, high) = self.device.gpu, self._extent()
+        gpu = self._gpu
+        low, high = self._extent()
         gpu.hand_over(stream)
         window = gpu.core.Buffer.from_handle(low, high - low + self.dtype.itemsize, owner=self)
         view = gpu.core.utils.StridedMemoryView.from_buffer(window, self.shape, self.memory.strides, dtype=self.dtype)
@@ -199,6 +215,7 @@ class CudaArray:
 
 
 def c_strides(shape: tuple[int, ...]) -> tuple[int, ...]:
+    """Return the strides of a C-contiguous array, in elements."""
     return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
 
 

@@ -12,45 +12,47 @@ import numpy as np
 
 from abreast.errors import AbreastError, import_extra
 from abreast.kernel.compiler.emit_cuda import OLDEST_CARD
-from abreast.kernel.runtime.cuda_pending import Pending
+from abreast.kernel.runtime.cuda_pending import PendingCallbacks
 
-_OTHERWISE = 'To run without a GPU, pass device="cpu".'
+_CPU_HINT = 'To run without a GPU, pass device="cpu".'
 _LEGACY_STREAM = 1  # as CUDA and DLPack number it
 
 
 @functools.cache
 def open_gpu(index: int) -> "Gpu":
-    """The GPU of that index, or an error that says what is missing."""
+    """Return the GPU of that index, or raise an error that says what is missing."""
     if sys.platform == "darwin":
-        raise AbreastError(f"macOS has no CUDA. {_OTHERWISE}")
+        raise AbreastError(f"macOS has no CUDA. {_CPU_HINT}")
     driver = import_extra("cuda.bindings.driver", "cuda")
     try:
         (status,) = driver.cuInit(0)
     except RuntimeError as error:
         raise AbreastError(
-            f"No NVIDIA driver is installed ({error}) Install one, and check it with nvidia-smi. {_OTHERWISE}"
+            f"No NVIDIA driver is installed ({error}) Install one, and check it with nvidia-smi. {_CPU_HINT}"
         ) from None
     if status not in (driver.CUresult.CUDA_SUCCESS, driver.CUresult.CUDA_ERROR_NO_DEVICE):
-        raise AbreastError(f"The NVIDIA driver did not start: {status.name}. Check it with nvidia-smi. {_OTHERWISE}")
+        raise AbreastError(f"The NVIDIA driver did not start: {status.name}. Check it with nvidia-smi. {_CPU_HINT}")
     count = driver.cuDeviceGetCount()[1] if status == driver.CUresult.CUDA_SUCCESS else 0
     if count == 0:
-        raise AbreastError(f"The NVIDIA driver finds no GPU. Check nvidia-smi and CUDA_VISIBLE_DEVICES. {_OTHERWISE}")
+        raise AbreastError(f"The NVIDIA driver finds no GPU. Check nvidia-smi and CUDA_VISIBLE_DEVICES. {_CPU_HINT}")
     if index >= count:
         raise AbreastError(f"There is no GPU cuda:{index}. The driver finds {count}, numbered from 0.")
-    has, needs = driver.cuDriverGetVersion()[1] // 1000, driver.CUDA_VERSION // 1000
-    if has < needs:
+    supported = driver.cuDriverGetVersion()[1] // 1000
+    needed = driver.CUDA_VERSION // 1000
+    if supported < needed:
         raise AbreastError(
-            f"The NVIDIA driver is too old: it supports CUDA {has}, and cuda-bindings is for CUDA {needs}. "
+            f"The NVIDIA driver is too old: it supports CUDA {supported}, and cuda-bindings is for CUDA {needed}. "
             f'Update the driver, or for CUDA 12 run: pip install "cuda-bindings==12.*"'
         )
     return Gpu(import_extra("cuda.core", "cuda"), driver, index)
 
 
-class Allocation:
-    """Memory from the stream-ordered pool. It goes back behind whatever work has been launched by then."""
+class GpuAllocation:
+    """Memory from CUDA's stream-ordered pool. When this is dropped, it is freed after the work launched so far."""
 
     def __init__(self, gpu: "Gpu", buffer: Any) -> None:
-        self._gpu, self._buffer = gpu, buffer
+        self._gpu = gpu
+        self._buffer = buffer
         self.address = int(buffer.handle)
 
     def __del__(self) -> None:
@@ -59,34 +61,42 @@ class Allocation:
 
 
 class Gpu:
-    """All of abreast's work on a GPU is in one order, and runs on the caller's current stream."""
+    """One card. abreast's work on it runs on the caller's current stream, in one order across all streams."""
 
     def __init__(self, core: Any, driver: Any, index: int) -> None:
-        self.core, self._driver, self.index = core, driver, index
+        self.core = core
+        self.index = index
+        self._driver = driver
         self._device = core.Device(index)
+        self.name = self._device.name
         if (capability := tuple(self._device.compute_capability)) < OLDEST_CARD:
             raise AbreastError(
-                "The GPU {} is too old: it has compute capability {}.{}, and abreast needs {}.{} or later. {}".format(
-                    self._device.name, *capability, *OLDEST_CARD, _OTHERWISE
-                )
+                f"The GPU {self.name} is too old: it has compute capability {capability[0]}.{capability[1]}, "
+                f"and abreast needs {OLDEST_CARD[0]}.{OLDEST_CARD[1]} or later. {_CPU_HINT}"
             )
-        self.name, self.multiprocessors = self._device.name, self._device.properties.multiprocessor_count
-        self.last_stream, self._last_handle, self._last_owner = core.LEGACY_DEFAULT_STREAM, _LEGACY_STREAM, None
-        self._released: list[Any] = []
-        self._chosen, self._lock = threading.local(), threading.RLock()
-        self._pending = Pending(driver, self._checked)
+        self.multiprocessors = self._device.properties.multiprocessor_count
+        self.last_stream = core.LEGACY_DEFAULT_STREAM
+        self._last_handle = _LEGACY_STREAM
+        self._last_owner = None  # the caller's stream object, which keeps `last_stream` alive
+        self._released: list[Any] = []  # buffers that wait to be freed
+        self._chosen = threading.local()  # the stream that each thread has chosen with `using`
+        self._lock = threading.RLock()
+        self._pending = PendingCallbacks(driver, self._checked)
         self._side_stream: Any = None
         atexit.register(self._finish)
 
     @contextlib.contextmanager
     def using(self, stream: Any) -> Iterator[None]:
-        before, self._chosen.stream = getattr(self._chosen, "stream", None), stream
+        """Make this thread work on `stream` within the block."""
+        before = getattr(self._chosen, "stream", None)
+        self._chosen.stream = stream
         try:
             yield
         finally:
             self._chosen.stream = before
 
     def _callers_stream(self) -> Any:
+        """Return the stream that this thread chose, or else PyTorch's, CuPy's or the default one."""
         if (chosen := getattr(self._chosen, "stream", None)) is not None:
             return chosen
         torch: Any = sys.modules.get("torch")
@@ -100,10 +110,11 @@ class Gpu:
         return special[handle] if handle in special else self.core.Stream.from_handle(handle)
 
     def is_capturing(self, stream: Any) -> bool:
+        """Return whether a CUDA graph is being captured on `stream`."""
         return int(self._checked(self._driver.cuStreamIsCapturing(stream.handle))[0]) != 0
 
     def _follow(self, handle: int) -> Any:
-        """The stream of that handle, made to wait for all work so far."""
+        """Return the stream of that handle, after making it wait for all work so far."""
         if handle == self._last_handle:
             return self.last_stream
         stream = self._stream_of(handle)
@@ -118,21 +129,23 @@ class Gpu:
 
     @contextlib.contextmanager
     def working(self, task: str) -> Iterator[Any]:
-        """The stream to work on. `task` says, in an error, what was being done."""
+        """Lock the card, and yield the stream to work on. If the block fails, the error says that `task` did."""
         owner = self._callers_stream()
         handle = stream_handle(owner)
         try:
             with self._lock:
                 self.make_current()
                 self.last_stream = self._follow(handle)
-                self._last_handle, self._last_owner = handle, owner  # The owner keeps its stream alive.
+                self._last_handle = handle
+                self._last_owner = owner
                 yield self.last_stream
         except MemoryError:
             free, total = self._driver.cuMemGetInfo()[1:]
+            remedy = ", or use fewer worlds" if task.startswith("allocate") else ""
             raise AbreastError(
                 f"The GPU {self.name} has too little memory to {task}: "
                 f"{(free or 0) >> 20:,} of {(total or 0) >> 20:,} MB are free. "
-                f"Close what else is using it{', or use fewer worlds' * task.startswith('allocate')}."
+                f"Close what else is using it{remedy}."
             ) from None
         except self.core.CUDAError as error:
             raise AbreastError(f"The GPU {self.name} failed to {task}: {error}") from error
@@ -170,7 +183,7 @@ class Gpu:
                 self._device.set_current()
                 self._follow(handle or _LEGACY_STREAM)
 
-    def allocate(self, size: int, zeroed: bool) -> Allocation:
+    def allocate(self, size: int, zeroed: bool) -> GpuAllocation:
         self._call_finished()  # That may free what a dropped simulation held.
         with self.working(f"allocate {size:,} bytes") as stream:
             if self.is_capturing(stream):
@@ -181,10 +194,10 @@ class Gpu:
             buffer = self._device.allocate(max(size, 1), stream=stream)
             if zeroed:
                 buffer.fill(0, stream=stream)
-            return Allocation(self, buffer)
+            return GpuAllocation(self, buffer)
 
     def release(self, buffer: Any) -> None:
-        """Free it behind abreast's work and the caller's, who may be reading it by DLPack.
+        """Free a buffer after the work of abreast and of the caller, who may be reading it by DLPack.
 
         Freeing would break a capture, so then the buffer waits for the next one to be released.
         """
@@ -193,9 +206,8 @@ class Gpu:
             context = self._driver.cuCtxGetCurrent()[1]  # The garbage collector may call this from anywhere.
             try:
                 self._device.set_current()
-                if not any(
-                    map(self.is_capturing, (self.last_stream, self._stream_of(stream_handle(self._callers_stream()))))
-                ):
+                callers_stream = self._stream_of(stream_handle(self._callers_stream()))
+                if not self.is_capturing(self.last_stream) and not self.is_capturing(callers_stream):
                     with self.working("free memory") as stream:
                         while self._released:
                             self._released.pop().close(stream)
@@ -203,6 +215,7 @@ class Gpu:
                 self._driver.cuCtxSetCurrent(context)
 
     def upload(self, address: int, values: np.ndarray) -> None:
+        """Copy a host array to `address`, in C order and in the stream's order."""
         with self.working("copy from the host") as stream:
             if self.is_capturing(stream):
                 raise AbreastError("A CUDA graph cannot capture a copy from a host array. Pass an array on the GPU.")
@@ -211,6 +224,7 @@ class Gpu:
             self._checked(self._driver.cuMemcpyHtoDAsync(address, values.ctypes.data, values.nbytes, stream.handle))
 
     def download(self, values: np.ndarray, address: int) -> None:
+        """Fill a contiguous host array from `address`, once the work so far has run."""
         with self.working("copy to the host") as stream:
             self._checked(self._driver.cuMemcpyDtoHAsync(values.ctypes.data, address, values.nbytes, stream.handle))
         self.synchronize()
@@ -227,13 +241,14 @@ class Gpu:
             self._checked(driver.cuStreamSynchronize(self._side_stream))
 
     def _checked(self, returned: tuple[Any, ...]) -> tuple[Any, ...]:
+        """Return a driver call's results without its status, or raise the error that the status names."""
         if returned[0] != self._driver.CUresult.CUDA_SUCCESS:
             raise self.core.CUDAError(returned[0].name)
         return returned[1:]
 
 
 def stream_handle(stream: Any) -> int:
-    """Of a PyTorch, CuPy or cuda-core stream, or of a handle itself."""
+    """Return the CUDA handle of a PyTorch, CuPy or cuda-core stream. A handle is returned as it is."""
     if hasattr(stream, "cuda_stream"):
         handle = stream.cuda_stream
     elif hasattr(stream, "__cuda_stream__"):

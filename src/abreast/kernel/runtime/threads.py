@@ -1,8 +1,8 @@
-"""Sharing a launch's groups among threads.
+"""A work-stealing thread pool that shares a launch's groups among threads.
 
-The calling thread works too, and never waits for a helper to wake: it opens a gate, helpers pass through it when
-they can, and it then waits only for those inside. Each thread starts on its own stretch of the groups, which its
-cache still holds from the last launch, and then helps with the others'. Between launches a helper polls for a
+The calling thread works too, and never waits for a worker to wake. It opens a gate, workers pass through the gate when
+they can, and the caller then waits only for those inside. Each thread starts on its share of the groups, which its
+cache still holds from the last launch, and then steals from the others' shares. Between launches a worker polls for a
 moment, outside Python, before it sleeps.
 """
 
@@ -24,12 +24,15 @@ from abreast.kernel.compiler import llvm
 MAX_THREADS = 1024
 GROUP_FUNCTION = ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_void_p, ctypes.c_int32)
 _CLAIMS_PER_THREAD = 32
-_POLLS = 1000  # each yields the core: a few hundred microseconds in all
+_POLLS = 1000  # Each poll yields the core, and all take a few hundred microseconds.
 _LARGE_STACK_BYTES = 64 * 2**20
 
-# A board is int64 words. Word 0 is the gate: bit 0 says that it is open, the bits above count the helpers
-# inside, and the upper half counts launches. The job is at word 16, and each seat's count of claimed groups at
-# word 32 + 16·seat, on cache lines of its own.
+# The threads share an array of int64 words, the board. A thread's number is its seat, and the caller has seat 0.
+# Word 0 is the gate: bit 0 says that it is open, the bits above count the workers inside, and the upper half counts
+# launches. The job's fields start at word 16. Word 32 + 16·seat, on a separate cache line, counts the groups that have
+# been claimed from that seat's share.
+#
+# @work claims and runs groups until none are left. @lead is the caller's entry, and @help is a worker's polling loop.
 _JOB = "kernel arguments scratch scratch_stride groups lanes seats share".split()  # noqa: SIM905
 _READ_JOB = "\n".join(
     f"  %{name}.at = getelementptr i64, ptr %board, i64 {16 + k}\n"
@@ -131,7 +134,7 @@ declare i64 @llvm.smin.i64(i64, i64)
 
 
 def available_threads() -> int:
-    """The number of cores that this process may run on."""
+    """Return the number of cores that this process may run on."""
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
@@ -141,7 +144,7 @@ _current_core = _SYSTEM.sched_getcpu if sys.platform == "linux" else lambda: -1
 
 
 def _leave_core(core: int) -> None:
-    """Linux may wake a thread on its waker's core, and be slow to part the two."""
+    """Move this thread off `core`. Linux may wake a thread on its waker's core, and be slow to part the two."""
     if sys.platform == "linux":
         allowed = os.sched_getaffinity(0)
         with contextlib.suppress(OSError):  # There may be no other core.
@@ -150,8 +153,11 @@ def _leave_core(core: int) -> None:
 
 
 @contextlib.contextmanager
-def _new_threads_get(stack_bytes: int) -> Iterator[None]:
-    """Zero leaves the size alone. The setting is the whole process's, so it is changed under a fork-safe lock."""
+def _thread_stack_size(stack_bytes: int) -> Iterator[None]:
+    """Give the threads that start within the block stacks of this size. Zero leaves the size alone.
+
+    The setting belongs to the whole process, so it is changed under a lock that is safe across a fork.
+    """
     if not stack_bytes:
         yield
         return
@@ -168,91 +174,98 @@ def _runtime() -> llvm.LoadedCode:
     return llvm.LoadedCode(llvm.host().object_code(_RUNTIME))
 
 
-class _Team:
-    """The helpers and the scratch space of one launch at a time."""
+class _ThreadPool:
+    """Worker threads and their scratch space, which serve one launch at a time."""
 
     def __init__(self, stack_bytes: int) -> None:
         self._stack_bytes = stack_bytes
-        self._code, pointers = _runtime(), (ctypes.c_void_p, ctypes.c_void_p)
+        self._code = _runtime()
+        pointers = (ctypes.c_void_p, ctypes.c_void_p)
         self._lead = ctypes.CFUNCTYPE(None, *pointers)(self._code.address("lead"))
         self._help = ctypes.CFUNCTYPE(None, *pointers, ctypes.c_int64)(self._code.address("help"))
-        self._board, self._scratch = np.zeros(32 + 16 * MAX_THREADS, np.int64), np.zeros(64, np.uint8)
+        self._board = np.zeros(32 + 16 * MAX_THREADS, np.int64)
+        self._scratch = np.zeros(64, np.uint8)
         self._addresses = self._board.ctypes.data, ctypes.cast(_YIELD, ctypes.c_void_p).value
         self._scratch_address = self._scratch.ctypes.data
-        self._alarms: list[threading.Lock] = []
+        self._wake_locks: list[threading.Lock] = []
         self._leaders_core = -1
-        # A helper may still be polling the board while the interpreter shuts down.
+        # A worker may still be polling the board while the interpreter shuts down.
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))
 
     def scratch(self, size: int) -> int:
-        """The aligned address of that many bytes."""
+        """Return the address of that many bytes, aligned to a cache line."""
         if len(self._scratch) < size + 64:
             self._scratch = np.zeros(size + 64, np.uint8)
             self._scratch_address = self._scratch.ctypes.data
         return self._scratch_address + -self._scratch_address % 64
 
-    def run(self, kernel: int, arguments: bytes, scratch_bytes: int, groups: int, lanes: int, seats: int) -> None:
-        while len(self._alarms) < seats - 1:
-            self._alarms.append(threading.Lock())
-            helper = threading.Thread(target=self._serve, args=[len(self._alarms)], name="abreast helper", daemon=True)
-            with _new_threads_get(self._stack_bytes):
-                helper.start()
-        pointer, scratch = ctypes.c_char_p(arguments), self.scratch(seats * scratch_bytes)
-        share = max(1, groups // (seats * _CLAIMS_PER_THREAD))
-        job = kernel, ctypes.c_void_p.from_buffer(pointer).value, scratch, scratch_bytes, groups, lanes, seats, share
-        struct.pack_into(f"8Q{64 + 128 * seats}x", self._board.data, 128, *job)
+    def run(self, kernel: int, arguments: bytes, scratch_bytes: int, groups: int, lanes: int, threads: int) -> None:
+        """Write the job on the board, wake the workers, and work with them until every group has run."""
+        while len(self._wake_locks) < threads - 1:
+            self._wake_locks.append(threading.Lock())
+            seat = len(self._wake_locks)
+            worker = threading.Thread(target=self._serve, args=[seat], name="abreast worker", daemon=True)
+            with _thread_stack_size(self._stack_bytes):
+                worker.start()
+        pointer = ctypes.c_char_p(arguments)
+        scratch = self.scratch(threads * scratch_bytes)
+        share = max(1, groups // (threads * _CLAIMS_PER_THREAD))
+        job = kernel, ctypes.c_void_p.from_buffer(pointer).value, scratch, scratch_bytes, groups, lanes, threads, share
+        # The padding after the job's eight words resets each seat's count of claimed groups.
+        struct.pack_into(f"8Q{64 + 128 * threads}x", self._board.data, 128, *job)
         self._leaders_core = _current_core()
-        for alarm in self._alarms[: seats - 1]:
-            if alarm.locked():
-                alarm.release()
+        for wake_lock in self._wake_locks[: threads - 1]:
+            if wake_lock.locked():
+                wake_lock.release()
         self._lead(*self._addresses)
 
     def _serve(self, seat: int) -> None:
-        while self._alarms[seat - 1].acquire():
+        """Be the worker at `seat`: sleep until a launch, then work and poll until launches stop coming."""
+        while self._wake_locks[seat - 1].acquire():
             if _current_core() == self._leaders_core >= 0:
                 _leave_core(self._leaders_core)
             self._help(*self._addresses, seat)
 
 
-_idle_teams: dict[int, list[_Team]] = {0: [], _LARGE_STACK_BYTES: []}  # by the size of the helpers' stacks
+_idle_pools: dict[int, list[_ThreadPool]] = {0: [], _LARGE_STACK_BYTES: []}  # by the size of the workers' stacks
 if sys.platform != "win32":
-    for _teams in _idle_teams.values():
-        os.register_at_fork(after_in_child=_teams.clear)  # Threads do not survive a fork.
+    for _pools in _idle_pools.values():
+        os.register_at_fork(after_in_child=_pools.clear)  # Threads do not survive a fork.
 
 
-def _take_team(stack_bytes: int) -> _Team:
+def _take_pool(stack_bytes: int) -> _ThreadPool:
     try:
-        return _idle_teams[stack_bytes].pop()
+        return _idle_pools[stack_bytes].pop()
     except IndexError:
-        return _Team(stack_bytes)
+        return _ThreadPool(stack_bytes)
 
 
 def run_groups(
     kernel: int, arguments: bytes, scratch_bytes: int, groups: int, lanes: int, threads: int, stack_bytes: int = 0
 ) -> None:
     """Call the function at `kernel` for every group. `scratch_bytes` is for each thread, and a multiple of 64."""
-    team = _take_team(stack_bytes)
+    pool = _take_pool(stack_bytes)
     try:
-        team.run(kernel, arguments, scratch_bytes, groups, lanes, min(threads, groups))
+        pool.run(kernel, arguments, scratch_bytes, groups, lanes, min(threads, groups))
     finally:
-        _idle_teams[stack_bytes].append(team)
+        _idle_pools[stack_bytes].append(pool)
 
 
 def run_groups_on_large_stacks(
     kernel: int, arguments: bytes, scratch_bytes: int, groups: int, lanes: int, threads: int
 ) -> None:
-    """The calling thread only waits, since its own stack may be as small as 1 MB."""
+    """Run the groups on threads with large stacks. The caller only waits, since its stack may be as small as 1 MB."""
     job = kernel, arguments, scratch_bytes, groups, lanes, threads
     with ThreadPoolExecutor(1) as leader:
-        with _new_threads_get(_LARGE_STACK_BYTES):
+        with _thread_stack_size(_LARGE_STACK_BYTES):
             launch = leader.submit(run_groups, *job, _LARGE_STACK_BYTES)
         launch.result()
 
 
 def run_group(kernel: Any, arguments: bytes, scratch_bytes: int) -> None:
-    """A launch of one group is a plain call."""
-    team = _take_team(0)
+    """Run a launch of one group as a plain call."""
+    pool = _take_pool(0)
     try:
-        kernel(arguments, team.scratch(scratch_bytes), 0)
+        kernel(arguments, pool.scratch(scratch_bytes), 0)
     finally:
-        _idle_teams[0].append(team)
+        _idle_pools[0].append(pool)

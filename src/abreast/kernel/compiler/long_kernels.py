@@ -1,0 +1,52 @@
+"""Keeping compile time linear in a kernel that loads and stores thousands of values in straight-line code.
+
+Several of LLVM's passes compare memory accesses in pairs, and would take minutes on such a kernel. On a CPU they are
+instruction selection and the schedulers, which work on one basic block at a time, so the blocks are split. On a GPU it
+is straight-line strength reduction, from which the address arithmetic is hidden. Smaller kernels are left alone, so
+that those passes can do their work.
+"""
+
+from collections.abc import Iterator
+
+from abreast.kernel.compiler.schedule import NodeSchedule
+from abreast.kernel.lang.graph import BLOCKS
+from abreast.kernel.lang.value import Value
+
+# A kernel is long if it exceeds any of these. Each is about where the quadratic cost reaches a few seconds.
+_MOST_ARRAY_ACCESSES = 2500
+_MOST_ARRAY_PAIRS = 800**2  # ordered pairs of accesses to arrays that share a basic block
+_MOST_ACCESSES_IN_BLOCK = 1900  # to any memory, including scratch space
+
+_ACCESSES_PER_SPLIT = 64
+
+
+def _accesses_by_block(schedule: NodeSchedule) -> Iterator[list[Value]]:
+    """Yield the loads and stores of each run of straight-line code."""
+    for nodes in schedule.values():
+        accesses: list[Value] = []
+        for node in nodes:
+            if node.op in BLOCKS:
+                yield accesses
+                accesses = []
+            elif node.op in ("load", "store"):
+                accesses.append(node)
+        yield accesses
+
+
+def is_long(schedule: NodeSchedule) -> bool:
+    """Return whether a kernel has so many memory accesses that LLVM's quadratic passes would dominate."""
+    blocks = list(_accesses_by_block(schedule))
+    array_counts = [sum(node.data.storage.kind == "array" for node in block) for block in blocks]
+    return (
+        sum(array_counts) > _MOST_ARRAY_ACCESSES
+        or sum(count**2 for count in array_counts) > _MOST_ARRAY_PAIRS
+        or any(len(block) > _MOST_ACCESSES_IN_BLOCK for block in blocks)
+    )
+
+
+def block_splits(schedule: NodeSchedule) -> set[int]:
+    """Return the numbers of the nodes after which a new basic block should start."""
+    if not is_long(schedule):
+        return set()
+    step = _ACCESSES_PER_SPLIT
+    return {node.number for block in _accesses_by_block(schedule) for node in block[step - 1 : -1 : step]}
