@@ -107,7 +107,9 @@ class CudaEmitter(Emitter):
                 self._names[value.number] = self.define(
                     f"extractelement {llvm_type} {loaded}, i32 {part - parts.start}"
                 )
-        super().node(node)
+        # `_offset` computes offsets where they are used. LLVM would analyse these dead copies before deleting them.
+        if not (self._hides_offsets and node.dtype is dtypes.offset and node.op in ("add", "multiply")):
+            super().node(node)
         for transfer in self.live_ranges.stores.get(node.number, ()):
             llvm_type, address, parts = self._span(transfer)
             packed = "zeroinitializer"
