@@ -1,4 +1,4 @@
-"""Keeping compile time linear in a kernel that loads and stores thousands of values in straight-line code.
+"""Keeping compile time short for a kernel that loads and stores thousands of values in straight-line code.
 
 Several of LLVM's passes compare memory accesses in pairs, and would take minutes on such a kernel. On a CPU they are
 instruction selection and the schedulers, which work on one basic block at a time, so the blocks are split. On a GPU it
