@@ -275,7 +275,7 @@ class Emitter(ABC):
             cast = ("sext" if signed else "zext") if wider else "trunc"
         llvm_type = self.shaped(target.llvm, uniform)
         result = self.define(f"{cast} {self.shaped(source.llvm, uniform)} {value} to {llvm_type}")
-        # Out of range, LLVM's result is poison, which would splats through selects and branches.
+        # Out of range, LLVM's result is poison, which would spread through selects and branches.
         return self.define(f"freeze {llvm_type} {result}") if cast.startswith("fpto") else result
 
     def emit_power_of_two(self, node: Value) -> str:
