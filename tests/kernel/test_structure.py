@@ -7,6 +7,7 @@ from pathlib import Path
 from abreast import kernel as K
 
 FOLDER = Path(K.__file__).parent
+ORDER = ["lang", "compiler", "runtime", "autodiff"]
 MODULES = {f"abreast.kernel.{path.parent.name}.{path.stem}": path for path in FOLDER.glob("*/[!_]*.py")}
 
 
@@ -24,3 +25,9 @@ def imports_of(path):
 
 def test_imports_form_no_circle():
     graphlib.TopologicalSorter({name: imports_of(path) for name, path in MODULES.items()}).prepare()
+
+
+def test_each_subpackage_imports_only_earlier_ones():
+    for path in MODULES.values():
+        for imported in imports_of(path):
+            assert ORDER.index(MODULES[imported].parent.name) <= ORDER.index(path.parent.name), (path, imported)
