@@ -3,8 +3,8 @@ import pytest
 
 from abreast import kernel as K
 from abreast.geometry.bvh import Bvh
-from abreast.geometry.hull import StoreBuilder
 from abreast.geometry.rays import Ray
+from abreast.geometry.store import StoreBuilder
 from abreast.geometry.vector import Vec3
 
 
@@ -24,18 +24,18 @@ def test_the_first_hit_is_the_nearest_triangles(lanes, count, rng):
     starts = rng.uniform(-1.2, 1.2, (101, 3))
     ways = np.where(rng.random((101, 1)) < 0.5, corners[rng.integers(count, size=101)].mean(1) - starts, starts[::-1])
     builder, device = StoreBuilder(), K.Cpu(lanes=lanes)
-    tree, found = Bvh.of(corners, lanes, builder), np.zeros((101, 4))
+    tree, hits = Bvh.of(corners, lanes, builder), np.zeros((101, 4))
 
     @K.kernel(dtype="float64")
-    def cast(store, rays, found):
+    def cast(store, rays, hits):
         i = K.index()
         with K.when(i % 7 != 3):
             start, way = (Vec3(*(rays[i, first + k] for k in range(3))) for first in (0, 3))
             distance, normal = tree.first_hit(store, Ray(start, way, 0.05, 1.5))
             for k, value in enumerate([distance, *normal]):
-                found[i, k] = value
+                hits[i, k] = value
 
-    cast.launch(101, builder.on(device, K.float64), np.c_[starts, ways], found, device=device)
+    cast.launch(101, builder.on(device, K.float64), np.c_[starts, ways], hits, device=device)
     expected = np.column_stack(first_hits(corners, starts, ways, 0.05, 1.5)) * (np.arange(101) % 7 != 3)[:, None]
     assert 30 < np.count_nonzero(expected[:, 0] < 1.5) < 101
-    np.testing.assert_allclose(found, expected, atol=1e-9)
+    np.testing.assert_allclose(hits, expected, atol=1e-9)

@@ -20,7 +20,7 @@ def test_states_agree_with_coal(arm, coal, clutter, states, device):
         if round_:
             scene.attach(ab.Cylinder(0.01, 0.3, ab.Pose([0.02, 0, 0.1])), "tip")
         coal.set_scene(scene)
-        expected = np.array([coal.distance(own) for own in q])
+        expected = np.array([coal.distance(state) for state in q])
         valid, clearance = planner.valid(q, scene), planner.clearance(q, scene)
         # coal takes a mesh as hollow, so it misses what is wholly inside one.
         inside = ~valid & (expected > 2e-5)
@@ -76,7 +76,7 @@ def test_the_robot_is_cleared_from_a_cloud(arm, rng):
     )
 
 
-def test_more_doubts_than_there_is_room_for(arm):
+def test_more_candidate_pairs_than_there_is_room_for(arm):
     beads = [ab.Sphere(0.001, ab.Pose([0, 0, z] + RING)) for z in np.linspace(-0.01, 0.01, 300)]  # noqa: RUF005
     assert arm.valid(STRAIGHT, ab.Scene(beads))
     assert arm.touching(STRAIGHT, ab.Scene([*beads, ab.Sphere(0.045, ab.Pose(RING), "last")])) == ("ring", "last")
@@ -111,21 +111,21 @@ def test_every_bound_holds_the_triangles_below_it(seed):
     rng = np.random.default_rng(seed)
     mesh = trimesh.creation.icosphere(2)
     vertices = mesh.vertices * rng.uniform(0.02, 0.3, 3) * (1 + 0.3 * (seed % 2) * rng.random((len(mesh.vertices), 1)))
-    nodes, rows, cores = mesh_bounds(ab.Mesh((vertices, mesh.faces)).mesh)
+    nodes, rows, spheres = mesh_bounds(ab.Mesh((vertices, mesh.faces)).mesh)
     directions = trimesh.creation.icosphere(3).vertices
 
     def heights(k):
         node = nodes[k]
-        own = rows[int(node[NODE.vertex]) :][: int(node[NODE.vertex_rows])].reshape(-1, 3)
+        corners = rows[int(node[NODE.vertex]) :][: int(node[NODE.vertex_rows])].reshape(-1, 3)
         box = directions @ node[NODE.centre] + abs(directions @ node[NODE.axes].reshape(3, 3).T) @ node[NODE.half]
-        bound = (directions @ own.T).max(1) if len(own) else box
+        bound = (directions @ corners.T).max(1) if len(corners) else box
         below = [heights(k + int(node[NODE.child]) + j) for j in range(int(node[NODE.children]))]
         truth = np.max(below, axis=0) if below else bound
         assert (bound <= box + 1e-6).all() and (truth <= bound + node[NODE.ball] + 1e-6).all()
         return truth
 
     np.testing.assert_allclose(heights(0), (directions @ vertices.T).max(1), atol=1e-6)
-    assert len(cores) and (directions @ cores[:, :3].T + cores[:, 3] <= heights(0)[:, None] + 1e-6).all()
+    assert len(spheres) and (directions @ spheres[:, :3].T + spheres[:, 3] <= heights(0)[:, None] + 1e-6).all()
 
 
 def test_pairs_are_derived_without_an_srdf(arm, arm_file):

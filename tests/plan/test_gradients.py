@@ -27,8 +27,8 @@ def test_the_clearances_gradient_agrees_with_differences_of_coals(arm, coal, clu
     (distance := arm.clearance(q, scene)).sum().backward()
     apart = (distance > 1e-3).numpy()
     expected = [
-        [coal.distance(own + step) - coal.distance(own - step) for step in 1e-4 * np.eye(5)]
-        for own in q.detach().numpy()[apart]
+        [coal.distance(state + step) - coal.distance(state - step) for step in 1e-4 * np.eye(5)]
+        for state in q.detach().numpy()[apart]
     ]
     errors = abs(q.grad.numpy()[apart] - np.divide(expected, 2e-4)).max(1)
     assert apart.sum() > 20 and np.quantile(errors, 0.9) < 0.01  # The others may be at a kink.
@@ -50,9 +50,9 @@ def test_dynamics_match_mujoco_and_pass_gradcheck(name, rng):
         np.testing.assert_allclose(qacc[k], data.qacc_smooth, rtol=1e-8, atol=1e-8)
         np.testing.assert_allclose(mass @ qacc[k], data.qfrc_smooth, atol=1e-7)
         np.testing.assert_allclose(dynamics.inverse(qpos[k], qvel[k], qacc[k]), data.qfrc_actuator, atol=1e-7)
-    inputs = [torch.tensor(own, requires_grad=True) for own in (qpos[:2], qvel[0], ctrl[:2])]
+    inputs = [torch.tensor(array, requires_grad=True) for array in (qpos[:2], qvel[0], ctrl[:2])]
     assert torch.autograd.gradcheck(
-        lambda *own: dynamics.forward(*own, act[:2]), inputs, rtol=1e-3, atol=1e-4, fast_mode=True
+        lambda *tensors: dynamics.forward(*tensors, act[:2]), inputs, rtol=1e-3, atol=1e-4, fast_mode=True
     )
 
 

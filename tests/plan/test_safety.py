@@ -192,7 +192,25 @@ def test_a_fixed_links_visual_shapes_block_the_arm_and_stand_on_anything(tmp_pat
 
 def test_a_closed_mesh_is_solid_however_its_faces_were_saved(panda):
     ring = trimesh.creation.torus(6.0, 2.0, 8, 6)
-    own = np.array(ring.faces)
-    for faces in (own[:, ::-1], np.r_[own, own[:1]], np.r_[own, own[:, ::-1]]):
+    saved = np.array(ring.faces)
+    for faces in (saved[:, ::-1], np.r_[saved, saved[:1]], np.r_[saved, saved[:, ::-1]]):
         scene = ab.Scene([ab.Mesh((ring.vertices, faces), ab.Pose([6, 0, 0]))])
         assert not panda.valid([0, -0.4, 0, -2.2, 0, 1.8, 0.8], scene)
+
+
+def test_a_link_whose_only_shape_is_a_missing_mesh_is_refused(arm_file):
+    gone = '<visual><geometry><mesh filename="gone.stl"/></geometry></visual>'
+    path = arm_file.with_name("gone.urdf")
+    text = arm_file.read_text().replace('<link name="tip"/>', f'<link name="tip">{gone}</link>')
+    path.write_text(text.replace('<link name="fore">', f'<link name="fore">{gone}'))  # This has a collision shape too.
+    with pytest.warns(ab.AbreastWarning, match="visual mesh is left out"):
+        model = ab.load(path)
+    message = r"(?s)'tip' has no collision shape.*allow_missing_meshes=\['tip'\].*cannot find gone.stl"
+    for robot in (model, model.with_frame("tool", "tip")):
+        with pytest.raises(ab.AbreastError, match=message):
+            ab.Planner(robot)
+    with pytest.raises(ab.AbreastError, match=message):
+        ab.IK(model, "tip").solve([[0.5, 0, 0.4]], ab.Scene())
+    with pytest.raises(ab.AbreastError, match="Did you mean 'tip'"):
+        ab.Planner(model, allow_missing_meshes=["tips"])
+    assert ab.Planner(model, threads=1, allow_missing_meshes=["tip"]).valid(np.zeros(5))

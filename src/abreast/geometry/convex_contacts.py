@@ -1,8 +1,9 @@
-"""Where any two convex shapes touch, from their support functions alone.
+"""Contact manifolds of any two convex shapes, from their support functions alone.
 
-Everything is a distance between shapes that are apart, by GJK, which suits lanes because it keeps no polytope.
-Shapes that overlap are first eroded, which gives a rough normal. Then they are lifted apart along the normal, and their
-nearest points give a better one: the depth falls at each such round. Tilting one of them finds a patch's corners.
+Every step is a GJK distance between shapes that are apart, which suits lanes because, unlike EPA, it keeps no polytope.
+Shapes that overlap are first eroded, which gives a rough normal. They are then lifted apart along the normal, and their
+nearest points give a better one. The depth falls in each such round. Tilting one shape in four directions finds the
+corners of a flat contact patch.
 """
 
 import functools
@@ -11,186 +12,213 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import abreast.kernel as K
-from abreast.geometry.gjk import Gap, Support, nearest_points
-from abreast.geometry.hull import Hull, Store
+from abreast.geometry.gjk import Separation, Support, nearest_points
+from abreast.geometry.hull import Hull
 from abreast.geometry.primitive_contacts import ContactPoint, Primitive, any_tangent
 from abreast.geometry.rotation import rotation_about
-from abreast.geometry.vector import Mat3, Vec3, Z, choose, chosen
-from abreast.kernel import Scalar
+from abreast.geometry.shapes.primitives import BOX, CYLINDER, HULL, UNIT_SUPPORTS, unit_box_support
+from abreast.geometry.store import Store
+from abreast.geometry.vector import Mat3, Vec3, Z, absolute, choose, chosen
+from abreast.kernel import Condition, Integer, Scalar
 
-BOX, CYLINDER, ELLIPSOID, HULL = range(4)
-_EROSIONS = 0.0, 0.12, 0.4, 0.97  # as shares of a shape's least half extent
-_LIFT, _TILT = 0.03, 0.02  # as a share of the smaller shape's radius; in radians
-_SAME_POINT = 0.1  # as a share of that radius
+_EROSIONS = 0.0, 0.12, 0.4, 0.97  # as fractions of a shape's least half extent
+_LIFT = 0.03  # as a fraction of the smaller shape's radius
+_TILT = 0.02  # radians
+_SAME_POINT = 0.1  # Contacts within this fraction of the smaller shape's radius are merged.
 _ODD_ANGLE = 0.7  # keeps the tilts off the edges of aligned shapes
 TILTS = [(math.cos(_ODD_ANGLE + k * math.pi / 2), math.sin(_ODD_ANGLE + k * math.pi / 2)) for k in range(4)]
 
 
 class Convex(NamedTuple):
-    """A unit form stretched by `half`, and then swept by a ball. A sphere's or a capsule's form is a flattened box."""
+    """A placed convex shape whose kind is run-time data.
+
+    Its core is a unit form scaled by `half`, and a ball sweeps that.
+
+    The core of a sphere or a capsule is a box with edges of zero length.
+    """
 
     centre: Vec3
     axes: Mat3
     half: Vec3
     ball: Scalar
-    radius: Scalar  # of a sphere around it
-    form: Scalar  # uniform
-    smooth: Scalar  # whether it has no flat or straight part
+    radius: Scalar  # of the bounding sphere
+    form: Integer  # which unit form, the same in every lane
+    smooth: Condition  # The surface has no flat or straight part.
     hull: Hull
     store: Store
-    forms: frozenset[int]  # those that `form` can be
+    forms: frozenset[int]  # the values that `form` can have, each of which is compiled in
 
     def support(self, direction: Vec3) -> Vec3:
-        """Of the core, without the ball."""
-        own = Vec3(*(x * half for x, half in zip(self.axes.apply_transposed(direction), self.half, strict=True)))
-        unit = K.Var(Vec3(*(K.copysign(1.0, x) for x in own)))
+        """Returns the furthest point along a direction of the core, which is the shape without its ball."""
+        scaled = self.axes.apply_transposed(direction).times(self.half)
+        unit = K.Var(unit_box_support(scaled))
         for form in sorted(self.forms - {BOX}):
             with K.when(self.form == form):
                 if form == HULL:
-                    unit.value = self.hull.furthest(self.store, own)
+                    unit.value = self.hull.furthest(self.store, scaled)
                 else:
-                    flat = own._replace(z=0.0) if form == CYLINDER else own
-                    outward = flat / K.sqrt(flat.dot(flat) + 1e-36)
-                    unit.value = outward._replace(z=unit.value.z) if form == CYLINDER else outward
-        return self.axes.apply(Vec3(*(x * half for x, half in zip(unit.value, self.half, strict=True))), self.centre)
+                    unit.value = UNIT_SUPPORTS[form](scaled, unit.value)
+        return self.axes.apply(unit.value.times(self.half), self.centre)
 
-    def eroded(self, share: Scalar) -> "Convex":
-        depth = share * functools.reduce(K.minimum, self.half)
+    def eroded(self, fraction: Scalar) -> "Convex":
+        """Returns the shape with its core shrunk all round by a fraction of its least half extent."""
+        depth = fraction * functools.reduce(K.minimum, self.half)
         return self._replace(half=Vec3(*(half - depth for half in self.half)))
 
 
-class Depth(NamedTuple):
-    """Between two cores."""
+class CoreContact(NamedTuple):
+    """The signed distance between two cores along a normal, measured from the point `on_a` of the first."""
 
     distance: Scalar
     on_a: Vec3
     normal: Vec3
 
-    def touch(self, a_ball: Scalar, b_ball: Scalar, exists: Scalar) -> ContactPoint:
+    def contact(self, a_ball: Scalar, b_ball: Scalar, exists: Condition) -> ContactPoint:
+        """Returns the contact of the whole shapes, whose balls have these radii."""
         distance = self.distance - a_ball - b_ball
         point = self.on_a + self.normal * (a_ball + 0.5 * distance)
         return ContactPoint(K.where(exists, distance, math.inf), point, self.normal, any_tangent(self.normal))
 
 
-def descend(a: Support, b: Support, normal: Vec3, size: Scalar) -> Depth:
-    """From a rough normal to the nearest one along which the depth is least. `size` is the smaller shape's radius."""
+def refine_normal(a: Support, b: Support, normal: Vec3, size: Scalar) -> CoreContact:
+    """Descends from a rough normal to the nearest local minimum of the depth. `size` is the smaller shape's radius."""
     single = K.real() is K.float32
-    found, going = K.Var(Depth(0.0, Vec3(), normal)), K.Var(True)
-    for _ in K.while_any(lambda: going.value, limit=6 if single else 24):
-        old = found.value.normal
+    best = K.Var(CoreContact(0.0, Vec3(), normal))
+    improving = K.Var(True)
+    for _ in K.while_any(lambda: improving.value, limit=6 if single else 24):
+        old = best.value.normal
         point = a(old)
-        apart = b(-old) - point
-        lift = old * K.clip(_LIFT * size - apart.dot(old), 0.0)
-        gap, _ = nearest_points(a, lambda direction: b(direction) + lift, Gap(point, apart + lift), size)
-        new = gap.a_to_b.unit(old)
-        found.value = Depth((gap.a_to_b - lift).dot(new), gap.on_a, new)
-        going.value = (new - old).norm() * lift.norm() > size * (3e-5 if single else 1e-10)
-    return found.value
+        offset = b(-old) - point
+        lift = old * K.clip(_LIFT * size - offset.dot(old), 0.0)
+        separation, _ = nearest_points(a, lambda direction: b(direction) + lift, Separation(point, offset + lift), size)
+        new = separation.a_to_b.unit(old)
+        best.value = CoreContact((separation.a_to_b - lift).dot(new), separation.on_a, new)
+        improving.value = (new - old).norm() * lift.norm() > size * (3e-5 if single else 1e-10)
+    return best.value
 
 
-def convex_convex(a: Convex, b: Convex, reach: Scalar, patches: bool) -> list[ContactPoint]:
-    """`a` is best at the origin, where rounding is least."""
-    size, far = K.minimum(a.radius, b.radius), a.ball + b.ball + reach
-    found, near, overlapping = K.Var(Depth(0.0, a.centre, Z)), K.Var(True), K.Var(True)
-    erosions, exact = K.Table(_EROSIONS), K.Var(False)
+def convex_convex(a: Convex, b: Convex, margin: Scalar, patches: bool) -> list[ContactPoint]:
+    """Returns the deepest contact within `margin`, or with `patches` the four corners of the contact patch.
+
+    Rounding is least if `a` is at the origin.
+    """
+    size = K.minimum(a.radius, b.radius)
+    far = a.ball + b.ball + margin
+    best = K.Var(CoreContact(0.0, a.centre, Z))
+    near = K.Var(True)
+    overlapping = K.Var(True)
+    erosions = K.Table(_EROSIONS)
+    exact = K.Var(False)
     for k in K.while_any(lambda: overlapping.value, limit=len(_EROSIONS)):
         first, second = (shape.eroded(erosions[k]).support for shape in (a, b))
-        gap, beyond = nearest_points(
-            first, second, Gap(a.centre, b.centre - a.centre), size, K.where(k == 0, far, math.inf)
+        separation, is_far = nearest_points(
+            first, second, Separation(a.centre, b.centre - a.centre), size, K.where(k == 0, far, math.inf)
         )
-        distance = gap.a_to_b.norm()
-        near.value, overlapping.value = ~beyond, ~beyond & (distance < 1e-3 * size)
-        normal = choose(overlapping.value, b.centre - a.centre, gap.a_to_b).unit(Z)
-        found.value, exact.value = Depth(distance, gap.on_a, normal), (k == 0) & (distance > _LIFT * size)
-    with K.when(near.value & ~exact.value):
-        found.value = descend(a.support, b.support, found.value.normal, size)
-    deepest, near.value = found.value, near.value & (found.value.distance <= far)
+        distance = separation.a_to_b.norm()
+        is_near = K.logical_not(is_far)
+        near.value, overlapping.value = is_near, is_near & (distance < 1e-3 * size)
+        normal = choose(overlapping.value, b.centre - a.centre, separation.a_to_b).unit(Z)
+        best.value, exact.value = CoreContact(distance, separation.on_a, normal), (k == 0) & (distance > _LIFT * size)
+    with K.when(near.value & K.logical_not(exact.value)):
+        best.value = refine_normal(a.support, b.support, best.value.normal, size)
+    deepest = best.value
+    near.value = near.value & (deepest.distance <= far)
     if not patches:
-        return [deepest.touch(a.ball, b.ball, near.value)]
-    corners = _Corners(deepest)
+        return [deepest.contact(a.ball, b.ball, near.value)]
+    corners = _PatchCorners(deepest)
     with K.when(near.value & K.logical_not(a.smooth | b.smooth)):
-        for k, axis in sideways(deepest.normal, a, b):
-            corners[k] = _tilted(a, b, deepest, deepest.normal.cross(axis), size)
-    return corners.touches(a.ball, b.ball, size, near.value)
+        for corner, axis in tangent_directions(deepest.normal, a, b):
+            corners[corner] = _tilted_contact(a, b, deepest, deepest.normal.cross(axis), size)
+    return corners.contacts(a.ball, b.ball, size, near.value)
 
 
-def sideways(normal: Vec3, *shapes: Convex) -> Iterator[tuple[Scalar, Vec3]]:
-    """A traced loop over four directions across `normal`, which turn with the first shape."""
+def tangent_directions(normal: Vec3, *shapes: Convex) -> Iterator[tuple[Integer, Vec3]]:
+    """Is a traced loop over four numbered directions perpendicular to `normal`, which rotate with the first shape."""
     axes = shapes[0].axes
-    first, on_a_line = axes.apply(any_tangent(axes.apply_transposed(normal))), False
+    first = axes.apply(any_tangent(axes.apply_transposed(normal)))
+    on_a_line: Condition = False
     # A cylinder on its side touches along a line. Corners beside that line would make it roll.
-    for shape in (shape for shape in shapes if CYLINDER in shape.forms):
+    for shape in shapes:
+        if CYLINDER not in shape.forms:
+            continue
         rise = shape.axes.z.dot(normal)
-        lying = (shape.form == CYLINDER) & (abs(rise) < 0.1)
-        first, on_a_line = choose(lying, (shape.axes.z - normal * rise).unit(first), first), on_a_line | lying
+        lying = (shape.form == CYLINDER) & (absolute(rise) < 0.1)
+        first = choose(lying, (shape.axes.z - normal * rise).unit(first), first)
+        on_a_line = on_a_line | lying
     second = normal.cross(first)
     for k, cosine, sine in K.Table([(k, *tilt) for k, tilt in enumerate(TILTS)]):
         yield k, choose(on_a_line, first * K.copysign(1.0, cosine), first * cosine + second * sine)
 
 
-def _tilted(a: Convex, b: Convex, deepest: Depth, axis: Vec3, size: Scalar) -> Depth:
-    """Turned about the deepest point and lifted clear, `b` is nearest to `a` at the rim of their overlap."""
+def _tilted_contact(a: Convex, b: Convex, deepest: CoreContact, axis: Vec3, size: Scalar) -> CoreContact:
+    """Returns a corner of the patch. Tilted about `axis` and lifted clear, `b` is nearest to `a` at the patch's rim."""
     distance, on_a, normal = deepest
-    turn, pivot = rotation_about(axis, _TILT), on_a + normal * distance
+    rotation = rotation_about(axis, _TILT)
+    pivot = on_a + normal * distance
     lifted = on_a + normal * (2.2 * _TILT * size)
-    moved = b._replace(centre=turn.apply(b.centre - pivot, lifted), axes=turn @ b.axes)
-    gap, _ = nearest_points(a.support, moved.support, Gap(on_a, lifted - on_a), size)
-    on_b = pivot + turn.apply_transposed(gap.on_a + gap.a_to_b - lifted)
-    return Depth((on_b - gap.on_a).dot(normal), gap.on_a, normal)
+    moved = b._replace(centre=rotation.apply(b.centre - pivot, lifted), axes=rotation @ b.axes)
+    separation, _ = nearest_points(a.support, moved.support, Separation(on_a, lifted - on_a), size)
+    on_b = pivot + rotation.apply_transposed(separation.on_a + separation.a_to_b - lifted)
+    return CoreContact((on_b - separation.on_a).dot(normal), separation.on_a, normal)
 
 
-class _Corners:
-    """Of a patch. Each is the deepest point until it is set."""
+class _PatchCorners:
+    """Holds the corners of a contact patch. Each is the deepest point until it is set."""
 
-    def __init__(self, deepest: Depth) -> None:
+    def __init__(self, deepest: CoreContact) -> None:
         self._deepest = deepest
         self._columns = [K.Scratch(len(TILTS), fill=x) for x in (deepest.distance, *deepest.on_a)]
 
-    def __setitem__(self, k: Scalar, corner: Depth) -> None:
+    def __setitem__(self, k: Integer, corner: CoreContact) -> None:
         for column, value in zip(self._columns, (corner.distance, *corner.on_a), strict=True):
             column[k] = value
 
-    def touches(self, a_ball: Scalar, b_ball: Scalar, size: Scalar, exists: Scalar) -> list[ContactPoint]:
-        """The deepest point replaces the corners that are close to it, or the nearest if none is as deep."""
-        deepest, touches = self._deepest, []
+    def contacts(self, a_ball: Scalar, b_ball: Scalar, size: Scalar, exists: Condition) -> list[ContactPoint]:
+        """Returns the contacts.
+
+        The deepest point replaces the corners near it, or the nearest one if none is as deep.
+        """
+        deepest = self._deepest
+        contacts = []
         distances, *points = ([column[k] for k in range(len(TILTS))] for column in self._columns)
-        places = [Vec3(*point) for point in zip(*points, strict=True)]
-        offsets = [(place - deepest.on_a).norm() for place in places]
+        positions = [Vec3(*point) for point in zip(*points, strict=True)]
+        offsets = [(position - deepest.on_a).norm() for position in positions]
         missed = functools.reduce(K.minimum, distances) > deepest.distance + 1e-4 * size
         close = K.maximum(_SAME_POINT * size, K.where(missed, functools.reduce(K.minimum, offsets), 0.0))
-        for distance, place, offset in zip(distances, places, offsets, strict=True):
-            corner = chosen(offset <= close, deepest, Depth(distance, place, deepest.normal))
-            touches.append(corner.touch(a_ball, b_ball, exists))
-        return distinct(touches, size)
+        for distance, position, offset in zip(distances, positions, offsets, strict=True):
+            corner = chosen(offset <= close, deepest, CoreContact(distance, position, deepest.normal))
+            contacts.append(corner.contact(a_ball, b_ball, exists))
+        return without_duplicates(contacts, size)
 
 
-def distinct(touches: list[ContactPoint], size: Scalar) -> list[ContactPoint]:
-    """Of touches that are close together, only the first exists."""
+def without_duplicates(contacts: list[ContactPoint], size: Scalar) -> list[ContactPoint]:
+    """Returns the contacts, with an infinite distance for each that is close to an earlier one."""
     kept: list[ContactPoint] = []
-    for touch in touches:
-        distance = touch.distance
+    for contact in contacts:
+        distance = contact.distance
         for earlier in kept:
-            offset = touch.point - earlier.point
+            offset = contact.point - earlier.point
             same = (offset.dot(offset) < (_SAME_POINT * size) ** 2) & (earlier.distance < math.inf)
             distance = K.where(same, math.inf, distance)
-        kept.append(touch._replace(distance=distance))
+        kept.append(contact._replace(distance=distance))
     return kept
 
 
-def plane_convex(plane: Primitive, shape: Convex, reach: Scalar, patches: bool) -> list[ContactPoint]:
+def plane_convex(plane: Primitive, shape: Convex, margin: Scalar, patches: bool) -> list[ContactPoint]:
+    """Returns the shape's lowest point over a plane, or with `patches` the lowest along four tilted directions."""
     normal = plane.axes.z
 
-    def lowest(direction: Vec3) -> Depth:
+    def lowest(direction: Vec3) -> CoreContact:
         point = shape.support(direction)
         distance = normal.dot(point - plane.centre)
-        return Depth(distance, point - normal * distance, normal)
+        return CoreContact(distance, point - normal * distance, normal)
 
     deepest = lowest(-normal)
     if not patches:
-        return [deepest.touch(0.0, shape.ball, True)]
-    corners = _Corners(deepest)
-    with K.when((deepest.distance <= reach + shape.ball) & K.logical_not(shape.smooth)):
-        tilt = 0.5 * _TILT + K.clip((reach - deepest.distance) / shape.radius, 0.0, 0.2)
-        for k, direction in sideways(normal, shape):
+        return [deepest.contact(0.0, shape.ball, True)]
+    corners = _PatchCorners(deepest)
+    with K.when((deepest.distance <= margin + shape.ball) & K.logical_not(shape.smooth)):
+        tilt = 0.5 * _TILT + K.clip((margin - deepest.distance) / shape.radius, 0.0, 0.2)
+        for k, direction in tangent_directions(normal, shape):
             corners[k] = lowest(direction * tilt - normal)
-    return corners.touches(0.0, shape.ball, shape.radius, True)
+    return corners.contacts(0.0, shape.ball, shape.radius, True)

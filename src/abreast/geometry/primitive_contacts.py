@@ -1,26 +1,30 @@
-"""Where primitive shapes touch. The choice of points is MuJoCo's, so that contact forces agree with it.
+"""Contact manifolds of primitives, in closed form. The choice of points is MuJoCo's, so that contact forces agree.
 
-Sizes are MuJoCo's: radii and half lengths. A plane is the z = 0 plane of its frame, solid below.
+Each function takes two shapes in one frame, and returns a fixed number of contacts in that frame. Sizes are MuJoCo's:
+radii and half lengths. A plane is the z = 0 plane of its frame, and is solid below.
 """
 
 import math
 from typing import NamedTuple
 
 import abreast.kernel as K
-from abreast.geometry.vector import Mat3, Vec3, X, Y, Z, choose
+from abreast.geometry.sdf import offset_from_box
+from abreast.geometry.vector import Mat3, Vec3, X, Y, Z, absolute, choose
 from abreast.kernel import Scalar
 
 
 class Primitive(NamedTuple):
+    """A primitive's pose and its size."""
+
     centre: Vec3
     axes: Mat3
     size: Vec3
 
 
 class ContactPoint(NamedTuple):
-    """A place where two shapes are, or come, nearest."""
+    """A point at which two shapes overlap or come nearest to each other."""
 
-    distance: Scalar  # negative when they overlap; infinite when the place does not exist
+    distance: Scalar  # negative when they overlap; infinite when there is no such contact
     point: Vec3  # midway between the surfaces
     normal: Vec3  # from the first shape to the second
     tangent: Vec3  # The friction pyramid is aligned with it.
@@ -30,22 +34,19 @@ NO_CONTACT = ContactPoint(math.inf, Vec3(), Z, Y)
 
 
 def negligible() -> float:
-    """A sine below this is rounding."""
+    """Returns the sine below which an angle is only rounding, in the kernel's precision."""
     return 1e-6 if K.real() is K.float32 else 1e-14
 
 
 def any_tangent(normal: Vec3) -> Vec3:
-    guess = choose(abs(normal.y) < 0.5, Y, Z)
+    """Returns the unit tangent that MuJoCo chooses for a unit normal."""
+    guess = choose(absolute(normal.y) < 0.5, Y, Z)
     across = guess - normal * normal.dot(guess)
     return across / across.norm()
 
 
-def outside_box(point: Vec3, half: Vec3) -> Vec3:
-    """To a point in a box's frame, from the box's nearest."""
-    return Vec3(*(x - K.clip(x, -limit, limit) for x, limit in zip(point, half, strict=True)))
-
-
 def ball_on_plane(plane: Primitive, centre: Vec3, radius: Scalar, tangent: Vec3 | None = None) -> ContactPoint:
+    """Returns the contact of a plane with a ball, or with a point if the radius is zero."""
     normal = plane.axes.z
     distance = normal.dot(centre - plane.centre) - radius
     return ContactPoint(distance, centre - normal * (radius + 0.5 * distance), normal, tangent or any_tangent(normal))
@@ -56,14 +57,16 @@ def plane_sphere(plane: Primitive, sphere: Primitive) -> list[ContactPoint]:
 
 
 def plane_capsule(plane: Primitive, capsule: Primitive) -> list[ContactPoint]:
-    normal, axis = plane.axes.z, capsule.axes.z
+    """Returns a contact for each end, with the tangent along the capsule's axis."""
+    normal = plane.axes.z
+    axis = capsule.axes.z
     tangent = (axis - normal * normal.dot(axis)).unit(any_tangent(normal), negligible())
     ends = capsule.centre + axis * capsule.size.y, capsule.centre - axis * capsule.size.y
     return [ball_on_plane(plane, end, capsule.size.x, tangent) for end in ends]
 
 
 def plane_box(plane: Primitive, box: Primitive) -> list[ContactPoint]:
-    """The lower corner of each of the four long diagonals."""
+    """Returns a contact for the lower corner of each of the four long diagonals."""
     x, y, z = (axis * half for axis, half in zip(box.axes, box.size, strict=True))
     diagonals = z + x + y, z + x - y, z - x + y, z - x - y
     corners = [box.centre + choose(plane.axes.z.dot(d) > 0, -d, d) for d in diagonals]
@@ -71,60 +74,70 @@ def plane_box(plane: Primitive, box: Primitive) -> list[ContactPoint]:
 
 
 def plane_cylinder(plane: Primitive, cylinder: Primitive) -> list[ContactPoint]:
-    """The lowest point of each rim, and two more on the lower rim that make an equilateral triangle."""
+    """Returns the lowest point of each rim, and two more on the lower rim that make an equilateral triangle."""
     radius, half_length, _ = cylinder.size
     down = cylinder.axes.apply_transposed(-plane.axes.z)
     outward = cylinder.axes.apply(Vec3(down.x, down.y, 0.0).unit(X, negligible())) * radius
     axis = choose(down.z < 0, -cylinder.axes.z, cylinder.axes.z)
-    lower, upper = cylinder.centre + axis * half_length, cylinder.centre - axis * half_length
-    back, sideways = lower - outward * 0.5, outward.cross(axis) * (math.sqrt(3) / 2)
+    lower = cylinder.centre + axis * half_length
+    upper = cylinder.centre - axis * half_length
+    back = lower - outward * 0.5
+    sideways = outward.cross(axis) * (math.sqrt(3) / 2)
     return [ball_on_plane(plane, p, 0.0) for p in (lower + outward, upper + outward, back + sideways, back - sideways)]
 
 
-def _balls(a: Primitive, centre_a: Vec3, b: Primitive, centre_b: Vec3) -> ContactPoint:
-    """Between balls of the two shapes' radii."""
-    apart = centre_b - centre_a
-    normal = apart.unit(a.axes.z.cross(b.axes.z).unit(X))
-    distance = apart.norm() - a.size.x - b.size.x
+def _ball_ball(a: Primitive, centre_a: Vec3, b: Primitive, centre_b: Vec3) -> ContactPoint:
+    """Returns the contact between two balls that have the shapes' radii and the given centres."""
+    offset = centre_b - centre_a
+    normal = offset.unit(a.axes.z.cross(b.axes.z).unit(X))
+    distance = offset.norm() - a.size.x - b.size.x
     return ContactPoint(distance, centre_a + normal * (a.size.x + 0.5 * distance), normal, any_tangent(normal))
 
 
 def _nearest_on_axis(capsule: Primitive, point: Vec3) -> Vec3:
+    """Returns the point of the capsule's segment that is nearest to `point`."""
     along = K.clip(capsule.axes.z.dot(point - capsule.centre), -capsule.size.y, capsule.size.y)
     return capsule.centre + capsule.axes.z * along
 
 
 def sphere_sphere(a: Primitive, b: Primitive) -> list[ContactPoint]:
-    return [_balls(a, a.centre, b, b.centre)]
+    return [_ball_ball(a, a.centre, b, b.centre)]
 
 
 def sphere_capsule(sphere: Primitive, capsule: Primitive) -> list[ContactPoint]:
-    return [_balls(sphere, sphere.centre, capsule, _nearest_on_axis(capsule, sphere.centre))]
+    return [_ball_ball(sphere, sphere.centre, capsule, _nearest_on_axis(capsule, sphere.centre))]
 
 
 def capsule_capsule(a: Primitive, b: Primitive) -> list[ContactPoint]:
-    """The nearest points of the two axes; if these are parallel, both ends of their overlap."""
-    u, v, apart, reach = a.axes.z, b.axes.z, b.centre - a.centre, a.size.y
+    """Returns a contact at the axes' nearest points, or at both ends of their overlap if they are parallel."""
+    u = a.axes.z
+    v = b.axes.z
+    offset = b.centre - a.centre
+    half_length = a.size.y
     across = u.cross(v)
     sine_squared = across.dot(across)
     parallel = sine_squared < negligible() ** 2
-    crossing = apart.cross(v).dot(across) / K.where(parallel, 1.0, sine_squared)
+    crossing = offset.cross(v).dot(across) / K.where(parallel, 1.0, sine_squared)
 
     def nearest_pair(along: Scalar) -> tuple[Vec3, Vec3]:
-        on_b = _nearest_on_axis(b, a.centre + u * K.clip(along, -reach, reach))
+        on_b = _nearest_on_axis(b, a.centre + u * K.clip(along, -half_length, half_length))
         return _nearest_on_axis(a, on_b), on_b
 
-    on_a, on_b = nearest_pair(K.where(parallel, reach, crossing))
-    other_a, other_b = nearest_pair(-reach)
-    second = _balls(a, other_a, b, other_b)
-    return [_balls(a, on_a, b, on_b), second._replace(distance=K.where(parallel, second.distance, math.inf))]
+    on_a, on_b = nearest_pair(K.where(parallel, half_length, crossing))
+    other_a, other_b = nearest_pair(-half_length)
+    second = _ball_ball(a, other_a, b, other_b)
+    return [_ball_ball(a, on_a, b, on_b), second._replace(distance=K.where(parallel, second.distance, math.inf))]
 
 
-def _ball_and_solid(
-    sphere: Primitive, solid: Primitive, outside: Vec3, depth: Scalar, way_out: Vec3
+def _sphere_contact(
+    sphere: Primitive, other: Primitive, outside: Vec3, depth: Scalar, exit_direction: Vec3
 ) -> list[ContactPoint]:
-    """In the solid's frame: the offset of the ball's centre from it, or how deep that is and which way is out."""
-    normal = -solid.axes.apply(outside.unit(way_out))
+    """Returns a sphere's contact with another shape, from the position of its centre in that shape's frame.
+
+    `outside` is the offset to the centre from the shape's nearest point. If the centre is inside, that is zero, and
+    `depth` and `exit_direction` give the shortest way out.
+    """
+    normal = -other.axes.apply(outside.unit(exit_direction))
     distance = outside.norm() - K.clip(depth, 0.0) - sphere.size.x
     return [
         ContactPoint(distance, sphere.centre + normal * (sphere.size.x + 0.5 * distance), normal, any_tangent(normal))
@@ -132,18 +145,24 @@ def _ball_and_solid(
 
 
 def sphere_box(sphere: Primitive, box: Primitive) -> list[ContactPoint]:
-    own = box.axes.apply_transposed(sphere.centre - box.centre)
-    outside = outside_box(own, box.size)
-    depth, way_out = math.inf, Z
-    for x, half, axis in zip(own, box.size, (X, Y, Z), strict=True):
-        nearer = half - abs(x) < depth
-        depth, way_out = K.where(nearer, half - abs(x), depth), choose(nearer, axis * K.copysign(1.0, x), way_out)
-    return _ball_and_solid(sphere, box, outside, depth, way_out)
+    """Returns one contact. A centre inside the box leaves through the nearest face."""
+    local = box.axes.apply_transposed(sphere.centre - box.centre)
+    outside = offset_from_box(local, box.size)
+    depth: Scalar = math.inf
+    exit_direction = Z
+    for x, half, axis in zip(local, box.size, (X, Y, Z), strict=True):
+        nearer = half - absolute(x) < depth
+        depth = K.where(nearer, half - absolute(x), depth)
+        exit_direction = choose(nearer, axis * K.copysign(1.0, x), exit_direction)
+    return _sphere_contact(sphere, box, outside, depth, exit_direction)
 
 
 def sphere_cylinder(sphere: Primitive, cylinder: Primitive) -> list[ContactPoint]:
+    """Returns one contact. A centre inside the cylinder leaves through the side or a cap, whichever is nearer."""
     x, y, z = cylinder.axes.apply_transposed(sphere.centre - cylinder.centre)
-    outward, endward = Vec3(x, y, 0.0).unit(X), Z * K.copysign(1.0, z)
-    side, cap = Vec3(x, y, 0.0).norm() - cylinder.size.x, abs(z) - cylinder.size.y
+    outward = Vec3(x, y, 0.0).unit(X)
+    endward = Z * K.copysign(1.0, z)
+    side = Vec3(x, y, 0.0).norm() - cylinder.size.x
+    cap = absolute(z) - cylinder.size.y
     outside = outward * K.clip(side, 0.0) + endward * K.clip(cap, 0.0)
-    return _ball_and_solid(sphere, cylinder, outside, -K.maximum(side, cap), choose(side > cap, outward, endward))
+    return _sphere_contact(sphere, cylinder, outside, -K.maximum(side, cap), choose(side > cap, outward, endward))

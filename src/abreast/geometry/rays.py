@@ -1,80 +1,16 @@
-"""Where a line passes through a primitive shape. All is in the shape's frame, and sizes are MuJoCo's."""
+"""Where a ray first meets a primitive, a plane or a triangle. Everything is in the shape's frame."""
 
-import functools
-import math
-from collections.abc import Iterable
 from typing import NamedTuple
 
 import abreast.kernel as K
-from abreast.geometry.vector import Vec3, Z, choose, chosen
+from abreast.geometry.intervals import LineInterval
+from abreast.geometry.shapes.primitives import PRIMITIVES
+from abreast.geometry.vector import Vec3, Z, absolute, chosen
 from abreast.kernel import Scalar
 
 
-class Span(NamedTuple):
-    """Of t, for the points start + t·way. It is empty if it leaves before it enters."""
-
-    enters: Scalar
-    leaves: Scalar
-
-
-def slab(start: Scalar, rate: Scalar, half: Scalar) -> Span:
-    """Where start + t·rate is within ±half."""
-    inverse = 1.0 / K.copysign(abs(rate) + 1e-20, rate)
-    first, second = (-half - start) * inverse, (half - start) * inverse
-    return Span(K.where(first < second, first, second), K.where(first < second, second, first))
-
-
-def common(spans: Iterable[tuple[Scalar, Scalar]]) -> Span:
-    lows, highs = zip(*spans, strict=True)
-    return Span(functools.reduce(K.clip, lows), functools.reduce(lambda a, b: K.clip(a, high=b), highs))
-
-
-def _ball(start: Vec3, way: Vec3, radius: Scalar) -> Span:
-    square = way.dot(way) + 1e-30
-    middle = -start.dot(way) / square
-    nearest = start + way * middle
-    room = radius * radius - nearest.dot(nearest)
-    half = K.where(room >= 0, K.sqrt(abs(room) / square), -math.inf)
-    return Span(middle - half, middle + half)
-
-
-def span_of(shape: str, size: Vec3, start: Vec3, way: Vec3) -> Span:
-    if shape == "box":
-        return common(map(slab, start, way, size))
-    if shape == "sphere":
-        return _ball(start, way, size.x)
-    if shape == "ellipsoid":
-        start, way = (Vec3(*(x / half for x, half in zip(own, size, strict=True))) for own in (start, way))
-        return _ball(start, way, 1.0)
-    tube = common([_ball(start._replace(z=0.0), way._replace(z=0.0), size.x), slab(start.z, way.z, size.y)])
-    if shape == "cylinder":
-        return tube
-    solid = tube.enters <= tube.leaves
-    parts = [_ball(start + Z * (sign * size.y), way, size.x) for sign in (1.0, -1.0)]
-    lows, highs = zip(
-        (K.where(solid, tube.enters, math.inf), K.where(solid, tube.leaves, -math.inf)), *parts, strict=True
-    )
-    return Span(functools.reduce(K.minimum, lows), functools.reduce(K.maximum, highs))
-
-
-def outward(shape: str, size: Vec3, point: Vec3) -> Vec3:
-    """The normal, of any length, at a point of the surface."""
-    if shape == "box":
-        x, y, z = (abs(own) / half for own, half in zip(point, size, strict=True))
-        on_x, on_y = (x >= y) & (x >= z), (y > x) & (y >= z)
-        return Vec3(K.where(on_x, point.x, 0.0), K.where(on_y, point.y, 0.0), K.where(on_x | on_y, 0.0, point.z))
-    if shape == "ellipsoid":
-        return Vec3(*(own / (half * half) for own, half in zip(point, size, strict=True)))
-    if shape == "capsule":
-        return point._replace(z=point.z - K.clip(point.z, -size.y, size.y))
-    if shape == "cylinder":
-        side = point._replace(z=0.0)
-        return choose(abs(point.z) * size.x > side.norm() * size.y, Vec3(z=point.z), side)
-    return point
-
-
 class Ray(NamedTuple):
-    """The points start + t·way, for t between `near` and `far`."""
+    """The points start + t·way, for t from `near` to `far`. The direction `way` may have any length."""
 
     start: Vec3
     way: Vec3
@@ -83,32 +19,49 @@ class Ray(NamedTuple):
 
 
 class Hit(NamedTuple):
-    distance: Scalar  # t, which is the ray's `far` if it meets nothing
+    """The first point at which a ray meets a surface."""
+
+    distance: Scalar  # the ray's t there, or its `far` if it meets nothing
     normal: Vec3  # of any length
 
 
-def hit_on_primitive(shape: str, size: Vec3, ray: Ray) -> Hit:
-    """As in MuJoCo, a ray from inside meets the far side, and a plane is one-sided and ends at any size it has."""
-    start, way, near, far = ray
-    if shape == "plane":
-        distance = -start.z / way.z
-        within = [
-            (half <= 0) | (abs(x) <= half) for x, half in zip((start + way * distance)[:2], size[:2], strict=True)
-        ]
-        return Hit(
-            K.where((way.z < 0) & within[0] & within[1] & (distance >= near) & (distance < far), distance, far), Z
-        )
-    enters, leaves = span_of(shape, size, start, way)
-    distance = K.where(enters >= near, enters, leaves)
-    met = (enters <= leaves) & (distance >= near) & (distance < far)
-    return Hit(K.where(met, distance, far), outward(shape, size, start + way * distance))
+def span_of(kind: str, size: Vec3, origin: Vec3, direction: Vec3) -> LineInterval:
+    """Returns the interval of t in which origin + t·direction is inside a primitive with MuJoCo's `size`."""
+    return PRIMITIVES[kind](size).ray_interval(origin, direction)
+
+
+def hit_on_primitive(kind: str, size: Vec3, ray: Ray) -> Hit:
+    """Returns the hit on a primitive or a plane. As in MuJoCo, a ray that starts inside meets the far side."""
+    if kind == "plane":
+        return _hit_on_plane(size, ray)
+    shape = PRIMITIVES[kind](size)
+    enters, leaves = shape.ray_interval(ray.start, ray.way)
+    distance = K.where(enters >= ray.near, enters, leaves)
+    hits = (enters <= leaves) & (distance >= ray.near) & (distance < ray.far)
+    return Hit(K.where(hits, distance, ray.far), shape.normal(ray.start + ray.way * distance))
+
+
+def _hit_on_plane(size: Vec3, ray: Ray) -> Hit:
+    """As in MuJoCo, the plane z = 0 is seen only from above, and ends at each half size that is positive."""
+    distance = -ray.start.z / ray.way.z
+    point = ray.start + ray.way * distance
+    within_x, within_y = ((size[k] <= 0) | (absolute(point[k]) <= size[k]) for k in (0, 1))
+    hits = (ray.way.z < 0) & within_x & within_y & (distance >= ray.near) & (distance < ray.far)
+    return Hit(K.where(hits, distance, ray.far), Z)
 
 
 def hit_on_triangle(corner: Vec3, first: Vec3, second: Vec3, ray: Ray, best: Hit) -> Hit:
-    """The nearer of `best` and either side of the triangle with those edges (Möller and Trumbore 1997)."""
-    normal, offset = first.cross(second), ray.start - corner
-    scale, twist = -1.0 / ray.way.dot(normal), offset.cross(ray.way)
-    u, v, distance = second.dot(twist) * scale, -first.dot(twist) * scale, offset.dot(normal) * scale
-    seam = 1e-4 if K.real() is K.float32 else 1e-11  # against rays that rounding would let slip between two triangles
-    met = (u >= -seam) & (v >= -seam) & (u + v <= 1.0 + seam) & (distance >= ray.near) & (distance < best.distance)
-    return chosen(met, Hit(distance, normal), best)
+    """Returns the nearer of `best` and the hit on either side of a triangle (Möller and Trumbore 1997).
+
+    `first` and `second` are the triangle's edges from `corner`.
+    """
+    normal = first.cross(second)
+    offset = ray.start - corner
+    scale = -1.0 / ray.way.dot(normal)
+    moment = offset.cross(ray.way)
+    u = second.dot(moment) * scale
+    v = -first.dot(moment) * scale
+    distance = offset.dot(normal) * scale
+    overlap = 1e-4 if K.real() is K.float32 else 1e-11  # Otherwise rounding lets rays slip between two triangles.
+    inside = (u >= -overlap) & (v >= -overlap) & (u + v <= 1.0 + overlap)
+    return chosen(inside & (distance >= ray.near) & (distance < best.distance), Hit(distance, normal), best)

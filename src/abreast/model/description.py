@@ -1,8 +1,9 @@
-"""What a robot's files say of it."""
+"""What a robot's files say about it, apart from its kinematic tree: shapes, inertias and an SRDF's contents."""
 
 from dataclasses import dataclass, field
 
 from abreast.geometry.pose import Pose
+from abreast.geometry.shapes.primitives import PRIMITIVES, PrimitiveShape
 from abreast.geometry.spatial import MassProperties
 from abreast.model.io.meshes import MeshData, MeshFile
 from abreast.model.tree import Tree
@@ -10,35 +11,44 @@ from abreast.model.tree import Tree
 
 @dataclass(frozen=True)
 class Shape:
-    kind: str  # box, sphere, cylinder, capsule, ellipsoid, plane or mesh
-    size: tuple[float, ...]  # a box's full edges; a radius; a radius and a full length; three radii; or nothing
+    """One collision or visual shape of a link."""
+
+    kind: str  # "plane", "mesh", or a key of PRIMITIVES
+    size: tuple[float, ...]  # a primitive's radii and full lengths, in metres
     pose: Pose  # in its link's frame
     mesh: MeshFile | MeshData | None = None
     rgba: tuple[float, ...] | None = None
 
+    def primitive(self) -> PrimitiveShape:
+        """Returns the geometry of a shape that is neither a plane nor a mesh."""
+        return PRIMITIVES[self.kind].from_lengths(self.size)
+
 
 @dataclass(frozen=True)
 class Body:
-    """The matter of one link."""
+    """The mass and the shapes of one link, in the link's frame."""
 
     inertia: MassProperties = MassProperties()  # noqa: RUF009
     collisions: tuple[Shape, ...] = ()
     visuals: tuple[Shape, ...] = ()
-    place: str = ""  # where the file describes it
+    place: str = ""  # the file and line that describe the link, for messages
+    missing_visuals: tuple[str, ...] = ()  # a message for each visual mesh whose file was not found
 
 
 @dataclass(frozen=True)
 class Semantics:
-    """From an SRDF, or from MJCF's excludes and keyframes."""
+    """What an SRDF says, or the same facts from MJCF's excludes and keyframes."""
 
     ignored_pairs: frozenset[frozenset[str]] = frozenset()  # links that are never tested against each other
-    groups: dict[str, tuple[str, ...]] = field(default_factory=dict)  # joint names
-    poses: dict[str, dict[str, tuple[float, ...]]] = field(default_factory=dict)  # by name, each joint's qpos
-    covered: frozenset[frozenset[str]] = frozenset()  # sets of links among which an SRDF has weighed every pair
+    groups: dict[str, tuple[str, ...]] = field(default_factory=dict)  # the joints' names, by group
+    poses: dict[str, dict[str, tuple[float, ...]]] = field(default_factory=dict)  # each joint's qpos, by pose
+    covered: frozenset[frozenset[str]] = frozenset()  # sets of links for which an SRDF decides every pair
 
 
 @dataclass(frozen=True)
 class Description:
+    """A whole robot, as it was read."""
+
     name: str
     tree: Tree
     bodies: tuple[Body, ...]  # by link

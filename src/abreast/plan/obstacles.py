@@ -1,74 +1,156 @@
-"""The shapes of a scene. Each has a `pose`, by default at the origin, and may have a `name`."""
+"""`ab.Obstacle`, the base class of everything in a scene, and the obstacles that come with the package."""
 
 import copy
 import functools
 import os
 from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from abreast.arrays import finite_array
 from abreast.errors import AbreastError
 from abreast.geometry.pose import Pose
+from abreast.geometry.shapes.convex_pieces import ConvexPieces
+from abreast.geometry.shapes.primitives import PRIMITIVES, Triangles
+from abreast.geometry.shapes.rounded_box import RoundedBox
+from abreast.geometry.vector import Vec3
 from abreast.model.description import Shape
 from abreast.model.io.mesh_formats import MAX_TRIANGLES
 from abreast.model.io.meshes import MeshData, MeshFile
+from abreast.plan.collision.bounds.cloud_bounds import cloud_bounds
 from abreast.plan.collision.bounds.mesh_bounds import mesh_bounds
-from abreast.plan.collision.bounds.primitive_bounds import Bounds, cloud_bounds
+from abreast.plan.collision.bounds.piece_bounds import piece_bounds
+from abreast.plan.collision.bounds.primitive_bounds import primitive_bounds
+from abreast.plan.collision.bounds.tree import BoundsTree
 from abreast.plan.collision.tables import NODE
 
-_FURTHEST, _FURTHEST_POINT = 1e6, 1e3  # metres. Depth cameras mark a missing return by a far point.
+_MAX_LENGTH = 1e6  # metres
+_MAX_POINT_DISTANCE = 1e3  # metres. Depth cameras mark a missing return by a far point.
 
 
-class Boxed(NamedTuple):
-    """A tree of bounds in the frame of a box around it."""
+class ObstacleBounds(NamedTuple):
+    """An obstacle as the collision check reads it: a box around it, and a tree of bounds in the frame of that box."""
 
-    bounds: Bounds
-    T_shape_box: Pose
-    half: tuple[float, ...]
-    ball: float
+    tree: BoundsTree
+    T_obstacle_box: Pose
+    box: RoundedBox
 
 
 class Obstacle:
-    """What the shapes share. They cannot be changed: `dataclasses.replace` makes another."""
+    """The base class of all that a `Scene` holds. To add a kind of obstacle, subclass it and define `convex_pieces`.
 
-    kind: str
-    pose: Any
-    name: str | None
+    A subclass may be a dataclass with the fields `pose` and `name`, or may pass those to this constructor.
+
+    Attributes:
+        pose: the obstacle's frame in the world, or in its link's frame if it is attached. By default it is the origin.
+        name: its name in a scene. If it has none, the scene numbers it after its class's `kind`.
+    """
+
+    kind = "obstacle"
+    pose: Any = Pose()
+    name: str | None = None
+    _revision = 0
+
+    def __init__(self, pose: Pose | None = None, name: str | None = None) -> None:
+        vars(self).update(pose=pose, name=name)
+        Obstacle.__post_init__(self)
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "pose", Pose.single(f"The pose of a {self.kind}", self.pose))
+        vars(self)["pose"] = Pose.single(f"The pose of a {type(self).__name__}", self.pose)
         if self.name is not None and not isinstance(self.name, str):
             raise AbreastError(f"An obstacle's name is a string, not {self.name!r}.")
-        try:
-            sound = all(0 <= length < _FURTHEST for length in self.lengths)
-        except (TypeError, ValueError):
-            sound = False
-        if not sound:
+
+    def convex_pieces(self) -> ConvexPieces:
+        """Returns pieces whose union contains the obstacle, in the frame of `pose`. Plans keep clear of them."""
+        raise AbreastError(f"{type(self).__name__} must define convex_pieces(), which returns an ab.ConvexPieces.")
+
+    def triangles(self) -> Triangles:
+        """Returns vertices (n, 3) and faces (m, 3) to draw, in the frame of `pose`. By default they show the pieces."""
+        return self.convex_pieces().triangles()
+
+    def changed(self) -> None:
+        """Tells every scene that holds this obstacle that it has changed, so that the next query reads it again."""
+        revision = self.geometry_revision + 1
+        attributes = vars(self)
+        attributes.pop("_original", None)
+        attributes.pop("_cached_bounds", None)
+        attributes["_revision"] = revision
+
+    def moved(self, pose: Pose, name: str | None = None) -> Self:
+        """Returns a copy at another pose. The copy shares this obstacle's geometry, and follows its changes."""
+        obstacle = copy.copy(self)
+        vars(obstacle).pop("_cached_bounds", None)
+        vars(obstacle).update(pose=Pose.single("pose", pose), name=name or self.name, _original=self._geometry_owner)
+        return obstacle
+
+    @property
+    def geometry_revision(self) -> int:
+        """The number of calls of `changed` so far."""
+        return self._geometry_owner._revision
+
+    @property
+    def collision_bounds(self) -> ObstacleBounds | None:
+        """The obstacle as the collision check reads it, or None if it is empty. It is built once for each revision."""
+        return self._geometry_owner._cached_bounds
+
+    def link_shape(self, pose: Pose) -> Shape:
+        """Returns the obstacle as a shape of a link, at `pose` in that link's frame."""
+        return Shape("mesh", (), pose, MeshData(*self._geometry_owner.triangles()))
+
+    @property
+    def _geometry_owner(self) -> "Obstacle":
+        """The obstacle that this one is a moved copy of, or else itself."""
+        return vars(self).get("_original", self)
+
+    @functools.cached_property
+    def _cached_bounds(self) -> ObstacleBounds | None:
+        return self._build_bounds()
+
+    def _build_bounds(self) -> ObstacleBounds | None:
+        pieces = self.convex_pieces()
+        if not isinstance(pieces, ConvexPieces):
             raise AbreastError(
-                f"{self!r} needs sizes that are finite and not negative{'. A box has three' * (self.kind == 'box')}."
+                f"{type(self).__name__}.convex_pieces() must return an ab.ConvexPieces, not {type(pieces).__name__}."
             )
+        if not len(pieces):
+            return None
+        centre, half = _box_around(pieces.vertices.reshape(-1, 3))
+        tree = piece_bounds(pieces.vertices - centre, pieces.radius)
+        return ObstacleBounds(tree, Pose(centre), RoundedBox(half, 0.0, float(pieces.radius.max())))
+
+
+class PrimitiveObstacle(Obstacle):
+    """An obstacle that is one rounded box, and so needs no tree. `dataclasses.replace` makes one of another size."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        _check_lengths(self)
 
     @property
     def lengths(self) -> tuple[float, ...]:
-        return ()
+        """The radii and full lengths, in the constructor's order."""
+        raise NotImplementedError
 
-    def moved(self, pose: Pose, name: str | None = None) -> "Obstacle":
-        """A copy, which shares its tree of bounds."""
-        shape = copy.copy(self)
-        vars(shape).update(pose=Pose.single("pose", pose), name=name or self.name)
-        return shape
+    def rounded_box(self) -> RoundedBox:
+        return PRIMITIVES[self.kind].from_lengths(self.lengths).bounds()
 
-    def shape(self, pose: Pose) -> Shape:
-        """As a robot's link would hold it."""
+    def convex_pieces(self) -> ConvexPieces:
+        box = self.rounded_box()
+        return ConvexPieces([box.core_vertices()], box.ball)
+
+    def link_shape(self, pose: Pose) -> Shape:
         return Shape(self.kind, self.lengths, pose)
+
+    def _build_bounds(self) -> ObstacleBounds:
+        box = self.rounded_box()
+        return ObstacleBounds(primitive_bounds(box), Pose(), box)
 
 
 @dataclass(frozen=True, eq=False)
-class Box(Obstacle):
-    """`size` is its three full edge lengths."""
+class Box(PrimitiveObstacle):
+    """A box, whose `size` is its three full edge lengths."""
 
     size: Any
     pose: Any = None
@@ -77,7 +159,7 @@ class Box(Obstacle):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        object.__setattr__(self, "size", self.lengths)
+        vars(self)["size"] = self.lengths
 
     @property
     def lengths(self) -> tuple[float, ...]:
@@ -86,7 +168,9 @@ class Box(Obstacle):
 
 
 @dataclass(frozen=True, eq=False)
-class Sphere(Obstacle):
+class Sphere(PrimitiveObstacle):
+    """A solid sphere."""
+
     radius: float
     pose: Any = None
     name: str | None = None
@@ -98,8 +182,8 @@ class Sphere(Obstacle):
 
 
 @dataclass(frozen=True, eq=False)
-class Cylinder(Obstacle):
-    """Along z, with flat ends."""
+class Cylinder(PrimitiveObstacle):
+    """A cylinder along z, with flat ends."""
 
     radius: float
     length: float
@@ -114,14 +198,14 @@ class Cylinder(Obstacle):
 
 @dataclass(frozen=True, eq=False)
 class Capsule(Cylinder):
-    """Along z. Its length leaves out the caps."""
+    """A capsule along z. Its length leaves out the caps."""
 
     kind = "capsule"
 
 
 @dataclass(frozen=True, eq=False)
 class Mesh(Obstacle):
-    """`file` is an STL, OBJ, COLLADA, PLY or GLB file, or a pair of vertices (n, 3) and triangles (m, 3)."""
+    """A mesh from an STL, OBJ, COLLADA, PLY or GLB file, or from a pair of vertices (n, 3) and triangles (m, 3)."""
 
     file: Any
     pose: Any = None
@@ -132,34 +216,44 @@ class Mesh(Obstacle):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self.boxed  # noqa: B018  A faulty file is reported where it is named.
+        self.collision_bounds  # noqa: B018  Building them now reports a faulty file at the line that names it.
 
     @functools.cached_property
     def mesh(self) -> MeshFile | MeshData:
+        """The scaled mesh."""
         scale = finite_array("A mesh's scale", self.scale)
         if scale.shape not in ((), (3,)) or not scale.all():
             raise AbreastError(f"A mesh's scale is one number or three, none of them zero, not {self.scale!r}.")
+        scale = scale * np.ones(3)
         if isinstance(self.file, (str, os.PathLike)):
-            return MeshFile(Path(self.file).expanduser().absolute(), tuple((scale * np.ones(3)).tolist()), "ab.Mesh")
+            return MeshFile(Path(self.file).expanduser().absolute(), tuple(scale.tolist()), "ab.Mesh")
         try:
             vertices, faces = (finite_array("A mesh", array) for array in self.file)
-            sound = vertices.shape[1:] == faces.shape[1:] == (3,) and 0 < len(faces) <= MAX_TRIANGLES
-            sound = sound and bool(((faces >= 0) & (faces < len(vertices)) & (faces % 1 == 0)).all())
+            valid = vertices.shape[1:] == faces.shape[1:] == (3,) and 0 < len(faces) <= MAX_TRIANGLES
+            valid = valid and bool(((faces >= 0) & (faces < len(vertices)) & (faces % 1 == 0)).all())
         except (TypeError, ValueError):
-            sound = False
-        if not sound:
+            valid = False
+        if not valid:
             raise AbreastError("A mesh is a file, or a pair of vertices (n, 3) and triangles (m, 3) that index them.")
-        return MeshData(vertices * scale, faces.astype(np.int32)[:, :: -1 if np.prod(scale * np.ones(3)) < 0 else 1])
+        winding = -1 if np.prod(scale) < 0 else 1  # A mirror image would otherwise be inside out.
+        return MeshData(vertices * scale, faces.astype(np.int32)[:, ::winding])
 
-    @functools.cached_property
-    def boxed(self) -> Boxed:
-        bounds = mesh_bounds(self.mesh)
-        points = bounds.vertices.reshape(-1, 3)
-        box = Pose((points.min(0) + points.max(0)) / 2)
-        return Boxed(bounds.moved(box.inverse()), box, tuple(np.ptp(points, axis=0) / 2), 0.0)
+    def convex_pieces(self) -> ConvexPieces:
+        """Returns the triangles. They are only the surface, although a scene takes a closed mesh as solid."""
+        vertices, faces = self.triangles()
+        return ConvexPieces(vertices[faces])
 
-    def shape(self, pose: Pose) -> Shape:
+    def triangles(self) -> Triangles:
+        return self.mesh.read()
+
+    def link_shape(self, pose: Pose) -> Shape:
         return Shape("mesh", (), pose, self.mesh)
+
+    def _build_bounds(self) -> ObstacleBounds:
+        tree = mesh_bounds(self.mesh)
+        centre, half = _box_around(tree.vertices.reshape(-1, 3))
+        T_mesh_box = Pose(centre)
+        return ObstacleBounds(tree.moved(T_mesh_box.inverse()), T_mesh_box, RoundedBox(half, 0.0, 0.0))
 
 
 @dataclass(frozen=True, eq=False)
@@ -182,11 +276,12 @@ class PointCloud(Obstacle):
         if points.shape[-1:] != (3,):
             raise AbreastError(f"A point cloud takes numbers of shape (..., 3), not {str(self.points)[:60]}.")
         points = points.reshape(-1, 3)
-        near = abs(points) < _FURTHEST_POINT
+        near = abs(points) < _MAX_POINT_DISTANCE
         points = points.compress(near[:, 0] & near[:, 1] & near[:, 2], axis=0)
         points.flags.writeable = False
-        object.__setattr__(self, "points", points)
+        vars(self)["points"] = points
         super().__post_init__()
+        _check_lengths(self)
 
     def __repr__(self) -> str:
         return f"PointCloud({len(self.points):,} points, radius={self.radius!r}, name={self.name!r})"
@@ -195,15 +290,20 @@ class PointCloud(Obstacle):
     def lengths(self) -> tuple[float, ...]:
         return (float(self.radius),)
 
+    def convex_pieces(self) -> ConvexPieces:
+        return ConvexPieces(self.points[:, None], self.radius)
+
     def in_world(self) -> np.ndarray:
+        """Returns the points (n, 3) in the world's frame."""
         matrix = self.pose.matrix().astype(np.float32)
         return (matrix[:3, :3] @ self.points.T + matrix[:3, 3:]).T
 
-    def keeping(self, chosen: np.ndarray) -> "PointCloud":
-        return PointCloud(self.points.compress(chosen, axis=0), self.radius, self.pose, self.name)
+    def keeping(self, mask: np.ndarray) -> "PointCloud":
+        """Returns a cloud of the points for which the mask is true."""
+        return PointCloud(self.points.compress(mask, axis=0), self.radius, self.pose, self.name)
 
     def cropped(self, low: Any, high: Any) -> "PointCloud":
-        """The points between two corners, which are in the world's frame."""
+        """Returns a cloud of the points between two corners, which are in the world's frame."""
         try:
             low, high = np.array([low, high], float).reshape(2, 3, 1)
         except (TypeError, ValueError):
@@ -215,10 +315,28 @@ class PointCloud(Obstacle):
         columns = self.in_world().T
         return self.keeping(((columns >= low) & (columns <= high)).all(0))
 
-    @functools.cached_property
-    def boxed(self) -> Boxed:
-        columns = np.ascontiguousarray(self.points.T)
+    def _build_bounds(self) -> ObstacleBounds | None:
+        if not len(self.points):
+            return None
+        columns = np.ascontiguousarray(self.points.T)  # Reductions along rows are several times faster.
         centre = (columns.min(1) + columns.max(1)) / 2
-        bounds = cloud_bounds((columns - centre[:, None]).T, float(self.radius))
-        half = bounds.nodes[0, NODE.half] + abs(bounds.nodes[0, NODE.centre])
-        return Boxed(bounds, Pose(centre), tuple(half), float(self.radius))
+        tree = cloud_bounds((columns - centre[:, None]).T, float(self.radius))
+        half = tree.nodes[0, NODE.half] + abs(tree.nodes[0, NODE.centre])
+        return ObstacleBounds(tree, Pose(centre), RoundedBox(Vec3(*half.tolist()), 0.0, float(self.radius)))
+
+
+def _check_lengths(obstacle: PrimitiveObstacle | PointCloud) -> None:
+    try:
+        valid = all(0 <= length < _MAX_LENGTH for length in obstacle.lengths)
+    except (TypeError, ValueError):
+        valid = False
+    if not valid:
+        hint = " A box has three." if obstacle.kind == "box" else ""
+        raise AbreastError(f"{obstacle!r} needs sizes that are finite and not negative.{hint}")
+
+
+def _box_around(points: np.ndarray) -> tuple[np.ndarray, Vec3]:
+    """Returns the centre and the half edges of the axis-aligned box around points (n, 3)."""
+    low = points.min(0)
+    high = points.max(0)
+    return (low + high) / 2, Vec3(*((high - low) / 2).tolist())

@@ -1,41 +1,16 @@
-"""`ab.Scene`: what the robot must not touch. It is run-time data, so changing it compiles nothing."""
+"""`ab.Scene`: the obstacles around a robot. A scene is run-time data, so changing it compiles nothing."""
 
 import copy
 import itertools
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any, NamedTuple
-
-import numpy as np
+from typing import Any
 
 from abreast.arrays import finite_number
 from abreast.errors import AbreastError, unknown_name
 from abreast.geometry.pose import Pose
-from abreast.geometry.rotation import Quat
 from abreast.model.joint_set import Hold, JointSet
-from abreast.plan.collision.bounds.primitive_bounds import NO_VERTICES, primitive_node, primitive_sizes
-from abreast.plan.collision.tables import NODE, OBSTACLE
-from abreast.plan.obstacles import Mesh, Obstacle, PointCloud
-
-
-class Attachment(NamedTuple):
-    name: str
-    shape: Obstacle  # with its pose in the link's frame
-    link: str
-    touching: frozenset[str]
-
-
-class Packed(NamedTuple):
-    """A scene as the kernels read it. A change to the scene makes a new one."""
-
-    names: list[str]  # by row of `obstacles`
-    nodes: np.ndarray
-    vertices: np.ndarray
-    obstacles: np.ndarray
-    contents: tuple[Any, ...]  # the bytes of the nodes, the vertices and the obstacles
-    margin: float
-    extent: float  # how far it reaches from the origin, which decides the rounding
-    # All that bears on the robot's own tables: attachments, and each allowance's links.
-    robots_share: tuple[tuple[Attachment, ...], tuple[frozenset[str], ...]]
+from abreast.plan.collision.packed_scene import PackedScene, pack_scene
+from abreast.plan.obstacles import Obstacle, PointCloud, PrimitiveObstacle
 
 
 class Scene(Mapping[str, Obstacle]):
@@ -51,10 +26,11 @@ class Scene(Mapping[str, Obstacle]):
     def __init__(self, obstacles: Iterable[Obstacle] = (), margin: float = 0.0) -> None:
         if isinstance(obstacles, Obstacle) or not isinstance(obstacles, Iterable):
             raise AbreastError("A Scene takes a list of shapes, as in ab.Scene([ab.Box(size, pose)]).")
-        self._shapes: dict[str, Obstacle] = {}
+        self._obstacles: dict[str, Obstacle] = {}
         self._allowed: dict[str, frozenset[str]] = {}
         self._holders: dict[str, str] = {}
-        self._packed: Packed | None = None
+        self._packed: PackedScene | None = None
+        self._revisions: list[tuple[Obstacle, int]] = []  # of the obstacles that can change, when they were packed
         self.margin = margin
         self.joint_positions: dict[str, float] = {}
         for shape in obstacles:
@@ -62,33 +38,35 @@ class Scene(Mapping[str, Obstacle]):
         self.packed()
 
     def __repr__(self) -> str:
-        return f"Scene({list(self._shapes)}, margin={self._margin})"
+        return f"Scene({list(self._obstacles)}, margin={self._margin})"
 
     def __getstate__(self) -> dict[str, Any]:
-        """For copies and pickles, which get tables of their own."""
+        """Gives a copy or a pickle separate dictionaries, and leaves out the packed tables."""
         return {name: copy.copy(value) for name, value in vars(self).items() if name != "_packed"} | {"_packed": None}
 
     def __getitem__(self, name: str) -> Obstacle:
         if name not in self:
-            raise unknown_name("obstacle", name, self._shapes)
-        return self._shapes[name]
+            raise unknown_name("obstacle", name, self._obstacles)
+        return self._obstacles[name]
 
     def __contains__(self, name: object) -> bool:
-        return isinstance(name, str) and name in self._shapes
+        return isinstance(name, str) and name in self._obstacles
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._shapes)
+        return iter(self._obstacles)
 
     def __len__(self) -> int:
-        return len(self._shapes)
+        return len(self._obstacles)
 
     @property
     def margin(self) -> float:
+        """The distance to keep from every obstacle, in metres."""
         return self._margin
 
     @margin.setter
     def margin(self, margin: float) -> None:
-        self._margin, self._packed = finite_number("A scene's margin", margin, 0), None
+        self._margin = finite_number("A scene's margin", margin, 0)
+        self._packed = None
 
     @property
     def attached(self) -> dict[str, str]:
@@ -96,35 +74,43 @@ class Scene(Mapping[str, Obstacle]):
         return dict(self._holders)
 
     def add(self, shape: Obstacle) -> str:
-        """Returns its name, which is made up if it has none."""
+        """Adds an obstacle and returns its name, which is made up if it has none."""
         if not isinstance(shape, Obstacle):
-            raise AbreastError(f"A scene holds ab.Box, Sphere, Cylinder, Capsule, Mesh and PointCloud, not {shape!r}.")
-        numbered = (f"{shape.kind} {number}" for number in itertools.count(len(self._shapes)))
-        name = shape.name or next(name for name in numbered if name not in self._shapes)
-        if name in self._shapes:
+            raise AbreastError(
+                f"A scene holds obstacles, such as ab.Box, ab.Mesh or a subclass of ab.Obstacle, not {shape!r}."
+            )
+        numbered = (f"{shape.kind} {number}" for number in itertools.count(len(self._obstacles)))
+        name = shape.name or next(name for name in numbered if name not in self._obstacles)
+        if name in self._obstacles:
             raise AbreastError(f"The scene already has {name!r}. Remove that first, or choose another name.")
-        self._shapes[name], self._packed = shape, None
+        self._obstacles[name] = shape
+        self._packed = None
         return name
 
     def move(self, name: str, pose: Pose) -> None:
-        """For an attached object, `pose` is in its link's frame."""
-        self._shapes[name], self._packed = self[name].moved(pose), None
+        """Moves an obstacle to `pose` in the world, or an attached object to `pose` in its link's frame."""
+        self._obstacles[name] = self[name].moved(pose)
+        self._packed = None
 
     def remove(self, name: str) -> Obstacle:
-        shape, self._packed = self[name], None
-        for table in (self._shapes, self._allowed, self._holders):
+        """Removes an obstacle or an attached object, and returns it."""
+        shape = self[name]
+        self._packed = None
+        for table in (self._obstacles, self._allowed, self._holders):
             table.pop(name, None)
         return shape
 
     def allow(self, name: str, links: Iterable[str]) -> None:
-        """These links and attached objects, and no others, may touch that obstacle or attached object."""
-        self[name]
-        self._allowed[name], self._packed = _link_names(links), None
+        """Lets these links and attached objects, and no others, touch the named obstacle or attached object."""
+        if name not in self:
+            raise unknown_name("obstacle", name, self._obstacles)
+        self._allowed[name] = _link_names(links)
+        self._packed = None
 
     def attach(
         self, shape: Obstacle | str, link: str, pose: Pose | None = None, touching: Iterable[str] | None = None
     ) -> str:
-        """Fix a new shape, or an obstacle by name, to a link. Returns its name.
+        """Fixes a new shape, or an obstacle by name, to a link. Returns its name.
 
         Args:
             pose: in the link's frame. A new shape's own pose is the default.
@@ -146,68 +132,40 @@ class Scene(Mapping[str, Obstacle]):
         return name
 
     def detach(self, name: str, pose: Pose) -> None:
-        """Make an attached object an obstacle again, at `pose` in the world. Nothing may touch it, until `allow`."""
+        """Makes an attached object an obstacle again, at `pose` in the world. Nothing may touch it until `allow`."""
         if name not in self._holders:
             raise unknown_name("attached object", name, self._holders)
         self.move(name, pose)
         del self._holders[name]
         self._allowed.pop(name, None)
 
-    def packed(self) -> Packed:
+    def packed(self) -> PackedScene:
+        """Returns the scene as kernels read it. That is the same object until the scene or an obstacle changes."""
+        for obstacle, revision in self._revisions:
+            if obstacle.geometry_revision != revision:
+                self._packed = None
         if self._packed is None:
-            self._packed = self._pack()
+            self._packed = pack_scene(self._obstacles, self._allowed, self._holders, self._margin)
+            self._revisions = [
+                (obstacle, obstacle.geometry_revision)
+                for obstacle in self._obstacles.values()
+                if not isinstance(obstacle, PrimitiveObstacle)
+            ]
         return self._packed
 
-    def _pack(self) -> Packed:
-        free = {name: shape for name, shape in self._shapes.items() if name not in self._holders}
-        primitives = [name for name, shape in free.items() if not isinstance(shape, (Mesh, PointCloud))]
-        allowances = [frozenset(), *dict.fromkeys(self._allowed[name] for name in free if self._allowed.get(name))]
-        rows: list[tuple[Any, ...]] = []
-        leaves: list[tuple[float, ...]] = []
 
-        def add(name: str, pose: Pose, *fields: Any) -> None:
-            """In the order of OBSTACLE's fields."""
-            x, y, z = Quat(*pose.wxyz.tolist()).matrix()
-            allowance = allowances.index(self._allowed.get(name, allowances[0]))
-            rows.append((*pose.position.tolist(), *x, *y, *z, *fields, allowance))
-
-        for name in primitives:
-            half, disc, ball = primitive_sizes(free[name].kind, free[name].lengths)
-            add(name, free[name].pose, *half, ball, disc, True, len(leaves), 0)
-            leaves.append(primitive_node(half, disc, ball))
-        names = list(primitives)
-        nodes, vertices = [np.array(leaves, np.float32).reshape(-1, NODE.width)], [NO_VERTICES]
-        for name, shape in free.items():
-            if isinstance(shape, Mesh) or (isinstance(shape, PointCloud) and len(shape.points)):
-                bounds, T_shape_box, own_half, ball = shape.boxed
-                starts, pose = (sum(map(len, nodes)), sum(map(len, vertices))), shape.pose @ T_shape_box
-                add(name, pose, *own_half, ball, 0.0, False, *starts)
-                names, nodes, vertices = [*names, name], [*nodes, bounds.nodes], [*vertices, bounds.vertices]
-        obstacles = np.array(rows, np.float32).reshape(-1, OBSTACLE.width)
-        extent = float(
-            abs(obstacles[:, OBSTACLE.position]).max(initial=0.0) + obstacles[:, OBSTACLE.half].max(initial=0.0)
-        )
-        attachments = tuple(
-            Attachment(name, self._shapes[name], link, self._allowed.get(name, frozenset()))
-            for name, link in self._holders.items()
-        )
-        share = attachments, tuple(allowances)
-        arrays = np.concatenate(nodes), np.concatenate(vertices), OBSTACLE.blocked(obstacles)
-        contents = tuple(array.ravel().view(np.uint8).data for array in arrays)
-        return Packed(names, *arrays, contents, self._margin, extent, share)
-
-
-EMPTY = Scene()
+_EMPTY = Scene()
 
 
 def checked_scene(scene: Scene | None) -> Scene:
+    """Returns the argument `scene=`, or an empty scene for None."""
     if scene is not None and not isinstance(scene, Scene):
         raise AbreastError(f"scene= takes an ab.Scene or None, not {type(scene).__name__}. Write ab.Scene([...]).")
-    return EMPTY if scene is None else scene
+    return _EMPTY if scene is None else scene
 
 
 def hold_in(scene: Scene | None, hold: Hold, joints: JointSet) -> Hold:
-    """`hold`, with the scene's positions for the other joints that stand still."""
+    """Returns `hold`, completed by the scene's positions for the other joints that are not planned."""
     if not (isinstance(scene, Scene) and scene.joint_positions and isinstance(hold, Mapping | None)):
         return hold
     names = (placed.joint.name for placed in joints.held)

@@ -1,67 +1,61 @@
-"""One collision check, traced: a state in each lane, or a short stretch of a motion around it.
+"""One collision check, traced. Each lane holds a state, or a short segment of a motion around a state.
 
-It goes from spheres around whole links, to spheres around their parts, to spheres inside those, which find most
-collisions. What is still in doubt is put by, and gets the fine test only if no collision was found meanwhile.
+The broad phase goes from spheres around clusters, to spheres around their parts, to spheres inside those parts, which
+prove most collisions. Pairs that it cannot decide become candidates, and reach the narrow phase only if no collision
+has been found in the meantime.
 """
 
-import math
 from collections.abc import Sequence
-from itertools import takewhile
-from typing import Any, NamedTuple
+from contextlib import AbstractContextManager
 
 import abreast.kernel as K
+from abreast.geometry.sdf import excess_over_box, is_within
 from abreast.geometry.spatial import Spatial, Transform
 from abreast.geometry.vector import Vec3
-from abreast.kernel import Scalar
+from abreast.kernel import Condition, Integer, Scalar
 from abreast.kernel.lang.crosslane import ballot
 from abreast.kernel.lang.flow import each_bit
-from abreast.kernel.lang.pytree import leaves, rebuild
 from abreast.model.forward_kinematics import Frames
 from abreast.model.joint_set import JointSet
-from abreast.plan.collision.narrow_phase import Encounter, Sweep, examine
+from abreast.plan.collision.motion_bounds import ChainBounds, MotionSegment, frame_motions
+from abreast.plan.collision.narrow_phase import CandidatePair, RelativeSweep, narrow_phase
 from abreast.plan.collision.parts import frame_links
 from abreast.plan.collision.results import CheckResult
-from abreast.plan.collision.signed_distance_field import excess, is_within
-from abreast.plan.collision.tables import CLUSTER, CLUSTER_PAIR, CORE, HEADER, OBSTACLE, PART, PART_PAIR, Tables
+from abreast.plan.collision.tables import (
+    CLUSTER,
+    CLUSTER_PAIR,
+    HEADER,
+    OBSTACLE,
+    PART,
+    PART_PAIR,
+    SPHERE,
+    Tables,
+    TracedRow,
+)
 
 MAX_CLUSTERS = 256
-_DOUBTS = 128  # put by at a time
-_WORK_OF_A_PASS = 8  # in units of one pair of nodes
+_MAX_CANDIDATES = 128  # pairs that wait for the narrow phase at one time
+_WORK_OF_BROAD_PHASE = 8  # in units of the narrow phase's test of two nodes' boxes
 
 
-class Segment(NamedTuple):
-    """Each lane stands for the states of a motion from t = −half to half. At t = 0 it passes q, at `rates`."""
-
-    rates: Sequence[Scalar]
-    half: Scalar
-    swerves: Sequence[Scalar]  # bounds on each joint's second derivative: zeros for a straight motion
+def _is_near_box(point: Vec3, distance: Scalar, row: TracedRow) -> Condition:
+    """Returns whether a point is within `distance` of the rounded box around a part or a cluster."""
+    return is_within(excess_over_box(point - row.box_centre, row.box_half), distance + row.box_ball)
 
 
-class _Movement(NamedTuple):
-    """Of a frame, for a unit of t."""
+class _InnerSphereTest:
+    """Accumulates the tests of a part's inner spheres.
 
-    twist: Spatial  # about the world's origin
-    turning: Scalar  # the sum of the greatest speeds of the hinges that move it,
-    sliding: Scalar  # and of the slides
-    swerving: Scalar  # the same for their accelerations
-    surging: Scalar
-    travel: Scalar  # how far the slides without limits have gone at most, which lengthens a lever
-    leading_travel: Scalar  # that of those before the first hinge, which matters only between two links
-
-
-def _nears_box(point: Vec3, distance: Scalar, row: Any) -> Scalar:
-    """Of a part or a cluster."""
-    return is_within(excess(point - row.box_centre, row.box_half), distance + row.rim)
-
-
-class _Cores:
-    """What the spheres inside a part have shown: the lanes where one touches, and where one may within the stretch."""
+    The first value of `least` is at most zero in the lanes in which a sphere touches. The second is at most zero where
+    one may touch within the segment.
+    """
 
     def __init__(self, sweep: Scalar) -> None:
-        self._sweep, self.least = sweep, K.Var((1.0, 1.0))
+        self._sweep = sweep
+        self.least: K.Var[tuple[Scalar, ...]] = K.Var((1.0, 1.0))
 
-    def note(self, square: Scalar, touching: Scalar) -> None:
-        """By a squared distance, and the distance at which the two touch."""
+    def add(self, square: Scalar, touching: Scalar) -> None:
+        """Adds one test, given a squared distance and the distance at which the two shapes touch."""
         excesses = (square - distance * distance for distance in (touching, touching + self._sweep))
         self.least.value = tuple(
             K.where(new < old, new, old) for new, old in zip(excesses, self.least.value, strict=True)
@@ -69,12 +63,14 @@ class _Cores:
 
 
 class Check:
-    """Making one traces it. The outcome is in the verdict, and for a motion in `unsure`.
+    """Constructing one traces the check of configuration `q`. The outcome is in `result` and `unresolved`.
 
     Args:
-        whole: also test what the planned joints do not move.
-        own: test the robot against itself too.
-        shift: moves the whole robot.
+        work: a counter of the work done, by which a caller can give up.
+        whole: also test the parts and pairs that the planned joints do not move.
+        self_collision: also test the robot against itself.
+        segment: test all the states of this segment of a motion through `q`.
+        shift: translates the whole robot.
     """
 
     def __init__(
@@ -82,237 +78,258 @@ class Check:
         joints: JointSet,
         tables: Tables,
         q: Sequence[Scalar],
-        verdict: CheckResult,
+        result: CheckResult,
         *,
-        work: K.Var[Any] | None = None,
+        work: K.Var[Integer] | None = None,
         whole: bool = True,
-        own: Scalar = True,
-        stretch: Segment | None = None,
+        self_collision: Condition = True,
+        segment: MotionSegment | None = None,
         shift: Vec3 | None = None,
     ) -> None:
-        self._tables, self._verdict, self._stretch = tables, verdict, stretch
+        self._tables = tables
+        self._result = result
+        self._segment = segment
         self._header = header = HEADER.at(tables.header, 0)
         self._work = work or K.Var(0, uniform=True)
-        self.unsure = K.Var(False)  # lanes whose stretch is too long to be cleared
-        self._work.value += _WORK_OF_A_PASS
-        self._place(joints, q, shift or Vec3())
-        self._spheres = [K.Scratch(MAX_CLUSTERS) for _ in range(5)]  # each cluster's centre, swept radius and sweep
-        self._doubts = [K.Scratch(_DOUBTS, K.int32, uniform=True) for _ in range(2)]
-        self._count, self._examined, self._last = (K.Var(first, uniform=True) for first in (0, -1, -1))
-        again = K.Var(True, uniform=True)
-        self._gatherings = [K.Scratch(MAX_CLUSTERS, uniform=True) for _ in range(4)]  # a sphere around all its states
+        self.unresolved = K.Var(False)  # the lanes whose segment is too long to be cleared
+        self._work.value += _WORK_OF_BROAD_PHASE
+        self._place_frames(joints, q, shift or Vec3())
+        # For each cluster and lane: the bounding sphere's centre, its radius with the sweep, and the sweep.
+        self._spheres = [K.Scratch(MAX_CLUSTERS) for _ in range(5)]
+        self._candidates = [K.Scratch(_MAX_CANDIDATES, K.int32, uniform=True) for _ in range(2)]
+        self._candidate_count = K.Var(0, uniform=True)
+        self._tested_rank = K.Var(-1, uniform=True)  # Candidates up to this rank have had their narrow phase.
+        self._last_rank = K.Var(-1, uniform=True)
+        overflowed = K.Var(True, uniform=True)
+        # For each cluster: the centre and the radius of one sphere around it in the states of all lanes.
+        self._spheres_over_lanes = [K.Scratch(MAX_CLUSTERS, uniform=True) for _ in range(4)]
         # In a loop of its own, with no branch, one cluster's long chain of arithmetic overlaps the next one's.
         for cluster in K.loop(header.clusters):
             self._place_cluster(cluster)
         self._blocks = (header.obstacles + (K.lanes() - 1)) // K.lanes()
-        for _ in K.while_any(lambda: again.value & verdict.going.value):
-            self._count.value = 0
-            for block in verdict.loop(0, self._blocks):
-                self._against_obstacles(block * K.lanes(), header.clusters if whole else header.moving_clusters)
-            with K.when(own):
-                self._against_itself(header.cluster_pairs if whole else header.moving_cluster_pairs)
-            again.value, self._examined.value = self._count.value == _DOUBTS, self._last.value
-            for k in verdict.loop(0, self._count.value):
-                examine(
-                    tables, self._encounter(self._doubts[0][k], self._doubts[1][k]), verdict, self.unsure, self._work
-                )
+        for _ in K.while_any(lambda: overflowed.value & result.searching.value):
+            self._candidate_count.value = 0
+            for block in result.loop(0, self._blocks):
+                self._test_block(block * K.lanes(), header.clusters if whole else header.moving_clusters)
+            with K.when(self_collision):
+                self._test_self_collision(header.cluster_pairs if whole else header.moving_cluster_pairs)
+            queue_is_full = self._candidate_count.value == _MAX_CANDIDATES
+            last_rank = self._last_rank.value
+            overflowed.value = queue_is_full
+            self._tested_rank.value = last_rank
+            for k in result.loop(0, self._candidate_count.value):
+                pair = self._candidate_pair(self._candidates[0][k], self._candidates[1][k])
+                narrow_phase(tables, pair, result, self.unresolved, self._work)
 
-    def _place(self, joints: JointSet, q: Sequence[Scalar], shift: Vec3) -> None:
-        tree, links = joints.tree, frame_links(joints.tree)
+    def _place_frames(self, joints: JointSet, q: Sequence[Scalar], shift: Vec3) -> None:
+        """Computes the pose of each rigid group, and for a segment its motion."""
+        tree = joints.tree
         qpos = joints.qpos(q, self._tables.held_values(joints))
         frames = Frames(tree, qpos)
         self._poses = K.Table(
-            [Transform(frames.origins[k] + frames.poses[k].position + shift, frames.poses[k].rotation) for k in links]
+            [
+                Transform(frames.origins[link] + frames.poses[link].position + shift, frames.poses[link].rotation)
+                for link in frame_links(tree)
+            ]
         )
-        if self._stretch:
-            rates, half, swerves = self._stretch
-            slides = {own.dofs.start for own in tree.joints if own.joint.kind == "slide"}
-            speeds = [abs(rate) + swerve * half for rate, swerve in zip(rates, swerves, strict=True)]
-            bounds = joints.bounds(speeds, swerves)
-            travels = {
-                own.dofs.start: abs(qpos[own.positions.start] - own.joint.reference) + bounds[own.dofs.start][0] * half
-                for own in tree.joints
-                if own.joint.kind == "slide" and math.isinf(own.joint.limits[1] - own.joint.limits[0])
-            }
-            motions = frames.motions(joints.spread(rates, qpos))
+        if self._segment:
+            self._motions = frame_motions(joints, qpos, frames, self._segment)
 
-            def total(link: int, order: int, sliding: bool) -> Scalar:
-                return sum((bounds[dof][order] for dof in tree.chains[link] if (dof in slides) == sliding), 0.0)
-
-            self._movements = K.Table(
-                [
-                    _Movement(
-                        Spatial(motions[k].angular, motions[k].at(-frames.origins[k])),
-                        total(k, order=0, sliding=False),
-                        total(k, order=0, sliding=True),
-                        total(k, order=1, sliding=False),
-                        total(k, order=1, sliding=True),
-                        sum((travels.get(dof, 0.0) for dof in tree.chains[k]), 0.0),
-                        sum((travels.get(dof, 0.0) for dof in takewhile(slides.__contains__, tree.chains[k])), 0.0),
-                    )
-                    for k in links
-                ]
-            )
-
-    def _bend(self, sums: Sequence[Scalar], lever: Scalar, own: Scalar = False) -> Scalar:
-        """Taylor's remainder. No derivative of a point's place, by one hinge or by two, exceeds its lever."""
-        assert self._stretch
-        turning, sliding, swerving, surging, travel, leading_travel = sums
-        lever = lever + travel - K.where(own, 0.0, leading_travel)
-        acceleration = turning * (lever * turning + 2.0 * sliding) + (lever * swerving + surging)
-        return 0.5 * acceleration * (self._stretch.half * self._stretch.half)
-
-    def _place_cluster(self, index: Scalar) -> None:
-        """Its sweep is how far any of its points can move in the stretch."""
+    def _place_cluster(self, index: Integer) -> None:
+        """Stores a cluster's bounding spheres. Its sweep bounds how far any of its points moves within the segment."""
         cluster = CLUSTER.at(self._tables.clusters, index)
-        frame, radius, sweep = cluster.frame, cluster.radius, 0.0
+        frame = cluster.frame
+        radius = cluster.radius
+        sweep = 0.0
         centre = self._poses[frame].apply(cluster.centre)
-        if self._stretch:
-            twist, *sums = self._movements[frame]
+        if self._segment:
+            twist, chain = self._motions[frame]
             speed = twist.at(centre).norm() + twist.angular.norm() * radius
-            sweep = speed * self._stretch.half + self._bend(sums, cluster.lever)
+            sweep = speed * self._segment.half + chain.remainder(self._segment.half, cluster.lever)
         for column, value in zip(self._spheres, (*centre, radius + sweep, sweep), strict=True):
             column[index] = value
         middle = Vec3(*(K.from_lane(x, K.lanes() // 2) for x in centre))
         offset = centre - middle
-        spread = K.lane_max(offset.norm() + sweep) if self._stretch else K.sqrt(K.lane_max(offset.dot(offset)))
-        for column, value in zip(self._gatherings, (*middle, spread + radius), strict=True):
+        spread = K.lane_max(offset.norm() + sweep) if self._segment else K.sqrt(K.lane_max(offset.dot(offset)))
+        for column, value in zip(self._spheres_over_lanes, (*middle, spread + radius), strict=True):
             column[index] = value
 
-    def _any(self, lanes: Scalar) -> Any:
-        return K.when(K.any_lane(lanes & self._verdict.live.value))
+    def _when_any_live(self, lanes: Condition) -> AbstractContextManager[None]:
+        return K.when(K.any_lane(lanes & self._result.live.value))
 
-    def _put_by(self, rank: Scalar, part_or_pair: Scalar, obstacle: Scalar) -> None:
-        """`rank` grows in the order of the search. Without room, the search is repeated for the ranks left over."""
-        count = self._count.value
-        with K.when((rank > self._examined.value) & (count < _DOUBTS)):
-            self._doubts[0][count], self._doubts[1][count] = part_or_pair, obstacle
-            self._count.value, self._last.value = count + 1, rank
+    def _add_candidate(self, rank: Integer, part_or_pair: Integer, obstacle: Integer) -> None:
+        """Queues a part and an obstacle, or a pair of parts and −1, for the narrow phase.
 
-    def _against_obstacles(self, first: Scalar, clusters: Scalar) -> None:
-        """Those from `first` on, one for each lane."""
-        tables, verdict, some = self._tables, self._verdict, OBSTACLE.in_blocks(self._tables.obstacles, first, K.lane())
+        `rank` grows in the order of the search. If the queue fills, the broad phase is repeated for the later ranks.
+        """
+        count = self._candidate_count.value
+        with K.when((rank > self._tested_rank.value) & (count < _MAX_CANDIDATES)):
+            self._candidates[0][count] = part_or_pair
+            self._candidates[1][count] = obstacle
+            self._candidate_count.value = count + 1
+            self._last_rank.value = rank
+
+    def _test_block(self, first: Integer, clusters: Integer) -> None:
+        """Tests the first so many clusters against one block of obstacles, which starts at row `first`."""
+        tables = self._tables
+        result = self._result
+        block = OBSTACLE.in_blocks(tables.obstacles, first, K.lane())
         margin = self._header.margin + self._header.guard
-        # First the lanes take an obstacle each, against one sphere around a cluster in all its states.
-        position, rotation, half = some.position, some.rotation, some.half
-        reach = some.ball + (K.lane_max(verdict.within(margin)) if verdict.measures else margin)
-        nearby, exists = K.Scratch(MAX_CLUSTERS, K.uint32, uniform=True), first + K.lane() < self._header.obstacles
+        # First each lane tests one obstacle against the sphere around a cluster in all of its states.
+        position = block.position
+        rotation = block.rotation
+        half = block.half
+        reach = block.ball + (K.lane_max(result.threshold(margin)) if result.measures_distance else margin)
+        nearby = K.Scratch(MAX_CLUSTERS, K.uint32, uniform=True)
+        exists = first + K.lane() < self._header.obstacles
         for index in K.loop(clusters):
-            x, y, z, around = (column[index] for column in self._gatherings)
-            outside = excess(rotation.apply_transposed(Vec3(x, y, z) - position), half)
-            nearby[index] = ballot(is_within(outside, around + reach) & exists)
-        for index in verdict.loop(0, clusters):
-            for lane in each_bit(nearby[index], lambda: verdict.going.value):
+            x, y, z, radius_of_all = (column[index] for column in self._spheres_over_lanes)
+            outside = excess_over_box(rotation.apply_transposed(Vec3(x, y, z) - position), half)
+            nearby[index] = ballot(is_within(outside, radius_of_all + reach) & exists)
+        for cluster in result.loop(0, clusters):
+            for lane in each_bit(nearby[cluster], lambda: result.searching.value):
                 obstacle = OBSTACLE.in_blocks(tables.obstacles, first + lane)
-                x, y, z, radius, sweep = (column[index] for column in self._spheres)
-                outside = excess(obstacle.rotation.apply_transposed(Vec3(x, y, z) - obstacle.position), obstacle.half)
-                with self._any(is_within(outside, radius + (verdict.within(margin) + obstacle.ball))):
-                    self._against_obstacle(index, first + lane, margin, sweep if self._stretch else 0.0)
+                x, y, z, radius, sweep = (column[cluster] for column in self._spheres)
+                outside = excess_over_box(
+                    obstacle.rotation.apply_transposed(Vec3(x, y, z) - obstacle.position), obstacle.half
+                )
+                with self._when_any_live(is_within(outside, radius + (result.threshold(margin) + obstacle.ball))):
+                    self._test_obstacle(cluster, first + lane, margin, sweep if self._segment else 0.0)
 
-    def _against_obstacle(self, index: Scalar, number: Scalar, margin: Scalar, sweep: Scalar) -> None:
-        tables, verdict, header = self._tables, self._verdict, self._header
-        cluster, obstacle = CLUSTER.at(tables.clusters, index), OBSTACLE.in_blocks(tables.obstacles, number)
-        (position, rotation), axes = self._poses[cluster.frame], obstacle.rotation
+    def _test_obstacle(self, index: Integer, obstacle_row: Integer, margin: Scalar, sweep: Scalar) -> None:
+        """Tests the parts of cluster `index` against one obstacle."""
+        tables = self._tables
+        result = self._result
+        header = self._header
+        cluster = CLUSTER.at(tables.clusters, index)
+        obstacle = OBSTACLE.in_blocks(tables.obstacles, obstacle_row)
+        position, rotation = self._poses[cluster.frame]
+        axes = obstacle.rotation
         T_obstacle_link = Transform(axes.apply_transposed(position - obstacle.position), axes.T @ rotation)
-        half, ball, disc = obstacle.half, obstacle.ball, obstacle.disc
-        for k in verdict.loop(cluster.part, cluster.parts_end):
+        half = obstacle.half
+        ball = obstacle.ball
+        disc = obstacle.disc
+        for k in result.loop(cluster.part, cluster.parts_end):
             part = PART.at(tables.parts, k)
-            outside = excess(T_obstacle_link.apply(part.centre), half)
-            near = is_within(outside, verdict.within(margin) + sweep + (part.radius + ball))
-            with K.when(K.any_lane(near & verdict.live.value) & (tables.allowed[obstacle.allowance, k] == 0)):
-                doubt = K.Var(True, uniform=True)
-                with K.when(obstacle.primitive & (not verdict.measures)):
-                    cores = _Cores(sweep)
-                    for rounded in (False, True):  # Only a cylinder needs a square root.
-                        with K.when((disc > 0) == rounded):
-                            for core in K.loop(part.core, part.cores_end):
-                                own = CORE.at(tables.cores, core)
-                                x, y, z = T_obstacle_link.apply(own.centre)
-                                x, y = (K.sqrt(x * x + y * y), 0.0) if rounded else (x, y)
-                                outside = excess(Vec3(x, y, z), Vec3(half.x, 0.0 if rounded else half.y, half.z))
-                                cores.note(outside.dot(outside), own.radius + (ball + margin))
-                    doubt.value = self._settle(cores, part.exact, k, number)
-                with K.when(doubt.value):
-                    # The rank follows the loops: blocks of obstacles, clusters, a block's obstacles, parts; then pairs.
-                    turn = (number // K.lanes() * header.clusters + index) * K.lanes() + number % K.lanes()
-                    self._put_by(turn * header.parts + k, k, number)
+            outside = excess_over_box(T_obstacle_link.apply(part.centre), half)
+            near = is_within(outside, result.threshold(margin) + sweep + (part.radius + ball))
+            with K.when(K.any_lane(near & result.live.value) & (tables.allowed[obstacle.allowance, k] == 0)):
+                is_candidate = K.Var(True, uniform=True)
+                with K.when(obstacle.primitive & (not result.measures_distance)):
+                    inner = _InnerSphereTest(sweep)
+                    for is_cylinder in (False, True):  # Only a cylinder needs a square root.
+                        with K.when((disc > 0) == is_cylinder):
+                            for j in K.loop(part.inner_sphere, part.inner_spheres_end):
+                                sphere = SPHERE.at(tables.inner_spheres, j)
+                                x, y, z = T_obstacle_link.apply(sphere.centre)
+                                x, y = (K.sqrt(x * x + y * y), 0.0) if is_cylinder else (x, y)
+                                outside = excess_over_box(
+                                    Vec3(x, y, z), Vec3(half.x, 0.0 if is_cylinder else half.y, half.z)
+                                )
+                                inner.add(outside.dot(outside), sphere.radius + (ball + margin))
+                    is_candidate.value = self._report_inner_spheres(inner, part.exact, k, obstacle_row)
+                with K.when(is_candidate.value):
+                    # The rank follows the loops over blocks, clusters, a block's obstacles and parts. Pairs come last.
+                    cluster_rank = obstacle_row // K.lanes() * header.clusters + index
+                    obstacle_rank = cluster_rank * K.lanes() + obstacle_row % K.lanes()
+                    self._add_candidate(obstacle_rank * header.parts + k, k, obstacle_row)
 
-    def _settle(self, cores: _Cores, exact: Scalar, part: Scalar, other: Scalar) -> Scalar:
-        """Returns whether doubt is left."""
-        now, in_stretch = cores.least.value
-        self._verdict.touch(now <= 0, part, other)
-        return ~exact | K.any_lane((in_stretch <= 0) & self._verdict.live.value) if self._stretch else ~exact
+    def _report_inner_spheres(
+        self, inner: _InnerSphereTest, exact: K.Value, part: Integer, other: Integer
+    ) -> Condition:
+        """Reports the collisions that the inner spheres prove, and returns whether the pair needs the narrow phase."""
+        now, in_segment = inner.least.value
+        self._result.report(now <= 0, part, other)
+        return ~exact | K.any_lane((in_segment <= 0) & self._result.live.value) if self._segment else ~exact
 
-    def _against_itself(self, count: Scalar) -> None:
-        tables, verdict, guard = self._tables, self._verdict, self._header.guard
-        for index in verdict.loop(0, count):
+    def _test_self_collision(self, count: Integer) -> None:
+        """Tests the first so many pairs of clusters."""
+        tables = self._tables
+        result = self._result
+        guard = self._header.guard
+        for index in result.loop(0, count):
             pair = CLUSTER_PAIR.at(tables.cluster_pairs, index)
             sides = pair.first, pair.second
             (*a, a_radius, a_sweep), (*b, b_radius, b_sweep) = ([column[k] for column in self._spheres] for k in sides)
-            with self._any(is_within(Vec3(*a) - Vec3(*b), a_radius + b_radius + verdict.within(guard))):
+            with self._when_any_live(is_within(Vec3(*a) - Vec3(*b), a_radius + b_radius + result.threshold(guard))):
                 first, second = (CLUSTER.at(tables.clusters, k) for k in sides)
-                T_world_b, sweep = self._poses[second.frame], a_sweep + b_sweep if self._stretch else 0.0
+                T_world_b = self._poses[second.frame]
+                sweep = a_sweep + b_sweep if self._segment else 0.0
                 centre = T_world_b.rotation.apply_transposed(Vec3(*a) - T_world_b.position)
-                with self._any(_nears_box(centre, first.radius + sweep + verdict.within(guard), second)):
+                with self._when_any_live(_is_near_box(centre, first.radius + sweep + result.threshold(guard), second)):
                     T_b_a = _relative(T_world_b, self._poses[first.frame])
-                    for k in verdict.loop(pair.pair, pair.pairs_end):
-                        self._between_parts(k, T_b_a, sweep)
+                    for k in result.loop(pair.pair, pair.pairs_end):
+                        self._test_part_pair(k, T_b_a, sweep)
 
-    def _between_parts(self, index: Scalar, T_b_a: Transform, sweep: Scalar) -> None:
-        tables, verdict, header = self._tables, self._verdict, self._header
+    def _test_part_pair(self, index: Integer, T_b_a: Transform, sweep: Scalar) -> None:
+        """Tests one pair of parts, given the pose of the first one's frame in the second one's."""
+        tables = self._tables
+        result = self._result
+        header = self._header
         pair = PART_PAIR.at(tables.part_pairs, index)
-        numbers, guard = (pair.first, pair.second), header.guard
+        numbers = (pair.first, pair.second)
+        guard = header.guard
         a, b = (PART.at(tables.parts, k) for k in numbers)
-        near = _nears_box(T_b_a.apply(a.centre), a.radius + sweep + verdict.within(guard), b)
-        with K.when(K.any_lane(near & verdict.live.value) & ~pair.excused):
-            doubt = K.Var(True, uniform=True)
-            if not verdict.measures:
-                cores = _Cores(sweep)
-                for k in K.loop(a.core, a.cores_end):
-                    core = CORE.at(tables.cores, k)
-                    point, radius = T_b_a.apply(core.centre), core.radius + guard
-                    with self._any(_nears_box(point, radius + sweep, b)):
-                        for j in K.loop(b.core, b.cores_end):
-                            other = CORE.at(tables.cores, j)
+        near = _is_near_box(T_b_a.apply(a.centre), a.radius + sweep + result.threshold(guard), b)
+        with K.when(K.any_lane(near & result.live.value) & ~pair.excused):
+            is_candidate = K.Var(True, uniform=True)
+            if not result.measures_distance:
+                inner = _InnerSphereTest(sweep)
+                for k in K.loop(a.inner_sphere, a.inner_spheres_end):
+                    sphere = SPHERE.at(tables.inner_spheres, k)
+                    point = T_b_a.apply(sphere.centre)
+                    radius = sphere.radius + guard
+                    with self._when_any_live(_is_near_box(point, radius + sweep, b)):
+                        for j in K.loop(b.inner_sphere, b.inner_spheres_end):
+                            other = SPHERE.at(tables.inner_spheres, j)
                             offset = point - other.centre
-                            cores.note(offset.dot(offset), radius + other.radius)
-                doubt.value = self._settle(cores, a.exact & b.exact, numbers[0], -2 - numbers[1])
-            with K.when(doubt.value):
-                self._put_by(self._blocks * K.lanes() * header.clusters * header.parts + index, index, -1)
+                            inner.add(offset.dot(offset), radius + other.radius)
+                is_candidate.value = self._report_inner_spheres(inner, a.exact & b.exact, numbers[0], -2 - numbers[1])
+            with K.when(is_candidate.value):
+                self._add_candidate(self._blocks * K.lanes() * header.clusters * header.parts + index, index, -1)
 
-    def _encounter(self, part_or_pair: Scalar, number: Scalar) -> Encounter:
-        """A part against an obstacle, or, if its number is negative, a pair of parts."""
-        tables, header, own = self._tables, self._header, number < 0
-        pair = PART_PAIR.at(tables.part_pairs, K.where(own, part_or_pair, 0))
-        first, second = K.where(own, pair.first, part_or_pair), K.where(own, pair.second, 0)
+    def _candidate_pair(self, part_or_pair: Integer, obstacle_row: Integer) -> CandidatePair:
+        """Places a part and an obstacle for the narrow phase, or a pair of parts if the obstacle's row is negative."""
+        tables = self._tables
+        header = self._header
+        is_self_pair = obstacle_row < 0
+        pair = PART_PAIR.at(tables.part_pairs, K.where(is_self_pair, part_or_pair, 0))
+        first = K.where(is_self_pair, pair.first, part_or_pair)
+        second = K.where(is_self_pair, pair.second, 0)
         a, b = PART.at(tables.parts, first), PART.at(tables.parts, second)
-        cluster, obstacle = (
-            CLUSTER.at(tables.clusters, a.cluster),
-            OBSTACLE.in_blocks(tables.obstacles, K.clip(number, 0)),
-        )
-        frame, other_frame = cluster.frame, K.where(own, CLUSTER.at(tables.clusters, b.cluster).frame, 0)
-        T_world_a, T_world_b = self._poses[frame], K.Var(Transform(obstacle.position, obstacle.rotation))
-        with K.when(own):
+        cluster = CLUSTER.at(tables.clusters, a.cluster)
+        obstacle = OBSTACLE.in_blocks(tables.obstacles, K.clip(obstacle_row, 0))
+        frame = cluster.frame
+        other_frame = K.where(is_self_pair, CLUSTER.at(tables.clusters, b.cluster).frame, 0)
+        T_world_a = self._poses[frame]
+        T_world_b = K.Var(Transform(obstacle.position, obstacle.rotation))
+        with K.when(is_self_pair):
             T_world_b.value = self._poses[other_frame]
         sweep = None
-        if self._stretch:
+        if self._segment:
             clusters = CLUSTER_PAIR.at(tables.cluster_pairs, pair.cluster_pair)
-            movements = [leaves(self._movements[k]) for k in (frame, other_frame, K.where(own, clusters.fork, 0))]
-            twist = rebuild(Spatial(), (x - y for x, y in zip(movements[0][:6], movements[1][:6], strict=True)))
-            sums = [x + y - 2.0 * shared for x, y, shared in list(zip(*movements, strict=True))[6:]]
-            parts = twist.angular, twist.at(T_world_a.position)
-            local = Spatial(*map(T_world_a.rotation.apply_transposed, parts)) * self._stretch.half
-            sweep = Sweep(local, self._bend(sums, K.where(own, clusters.lever, cluster.lever), own))
-        return Encounter(
-            roots=(a.root, K.where(own, b.root, header.scene_node + obstacle.root)),
-            vertex_rows=(a.vertex, K.where(own, b.vertex, header.scene_vertex + obstacle.vertex)),
+            of_a, of_b, of_fork = (
+                self._motions[k] for k in (frame, other_frame, K.where(is_self_pair, clusters.fork, 0))
+            )
+            twist = Spatial(of_a.twist.angular - of_b.twist.angular, of_a.twist.linear - of_b.twist.linear)
+            # The joints above the fork move both parts alike, so they do not count.
+            chains = zip(of_a.chain, of_b.chain, of_fork.chain, strict=True)
+            chain = ChainBounds(*(x + y - 2.0 * shared for x, y, shared in chains))
+            at_a = twist.angular, twist.at(T_world_a.position)
+            local = Spatial(*map(T_world_a.rotation.apply_transposed, at_a)) * self._segment.half
+            lever = K.where(is_self_pair, clusters.lever, cluster.lever)
+            sweep = RelativeSweep(local, chain.remainder(self._segment.half, lever, is_self_pair))
+        return CandidatePair(
+            roots=(a.root, K.where(is_self_pair, b.root, header.scene_node + obstacle.root)),
+            vertex_rows=(a.vertex, K.where(is_self_pair, b.vertex, header.scene_vertex + obstacle.vertex)),
             T_first_second=_relative(T_world_a, T_world_b.value),
-            margin=header.guard + K.where(own, 0.0, header.margin),
-            culprit=(first, K.where(own, -2 - second, number)),
+            margin=header.guard + K.where(is_self_pair, 0.0, header.margin),
+            ids=(first, K.where(is_self_pair, -2 - second, obstacle_row)),
             sweep=sweep,
         )
 
 
 def _relative(T_world_a: Transform, T_world_b: Transform) -> Transform:
+    """Returns T_a_b."""
     axes = T_world_a.rotation
     return Transform(axes.apply_transposed(T_world_b.position - T_world_a.position), axes.T @ T_world_b.rotation)

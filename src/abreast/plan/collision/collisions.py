@@ -1,4 +1,4 @@
-"""A robot and a scene on a device, and the questions that can be asked of many states at once."""
+"""A robot and a scene on a device, and the queries that can be made of many states at once."""
 
 import contextlib
 import math
@@ -14,10 +14,11 @@ from abreast.geometry.vector import Vec3
 from abreast.model.joint_set import Hold, JointSet
 from abreast.model.model import Model
 from abreast.plan.collision.checker import MAX_CLUSTERS, Check
-from abreast.plan.collision.parts import Part, RobotTables, link_parts, parts_of
+from abreast.plan.collision.packed_scene import PackedScene, RobotChanges
+from abreast.plan.collision.parts import Part, RobotTables, attached_parts, parts_of
 from abreast.plan.collision.placed_frames import PlacedFrames
 from abreast.plan.collision.proximity import SphereApproximation
-from abreast.plan.collision.results import NOTHING, Clearance, EachState
+from abreast.plan.collision.results import NOTHING, ClearanceResult, EachState
 from abreast.plan.collision.tables import (
     BLOCK,
     CLUSTER,
@@ -30,65 +31,85 @@ from abreast.plan.collision.tables import (
     Mirror,
     Tables,
 )
-from abreast.plan.scene import Packed, Scene, checked_scene
+from abreast.plan.scene import Scene, checked_scene
 
-_ROUNDING = 3e-6  # in a distance, for each metre that the robot and the scene reach from the origin
+_ROUNDING = 3e-6  # the error of a distance, for each metre that the robot and the scene reach from the origin
 _SPARE_NODES = 64
-_STATES_AT_ONCE = 2**16  # so that Ctrl-C is seen
+# These are looked up once, since a quick plan would notice the time.
+_OBSTACLES_COLUMN = HEADER.obstacles
+_MARGIN_COLUMN = HEADER.margin
+_GUARD_COLUMN = HEADER.guard
+_STATES_AT_ONCE = 2**16  # in one launch, so that Ctrl-C takes effect soon
 
-Pair = frozenset[str]
+Pair = frozenset[str]  # the names of two links
 
 
 class Exemptions(NamedTuple):
-    """Pairs of links, each with the reason."""
+    """The pairs of links that are left out of self-collision checks, each with the reason."""
 
-    always: dict[Pair, str]
-    if_touching: dict[Pair, str]  # tested in a query that starts with them apart
+    always: dict[Pair, str]  # never tested
+    if_touching: dict[Pair, str]  # tested only in a query that starts with the two apart
     apart_at_rest: frozenset[Pair] = frozenset()  # those of `if_touching` that a query without a start tests too
 
 
 class Collisions:
-    """`tables` holds what `load` was last given. It is another object whenever its arrays had to be made anew.
+    """Holds a robot and a scene on a device, and checks batches of states.
 
     Attributes:
+        tables: holds what `load` was last given. It is a new object whenever its arrays had to be reallocated.
         excusable: the pairs that are tested only in a query that starts with them apart.
     """
 
     tables: Tables
 
     def __init__(self, model: Model, joints: JointSet, device: K.Device, exemptions: Exemptions) -> None:
-        self._model, self.joints, self.device, self._exemptions = model, require_plannable(joints), device, exemptions
+        self._model = model
+        self.joints = require_plannable(joints)
+        self.device = device
+        self._exemptions = exemptions
         self._excused: frozenset[Pair] | None = None
-        self._header, self._rest = Mirror(device, (1, HEADER.width), K.float32), joints.held_values()
+        self._header = Mirror(device, (1, HEADER.width), K.float32)
         self._header_row: Any = self._header.host[0].data
-        self._held = Mirror(device, (len(self._rest) + 1,), K.float32)
-        self._scene: Packed | None = None
-        self._share: Any = None
-        self._covers: SphereApproximation | None = None
-        self._hold: Any = {}
-        questions = {"culprits": self._culprits, "clearances": self._clearances, "covered": self._covered}
-        self._kernels = {name: K.Kernel(function, groups=True) for name, function in questions.items()}  # type: ignore[arg-type]
+        self._held = Mirror(device, (len(joints.held_values()) + 1,), K.float32)
+        self._scene: PackedScene | None = None
+        self._robot_changes: RobotChanges | None = None
+        self._spheres: SphereApproximation | None = None
+        self._hold: Hold = {}
+        queries = {
+            "colliding_pairs": self._colliding_pairs,
+            "clearances": self._clearances,
+            "points_on_robot": self._points_on_robot,
+        }
+        self._kernels = {name: K.Kernel(function, groups=True) for name, function in queries.items()}  # type: ignore[arg-type]
         self.load(None, None)
 
     def excuse(self, pairs: frozenset[Pair] | None = None) -> None:
-        """From now on, of the excusable pairs, leave out only these. None is for a query without a start."""
+        """Leaves out only these of the excusable pairs from now on.
+
+        None selects the pairs for a query without a start.
+        """
         if pairs != self._excused:
             self._excused = pairs
             self._mark_excused()
 
     @contextlib.contextmanager
     def relaxed(self, supports: Iterable[int] | None, margin: bool = True) -> Iterator[None]:
-        """For a while, attached objects may touch those supports, or any; and the margin may be left out."""
+        """Lets attached objects touch those supports, or any for None, within the block.
+
+        With `margin=False`, the scene's margin does not apply within the block either.
+        """
         scene = self._scene
         assert scene is not None
-        supports = [*range(len(scene.names)), *self._standing] if supports is None else list(supports)
-        rows = np.array([own for own in supports if own >= 0], int)
-        pairs = [row for own in supports if own < 0 for row in self._standing[own]]
+        supports = [*range(len(scene.names)), *self._support_pairs] if supports is None else list(supports)
+        rows = np.array([support for support in supports if support >= 0], int)
+        pairs = [row for support in supports if support < 0 for row in self._support_pairs[support]]
         try:
             self._part_pairs.host[pairs, PART_PAIR.excused] = True
             self._part_pairs.push()
-            self._obstacles.host[rows // BLOCK, OBSTACLE.allowance * BLOCK + rows % BLOCK] += len(scene.robots_share[1])
-            self._header_row[1] = scene.margin * margin
+            # The second half of the table `allowed` repeats the first, with the attached objects allowed too.
+            columns = OBSTACLE.allowance * BLOCK + rows % BLOCK
+            self._obstacles.host[rows // BLOCK, columns] += len(scene.robot_changes.allowances)
+            self._header_row[_MARGIN_COLUMN] = scene.margin if margin else 0.0
             self._obstacles.push()
             self._header.push()
             yield
@@ -98,16 +119,16 @@ class Collisions:
             self._load_scene(scene)
 
     def resting(self, part: int, other: int) -> tuple[Part, int] | None:
-        """If a culprit is an attached object and something that it could rest on: that object, and the support.
+        """Returns the attached object and the support, if a colliding pair is an object and something it could rest on.
 
-        A support is an obstacle, or a part of the robot's file that stands still, numbered as a culprit's `other`.
+        A support is an obstacle, or a part of the robot that stands still. It is numbered as `other` is.
         """
         if part < 0:
             return None
-        if -2 - part in self._standing and other < 0:
+        if -2 - part in self._support_pairs and other < 0:
             part, other = -2 - other, -2 - part
-        held = self.robot.parts[part]
-        return (held, other) if held.attached and (other >= 0 or other in self._standing) else None
+        candidate = self.robot.parts[part]
+        return (candidate, other) if candidate.attached and (other >= 0 or other in self._support_pairs) else None
 
     def _mark_excused(self) -> None:
         for pair, rows in self.excusable.items():
@@ -121,47 +142,55 @@ class Collisions:
 
     @property
     def holds_something(self) -> bool:
-        return bool(self._share[0])
+        """Whether the loaded scene has an attached object."""
+        return bool(self._robot_changes and self._robot_changes.attachments)
 
     @property
-    def covers(self) -> SphereApproximation:
-        self._covers = self._covers or SphereApproximation.of(self.robot, self.device)
-        return self._covers
+    def spheres(self) -> SphereApproximation:
+        """The sphere approximation of the robot and its attached objects, which is made when first needed."""
+        self._spheres = self._spheres or SphereApproximation.of(self.robot, self.device)
+        return self._spheres
 
     def load(self, scene: Scene | None, hold: Hold) -> None:
+        """Brings the tables up to date with a scene and the held joints. It copies only what has changed."""
         scene = checked_scene(scene)
         if hold is not None or self._hold is not None:
             self._load_hold(hold)
         packed = scene.packed()
         if packed is not self._scene:
             self._scene = None
-            if packed.robots_share != self._share:
+            if packed.robot_changes != self._robot_changes:
                 self._load_robot(packed)
             self._load_scene(packed)
             self._scene = packed
 
     def _load_hold(self, hold: Hold) -> None:
+        """Checks and loads the positions of the joints that are not planned."""
         values = self.joints.held_values(hold)
         for placed in self.joints.held:
-            if hold and (joint := placed.joint).name in hold:
-                value, (low, high) = np.ravel(hold[joint.name])[0], joint.limits
-                if joint.kind == "free" or (joint.nq == 1 and not low - 1e-4 <= value <= high + 1e-4):
-                    fault = (
-                        "a floating base stays where the file has it"
-                        if joint.nq > 1
-                        else f"its range is {low:g} to {high:g}"
-                    )
-                    raise AbreastError(f"hold= cannot put {joint.name!r} at {hold[joint.name]}: {fault}.")
-        self._held.host[:-1], self._hold = values, hold
+            joint = placed.joint
+            if not hold or joint.name not in hold:
+                continue
+            low, high = joint.limits
+            if joint.kind == "free":
+                cause = "a floating base stays where the file has it"
+            elif joint.nq == 1 and not low - 1e-4 <= np.ravel(hold[joint.name])[0] <= high + 1e-4:
+                cause = f"its range is {low:g} to {high:g}"
+            else:
+                continue
+            raise AbreastError(f"hold= cannot put {joint.name!r} at {hold[joint.name]}: {cause}.")
+        self._held.host[:-1] = values
         self._held.push()
+        self._hold = hold
 
-    def _load_robot(self, packed: Packed) -> None:
-        (attachments, allowances), tree = packed.robots_share, self._model.tree
-        parts, touching = list(parts_of(self._model)), {own.name: own.touching for own in attachments}
-        for own in attachments:
-            site = tree.frame(own.link)
-            shape = own.shape.shape(site.pose @ own.shape.pose)
-            parts += [part._replace(attached=True) for part in link_parts(tree, own.name, site.link, [shape])]
+    def _load_robot(self, packed: PackedScene) -> None:
+        """Rebuilds the robot's tables, for the scene's attached objects and allowances."""
+        attachments, allowances = packed.robot_changes
+        tree = self._model.tree
+        parts = list(parts_of(self._model))
+        touching = {attachment.name: attachment.touching for attachment in attachments}
+        for attachment in attachments:
+            parts += attached_parts(tree, attachment.name, attachment.link, attachment.obstacle)
         known = [*self._model.link_names, *touching]
         for name in sorted(frozenset().union(*allowances, *touching.values())):
             if name not in known and name not in packed.names:
@@ -172,7 +201,8 @@ class Collisions:
                 return not any(x.attached and y.name in touching[x.name] for x, y in ((a, b), (b, a)))
             return frozenset((a.name, b.name)) not in self._exemptions.always
 
-        self._share, robot = None, RobotTables(self.joints, parts, tested)
+        self._robot_changes = None
+        robot = RobotTables(self.joints, parts, tested)
         if robot.counts["clusters"] > MAX_CLUSTERS:
             raise AbreastError(
                 f"Planning takes {MAX_CLUSTERS} moving links and fixed shapes at most. Merge some shapes."
@@ -185,7 +215,9 @@ class Collisions:
             for relaxed in (False, True)
             for links in allowances
         ]
-        self.robot, self._fixed, self._covers = robot, {}, None
+        self.robot = robot
+        self._fixed: dict[str, Any] = {}  # the tables that only a change of the robot replaces
+        self._spheres = None
         for name, rows in (robot.arrays | {"allowed": np.array(allowed)}).items():
             if name not in ("nodes", "vertices", "part_pairs"):
                 # An extra row and column keep an array from being empty.
@@ -194,27 +226,35 @@ class Collisions:
         starts = {"scene_node": len(robot.arrays["nodes"]), "scene_vertex": len(robot.arrays["vertices"])}
         for name, value in (robot.counts | starts).items():
             self._header.host[0, getattr(HEADER, name)] = value
-        self._make_room(packed)
-        self._share = packed.robots_share
+        self._allocate(packed)
+        self._robot_changes = packed.robot_changes
 
     def _load_pairs(self) -> None:
-        rows, parts = self.robot.arrays["part_pairs"].astype(int), self.robot.parts
+        """Loads the pairs of parts, and notes the rows that a query can excuse."""
+        rows = self.robot.arrays["part_pairs"].astype(int)
+        parts = self.robot.parts
         self._part_pairs = Mirror(self.device, (len(rows) + 1, PART_PAIR.width), K.float32)
-        self._part_pairs.host[:-1], self._fixed["part_pairs"] = rows, self._part_pairs.array
+        self._part_pairs.host[:-1] = rows
+        self._fixed["part_pairs"] = self._part_pairs.array
         self.excusable: dict[Pair, list[int]] = {}
-        self._standing: dict[int, list[int]] = {}  # by support: the rows that pair it with attached objects
-        moved, chains = self.joints.moved_dofs(), self.joints.tree.chains
+        self._support_pairs: dict[int, list[int]] = {}  # by support, the rows that pair it with attached objects
+        moved = self.joints.moved_dofs()
+        chains = self.joints.tree.chains
         for row, both in enumerate(rows[:, :2].tolist()):
             i, j = both if parts[both[0]].attached else both[::-1]
-            a, b, pair = parts[i], parts[j], frozenset((parts[i].name, parts[j].name))
+            a = parts[i]
+            b = parts[j]
+            pair = frozenset((parts[i].name, parts[j].name))
             if a.attached and not b.attached and moved.isdisjoint(chains[b.link]):
-                self._standing.setdefault(-2 - j, []).append(row)
+                self._support_pairs.setdefault(-2 - j, []).append(row)
             elif pair in self._exemptions.if_touching or (a.attached and b.visual):
                 self.excusable.setdefault(pair, []).append(row)
         self._mark_excused()
 
-    def _make_room(self, packed: Packed) -> None:
-        arrays, count = self.robot.arrays, len(packed.names)
+    def _allocate(self, packed: PackedScene) -> None:
+        """Allocates the tables that the robot shares with scenes, with room for a scene twice as large as this one."""
+        arrays = self.robot.arrays
+        count = len(packed.names)
         starts = len(arrays["nodes"]), len(arrays["vertices"])
         # There is room for twice as many, and a check ranks every cluster, obstacle and part in an int32.
         if starts[0] + 2 * len(packed.nodes) >= MAX_ROWS or (2 * count + 128) * len(self.robot.parts) ** 2 >= 2**30:
@@ -222,29 +262,35 @@ class Collisions:
         self._nodes = Mirror(self.device, (starts[0] + 2 * len(packed.nodes) + _SPARE_NODES, NODE.width), K.float32)
         self._vertices = Mirror(self.device, (starts[1] + 2 * len(packed.vertices) + 1, 12), K.float32)
         self._obstacles = Mirror(self.device, (2 * len(packed.obstacles) + 2, packed.obstacles.shape[1]), K.float32)
-        self._nodes.host[: starts[0]], self._vertices.host[: starts[1]] = arrays["nodes"], arrays["vertices"]
-        rooms = self._nodes.host[starts[0] :], self._vertices.host[starts[1] :], self._obstacles.host
-        self._rooms = [room.data.cast("B") for room in rooms]  # NumPy's overheads would show in a quick plan.
+        self._nodes.host[: starts[0]] = arrays["nodes"]
+        self._vertices.host[: starts[1]] = arrays["vertices"]
+        buffers = self._nodes.host[starts[0] :], self._vertices.host[starts[1] :], self._obstacles.host
+        self._scene_buffers = [
+            buffer.data.cast("B") for buffer in buffers
+        ]  # NumPy's overhead would show in a quick plan.
         mirrors = self._header, self._held, self._nodes, self._vertices, self._obstacles
         self.tables = Tables(*(mirror.array for mirror in mirrors), **self._fixed)
 
-    def _load_scene(self, packed: Packed) -> None:
+    def _load_scene(self, packed: PackedScene) -> None:
         nodes, vertices, obstacles = packed.contents
         try:
-            rooms = self._rooms
-            rooms[0][: len(nodes)], rooms[1][: len(vertices)], rooms[2][: len(obstacles)] = nodes, vertices, obstacles
-        except ValueError:  # One is too short.
-            self._make_room(packed)
+            buffers = self._scene_buffers
+            buffers[0][: len(nodes)] = nodes
+            buffers[1][: len(vertices)] = vertices
+            buffers[2][: len(obstacles)] = obstacles
+        except ValueError:  # One of the buffers is too short.
+            self._allocate(packed)
             return self._load_scene(packed)
         header = self._header_row
-        header[0], header[1] = len(packed.names), packed.margin
-        header[2] = _ROUNDING * max(self.robot.extent, 0.1 * packed.extent, 1.0)
+        header[_OBSTACLES_COLUMN] = len(packed.names)
+        header[_MARGIN_COLUMN] = packed.margin
+        header[_GUARD_COLUMN] = _ROUNDING * max(self.robot.extent, 0.1 * packed.extent, 1.0)
         if self.device.asynchronous:
             for mirror in (self._header, self._nodes, self._vertices, self._obstacles):
                 mirror.push()
 
     def names(self, part: int, other: int) -> tuple[str, str] | None:
-        """Of a culprit."""
+        """Returns the names of a colliding pair, or None if there is no collision."""
         if part == NOTHING:
             return None
         assert self._scene is not None
@@ -252,68 +298,89 @@ class Collisions:
         return parts[part].name, self._scene.names[other] if other >= 0 else parts[-2 - other].name
 
     def _state(self, q: K.Array) -> list[K.Scalar]:
-        """A lane beyond the last state repeats it, since all lanes take part in sifting the obstacles."""
+        """Loads each lane's state. A lane beyond the last state repeats it, since all lanes help to cull obstacles."""
         return [q[K.minimum(K.index(), q.shape[0] - 1), k] for k in range(self.joints.size)]
 
-    def _culprits(self, tables: Tables, q: K.Array, found: K.Array) -> None:
-        verdict = EachState()
-        Check(self.joints, tables, self._state(q), verdict)
-        found[K.index(), 0], found[K.index(), 1] = verdict.culprit.value
+    def _colliding_pairs(self, tables: Tables, q: K.Array, out: K.Array) -> None:
+        result = EachState()
+        Check(self.joints, tables, self._state(q), result)
+        out[K.index(), 0], out[K.index(), 1] = result.colliding_pair.value
 
     def _clearances(
-        self, tables: Tables, limit: K.Scalar, own: K.Scalar, with_gradient: K.Scalar, q: K.Array, found: K.Array
+        self,
+        tables: Tables,
+        limit: K.Scalar,
+        self_collision: K.Condition,
+        with_gradient: K.Condition,
+        q: K.Array,
+        out: K.Array,
     ) -> None:
-        verdict = Clearance(limit)
-        Check(self.joints, tables, self._state(q), verdict, own=own)
-        culprit, distance = verdict.culprit.value, verdict.distance.value
-        for k, value in enumerate((*culprit, distance)):
-            found[K.index(), k] = value
+        result = ClearanceResult(limit)
+        Check(self.joints, tables, self._state(q), result, self_collision=self_collision)
+        pair = result.colliding_pair.value
+        distance = result.distance.value
+        for k, value in enumerate((*pair, distance)):
+            out[K.index(), k] = value
         with K.when(with_gradient):  # A branch, since a second kernel would compile the whole check again.
-            for k, slope in enumerate(self._slopes(tables, self._state(q), *culprit, *verdict.witness.value), 3):
-                found[K.index(), k] = K.where((culprit[0] != NOTHING) & (distance > 0), slope, 0.0)
+            for k, partial in enumerate(
+                self._distance_gradient(tables, self._state(q), *pair, *result.witness.value), 3
+            ):
+                out[K.index(), k] = K.where((pair[0] != NOTHING) & (distance > 0), partial, 0.0)
 
-    def _slopes(
-        self, tables: Tables, q: list[K.Scalar], part: K.Scalar, other: K.Scalar, point: Vec3, away: Vec3
+    def _distance_gradient(
+        self, tables: Tables, q: list[K.Scalar], part: K.Integer, other: K.Integer, point: Vec3, away: Vec3
     ) -> list[K.Scalar]:
-        """A distance grows as fast as its two nearest points move apart (Danskin's theorem)."""
+        """Returns a distance's gradient: the rate at which its witness points move apart (Danskin's theorem)."""
         placed = PlacedFrames(self.joints, q, tables.held_values(self.joints))
         first, second = (
-            CLUSTER.at(tables.clusters, PART.at(tables.parts, K.clip(own, 0)).cluster).frame
-            for own in (part, -2 - other)
+            CLUSTER.at(tables.clusters, PART.at(tables.parts, K.clip(index, 0)).cluster).frame
+            for index in (part, -2 - other)
         )
         pose = placed.poses[first]
-        push = Spatial.along(pose.rotation.apply(away.unit(Vec3())), pose.apply(point))
-        return placed.joint_forces(push, first, K.where(other < 0, second, 0))
+        wrench = Spatial.along(pose.rotation.apply(away.unit(Vec3())), pose.apply(point))
+        return placed.joint_forces(wrench, first, K.where(other < 0, second, 0))
 
-    def _covered(self, tables: Tables, q: K.Array, points: K.Array, found: K.Array) -> None:
-        """Moving the robot by minus a point brings that point to the scene's one obstacle, at the origin."""
-        verdict, own = EachState(), K.minimum(K.index(), points.shape[0] - 1)
-        shift = Vec3(*(-points[own, k] for k in range(3)))
-        Check(self.joints, tables, [q[k] for k in range(self.joints.size)], verdict, own=False, shift=shift)
-        found[K.index(), 0] = verdict.culprit.value[0]
+    def _points_on_robot(self, tables: Tables, q: K.Array, points: K.Array, out: K.Array) -> None:
+        """Tests points against the robot at one state.
 
-    def ask(self, question: str, rows: np.ndarray, *arguments: Any) -> np.ndarray:
-        """A row of answers for each of `rows`: a culprit's two numbers, then for "clearances" the distance and
-        its gradient, which is zero unless it is asked for."""
-        kernel = self._kernels[question]
-        width = 3 + self.joints.size if question == "clearances" else 2
-        lanes, answers = self.device.lanes(K.float32), [np.zeros((0, width), np.float32)]
+        The scene must be one sphere at the origin. Shifting the robot by minus a point then tests a sphere at that
+        point.
+        """
+        result = EachState()
+        row = K.minimum(K.index(), points.shape[0] - 1)
+        shift = Vec3(*(-points[row, k] for k in range(3)))
+        Check(self.joints, tables, [q[k] for k in range(self.joints.size)], result, self_collision=False, shift=shift)
+        out[K.index(), 0] = result.colliding_pair.value[0]
+
+    def ask(self, query: str, rows: np.ndarray, *arguments: Any) -> np.ndarray:
+        """Runs the query "colliding_pairs", "clearances" or "points_on_robot", and returns a row for each of `rows`.
+
+        A row starts with the two numbers of a colliding pair. For "clearances", the distance follows, and then its
+        gradient, which is zero unless it is asked for.
+        """
+        kernel = self._kernels[query]
+        width = 3 + self.joints.size if query == "clearances" else 2
+        lanes = self.device.lanes(K.float32)
+        answers = [np.zeros((0, width), np.float32)]
         arguments = tuple(self.device.asarray(x) if isinstance(x, np.ndarray) else x for x in arguments)
         for start in range(0, len(rows), _STATES_AT_ONCE):
-            some = np.ascontiguousarray(rows[start : start + _STATES_AT_ONCE], np.float32)
-            groups = math.ceil(len(some) / lanes)
-            found = self.device.zeros((groups * lanes, width), K.float32)
-            kernel.launch(groups, self.tables, *arguments, self.device.asarray(some), found, device=self.device)
-            answers.append(self.device.to_numpy(found)[: len(some)])
+            batch = np.ascontiguousarray(rows[start : start + _STATES_AT_ONCE], np.float32)
+            groups = math.ceil(len(batch) / lanes)
+            out = self.device.zeros((groups * lanes, width), K.float32)
+            kernel.launch(groups, self.tables, *arguments, self.device.asarray(batch), out, device=self.device)
+            answers.append(self.device.to_numpy(out)[: len(batch)])
         return np.concatenate(answers)
 
 
 def require_plannable(joints: JointSet) -> JointSet:
-    if odd := [placed.joint for placed in joints.joints if placed.joint.nq != 1 or placed.joint.name in joints.leaders]:
-        follows = f": it follows {joints.leaders[odd[0].name]!r}" if odd[0].name in joints.leaders else ""
-        raise AbreastError(
-            f"joints= takes hinges and slides that follow no other joint, which {odd[0].name!r} is not{follows}."
-        )
+    """Returns the joints, or raises an error if they are not independent hinges and slides."""
+    for placed in joints.joints:
+        name = placed.joint.name
+        if placed.joint.nq != 1 or name in joints.leaders:
+            follows = f": it follows {joints.leaders[name]!r}" if name in joints.leaders else ""
+            raise AbreastError(
+                f"joints= takes hinges and slides that follow no other joint, which {name!r} is not{follows}."
+            )
     joints.require_closed()
     if not joints.size:
         raise AbreastError("There is no hinge or slide to move. Check the robot and joints=.")
@@ -321,11 +388,11 @@ def require_plannable(joints: JointSet) -> JointSet:
 
 
 def pairs_of(name: str, pairs: Iterable[Iterable[str]], model: Model) -> set[Pair]:
-    """Checked pairs of link names."""
+    """Returns the pairs of link names in the argument called `name`, after checking them."""
     try:
-        found = {frozenset((first, second)) for first, second in pairs}
+        link_pairs = {frozenset((first, second)) for first, second in pairs}
     except (TypeError, ValueError):
         raise AbreastError(f'{name} takes pairs of link names, as in [("wrist", "hand")], not {pairs!r}.') from None
-    for link in sorted(frozenset().union(*found) - set(model.link_names), key=str):
-        raise unknown_name("link", link, model.link_names)
-    return found
+    if unknown := frozenset().union(*link_pairs) - set(model.link_names):
+        raise unknown_name("link", min(unknown, key=str), model.link_names)
+    return link_pairs

@@ -1,189 +1,251 @@
-"""The fine test of two shapes: walk both trees of bounds, all lanes together, down to where they are told apart."""
+"""The narrow phase: descends two trees of bounds with GJK, all lanes together, until the shapes are told apart.
 
-from typing import Any, NamedTuple
+Only GJK's lower bound, which is the gap along one direction, ever shows that two shapes are apart. That bound holds for
+any direction, so rounding in the search can cost time or tightness, but not safety.
+"""
+
+from typing import NamedTuple
 
 import abreast.kernel as K
-from abreast.geometry.gjk import nearest_face
+from abreast.geometry.gjk import NearestFace, Simplex, gjk
 from abreast.geometry.spatial import Spatial, Transform
-from abreast.geometry.vector import Vec3, choose, chosen
-from abreast.kernel import Scalar
-from abreast.plan.collision.convex_bounds import Bound
+from abreast.geometry.vector import Vec3, absolute, choose, chosen
+from abreast.kernel import Condition, Integer, Scalar
+from abreast.plan.collision.convex_bounds import GENERIC_DIRECTION, ConvexBound, TreeTraversal
 from abreast.plan.collision.results import CheckResult
 from abreast.plan.collision.tables import NODE, Tables
 
-_STACK = 512  # pairs of nodes: two trees' depths, times their branching, and a link's spheres
-_ITERATIONS = 32
-_WORTH_SHORTENING = 0.002  # metres: a smaller sweep goes on to the nodes' children
-_GRAZING = 0.005  # metres. GJK's lower bound is over this wherever there is a centimetre to spare.
-_SOME_DIRECTION = Vec3(0.5377, 0.3188, 0.7806)  # along no face or edge that a designer would draw
+_STACK = 512  # enough for two trees' depths times their branching, and a link's spheres
+_WORTH_SUBDIVIDING = 0.002  # metres. With a smaller sweep, descending to the children is the quicker way to decide.
+_GRAZING = 0.005  # metres. GJK's lower bound exceeds this wherever there is a centimetre of clearance.
 
 
-class Sweep(NamedTuple):
-    """How the first shape moves against the second, over half of a lane's stretch of a motion."""
+class RelativeSweep(NamedTuple):
+    """The motion of the first shape relative to the second, over half of a lane's segment."""
 
-    twist: Spatial  # in the first one's frame
-    bend: Scalar  # the most by which a point strays from the tangent of its path
+    twist: Spatial  # in the first shape's frame
+    remainder: Scalar  # a bound on how far any point departs from the tangent of its path
 
     def along(self, direction: Vec3, centre: Vec3, reach: Scalar) -> Scalar:
-        """The furthest that any point within `reach` of `centre` advances along a unit direction."""
-        return (
-            abs(direction.dot(self.twist.at(centre))) + direction.cross(self.twist.angular).norm() * reach + self.bend
-        )
+        """Returns a bound on how far any point within `reach` of `centre` advances along a unit direction."""
+        by_translation = absolute(direction.dot(self.twist.at(centre)))
+        return by_translation + direction.cross(self.twist.angular).norm() * reach + self.remainder
 
 
-class Encounter(NamedTuple):
-    roots: tuple[Scalar, Scalar]
-    vertex_rows: tuple[Scalar, Scalar]
+class CandidatePair(NamedTuple):
+    """Two shapes that the broad phase could not decide."""
+
+    roots: tuple[Integer, Integer]  # in the table of nodes
+    vertex_rows: tuple[Integer, Integer]  # the first of each tree
     T_first_second: Transform
     margin: Scalar
-    culprit: tuple[Scalar, Scalar]
-    sweep: Sweep | None
+    ids: tuple[Integer, Integer]  # the two numbers by which a `CheckResult` reports the pair
+    sweep: RelativeSweep | None  # None for single states
 
 
-def examine(tables: Tables, pair: Encounter, verdict: CheckResult, unsure: Any, work: K.Var[Any]) -> None:
-    """The verdict hears of lanes that touch. Those that a shorter stretch might clear are set in `unsure`."""
-    stack = [K.Scratch(_STACK, K.int32, uniform=True) for _ in range(2)]
-    wanted, depth = K.Scratch(_STACK, K.float32), K.Var(1, uniform=True)
-    stack[0][0], stack[1][0], wanted[0] = *pair.roots, 1.0
-    for _ in K.while_any(lambda: (depth.value > 0) & verdict.going.value):
+def narrow_phase(
+    tables: Tables, pair: CandidatePair, result: CheckResult, unresolved: K.Var[Condition], work: K.Var[Integer]
+) -> None:
+    """Reports the lanes that collide to `result`, and sets `unresolved` in those that a shorter segment might clear.
+
+    `work` counts the nodes that are tested.
+    """
+    first_nodes = K.Scratch(_STACK, K.int32, uniform=True)
+    second_nodes = K.Scratch(_STACK, K.int32, uniform=True)
+    wanted = K.Scratch(_STACK, K.float32)  # whether each lane needs that pair of nodes
+    depth: K.Var[Integer] = K.Var(1, uniform=True)
+    first_nodes[0], second_nodes[0] = pair.roots
+    wanted[0] = 1.0
+    for _ in K.while_any(lambda: (depth.value > 0) & result.searching.value):
         top = depth.value = depth.value - 1
-        indices = stack[0][top], stack[1][top]
-        a, b = (
-            Bound(NODE.at(tables.nodes, k), tables.vertices, row)
-            for k, row in zip(indices, pair.vertex_rows, strict=True)
-        )
+        i, j = first_nodes[top], second_nodes[top]
+        a = ConvexBound(NODE.at(tables.nodes, i), tables.vertices, pair.vertex_rows[0])
+        b = ConvexBound(NODE.at(tables.nodes, j), tables.vertices, pair.vertex_rows[1])
         work.value += 1
-        close, direction = _boxes_are_close(a, b, pair, verdict)
-        close = close & (wanted[top] > 0) & verdict.live.value
+        close, direction = _boxes_are_close(a, b, pair, result)
+        close = close & (wanted[top] > 0) & result.live.value
         with K.when(K.any_lane(close)):
             work.value += 2
-            deeper = _decide(a, b, pair, verdict, close, direction, unsure)
-            with K.when(K.any_lane(deeper)):
+            descend = _test_nodes(a, b, pair, result, close, direction, unresolved)
+            with K.when(K.any_lane(descend)):
+                # The larger of the two nodes is split, unless it is a leaf.
                 counts = a.node.children, b.node.children
-                first = (counts[0] > 0) & ((counts[1] == 0) | (a.node.reach + a.node.ball > b.node.reach + b.node.ball))
-                child = K.where(first, indices[0] + a.node.child, indices[1] + b.node.child)
-                count = K.where(first, *counts)
+                split_a = (counts[0] > 0) & (
+                    (counts[1] == 0) | (a.node.reach + a.node.ball > b.node.reach + b.node.ball)
+                )
+                child = K.where(split_a, i + a.node.child, j + b.node.child)
+                count = K.where(split_a, *counts)
                 for k in K.loop(count):
-                    stack[0][top + k], stack[1][top + k] = (
-                        K.where(first, child + k, indices[0]),
-                        K.where(first, indices[1], child + k),
-                    )
-                    wanted[top + k] = deeper.astype(K.float32)
+                    children = K.where(split_a, child + k, i), K.where(split_a, j, child + k)
+                    first_nodes[top + k], second_nodes[top + k] = children
+                    wanted[top + k] = K.astype(descend, K.float32)
                 depth.value = top + count
-    if verdict.solid:
-        for side in verdict.loop(0, 2):
-            _look_inside(tables, pair, side == 0, verdict)
+    if result.tests_containment:
+        for side in result.loop(0, 2):
+            _test_containment(tables, pair, side == 0, result)
 
 
-def _boxes_are_close(a: Bound, b: Bound, pair: Encounter, verdict: CheckResult) -> tuple[Scalar, Vec3]:
-    """By each one's sphere against the other's box. Also a first guess at a direction from the second to the first."""
-    (position, rotation), centre = pair.T_first_second, a.node.centre
-    other_centre = rotation.apply(b.node.centre, position)
-    from_b, from_a = rotation.apply(b.from_box(rotation.apply_transposed(centre - position))), a.from_box(other_centre)
+def _boxes_are_close(
+    a: ConvexBound, b: ConvexBound, pair: CandidatePair, result: CheckResult
+) -> tuple[Condition, Vec3]:
+    """Tests each node's bounding sphere against the other's box. Also returns GJK's first direction, from b to a."""
+    position, rotation = pair.T_first_second
+    a_centre = a.node.centre
+    b_centre = rotation.apply(b.node.centre, position)
+    from_b = rotation.apply(b.offset_from_box(rotation.apply_transposed(a_centre - position)))
+    from_a = a.offset_from_box(b_centre)
     gaps = from_b.norm() - a.node.reach, from_a.norm() - b.node.reach
-    needed = verdict.within(pair.margin) + (a.node.ball + b.node.ball)
+    needed = result.threshold(pair.margin) + (a.node.ball + b.node.ball)
     if pair.sweep:
-        twist, bend = pair.sweep
-        needed = needed + twist.at(centre).norm() + twist.angular.norm() * a.node.reach + bend
-    direction = choose(gaps[0] > gaps[1], from_b, -from_a) + (centre - other_centre) * 1e-4
+        twist, remainder = pair.sweep
+        needed = needed + twist.at(a_centre).norm() + twist.angular.norm() * a.node.reach + remainder
+    direction = choose(gaps[0] > gaps[1], from_b, -from_a) + (a_centre - b_centre) * 1e-4
     return (gaps[0] <= needed) & (gaps[1] <= needed), direction
 
 
-def _decide(
-    a: Bound, b: Bound, pair: Encounter, verdict: CheckResult, close: Scalar, guess: Vec3, unsure: Any
-) -> Scalar:
-    """Returns the lanes that need the nodes' children."""
-    T_a_b, balls = pair.T_first_second, a.node.ball + b.node.ball
-    needed, leaves = verdict.within(pair.margin) + balls, (a.node.children == 0) & (b.node.children == 0)
-    nearest, simplex = K.Var(guess), K.Var((guess, guess, guess))
-    witness, corners_on_a = K.Var((guess, guess)), K.Var((guess, guess, guess))
-    # The cores' distance lies between `lower` and `upper`.
-    lower, upper, swept, searching = K.Var(-1e30), K.Var(1e30), K.Var(0.0), K.Var(close)
-    for iteration in K.while_any(lambda: K.any_lane(searching.value), limit=_ITERATIONS):
-        direction = nearest.value.unit(_SOME_DIRECTION, 1e-12)
-        on_a = a.support(-direction, searching.value)
-        new = on_a - T_a_b.apply(b.support(T_a_b.rotation.apply_transposed(direction), searching.value))
-        gap, sweep = new.dot(direction), pair.sweep.along(direction, a.node.centre, a.node.reach) if pair.sweep else 0.0
-        apart = gap - sweep > needed
-        better = searching.value & (apart | (gap > lower.value))
-        lower.value, swept.value = K.where(better, gap, lower.value), K.where(better, sweep, swept.value)
-        searching.value &= ~apart
-        with K.when(K.any_lane(searching.value)):
-            before = tuple(choose(iteration == 0, new, corner) for corner in simplex.value)
-            face = nearest_face(before, new)  # type: ignore[arg-type]
-            simplex.value, nearest.value = face.corners(before, new), face.nearest  # type: ignore[arg-type]
-            distance = nearest.value.norm()
-            if verdict.measures:
-                before = tuple(choose(iteration == 0, on_a, corner) for corner in corners_on_a.value)
-                corners_on_a.value = face.corners(before, on_a)  # type: ignore[arg-type]
-                nearer = searching.value & (distance < upper.value)
-                witness.value = chosen(nearer, (face.blend(corners_on_a.value), face.nearest), witness.value)
-            upper.value = K.where(searching.value & (distance < upper.value), distance, upper.value)
-            spread = upper.value - lower.value
-            if verdict.measures:
-                settled = K.where(leaves, (spread < 2e-6) | (upper.value <= balls), upper.value < needed)
-            else:
-                settled = (upper.value <= needed) | (spread < 0.25 * (upper.value - needed) + 1e-7)
-            searching.value &= ~settled
-    spare = lower.value - needed
-    close = close & (spare <= swept.value)
-    if verdict.measures:
-        verdict.touch(close & leaves, *pair.culprit, lower.value - balls, witness.value)
-        return close & ~leaves
-    certain = upper.value + (a.node.slack + b.node.slack) <= needed
-    verdict.touch(close & (certain | (leaves & (spare <= 0))), *pair.culprit)
-    if pair.sweep:
-        # A free motion may well enter an inner node's bound, where no stretch is short enough to be cleared.
-        shorten = close & (leaves | ((spare > 0.2 * swept.value) & (swept.value > _WORTH_SHORTENING)))
-        verdict.grazing.value |= close & leaves & (spare < _GRAZING)
-        unsure.value |= shorten
-        verdict.live.value &= ~shorten
-    return close & ~leaves & verdict.live.value
+class _UntilDecided:
+    """The stopping rule of GJK that ends a lane's search once it is clear whether two cores are `needed` apart.
 
-
-def _look_inside(tables: Tables, pair: Encounter, first: Scalar, verdict: CheckResult) -> None:
-    """Whether one of the shapes is a closed mesh that holds a piece of the other.
-
-    Their surfaces are apart, so one point speaks for a whole piece. Each sphere, and each point of a cloud, is a piece.
+    Attributes:
+        lower, upper: bounds on the distance between the cores.
+        swept: how far the cores can approach within the segment, along the direction that gave `lower`.
+        witness: if distances are measured, the nearest point of the first core, and the vector to it from the second.
     """
-    (root, other_root), (row, other_row) = (chosen(first, own, own[::-1]) for own in (pair.roots, pair.vertex_rows))
-    mesh = Bound(NODE.at(tables.nodes, root), tables.vertices, row)
+
+    max_iterations = 32
+
+    def __init__(
+        self,
+        a: ConvexBound,
+        sweep: RelativeSweep | None,
+        needed: Scalar,
+        balls: Scalar,
+        are_leaves: Condition,
+        measures_distance: bool,
+        guess: Vec3,
+        lanes: Condition,
+    ) -> None:
+        self._node = a.node
+        self._sweep = sweep
+        self._needed = needed
+        self._balls = balls
+        self._are_leaves = are_leaves
+        self._measures_distance = measures_distance
+        self._nearest = K.Var(guess)
+        self.simplex = Simplex(guess, guess if measures_distance else None, is_guess=True)
+        self.witness = K.Var((guess, guess))
+        self.lower = K.Var(-1e30)
+        self.upper = K.Var(1e30)
+        self.swept = K.Var(0.0)
+        self.lanes = K.Var(lanes)  # those that are still searching
+
+    def is_searching(self) -> Condition:
+        return K.any_lane(self.lanes.value)
+
+    def direction(self) -> Vec3:
+        return self._nearest.value.unit(GENERIC_DIRECTION, 1e-12)
+
+    def test_vertex(self, direction: Vec3, vertex: Vec3) -> None:
+        gap = vertex.dot(direction)
+        swept = self._sweep.along(direction, self._node.centre, self._node.reach) if self._sweep else 0.0
+        apart = gap - swept > self._needed
+        better = self.lanes.value & (apart | (gap > self.lower.value))
+        self.lower.value, self.swept.value = (
+            K.where(better, gap, self.lower.value),
+            K.where(better, swept, self.swept.value),
+        )
+        self.lanes.value &= K.logical_not(apart)
+
+    def test_face(self, direction: Vec3, face: NearestFace) -> None:
+        upper = self.upper
+        self._nearest.value = face.nearest
+        distance = self._nearest.value.norm()
+        nearer = self.lanes.value & (distance < upper.value)
+        if self._measures_distance:
+            self.witness.value = chosen(nearer, (self.simplex.witness(face), face.nearest), self.witness.value)
+        upper.value = K.where(nearer, distance, upper.value)
+        spread = upper.value - self.lower.value
+        if self._measures_distance:
+            decided = K.where(
+                self._are_leaves, (spread < 2e-6) | (upper.value <= self._balls), upper.value < self._needed
+            )
+        else:
+            decided = (upper.value <= self._needed) | (spread < 0.25 * (upper.value - self._needed) + 1e-7)
+        self.lanes.value &= K.logical_not(decided)
+
+
+def _test_nodes(
+    a: ConvexBound,
+    b: ConvexBound,
+    pair: CandidatePair,
+    result: CheckResult,
+    close: Condition,
+    guess: Vec3,
+    unresolved: K.Var[Condition],
+) -> Condition:
+    """Runs GJK on two nodes in the lanes that are `close`, and returns the lanes that need the nodes' children."""
+    T_a_b = pair.T_first_second
+    balls = a.node.ball + b.node.ball
+    needed = result.threshold(pair.margin) + balls
+    are_leaves = (a.node.children == 0) & (b.node.children == 0)
+    search = _UntilDecided(a, pair.sweep, needed, balls, are_leaves, result.measures_distance, guess, close)
+
+    def support(direction: Vec3) -> tuple[Vec3, Vec3]:
+        on_a = a.support(-direction, search.lanes.value)
+        return on_a - T_a_b.apply(b.support(T_a_b.rotation.apply_transposed(direction), search.lanes.value)), on_a
+
+    gjk(support, search)
+    clearance = search.lower.value - needed
+    close = close & (clearance <= search.swept.value)
+    if result.measures_distance:
+        result.report(close & are_leaves, *pair.ids, search.lower.value - balls, search.witness.value)
+        return close & ~are_leaves
+    certain = search.upper.value + (a.node.slack + b.node.slack) <= needed
+    result.report(close & (certain | (are_leaves & (clearance <= 0))), *pair.ids)
+    if pair.sweep:
+        # A free motion may well enter an inner node's bound, and then no segment is short enough to be cleared there.
+        swept = search.swept.value
+        subdivide = close & (are_leaves | ((clearance > 0.2 * swept) & (swept > _WORTH_SUBDIVIDING)))
+        result.grazing.value |= close & are_leaves & (clearance < _GRAZING)
+        unresolved.value |= subdivide
+        result.live.value &= ~subdivide
+    return close & ~are_leaves & result.live.value
+
+
+def _test_containment(tables: Tables, pair: CandidatePair, first: Condition, result: CheckResult) -> None:
+    """Reports a collision if the first shape, or else the second, is a closed mesh that contains a part of the other.
+
+    The surfaces are known to be apart, so one point decides for each connected component of the other shape.
+    """
+    root, other_root = chosen(first, pair.roots, pair.roots[::-1])
+    row, other_row = chosen(first, pair.vertex_rows, pair.vertex_rows[::-1])
+    mesh = ConvexBound(NODE.at(tables.nodes, root), tables.vertices, row)
     with K.when(mesh.node.closed):
         T_mesh_other = chosen(first, pair.T_first_second, pair.T_first_second.inverse())
-        stack, depth = K.Scratch(_STACK, K.int32, uniform=True), K.Var(1, uniform=True)
-        stack[0] = other_root
-        for _ in K.while_any(lambda: (depth.value > 0) & verdict.going.value):
-            top = depth.value = depth.value - 1
-            index = stack[top]
-            node = NODE.at(tables.nodes, index)
-            near = mesh.from_box(T_mesh_other.apply(node.centre)).norm() <= node.reach + node.ball + mesh.node.ball
-            with K.when(~node.joined & K.any_lane(near & verdict.live.value)):
-                for k in K.loop(node.children):
-                    stack[top + k] = index + node.child + k
-                depth.value = top + node.children
+        traversal = TreeTraversal(tables.nodes, _STACK)
+        for node, push_children in traversal.nodes(other_root, lambda: result.searching.value):
+            distance = mesh.offset_from_box(T_mesh_other.apply(node.centre)).norm()
+            near = distance <= node.reach + node.ball + mesh.node.ball
+            with K.when(~node.joined & K.any_lane(near & result.live.value)):
+                push_children()
                 with K.when(node.children == 0):
-                    point = T_mesh_other.apply(Bound(node, tables.vertices, other_row).any_point())
-                    wanted = verdict.live.value & (mesh.from_box(point).norm() <= mesh.node.ball + 1e-5)
-                    verdict.touch(_encloses(tables, root, mesh, point, wanted), *pair.culprit)
+                    point = T_mesh_other.apply(ConvexBound(node, tables.vertices, other_row).any_point())
+                    wanted = result.live.value & (mesh.offset_from_box(point).norm() <= mesh.node.ball + 1e-5)
+                    result.report(_mesh_contains(tables, root, mesh, point, wanted), *pair.ids)
 
 
-def _encloses(tables: Tables, root: Scalar, mesh: Bound, point: Vec3, wanted: Scalar) -> Scalar:
-    """Whether a closed mesh holds the point: a ray from it leaves through more triangles than it enters by."""
-    stack, depth, exits = K.Scratch(64, K.int32, uniform=True), K.Var(1, uniform=True), K.Var(0)
-    stack[0] = root
-    for _ in K.while_any(lambda: depth.value > 0):
-        top = depth.value = depth.value - 1
-        index = stack[top]
-        node = NODE.at(tables.nodes, index)
+def _mesh_contains(tables: Tables, root: Integer, mesh: ConvexBound, point: Vec3, wanted: Condition) -> Condition:
+    """Returns whether a ray from the point leaves a closed mesh through more triangles than it enters by."""
+    traversal = TreeTraversal(tables.nodes, 64)
+    exits: K.Var[Integer] = K.Var(0)
+    for node, push_children in traversal.nodes(root):
         offset = node.centre - point
-        aside = offset - _SOME_DIRECTION * K.clip(offset.dot(_SOME_DIRECTION), 0.0)
-        with K.when(node.closed & K.any_lane(wanted & (aside.norm() <= node.reach + node.ball + 1e-5))):
-            for k in K.loop(node.children):
-                stack[top + k] = index + node.child + k
-            depth.value = top + node.children
+        from_ray = offset - GENERIC_DIRECTION * K.clip(offset.dot(GENERIC_DIRECTION), 0.0)
+        with K.when(node.closed & K.any_lane(wanted & (from_ray.norm() <= node.reach + node.ball + 1e-5))):
+            push_children()
             with K.when(node.children == 0):
                 a, b, c = (mesh.vertex(mesh.first_vertex_row + node.vertex, k) - point for k in range(3))
-                sides = [_SOME_DIRECTION.dot(u.cross(v - u)) for u, v in ((a, b), (b, c), (c, a))]
+                sides = [GENERIC_DIRECTION.dot(u.cross(v - u)) for u, v in ((a, b), (b, c), (c, a))]
                 volume = a.dot((b - a).cross(c - a))
                 exits.value += (sides[0] > 0) & (sides[1] > 0) & (sides[2] > 0) & (volume > 0)
                 exits.value -= (sides[0] < 0) & (sides[1] < 0) & (sides[2] < 0) & (volume < 0)

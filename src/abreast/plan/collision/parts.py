@@ -1,193 +1,259 @@
-"""A robot's collision shapes as parts, and the tables that say which of them to test against which."""
+"""A robot's collision shapes as parts, and the tables that say which parts are tested against which."""
 
 import itertools
 import math
 import weakref
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from abreast.errors import AbreastError
 from abreast.geometry.pose import Pose
+from abreast.geometry.shapes.primitives import BoxShape
+from abreast.geometry.vector import Vec3
 from abreast.model.description import Shape
 from abreast.model.io.meshes import MeshData
 from abreast.model.joint_set import JointSet
 from abreast.model.model import Model
-from abreast.model.tessellation import pieces_of
 from abreast.model.tree import Tree
 from abreast.plan.collision.bounds.mesh_bounds import mesh_bounds
-from abreast.plan.collision.bounds.primitive_bounds import (
-    NO_VERTICES,
-    Bounds,
-    enclosing_sphere,
-    primitive_bounds,
-    rounded_box,
-    sphere_bounds,
-)
-from abreast.plan.collision.tables import CLUSTER, CLUSTER_PAIR, CORE, NODE, PART, PART_PAIR
+from abreast.plan.collision.bounds.primitive_bounds import primitive_bounds, sphere_bounds
+from abreast.plan.collision.bounds.tree import NO_VERTICES, BoundsTree, enclosing_box, enclosing_sphere
+from abreast.plan.collision.tables import CLUSTER, CLUSTER_PAIR, NODE, PART, PART_PAIR, SPHERE
+from abreast.plan.obstacles import Mesh, Obstacle, PrimitiveObstacle
 
 _PLANE_SIZE = 20.0  # A plane is a slab of this many metres each way.
-_MOST_IN_A_BUNCH = 9  # of a link's spheres, which are tested together
-_ELLIPSOID_EXCESS = 1.02  # Its facets lie inside it by less than this share.
+_MAX_SPHERES_IN_A_PART = 9
 
 
 class Part(NamedTuple):
+    """One collision shape of a link or an attached object, or a few of a link's spheres."""
+
     name: str  # of its link, or of an attached object
     link: int
-    bounds: Bounds  # in the frame of the link's carrier
-    exact: bool  # It is made of spheres.
+    bounds: BoundsTree  # in the frame of the link's rigid group
+    exact: bool  # Its inner spheres are all of it.
     attached: bool = False
-    visual: bool = False  # Its link has no collision shape.
+    visual: bool = False  # It is a visual shape, of a link that has no collision shape.
 
 
 _parts: weakref.WeakKeyDictionary[Model, list[Part]] = weakref.WeakKeyDictionary()
 
 
 def parts_of(model: Model) -> list[Part]:
-    """A robot's link without collision shapes has its visual ones. A fixed body beside the robot may be a marker."""
+    """Returns the parts of all the model's links."""
     if model not in _parts:
-        parts, tree = [], model.tree
-        roots = [0]
-        for link, own in enumerate(tree.links[1:], 1):
-            roots.append(roots[own.parent] or link)
-        robots = {root for root, carrier in zip(roots, tree.carriers, strict=True) if carrier}
+        parts = []
+        by_visuals = _links_tested_by_visuals(model)
         for link, (name, body) in enumerate(zip(model.link_names, model.bodies, strict=True)):
-            parts += link_parts(tree, name, link, body.collisions)
-            if roots[link] in robots and not body.collisions:
-                parts += [part._replace(visual=True) for part in link_parts(tree, name, link, body.visuals)]
+            parts += link_parts(model.tree, name, link, body.collisions)
+            if link in by_visuals:
+                parts += [part._replace(visual=True) for part in link_parts(model.tree, name, link, body.visuals)]
         _parts[model] = parts
     return _parts[model]
 
 
+def _links_tested_by_visuals(model: Model) -> set[int]:
+    """Returns a robot's links that have no collision shape. A fixed body beside the robot may be only a marker."""
+    tree = model.tree
+    roots = [0]  # for each link, its ancestor that is a child of the world
+    for index, link in enumerate(tree.links[1:], 1):
+        roots.append(roots[link.parent] or index)
+    robots = {root for root, group in zip(roots, tree.carriers, strict=True) if group}
+    return {link for link, body in enumerate(model.bodies) if roots[link] in robots and not body.collisions}
+
+
+def require_shapes(model: Model, unchecked: Collection[str]) -> None:
+    """Refuses a robot with a link that would be tested by a visual mesh whose file is missing, unless it is listed."""
+    links = sorted(_links_tested_by_visuals(model))
+    missing = {model.link_names[k]: model.bodies[k].missing_visuals for k in links if model.bodies[k].missing_visuals}
+    names = [name for name in missing if name not in unchecked]
+    if names:
+        raise AbreastError(
+            f"The link {names[0]!r} has no collision shape and its visual mesh is missing, so a plan could take it "
+            f"through obstacles. Supply the mesh, or give the link a <collision>. To plan without the missing meshes, "
+            f"pass allow_missing_meshes={list(missing)!r}.\n{missing[names[0]][0]}"
+        )
+
+
 def link_parts(tree: Tree, name: str, link: int, shapes: Sequence[Shape]) -> list[Part]:
-    T_carrier_link, above = Pose(), link
-    while above != tree.carriers[link]:
-        T_carrier_link, above = tree.links[above].pose @ T_carrier_link, tree.links[above].parent
+    """Returns a part for each shape of a link, except that its spheres are gathered into a few parts."""
+    T_group_link = _pose_in_rigid_group(tree, link)
     others = [shape for shape in shapes if shape.kind != "sphere"]
-    parts = [Part(name, link, _shape_bounds(shape).moved(T_carrier_link @ shape.pose), False) for shape in others]
+    parts = [Part(name, link, _shape_bounds(shape).moved(T_group_link @ shape.pose), False) for shape in others]
     spheres = [(*shape.pose.position, shape.size[0]) for shape in shapes if shape.kind == "sphere"]
-    bunches = _bunches(np.array(spheres)) if spheres else []
-    return parts + [Part(name, link, sphere_bounds(own).moved(T_carrier_link), True) for own in bunches]
+    sets = _sphere_sets(np.array(spheres)) if spheres else []
+    return parts + [Part(name, link, sphere_bounds(members).moved(T_group_link), True) for members in sets]
 
 
-def _bunches(spheres: np.ndarray) -> list[np.ndarray]:
-    if len(spheres) <= _MOST_IN_A_BUNCH:
+def attached_parts(tree: Tree, name: str, frame: str, obstacle: Obstacle) -> list[Part]:
+    """Returns the parts of an obstacle that is attached to a link or a site, in whose frame its pose is."""
+    site = tree.frame(frame)
+    T_link_obstacle = site.pose @ obstacle.pose
+    if isinstance(obstacle, (PrimitiveObstacle, Mesh)):
+        parts = link_parts(tree, name, site.link, [obstacle.link_shape(T_link_obstacle)])
+    elif bounds := obstacle.collision_bounds:
+        T_group_box = _pose_in_rigid_group(tree, site.link) @ T_link_obstacle @ bounds.T_obstacle_box
+        parts = [Part(name, site.link, bounds.tree.moved(T_group_box), False)]
+    else:
+        parts = []
+    return [part._replace(attached=True) for part in parts]
+
+
+def _pose_in_rigid_group(tree: Tree, link: int) -> Pose:
+    """Returns a link's pose in the frame of the first link of its rigid group."""
+    T_ancestor_link = Pose()
+    ancestor = link
+    while ancestor != tree.carriers[link]:
+        T_ancestor_link = tree.links[ancestor].pose @ T_ancestor_link
+        ancestor = tree.links[ancestor].parent
+    return T_ancestor_link
+
+
+def _sphere_sets(spheres: np.ndarray) -> list[np.ndarray]:
+    """Halves spheres (n, 4) along their longest extent, until each set is small enough for one part."""
+    if len(spheres) <= _MAX_SPHERES_IN_A_PART:
         return [spheres]
     along = np.argsort(spheres[:, np.ptp(spheres[:, :3], axis=0).argmax()])
-    return [bunch for half in np.array_split(spheres[along], 2) for bunch in _bunches(half)]
+    return [members for half in np.array_split(spheres[along], 2) for members in _sphere_sets(half)]
 
 
-def _shape_bounds(shape: Shape) -> Bounds:
+def _shape_bounds(shape: Shape) -> BoundsTree:
+    """Returns the tree of bounds of a shape, in the shape's frame."""
+    if shape.mesh is not None:
+        return mesh_bounds(shape.mesh)
     if shape.kind == "plane":
-        return primitive_bounds("box", (2 * _PLANE_SIZE, 2 * _PLANE_SIZE, 1.0)).moved(Pose([0, 0, -0.5]))
-    if shape.kind == "ellipsoid":
-        vertices, faces, _ = pieces_of(Shape("ellipsoid", shape.size, Pose()))[0]
-        return mesh_bounds(MeshData(vertices * _ELLIPSOID_EXCESS, faces))
-    return primitive_bounds(shape.kind, shape.size) if shape.mesh is None else mesh_bounds(shape.mesh)
+        return primitive_bounds(BoxShape(Vec3(_PLANE_SIZE, _PLANE_SIZE, 0.5)).bounds()).moved(Pose([0, 0, -0.5]))
+    primitive = shape.primitive()
+    if primitive.is_rounded_box:
+        return primitive_bounds(primitive.bounds())
+    return mesh_bounds(MeshData(*primitive.enclosing_triangles()))
 
 
 def frame_links(tree: Tree) -> list[int]:
-    """The links whose poses a check computes: the world, and each that has a joint."""
+    """Returns the links whose poses a check computes: the world, and the first link of each rigid group."""
     return sorted(set(tree.carriers))
 
 
-class _Chains:
+class _LeverBounds:
     """Bounds on the distance from a joint to a point that it moves, whatever the configuration.
 
     They leave out the travel of slides without limits, which a check adds for its own states.
     """
 
     def __init__(self, tree: Tree) -> None:
-        self._tree, self._steps, self._anchors = tree, {0: 0.0}, {0: 0.0}
+        self._tree = tree
+        self._steps = {0: 0.0}  # by rigid group: the distance to its origin from its parent's
+        self._anchors = {0: 0.0}  # by rigid group: the most that its joints' travel and anchors add to that
         for link in frame_links(tree)[1:]:
-            own = tree.links[link]
-            offset = tree.fixed_poses[own.parent].apply(own.pose.transform().position).norm()
+            child = tree.links[link]
+            offset = float(tree.fixed_poses[child.parent].apply(child.pose.transform().position).norm())
             self._anchors[link] = sum(
                 max((abs(end - joint.reference) for end in joint.limits if math.isfinite(end)), default=0.0)
                 if joint.kind == "slide"
-                else 3 * joint.anchor.norm()
-                for joint in own.joints
+                else 3 * float(joint.anchor.norm())
+                for joint in child.joints
             )
             self._steps[link] = offset
 
-    def above(self, link: int) -> list[int]:
-        """The carriers from this one to the world."""
+    def ancestors(self, link: int) -> list[int]:
+        """Returns the rigid groups from this one to the world, each by its first link."""
         chain = [link]
         while chain[-1]:
             chain.append(self._tree.carriers[self._tree.links[chain[-1]].parent])
         return chain
 
     def between(self, first: int, second: int) -> tuple[int, float]:
-        """Where their chains meet, and the most that a joint between them can be from the origin of `first`."""
-        own, other = self.above(first), self.above(second)
-        fork = next(link for link in own if link in other)
-        own, other = own[: own.index(fork)], other[: other.index(fork)]
-        steps = own + other if other else own[:-1]
-        return fork, sum(self._steps[link] for link in steps) + sum(self._anchors[link] for link in own + other)
+        """Returns the group at which two groups' chains meet, and how far a joint between them can be from `first`."""
+        first_chain = self.ancestors(first)
+        second_chain = self.ancestors(second)
+        fork = next(link for link in first_chain if link in second_chain)
+        first_chain = first_chain[: first_chain.index(fork)]
+        second_chain = second_chain[: second_chain.index(fork)]
+        steps = first_chain + second_chain if second_chain else first_chain[:-1]
+        anchors = sum(self._anchors[link] for link in first_chain + second_chain)
+        return fork, sum(self._steps[link] for link in steps) + anchors
 
 
-def _around(spheres: np.ndarray, groups: list[list[Part]]) -> dict[str, np.ndarray]:
-    boxes = [rounded_box([part.bounds for part in own], [part.exact for part in own]) for own in groups]
-    centres, halves, rims = np.split(np.reshape(boxes, (-1, 7)), [3, 6], axis=1)
+def _bounding_volumes(spheres: np.ndarray, groups: list[list[Part]]) -> dict[str, np.ndarray]:
+    """Returns the fields of PART or CLUSTER that bound each group of parts, given their bounding spheres."""
+    boxes = [enclosing_box([part.bounds for part in parts], [part.exact for part in parts]) for parts in groups]
+    centres, halves, balls = np.split(np.reshape(boxes, (-1, 7)), [3, 6], axis=1)
     return {
         "centre": spheres[:, :3],
         "radius": spheres[:, 3],
         "box_centre": centres,
         "box_half": halves,
-        "rim": rims[:, 0],
+        "box_ball": balls[:, 0],
     }
 
 
 class RobotTables:
-    """Attributes:
-    parts: in the tables' order.
-    arrays, counts: fields of `Tables` and of its header.
+    """The robot's share of the collision tables, on the host. `tested` says which pairs of parts must not collide.
+
+    Attributes:
+        parts: the parts, in the tables' order.
+        arrays: fields of `Tables`, by name.
+        counts: fields of the header, by name.
+        extent: a bound on the distance of the robot's points from the world's origin, in metres.
     """
 
     def __init__(self, joints: JointSet, parts: list[Part], tested: Callable[[Part, Part], bool]) -> None:
-        tree, self._chains = joints.tree, _Chains(joints.tree)
-        self._tree, self._frames = tree, frame_links(tree)
-        self._driven = joints.moved_dofs()
+        tree = joints.tree
+        self._levers = _LeverBounds(joints.tree)
+        self._tree = tree
+        self._frames = frame_links(tree)
+        self._moved_dofs = joints.moved_dofs()
         grouped = defaultdict(list)
         for number, part in enumerate(parts):
-            # One sphere around all that stands on the world would be of no use.
-            carrier = tree.carriers[part.link]
-            grouped[carrier, 0 if carrier else -part.link if part.visual else number].append(part)
+            # One sphere around all that is fixed to the world would be of no use, so those parts stay apart.
+            group = tree.carriers[part.link]
+            if group:
+                grouped[group, 0].append(part)
+            else:
+                grouped[0, -part.link if part.visual else number].append(part)
         # The far end of a chain is the likeliest to collide, so it is tested first.
-        self._clusters = sorted(grouped.values(), key=lambda own: -len(self._moved_by(own[0])))
+        self._clusters = sorted(grouped.values(), key=lambda cluster: -len(self._moved_by(cluster[0])))
         self.parts = [part for cluster in self._clusters for part in cluster]
-        self._spheres = [enclosing_sphere(np.array([part.bounds.sphere for part in own])) for own in self._clusters]
+        self._spheres = [
+            enclosing_sphere(np.array([part.bounds.sphere for part in cluster])) for cluster in self._clusters
+        ]
         self._starts = np.cumsum([0, *map(len, self._clusters)]).tolist()
         self.counts = {"parts": len(parts), "clusters": len(self._clusters)}
-        self.counts["moving_clusters"] = sum(bool(self._moved_by(own[0])) for own in self._clusters)
+        self.counts["moving_clusters"] = sum(bool(self._moved_by(cluster[0])) for cluster in self._clusters)
         self.arrays = self._part_arrays() | self._pair_arrays(tested)
-        self.extent = max((self._lever(k, 0, whole=True) for k in range(len(self._clusters))), default=0.0)
+        self.extent = max((self._lever(k, 0, self._rigid_group(k)) for k in range(len(self._clusters))), default=0.0)
 
     def _moved_by(self, part: Part) -> set[int]:
-        return self._driven.intersection(self._tree.chains[part.link])
+        """Returns the degrees of freedom that the planned joints drive, and that move a part."""
+        return self._moved_dofs.intersection(self._tree.chains[part.link])
 
-    def _carrier(self, cluster: int) -> int:
+    def _rigid_group(self, cluster: int) -> int:
         return self._tree.carriers[self._clusters[cluster][0].link]
 
-    def _lever(self, cluster: int, other: int, whole: bool = False) -> float:
-        """`whole` measures from the world's origin instead."""
-        chain = self._chains.between(*((0, self._carrier(cluster)) if whole else (self._carrier(cluster), other)))[1]
-        return chain + float(np.linalg.norm(self._spheres[cluster][:3]) + self._spheres[cluster][3])
+    def _lever(self, cluster: int, first: int, second: int) -> float:
+        """Returns a bound on the distance from a cluster's points to the joints between two rigid groups."""
+        sphere = self._spheres[cluster]
+        return self._levers.between(first, second)[1] + float(np.linalg.norm(sphere[:3]) + sphere[3])
 
     def _part_arrays(self) -> dict[str, np.ndarray]:
-        bounds, count = [part.bounds for part in self.parts], len(self._clusters)
-        nodes, vertices, cores = (np.cumsum([0, *(len(own[k]) for own in bounds)]) for k in range(3))
-        spheres, around = np.reshape([own.sphere for own in bounds], (-1, 4)), np.reshape(self._spheres, (-1, 4))
+        """Returns the tables of parts and clusters, and of the trees and spheres that they point to."""
+        bounds = [part.bounds for part in self.parts]
+        count = len(self._clusters)
+        nodes, vertices, inner_spheres = (np.cumsum([0, *(len(tree[k]) for tree in bounds)]) for k in range(3))
+        spheres = np.reshape([tree.sphere for tree in bounds], (-1, 4))
+        cluster_spheres = np.reshape(self._spheres, (-1, 4))
         return {
-            "nodes": np.concatenate([np.zeros((0, NODE.width), np.float32), *(own.nodes for own in bounds)]),
-            "vertices": np.concatenate([NO_VERTICES, *(own.vertices for own in bounds)]),
-            "cores": np.concatenate([np.zeros((0, CORE.width)), *(own.cores for own in bounds)]),
+            "nodes": np.concatenate([np.zeros((0, NODE.width), np.float32), *(tree.nodes for tree in bounds)]),
+            "vertices": np.concatenate([NO_VERTICES, *(tree.vertices for tree in bounds)]),
+            "inner_spheres": np.concatenate([np.zeros((0, SPHERE.width)), *(tree.inner_spheres for tree in bounds)]),
             "parts": PART.rows(
                 len(bounds),
-                **_around(spheres, [[part] for part in self.parts]),
-                core=cores[:-1],
-                cores_end=cores[1:],
+                **_bounding_volumes(spheres, [[part] for part in self.parts]),
+                inner_sphere=inner_spheres[:-1],
+                inner_spheres_end=inner_spheres[1:],
                 exact=[part.exact for part in self.parts],
                 root=nodes[:-1],
                 vertex=vertices[:-1],
@@ -195,30 +261,33 @@ class RobotTables:
             ),
             "clusters": CLUSTER.rows(
                 count,
-                **_around(around, self._clusters),
-                frame=[self._frames.index(self._carrier(k)) for k in range(count)],
+                **_bounding_volumes(cluster_spheres, self._clusters),
+                frame=[self._frames.index(self._rigid_group(k)) for k in range(count)],
                 part=self._starts[:-1],
                 parts_end=self._starts[1:],
-                lever=[self._lever(k, 0) for k in range(count)],
+                lever=[self._lever(k, self._rigid_group(k), 0) for k in range(count)],
             ),
         }
 
     def _pair_arrays(self, tested: Callable[[Part, Part], bool]) -> dict[str, np.ndarray]:
+        """Returns the tables of pairs of clusters and of parts, and adds their counts to `counts`."""
+
         def moves(pair: tuple[int, int]) -> bool:
             return self._moved_by(self._clusters[pair[0]][0]) != self._moved_by(self._clusters[pair[1]][0])
 
         rows: list[tuple[Any, ...]] = []
         pairs: list[tuple[int, int, int, bool]] = []
         self.counts["moving_cluster_pairs"] = 0
-        for both in sorted(itertools.combinations(range(len(self._clusters)), 2), key=moves, reverse=True):
-            a, b = sorted(both, key=lambda k: self._spheres[k][3])  # The smaller one's motion is the one bounded.
+        for cluster_pair in sorted(itertools.combinations(range(len(self._clusters)), 2), key=moves, reverse=True):
+            a, b = sorted(cluster_pair, key=lambda k: self._spheres[k][3])  # The sweep is bounded for the smaller one.
             members = itertools.product(*(range(self._starts[k], self._starts[k + 1]) for k in (a, b)))
-            own = [(i, j, len(rows), False) for i, j in members if tested(self.parts[i], self.parts[j])]
-            if own and self._carrier(a) != self._carrier(b):
-                fork = self._frames.index(self._chains.between(self._carrier(a), self._carrier(b))[0])
-                rows.append((a, b, len(pairs), len(pairs) + len(own), fork, self._lever(a, self._carrier(b))))
-                pairs += own
-                self.counts["moving_cluster_pairs"] += moves(both)
+            part_pairs = [(i, j, len(rows), False) for i, j in members if tested(self.parts[i], self.parts[j])]
+            if part_pairs and self._rigid_group(a) != self._rigid_group(b):
+                fork = self._frames.index(self._levers.between(self._rigid_group(a), self._rigid_group(b))[0])
+                lever = self._lever(a, self._rigid_group(a), self._rigid_group(b))
+                rows.append((a, b, len(pairs), len(pairs) + len(part_pairs), fork, lever))
+                pairs += part_pairs
+                self.counts["moving_cluster_pairs"] += moves(cluster_pair)
         self.counts["cluster_pairs"] = len(rows)
         return {
             "cluster_pairs": np.reshape(rows, (-1, CLUSTER_PAIR.width)),

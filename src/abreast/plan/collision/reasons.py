@@ -1,4 +1,4 @@
-"""Why a state or a straight motion is not valid, in words."""
+"""Explains in words why a state or a straight motion is not valid."""
 
 import numpy as np
 
@@ -12,22 +12,25 @@ TIME_RAN_OUT = "Time ran out"
 
 
 class Reasons:
-    """About the scene that `collisions` has loaded."""
+    """Explains failures in the scene that `collisions` has loaded. A fault is a colliding pair, or BEYOND_LIMITS."""
 
     def __init__(self, collisions: Collisions, searches: Searches) -> None:
-        self._collisions, self._searches = collisions, searches
+        self._collisions = collisions
+        self._searches = searches
 
     def of_ends(self, ends: np.ndarray, faults: np.ndarray) -> str:
-        """Why the start, or else every goal, is not valid."""
+        """Explains why the start, or else every goal, is not valid. `ends` holds the start and then the goals."""
         end = 0 if faults[0, 0] != NOTHING else 1
-        subject = "The start" if end == 0 else "The goal" if len(ends) == 2 else "Every goal is invalid. The first"
+        goal = "The goal" if len(ends) == 2 else "Every goal is invalid. The first"
+        subject = "The start" if end == 0 else goal
         state = "beyond a limit" if faults[end, 0] == BEYOND_LIMITS else "in collision"
         return f"{subject} is {state}: {self.fault(ends[end], *faults[end])} {self._remedy(*faults[end])}".strip()
 
     def fault(self, q: np.ndarray, part: int, other: int) -> str:
+        """Names the joint that is beyond its limit at `q`, or the two things that collide."""
         collisions = self._collisions
         if part == BEYOND_LIMITS:
-            low, high = np.clip([own.joint.limits for own in collisions.joints.joints], -FURTHEST, FURTHEST).T
+            low, high = np.clip([placed.joint.limits for placed in collisions.joints.joints], -FURTHEST, FURTHEST).T
             k = int(np.maximum(low - q, q - high).argmax())
             return f"{collisions.joints.names[k]!r} is at {q[k]:.5g}, and ranges from {low[k]:.5g} to {high[k]:.5g}."
         first, second = collisions.names(part, other) or ("", "")
@@ -35,36 +38,43 @@ class Reasons:
         return f"{first!r} touches {second!r}{margin}."
 
     def _remedy(self, part: int, other: int) -> str:
+        """Returns advice for a colliding pair, or an empty string if there is none to give."""
         if part == BEYOND_LIMITS:
             return ""
         collisions = self._collisions
         first, second = collisions.names(part, other) or ("", "")
-        own, joints = collisions.robot.parts[part], collisions.joints
-        if other >= 0 and joints.moved_dofs().isdisjoint(joints.tree.chains[own.link]):
+        robot_part = collisions.robot.parts[part]
+        joints = collisions.joints
+        if other >= 0 and joints.moved_dofs().isdisjoint(joints.tree.chains[robot_part.link]):
             return f"If it stands there, call scene.allow({second!r}, [{first!r}])."
         if collisions.resting(part, other):
             return (
                 f"A held object may rest {1000 * DEEPEST:g} mm deep at most, "
                 "and a stroke there must lead away from all that it touches."
             )
-        if other >= 0 and own.visual:
+        if other >= 0 and robot_part.visual:
             return f"{first!r} has no collision shape, so its visual shapes count."
-        if other < 0 and frozenset((first, second)) in collisions.excusable and not own.attached:
+        if other < 0 and frozenset((first, second)) in collisions.excusable and not robot_part.attached:
             return f"If their shapes are only too coarse, pass ignore=[({first!r}, {second!r})]."
         return ""
 
     def along(self, path: np.ndarray) -> tuple[float, np.ndarray, str] | None:
-        """The first fault among states spread over a path: the share of the way, the state, and what it is."""
-        shares, marks = np.linspace(0, 1, 4 * (MAX_ENDS - 1)), np.linspace(0, 1, len(path))
-        states = np.array([np.interp(shares, marks, column) for column in path.T]).T
+        """Returns the first fault along a path: the fraction of the way, the state and a sentence."""
+        fractions = np.linspace(0, 1, 4 * (MAX_ENDS - 1))
+        waypoint_fractions = np.linspace(0, 1, len(path))
+        states = np.array([np.interp(fractions, waypoint_fractions, column) for column in path.T]).T
         faults = self._searches.faults_of(states)
-        for k in np.flatnonzero(faults[:, 0] != NOTHING):
-            return float(shares[k]), states[k], self.fault(states[k], *faults[k])
-        return None
+        invalid = np.flatnonzero(faults[:, 0] != NOTHING)
+        if not len(invalid):
+            return None
+        k = invalid[0]
+        return float(fractions[k]), states[k], self.fault(states[k], *faults[k])
 
     def time_ran_out(self, ends: np.ndarray, timeout: float) -> str:
+        """Explains a timeout, and says what blocks the straight motion to the first valid goal."""
         valid = ends[1:][self._searches.faults_of(ends[1:])[:, 0] == NOTHING]
-        blocked, where = self.along(np.r_[ends[:1], valid[:1]]), ""
+        blocked = self.along(np.r_[ends[:1], valid[:1]])
+        where = ""
         if blocked:
             where = f" The straight way is blocked {blocked[0]:.0%} along, at {listed(blocked[1])}: {blocked[2]}"
         return (
@@ -73,4 +83,5 @@ class Reasons:
 
 
 def listed(values: np.ndarray) -> str:
+    """Formats numbers to three decimals, without negative zeros."""
     return str((np.round(values, 3) + 0.0).tolist())

@@ -1,82 +1,97 @@
-"""What a check has found so far. Each kind of question ends its search in its own way."""
+"""What a collision check has found so far. Each kind of query records different things, and stops at a different time.
+
+A colliding pair is two numbers: a part of the robot, and then either an obstacle's row or −2 − k for part k.
+"""
 
 from collections.abc import Iterator
-from typing import Any
 
 import abreast.kernel as K
 from abreast.geometry.vector import Vec3, chosen
-from abreast.kernel import Scalar
+from abreast.kernel import Condition, Integer, Scalar
 
-NOTHING = -1  # as a culprit
+NOTHING = -1  # stands for both numbers of a colliding pair when there is none
+
+Witness = tuple[Vec3, Vec3]  # in a part's frame: its nearest point, and the vector to that from the other shape's
 
 
 class CheckResult:
-    """Whether any of the lanes' states collides: the first collision ends the search.
+    """Finds whether the state in any lane collides. The first collision ends the search.
 
-    A culprit is a part, and either an obstacle or, as −2 − its index, another part.
+    Attributes:
+        searching: is true until the answer is known, and so stays true if all the states are free.
+        live: is true in the lanes in which no collision has been found, and which are still being tested.
+        grazing: is true in the lanes in which a motion has come within millimetres of something.
     """
 
-    solid = False  # whether to look for shapes that are wholly inside a closed mesh. No motion can get one there.
-    measures = False
+    # A motion from a free state cannot get a shape wholly inside a closed mesh without crossing its surface.
+    tests_containment = False
+    measures_distance = False
 
-    def __init__(self, live: Scalar = True) -> None:
-        self.going: K.Var[Scalar] = K.Var(True, uniform=True)
-        self.live = K.Var(live)  # the lanes whose answer is still open
-        self.grazing = K.Var(False)  # those where a motion has come within millimetres of something
+    def __init__(self, live: Condition = True) -> None:
+        self.searching = K.Var(True, uniform=True)
+        self.live = K.Var(live)
+        self.grazing = K.Var(False)
 
-    def within(self, margin: Scalar) -> Scalar:
-        """The distance below which two shapes matter."""
+    def threshold(self, margin: Scalar) -> Scalar:
+        """Returns the distance below which a pair of shapes can change the result."""
         return margin
 
-    def touch(self, lanes: Scalar, part: Scalar, other: Scalar, distance: Scalar = 0.0, witness: Any = None) -> None:
-        self.going.value &= ~K.any_lane(lanes & self.live.value)
+    def report(
+        self, lanes: Condition, part: Integer, other: Integer, distance: Scalar = 0.0, witness: Witness | None = None
+    ) -> None:
+        """Records that a pair is within the threshold in these lanes."""
+        self.searching.value &= ~K.any_lane(lanes & self.live.value)
 
-    def loop(self, start: Scalar, stop: Scalar) -> Iterator[Scalar]:
-        """`K.loop`, until the answer is known."""
-        position = K.Var(start, uniform=True)
-        for _ in K.while_any(lambda: (position.value < stop) & self.going.value):
-            now = position.value
-            yield now
-            position.value = now + 1
+    def loop(self, start: Integer, stop: Integer) -> Iterator[Integer]:
+        """Is like `K.loop`, but ends as soon as the answer is known."""
+        counter = K.Var(start, uniform=True)
+        for _ in K.while_any(lambda: (counter.value < stop) & self.searching.value):
+            index = counter.value
+            yield index
+            counter.value = index + 1
 
 
 class EachState(CheckResult):
-    """Whether each lane's state collides, and on what."""
+    """Finds for each lane whether its state collides, and one pair that does."""
 
-    solid = True
+    tests_containment = True
 
-    def __init__(self, live: Scalar = True) -> None:
+    def __init__(self, live: Condition = True) -> None:
         super().__init__(live)
-        self.culprit = K.Var((NOTHING, NOTHING))
+        self.colliding_pair: K.Var[tuple[Integer, Integer]] = K.Var((NOTHING, NOTHING))
 
-    def touch(self, lanes: Scalar, part: Scalar, other: Scalar, distance: Scalar = 0.0, witness: Any = None) -> None:
+    def report(
+        self, lanes: Condition, part: Integer, other: Integer, distance: Scalar = 0.0, witness: Witness | None = None
+    ) -> None:
         lanes = lanes & self.live.value
         with K.when(K.any_lane(lanes)):
-            self._blame(lanes, part, other)
-            self.live.value &= ~lanes
-            self.going.value = K.any_lane(self.live.value)
+            self._set_pair(lanes, part, other)
+            self.live.value &= K.logical_not(lanes)
+            self.searching.value = K.any_lane(self.live.value)
 
-    def _blame(self, lanes: Scalar, part: Scalar, other: Scalar) -> None:
-        self.culprit.value = K.where(lanes, part, self.culprit.value[0]), K.where(lanes, other, self.culprit.value[1])
+    def _set_pair(self, lanes: Condition, part: Integer, other: Integer) -> None:
+        pair = self.colliding_pair
+        pair.value = K.where(lanes, part, pair.value[0]), K.where(lanes, other, pair.value[1])
 
 
-class Clearance(EachState):
-    """Each lane's least distance, up to a limit."""
+class ClearanceResult(EachState):
+    """Finds each lane's least distance up to a limit, with the nearest pair and its witness points."""
 
-    measures = True
+    measures_distance = True
 
     def __init__(self, limit: Scalar) -> None:
         super().__init__()
         self.distance = K.Var(limit)
-        # In the part's frame: its nearest point, and the way to that from the other shape's.
-        self.witness = K.Var((Vec3(), Vec3()))
+        self.witness: K.Var[Witness] = K.Var((Vec3(), Vec3()))
 
-    def within(self, margin: Scalar) -> Scalar:
+    def threshold(self, margin: Scalar) -> Scalar:
         return self.distance.value
 
-    def touch(self, lanes: Scalar, part: Scalar, other: Scalar, distance: Scalar = 0.0, witness: Any = None) -> None:
+    def report(
+        self, lanes: Condition, part: Integer, other: Integer, distance: Scalar = 0.0, witness: Witness | None = None
+    ) -> None:
         lanes = lanes & (distance < self.distance.value)
-        self._blame(lanes, part, other)
+        self._set_pair(lanes, part, other)
         self.witness.value = chosen(lanes, witness or self.witness.value, self.witness.value)
         self.distance.value = K.where(lanes, K.clip(distance, 0.0), self.distance.value)
         self.live.value = self.distance.value > 0

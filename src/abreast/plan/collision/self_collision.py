@@ -1,17 +1,18 @@
-"""Which of a robot's links are not tested against each other, when, and why."""
+"""Decides which pairs of a robot's links are not tested against each other, when, and why."""
 
 import itertools
 import warnings
 import weakref
+from collections.abc import Iterable
 
 import numpy as np
 
 import abreast.kernel as K
-from abreast.errors import AbreastWarning
+from abreast.errors import AbreastError, AbreastWarning, unknown_name
 from abreast.model.joint_set import JointSet, rest_position
 from abreast.model.model import Model
 from abreast.plan.collision.collisions import Collisions, Exemptions, Pair
-from abreast.plan.collision.parts import parts_of
+from abreast.plan.collision.parts import parts_of, require_shapes
 
 _SAMPLES = 512
 
@@ -19,73 +20,101 @@ _exemptions: weakref.WeakKeyDictionary[Model, Exemptions] = weakref.WeakKeyDicti
 
 
 def ignored_pairs(model: Model) -> dict[Pair, str]:
-    return explained(exemptions_of(model))
+    """Returns the reason for each pair of links that is not always tested, whichever joints are planned."""
+    return explained(_model_exemptions(model))
 
 
 def explained(exemptions: Exemptions) -> dict[Pair, str]:
+    """Returns a reason in words for each exempt pair."""
     unless = {pair: f"{why}; tested if they start apart" for pair, why in exemptions.if_touching.items()}
     return unless | exemptions.always
 
 
-def exemptions_of(model: Model, joints: JointSet | None = None) -> Exemptions:
-    """An SRDF decides among the links that it covers. No pair is left out for never having been seen to touch."""
+def exemptions_of(model: Model, joints: JointSet, allow_missing_meshes: Iterable[str] = ()) -> Exemptions:
+    """Returns the pairs that planning with these joints leaves out, in dictionaries that the caller may change.
+
+    Nothing else may be left out, so this raises an error for a link whose only shapes include a missing mesh, unless
+    `allow_missing_meshes` names that link.
+    """
+    if isinstance(allow_missing_meshes, str) or not isinstance(allow_missing_meshes, Iterable):
+        raise AbreastError(f"allow_missing_meshes= takes a list of link names, not {allow_missing_meshes!r}.")
+    links = list(allow_missing_meshes)
+    for link in links:
+        if not isinstance(link, str) or link not in model.link_names:
+            raise unknown_name("link", link, model.link_names)
+    require_shapes(model, links)
+    always, if_touching, apart = _model_exemptions(model)
+    fingers = _fingers(model, joints) - always.keys()
+    if_touching = dict.fromkeys(fingers, "fingers of one gripper") | if_touching
+    return Exemptions(dict(always), if_touching, apart - fingers)
+
+
+def _model_exemptions(model: Model) -> Exemptions:
     if model not in _exemptions:
-        _exemptions[model] = _derived(model)
-    always, if_touching, apart = _exemptions[model]
-    fingers = _fingers(model, joints) - always.keys() if joints else ()
-    return Exemptions(
-        dict(always), dict.fromkeys(fingers, "fingers of one gripper") | if_touching, apart.difference(fingers)
-    )
+        _exemptions[model] = _derive_exemptions(model)
+    return _exemptions[model]
 
 
 def _moving_pairs(model: Model) -> dict[Pair, tuple[int, int]]:
-    links, carriers = {part.name: part.link for part in parts_of(model)}, model.tree.carriers
+    """Returns the indices of each pair of links that have shapes and are in different rigid groups."""
+    links = {part.name: part.link for part in parts_of(model)}
+    carriers = model.tree.carriers
     both = itertools.combinations(links.items(), 2)
     return {frozenset((a, b)): (i, j) for (a, i), (b, j) in both if carriers[i] != carriers[j]}
 
 
-def _derived(model: Model) -> Exemptions:
-    pairs, semantics, carriers = _moving_pairs(model), model.semantics, model.tree.carriers
-    visual = {part.name for part in parts_of(model) if part.visual}  # An SRDF's author has not weighed these.
-    solid = {carriers[part.link] for part in parts_of(model) if not part.visual} | {0}
-    shaped = {part.link for part in parts_of(model)}
-    always, if_touching = {pair: "disabled in the file" for pair in pairs if pair in semantics.ignored_pairs}, {}
-    pinned = {frozenset(own) for linkage in model.source.linkages for own in linkage.pinned_links()}
-    covered = {pair for pair in pairs if not pair & visual and any(pair <= own for own in semantics.covered)}
+def _derive_exemptions(model: Model) -> Exemptions:
+    """Derives the exemptions. An SRDF decides among the links that it covers.
+
+    No pair is left out only because it was never seen to collide.
+    """
+    pairs = _moving_pairs(model)
+    semantics = model.semantics
+    carriers = model.tree.carriers
+    visual = {part.name for part in parts_of(model) if part.visual}  # An SRDF's author has not considered these.
+    groups_with_shapes = {carriers[part.link] for part in parts_of(model) if not part.visual} | {0}
+    links_with_shapes = {part.link for part in parts_of(model)}
+    always = {pair: "disabled in the file" for pair in pairs if pair in semantics.ignored_pairs}
+    if_touching = {}
+    pinned = {frozenset(group) for linkage in model.source.linkages for group in linkage.pinned_links()}
+    decided_by_srdf = {
+        pair for pair in pairs if not pair & visual and any(pair <= group for group in semantics.covered)
+    }
     only_visual = set()
     for pair, links in pairs.items():
-        if pair in always or pair in covered:
+        if pair in always or pair in decided_by_srdf:
             continue
-        if pair in pinned or _are_neighbours(model, shaped, *links):
+        if pair in pinned or _are_neighbours(model, links_with_shapes, *links):
             always[pair] = "neighbours"
-        elif _are_one_joint_apart(model, solid, *links):
+        elif _are_one_joint_apart(model, groups_with_shapes, *links):
             if_touching[pair] = "fixed to neighbours"
         elif pair & visual and all(carriers[link] or model.link_names[link] in visual for link in links):
             only_visual.add(pair)
-    for pair, share in _overlapping(model, pairs.keys() - always.keys() - if_touching.keys()).items():
-        if share == 1 or (share > 0.5 and pair not in covered) or pair & visual:
-            if_touching[pair] = f"touch at rest, and in {share:.0%} of states"
-        if share == 1 and pair in covered:
+    for pair, fraction in _collision_fractions(model, pairs.keys() - always.keys() - if_touching.keys()).items():
+        if fraction == 1 or (fraction > 0.5 and pair not in decided_by_srdf) or pair & visual:
+            if_touching[pair] = f"touch at rest, and in {fraction:.0%} of states"
+        if fraction == 1 and pair in decided_by_srdf:
             message = "{!r} and {!r} always touch, so they are not tested. Disable that pair in the SRDF."
-            warnings.warn(message.format(*sorted(pair)), AbreastWarning, stacklevel=4)
+            warnings.warn(message.format(*sorted(pair)), AbreastWarning, stacklevel=5)
     apart = frozenset(only_visual - if_touching.keys())
     return Exemptions(always, dict.fromkeys(apart, "only visual shapes") | if_touching, apart)
 
 
-def _are_neighbours(model: Model, shaped: set[int], a: int, b: int) -> bool:
-    """One is below the other, and no link between them has a shape."""
-    upper, link = min(a, b), model.tree.links[max(a, b)].parent
-    while link > upper and link not in shaped:
+def _are_neighbours(model: Model, links_with_shapes: set[int], a: int, b: int) -> bool:
+    """Returns whether one link is an ancestor of the other, and no link between them has a shape."""
+    upper = min(a, b)
+    link = model.tree.links[max(a, b)].parent
+    while link > upper and link not in links_with_shapes:
         link = model.tree.links[link].parent
     return link == upper != 0
 
 
-def _are_one_joint_apart(model: Model, solid: set[int], a: int, b: int) -> bool:
-    """Their rigid groups are joined by one joint, or by several with no shape between them."""
+def _are_one_joint_apart(model: Model, groups_with_shapes: set[int], a: int, b: int) -> bool:
+    """Returns whether two links' rigid groups are joined by one joint, or by several with no shape between them."""
     tree = model.tree
     upper, lower = sorted((tree.carriers[a], tree.carriers[b]))
     link = tree.links[lower].parent
-    while tree.carriers[link] not in solid and tree.carriers[link] != upper:
+    while tree.carriers[link] not in groups_with_shapes and tree.carriers[link] != upper:
         link = tree.links[tree.carriers[link]].parent
     if upper or tree.carriers[link]:
         return tree.carriers[link] == upper
@@ -96,8 +125,9 @@ def _are_one_joint_apart(model: Model, solid: set[int], a: int, b: int) -> bool:
 
 
 def _fingers(model: Model, joints: JointSet) -> set[Pair]:
-    """Links that one held joint moves together, by way of its followers. They meet when a gripper is closed."""
-    tree, leaders = model.tree, dict[int, str]()
+    """Returns the pairs of links that one held joint and its followers move toward each other, as a gripper's are."""
+    tree = model.tree
+    leaders = dict[int, str]()
     for placed in tree.joints:
         name = placed.joint.name
         while name in joints.leaders:
@@ -112,12 +142,12 @@ def _fingers(model: Model, joints: JointSet) -> set[Pair]:
     return fingers
 
 
-def _overlapping(model: Model, pairs: set[Pair]) -> dict[Pair, float]:
-    """For those that touch at rest: the share of all states in which they do."""
+def _collision_fractions(model: Model, pairs: set[Pair]) -> dict[Pair, float]:
+    """Returns, for each of the pairs that collide at rest, the fraction of random states in which it collides."""
     joints = JointSet(model)
     if loose := {name for linkage in joints.loose for name in linkage.names}:
         joints = JointSet(model, [name for name in joints.names if name not in loose])
-    found: dict[Pair, float] = {}
+    fractions: dict[Pair, float] = {}
     if not pairs or not joints.size:
         return {}
     others = dict.fromkeys(_moving_pairs(model).keys() - pairs, "")
@@ -126,13 +156,14 @@ def _overlapping(model: Model, pairs: set[Pair]) -> dict[Pair, float]:
     low, high = np.clip([placed.joint.limits for placed in joints.joints], -np.pi, np.pi).T
     samples = np.random.default_rng(0).uniform(low, high, (_SAMPLES, joints.size))
 
-    def culprits(states: np.ndarray, among: set[Pair]) -> np.ndarray:
+    def colliding_pairs(states: np.ndarray, among: set[Pair]) -> np.ndarray:
         collisions.excuse(frozenset(pairs - among))
-        return collisions.ask("culprits", states)[:, :2].astype(int)
+        return collisions.ask("colliding_pairs", states)[:, :2].astype(int)
 
-    left = set(pairs)
-    while (culprit := culprits(rest, left)[0])[0] >= 0:
-        names = collisions.names(*culprit) or ()
-        left.remove(pair := frozenset(names))
-        found[pair] = float((culprits(samples, {pair})[:, 0] >= 0).mean())
-    return found
+    remaining = set(pairs)
+    while (colliding := colliding_pairs(rest, remaining)[0])[0] >= 0:
+        names = collisions.names(*colliding) or ()
+        pair = frozenset(names)
+        remaining.remove(pair)
+        fractions[pair] = float((colliding_pairs(samples, {pair})[:, 0] >= 0).mean())
+    return fractions

@@ -1,65 +1,78 @@
-"""Which pieces of a mesh enclose something. A piece is a set of triangles that shared vertices join."""
+"""Finds which connected components of a mesh enclose a volume."""
 
 from typing import NamedTuple
 
 import numpy as np
 
 _WELD = 2.0**-22  # metres. Exporters leave seams whose two sides differ by rounding.
-_FLAT = 1e-6  # A piece with less than this share of its box's volume is a sheet with two sides.
+_FLAT = 1e-6  # A component with less than this share of its box's volume is a sheet with two sides.
 
 
-class Pieces(NamedTuple):
+class MeshComponents(NamedTuple):
+    """A mesh with its seams welded, divided into sets of triangles that shared vertices connect."""
+
     vertices: np.ndarray
-    faces: np.ndarray  # Within a closed piece they all wind one way.
-    labels: np.ndarray  # each vertex's piece
-    closed: np.ndarray  # by piece: it bounds a solid, or a cavity in one
+    faces: np.ndarray  # Within a closed component, all wind the same way.
+    labels: np.ndarray  # each vertex's component
+    closed: np.ndarray  # whether each component bounds a solid, or a cavity in a solid
 
 
-def pieces_in(vertices: np.ndarray, faces: np.ndarray) -> Pieces:
-    """A closed piece that faces inward is a cavity if it lies in a solid, and otherwise a room if it is convex.
+def mesh_components(vertices: np.ndarray, faces: np.ndarray) -> MeshComponents:
+    """Welds a mesh, and decides which of its components are solid.
 
-    Any other is taken for a solid that was saved inside out, as mirrored parts often are.
+    A closed component that faces inward is a cavity if it lies in a solid, and otherwise a room if it is convex. Any
+    other is taken for a solid that was saved inside out, as mirrored parts often are.
     """
     corners = vertices[faces].reshape(-1, 3)
     _, firsts, merged = np.unique(np.round(corners / _WELD), axis=0, return_index=True, return_inverse=True)
-    vertices, faces = corners[firsts], merged.reshape(-1, 3)
-    labels = _components(len(vertices), *_edges(faces))
+    vertices = corners[firsts]
+    faces = merged.reshape(-1, 3)
+    labels = _connected_components(len(vertices), *_edges(faces))
     faces = faces[_without_repeats(vertices, faces, labels)]
-    owners, count = labels[faces[:, 0]], labels.max() + 1
-    closed, rewound = _is_closed(faces, labels), np.zeros(count, bool)
+    face_labels = labels[faces[:, 0]]
+    count = labels.max() + 1
+    closed = _is_closed(faces, labels)
+    rewound = np.zeros(count, bool)
     if not closed.all():
-        wound = np.where(closed[owners, None], faces, _wound_alike(faces))
+        wound = np.where(closed[face_labels, None], faces, _wound_alike(faces))
         rewound = _is_closed(wound, labels) & ~closed
-        faces, closed = np.where(rewound[owners, None], wound, faces), closed | rewound
+        faces = np.where(rewound[face_labels, None], wound, faces)
+        closed = closed | rewound
     low, high, volumes = _extents(vertices, faces, labels)
     closed &= volumes != 0
     inverted = closed & (volumes < 0)
     outward = np.flatnonzero(closed & (~inverted | rewound))
-    for k in np.flatnonzero(inverted & ~rewound):  # One whose faces disagreed has not said that it is a cavity.
+    for k in np.flatnonzero(inverted & ~rewound):  # A rewound component is never taken for a cavity.
         inverted[k] = not ((low[outward] < low[k]) & (high[outward] > high[k])).all(1).any()
         if inverted[k] and _is_convex(vertices[labels == k], -volumes[k]):
             closed[k] = inverted[k] = False
-    return Pieces(vertices, np.where(inverted[owners, None], faces[:, ::-1], faces), labels, closed)
+    return MeshComponents(vertices, np.where(inverted[face_labels, None], faces[:, ::-1], faces), labels, closed)
 
 
 def _is_convex(vertices: np.ndarray, volume: float) -> bool:
+    """Returns whether a solid of this volume fills the hull of its vertices."""
     from scipy.spatial import ConvexHull
 
     return bool(volume > 0.999 * ConvexHull(vertices, qhull_options="QJ").volume)
 
 
 def _extents(vertices: np.ndarray, faces: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """By piece: the corners of its box, and its signed volume, which is zero for a sheet."""
-    owners, count = labels[faces[:, 0]], labels.max() + 1
-    low, high = np.full((count, 3), np.inf), np.full((count, 3), -np.inf)
+    """Returns for each component the corners of its box, and its signed volume, which is zero for a sheet."""
+    face_labels = labels[faces[:, 0]]
+    count = labels.max() + 1
+    low = np.full((count, 3), np.inf)
+    high = np.full((count, 3), -np.inf)
     np.minimum.at(low, labels, vertices)
     np.maximum.at(high, labels, vertices)
-    volumes = np.bincount(owners, np.linalg.det(vertices[faces] - low[owners, None]) / 6, count)
+    volumes = np.bincount(face_labels, np.linalg.det(vertices[faces] - low[face_labels, None]) / 6, count)
     return low, high, np.where(abs(volumes) > _FLAT * np.prod(high - low, axis=1), volumes, 0.0)
 
 
 def _without_repeats(vertices: np.ndarray, faces: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    """Which faces to keep. Exporters save a face twice, or both of its sides, and then it seems to enclose nothing."""
+    """Returns a mask of the faces to keep.
+
+    A face that was saved twice, or with both sides, would seem to enclose nothing.
+    """
     kept = (_is_closed(faces, labels) & (_extents(vertices, faces, labels)[2] != 0))[labels[faces[:, 0]]]
     others = np.flatnonzero(~kept)
     kept[others[np.unique(np.sort(faces[others], axis=1), axis=0, return_index=True)[1]]] = True
@@ -67,10 +80,12 @@ def _without_repeats(vertices: np.ndarray, faces: np.ndarray, labels: np.ndarray
 
 
 def _edges(faces: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Returns the start and the end of each face's three edges."""
     return faces.ravel().astype(np.int64), faces[:, [1, 2, 0]].ravel().astype(np.int64)
 
 
-def _components(count: int, starts: np.ndarray, ends: np.ndarray) -> np.ndarray:
+def _connected_components(count: int, starts: np.ndarray, ends: np.ndarray) -> np.ndarray:
+    """Labels the nodes of an undirected graph by component."""
     from scipy.sparse import coo_array
     from scipy.sparse.csgraph import connected_components
 
@@ -78,11 +93,12 @@ def _components(count: int, starts: np.ndarray, ends: np.ndarray) -> np.ndarray:
 
 
 def _undirected(starts: np.ndarray, ends: np.ndarray) -> np.ndarray:
+    """Returns a number for each edge that does not depend on its direction."""
     return np.minimum(starts, ends) << 32 | np.maximum(starts, ends)
 
 
 def _is_closed(faces: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    """By piece: whether each of its edges is passed as often one way as the other."""
+    """Returns for each component whether its faces pass every edge as often one way as the other."""
     starts, ends = _edges(faces)
     edges, numbers = np.unique(_undirected(starts, ends), return_inverse=True)
     unmatched = edges[np.bincount(numbers, np.sign(ends - starts)) != 0]
@@ -90,13 +106,15 @@ def _is_closed(faces: np.ndarray, labels: np.ndarray) -> np.ndarray:
 
 
 def _wound_alike(faces: np.ndarray) -> np.ndarray:
-    """Turn faces over until neighbours pass their common edge in opposite directions."""
-    (starts, ends), count = _edges(faces), len(faces)
+    """Returns the faces, flipped so that neighbours pass their common edge in opposite directions."""
+    starts, ends = _edges(faces)
+    count = len(faces)
     edges = _undirected(starts, ends)
     order = np.argsort(edges, kind="stable")
     shared = (edges[order[1:]] == edges[order[:-1]]) & (starts != ends)[order[1:]]
-    first, second = order[:-1][shared], order[1:][shared]
+    first = order[:-1][shared]
+    second = order[1:][shared]
     # Node k is face k as it is, and node count + k is that face turned over. Edges join those that agree.
     a, b = first // 3, second // 3 + count * (starts[first] == starts[second])
-    sides = _components(2 * count, np.r_[a, a + count], np.r_[b, (b + count) % (2 * count)])
+    sides = _connected_components(2 * count, np.r_[a, a + count], np.r_[b, (b + count) % (2 * count)])
     return np.where((sides[:count] > sides[count:])[:, None], faces[:, ::-1], faces)

@@ -1,4 +1,4 @@
-"""A mesh's tree of bounds: a coarse hull, a fine one, and unless it is convex, hulls and boxes down to triangles."""
+"""A mesh's tree of bounds: a coarse hull, a fine hull, and unless the mesh is convex, hulls and boxes below that."""
 
 import hashlib
 import io
@@ -8,78 +8,94 @@ import numpy as np
 
 from abreast.kernel.runtime.cache import cached
 from abreast.model.io.meshes import MeshData, MeshFile
-from abreast.plan.collision.bounds.closed_meshes import Pieces, pieces_in
-from abreast.plan.collision.bounds.primitive_bounds import NO_VERTICES, UNKNOWN, Bounds, enclosing_sphere
+from abreast.plan.collision.bounds.closed_meshes import MeshComponents, mesh_components
+from abreast.plan.collision.bounds.piece_bounds import piece_bounds
+from abreast.plan.collision.bounds.tree import NO_SPHERES, UNKNOWN_SLACK, BoundsTree, enclosing_sphere
 from abreast.plan.collision.tables import NODE
 
-_VERSION = "mesh bounds 6"  # Change it with the method.
-_COARSE_VERTICES, _FINE_VERTICES, _PIECE_VERTICES = 56, 200, 48
-_HULL_LEVELS, _SMALLEST_HULL = 4, 0.05  # how often a mesh is halved into hulls, down to how many metres
-_NO_CORES = np.zeros((0, 4))
-_CONVEX_WITHIN = 1e-4  # metres between a mesh and its hull
-_CORES = 6
+_VERSION = "mesh bounds 6"  # Change this when the method changes, to invalidate the cache.
+_COARSE_VERTICES = 56
+_FINE_VERTICES = 200
+_PIECE_VERTICES = 48
+_HULL_LEVELS = 4  # the number of times that a mesh is halved into hulls
+_SMALLEST_HULL = 0.05  # metres across
+_CONVEX_WITHIN = 1e-4  # A mesh counts as convex if it is within this many metres of its hull.
+_MAX_INNER_SPHERES = 6
 
 
-def mesh_bounds(mesh: MeshFile | MeshData) -> Bounds:
-    """From the cache, which goes by the mesh's contents."""
+def mesh_bounds(mesh: MeshFile | MeshData) -> BoundsTree:
+    """Returns the mesh's tree. It is cached on disk, by the mesh's contents."""
 
     def build() -> bytes:
         file = io.BytesIO()
-        for array in _built(*mesh.read()):
+        for array in _build(*mesh.read()):
             np.save(file, array)
         return file.getvalue()
 
     file = io.BytesIO(cached([_VERSION, hashlib.sha256(mesh.fingerprint()).hexdigest()], build))
-    return Bounds(*(np.load(file, allow_pickle=False) for _ in Bounds._fields))
+    return BoundsTree(*(np.load(file, allow_pickle=False) for _ in BoundsTree._fields))
 
 
-def _built(vertices: np.ndarray, faces: np.ndarray) -> Bounds:
-    pieces = pieces_in(vertices, faces)
-    triangles, hull = pieces.vertices[pieces.faces], _hull(pieces.vertices)
+def _build(vertices: np.ndarray, faces: np.ndarray) -> BoundsTree:
+    """Builds the tree.
+
+    The one leaf of a convex mesh is its hull, and the leaves of any other mesh are its triangles.
+    """
+    components = mesh_components(vertices, faces)
+    triangles = components.vertices[components.faces]
+    hull = _hull(components.vertices)
     if hull is None:
-        return _marked(_box_tree(triangles), pieces)
-    corners, closed = pieces.vertices[hull.vertices], pieces.closed.all()
+        return _mark_components(piece_bounds(triangles), components)
+    corners = components.vertices[hull.vertices]
+    closed = components.closed.all()
     volume = np.linalg.det(triangles - corners.mean(0)).sum() / 6
-    dents = _depth_in(hull, triangles) if closed and volume > 0.9 * hull.volume else UNKNOWN
-    if dents < _CONVEX_WITHIN:
+    concavity = _concavity(hull, triangles) if closed and volume > 0.9 * hull.volume else UNKNOWN_SLACK
+    if concavity < _CONVEX_WITHIN:
         tree = _hull_node(corners, len(corners))
     else:
-        tree = _above(_hull_node(corners, _FINE_VERTICES), _halves(triangles, _HULL_LEVELS))
-        tree.nodes[0, NODE.slack] = 3 * dents + tree.nodes[0, NODE.ball]
+        tree = _with_children(_hull_node(corners, _FINE_VERTICES), _hull_halves(triangles, _HULL_LEVELS))
+        tree.nodes[0, NODE.slack] = 3 * concavity + tree.nodes[0, NODE.ball]
     if len(corners) > 1.5 * _COARSE_VERTICES:
-        tree = _above(_hull_node(corners, _COARSE_VERTICES), [tree])
+        tree = _with_children(_hull_node(corners, _COARSE_VERTICES), [tree])
         tree.nodes[0, NODE.slack] = tree.nodes[0, NODE.ball] + tree.nodes[1, NODE.slack]
-    tree = tree if dents < _CONVEX_WITHIN else _marked(tree, pieces)
-    return tree._replace(cores=_cores(triangles, corners) if closed and volume > 0.02 * hull.volume else _NO_CORES)
+    if concavity >= _CONVEX_WITHIN:
+        tree = _mark_components(tree, components)
+    if closed and volume > 0.02 * hull.volume:
+        tree = tree._replace(inner_spheres=_inner_spheres(triangles, corners))
+    return tree
 
 
-def _marked(tree: Bounds, pieces: Pieces) -> Bounds:
-    """Set `closed` and `joined` in a tree whose leaves are triangles. One leaf speaks for each piece."""
+def _mark_components(tree: BoundsTree, components: MeshComponents) -> BoundsTree:
+    """Sets `closed` and `joined` in a tree whose leaves are triangles. One leaf stands for each connected component."""
     from scipy.spatial import KDTree
 
-    nodes, counts = tree.nodes, tree.nodes[:, NODE.children].astype(int)
-    leaves, parents = np.flatnonzero(counts == 0), np.zeros(len(nodes), int)
+    nodes = tree.nodes
+    counts = tree.nodes[:, NODE.children].astype(int)
+    leaves = np.flatnonzero(counts == 0)
+    parents = np.zeros(len(nodes), int)
     for k in range(counts.max()):
-        own = np.flatnonzero(counts > k)
-        parents[own + nodes[own, NODE.child].astype(int) + k] = own
+        with_child = np.flatnonzero(counts > k)
+        parents[with_child + nodes[with_child, NODE.child].astype(int) + k] = with_child
     labels = np.zeros(len(leaves), int)
-    if len(pieces.closed) > 1:
+    if len(components.closed) > 1:
         corners = tree.vertices[nodes[leaves, NODE.vertex].astype(int), :3]
-        labels = pieces.labels[KDTree(pieces.vertices).query(corners)[1]]
+        labels = components.labels[KDTree(components.vertices).query(corners)[1]]
 
-    def at_or_above(some: np.ndarray) -> np.ndarray:
+    def at_or_above(indices: np.ndarray) -> np.ndarray:
         marks = np.zeros(len(nodes), bool)
-        while len(some := some[~marks[some]]):
-            marks[some], some = True, np.unique(parents[some])
+        while len(indices):
+            marks[indices] = True
+            indices = np.unique(parents[indices])
+            indices = indices[~marks[indices]]
         return marks
 
-    nodes[:, NODE.closed] = at_or_above(leaves[pieces.closed[labels]])
+    nodes[:, NODE.closed] = at_or_above(leaves[components.closed[labels]])
     nodes[:, NODE.joined] = ~at_or_above(leaves[np.unique(labels, return_index=True)[1]])
     return tree
 
 
 def _hull(points: np.ndarray) -> Any:
-    """None if they are flat."""
+    """Returns Qhull's convex hull of the points, or None if they are coplanar."""
     from scipy.spatial import ConvexHull, QhullError
 
     try:
@@ -88,56 +104,67 @@ def _hull(points: np.ndarray) -> Any:
         return None
 
 
-def _halves(triangles: np.ndarray, levels: int) -> list[Bounds]:
-    """Cut across the longest direction. Hulls follow a curved surface far better than boxes, but cost more."""
+def _hull_halves(triangles: np.ndarray, levels: int) -> list[BoundsTree]:
+    """Returns the trees of two halves of the triangles, cut across their principal axis.
+
+    Hulls follow a curved surface far better than boxes do, but cost more to test, so only the top levels are hulls.
+    """
     centres = triangles.mean(1)
     along = centres @ np.linalg.eigh(np.cov(centres.T) if len(centres) > 1 else np.eye(3))[1][:, 2]
-    lower, halves = along < (along.min() + along.max()) / 2, []
+    lower = along < (along.min() + along.max()) / 2
+    halves = []
     if not levels or len(triangles) < 16 or lower.all() or not lower.any():
-        return [_box_tree(triangles)]
-    for own in (triangles[lower], triangles[~lower]):
-        points = own.reshape(-1, 3)
+        return [piece_bounds(triangles)]
+    for half in (triangles[lower], triangles[~lower]):
+        points = half.reshape(-1, 3)
         hull = _hull(points) if np.ptp(points, axis=0).max() > _SMALLEST_HULL else None
-        halves.append(
-            _above(_hull_node(points[hull.vertices], _PIECE_VERTICES), _halves(own, levels - 1))
-            if hull
-            else _box_tree(own)
-        )
+        if hull:
+            halves.append(
+                _with_children(_hull_node(points[hull.vertices], _PIECE_VERTICES), _hull_halves(half, levels - 1))
+            )
+        else:
+            halves.append(piece_bounds(half))
     return halves
 
 
-def _above(top: Bounds, children: list[Bounds]) -> Bounds:
-    """One tree, with the children's roots side by side after its own."""
-    top.nodes[0, [NODE.child, NODE.children, NODE.slack]] = 1, len(children), UNKNOWN
-    rows, below = len(top.vertices), len(children)
+def _with_children(top: BoundsTree, children: list[BoundsTree]) -> BoundsTree:
+    """Joins a node and its children's trees into one tree, in which the children's roots directly follow the node."""
+    top.nodes[0, [NODE.child, NODE.children, NODE.slack]] = 1, len(children), UNKNOWN_SLACK
+    rows = len(top.vertices)
+    below = len(children)
     for k, child in enumerate(children):
         child.nodes[:, NODE.vertex] += rows
         child.nodes[0, NODE.child] += below - k - 1
-        rows, below = rows + len(child.vertices), below + len(child.nodes) - 1
+        rows = rows + len(child.vertices)
+        below = below + len(child.nodes) - 1
     nodes = [top.nodes, *(child.nodes[:1] for child in children), *(child.nodes[1:] for child in children)]
-    return Bounds(np.concatenate(nodes), np.concatenate([own.vertices for own in (top, *children)]), _NO_CORES)
+    return BoundsTree(np.concatenate(nodes), np.concatenate([tree.vertices for tree in (top, *children)]), NO_SPHERES)
 
 
-def _depth_in(hull: Any, triangles: np.ndarray) -> float:
-    """Of the deepest of the triangles' middles and the middles of their edges, or of some thousands of them."""
+def _concavity(hull: Any, triangles: np.ndarray) -> float:
+    """Returns the greatest depth in the hull of the triangles' centres and edges' midpoints, or of a sample of them."""
     points = np.concatenate([triangles.mean(1), *((triangles + triangles[:, [1, 2, 0]]) / 2).transpose(1, 0, 2)])
     points = points[:: 1 + len(points) * len(hull.equations) // 20_000_000]
     return max(0.0, float(-(points @ hull.equations[:, :3].T + hull.equations[:, 3]).max(1).min()))
 
 
-def _hull_node(corners: np.ndarray, most: int) -> Bounds:
-    """The hull of at most so many of the corners, with a ball that takes in the rest."""
-    vertices, ball = (corners, 0.0) if len(corners) <= most else _fewer(corners, most)
+def _hull_node(corners: np.ndarray, max_vertices: int) -> BoundsTree:
+    """Returns a node that is the hull of at most `max_vertices` corners, with a ball that covers the other corners."""
+    vertices, ball = (corners, 0.0) if len(corners) <= max_vertices else _simplified_hull(corners, max_vertices)
     axes = np.linalg.eigh(np.cov(corners.T))[1].T
     centre = enclosing_sphere(np.c_[corners, np.zeros(len(corners))])[:3]
-    half, reach = abs((vertices - centre) @ axes.T).max(0), np.linalg.norm(vertices - centre, axis=1).max()
+    half = abs((vertices - centre) @ axes.T).max(0)
+    reach = np.linalg.norm(vertices - centre, axis=1).max()
     rows = np.resize(vertices, (-(-len(vertices) // 4), 12)).astype(np.float32)
     node = NODE.rows(1, centre=centre, axes=axes, half=half, ball=ball, reach=reach, vertex_rows=len(rows))
-    return Bounds(node, rows, _NO_CORES)
+    return BoundsTree(node, rows, NO_SPHERES)
 
 
-def _fewer(corners: np.ndarray, most: int) -> tuple[np.ndarray, float]:
-    """Add the corners that stand furthest out, a few at a time. Also returns how far any other is from their hull."""
+def _simplified_hull(corners: np.ndarray, max_vertices: int) -> tuple[np.ndarray, float]:
+    """Greedily picks the corners that stand out furthest.
+
+    Returns them, and the others' greatest distance from their hull.
+    """
     from scipy.spatial import ConvexHull
 
     chosen = [int(corners[:, 0].argmin())]
@@ -149,26 +176,30 @@ def _fewer(corners: np.ndarray, most: int) -> tuple[np.ndarray, float]:
         hull = ConvexHull(corners[chosen], qhull_options="QJ")
         over = corners @ hull.equations[:, :3].T + hull.equations[:, 3]
         heights = over.max(1)
-        if len(chosen) >= most or heights.max() < 1e-7:
+        if len(chosen) >= max_vertices or heights.max() < 1e-7:
             break
         left = heights.copy()
-        for _ in range(min(len(chosen) // 5 + 1, most - len(chosen))):
+        for _ in range(min(len(chosen) // 5 + 1, max_vertices - len(chosen))):
             if left.max() > 0.5 * heights.max():
-                chosen.append(best := int(left.argmax()))
-                left[over[:, over[best] > 0].max(1) > 0] = 0.0  # Those that see the same faces must wait.
+                best = int(left.argmax())
+                chosen.append(best)
+                left[over[:, over[best] > 0].max(1) > 0] = 0.0  # Corners over the same faces wait for the next hull.
     outside = corners[heights > -1e-6]
-    return corners[chosen], float(_distances(outside, corners[chosen][hull.simplices]).max(initial=0.0)) + 1e-6
+    return corners[chosen], float(
+        _distances_to_triangles(outside, corners[chosen][hull.simplices]).max(initial=0.0)
+    ) + 1e-6
 
 
-def _distances(points: np.ndarray, triangles: np.ndarray) -> np.ndarray:
-    """From each point to the nearest triangle."""
+def _distances_to_triangles(points: np.ndarray, triangles: np.ndarray) -> np.ndarray:
+    """Returns the distance from each point to the nearest triangle."""
     edges = triangles[:, [1, 2, 0]] - triangles
     normals = np.cross(edges[:, 0], edges[:, 1])
     normals /= np.linalg.norm(normals, axis=1, keepdims=True).clip(1e-30)
-    inward, lengths = np.cross(normals[:, None], edges), (edges * edges).sum(2).clip(1e-30)
+    inward = np.cross(normals[:, None], edges)
+    lengths = (edges * edges).sum(2).clip(1e-30)
     result = []
-    for some in np.array_split(points, 1 + len(points) * len(triangles) // 200_000):
-        offsets = some[:, None, None] - triangles
+    for batch in np.array_split(points, 1 + len(points) * len(triangles) // 200_000):
+        offsets = batch[:, None, None] - triangles
         along = (np.einsum("ptcx,tcx->ptc", offsets, edges) / lengths).clip(0, 1)
         to_edges = np.linalg.norm(offsets - along[..., None] * edges, axis=3).min(2)
         above = (np.einsum("ptcx,tcx->ptc", offsets, inward) > 0).all(2)
@@ -176,50 +207,24 @@ def _distances(points: np.ndarray, triangles: np.ndarray) -> np.ndarray:
     return np.concatenate(result)
 
 
-def _cores(triangles: np.ndarray, corners: np.ndarray) -> np.ndarray:
-    """Of random points inside, those whose largest spheres take in the most of the others."""
+def _inner_spheres(triangles: np.ndarray, corners: np.ndarray) -> np.ndarray:
+    """Returns spheres inside a closed mesh. Among random interior points, it picks those whose spheres cover most."""
     rng = np.random.default_rng(0)
     count = int(np.clip(2_000_000 // len(triangles), 8, 400))
     points = rng.dirichlet(np.full(6, 0.7), count)[:, None] @ corners[rng.integers(len(corners), size=(count, 6))]
-    points = np.array([point for point in points[:, 0] if _winding(point, triangles) > 0.5]).reshape(-1, 3)
-    radii = _distances(points, triangles)
-    cores: list[list[float]] = []
-    holds = np.linalg.norm(points[:, None] - points, axis=2) < radii[:, None]
-    while len(cores) < _CORES and holds.any():
-        best = (holds.sum(1) * radii).argmax()
-        cores.append([*points[best], radii[best] - 1e-6])
-        holds = holds & ~holds[best]
-    return np.reshape(cores, (-1, 4))
+    points = np.array([point for point in points[:, 0] if _winding_number(point, triangles) > 0.5]).reshape(-1, 3)
+    radii = _distances_to_triangles(points, triangles)
+    spheres: list[list[float]] = []
+    contains = np.linalg.norm(points[:, None] - points, axis=2) < radii[:, None]
+    while len(spheres) < _MAX_INNER_SPHERES and contains.any():
+        best = (contains.sum(1) * radii).argmax()
+        spheres.append([*points[best], radii[best] - 1e-6])
+        contains = contains & ~contains[best]
+    return np.reshape(spheres, (-1, 4))
 
 
-def _winding(point: np.ndarray, triangles: np.ndarray) -> float:
-    """1 inside a closed surface and 0 outside: its solid angle (Van Oosterom and Strackee 1983), over 4π."""
+def _winding_number(point: np.ndarray, triangles: np.ndarray) -> float:
+    """Returns 1 inside a closed surface and 0 outside: its solid angle over 4π (Van Oosterom and Strackee 1983)."""
     rays = triangles - point
     a, b, c = (rays / np.linalg.norm(rays, axis=2, keepdims=True).clip(1e-30)).transpose(1, 0, 2)
     return float(np.arctan2((np.cross(a, b) * c).sum(1), 1 + (a * b + b * c + c * a).sum(1)).sum() / (2 * np.pi))
-
-
-def _box_tree(triangles: np.ndarray) -> Bounds:
-    """Level by level: fit each run of triangles with a box along its principal axes, and halve it along the longest."""
-    levels, counts = [], np.array([len(triangles)])
-    leaves: list[np.ndarray] = []
-    while len(counts):
-        starts, owners = np.cumsum(counts) - counts, np.repeat(np.arange(len(counts)), counts)
-        mean = np.add.reduceat(triangles.sum(1), starts) / (3 * counts[:, None])
-        offsets = triangles - mean[owners, None]
-        axes = np.linalg.eigh(np.add.reduceat(offsets.transpose(0, 2, 1) @ offsets, starts))[1]
-        local = offsets @ axes[owners]
-        low, high = np.minimum.reduceat(local.min(1), starts), np.maximum.reduceat(local.max(1), starts)
-        half, leaf = (high - low) / 2, counts == 1
-        reach = np.linalg.norm(half, axis=1)
-        centre = mean + (axes @ (low + half)[:, :, None])[:, :, 0]
-        level = NODE.rows(len(counts), centre=centre, axes=axes.transpose(0, 2, 1), half=half, reach=reach)
-        level[:, NODE.slack], level[:, NODE.children], level[:, NODE.vertex_rows] = 2 * reach * ~leaf, 2 * ~leaf, leaf
-        level[leaf, NODE.vertex] = sum(map(len, leaves)) + np.arange(leaf.sum())
-        level[~leaf, NODE.child] = len(counts) - np.flatnonzero(~leaf) + 2 * np.arange((~leaf).sum())
-        levels.append(level)
-        leaves.append(triangles[starts[leaf]][:, [0, 1, 2, 2]].reshape(-1, 12))
-        order = np.lexsort((local[:, :, 2].sum(1), owners))
-        triangles, counts = triangles[order[~leaf[owners]]], counts[~leaf]
-        counts = np.c_[counts // 2, counts - counts // 2].ravel()
-    return Bounds(np.concatenate(levels), np.concatenate([NO_VERTICES, *leaves], dtype=np.float32), _NO_CORES)

@@ -1,0 +1,1 @@
+"""One description of each kind of shape, which contacts, rays, planning and drawing all read."""

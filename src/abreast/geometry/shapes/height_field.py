@@ -1,0 +1,78 @@
+"""Terrain as a grid of heights. Each cell is two triangles, which meet along the diagonal on which x and y grow."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+import abreast.kernel as K
+from abreast.geometry.store import Store, StoreBuilder
+from abreast.geometry.vector import Vec3, absolute
+from abreast.kernel import Integer, Scalar
+
+HEIGHT_LEVELS = 6
+
+
+class HeightField(NamedTuple):
+    """Says where a height field is in a `Store`, and gives its sizes in metres. Rows go along y, and columns along x.
+
+    Level 0 holds the heights, row by row. Level k holds the greatest height within 2ᵏ grid points either way.
+    """
+
+    start: Integer
+    rows: Integer
+    columns: Integer
+    half_x: Scalar
+    half_y: Scalar
+    base: Scalar  # the depth of the solid below z = 0
+
+    @staticmethod
+    def of(heights: np.ndarray, half_x: float, half_y: float, base: float, builder: StoreBuilder) -> "HeightField":
+        """Adds the heights (rows, columns) to the store, with their levels of maxima."""
+        from scipy.ndimage import maximum_filter
+
+        widths = (2 ** (k + 1) + 1 for k in range(1, HEIGHT_LEVELS))
+        levels = np.array([heights, *(maximum_filter(heights, width, mode="nearest") for width in widths)], float)
+        return HeightField(builder.add(levels), heights.shape[0], heights.shape[1], half_x, half_y, base)
+
+    @staticmethod
+    def in_model(model: Any, k: int, builder: StoreBuilder) -> "HeightField":
+        """Adds height field k of an MjModel to the store."""
+        rows = model.hfield_nrow[k]
+        columns = model.hfield_ncol[k]
+        x, y, top, base = model.hfield_size[k].tolist()
+        heights = model.hfield_data[model.hfield_adr[k] :][: rows * columns].reshape(rows, columns).astype(float)
+        return HeightField.of(heights * top, x, y, base, builder)
+
+    @property
+    def spacing(self) -> tuple[Scalar, Scalar]:
+        """The distances between grid points along x and along y."""
+        return 2.0 * self.half_x / (self.columns - 1), 2.0 * self.half_y / (self.rows - 1)
+
+    def on_grid(self, x: Scalar, y: Scalar) -> tuple[Scalar, Scalar]:
+        """Converts a position to a fractional column and row."""
+        return (x + self.half_x) * (1.0 / self.spacing[0]), (y + self.half_y) * (1.0 / self.spacing[1])
+
+    def cell(self, x: Scalar, y: Scalar) -> tuple[Integer, Integer]:
+        """Returns the column and the row of the cell that is nearest to a position."""
+        pairs = zip(self.on_grid(x, y), (self.columns, self.rows), strict=True)
+        column, row = (
+            K.clip(K.astype(K.clip(coordinate, 0.0, 1e6), K.int32), 0, count - 2) for coordinate, count in pairs
+        )
+        return column, row
+
+    def point(self, store: Store, column: Integer, row: Integer, level: Integer = 0) -> Vec3:
+        """Returns a grid point, with its height at the given level."""
+        height = store.reals[self.start + (level * self.rows + row) * self.columns + column]
+        return Vec3(column * self.spacing[0] - self.half_x, row * self.spacing[1] - self.half_y, height)
+
+    def height(self, store: Store, x: Scalar, y: Scalar) -> Scalar:
+        """Returns the height of the surface at a position, or −∞ beyond the rim."""
+        column, row = self.cell(x, y)
+        u, v = (coordinate - start for coordinate, start in zip(self.on_grid(x, y), (column, row), strict=True))
+        lower = u > v
+        first = self.point(store, column, row).z
+        last = self.point(store, column + 1, row + 1).z
+        between = self.point(store, column + K.astype(lower, K.int32), row + K.astype(K.logical_not(lower), K.int32)).z
+        height = first + (between - first) * K.where(lower, u, v) + (last - between) * K.where(lower, v, u)
+        return K.where((absolute(x) <= self.half_x) & (absolute(y) <= self.half_y), height, -math.inf)
