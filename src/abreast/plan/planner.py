@@ -296,14 +296,14 @@ class Planner:
     def valid(self, q: Any, scene: Scene | None = None, hold: Hold = None) -> Any:
         """For each configuration: whether it is within the limits, touches nothing, and keeps the scene's margin."""
         with self._lock:
-            q, found = self._ask("culprits", q, scene, hold)
+            q, found = self._ask("colliding_pairs", q, scene, hold)
         low, high = self._queries.limits.T
         return (found[..., 0] < 0) & ((q >= low - LIMIT_TOLERANCE) & (q <= high + LIMIT_TOLERANCE)).all(-1)
 
     def touching(self, q: Any, scene: Scene | None = None, hold: Hold = None) -> Any:
         """For each configuration: the names of a link and of something that it touches, or None."""
         with self._lock:
-            q, found = self._ask("culprits", q, scene, hold)
+            q, found = self._ask("colliding_pairs", q, scene, hold)
             names = [self._collisions.names(*row) for row in found.reshape(-1, 2).astype(int).tolist()]
         return names if q.ndim == 2 else names[0]
 
@@ -352,7 +352,7 @@ class Planner:
         with self._lock:
             self._collisions.load(probe, hold_in(scene, hold, self._joints))
             state = self._queries.states("q", q, single=True).astype(np.float32)
-            return cloud.keeping(self._collisions.ask("covered", cloud.in_world(), state)[:, 0] < 0)
+            return cloud.keeping(self._collisions.ask("points_on_robot", cloud.in_world(), state)[:, 0] < 0)
 
 
 def _kinematics(model: Model, joints: Joints, hold: tuple[tuple[str, Any], ...]) -> Kinematics:

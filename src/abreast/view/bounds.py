@@ -23,7 +23,9 @@ def bound_parts(model: Model) -> list[Part]:
     for part in parts_of(model):
         root, looseness = part.bounds.nodes[0], min(tightness(part).slack / _FULL_RED, 1.0)
         if part.exact:
-            vertices, faces = joined([(ball[0] * radius + centre, ball[1]) for *centre, radius in part.bounds.cores])
+            vertices, faces = joined(
+                [(ball[0] * radius + centre, ball[1]) for *centre, radius in part.bounds.inner_spheres]
+            )
         else:
             corners = root_points(part) if root[NODE.vertex_rows] else _box_points(root)
             vertices = (corners[:, None] + ball[0] * root[NODE.ball]).reshape(-1, 3)

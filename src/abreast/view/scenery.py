@@ -17,7 +17,7 @@ def draw_obstacle(stage: Any, path: str, shape: Obstacle, colour: Any = OBSTACLE
     if isinstance(shape, PointCloud):
         size = max(2 * shape.radius, 0.003)
         return stage.add_point_cloud(path, shape.points, colour, point_size=size, precision="float32", **place)
-    vertices, faces = joined(pieces_of(shape.shape(Pose()), coloured=False))
+    vertices, faces = joined(pieces_of(shape.link_shape(Pose()), coloured=False))
     return stage.add_mesh_simple(path, vertices, faces, color=colour, flat_shading=True, opacity=opacity, **place)
 
 

@@ -45,7 +45,7 @@ def one_object(
 ) -> MujocoSource:
     if motion not in MOTIONS:
         raise unknown_name("motion", motion, MOTIONS)
-    spec, own = _new_spec(name), shape.shape(Pose())
+    spec, own = _new_spec(name), shape.link_shape(Pose())
     body = spec.worldbody.add_body(name=name, mocap=motion == "mocap")
     body.simple = False  # MuJoCo would fix a simple body's centre of mass for good.
     geom = add_shape(spec, body, name, own)

@@ -154,7 +154,10 @@ class Growth:
                 last = K.Var((math.inf, middle))
                 for k in K.loop(count.value):
                     point = Vec3(*(column[k] for column in points))
-                    spare = solid.gap(solid.local(point), query.clearance + stride.value + 1e-3)[0] - query.clearance
+                    spare = (
+                        solid.signed_distance(solid.local(point), query.clearance + stride.value + 1e-3)[0]
+                        - query.clearance
+                    )
                     # Two free balls that overlap cover the way between their centres.
                     valid.value &= (spare > 0) & (spare + last.value[0] > (point - last.value[1]).norm())
                     last.value = spare, point

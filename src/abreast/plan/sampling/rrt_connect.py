@@ -66,7 +66,7 @@ class Search:
             verdict = EachState(inside & wanted)
             Check(self._joints, self._tables, [K.where(inside, x, 0.0) for x in q], verdict, work=self._edges.work)
             with K.when(wanted):
-                part, other = verdict.culprit.value
+                part, other = verdict.colliding_pair.value
                 space.faults[slot, end, 0], space.faults[slot, end, 1] = K.where(inside, part, BEYOND_LIMITS), other
         K.fence()
 

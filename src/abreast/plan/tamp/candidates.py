@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import abreast.kernel as K
 from abreast.geometry.rotation import Quat
+from abreast.geometry.sdf import from_primitive
 from abreast.geometry.small_systems import solve_positive
 from abreast.geometry.spatial import Transform
 from abreast.geometry.vector import Mat3, Vec3, Z, chosen, dot
@@ -19,7 +20,7 @@ from abreast.model.joint_set import JointSet
 from abreast.model.tree import Site
 from abreast.plan.collision.placed_frames import PlacedFrames
 from abreast.plan.collision.proximity import Near, Other, Proximity, SphereApproximation
-from abreast.plan.collision.signed_distance_field import SignedDistanceField, from_primitive
+from abreast.plan.collision.signed_distance_field import SignedDistanceField
 from abreast.plan.collision.tables import Tables
 from abreast.plan.ik.damped_least_squares import METRES_PER_RADIAN, stepped, tool_errors
 from abreast.plan.tamp.layout import BOX, GRASP, ITEM, MAX_ITEMS, SURFACE, Things
@@ -258,7 +259,7 @@ class Optimiser:
         for solid in field.near(box.centre, box.half._replace(z=0.0).norm() + gap):
             for x, y in K.Table([(x, y) for x in (-1.0, 0.0, 1.0) for y in (-1.0, 0.0, 1.0)]):
                 point = box.centre + box.axis * (x * box.half.x) + Z.cross(box.axis) * (y * box.half.y)
-                distance, direction = solid.gap(solid.local(point), 2.0 * gap)
+                distance, direction = solid.signed_distance(solid.local(point), 2.0 * gap)
                 direction = solid.pose.rotation.apply(direction)
                 depth = K.clip(K.where(direction.z > 0.9, GAP, gap) - distance, 0.0)
                 self._push(stand, _about(direction, point - about), 0.3 * depth)

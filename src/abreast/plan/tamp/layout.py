@@ -10,9 +10,8 @@ import abreast.kernel as K
 from abreast.errors import AbreastError
 from abreast.geometry.pose import Pose
 from abreast.geometry.vector import Vec3
-from abreast.plan.collision.bounds.primitive_bounds import primitive_sizes
 from abreast.plan.collision.tables import Format
-from abreast.plan.obstacles import Mesh, Obstacle
+from abreast.plan.obstacles import Obstacle
 from abreast.plan.tamp.things import Grasp, Gripper, Item, Surface
 
 MAX_ITEMS = 64
@@ -45,10 +44,11 @@ def _yaw(pose: Pose) -> float:
 
 def _upright_box(shape: Obstacle, pose: Pose) -> tuple[np.ndarray, np.ndarray, float]:
     """The centre, half edges and yaw of one around the shape."""
-    if isinstance(shape, Mesh):
-        pose, half, ball = pose @ shape.boxed.T_shape_box, shape.boxed.half, 0.0
-    else:
-        half, _, ball = primitive_sizes(shape.kind, shape.lengths)
+    bounds = shape.collision_bounds
+    if bounds is None:
+        raise AbreastError(f"An item's shape cannot be empty, as {shape!r} is.")
+    pose = pose @ bounds.T_obstacle_box
+    half, _, ball = bounds.box
     yaw = _yaw(pose)
     return pose.position, abs((turned((0, 0, 0), -yaw) @ pose).matrix()[:3, :3]) @ half + ball, yaw
 

@@ -176,7 +176,9 @@ class TaskPlanner:
         )
         skeleton = Skeleton(device.asarray(np.array(actions, np.int32)), device.asarray(stands_of(actions, items)))
         rest = device.asarray(problem.start.astype(np.float32)), steps, problem.options["seed"], round_
-        self._kernel.launch(groups, collisions.tables, collisions.covers, things, found, skeleton, *rest, device=device)
+        self._kernel.launch(
+            groups, collisions.tables, collisions.spheres, things, found, skeleton, *rest, device=device
+        )
         return Candidates(*map(device.to_numpy, found))
 
     def _scene(self, problem: _Problem, poses: dict[str, Pose]) -> Scene:

@@ -137,7 +137,7 @@ class Refiner:
             iterations=TUNING.iterations * min(2 + round_ + bool(wishes.tool or wishes.costs), 5) // 2,
             early_weight=_EARLY_WEIGHT if outset.brake else 1.0,
         )
-        job, robot = Job(*own), (self._collisions.tables, self._collisions.covers)
+        job, robot = Job(*own), (self._collisions.tables, self._collisions.spheres)
         self._kernel(wishes).launch(len(routes) // lanes, *robot, spline.basis, guides, tuning, job, device=device)
         found, durations, costs = (device.to_numpy(own).astype(float) for own in job[:3])
         points[:, FIXED:-FIXED] = (found[:, FIXED:-FIXED] + turns).clip(limits.low, limits.high)

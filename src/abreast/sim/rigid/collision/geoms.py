@@ -7,10 +7,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 import numpy as np
 
 import abreast.kernel as K
-from abreast.geometry.convex_contacts import BOX, CYLINDER, ELLIPSOID, HULL, Convex
+from abreast.geometry.convex_contacts import Convex
 from abreast.geometry.height_field import HeightField
 from abreast.geometry.hull import Hull, Store, StoreBuilder
 from abreast.geometry.primitive_contacts import Primitive
+from abreast.geometry.shapes.primitives import BOX, CYLINDER, ELLIPSOID, HULL
 from abreast.geometry.vector import Mat3, Vec3
 from abreast.kernel import Scalar
 from abreast.model.io.from_mujoco import mesh_of
