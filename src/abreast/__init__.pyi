@@ -4,6 +4,7 @@ from .control.flight import Flight as Flight
 from .errors import AbreastError as AbreastError, AbreastWarning as AbreastWarning
 from .geometry.pose import Pose as Pose
 from .geometry.rotation import Quat as Quat
+from .geometry.shapes.convex_pieces import ConvexPieces as ConvexPieces
 from .geometry.vector import Mat3 as Mat3, Vec3 as Vec3
 from .learn.data.demonstrations import demonstrate as demonstrate
 from .learn.evaluate import evaluate as evaluate
@@ -32,6 +33,7 @@ from .plan.obstacles import (
     Capsule as Capsule,
     Cylinder as Cylinder,
     Mesh as Mesh,
+    Obstacle as Obstacle,
     PointCloud as PointCloud,
     Sphere as Sphere,
 )
