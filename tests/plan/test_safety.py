@@ -192,7 +192,7 @@ def test_a_fixed_links_visual_shapes_block_the_arm_and_stand_on_anything(tmp_pat
 
 def test_a_closed_mesh_is_solid_however_its_faces_were_saved(panda):
     ring = trimesh.creation.torus(6.0, 2.0, 8, 6)
-    own = np.array(ring.faces)
-    for faces in (own[:, ::-1], np.r_[own, own[:1]], np.r_[own, own[:, ::-1]]):
+    saved = np.array(ring.faces)
+    for faces in (saved[:, ::-1], np.r_[saved, saved[:1]], np.r_[saved, saved[:, ::-1]]):
         scene = ab.Scene([ab.Mesh((ring.vertices, faces), ab.Pose([6, 0, 0]))])
         assert not panda.valid([0, -0.4, 0, -2.2, 0, 1.8, 0.8], scene)

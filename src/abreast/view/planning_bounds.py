@@ -23,7 +23,9 @@ def planning_bound_meshes(model: Model) -> list[LinkMesh]:
     for part in parts_of(model):
         root = part.bounds.nodes[0]
         if part.exact:  # The shape consists of spheres, which need no other bound.
-            spheres = [(sphere_vertices * radius + centre, sphere_faces) for *centre, radius in part.bounds.cores]
+            spheres = [
+                (sphere_vertices * radius + centre, sphere_faces) for *centre, radius in part.bounds.inner_spheres
+            ]
             vertices, faces = joined(spheres)
         else:
             # The bound is the Minkowski sum of a convex core and a sphere.

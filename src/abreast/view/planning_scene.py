@@ -28,7 +28,7 @@ def draw_obstacle(
         return scene.add_point_cloud(
             path, obstacle.points, colour, point_size=diameter, precision="float32", position=position, wxyz=wxyz
         )
-    vertices, faces = joined(pieces_of(obstacle.shape(Pose()), coloured=False))
+    vertices, faces = joined(pieces_of(obstacle.link_shape(Pose()), coloured=False))
     return scene.add_mesh_simple(
         path, vertices, faces, color=colour, flat_shading=True, opacity=opacity, position=position, wxyz=wxyz
     )

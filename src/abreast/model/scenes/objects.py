@@ -52,7 +52,7 @@ def object_source(
     if motion not in MOTIONS:
         raise unknown_name("motion", motion, MOTIONS)
     spec = _new_spec(name)
-    local_shape = shape.shape(Pose())
+    local_shape = shape.link_shape(Pose())
     body = spec.worldbody.add_body(name=name, mocap=motion == "mocap")
     body.simple = False  # MuJoCo does not let the centre of mass of a simple body change at run time.
     geom = add_shape_geom(spec, body, name, local_shape)
