@@ -1,5 +1,5 @@
-"""Learning: algorithms, run folders and evaluation. Only the settings can be used without PyTorch."""
+"""Learning: algorithms, networks, run folders and evaluation. The settings and the registry need no PyTorch."""
 
-from abreast.learn.config import BCConfig, PPOConfig, SACConfig
+import lazy_loader
 
-__all__ = ["BCConfig", "PPOConfig", "SACConfig"]
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -1,28 +1,39 @@
-"""The learners' settings."""
+"""The settings of the algorithms that come with abreast. docs/algorithms.md explains how to choose them."""
 
 from dataclasses import dataclass
 
 from abreast.settings import require
 
 
-class _Budget:
+class LearnerConfig:
+    """The base of an algorithm's settings, which are a frozen dataclass with `samples`, `worlds` and `steps`."""
+
     samples: int
     worlds: int
     steps: int
 
     @property
-    def each(self) -> int:
-        """Samples in an iteration."""
+    def samples_per_iteration(self) -> int:
+        """The samples that one iteration uses up. By default, it is `worlds` × `steps`."""
         return self.worlds * self.steps
 
     @property
     def iterations(self) -> int:
-        return -(-self.samples // self.each)
+        """The number of iterations that it takes to reach `samples`."""
+        return -(-self.samples // self.samples_per_iteration)
+
+
+def _require_positive(settings: LearnerConfig, *, besides: tuple[str, ...]) -> None:
+    """Check that every setting is above zero, or is a tuple of such numbers."""
+    for name, value in vars(settings).items():
+        if name not in besides:
+            numbers = value if isinstance(value, (tuple, list)) else [value]
+            require(all(number > 0 for number in numbers), name, value, "above zero")
 
 
 @dataclass(frozen=True)
-class PPOConfig(_Budget):
-    """Proximal policy optimisation, its asynchronous form, and GRPO."""
+class PPOConfig(LearnerConfig):
+    """The settings of proximal policy optimisation, its asynchronous form, and GRPO."""
 
     samples: int = 4_000_000
     """Environment steps in all, over all worlds."""
@@ -36,18 +47,18 @@ class PPOConfig(_Budget):
     memory: int = 0
     """The width of a GRU in the actor, or 0 for none."""
     reward_scale: float = 1.0
-    """What the critic learns is the reward times this. It learns fastest if returns are of the order of ten."""
+    """The factor on the rewards that the critic learns from. It learns fastest if returns are of the order of ten."""
     discount: float = 0.97
     gae_lambda: float = 0.9
     clip: float = 0.2
     entropy: float = 0.002
-    """The weight of the bonus for exploring."""
+    """The weight of the entropy bonus."""
     initial_noise: float = 0.7
-    """The standard deviation of the actions at the start."""
+    """The standard deviation of continuous actions at the start."""
     learning_rate: float = 2e-3
-    """The critic's, and the actor's first."""
+    """The critic's learning rate, and the one that the actor starts with."""
     target_kl: float = 0.02
-    """The actor's learning rate is steered toward this change of policy in each iteration."""
+    """The actor's learning rate is steered toward this KL divergence of the policy in each iteration."""
     final_scale: float = 0.1
     """Over the last half of training, target_kl and the critic's rate shrink to this share."""
     max_grad_norm: float = 1.0
@@ -55,18 +66,16 @@ class PPOConfig(_Budget):
     """For GRPO: how many worlds start from one state."""
 
     def __post_init__(self) -> None:
-        for name, value in vars(self).items():
-            if name in ("discount", "gae_lambda", "entropy"):
-                require(0 <= value <= 1, name, value, "from 0 to 1")
-            elif name == "memory":
-                require(
-                    value == 0 or (value > 0 and self.minibatches <= self.worlds),
-                    name,
-                    value,
-                    "0, or above with a world for each minibatch",
-                )
-            else:
-                require(all(x > 0 for x in (value if name == "hidden" else [value])), name, value, "above zero")
+        fractions = ("discount", "gae_lambda", "entropy")
+        _require_positive(self, besides=(*fractions, "memory"))
+        for name in fractions:
+            require(0 <= getattr(self, name) <= 1, name, getattr(self, name), "from 0 to 1")
+        require(
+            self.memory == 0 or (self.memory > 0 and self.minibatches <= self.worlds),
+            "memory",
+            self.memory,
+            "0, or above with a world for each minibatch",
+        )
         require(
             2 * self.minibatches <= self.worlds * self.steps,
             "minibatches",
@@ -76,8 +85,8 @@ class PPOConfig(_Budget):
 
 
 @dataclass(frozen=True)
-class SACConfig(_Budget):
-    """Soft actor-critic."""
+class SACConfig(LearnerConfig):
+    """The settings of soft actor-critic."""
 
     samples: int = 1_000_000
     """Environment steps in all, over all worlds."""
@@ -85,9 +94,9 @@ class SACConfig(_Budget):
     steps: int = 8
     """Steps of each world in an iteration."""
     value_updates: int = 8
-    """In each iteration."""
+    """Updates of the critics in each iteration."""
     policy_updates: int = 4
-    """In each iteration."""
+    """Updates of the policy in each iteration."""
     concurrent: bool = True
     """Collect, and make both kinds of update, at the same time. The result is the same."""
     batch: int = 1024
@@ -97,55 +106,54 @@ class SACConfig(_Budget):
     """Iterations that only collect, at the start and after resuming."""
     hidden: tuple[int, ...] = (128, 128)
     quantiles: int = 16
-    """Each of the two critics learns so many of the return's."""
+    """The number of the return's quantiles that each of the two critics learns."""
     n_step: int = 3
     """Rewards that are summed before a critic's estimate takes over."""
     discount: float = 0.98
     reward_scale: float = 1.0
     exploration: tuple[float, float] = (0.5, 2.0)
-    """The worlds' noise is the policy's own, times factors from the first of these to the second."""
+    """Each world scales the policy's noise by a factor of its own, from this range."""
     entropy: float = -0.5
-    """The entropy for each action that the temperature is steered toward."""
+    """The target entropy per dimension of the action, toward which the temperature is steered."""
     learning_rate: float = 1e-3
     target_rate: float = 0.05
-    """The share of the way to the critics that their slow copies move at each update."""
+    """The share of the way to the critics that the target networks move at each update."""
     max_grad_norm: float = 10.0
 
     def __post_init__(self) -> None:
-        for name, value in vars(self).items():
-            if name in ("discount", "target_rate"):
-                require(0 < value <= 1, name, value, "above 0 and at most 1")
-            elif name not in ("concurrent", "entropy"):
-                require(all(x > 0 for x in (value if isinstance(value, tuple) else [value])), name, value, "above zero")
+        fractions = ("discount", "target_rate")
+        _require_positive(self, besides=(*fractions, "concurrent", "entropy"))
+        for name in fractions:
+            require(0 < getattr(self, name) <= 1, name, getattr(self, name), "above 0 and at most 1")
         require(self.replay >= self.worlds * self.steps, "replay", self.replay, "at least worlds × steps")
 
 
 @dataclass(frozen=True)
-class BCConfig(_Budget):
-    """Behaviour cloning."""
+class BCConfig(LearnerConfig):
+    """The settings of behaviour cloning."""
 
     demonstrations: str = ""
     """A file from `abreast demonstrate`."""
     samples: int = 4_000_000
-    """Steps drawn from it in all."""
+    """Steps drawn from the demonstrations in all."""
     batch: int = 512
     updates: int = 200
-    """In each iteration."""
+    """Updates in each iteration."""
     hidden: tuple[int, ...] = (128, 128)
     learning_rate: float = 3e-3
     worlds: int = 64
-    """In which the policy is tried, only to show how it is doing."""
+    """The worlds in which the policy is tried, only for the logs."""
     steps: int = 30
-    """Of each of those, in each iteration."""
+    """Steps of each of those worlds in an iteration."""
 
     def __post_init__(self) -> None:
-        for name, value in list(vars(self).items())[1:]:
-            require(all(x > 0 for x in (value if name == "hidden" else [value])), name, value, "above zero")
+        _require_positive(self, besides=("demonstrations",))
 
     @property
-    def each(self) -> int:
+    def samples_per_iteration(self) -> int:
+        """The steps that one iteration draws from the demonstrations."""
         return self.batch * self.updates
 
 
-SETTINGS = {"ppo": PPOConfig, "sac": SACConfig, "bc": BCConfig}
-ALGORITHMS = {"ppo": "ppo", "appo": "ppo", "grpo": "ppo", "sac": "sac", "bc": "bc"}  # which settings each takes
+# The groups of settings that `ab.train` takes by keyword, and that the command line offers as flags.
+SETTINGS: dict[str, type[LearnerConfig]] = {"ppo": PPOConfig, "sac": SACConfig, "bc": BCConfig}

@@ -1,45 +1,63 @@
-"""One policy for a whole team, with a central critic (Yu et al. 2022)."""
+"""One policy for a whole team, with a central critic, as in MAPPO (Yu et al. 2022)."""
 
+import dataclasses
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import torch
-from gymnasium.spaces import Box
+from torch import Tensor
 
-from abreast.learn.devices import as_tensor, for_env
+from abreast.env.spec import LearnerEnv, flat_space
+from abreast.learn.tensors import as_tensor, on_env_device
 
 
 class SharedTeam:
-    """Shows a learner each agent as a world of its own. Its critic sees that agent's inputs, and then the others'."""
+    """A `LearnerEnv` that shows each agent of a team as a world of its own: first agent 0 of every world, and so on.
 
-    def __init__(self, env: Any, device: torch.device) -> None:
-        self._env, self._device, (agents, privileged) = env, device, env.single_critic_space.shape
-        self.num_envs, self.device = agents * env.num_envs, env.device
-        self.task, self.observe = env.task, lambda: self._first(*env.observe())
-        self.get_state, self.set_state = env.get_state, env.set_state
-        self.single_observation_space = Box(-np.inf, np.inf, env.single_observation_space.shape[1:])
-        self.single_action_space = Box(env.single_action_space.low[0], env.single_action_space.high[0])
-        self.single_critic_space = Box(-np.inf, np.inf, (agents * privileged,))
-        self._turns = (torch.arange(agents)[:, None] + torch.arange(agents)).to(device) % agents
+    An agent's critic sees that agent's inputs, followed by those of the others in cyclic order.
+    """
 
-    def reset(self, **options: Any) -> tuple[Any, dict[str, Any]]:
-        return self._first(*self._env.reset(**options))
+    def __init__(self, env: LearnerEnv, device: torch.device) -> None:
+        self._env = env
+        self._torch_device = device
+        self._agents = env.env_spec.team_size
+        central_space = flat_space(self._agents * env.env_spec.critic_size)
+        self.env_spec = dataclasses.replace(env.env_spec, critic_space=central_space)
+        self.num_envs = self._agents * env.num_envs
+        self.device = env.device
+        agents = torch.arange(self._agents, device=device)
+        self._cyclic_orders = (agents[:, None] + agents) % self._agents
 
-    def _first(self, observations: Any, info: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
-        return self._flat(observations), {"critic_obs": self._central(info["critic_obs"])}
+    def reset(self, *, seed: Any = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
+        self._env.reset(seed=seed, options=options)
+        return self.observe()
 
-    def step(self, actions: Any) -> tuple[Any, ...]:
-        by_world = as_tensor(actions, self._device).unflatten(0, (len(self._turns), -1)).transpose(0, 1)
-        observations, rewards, *endings, info = self._env.step(for_env(by_world, self._env))
-        own: dict[str, Any] = {key: self._central(info[key]) for key in ("critic_obs", "final_critic_obs")}
-        own["outcomes"] = {name: self._flat(values) for name, values in info["outcomes"].items()}
-        endings = [as_tensor(flags, self._device).repeat(len(self._turns)) for flags in endings]
-        return self._flat(observations), self._flat(rewards), *endings, info | own
+    def observe(self) -> tuple[Any, dict[str, Any]]:
+        observations, info = self._env.observe()
+        return self._as_worlds(observations), {"critic_obs": self._central(info["critic_obs"])}
 
-    def _flat(self, values: Any) -> torch.Tensor:
-        return as_tensor(values, self._device).transpose(0, 1).flatten(0, 1)
+    def step(self, actions: Any) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
+        by_world = as_tensor(actions, self._torch_device).unflatten(0, (self._agents, -1)).transpose(0, 1)
+        observations, rewards, terminated, truncated, info = self._env.step(on_env_device(by_world, self._env))
+        info = info | {key: self._central(info[key]) for key in ("critic_obs", "final_critic_obs")}
+        info["outcomes"] = {name: self._as_worlds(values) for name, values in info.get("outcomes", {}).items()}
+        terminated = as_tensor(terminated, self._torch_device).repeat(self._agents)
+        truncated = as_tensor(truncated, self._torch_device).repeat(self._agents)
+        return self._as_worlds(observations), self._as_worlds(rewards), terminated, truncated, info
 
-    def _central(self, values: Any) -> torch.Tensor:
+    def get_state(self) -> dict[str, np.ndarray]:
+        return self._env.get_state()
+
+    def set_state(self, state: Mapping[str, np.ndarray]) -> None:
+        self._env.set_state(state)
+
+    def _as_worlds(self, values: Any) -> Tensor:
+        """Turn (worlds, agents, ...) into (agents × worlds, ...)."""
+        return as_tensor(values, self._torch_device).transpose(0, 1).flatten(0, 1)
+
+    def _central(self, values: Any) -> Tensor:
+        """Turn (worlds, agents, n) into (agents × worlds, agents × n)."""
         # The worlds are the innermost axis in memory, and copying is fastest if they stay so.
-        turned = as_tensor(values, self._device).permute(1, 2, 0)[self._turns]
-        return turned.permute(0, 2, 1, 3).flatten(2).flatten(0, 1).T
+        cycled = as_tensor(values, self._torch_device).permute(1, 2, 0)[self._cyclic_orders]
+        return cycled.permute(0, 2, 1, 3).flatten(2).flatten(0, 1).T

@@ -1,30 +1,32 @@
-"""`ab.train`: the loop around a learner, with its run folder."""
+"""`ab.train`: the loop around a learner, which logs its progress and saves it in a run folder."""
 
 import contextlib
+import dataclasses
 import logging
 import os
 import signal
 import sys
 import threading
 import time
-import warnings
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import abreast.kernel as K
-from abreast.errors import AbreastError, AbreastWarning, import_extra
+from abreast.env.adapters.factory import EnvFactory
+from abreast.errors import AbreastError, import_extra
 from abreast.kernel.compiler.compiling import in_background
-from abreast.learn.config import BCConfig, PPOConfig, SACConfig
-from abreast.learn.environments import worlds_of
-from abreast.learn.runs.logs import Logs
-from abreast.learn.runs.run import Checkpoint, Run
-from abreast.learn.runs.starting import check_shares, new_run, refuse_existing, restart_mark, resumed_run
+from abreast.learn.config import BCConfig, LearnerConfig, PPOConfig, SACConfig
+from abreast.learn.registry import find_algorithm
+from abreast.learn.runs.checkpoints import Checkpoint, History
+from abreast.learn.runs.logs import RunLogger
+from abreast.learn.runs.run import PolicyRecord, Run
+from abreast.learn.runs.starting import TrainRequest, check_shares, new_run, refuse_existing, restart_mark, resumed_run
 
 if TYPE_CHECKING:
     from abreast.learn.algorithms.learner import Learner
 
-Progress = Callable[[dict[str, float], int], None]  # an iteration's record, and the number of iterations in all
+Progress = Callable[[dict[str, float], int], None]  # It gets an iteration's record, and the number of iterations.
 
 # Windows sends no SIGTERM. There, one process asks another to stop with Ctrl-Break.
 if sys.platform == "win32":
@@ -35,7 +37,7 @@ _SAVE_SECONDS = 20.0
 
 
 class Saved(KeyboardInterrupt):
-    """Training was stopped, and nothing is lost."""
+    """Training was interrupted, and its latest iteration is saved."""
 
 
 def train(
@@ -49,6 +51,7 @@ def train(
     ppo: PPOConfig | dict[str, Any] | None = None,
     sac: SACConfig | dict[str, Any] | None = None,
     bc: BCConfig | dict[str, Any] | None = None,
+    settings: LearnerConfig | dict[str, Any] | None = None,
     start: Run | str | os.PathLike[str] | None = None,
     device: str = "cpu",
     learner_device: str | None = None,
@@ -60,68 +63,103 @@ def train(
     Under `torchrun`, every rank calls this, and they share the worlds out.
 
     Args:
-        task: a name, a `Task` of your own, or the Python file that defines one. Or one of Gymnasium's:
-            "gymnasium:ID", or a vector environment.
+        task: a name, a `Task` of your own, or the Python file that defines one. It may also be one of Gymnasium's
+            environments: "gymnasium:ID", or a vector environment.
         seed: 0 by default.
-        algo: "ppo", which is the default, "appo", "grpo", "sac" or "bc".
+        algo: "ppo", which is the default, "appo", "grpo", "sac", "bc", or one that you have registered.
         resume: continue the run in `out`, with its settings. Only the number of samples may change.
         config: the task's settings, or a dict of those to change.
         ppo, sac, bc: the learner's settings, or a dict of those to change. "appo" and "grpo" take `ppo`.
+        settings: the same, for whichever algorithm is used.
         start: a run whose policy to begin with, such as a clone.
         device: where the physics runs: "cpu" or "cuda".
         learner_device: any PyTorch device. By default, the same as the physics.
         progress: called after each iteration with its statistics and the number of iterations in all.
     """
-    rank, ranks = int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1))
-    mark = restart_mark(Path(out))
+    first_rank = int(os.environ.get("RANK", 0)) == 0
+    request = TrainRequest(task, Path(out), seed, algo, config, {"ppo": ppo, "sac": sac, "bc": bc}, settings, start)
+    mark = restart_mark(request.out)
     resume = resume or (mark is not None and mark.exists())
-    run, built = (resumed_run if resume else new_run)(
-        task, Path(out), seed, algo, config, {"ppo": ppo, "sac": sac, "bc": bc}, start
-    )
-    check_shares(run.settings, ranks, run.algo)
-    for note in built.notes if rank == 0 else ():
-        logging.getLogger("abreast").info(note)
-    cpu = K.Cpu(max(1, K.Cpu().threads // int(os.environ.get("LOCAL_WORLD_SIZE", 1))) if threads is None else threads)
-    physics = cpu if device == "cpu" else K.get_device(_on_this_rank(device))
-    # LLVM compiles while Python imports.
-    with in_background(lambda: worlds_of(built, run.settings.worlds // ranks, physics)) as making:
-        for module in ("torch", "safetensors", "tensorboard", "matplotlib.figure"):
-            import_extra(module, "learn")
-        from abreast.learn.algorithms.appo import AsynchronousPPO
-        from abreast.learn.algorithms.bc import Cloning
-        from abreast.learn.algorithms.grpo import GRPO
-        from abreast.learn.algorithms.ppo import PPO
-        from abreast.learn.algorithms.sac import SAC
-        from abreast.learn.devices import torch_device
-        from abreast.learn.ranks import joined
-        from abreast.learn.team import SharedTeam
+    run, factory = resumed_run(request) if resume else new_run(request)
+    if first_rank:
+        for note in factory.notes:
+            logging.getLogger("abreast").info(note)
 
-        learning = torch_device(_on_this_rank(learner_device or physics.name))
-    env, together = SharedTeam(making.result(), learning) if built.agents else making.result(), joined(learning)
-
-    with _one_torch_thread():
-        kind: Any = {"ppo": PPO, "appo": AsynchronousPPO, "grpo": GRPO, "sac": SAC, "bc": Cloning}[run.algo]
-        learner = kind(env, run.settings, run.seed, learning, cpu, together)
-        with run.locked() if rank == 0 else contextlib.nullcontext(), _deferred_stop() as stop:
+    with _learner_for(run, factory, device, learner_device, threads) as learner:
+        run = dataclasses.replace(run, policy_record=PolicyRecord.of(learner.policy))
+        with run.locked() if first_rank else contextlib.nullcontext(), _deferred_stop() as stop:
             if not resume:
-                refuse_existing(run.folder)  # Again, now that no other trainer can be starting.
+                refuse_existing(run.folder)  # This is checked again, now that no other trainer can be starting.
             history = _restore(run, learner)
             if mark is not None:
                 mark.touch()
-            together.any(False)  # No rank writes until all have read.
-            if _iterate(run, learner, history, stop, progress if rank == 0 else None):
+            learner.ranks.barrier()  # No rank writes until all have read.
+            if _iterate(run, learner, history, stop, progress if first_rank else None):
                 raise Saved
     return run
 
 
+@contextlib.contextmanager
+def _learner_for(
+    run: Run, factory: EnvFactory, device: str, learner_device: str | None, threads: int | None
+) -> Iterator["Learner"]:
+    """Make this rank's environment and learner, and hold PyTorch to one thread while they are in use."""
+    rank_count = int(os.environ.get("WORLD_SIZE", 1))
+    check_shares(run, rank_count)
+    if threads is None:
+        threads = max(1, K.Cpu().threads // int(os.environ.get("LOCAL_WORLD_SIZE", 1)))
+    cpu = K.Cpu(threads)
+    physics = cpu if device == "cpu" else K.get_device(_on_this_rank(device))
+
+    # LLVM compiles the environment while Python imports PyTorch.
+    with in_background(lambda: factory.make(run.settings.worlds // rank_count, physics)) as making:
+        for module in ("torch", "safetensors", "tensorboard", "matplotlib.figure"):
+            import_extra(module, "learn")
+        import torch
+
+        from abreast.learn.algorithms.learner import LearnerSetup
+        from abreast.learn.ranks import join_ranks
+        from abreast.learn.team import SharedTeam
+        from abreast.learn.tensors import torch_device
+
+        learner_class = find_algorithm(run.algo).load_learner()
+        tensor_device = torch_device(_on_this_rank(learner_device or physics.name))
+    env = making.result()
+    if not isinstance(env.env_spec.action_space, learner_class.action_spaces):
+        accepted = " or ".join(space.__name__ for space in learner_class.action_spaces)
+        raise AbreastError(f"{run.algo} cannot act in {env.env_spec.action_space}. It takes {accepted}. Use ppo.")
+    setup = LearnerSetup(
+        env=SharedTeam(env, tensor_device) if env.env_spec.agents else env,
+        config=run.settings,
+        seed=run.seed,
+        device=tensor_device,
+        cpu=cpu,
+        ranks=join_ranks(tensor_device),
+        factory=factory,
+        distribution=run.policy_record.distribution if run.policy_record else None,
+    )
+
+    # The heavy work is in abreast's kernels. PyTorch's idle threads would spin, and take the cores from them.
+    torch_threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        learner = learner_class(setup)
+        learner.check_complete()
+        yield learner
+    finally:
+        torch.set_num_threads(torch_threads)
+
+
 def _on_this_rank(device: str) -> str:
+    """Under torchrun, "cuda" is the GPU of this process's local rank."""
     return f"cuda:{os.environ['LOCAL_RANK']}" if device == "cuda" and "LOCAL_RANK" in os.environ else device
 
 
-def _restore(run: Run, learner: "Learner") -> list[dict[str, float]]:
+def _restore(run: Run, learner: "Learner") -> History:
+    """Load the run's latest checkpoint, or else the policy that it starts from. Return the iterations so far."""
     checkpoint = run.latest()
     if run.start:
-        learner.start_from(None if checkpoint else Run.open(run.start, run.given_task).network())  # type: ignore[attr-defined]
+        learner.start_from(None if checkpoint else Run.open(run.start, run.given_task).network())
     if checkpoint is None:
         return []
     if len(checkpoint.history) > run.settings.iterations:
@@ -135,66 +173,65 @@ def _restore(run: Run, learner: "Learner") -> list[dict[str, float]]:
     return checkpoint.history
 
 
-def _iterate(
-    run: Run, learner: "Learner", history: list[dict[str, float]], stop: threading.Event, progress: Progress | None
-) -> bool:
-    """Returns whether it was stopped. Only the first rank writes."""
-    total, each, saved_at = run.settings.iterations, run.settings.each, time.perf_counter()
-    writes, stopping = learner.ranks.number == 0, False
-    if 0 < total - len(history) <= getattr(run.settings, "warm_up", 0):
-        message = "All of these iterations are SAC's warm-up, so nothing will be learnt. Ask for more samples."
-        warnings.warn(message, AbreastWarning, stacklevel=3)
+def _iterate(run: Run, learner: "Learner", history: History, stop: threading.Event, progress: Progress | None) -> bool:
+    """Run the remaining iterations, and return whether `stop` cut them short. Only the first rank writes files."""
+    total = run.settings.iterations
+    learner.check_budget(total - len(history))
+    writes = learner.ranks.number == 0
     if writes:
-        run.remove_litter()
+        run.remove_partial_files()
         run.write_settings()
-    with Logs(run, history) if writes else contextlib.nullcontext() as logs:
+    saved_at = time.perf_counter()
+    stopping = False
+    with RunLogger(run, history) if writes else contextlib.nullcontext() as logger:
         while len(history) < total and not stopping:
-            start = time.perf_counter()
-            statistics = learner.iterate(len(history) / total)
-            now, iteration = time.perf_counter(), len(history) + 1
-            seconds = now - start + (history[-1]["seconds"] if history else 0.0)
-            record = {"iteration": iteration, "samples": iteration * each, "seconds": seconds}
-            history.append(record | {"samples_per_second": each / (now - start)} | statistics)
-            if logs:
-                logs.add(history[-1])
+            history.append(_timed_iteration(learner, history))
+            if logger:
+                logger.add(history[-1])
             if progress:
                 progress(history[-1], total)
-            stopping, due = learner.ranks.any(stop.is_set(), now - saved_at > _SAVE_SECONDS)
-            if stopping or due or iteration == total:
-                state, saved_at = learner.get_state(), now
+            now = time.perf_counter()
+            stopping, save_is_due = learner.ranks.any(stop.is_set(), now - saved_at > _SAVE_SECONDS)
+            if stopping or save_is_due or len(history) == total:
+                state = learner.get_state()  # Every rank takes part.
+                saved_at = now
                 if writes:
                     run.save(Checkpoint(state, history))
-    learner.ranks.any(False)  # The run is whole when any rank returns.
+    learner.ranks.barrier()  # So the run is whole when any rank returns.
     return stopping
 
 
-@contextlib.contextmanager
-def _one_torch_thread() -> Iterator[None]:
-    """The heavy work is in abreast's kernels. PyTorch's idle threads would spin, and take the cores from them."""
-    import torch
-
-    before = torch.get_num_threads()
-    torch.set_num_threads(1)
-    try:
-        yield
-    finally:
-        torch.set_num_threads(before)
+def _timed_iteration(learner: "Learner", history: History) -> dict[str, float]:
+    """Run one iteration, and return its record for the history."""
+    started_at = time.perf_counter()
+    statistics = learner.iterate(len(history) / learner.config.iterations)
+    seconds = time.perf_counter() - started_at
+    iteration = len(history) + 1
+    samples = learner.config.samples_per_iteration
+    return {
+        "iteration": iteration,
+        "samples": iteration * samples,
+        "seconds": seconds + (history[-1]["seconds"] if history else 0.0),
+        "samples_per_second": samples / seconds,
+        **learner.episode_statistics(),
+        **{name: float(value) for name, value in statistics.items()},
+    }
 
 
 @contextlib.contextmanager
 def _deferred_stop() -> Iterator[threading.Event]:
-    """Turn Ctrl-C and its kin into a flag, so that training stops between iterations, where it can be saved."""
+    """Turn Ctrl-C and SIGTERM into an event, so that training stops between iterations, where it can be saved."""
     stop = threading.Event()
     signals = _STOP_SIGNALS if threading.current_thread() is threading.main_thread() else ()
 
     def ask_to_stop(*_: object) -> None:
-        if stop.is_set():  # The second time, stop at once. The last checkpoint stands.
+        if stop.is_set():  # The second signal stops training at once, and the last checkpoint stands.
             raise KeyboardInterrupt
         stop.set()
 
-    before = {number: signal.signal(number, ask_to_stop) for number in signals}
+    previous_handlers = {number: signal.signal(number, ask_to_stop) for number in signals}
     try:
         yield stop
     finally:
-        for number, handler in before.items():
+        for number, handler in previous_handlers.items():
             signal.signal(number, handler)

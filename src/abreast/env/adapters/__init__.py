@@ -1,1 +1,1 @@
-"""Bridges between abreast's environments and those of Gymnasium and PettingZoo."""
+"""Adapters between abreast's environments, its learners, and the environments of other libraries."""

@@ -1,4 +1,4 @@
-"""For rsl_rl."""
+"""An environment of `ab.make` for the learners of rsl_rl."""
 
 from typing import Any
 
@@ -6,45 +6,60 @@ import torch
 from rsl_rl.env import VecEnv
 from tensordict import TensorDict
 
-from abreast.learn.devices import as_tensor, for_env, torch_device
-from abreast.learn.environments import require_plain
+from abreast.errors import AbreastError
+from abreast.learn.adapters.checks import require_plain_env
+from abreast.learn.tensors import as_tensor, on_env_device, torch_device
 
 
 class RslRlEnv(VecEnv):
-    """Its observation groups are "actor" and "critic". `device` is the learner's: by default, the physics'."""
+    """An rsl_rl `VecEnv`, with the observation groups "actor" and "critic".
+
+    `device` is the learner's. By default, it is the one that the physics runs on.
+    """
 
     def __init__(self, env: Any, device: str | None = None, seed: int = 0) -> None:
-        self.env, self.device = require_plain(env), torch_device(device or env.device.name)
-        self.num_envs, self.num_actions = env.num_envs, env.task.actions
-        self.max_episode_length, self.cfg = env.task.episode_steps, {"task": env.task.name}
+        self.env = require_plain_env(env)
+        spec = self.env.env_spec
+        if spec.is_discrete:
+            raise AbreastError(f"rsl_rl takes continuous actions, not {spec.action_space}. Use ab.train().")
+        self.device = torch_device(device or env.device.name)
+        self.num_envs = env.num_envs
+        self.num_actions = spec.action_size
+        self.max_episode_length = env.task.episode_steps
+        self.cfg = {"task": env.task.name}
         env.take_final_obs_before_events()
         observations, info = env.reset(seed=seed, options={"curriculum": True})
         self._observations = self._groups(observations, info["critic_obs"])
 
     @property
     def episode_length_buf(self) -> torch.Tensor:
-        return self._own(self.env.episode_steps).long()
+        return self._copy(self.env.episode_steps).long()
 
     @episode_length_buf.setter
     def episode_length_buf(self, steps: torch.Tensor) -> None:
-        self.env.episode_steps[...] = for_env(steps.int(), self.env)
+        self.env.episode_steps[...] = on_env_device(steps.int(), self.env)
 
     def get_observations(self) -> TensorDict:
         return self._observations
 
     def step(self, actions: torch.Tensor) -> tuple[TensorDict, torch.Tensor, torch.Tensor, dict[str, Any]]:
-        observations, rewards, _, truncated, info = self.env.step(for_env(actions.detach(), self.env))
-        self._observations, sections = self._groups(observations, info["critic_obs"]), ("reward_terms", "measures")
-        extras = {
-            "time_outs": self._own(truncated),
-            "final_obs": self._groups(info["final_obs"], info["final_critic_obs"]),
-            "log": {f"/{key}/{name}": self._own(own).mean() for key in sections for name, own in info[key].items()},
+        observations, rewards, _, truncated, info = self.env.step(on_env_device(actions.detach(), self.env))
+        self._observations = self._groups(observations, info["critic_obs"])
+        log = {
+            f"/{section}/{name}": self._copy(values).mean()
+            for section in ("reward_terms", "measures")
+            for name, values in info[section].items()
         }
-        return self._observations, self._own(rewards), self._own(info["_final_obs"]).long(), extras
+        extras = {
+            "time_outs": self._copy(truncated),
+            "final_obs": self._groups(info["final_obs"], info["final_critic_obs"]),
+            "log": log,
+        }
+        return self._observations, self._copy(rewards), self._copy(info["_final_obs"]).long(), extras
 
-    def _own(self, array: Any) -> torch.Tensor:
-        """A copy, since rsl_rl keeps it across the next step."""
+    def _copy(self, array: Any) -> torch.Tensor:
+        """Return a copy on the learner's device, since rsl_rl keeps it across the next step."""
         return as_tensor(array, self.device).clone(memory_format=torch.contiguous_format)
 
-    def _groups(self, seen: Any, privileged: Any) -> TensorDict:
-        return TensorDict({"actor": self._own(seen), "critic": self._own(privileged)}, batch_size=[self.num_envs])
+    def _groups(self, actor: Any, critic: Any) -> TensorDict:
+        return TensorDict({"actor": self._copy(actor), "critic": self._copy(critic)}, batch_size=[self.num_envs])

@@ -1,4 +1,4 @@
-"""For Stable-Baselines3."""
+"""An environment of `ab.make` for the learners of Stable-Baselines3."""
 
 from typing import Any
 
@@ -7,39 +7,44 @@ from gymnasium.utils.env_checker import data_equivalence
 from stable_baselines3.common.vec_env import VecEnv
 
 from abreast.errors import AbreastError
-from abreast.learn.environments import require_plain
+from abreast.learn.adapters.checks import require_plain_env
 
 
 class Sb3Env(VecEnv):
-    """Wrap it in SB3's `VecMonitor` for episode statistics. The worlds are one object, and share its attributes."""
+    """A Stable-Baselines3 `VecEnv`. Wrap it in `VecMonitor` for the statistics of episodes.
+
+    All the worlds are one object, so they share its attributes.
+    """
 
     def __init__(self, env: Any) -> None:
-        self.env, self._started = require_plain(env), False
+        self.env = require_plain_env(env)
+        self._started = False
         super().__init__(env.num_envs, env.single_observation_space, env.single_action_space)
 
     def reset(self) -> np.ndarray:
-        """Only the first starts the curriculum: SB3 also resets at each `learn` and each evaluation."""
-        if not all(data_equivalence(own, self._options[0]) for own in self._options):
+        """Start new episodes. Only the first call starts the curriculum, since SB3 resets at each `learn`."""
+        if not all(data_equivalence(options, self._options[0]) for options in self._options):
             raise AbreastError("The worlds are one object, so they take the same options. Give set_options one dict.")
         options = {"curriculum": "keep" if self._started else True} | self._options[0]
         observations, _ = self.env.reset(seed=self._seeds[0], options=options)
         self._started = True
         self._reset_seeds()
         self._reset_options()
-        return self._own(observations)
+        return self._copy(observations)
 
     def step_async(self, actions: np.ndarray) -> None:
         self._actions = actions
 
     def step_wait(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, list[dict[str, Any]]]:
         observations, rewards, _, truncated, info = self.env.step(self._actions)
-        ended, truncated, finals = map(self._own, (info["_final_obs"], truncated, info["final_obs"]))
+        ended, truncated, finals = map(self._copy, (info["_final_obs"], truncated, info["final_obs"]))
         infos: list[dict[str, Any]] = [{} for _ in range(self.num_envs)]
         for world in np.flatnonzero(ended):
             infos[world] = {"terminal_observation": finals[world], "TimeLimit.truncated": bool(truncated[world])}
-        return self._own(observations), self._own(rewards), ended, infos
+        return self._copy(observations), self._copy(rewards), ended, infos
 
-    def _own(self, array: Any) -> np.ndarray:
+    def _copy(self, array: Any) -> np.ndarray:
+        """Return a NumPy copy, since SB3 keeps it across the next step."""
         return np.array(self.env.device.to_numpy(array), order="C")
 
     def close(self) -> None:

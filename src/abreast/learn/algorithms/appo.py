@@ -1,46 +1,48 @@
-"""Asynchronous PPO (Petrenko et al. 2020). The worlds step while the learner updates on the batch before.
+"""Asynchronous PPO (Petrenko et al. 2020), in which the worlds step while the learner updates on the rollout before.
 
-That batch is from a policy one update old, which V-trace corrects for (Espeholt et al. 2018). The lag is fixed, so a
-run is repeatable.
+That rollout is from a policy that is one update old, which V-trace corrects for (Espeholt et al. 2018). The lag is
+fixed, so a run is repeatable.
 """
 
 import copy
-from typing import Any
 
 import torch
 from torch import Tensor
 
-import abreast.kernel as K
-from abreast.learn.algorithms.ppo import PPO, log_probabilities_of
-from abreast.learn.config import PPOConfig
-from abreast.learn.data.rollouts import Rollout
-from abreast.learn.ranks import Ranks
+from abreast.learn.algorithms.learner import LearnerSetup
+from abreast.learn.algorithms.ppo import PPO
+from abreast.learn.data.rollouts import RolloutBatch
 
 
 class AsynchronousPPO(PPO):
-    """A copy of the policy acts where the physics is, so a CPU's worlds never wait for a GPU."""
+    """A copy of the policy acts on the device of the physics, so that a CPU's worlds never wait for a GPU."""
 
-    def __init__(
-        self, env: Any, config: PPOConfig, seed: int, device: torch.device, cpu: K.Cpu, ranks: Ranks | None = None
-    ) -> None:
-        acting = torch.device("cpu") if env.device.name == "cpu" else device
-        super().__init__(env, config, seed, device, cpu, ranks, acting)
-        self._acting, self._waiting = copy.deepcopy(self.policy).to(acting), list[Rollout]()
-        self._acted_log_std = self.policy.log_std.detach().clone()
+    def __init__(self, setup: LearnerSetup) -> None:
+        super().__init__(setup)
+        self._acting_policy = copy.deepcopy(self.policy).to(self._acting_device())
+        self._pending: RolloutBatch | None = None  # the rollout that the next update learns from
+        self._pending_log_std: Tensor | None = None  # of the Gaussian policy that collected it
 
     def iterate(self, progress: float) -> dict[str, float]:
-        self._acting.load_state_dict(self.policy.state_dict())
-        log_std = self.policy.log_std.detach().clone()
-        if not self._waiting:
-            self._waiting, self._acted_log_std = [self.collect(self._acting)], log_std
-        old = self._waiting.pop().to(self.device)
-        statistics, new = self.together([lambda: self.learn(old, progress), lambda: self.collect(self._acting)])
-        self._waiting, self._acted_log_std = [new], log_std
-        return self.checked(statistics, old)
+        self._acting_policy.load_state_dict(self.policy.state_dict())
+        log_std = None if self.policy.log_std is None else self.policy.log_std.detach().clone()
+        if self._pending is None:
+            self._pending = self._collect_next()
+            self._pending_log_std = log_std
+        rollout = self._pending.to(self.device)
+        statistics, self._pending = self._run_jobs([lambda: self.learn(rollout, progress), self._collect_next])
+        self._pending_log_std = log_std
+        return self._checked(statistics, rollout)
 
-    def means_and_weights(self, rollout: Rollout, inputs: Tensor) -> tuple[Tensor, Tensor]:
-        means = self.means(inputs, rollout.memories, rollout.ended, self.cpu)
-        now = log_probabilities_of(rollout.actions, means, self.policy.log_std)
-        return means, (now - log_probabilities_of(rollout.actions, rollout.means, self._acted_log_std)).clamp_(
-            max=0.0
-        ).exp_()
+    def _collect_next(self) -> RolloutBatch:
+        return self.collect(self._acting_policy, self.config.steps)
+
+    def _acting_device(self) -> torch.device:
+        return torch.device("cpu") if self.env.device.name == "cpu" else self.device
+
+    def _outputs_and_importance(self, rollout: RolloutBatch, inputs: Tensor) -> tuple[Tensor, Tensor]:
+        outputs = self.policy.unroll(inputs, rollout.memories[0], rollout.ended, self.cpu)
+        present = self.policy.distribution(outputs)
+        behaviour = self.policy.distribution_config.build(rollout.outputs, self._pending_log_std)
+        log_ratios = present.unnormalised_log_prob(rollout.actions) - behaviour.unnormalised_log_prob(rollout.actions)
+        return outputs, log_ratios.clamp_(max=0.0).exp_()

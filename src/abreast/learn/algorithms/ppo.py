@@ -1,35 +1,40 @@
-"""Proximal policy optimisation (Schulman et al. 2017), with generalised advantage estimation (2016)."""
+"""Proximal policy optimisation (Schulman et al. 2017), with generalised advantage estimation (Schulman et al. 2016)."""
 
 import functools
-from collections.abc import Iterable
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-import abreast.kernel as K
 from abreast.learn.algorithms.adam import Adam
-from abreast.learn.algorithms.learner import Learner, summary
-from abreast.learn.algorithms.objective import Objective
+from abreast.learn.algorithms.learner import Learner, LearnerSetup, mean_statistics, require_finite
+from abreast.learn.algorithms.loss_gradient import LossGradient
 from abreast.learn.config import PPOConfig
-from abreast.learn.data.rollouts import Rollout
-from abreast.learn.networks.modules import Network, Policy
-from abreast.learn.ranks import Ranks
+from abreast.learn.data.rollouts import RolloutBatch
+from abreast.learn.networks.distributions import DiagonalGaussian
+from abreast.learn.networks.ops import LossOps, Operand
+from abreast.learn.networks.policy import DistributionConfig, Policy
 
-_RATE_BOUNDS, _FIRST_RATE_OF_A_TRAINED_POLICY = (1e-5, 1e-2), 3e-5
-_CRITIC_ALONE = 0.05  # of the training, at first: a new critic's advantages would spoil a trained policy
+_LEARNING_RATE_BOUNDS = (1e-5, 1e-2)
+_PRETRAINED_LEARNING_RATE = 3e-5  # the actor's first, when it starts from another run's policy
+_CRITIC_WARM_UP = 0.05  # A new critic's advantages would spoil such a policy, so for this share it learns alone.
+_MOST_FUSED_LOGITS = 64  # The traced loss is unrolled over the logits, so more would be slow to compile.
 
 
 class ActorSamples(NamedTuple):
-    """By step, and then by world."""
+    """What the actor learns from. The leading axes are (steps, worlds), or those two flattened."""
 
-    inputs: Tensor  # normalised observations
+    inputs: Tensor  # the normalised observations
     actions: Tensor
-    means: Tensor
-    log_probabilities: Tensor
+    outputs: Tensor  # of the policy before the update
+    log_probs: Tensor  # of the actions under that policy, up to a constant
     advantages: Tensor
-    ended: Tensor
-    memories: Tensor
+
+
+class ActorMinibatch(NamedTuple):
+    samples: ActorSamples
+    recurrence: tuple[Tensor, Tensor] | None = None  # for a recurrent actor: its first memory, and the episodes' ends
 
 
 class CriticSamples(NamedTuple):
@@ -37,186 +42,203 @@ class CriticSamples(NamedTuple):
     returns: Tensor
 
 
-def advantages_of(
+def generalised_advantages(
     rewards: Tensor, values: Tensor, ended: Tensor, discount: float, gae_lambda: float, weights: Tensor | None = None
 ) -> Tensor:
-    """All are (steps, worlds), and `values` has one more step. With importance `weights` up to 1, it is V-trace."""
-    carries, weights = discount * ~ended, torch.ones_like(rewards) if weights is None else weights
-    advantages, traces = weights * (rewards + carries * values[1:] - values[:-1]), gae_lambda * carries * weights
+    """Return GAE's advantages. The tensors have the shape (steps, worlds), but `values` has one more step.
+
+    With importance `weights`, which are at most 1, the result is V-trace's (Espeholt et al. 2018).
+    """
+    if weights is None:
+        weights = torch.ones_like(rewards)
+    discounts = discount * ~ended
+    advantages = weights * (rewards + discounts * values[1:] - values[:-1])
+    traces = gae_lambda * discounts * weights
     for step in reversed(range(len(rewards) - 1)):
         advantages[step] += traces[step] * advantages[step + 1]
     return advantages
 
 
-def log_probabilities_of(actions: Any, means: Any, log_std: Any, maths: Any = torch) -> Any:
-    """Up to a constant."""
-    return -_distances(actions, means, log_std, maths) - log_std.sum()
+def actor_loss(
+    kind: DistributionConfig, ops: LossOps, outputs: Operand, parameters: Sequence[Operand], data: Sequence[Operand]
+) -> tuple[Operand, Operand, Operand]:
+    """Return the loss, the clipped surrogate in it, and the KL divergence that the change in the outputs makes."""
+    actions, old_outputs, old_log_probs, advantages, clip, entropy_weight = data
+    distribution = kind.build(outputs, parameters[0] if parameters else None, ops)
+    ratios = ops.exp(distribution.unnormalised_log_prob(actions) - old_log_probs)
+    surrogate = -ops.minimum(ratios * advantages, ops.clip(ratios, 1.0 - clip, 1.0 + clip) * advantages)
+    return surrogate - entropy_weight * distribution.entropy(), surrogate, distribution.kl_from(old_outputs)
 
 
-def _distances(a: Any, b: Any, log_std: Any, maths: Any) -> Any:
-    errors = a - b
-    return 0.5 * ((errors * errors) @ maths.exp(-2.0 * log_std))
-
-
-def actor_loss(maths: Any, means: Any, log_std: Any, *given: Any) -> tuple[Any, Any, Any]:
-    """Its statistics are the clipped surrogate, and the divergence that the means' shift makes."""
-    actions, old_means, old_log_probabilities, advantages, clip, entropy = given
-    ratios = maths.exp(log_probabilities_of(actions, means, log_std, maths) - old_log_probabilities)
-    surrogate = -maths.minimum(ratios * advantages, maths.clip(ratios, 1.0 - clip, 1.0 + clip) * advantages)
-    return surrogate - entropy * log_std.sum(), surrogate, _distances(means, old_means, log_std, maths)
-
-
-def critic_loss(maths: Any, values: Any, returns: Any) -> tuple[Any, Any]:
-    return ((values.sum(-1) - returns) ** 2,) * 2
+def critic_loss(
+    ops: LossOps, values: Operand, parameters: Sequence[Operand], data: Sequence[Operand]
+) -> tuple[Operand, Operand]:
+    """Return the squared error, both as the loss and as its statistic."""
+    (returns,) = data
+    squared_error = (values.sum(-1) - returns) ** 2
+    return squared_error, squared_error
 
 
 class PPO(Learner):
-    config: PPOConfig
-    shared = ("actor_rate", "policy", "critic", "actor_optimiser", "critic_optimiser")
+    """PPO with separate networks for the actor and the critic. The KL divergence steers the actor's learning rate."""
 
-    def __init__(
-        self,
-        env: Any,
-        config: PPOConfig,
-        seed: int,
-        device: torch.device,
-        cpu: K.Cpu,
-        ranks: Ranks | None = None,
-        acting: torch.device | None = None,
-    ) -> None:
-        super().__init__(env, config, seed, device, cpu, ranks, acting)
-        with device:
-            design = self.design(self.seen, self.actions)._replace(memory=config.memory)
-            self.policy = Policy(design, self.first_weights, config.initial_noise)
-            self.critic = Network(self.design(self.privileged, 1), self.first_weights)
-            self.actor_rate = torch.tensor(config.learning_rate)
-        self._shuffler, self.started = self.new_generator(), False
-        self.actor_optimiser, self.critic_optimiser = (
-            Adam(self.policy, self.ranks),
-            Adam(self.critic, self.ranks.another()),
-        )
-        self._actor_objective = Objective(self.policy, actor_loss, statistics=2)
-        self._critic_objective = Objective(self.critic, critic_loss, statistics=1)
+    config: PPOConfig
+    checkpointed = ("actor_rate", "policy", "critic", "actor_optimiser", "critic_optimiser")
+
+    def __init__(self, setup: LearnerSetup) -> None:
+        super().__init__(setup)
+        config = self.config
+        self.policy = self.new_policy(config.hidden, memory=config.memory, initial_noise=config.initial_noise)
+        self.critic = self.new_network(self.env_spec.critic_size, 1, config.hidden)
+        self.actor_rate = torch.tensor(config.learning_rate, device=self.device)
+        self.actor_optimiser = Adam(self.policy, self.ranks)
+        self.critic_optimiser = Adam(self.critic, self.ranks.new_group())
+        self._shuffler = self.new_generator()
+        self._pretrained = False
+        kind = self.policy.distribution_config
+        fuse = not kind.is_discrete or self.env_spec.action_size <= _MOST_FUSED_LOGITS
+        self._actor_gradient = LossGradient(self.policy, functools.partial(actor_loss, kind), statistics=2, fuse=fuse)
+        self._critic_gradient = LossGradient(self.critic, critic_loss, statistics=1)
 
     @torch.no_grad()
     def start_from(self, policy: Policy | None) -> None:
-        """Take another's weights, unless a checkpoint will bring them. The inputs' scaling then stays as it is."""
-        self.started = True
+        """Take another policy's weights but not its noise. Its normaliser is then never changed."""
+        self._pretrained = True
         if policy is not None:
-            self.policy.load_state_dict(policy.state_dict() | {"log_std": self.policy.log_std})
-            self.actor_rate.fill_(_FIRST_RATE_OF_A_TRAINED_POLICY)
-
-    def scale(self, progress: float) -> float:
-        return min(1.0, 1.0 + (2.0 * progress - 1.0) * (self.config.final_scale - 1.0))
+            initial_noise = dict(self.policy.named_parameters(recurse=False))
+            self.policy.load_state_dict(policy.state_dict() | initial_noise)
+            self.actor_rate.fill_(_PRETRAINED_LEARNING_RATE)
 
     def iterate(self, progress: float) -> dict[str, float]:
-        rollout = self.collect(self.policy)
-        return self.checked(self.learn(rollout, progress), rollout)
+        rollout = self.collect(self.policy, self.config.steps)
+        return self._checked(self.learn(rollout, progress), rollout)
 
-    def collect(self, policy: Policy) -> Rollout:
-        std = policy.log_std.detach().exp()
-
-        def act(observations: Tensor, memories: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-            means, memories = policy(observations, memories, self.cpu)
-            return torch.addcmul(means, self.collector.noise(), std), means, memories
-
-        return self.collector.collect(act, self.config.steps)
-
-    def learn(self, rollout: Rollout, progress: float) -> dict[str, float]:
-        config, (actor_samples, critic_samples) = self.config, self.samples(rollout)
-        scale = self.scale(progress)
-        rows = self._shuffled(rollout.rewards.numel())
-        if config.memory:  # A recurrent actor learns from each world's steps in their order.
-            parts = [[own[:, worlds] for own in actor_samples] for worlds in self._shuffled(rollout.rewards.shape[1])]
+    def learn(self, rollout: RolloutBatch, progress: float) -> dict[str, float]:
+        """Update both networks on a rollout, and return their statistics."""
+        actor_samples, critic_samples = self.samples(rollout)
+        steps, worlds = rollout.rewards.shape
+        row_sets = self._shuffled_minibatches(steps * worlds)
+        if self.config.memory:  # A recurrent actor learns from each world's steps in their order.
+            actor_minibatches = [
+                ActorMinibatch(
+                    ActorSamples(*(values[:, chosen] for values in actor_samples)),
+                    (rollout.memories[0, chosen], rollout.ended[:, chosen]),
+                )
+                for chosen in self._shuffled_minibatches(worlds)
+            ]
         else:
-            parts = [[*_rows(actor_samples[:5], chosen), *actor_samples[5:]] for chosen in rows]
-        jobs = [
-            functools.partial(self.update_actor, [ActorSamples(*part) for part in parts], scale),
-            functools.partial(self.update_critic, (CriticSamples(*_rows(critic_samples, own)) for own in rows), scale),
-        ]
-        if self.started and progress < _CRITIC_ALONE:
-            return jobs[1]()
-        # With half of the cores each, neither waits on the other's small operations.
-        actor, critic = self.together(jobs, self.device.type == "cpu" and self.cpu.threads > 1)
-        return actor | critic
+            actor_minibatches = [ActorMinibatch(ActorSamples(*_select(actor_samples, rows))) for rows in row_sets]
+        # These are gathered lazily, so that the critic's thread does that work.
+        critic_minibatches = (CriticSamples(*_select(critic_samples, rows)) for rows in row_sets)
 
-    def _shuffled(self, count: int) -> tuple[Tensor, ...]:
-        return torch.randperm(count, generator=self._shuffler, device=self.device).tensor_split(self.config.minibatches)
+        annealing = self._annealing(progress)
+        update_actor = functools.partial(self._update_actor, actor_minibatches, annealing)
+        update_critic = functools.partial(self._update_critic, critic_minibatches, annealing)
+        if self._pretrained and progress < _CRITIC_WARM_UP:
+            return update_critic()
+        # With half of the cores each, neither network waits on the other's small operations.
+        concurrently = self.device.type == "cpu" and self.cpu.threads > 1
+        actor_statistics, critic_statistics = self._run_jobs([update_actor, update_critic], concurrently)
+        return actor_statistics | critic_statistics
 
     @torch.no_grad()
-    def samples(self, rollout: Rollout) -> tuple[ActorSamples, CriticSamples]:
-        config, policy, critic, ranks = self.config, self.policy, self.critic, self.ranks
-        observations, ended, timed_out = rollout.observations, rollout.ended, rollout.timed_out
+    def samples(self, rollout: RolloutBatch) -> tuple[ActorSamples, CriticSamples]:
+        """Update the normalisers, and return each step's inputs, normalised advantage and return."""
+        config = self.config
+        policy = self.policy
+        critic = self.critic
+        observations = rollout.observations
 
-        # The actor learns on inputs scaled as they were when it acted. The critic's have no such tie.
-        critic.normaliser.update(observations[1:].flatten(0, 1), ranks)
-        inputs, critic_inputs = policy.normaliser(observations[:-1, :, : self.seen]), critic.normaliser(observations)
-        if not self.started:
-            policy.normaliser.follow(critic.normaliser)
+        # The actor must learn on inputs that are scaled as they were when it acted, so its normaliser is updated last.
+        critic.normaliser.update(observations[1:].flatten(0, 1), self.ranks)
+        critic_inputs = critic.normaliser(observations)
+        inputs = policy.normaliser(observations[:-1, :, : self.env_spec.observation_size])
+        if not self._pretrained:
+            policy.normaliser.copy_from(critic.normaliser)
 
         values = critic.outputs(critic_inputs.flatten(0, 1), self.cpu).view(observations.shape[:2])
+        # An idle step earns its own value, which makes its advantage zero.
         rewards = torch.where(rollout.idle, values[:-1], config.reward_scale * rollout.rewards)
-        # A time-out is no failure: the episode would have gone on, and its worth is what the critic expects.
-        rewards[timed_out] += config.discount * critic.outputs(critic.normaliser(rollout.finals[timed_out]))[:, 0]
-        means, weights = self.means_and_weights(rollout, inputs)
-        advantages = advantages_of(rewards, values, ended, config.discount, config.gae_lambda, weights)
+        # A truncated episode would have gone on, so it is credited with what the critic expects of the rest.
+        final_inputs = critic.normaliser(rollout.final_observations[rollout.truncated])
+        rewards[rollout.truncated] += config.discount * critic.outputs(final_inputs)[:, 0]
+
+        outputs, weights = self._outputs_and_importance(rollout, inputs)
+        advantages = generalised_advantages(rewards, values, rollout.ended, config.discount, config.gae_lambda, weights)
         returns = advantages + values[:-1]
-        advantages = advantages - ranks.mean(advantages.mean())
-        advantages /= ranks.mean(advantages.square().mean()).sqrt() + 1e-8
-        log_probabilities = log_probabilities_of(rollout.actions, means, policy.log_std)
-        actor = ActorSamples(inputs, rollout.actions, means, log_probabilities, advantages, ended, rollout.memories)
-        return actor, CriticSamples(critic_inputs[:-1], returns)
+        advantages = advantages - self.ranks.mean(advantages.mean())
+        advantages /= self.ranks.mean(advantages.square().mean()).sqrt() + 1e-8
+        log_probs = policy.distribution(outputs).unnormalised_log_prob(rollout.actions)
+        actor_samples = ActorSamples(inputs, rollout.actions, outputs, log_probs, advantages)
+        return actor_samples, CriticSamples(critic_inputs[:-1], returns)
 
-    def means_and_weights(self, rollout: Rollout, inputs: Tensor) -> tuple[Tensor, Tensor | None]:
-        """The present policy's means, and the samples' importance if it is not the one that acted."""
-        return rollout.means, None
+    def _outputs_and_importance(self, rollout: RolloutBatch, inputs: Tensor) -> tuple[Tensor, Tensor | None]:
+        """Return the present policy's outputs, and the samples' importance weights if an older policy acted."""
+        return rollout.outputs, None
 
-    def means(self, inputs: Tensor, memories: Tensor, ended: Tensor, cpu: K.Cpu) -> Tensor:
-        if self.config.memory:
-            return self.policy.replay(inputs, memories[0], ended, cpu).view(*ended.shape, -1)
-        return self.policy.outputs(inputs.flatten(0, 1), cpu).view(*ended.shape, -1)
-
-    def update_actor(self, minibatches: list[ActorSamples], scale: float) -> dict[str, float]:
-        config, log_std = self.config, self.policy.log_std.detach()
-        old_log_std, losses, divergences = log_std.clone(), [], []
-        # The loss reads these with a sample in each lane.
-        minibatches = [
-            own._replace(actions=_by_column(own.actions), means=_by_column(own.means)) for own in minibatches
-        ]
-        for part in minibatches * config.epochs:
-            given = *part[1:5], float(config.clip), float(config.entropy)
-            if config.memory:
-                means = self.means(part.inputs, part.memories, part.ended, self.half_cpu)
-                gradient, (loss, shift) = self._actor_objective.of_outputs(means, given)
+    def _update_actor(self, minibatches: list[ActorMinibatch], annealing: float) -> dict[str, float]:
+        config = self.config
+        log_std = None if self.policy.log_std is None else self.policy.log_std.detach()  # a view, which is updated
+        old_log_std = None if log_std is None else log_std.clone()
+        losses = []
+        divergences = []
+        for samples, recurrence in [_with_samples_innermost(minibatch) for minibatch in minibatches] * config.epochs:
+            inputs, *per_sample = samples
+            data = [*per_sample, float(config.clip), float(config.entropy)]
+            if recurrence is None:
+                gradient, (loss, kl) = self._actor_gradient(inputs, data, self._half_cpu)
             else:
-                gradient, (loss, shift) = self._actor_objective(part.inputs, given, self.half_cpu)
-            widening = log_std - old_log_std
-            kl = self.ranks.mean(shift + (widening + 0.5 * (-2.0 * widening).expm1()).sum())
-            excess = kl / (config.target_kl * scale)
-            self.actor_rate *= 1.5 ** ((excess < 0.5).float() - (excess > 2.0).float())
-            self.actor_rate.clamp_(*_RATE_BOUNDS)
-            self.actor_optimiser.descend(gradient, self.actor_rate, config.max_grad_norm)
+                outputs = self.policy.unroll(inputs, *recurrence, self._half_cpu)
+                gradient, (loss, kl) = self._actor_gradient.from_outputs(outputs, data)
+            if log_std is not None and old_log_std is not None:
+                kl = kl + DiagonalGaussian.kl_of_rescaling(log_std, old_log_std)
+            kl = self.ranks.mean(kl)
+            self._steer_actor_rate(kl / (config.target_kl * annealing))
+            self.actor_optimiser.apply_gradient(gradient, self.actor_rate, config.max_grad_norm)
             losses.append(loss)
             divergences.append(kl)
-        return summary(
-            loss_actor=losses,
-            policy_kl=divergences,
-            policy_noise=[log_std.exp()],
-            policy_learning_rate=[self.actor_rate],
-        )
 
-    def update_critic(self, minibatches: Iterable[CriticSamples], scale: float) -> dict[str, float]:
-        config, losses = self.config, []
-        for part in list(minibatches) * config.epochs:
-            gradient, loss = self._critic_objective(part.inputs, [part.returns], self.half_cpu)
-            self.critic_optimiser.descend(gradient, config.learning_rate * scale, config.max_grad_norm)
+        series = {"loss/actor": losses, "policy/kl": divergences}
+        if log_std is None:
+            series["policy/entropy"] = [self.policy.distribution(minibatches[0].samples.outputs).entropy()]
+        else:
+            series["policy/noise"] = [log_std.exp()]
+        return mean_statistics(series | {"policy/learning_rate": [self.actor_rate]})
+
+    def _steer_actor_rate(self, kl_over_target: Tensor) -> None:
+        """Raise the rate below half of the target, and lower it above twice that. No `if` waits for a GPU here."""
+        self.actor_rate *= 1.5 ** ((kl_over_target < 0.5).float() - (kl_over_target > 2.0).float())
+        self.actor_rate.clamp_(*_LEARNING_RATE_BOUNDS)
+
+    def _update_critic(self, minibatches: Iterable[CriticSamples], annealing: float) -> dict[str, float]:
+        config = self.config
+        losses = []
+        for inputs, returns in list(minibatches) * config.epochs:
+            gradient, loss = self._critic_gradient(inputs, [returns], self._half_cpu)
+            self.critic_optimiser.apply_gradient(gradient, config.learning_rate * annealing, config.max_grad_norm)
             losses.append(loss)
-        return summary(loss_critic=losses)
+        return mean_statistics({"loss/critic": losses})
+
+    def _annealing(self, progress: float) -> float:
+        """Return a factor that is 1 for the first half of the training, and then falls linearly to `final_scale`."""
+        return min(1.0, 1.0 + (2.0 * progress - 1.0) * (self.config.final_scale - 1.0))
+
+    def _shuffled_minibatches(self, count: int) -> tuple[Tensor, ...]:
+        """Deal the indices below `count` into minibatches at random."""
+        return torch.randperm(count, generator=self._shuffler, device=self.device).tensor_split(self.config.minibatches)
+
+    def _checked(self, statistics: dict[str, float], rollout: RolloutBatch) -> dict[str, float]:
+        require_finite(statistics, rollout, critic=self.critic_optimiser, actor=self.actor_optimiser)
+        return statistics
 
 
-def _by_column(values: Tensor) -> Tensor:
-    return values.mT.contiguous().mT
+def _with_samples_innermost(minibatch: ActorMinibatch) -> ActorMinibatch:
+    """Store the actions and outputs by column, since the fused loss reads them with a sample in each lane."""
+    samples = minibatch.samples
+    by_column = samples._replace(actions=samples.actions.mT.contiguous().mT, outputs=samples.outputs.mT.contiguous().mT)
+    return minibatch._replace(samples=by_column)
 
 
-def _rows(samples: Iterable[Tensor], chosen: Tensor) -> list[Tensor]:
-    return [values.flatten(0, 1).index_select(0, chosen) for values in samples]
+def _select(samples: Iterable[Tensor], rows: Tensor) -> list[Tensor]:
+    """Return some rows of tensors whose leading axes (steps, worlds) are taken as one."""
+    return [values.flatten(0, 1).index_select(0, rows) for values in samples]

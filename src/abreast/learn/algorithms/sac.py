@@ -1,123 +1,133 @@
 """Soft actor-critic (Haarnoja et al. 2018) for many worlds, after Parallel Q-Learning (Li et al. 2023) and FastSAC.
 
-Collection, the value updates and the policy updates each work with copies of what the others change. So they can run at
-the same time. The critics learn quantiles (Dabney et al. 2018), which need no bounds on the return.
+Collection, the critics' updates and the policy's updates each work with frozen copies of what the others change, so
+they can run at the same time. The critics learn quantiles (Dabney et al. 2018), which need no bounds on the return.
 """
 
 import copy
 import math
-from typing import Any
+import warnings
 
 import torch
 from torch import Tensor, nn
 
-import abreast.kernel as K
+from abreast.errors import AbreastWarning
 from abreast.learn.algorithms.adam import Adam
-from abreast.learn.algorithms.learner import Learner, summary
+from abreast.learn.algorithms.learner import Learner, LearnerSetup, mean_statistics, require_finite
 from abreast.learn.config import SACConfig
-from abreast.learn.data.replay_buffer import ReplayBuffer, transitions_of
-from abreast.learn.data.rollouts import Rollout
-from abreast.learn.networks.modules import Network, Normaliser, Policy
-from abreast.learn.ranks import Ranks
+from abreast.learn.data.replay_buffer import ReplayBuffer, Transitions, n_step_transitions
+from abreast.learn.data.rollouts import RolloutBatch
+from abreast.learn.networks.distributions import SquashedGaussian
+from abreast.learn.networks.normaliser import Normaliser
+from abreast.learn.networks.policy import Policy
 
-_LOG_STDS, _FIRST_TEMPERATURE, _TEMPERATURE_RATE = (-5.0, 1.0), 0.02, 0.01
+_INITIAL_TEMPERATURE = 0.02
+_TEMPERATURE_RATE = 0.01  # the most that the temperature's logarithm changes in an update
+_LOG_TEMPERATURE_BOUNDS = (-12.0, 6.0)
 
 
 def quantile_loss(quantiles: Tensor, targets: Tensor) -> Tensor:
-    """Of (batch, n) against (batch, m) draws of the return."""
+    """Return a loss with the gradient of the quantile Huber loss, and the value of the means' absolute error.
+
+    `quantiles` has the shape (batch, n), and `targets` has (batch, m) draws of the return. Writing the gradient out
+    spares autograd a graph of n × m terms.
+    """
     levels = (torch.arange(quantiles.shape[1], device=quantiles.device) + 0.5) / quantiles.shape[1]
-    with torch.no_grad():  # Its slope by each quantile is all that is needed, which spares a graph of n × m terms.
+    with torch.no_grad():
         errors = (quantiles[:, :, None] - targets[:, None, :]).clamp_(-1.0, 1.0)
-        slopes = errors.clamp(min=0.0).mean(2) * (1.0 - 2.0 * levels) + errors.mean(2) * levels
-        size = (quantiles.mean(1) - targets.mean(1)).abs().mean()
-    return size + ((quantiles - quantiles.detach()) * slopes).mean()
+        gradient = errors.clamp(min=0.0).mean(2) * (1.0 - 2.0 * levels) + errors.mean(2) * levels
+        mean_error = (quantiles.mean(1) - targets.mean(1)).abs().mean()
+    return mean_error + ((quantiles - quantiles.detach()) * gradient).mean()
 
 
 class SAC(Learner):
-    config: SACConfig
-    shared = ("policy", "critics", "targets", "normaliser", "log_temperature", "actor_optimiser", "critic_optimiser")
+    """SAC with two quantile critics, which see actions divided by their limit.
 
-    def __init__(
-        self, env: Any, config: SACConfig, seed: int, device: torch.device, cpu: K.Cpu, ranks: Ranks | None = None
-    ) -> None:
-        super().__init__(env, config, seed, device, cpu, ranks)
-        count, limit = self.ranks.count, float(env.single_action_space.high.max())
-        with device:
-            self.policy = Policy(self.design(self.seen, self.actions), self.first_weights, limit=limit)
-            design = self.design(self.privileged + self.actions, config.quantiles)
-            self.critics = nn.ModuleList(Network(design, self.first_weights) for _ in range(2))
-            self.normaliser, self.log_temperature = (
-                Normaliser(self.privileged),
-                torch.tensor(math.log(_FIRST_TEMPERATURE)),
-            )
-            self._spreads = torch.linspace(*config.exploration, env.num_envs)[:, None]
-        self.targets, self._held_critics = (copy.deepcopy(self.critics).requires_grad_(False) for _ in range(2))
-        self._held_policy = copy.deepcopy(self.policy).requires_grad_(False)
-        self._replay = ReplayBuffer(config.replay * env.task.team_size // count)
-        self._batch, self._collected = max(1, config.batch // count), 0
-        self._value_draws, self._policy_draws = self.new_generator(), self.new_generator()
-        self._policy_ranks = self.ranks.another()
+    Its actions are always continuous. In a discrete space it gives a number for each option, and the greatest wins.
+    """
+
+    config: SACConfig
+    checkpointed = (
+        "policy",
+        "critics",
+        "targets",
+        "normaliser",
+        "log_temperature",
+        "actor_optimiser",
+        "critic_optimiser",
+    )
+
+    def __init__(self, setup: LearnerSetup) -> None:
+        super().__init__(setup)
+        config = self.config
+        spec = self.env_spec
+        self.policy = self.new_policy(config.hidden, distribution="squashed_gaussian")
+        critic_inputs = spec.critic_size + spec.action_size
+        self.critics = nn.ModuleList(self.new_network(critic_inputs, config.quantiles, config.hidden) for _ in range(2))
+        with self.device:
+            self.normaliser = Normaliser(spec.critic_size)
+            self.log_temperature = torch.tensor(math.log(_INITIAL_TEMPERATURE))
+            self._noise_scales = torch.linspace(*config.exploration, self.env.num_envs)[:, None]
+        self.targets = copy.deepcopy(self.critics).requires_grad_(False)
+        self._frozen_critics = copy.deepcopy(self.critics).requires_grad_(False)
+        self._frozen_policy = copy.deepcopy(self.policy).requires_grad_(False)
+        self._action_limit = spec.action_limit
+        self._replay = ReplayBuffer(config.replay * spec.team_size // self.ranks.count)
+        self._batch = max(1, config.batch // self.ranks.count)
+        self._rollouts_stored = 0
+        self._critic_generator = self.new_generator()
+        self._policy_generator = self.new_generator()
+        self._policy_ranks = self.ranks.new_group()
         self.actor_optimiser = Adam(self.policy, self._policy_ranks)
         self.critic_optimiser = Adam(self.critics, self.ranks)
 
-    def iterate(self, progress: float) -> dict[str, float]:
-        config, temperature = self.config, self.log_temperature.exp()
-        self._held_policy.load_state_dict(self.policy.state_dict())
-        self._held_critics.load_state_dict(self.critics.state_dict())
-        if self._collected < config.warm_up:
-            rollout, values, policy = self.collect(), {}, {}
-        else:
-            jobs = [self.collect, lambda: self.update_values(temperature), self.update_policy]
-            rollout, values, policy = self.together(jobs, config.concurrent)
-        self._collected += 1
-        self._replay.add(
-            transitions_of(
-                rollout._replace(rewards=config.reward_scale * rollout.rewards), config.n_step, config.discount
-            )
-        )
-        self.normaliser.update(rollout.observations[1:].flatten(0, 1), self.ranks)
-        self.policy.normaliser.follow(self.normaliser)
-        return self.checked(values | policy, rollout)
+    def check_budget(self, iterations: int) -> None:
+        if 0 < iterations <= self.config.warm_up:
+            message = "All of these iterations are SAC's warm-up, so nothing will be learnt. Ask for more samples."
+            warnings.warn(message, AbreastWarning, stacklevel=4)
 
-    def collect(self) -> Rollout:
-        policy = self._held_policy
+    def iterate(self, progress: float) -> dict[str, float]:
+        config = self.config
+        temperature = self.log_temperature.exp()
+        self._frozen_policy.load_state_dict(self.policy.state_dict())
+        self._frozen_critics.load_state_dict(self.critics.state_dict())
+        if self._rollouts_stored < config.warm_up:
+            rollout = self._explore()
+            statistics = {}
+        else:
+            jobs = [self._explore, lambda: self._update_critics(temperature), self._update_policy]
+            rollout, critic_statistics, policy_statistics = self._run_jobs(jobs, config.concurrent)
+            statistics = critic_statistics | policy_statistics
+
+        scaled = rollout._replace(rewards=config.reward_scale * rollout.rewards)
+        self._replay.add(n_step_transitions(scaled, config.n_step, config.discount))
+        self._rollouts_stored += 1
+        self.normaliser.update(rollout.observations[1:].flatten(0, 1), self.ranks)
+        self.policy.normaliser.copy_from(self.normaliser)
+        require_finite(statistics, rollout, critic=self.critic_optimiser, actor=self.actor_optimiser)
+        return statistics
+
+    def _explore(self) -> RolloutBatch:
+        """Collect a rollout in which each world scales the policy's noise by its own factor."""
+        policy = self._frozen_policy
 
         def act(observations: Tensor, memories: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-            actions, _ = self._draw(policy, policy.normaliser(observations), self._spreads * self.collector.noise())
-            return policy.limit * actions, actions, memories
+            outputs, memories = policy(observations, memories, self._half_cpu)
+            noise = self._noise_scales * self._noise(len(outputs), self._collector.generator)
+            unit_actions, _ = SquashedGaussian(outputs).reparameterised(noise)
+            return self._action_limit * unit_actions, outputs, memories
 
-        return self.collector.collect(act, self.config.steps)
+        return self._collector.collect(act, self.config.steps, policy.config.outputs)
 
-    def _draw(self, policy: Policy, inputs: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
-        """Actions within ±1, and their log probabilities."""
-        (low, high), (means, raw) = _LOG_STDS, policy.outputs(inputs[:, : self.seen], self.half_cpu).chunk(2, 1)
-        log_std = low + (high - low) * (raw + 1.0).sigmoid()
-        actions = torch.addcmul(means, noise, log_std.exp()).tanh()
-        densities = -0.5 * (noise.square() + math.log(math.tau)) - log_std - (1.000001 - actions.square()).log()
-        return actions, densities.sum(1)
-
-    def _quantiles(self, critics: nn.ModuleList, inputs: Tensor, actions: Tensor) -> Tensor:
-        joined = torch.cat([inputs, actions], 1)
-        return torch.stack([critic.outputs(joined, self.half_cpu) for critic in critics])  # type: ignore[operator]
-
-    def _noise(self, generator: torch.Generator) -> Tensor:
-        return torch.randn(self._batch, self.actions, generator=generator, device=self.device)
-
-    def update_values(self, temperature: Tensor) -> dict[str, float]:
-        config, losses, values = self.config, [], []
+    def _update_critics(self, temperature: Tensor) -> dict[str, float]:
+        config = self.config
+        losses = []
+        values = []
         for _ in range(config.value_updates):
-            batch = self._replay.sample(self._batch, self._value_draws)
-            with torch.no_grad():
-                finals = self.normaliser(batch.finals)
-                actions, log_probabilities = self._draw(self._held_policy, finals, self._noise(self._value_draws))
-                one, other = self._quantiles(self.targets, finals, actions)
-                lesser = torch.where(one.sum(1, keepdim=True) < other.sum(1, keepdim=True), one, other)
-                targets = batch.returns[:, None] + batch.discounts[:, None] * (
-                    lesser - temperature * log_probabilities[:, None]
-                )
-            quantiles = self._quantiles(
-                self.critics, self.normaliser(batch.observations), batch.actions / self.policy.limit
-            )
+            batch = self._replay.sample(self._batch, self._critic_generator)
+            targets = self._soft_targets(batch, temperature)
+            unit_actions = batch.actions / self._action_limit
+            quantiles = self._quantiles(self.critics, self.normaliser(batch.observations), unit_actions)
             loss = quantile_loss(quantiles.flatten(0, 1), targets.repeat(2, 1))
             self.critic_optimiser.step(loss, config.learning_rate, config.max_grad_norm)
             with torch.no_grad():
@@ -125,20 +135,45 @@ class SAC(Learner):
                     target.lerp_(parameter, config.target_rate)
             losses.append(loss.detach())
             values.append(targets.mean())
-        return summary(loss_critic=losses, critic_value=values)
+        return mean_statistics({"loss/critic": losses, "critic/value": values})
 
-    def update_policy(self) -> dict[str, float]:
-        config, losses, entropies = self.config, [], []
+    @torch.no_grad()
+    def _soft_targets(self, batch: Transitions, temperature: Tensor) -> Tensor:
+        """Return draws of the soft return, from whichever target network expects less."""
+        inputs = self.normaliser(batch.final_observations)
+        actions, log_probs = self._draw(self._frozen_policy, inputs, self._critic_generator)
+        first, second = self._quantiles(self.targets, inputs, actions)
+        lesser = torch.where(first.sum(1, keepdim=True) < second.sum(1, keepdim=True), first, second)
+        return batch.returns[:, None] + batch.discounts[:, None] * (lesser - temperature * log_probs[:, None])
+
+    def _update_policy(self) -> dict[str, float]:
+        config = self.config
+        losses = []
+        entropies = []
         for _ in range(config.policy_updates):
-            inputs = self.normaliser(self._replay.sample(self._batch, self._policy_draws).observations)
-            actions, log_probabilities = self._draw(self.policy, inputs, self._noise(self._policy_draws))
-            values = self._quantiles(self._held_critics, inputs, actions).mean(2).amin(0)
-            loss = (self.log_temperature.exp() * log_probabilities - values).mean()
+            inputs = self.normaliser(self._replay.sample(self._batch, self._policy_generator).observations)
+            actions, log_probs = self._draw(self.policy, inputs, self._policy_generator)
+            values = self._quantiles(self._frozen_critics, inputs, actions).mean(2).amin(0)
+            loss = (self.log_temperature.exp() * log_probs - values).mean()
             self.actor_optimiser.step(loss, config.learning_rate, config.max_grad_norm)
-            entropy = self._policy_ranks.mean(-log_probabilities.detach().mean()) / self.actions
-            self.log_temperature.add_((config.entropy - entropy).clamp(-1.0, 1.0), alpha=_TEMPERATURE_RATE).clamp_(
-                -12.0, 6.0
-            )
+            entropy = self._policy_ranks.mean(-log_probs.detach().mean()) / self.env_spec.action_size
+            self.log_temperature.add_((config.entropy - entropy).clamp(-1.0, 1.0), alpha=_TEMPERATURE_RATE)
+            self.log_temperature.clamp_(*_LOG_TEMPERATURE_BOUNDS)
             losses.append(loss.detach())
             entropies.append(entropy)
-        return summary(loss_actor=losses, policy_entropy=entropies, policy_temperature=[self.log_temperature.exp()])
+        temperature = self.log_temperature.exp()
+        return mean_statistics({"loss/actor": losses, "policy/entropy": entropies, "policy/temperature": [temperature]})
+
+    def _draw(self, policy: Policy, critic_inputs: Tensor, generator: torch.Generator) -> tuple[Tensor, Tensor]:
+        """Return actions within ±1 and their log densities, both of which are differentiable by the policy."""
+        outputs = policy.outputs(critic_inputs[:, : self.env_spec.observation_size], self._half_cpu)
+        return SquashedGaussian(outputs).reparameterised(self._noise(len(outputs), generator))
+
+    def _quantiles(self, critics: nn.ModuleList, inputs: Tensor, unit_actions: Tensor) -> Tensor:
+        """Return both critics' quantiles, with the shape (2, batch, quantiles)."""
+        joined = torch.cat([inputs, unit_actions], 1)
+        # A ModuleList does not keep the type of its members.
+        return torch.stack([critic.outputs(joined, self._half_cpu) for critic in critics])  # type: ignore[operator]
+
+    def _noise(self, rows: int, generator: torch.Generator) -> Tensor:
+        return torch.randn(rows, self.env_spec.action_size, generator=generator, device=self.device)

@@ -10,13 +10,15 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+from gymnasium.vector.utils import batch_space
 
 import abreast.kernel as K
 from abreast.arrays import finite_number
-from abreast.env.vector_env import TaskEnv
+from abreast.env.adapters.factories import factory_of
+from abreast.env.adapters.factory import EnvFactory
+from abreast.env.spec import EnvSpec, LearnerEnv, flatten_batch
 from abreast.errors import AbreastError, AbreastWarning, whole_number
 from abreast.files import DAMAGED_ARCHIVE_ERRORS, write_for_user
-from abreast.learn.runs.interface import interface_of
 from abreast.settings import as_stored
 from abreast.tasks import catalogue
 
@@ -25,17 +27,21 @@ _WORLDS_AT_ONCE = 256
 
 
 class Demonstrations(NamedTuple):
+    """The contents of a file of demonstrations."""
+
     arrays: dict[str, np.ndarray]  # by episode, and then by step
     description: dict[str, Any]
 
     def pairs(self) -> tuple[np.ndarray, np.ndarray]:
-        """The observations and actions of every step of the episodes that succeeded."""
-        own = self.arrays
-        used = (np.arange(own["actions"].shape[1]) < own["lengths"][:, None]) & own["success"][:, None]
-        return own["observations"][used], own["actions"][used]
+        """Return the observations and the flat actions of every step of the episodes that succeeded."""
+        arrays = self.arrays
+        in_episode = np.arange(arrays["actions"].shape[1]) < arrays["lengths"][:, None]
+        used = in_episode & arrays["success"][:, None]
+        return arrays["observations"][used], arrays["actions"][used]
 
     @staticmethod
     def open(file: str | os.PathLike[str], pictures: bool = True) -> "Demonstrations":
+        """Read and check a file. Without `pictures`, the cameras' arrays, whose names have a dot, are left out."""
         try:
             with np.load(Path(file).expanduser(), allow_pickle=False) as stored:
                 description = json.loads(str(stored["description"]))
@@ -43,22 +49,23 @@ class Demonstrations(NamedTuple):
                     raise AbreastError(
                         f"{file} has format version {version}, and not {FORMAT_VERSION}. Upgrade abreast."
                     )
-                arrays = {
-                    name: stored[name] for name in stored if name != "description" and (pictures or "." not in name)
-                }
-            found, interface = Demonstrations(arrays, description), description["interface"]
-            if arrays["success"].dtype != bool or arrays["actions"].ndim != 3:
-                raise ValueError("success must be bools, and actions by episode and step")
-            for own, size in zip(found.pairs(), ("observation_size", "action_size"), strict=True):
-                if own.shape[1:] != (interface[size],) or not np.isfinite(own).all():
-                    raise ValueError(f"its numbers are not finite, or differ from its {size}")
+                names = [name for name in stored if name != "description" and (pictures or "." not in name)]
+                demonstrations = Demonstrations({name: stored[name] for name in names}, description)
+            demonstrations._check()
         except FileNotFoundError:
             raise AbreastError(f"{file} does not exist. Make it with: abreast demonstrate TASK --out {file}") from None
         except DAMAGED_ARCHIVE_ERRORS as error:
             raise AbreastError(
                 f"{file} is not a sound file of demonstrations ({error!r:.120}). Make it again."
             ) from None
-        return found
+        return demonstrations
+
+    def _check(self) -> None:
+        if self.arrays["success"].dtype != bool or self.arrays["actions"].ndim != 3:
+            raise ValueError("success must be bools, and actions by episode and step")
+        for values, size in zip(self.pairs(), ("observation_size", "action_size"), strict=True):
+            if values.shape[1:] != (self.description["interface"][size],) or not np.isfinite(values).all():
+                raise ValueError(f"its numbers are not finite, or differ from its {size}")
 
 
 def demonstrate(
@@ -76,82 +83,108 @@ def demonstrate(
     """Run a task's expert, each episode in a world of its own, and write all that happens to a .npz file.
 
     Args:
-        noise: the most that is added to the actions that are carried out, as a standard deviation. The expert's own
-            are recorded, so the file shows how it recovers (Laskey and others 2017).
+        noise: the greatest standard deviation of the noise on the actions that are carried out. For discrete actions,
+            it is the greatest probability of a random one. The expert's own actions are what is cloned, so the file
+            shows how to recover (Laskey et al. 2017).
         progress: called with the numbers of episodes so far, and of those that succeeded.
     """
-    built, path = catalogue.build(task, config), Path(out).expanduser()
-    episodes, noise, seed = (
-        whole_number("episodes", episodes, 1),
-        finite_number("noise", noise, 0),
-        whole_number("seed", seed, 0),
-    )
-    if getattr(built, "expert", None) is None or built.agents:
-        raise AbreastError(f"{built.name!r} has no expert to demonstrate it, or has a team. Give the Task an expert=.")
+    factory = factory_of(catalogue.build(task, config))
+    path = Path(out).expanduser()
+    episodes = whole_number("episodes", episodes, 1)
+    noise = finite_number("noise", noise, 0)
+    seed = whole_number("seed", seed, 0)
+    if factory.expert is None or factory.env_spec.agents:
+        raise AbreastError(
+            f"{factory.name!r} has no expert to demonstrate it, or has a team. Give the Task an expert=."
+        )
     if path.exists():
         raise AbreastError(f"{path} exists. Give a new file, or remove that one.")
     if path.suffix != ".npz" or not path.absolute().parent.is_dir():
         raise AbreastError(f"{path} must be a new file that ends in .npz, in a folder that exists.")
-    env, rng = (
-        TaskEnv(built, min(episodes, _WORLDS_AT_ONCE), K.get_device(device, threads)),
-        np.random.default_rng(seed),
-    )
+
+    env = factory.make(min(episodes, _WORLDS_AT_ONCE), K.get_device(device, threads))
+    rng = np.random.default_rng(seed)
     batches: list[dict[str, np.ndarray]] = []
     for first in range(0, episodes, env.num_envs):
-        batches.append({name: own[: episodes - first] for name, own in _episodes(env, rng, noise).items()})
+        recorded = _record_episodes(factory, env, rng, noise)
+        batches.append({name: values[: episodes - first] for name, values in recorded.items()})
         if progress:
-            progress(min(first + env.num_envs, episodes), sum(int(own["success"].sum()) for own in batches))
-    arrays = {name: np.concatenate([own[name] for own in batches]) for name in batches[0]}
+            progress(min(first + env.num_envs, episodes), sum(int(batch["success"].sum()) for batch in batches))
+    arrays = {name: np.concatenate([batch[name] for batch in batches]) for name in batches[0]}
     if (share := arrays["success"].mean()) < 0.5:
         message = f"The expert succeeded in {share:.0%} of the episodes, and only those are cloned. Ease the settings."
         warnings.warn(message, AbreastWarning, stacklevel=2)
+
     description = {
         "format_version": FORMAT_VERSION,
-        "task_config": as_stored(built.config),
+        "task_config": as_stored(factory.config),
         "seed": seed,
         "noise": noise,
+        "joint_names": factory.joint_names(),
+        "interface": factory.interface(),
     }
-    text = json.dumps(description | {"joint_names": built.model.joint_names, "interface": interface_of(built)})
-    np.savez_compressed(content := io.BytesIO(), description=text, allow_pickle=False, **arrays)
+    content = io.BytesIO()
+    np.savez_compressed(content, description=json.dumps(description), allow_pickle=False, **arrays)
     write_for_user(path, content.getvalue())
-    return Demonstrations(arrays, json.loads(text))
+    return Demonstrations(arrays, description)
 
 
-def _episodes(env: TaskEnv, rng: np.random.Generator, noise: float) -> dict[str, np.ndarray]:
-    task, worlds, host = env.task, env.num_envs, env.device.to_numpy
+def _record_episodes(
+    factory: EnvFactory, env: LearnerEnv, rng: np.random.Generator, noise: float
+) -> dict[str, np.ndarray]:
+    """Return the file's arrays for one episode in each world."""
+    spec = env.env_spec
+    to_numpy = env.device.to_numpy
+    assert factory.expert is not None and spec.episode_steps is not None
     observations, _ = env.reset(seed=int(rng.integers(2**62)))
-    assert task.expert is not None
-    expert, spreads, steps = task.expert(env), noise * rng.uniform(size=(worlds, 1)), defaultdict(list)
-    running, lengths, success = np.ones(worlds, bool), np.zeros(worlds, np.int32), np.zeros(worlds, bool)
-    for _ in range(task.episode_steps):
-        actions = np.asarray(expert(observations), np.float32)
-        if actions.shape != env.action_space.shape or not np.isfinite(actions).all():
-            raise AbreastError(
-                f"The expert must give finite actions of shape {env.action_space.shape}, not {actions.shape}."
-            )
-        actions = actions.clip(-task.action_limit, task.action_limit)
-        executed = (
-            (actions + spreads * rng.normal(size=actions.shape))
-            .clip(-task.action_limit, task.action_limit)
-            .astype(np.float32)
-        )
-        seen = {"observations": observations, "qpos": env.qpos, "qvel": env.qvel}
-        now = {name: np.array(host(own)) for name, own in seen.items()} | _pictures(env)
+    expert = factory.expert(env)
+    noise_levels = noise * rng.uniform(size=env.num_envs)
+    perturb = _perturbed_discrete if spec.is_discrete else _perturbed_continuous
+    running = np.ones(env.num_envs, bool)
+    lengths = np.zeros(env.num_envs, np.int32)
+    success = np.zeros(env.num_envs, bool)
+    columns = defaultdict(list)
+    for _ in range(spec.episode_steps):
+        actions, executed = perturb(spec, expert(observations), noise_levels, rng)
+        record = {"observations": np.array(to_numpy(observations)), **factory.recorded_state(env)}
         observations, rewards, terminated, truncated, info = env.step(executed)
-        for name, values in (now | {"actions": actions, "executed": executed, "rewards": host(rewards)}).items():
-            steps[name].append(values * running.reshape(-1, *[1] * (values.ndim - 1)))
-        ended = running & (host(terminated) | host(truncated))
-        good = host(info["outcomes"]["success"]) > 0.5 if "success" in task.outcomes else ~host(terminated)
-        lengths, success, running = lengths + running, success | (ended & good), running & ~ended
-    return {name: np.stack(own, axis=1) for name, own in steps.items()} | {"lengths": lengths, "success": success}
+        record["actions"] = flatten_batch(spec.action_space, actions)
+        record["executed"] = flatten_batch(spec.action_space, executed)
+        record["rewards"] = to_numpy(rewards)
+        for name, values in record.items():
+            columns[name].append(values * running.reshape(-1, *[1] * (values.ndim - 1)))  # zeros after the end
+        ended = running & (to_numpy(terminated) | to_numpy(truncated))
+        succeeded = to_numpy(info["outcomes"]["success"]) > 0.5 if "success" in spec.outcomes else ~to_numpy(terminated)
+        lengths += running
+        success |= ended & succeeded
+        running &= ~ended
+    arrays = {name: np.stack(steps, axis=1) for name, steps in columns.items()}
+    return arrays | {"lengths": lengths, "success": success}
 
 
-def _pictures(env: TaskEnv) -> dict[str, np.ndarray]:
-    found = {}
-    for name, sensor in env.sensors.items():
-        for part in {"rgb", "depth"} & set(getattr(sensor, "pictures", ())):
-            values = env.device.to_numpy(getattr(env.read(name), part))
-            found[f"{name}.{part}"] = (
-                (255 * values.clip(0, 1)).round().astype(np.uint8) if part == "rgb" else values.astype(np.float16)
-            )
-    return found
+def _perturbed_continuous(
+    spec: EnvSpec, given: Any, deviations: np.ndarray, rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the expert's actions, and the same with Gaussian noise. Both are clipped to the limit."""
+    actions = np.asarray(given, np.float32)
+    shape = (len(deviations), spec.action_size)
+    if actions.shape != shape or not np.isfinite(actions).all():
+        raise AbreastError(f"The expert must give finite actions of shape {shape}, not {actions.shape}.")
+    actions = actions.clip(-spec.action_limit, spec.action_limit)
+    noisy = actions + deviations[:, None] * rng.normal(size=shape)
+    return actions, noisy.clip(-spec.action_limit, spec.action_limit).astype(np.float32)
+
+
+def _perturbed_discrete(
+    spec: EnvSpec, given: Any, probabilities: np.ndarray, rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the expert's actions, and the same with each world's replaced by a random one with some probability."""
+    space = batch_space(spec.action_space, len(probabilities))
+    actions = np.asarray(given).astype(space.dtype)
+    if not space.contains(actions) or not np.array_equal(actions, given):
+        raise AbreastError(f"The expert must give one action of {spec.action_space} for each world.")
+    space.seed(int(rng.integers(2**31)))
+    replaced = rng.uniform(size=len(actions)) < probabilities
+    executed = actions.copy()
+    executed[replaced] = space.sample()[replaced]
+    return actions, executed

@@ -1,47 +1,46 @@
-"""Statistics of training episodes."""
+"""Statistics of the episodes in training."""
 
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from abreast.learn.devices import as_tensor
+from abreast.learn.tensors import as_tensor
 
 
-class EpisodeLog:
-    def __init__(self, worlds: int) -> None:
-        self._running = torch.zeros(2, worlds)  # each world's return and length so far
-        self._means: dict[str, float] = {}
-        self._outcomes: dict[str, Tensor] = {}  # summed over this iteration's episodes
+class EpisodeStatistics:
+    """Follows each world's episode across rollouts.
 
-    def add_outcomes(self, outcomes: dict[str, Any], failed: Tensor, timed_out: Tensor) -> None:
+    Attributes:
+        running: each world's return and length so far, as two rows.
+        means: the figures of the latest rollout, by their names in the logs.
+    """
+
+    def __init__(self, worlds: int, device: torch.device) -> None:
+        self.running = torch.zeros(2, worlds, device=device)
+        self.means: dict[str, float] = {}
+        self._outcome_sums: dict[str, Tensor] = {}  # over the episodes that have ended in this rollout
+
+    def add_outcomes(self, outcomes: dict[str, Any], terminated: Tensor, truncated: Tensor) -> None:
+        """Count one step's outcomes, in the worlds whose episodes it ended."""
         for name, values in outcomes.items():
-            total = as_tensor(values, failed.device) @ (failed | timed_out).float()
-            self._outcomes[name] = total + self._outcomes.get(name, 0.0)
+            total = as_tensor(values, terminated.device) @ (terminated | truncated).float()
+            self._outcome_sums[name] = total + self._outcome_sums.get(name, 0.0)
 
-    def record(self, rewards: Tensor, ended: Tensor, idle: Tensor, info: dict[str, Any]) -> None:
-        """Take in an iteration's (steps, worlds) arrays. The terms' means are from its last step alone."""
-        gains, finished = torch.stack([rewards, (~idle).float()], 1), torch.zeros_like(self._running)
-        for gain, end in zip(gains, ended.float(), strict=True):
-            self._running += gain
-            finished.addcmul_(self._running, end)
-            self._running *= 1.0 - end
-        self._means = {"reward": rewards.mean().item()}
-        if count := ended.sum().item():
-            self._means["episode/return"], self._means["episode/length"] = (finished.sum(1) / count).tolist()
-            self._means |= {f"measure/{name}": total.item() / count for name, total in self._outcomes.items()}
-        self._outcomes = {}
-        for prefix, key in (("reward/", "reward_terms"), ("measure/", "measures")):
-            self._means |= {
-                prefix + name: as_tensor(values, rewards.device).mean().item()
-                for name, values in info.get(key, {}).items()
-            }
+    def add_rollout(self, rewards: Tensor, ended: Tensor, idle: Tensor, last_info: dict[str, Any]) -> None:
+        """Update `means` from arrays of shape (steps, worlds). The terms' means are from the last step alone."""
+        increments = torch.stack([rewards, (~idle).float()], 1)
+        finished = torch.zeros_like(self.running)
+        for increment, end in zip(increments, ended.float(), strict=True):
+            self.running += increment
+            finished.addcmul_(self.running, end)
+            self.running *= 1.0 - end
 
-    def drop_unfinished(self) -> None:
-        self._running.zero_()
-
-    def summary(self) -> dict[str, float]:
-        return self._means
-
-    def state_dict(self) -> dict[str, Tensor]:
-        return {"running": self._running}
+        self.means = {"reward": rewards.mean().item()}
+        if episodes := ended.sum().item():
+            self.means["episode/return"], self.means["episode/length"] = (finished.sum(1) / episodes).tolist()
+            self.means |= {f"measure/{name}": total.item() / episodes for name, total in self._outcome_sums.items()}
+        self._outcome_sums = {}
+        for prefix, section in (("reward/", "reward_terms"), ("measure/", "measures")):
+            for name, values in last_info.get(section, {}).items():
+                self.means[prefix + name] = as_tensor(values, rewards.device).mean().item()

@@ -6,67 +6,123 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from abreast.learn.data.episodes import EpisodeLog
-from abreast.learn.devices import as_tensor, for_env
+from abreast.env.spec import LearnerEnv, flatten_batch, is_flat
+from abreast.learn.data.episodes import EpisodeStatistics
+from abreast.learn.tensors import as_tensor, env_actions
 
-# From observations and memories to actions, the means that they were drawn around, and the next memories.
-Act = Callable[[Tensor, Tensor], tuple[Tensor, Tensor, Tensor]]
+# From flat observations and memories to flat actions, the network's outputs, and the next memories.
+ActFunction = Callable[[Tensor, Tensor], tuple[Tensor, Tensor, Tensor]]
 
 
-class Rollout(NamedTuple):
-    """By step, and then by world. Observations are the critic's, whose first columns are the policy's."""
+class RolloutBatch(NamedTuple):
+    """What happened in some steps of all the worlds. Each tensor has the leading axes (steps, worlds).
 
-    observations: Tensor  # It has one more step.
-    finals: Tensor  # the next observations, before any reset
+    Attributes:
+        observations: what the critic saw before each step, and after the last. The first columns are the policy's.
+        final_observations: what the critic would have seen after each step, without any reset.
+        actions, outputs: the flat actions, and the outputs of the network that they were drawn from.
+        rewards, terminated, truncated: as Gymnasium defines them.
+        idle: whether the world spent this step on a reset, so that there is nothing to learn from it.
+        memories: the policy's memory before the first step only.
+    """
+
+    observations: Tensor
+    final_observations: Tensor
     actions: Tensor
-    means: Tensor
+    outputs: Tensor
     rewards: Tensor
-    failed: Tensor
-    timed_out: Tensor
-    idle: Tensor  # The environment spent this step on a reset, so there is nothing to learn from it.
-    memories: Tensor  # of the first step alone
+    terminated: Tensor
+    truncated: Tensor
+    idle: Tensor
+    memories: Tensor
 
     @property
     def ended(self) -> Tensor:
-        return self.failed | self.timed_out | self.idle
+        """Whether the next step does not continue from this one."""
+        return self.terminated | self.truncated | self.idle
 
-    def to(self, device: torch.device) -> "Rollout":
-        return Rollout(*(own.to(device) for own in self))
+    @property
+    def in_first_episode(self) -> Tensor:
+        """Whether no earlier step of the rollout has ended an episode in this world."""
+        ended = self.ended
+        return ended.cumsum(0) == ended
+
+    def to(self, device: torch.device) -> "RolloutBatch":
+        """Return the rollout on another device."""
+        return RolloutBatch(*(tensor.to(device) for tensor in self))
 
 
-class Collector:
-    def __init__(self, env: Any, seed: int, device: torch.device, memory: int = 0) -> None:
-        self.env, self.device, self.generator = env, device, torch.Generator(device).manual_seed(seed)
-        (self._seen,), (self._actions,) = env.single_observation_space.shape, env.single_action_space.shape
-        with device:
-            self.episodes, self.memories = EpisodeLog(env.num_envs), torch.zeros(env.num_envs, memory)
-        self.look(env.reset(seed=seed, options={"stagger": True, "curriculum": True})[1])
+class RolloutCollector:
+    """Steps an environment, and carries its observations and a policy's memories from one rollout to the next."""
 
-    def look(self, info: dict[str, Any]) -> None:
-        self._observations = as_tensor(info["critic_obs"], self.device).clone()
+    def __init__(self, env: LearnerEnv, seed: int, device: torch.device) -> None:
+        self._env = env
+        self._device = device
+        self.generator = torch.Generator(device).manual_seed(seed)
+        self.episodes = EpisodeStatistics(env.num_envs, device)
+        self.memories = torch.zeros(env.num_envs, 0, device=device)
+        env.reset(seed=seed, options={"stagger": True, "curriculum": True})
+        self.refresh_observations()
 
-    def noise(self) -> Tensor:
-        return torch.randn(self.env.num_envs, self._actions, generator=self.generator, device=self.device)
+    def allocate_memories(self, width: int) -> None:
+        """Give each world a cleared memory, for a recurrent policy."""
+        self.memories = torch.zeros(self._env.num_envs, width, device=self._device)
+
+    def refresh_observations(self) -> None:
+        """Read the observations again, after the worlds have been changed from outside."""
+        self._observations = self._flat(self._env.observe()[1]["critic_obs"]).to(torch.float32, copy=True)
+
+    def restart(self) -> None:
+        """Start a new episode in every world, and drop the unfinished ones from the statistics."""
+        self._env.reset()
+        self.episodes.running.zero_()
+        self.memories = torch.zeros_like(self.memories)
+        self.refresh_observations()
 
     @torch.no_grad()
-    def collect(self, act: Act, steps: int) -> Rollout:
-        now, worlds = self._observations, self.env.num_envs
-        observations, finals = now.new_empty(steps + 1, *now.shape), now.new_empty(steps, *now.T.shape).mT
-        (actions, means), rewards = now.new_empty(2, steps, worlds, self._actions), now.new_empty(steps, worlds)
-        failed, timed_out, idle = now.new_zeros(3, steps, worlds, dtype=torch.bool)
-        rollout = Rollout(observations, finals, actions, means, rewards, failed, timed_out, idle, self.memories[None])
-        observations[0] = now
+    def collect(self, act: ActFunction, steps: int, output_size: int) -> RolloutBatch:
+        """Step every world `steps` times, with a network that has `output_size` outputs."""
+        rollout = self._new_rollout(steps, output_size)
+        rollout.observations[0] = self._observations
+        policy_columns = self._env.env_spec.observation_size
         for step in range(steps):
-            actions[step], means[step], self.memories = act(observations[step, :, : self._seen], self.memories)
-            _, *results, info = self.env.step(for_env(actions[step], self.env))
-            results += info["critic_obs"], info["final_critic_obs"], *([info["idle"]] if "idle" in info else [])
-            for record, result in zip(
-                (rewards, failed, timed_out, observations[1:], finals, idle), results, strict=False
-            ):
-                record[step] = as_tensor(result, self.device)
-            self.episodes.add_outcomes(info.get("outcomes", {}), failed[step], timed_out[step])
+            actions, outputs, self.memories = act(rollout.observations[step, :, :policy_columns], self.memories)
+            rollout.actions[step] = actions
+            rollout.outputs[step] = outputs
+            _, rewards, terminated, truncated, info = self._env.step(env_actions(rollout.actions[step], self._env))
+            rollout.rewards[step] = as_tensor(rewards, self._device)
+            rollout.terminated[step] = as_tensor(terminated, self._device)
+            rollout.truncated[step] = as_tensor(truncated, self._device)
+            rollout.observations[step + 1] = self._flat(info["critic_obs"])
+            rollout.final_observations[step] = self._flat(info["final_critic_obs"])
+            if "idle" in info:
+                rollout.idle[step] = as_tensor(info["idle"], self._device)
+            self.episodes.add_outcomes(info.get("outcomes", {}), rollout.terminated[step], rollout.truncated[step])
             if self.memories.numel():
-                self.memories = self.memories * ~(failed[step] | timed_out[step] | idle[step])[:, None]
-        self.episodes.record(rewards, failed | timed_out, idle, info)
-        self._observations = observations[-1].clone()
+                ended = rollout.terminated[step] | rollout.truncated[step] | rollout.idle[step]
+                self.memories = self.memories * ~ended[:, None]
+        self.episodes.add_rollout(rollout.rewards, rollout.terminated | rollout.truncated, rollout.idle, info)
+        self._observations = rollout.observations[-1].clone()
         return rollout
+
+    def _new_rollout(self, steps: int, output_size: int) -> RolloutBatch:
+        worlds, columns = self._observations.shape
+        empty = self._observations.new_empty
+        terminated, truncated, idle = self._observations.new_zeros(3, steps, worlds, dtype=torch.bool)
+        return RolloutBatch(
+            observations=empty(steps + 1, worlds, columns),
+            # Few of these are ever read, so they keep the environment's layout, which is the quickest to copy.
+            final_observations=empty(steps, columns, worlds).mT,
+            actions=empty(steps, worlds, self._env.env_spec.action_size),
+            outputs=empty(steps, worlds, output_size),
+            rewards=empty(steps, worlds),
+            terminated=terminated,
+            truncated=truncated,
+            idle=idle,
+            memories=self.memories[None],
+        )
+
+    def _flat(self, critic_observations: Any) -> Tensor:
+        space = self._env.env_spec.critic_space
+        rows = critic_observations if is_flat(space) else flatten_batch(space, critic_observations)
+        return as_tensor(rows, self._device)

@@ -1,1 +1,1 @@
-"""Neural networks and policies."""
+"""Neural networks, policies, and the distributions of their actions."""

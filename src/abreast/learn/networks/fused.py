@@ -1,123 +1,151 @@
-"""An ELU network's forward and backward passes as two CPU kernels, which PyTorch can differentiate through.
+"""The passes of `dense` as two CPU kernels, which PyTorch can differentiate through.
 
 The result does not depend on the number of threads.
 """
 
 import functools
 import itertools
-from collections.abc import Sequence
+import math
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 
 import abreast.kernel as K
 from abreast.learn.networks import dense
 
-_SHAPES_KEPT = 16
-_FORWARD_SAMPLES, BACKWARD_SAMPLES = 4 * dense.TILE_ROWS, 43 * dense.TILE_ROWS  # for each group
+_MOST_POOLS = 16  # Buffers are kept for so many combinations of batch size, device and layers.
+_FORWARD_GROUP_SAMPLES = 4 * dense.TILE_ROWS
+BACKWARD_GROUP_SAMPLES = 43 * dense.TILE_ROWS
 
 
-class Gradients:
-    """What a backward pass needs besides the values. Each group has a row of sums: `before`, the layers', `after`."""
+class GradientBuffers:
+    """The arrays that a backward pass needs besides the activations.
 
-    def __init__(self, layers: Sequence[np.ndarray], groups: int, cpu: K.Cpu, before: int = 0, after: int = 0) -> None:
-        self._layers, self.transposed = layers, [cpu.empty(own[:-1].T.shape, K.float32) for own in layers[1:]]
-        *starts, size = itertools.accumulate([before, *(own.size for own in layers), after])
-        rows = cpu.zeros((groups, size), K.float32)
-        self.before, *parts, self.after = np.split(rows, starts, axis=1)
-        self.by_layer = [part.reshape(groups, *own.shape) for part, own in zip(parts, layers, strict=True)]
+    Each group writes its part of the gradient into a row of its own, so that the order of the sum is fixed. A row
+    holds `leading` numbers, then the gradient of each layer, and then `trailing` numbers.
+    """
+
+    def __init__(
+        self, layers: Sequence[np.ndarray], groups: int, cpu: K.Cpu, leading: int = 0, trailing: int = 0
+    ) -> None:
+        self._layers = layers
+        self.transposed = [cpu.empty(layer[:-1].T.shape, K.float32) for layer in layers[1:]]
+        *starts, row_size = itertools.accumulate([leading, *(layer.size for layer in layers), trailing])
+        rows = cpu.zeros((groups, row_size), K.float32)
+        self.leading, *parts, self.trailing = np.split(rows, starts, axis=1)
+        self.by_layer = [part.reshape(groups, *layer.shape) for part, layer in zip(parts, layers, strict=True)]
         self._rows = torch.from_numpy(rows)
 
     def transpose_layers(self) -> None:
-        for own, layer in zip(self.transposed, self._layers[1:], strict=True):
-            own[...] = layer[:-1].T
+        """Bring `transposed` up to date with the weights."""
+        for transposed, layer in zip(self.transposed, self._layers[1:], strict=True):
+            transposed[...] = layer[:-1].T
 
-    def total(self) -> torch.Tensor:
+    def total(self) -> Tensor:
+        """Return the sum of the groups' rows."""
         return self._rows.sum(0)
 
 
 class FusedPasses:
-    """For layers of these widths."""
+    """The kernels for layers of given widths. A call is the forward pass, and autograd runs the backward one."""
 
     def __init__(self, widths: list[int]) -> None:
-        self.widths, self._idle = widths, dict[Any, list[_Workspace]]()
+        self.widths = widths
         self.forward = K.Kernel(self._forward, groups=True)
         self.backward = K.Kernel(self._backward, groups=True)
+        self._pools: dict[Hashable, list[_PassBuffers]] = {}  # the buffers that no pass is using
 
-    def __call__(self, inputs: torch.Tensor, layers: Sequence[torch.Tensor], cpu: K.Cpu) -> torch.Tensor:
-        if len(self._idle) > _SHAPES_KEPT:
-            self._idle.clear()
-        learns = any(layer.requires_grad for layer in layers)
-        idle = self._idle.setdefault(
-            (len(inputs), cpu.threads, cpu.compiles_like, learns, *(own.data_ptr() for own in layers)), []
-        )
+    def __call__(self, inputs: Tensor, layers: Sequence[Tensor], cpu: K.Cpu) -> Tensor:
+        if len(self._pools) > _MOST_POOLS:
+            self._pools.clear()
+        trainable = any(layer.requires_grad for layer in layers)
+        key = len(inputs), cpu.threads, cpu.compiles_like, trainable, *(layer.data_ptr() for layer in layers)
+        pool = self._pools.setdefault(key, [])
         try:
-            workspace = idle.pop()
+            buffers = pool.pop()  # Another thread could empty the pool after a test of its length.
         except IndexError:
-            workspace = _Workspace(self, cpu, len(inputs), layers, idle)
-        if torch.is_grad_enabled() and (learns or inputs.requires_grad):
-            return _Function.apply(workspace, inputs, *layers)
-        outputs = workspace.forward(inputs)
-        idle.append(workspace)
+            buffers = _PassBuffers(self, cpu, len(inputs), layers, pool)
+        if torch.is_grad_enabled() and (trainable or inputs.requires_grad):
+            return _FusedFunction.apply(buffers, inputs, *layers)
+        outputs = buffers.forward(inputs)
+        pool.append(buffers)
         return outputs
 
-    def __deepcopy__(self, _: Any) -> "FusedPasses":
+    def __deepcopy__(self, memo: dict[int, Any]) -> "FusedPasses":
+        """Let the copies of a network share its compiled kernels."""
         return self
 
-    def _forward(self, count: K.Scalar, arrays: list[K.Array], layers: list[K.Array]) -> None:
-        dense.forward(dense.own_samples(count, _FORWARD_SAMPLES), list(map(dense.Values, arrays, self.widths)), layers)
+    def _forward(self, count: K.Integer, arrays: list[K.Array], layers: list[K.Array]) -> None:
+        samples = dense.samples_of_group(count, _FORWARD_GROUP_SAMPLES)
+        dense.forward(samples, list(map(dense.Activations, arrays, self.widths)), layers)
 
-    def _backward(self, count: K.Scalar, arrays: list[K.Array], transposed: list[K.Array], sums: list[K.Array]) -> None:
-        values = list(map(dense.Values, arrays, self.widths))
-        dense.backward(dense.own_samples(count, BACKWARD_SAMPLES), values, transposed, sums)
+    def _backward(
+        self, count: K.Integer, arrays: list[K.Array], transposed: list[K.Array], layer_gradients: list[K.Array]
+    ) -> None:
+        samples = dense.samples_of_group(count, BACKWARD_GROUP_SAMPLES)
+        dense.backward(samples, list(map(dense.Activations, arrays, self.widths)), transposed, layer_gradients)
 
 
-class _Workspace:
-    """Arrays for one size of batch, with the launches bound to them. Binding anew takes as long as a small pass."""
+class _PassBuffers:
+    """The activations for one size of batch, with the launches bound to them.
+
+    They are reused through a pool, since binding a launch takes as long as a small pass.
+    """
 
     def __init__(
-        self, passes: FusedPasses, cpu: K.Cpu, count: int, layers: Sequence[torch.Tensor], idle: list["_Workspace"]
+        self, passes: FusedPasses, cpu: K.Cpu, count: int, layers: Sequence[Tensor], pool: list["_PassBuffers"]
     ) -> None:
-        self._passes, self._cpu, self._idle, self._learns = passes, cpu, idle, any(own.requires_grad for own in layers)
-        values = [dense.Values.room_for(count, width, cpu) for width in passes.widths]
-        self._arguments = count, [own.array for own in values]
-        self._tensors = [torch.from_numpy(own.matrix(count)) for own in values]
-        self._layers = [own.detach().numpy() for own in layers]
-        self._forward = passes.forward.bind(-(-count // _FORWARD_SAMPLES), *self._arguments, self._layers, device=cpu)
+        self._passes = passes
+        self._cpu = cpu
+        self._count = count
+        self._pool = pool
+        self._trainable = any(layer.requires_grad for layer in layers)
+        self._layers = [layer.detach().numpy() for layer in layers]
+        activations = [dense.Activations.allocate(count, width, cpu) for width in passes.widths]
+        self._arrays = [layer.array for layer in activations]
+        self._tensors = [torch.from_numpy(layer.matrix(count)) for layer in activations]
+        groups = math.ceil(count / _FORWARD_GROUP_SAMPLES)
+        self._launch_forward = passes.forward.bind(groups, count, self._arrays, self._layers, device=cpu)
 
-    def forward(self, inputs: torch.Tensor) -> torch.Tensor:
+    def forward(self, inputs: Tensor) -> Tensor:
         self._tensors[0].copy_(inputs)
-        self._forward()
+        self._launch_forward()
         return self._tensors[-1].clone()
 
     @functools.cached_property
-    def _backward(self) -> tuple[K.Launch, Gradients]:
-        groups = -(-len(self._tensors[0]) // BACKWARD_SAMPLES)
-        gradients = Gradients(self._layers, groups, self._cpu)
-        arrays = gradients.transposed, gradients.by_layer if self._learns else []
-        return self._passes.backward.bind(groups, *self._arguments, *arrays, device=self._cpu), gradients
+    def _bound_backward(self) -> tuple[K.Launch, GradientBuffers]:
+        groups = math.ceil(self._count / BACKWARD_GROUP_SAMPLES)
+        gradients = GradientBuffers(self._layers, groups, self._cpu)
+        arguments = self._count, self._arrays, gradients.transposed, gradients.by_layer if self._trainable else []
+        return self._passes.backward.bind(groups, *arguments, device=self._cpu), gradients
 
-    def backward(self, slopes: torch.Tensor, by_inputs: bool) -> list[torch.Tensor | None]:
-        """The gradients of the inputs and of each layer."""
-        launch, gradients = self._backward
-        self._tensors[-1].copy_(slopes)
+    def backward(self, output_gradient: Tensor, needs_input_gradient: bool) -> list[Tensor | None]:
+        """Return the gradients of the inputs and of each layer, and give the buffers back to their pool."""
+        launch, gradients = self._bound_backward
+        self._tensors[-1].copy_(output_gradient)
         gradients.transpose_layers()
         launch()
-        first = self._tensors[1] @ torch.from_numpy(self._layers[0][:-1]).T if by_inputs else None
-        by_layer = [torch.from_numpy(own.sum(0)) if self._learns else None for own in gradients.by_layer]
-        self._idle.append(self)
-        return [first, *by_layer]
+        input_gradient = None
+        if needs_input_gradient:
+            input_gradient = self._tensors[1] @ torch.from_numpy(self._layers[0][:-1]).T
+        layer_gradients = [torch.from_numpy(rows.sum(0)) if self._trainable else None for rows in gradients.by_layer]
+        self._pool.append(self)
+        return [input_gradient, *layer_gradients]
 
 
-class _Function(torch.autograd.Function):
+class _FusedFunction(torch.autograd.Function):
+    """Joins the two passes in autograd's graph. The layers are arguments so that they receive gradients."""
+
     @staticmethod
-    def forward(ctx: Any, workspace: _Workspace, inputs: torch.Tensor, *layers: torch.Tensor) -> torch.Tensor:
-        ctx.workspace = workspace
-        return workspace.forward(inputs)
+    def forward(ctx: Any, buffers: _PassBuffers, inputs: Tensor, *layers: Tensor) -> Tensor:
+        ctx.buffers = buffers
+        return buffers.forward(inputs)
 
     @staticmethod
-    def backward(ctx: Any, slopes: torch.Tensor) -> Any:
-        workspace = ctx.workspace
-        del ctx.workspace  # The values are overwritten, so there can be no second pass.
-        return None, *workspace.backward(slopes, ctx.needs_input_grad[1])
+    def backward(ctx: Any, output_gradient: Tensor) -> Any:
+        buffers = ctx.buffers
+        del ctx.buffers  # The pass overwrites the activations, so there can be no second one.
+        return None, *buffers.backward(output_gradient, ctx.needs_input_grad[1])

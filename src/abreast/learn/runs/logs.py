@@ -1,4 +1,7 @@
-"""A run's logs for people: TensorBoard events, a table and a picture. Checkpoints hold the record itself."""
+"""A run's logs for people: TensorBoard events, a table and a learning curve.
+
+Nothing reads them back, since each checkpoint holds the whole history.
+"""
 
 import contextlib
 import csv
@@ -13,13 +16,17 @@ from abreast.learn.runs.run import Run
 _PANEL_COLUMNS = 3
 
 
-class Logs:
+class RunLogger:
+    """Writes TensorBoard events as they come, and the table and the curve of `history` when its `with` block ends."""
+
     def __init__(self, run: Run, history: list[dict[str, float]]) -> None:
         from tensorboard.compat.proto import event_pb2, summary_pb2
         from tensorboard.summary.writer.record_writer import RecordWriter
 
-        self._run, self._history = run, history
-        self._event, self._summary = event_pb2.Event, summary_pb2.Summary
+        self._run = run
+        self._history = history
+        self._event = event_pb2.Event
+        self._summary = summary_pb2.Summary
         path = run.folder / "tensorboard" / f"events.out.tfevents.{time.time():.6f}"
         with self._writing():
             path.parent.mkdir(exist_ok=True)
@@ -44,21 +51,27 @@ class Logs:
             ) from None
 
     def add(self, record: dict[str, float]) -> None:
+        """Log the statistics of one iteration."""
         values = [self._summary.Value(tag=name, simple_value=value) for name, value in record.items()]
         self._write(record["samples"], summary=self._summary(value=values))
 
-    def __enter__(self) -> "Logs":
+    def __enter__(self) -> "RunLogger":
         return self
 
     def __exit__(self, failure: object, *_: object) -> None:
         self._file.close()
-        with contextlib.suppress(*[AbreastError] * bool(failure)):  # The first error is the one to report.
-            if self._history:
-                self._run.write("progress.csv", _table(self._history))
-                self._run.write("learning_curve.png", _picture(self._run.task_name, self._history))
+        if not self._history:
+            return
+        try:
+            self._run.write("progress.csv", _table(self._history))
+            self._run.write("learning_curve.png", _learning_curve(self._run.task_name, self._history))
+        except AbreastError:
+            if failure is None:  # Otherwise, the error that ended the training is the one to report.
+                raise
 
 
 def _table(history: list[dict[str, float]]) -> bytes:
+    """Return a CSV file with a row for each iteration."""
     text = io.StringIO()
     writer = csv.DictWriter(text, list(dict.fromkeys(name for record in history for name in record)))
     writer.writeheader()
@@ -66,7 +79,8 @@ def _table(history: list[dict[str, float]]) -> bytes:
     return text.getvalue().encode()
 
 
-def _picture(title: str, history: list[dict[str, float]]) -> bytes:
+def _learning_curve(title: str, history: list[dict[str, float]]) -> bytes:
+    """Return a PNG file that plots the reward, the return and each measure against the samples."""
     from matplotlib.figure import Figure
 
     panels = {"reward": "reward per step", "episode/return": "episode return"}
@@ -76,7 +90,8 @@ def _picture(title: str, history: list[dict[str, float]]) -> bytes:
     figure = Figure(figsize=(3.6 * columns, 2.6 * rows + 0.4), layout="constrained")
     figure.suptitle(f"{title}: {history[-1]['seconds']:.0f} s of training, with exploration noise", parse_math=False)
     for place, (name, heading) in enumerate(panels.items(), 1):
-        axes, records = figure.add_subplot(rows, columns, place), [record for record in history if name in record]
+        axes = figure.add_subplot(rows, columns, place)
+        records = [record for record in history if name in record]
         axes.plot([record["samples"] / 1e6 for record in records], [record[name] for record in records], linewidth=1.2)
         axes.set_title(heading, parse_math=False)
         axes.set_xlabel("million samples")

@@ -6,128 +6,120 @@ import warnings
 from typing import Any
 
 import numpy as np
+import torch
+from torch import Tensor
 
-from abreast.version import __version__
+from abreast.env.spec import EnvSpec
 from abreast.errors import AbreastError, AbreastWarning, import_extra
+from abreast.learn.networks.policy import Policy
+from abreast.learn.tensors import decode_actions
 
-_OPSET, _IR_VERSION = 13, 7  # old enough for the runtimes on robots
-_TOLERANCE = 1e-3  # of the largest output in a batch, or of 1
-_TRIALS = ((1, 1.0), (5, 0.1), (3, 10.0), (8, 1.0))  # rows, and their spread in standard deviations of training
+_OPSET = 13  # It is old enough for the runtimes on robots.
+_TOLERANCE = 1e-3  # relative to the largest output in a batch, or to 1 if that is larger
+_TRIALS = ((1, 1.0), (5, 0.1), (3, 10.0), (8, 1.0))  # a batch's rows, and their spread relative to that in training
 
 
-def checked_onnx(policy: Any, limit: float) -> bytes:
-    """`limit` bounds the actions."""
-    import torch
+class _DeployedPolicy(torch.nn.Module):
+    """What the ONNX file computes: the actions without exploration, and a recurrent policy's next memory."""
 
-    class Clipped(torch.nn.Module):
-        def __init__(self) -> None:
-            super().__init__()
-            self.policy = policy
+    def __init__(self, policy: Policy, spec: EnvSpec | None) -> None:
+        super().__init__()
+        self.policy = policy
+        self._spec = spec
+        self.input_widths = {"observations": policy.config.inputs}
+        self.output_names = ["actions"]
+        if policy.config.memory:
+            self.input_widths["memory"] = policy.config.memory
+            self.output_names.append("next_memory")
 
-        def forward(self, observations: torch.Tensor, memory: Any = None) -> Any:
-            actions, memory = self.policy(observations, memory)
-            return (actions.clamp(-limit, limit), memory)[: len(_inputs(policy))]
+    def forward(self, observations: Tensor, memory: Tensor | None = None) -> tuple[Tensor, ...]:
+        outputs, memory = self.policy(observations, memory)
+        # Logits decode to the same choices as the mode does, and say more where they are given out undecoded.
+        actions = outputs if self.policy.distribution_config.is_discrete else self.policy.distribution(outputs).mode()
+        if self._spec is not None and self._spec.is_discrete:
+            actions = decode_actions(self._spec, actions)
+        elif self._spec is not None:
+            actions = actions.clamp(-self._spec.action_limit, self._spec.action_limit)
+        return (actions,) if memory is None else (actions, memory)
 
+
+def checked_onnx(policy: Policy, spec: EnvSpec | None) -> bytes:
+    """Return the file's content. Given a spec, it clips or decodes the actions, and otherwise it is the network alone."""
     import_extra("onnx", "learn")
-    module, layers = Clipped().eval(), policy.folded_layers()
-    content = _plain_layers(policy.normaliser.mean.numpy(), layers, limit) if layers else _traced(module)
-    _compare(content, module)
+    module = _DeployedPolicy(policy, spec).eval()
+    content = _export(module)
+    _require_same_outputs(content, module)
     return content
 
 
-def _inputs(policy: Any) -> dict[str, int]:
-    """Their names and widths."""
-    design = policy.design
-    return {"observations": design.inputs} | ({"memory": design.memory} if design.memory else {})
-
-
-def _traced(module: Any) -> bytes:
-    """For any network, by PyTorch's exporter. It records the operations of one call."""
-    import torch
-
-    inputs, file = _inputs(module.policy), io.BytesIO()
-    outputs, examples = ["actions", "next_memory"][: len(inputs)], tuple(torch.zeros(2, n) for n in inputs.values())
-    names: Any = {
-        "input_names": list(inputs),
-        "output_names": outputs,
-        "dynamic_axes": {own: {0: "batch"} for own in (*inputs, *outputs)},
-    }
+def _export(module: _DeployedPolicy) -> bytes:
+    """Run PyTorch's exporter, which records the operations of one call."""
+    file: Any = io.BytesIO()  # The exporter takes a file object, though its annotation names only paths.
+    examples = tuple(torch.zeros(2, width) for width in module.input_widths.values())
     try:
         with warnings.catch_warnings(record=True, action="always") as caught:
-            # Its newer exporter cannot write an opset this old.
-            torch.onnx.export(module, examples, file, opset_version=_OPSET, dynamo=False, **names)  # type: ignore[arg-type]
+            torch.onnx.export(
+                module,
+                examples,
+                file,
+                input_names=list(module.input_widths),
+                output_names=module.output_names,
+                dynamic_axes={name: {0: "batch"} for name in (*module.input_widths, *module.output_names)},
+                opset_version=_OPSET,
+                dynamo=False,  # The newer exporter cannot write an opset this old.
+            )
     except RuntimeError as error:
         raise AbreastError(f"PyTorch cannot export this network: {error} Use simpler layers.") from None
-    doubts = [own for own in caught if not issubclass(own.category, (DeprecationWarning, FutureWarning))]
-    said = list(dict.fromkeys(f"{own.filename}:{own.lineno}: {own.message}" for own in doubts))
-    if any(own.category is torch.jit.TracerWarning for own in doubts) and _reads_values(module, examples):
+
+    relevant = [warning for warning in caught if not issubclass(warning.category, (DeprecationWarning, FutureWarning))]
+    messages = list(dict.fromkeys(f"{warning.filename}:{warning.lineno}: {warning.message}" for warning in relevant))
+    if any(warning.category is torch.jit.TracerWarning for warning in relevant) and _reads_values(module, examples):
         raise AbreastError(
             "The network reads a tensor's value in Python, and an ONNX file would hold what it read for one input. "
-            f"Use tensor operations, such as torch.where in place of `if`. PyTorch says: {' '.join(said)}"
+            f"Use tensor operations, such as torch.where in place of `if`. PyTorch says: {' '.join(messages)}"
         )
-    for text in said:
-        warnings.warn(f"While exporting the network, PyTorch said: {text}", AbreastWarning, stacklevel=4)
+    for message in messages:
+        warnings.warn(f"While exporting the network, PyTorch said: {message}", AbreastWarning, stacklevel=4)
     return file.getvalue()
 
 
-def _reads_values(module: Any, examples: tuple[Any, ...]) -> bool:
-    """The tracer also warns of harmless checks of a shape. Those pass on tensors that have a shape and no values."""
+def _reads_values(module: _DeployedPolicy, examples: tuple[Tensor, ...]) -> bool:
+    """Return whether the module fails on tensors that have a shape but no values.
+
+    The tracer's warnings alone do not tell, since it also warns of harmless checks of a shape.
+    """
     try:
-        copy.deepcopy(module).to("meta")(*(own.to("meta") for own in examples))
+        copy.deepcopy(module).to("meta")(*(example.to("meta") for example in examples))
     except (RuntimeError, TypeError):
         return True
     return False
 
 
-def _plain_layers(mean: np.ndarray, layers: list[tuple[np.ndarray, np.ndarray]], limit: float) -> bytes:
-    import onnx
-
-    node, flowing = onnx.helper.make_node, "centred"
-    constants: dict[str, Any] = {"mean": mean, "low": -limit, "high": limit}
-    nodes = [node("Sub", ["observations", "mean"], [flowing])]
-    for depth, (weights, bias) in enumerate(layers):
-        constants |= {f"weights{depth}": weights, f"bias{depth}": bias}
-        if depth:
-            nodes.append(node("Elu", [flowing], [flowing := f"hidden{depth}"]))
-        nodes.append(node("Gemm", [flowing, f"weights{depth}", f"bias{depth}"], [flowing := f"layer{depth}"]))
-    nodes.append(node("Clip", [flowing, "low", "high"], ["actions"]))
-    inputs, outputs = (
-        [onnx.helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, ["batch", size])]
-        for name, size in (("observations", len(layers[0][0])), ("actions", len(layers[-1][1])))
-    )
-    tensors = [onnx.numpy_helper.from_array(np.asarray(value, np.float32), name) for name, value in constants.items()]
-    model = onnx.helper.make_model(
-        onnx.helper.make_graph(nodes, "policy", inputs, outputs, tensors),
-        opset_imports=[onnx.helper.make_opsetid("", _OPSET)],
-        ir_version=_IR_VERSION,
-        producer_name="abreast",
-        producer_version=__version__,
-    )
-    onnx.checker.check_model(model)
-    return model.SerializeToString()
-
-
-def _compare(content: bytes, module: Any) -> None:
-    """On batches of several sizes, drawn around the observations that the policy was trained on."""
-    import torch
+def _require_same_outputs(content: bytes, module: _DeployedPolicy) -> None:
+    """Run the file on batches of several sizes, drawn around the observations that the policy was trained on."""
     from onnx.reference import ReferenceEvaluator
 
-    normaliser, rng = module.policy.normaliser, np.random.default_rng(0)
+    normaliser = module.policy.normaliser
+    rng = np.random.default_rng(0)
     for rows, spread in _TRIALS:
-        inputs = {name: rng.normal(size=(rows, n)).astype(np.float32) for name, n in _inputs(module.policy).items()}
+        inputs = {name: rng.normal(size=(rows, n)).astype(np.float32) for name, n in module.input_widths.items()}
         inputs["observations"] = normaliser.mean.numpy() + spread * inputs["observations"] / normaliser.scale().numpy()
         with torch.no_grad():
-            expected = [own.numpy() for own in module(*map(torch.tensor, inputs.values()))]
-        if not all(np.isfinite(own).all() for own in expected):
+            expected = [output.numpy() for output in module(*map(torch.tensor, inputs.values()))]
+        if not all(np.isfinite(output).all() for output in expected):
             raise AbreastError("The policy gives actions that are not finite, so it is not exported. Train it again.")
         try:
-            with np.errstate(all="ignore"):  # Its ELU also takes the exponential of the inputs that it passes on.
-                found: Any = ReferenceEvaluator(content).run(None, inputs)
+            with np.errstate(all="ignore"):  # The evaluator's ELU also takes the exponential of positive inputs.
+                actual: Any = ReferenceEvaluator(content).run(None, inputs)
         except (RuntimeError, TypeError, ValueError, IndexError) as error:
             raise AbreastError(f"The ONNX file fails on a batch of {rows}: {error} Use simpler layers.") from None
-        for own, wanted in zip(found, expected, strict=True):
-            if own.shape != wanted.shape or not abs(own - wanted).max() <= _TOLERANCE * max(abs(wanted).max(), 1.0):
-                raise AbreastError(
-                    f"The ONNX file acts differently from the policy on a batch of {rows}, so nothing was written. "
-                    "The network must use tensor operations only, draw no random numbers, and take any batch size."
-                )
+        if not all(_agree(*pair) for pair in zip(actual, expected, strict=True)):
+            raise AbreastError(
+                f"The ONNX file acts differently from the policy on a batch of {rows}, so nothing was written. "
+                "The network must use tensor operations only, draw no random numbers, and take any batch size."
+            )
+
+
+def _agree(actual: np.ndarray, expected: np.ndarray) -> bool:
+    allowed = _TOLERANCE * max(abs(expected).max(), 1.0)
+    return actual.shape == expected.shape and bool(abs(actual - expected).max() <= allowed)

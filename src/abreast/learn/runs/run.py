@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import hashlib
 import json
 import os
 import re
@@ -13,78 +12,105 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from abreast.version import __version__
+from abreast.env.adapters.factories import factory_of
+from abreast.env.task import Task
 from abreast.errors import AbreastError, AbreastWarning, import_extra
 from abreast.files import write_atomically
-from abreast.learn.config import ALGORITHMS, SETTINGS
-from abreast.learn.runs.interface import digest_of, require_same_interface
+from abreast.learn.registry import algorithm_names, find_algorithm
+from abreast.learn.runs.checkpoints import FORMAT_VERSION, Checkpoint, require_known_version
+from abreast.learn.runs.interface import recorded_spec, require_same_interface
 from abreast.settings import updated
 from abreast.tasks import catalogue
-from abreast.env.task import Task
+from abreast.version import __version__
 
 if TYPE_CHECKING:
-    from abreast.learn.networks.modules import Policy
+    from abreast.learn.networks.policy import Policy
 
-FORMAT_VERSION = 1
 LOCK_FILE = ".lock"
 _CHECKPOINTS_KEPT = 3
 
 
-class Checkpoint(NamedTuple):
-    tensors: dict[str, Any]
-    history: list[dict[str, float]]  # one record for each iteration so far
+class PolicyRecord(NamedTuple):
+    """What a run records, besides its interface, so that its policy can be rebuilt without its algorithm."""
+
+    hidden: tuple[int, ...]
+    memory: int
+    distribution: str
+    choices: tuple[int, ...]
+
+    @staticmethod
+    def of(policy: "Policy") -> "PolicyRecord":
+        distribution = policy.distribution_config
+        return PolicyRecord(tuple(policy.config.hidden), policy.config.memory, distribution.name, distribution.choices)
+
+    @staticmethod
+    def from_run_json(record: dict[str, Any]) -> "PolicyRecord":
+        """Read it from the contents of a run.json of any version."""
+        if record["format_version"] == 1:
+            # Every policy was Gaussian then. In a discrete space, the greatest of its actions chose the option.
+            settings = record["settings"]
+            distribution = "squashed_gaussian" if record["algo"] == "sac" else "gaussian"
+            return PolicyRecord(tuple(settings["hidden"]), settings.get("memory", 0), distribution, ())
+        policy = record["policy"]
+        return PolicyRecord(tuple(policy["hidden"]), policy["memory"], policy["distribution"], tuple(policy["choices"]))
 
 
 @dataclasses.dataclass(frozen=True)
 class Run:
-    """What `ab.train` returns. `ab.Run.open(folder)` gets it back later."""
+    """A folder that holds a trained policy. `ab.train` returns one, and `ab.Run.open(folder)` gets it back later."""
 
     folder: Path
     task_name: str
     task_config: dict[str, Any] | None
     seed: int
     algo: str
-    settings: Any  # the learner's: a `PPOConfig`, an `SACConfig` or a `BCConfig`
+    settings: Any  # the algorithm's, such as a `PPOConfig`; or a dict, if that algorithm is not registered
     task_origin: str = "abreast"  # or "object", or the Python file that the task came from
     robot_digest: str = ""
     interface: dict[str, Any] = dataclasses.field(default_factory=dict, repr=False)
-    given_task: Any = dataclasses.field(default=None, repr=False, compare=False)
-    start: str | None = None  # the run whose policy this one began with
+    given_task: Any = dataclasses.field(default=None, repr=False, compare=False)  # the user's object or file
+    start: str | None = None  # the folder of the run whose policy this one began with
+    policy_record: PolicyRecord | None = None  # A new run has none until its learner has been made.
 
     @staticmethod
     def given(run: "Run | str | os.PathLike[str]", task: Task | str | None) -> "Run":
+        """Return the run that a caller gave as an object or a folder, with the task that the caller gave."""
         if not isinstance(run, Run):
             return Run.open(run, task)
         return run if task is None else dataclasses.replace(run, given_task=task)
 
     @staticmethod
     def open(folder: str | os.PathLike[str], task: Task | str | None = None) -> "Run":
-        """A folder holds no code, so a run on your own task needs that `task` again: the object, or its Python file."""
+        """Open a run. It holds no code, so one on your own task needs that `task` again, as an object or a file."""
         path = Path(folder) / "run.json"
         if not os.path.exists(path):
             raise AbreastError(f"{folder} is not a run: it has no run.json. Give the folder that was passed to --out.")
         try:
             record = json.loads(path.read_text(encoding="utf-8"))
-            _check_version(path, record["format_version"])
-            name, config, seed = str(record["task"]), record["task_config"], int(record["seed"])
-            origin, digest = str(record["task_origin"]), str(record["robot_digest"])
+            require_known_version(path, record["format_version"])
+            settings: Any = dict(record["settings"])
+            if record["algo"] in algorithm_names():
+                settings = updated(find_algorithm(record["algo"]).settings_class(), settings)
             return Run(
-                Path(folder),
-                name,
-                config,
-                seed,
-                record["algo"],
-                updated(SETTINGS[ALGORITHMS[record["algo"]]](), record["settings"]),
-                origin,
-                digest,
-                dict(record["interface"]),
-                task,
-                record.get("start") and str(record["start"]),
+                folder=Path(folder),
+                task_name=str(record["task"]),
+                task_config=record["task_config"],
+                seed=int(record["seed"]),
+                algo=str(record["algo"]),
+                settings=settings,
+                task_origin=str(record["task_origin"]),
+                robot_digest=str(record["robot_digest"]),
+                interface=dict(record["interface"]),
+                given_task=task,
+                start=str(record["start"]) if record.get("start") else None,
+                policy_record=PolicyRecord.from_run_json(record),
             )
         except (OSError, ValueError, KeyError, TypeError) as error:
             raise AbreastError(f"{path} is damaged ({error!r}). Restore it from a copy.") from None
 
     def write_settings(self) -> None:
+        """Write run.json."""
+        assert self.policy_record is not None
         record = {
             "format_version": FORMAT_VERSION,
             "abreast_version": __version__,
@@ -97,15 +123,17 @@ class Run:
             "seed": self.seed,
             "start": self.start,
             "settings": dataclasses.asdict(self.settings),
+            "policy": self.policy_record._asdict(),
         }
         self.write("run.json", json.dumps(record, indent=2).encode() + b"\n")
 
-    def remove_litter(self) -> None:
-        """Halves of files, which a kill leaves."""
+    def remove_partial_files(self) -> None:
+        """Remove the half-written files that a killed trainer leaves."""
         for path in (*self.folder.glob(".*.partial"), *self.folder.glob("checkpoints/.*.partial")):
             path.unlink(missing_ok=True)
 
     def write(self, name: str, content: bytes) -> None:
+        """Replace a file in the folder atomically."""
         path = self.folder / name
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
@@ -116,7 +144,7 @@ class Run:
             ) from None
 
     def task(self, config: Any = None) -> Any:
-        """`config` changes its settings."""
+        """Build the task that the run was trained on. `config` is a dict of its settings to change."""
         given = self.given_task
         if given is None and (self.task_origin != "abreast" or not catalogue.is_known(self.task_name)):
             remedy = "pass that object as task=" if self.task_origin == "object" else f"add --task {self.task_origin}"
@@ -129,47 +157,39 @@ class Run:
             raise AbreastError(
                 f'The robot of this run was at {robot}. Put it back, or correct "robot" in {self.folder / "run.json"}.'
             )
-        task = catalogue.build_any(given or self.task_name, self.task_config if isinstance(given or "", str) else None)
+        source = given or self.task_name
+        task = catalogue.build_any(source, self.task_config if isinstance(source, str) else None)
+        factory = factory_of(task)
         if config is not None:
-            task = catalogue.build_any(given or self.task_name, updated(task.config, config) if task.config else config)
-            require_same_interface(task, self.interface, self.task_config, f"The policy in {self.folder}")
-        elif isinstance(task, Task) and digest_of(task) != self.robot_digest:
-            message = f"The robot {task.model.name!r} has changed since {self.folder} was trained on it."
+            task = catalogue.build_any(source, updated(factory.config, config) if factory.config else config)
+            require_same_interface(factory_of(task), self.interface, self.task_config, f"The policy in {self.folder}")
+        elif factory.robot_digest() not in ("", self.robot_digest):
+            message = f"The robot of {factory.name!r} has changed since {self.folder} was trained on it."
             warnings.warn(message, AbreastWarning, stacklevel=2)
         return task
 
     def checkpoint_files(self) -> list[Path]:
-        """The newest first."""
+        """Return the paths of the checkpoints, with the newest first."""
         files = (path for path in self.folder.glob("checkpoints/*.safetensors") if re.fullmatch(r"[0-9]+", path.stem))
         return sorted(files, key=lambda path: -int(path.stem))
 
     def save(self, checkpoint: Checkpoint) -> None:
-        tensors = {name: tensor.detach().cpu().contiguous().clone() for name, tensor in checkpoint.tensors.items()}
-        history = json.dumps(checkpoint.history)
-        metadata = {"format_version": str(FORMAT_VERSION), "history": history, "sha256": _digest(tensors, history)}
+        """Write a checkpoint, and remove all but the latest few before it."""
         iteration = len(checkpoint.history)
-        self.write(
-            f"checkpoints/{iteration:06}.safetensors",
-            import_extra("safetensors.torch", "learn").save(tensors, metadata),
-        )
-        for old in [path for path in self.checkpoint_files() if int(path.stem) <= iteration][_CHECKPOINTS_KEPT:]:
+        self.write(f"checkpoints/{iteration:06}.safetensors", checkpoint.to_bytes())
+        so_far = [path for path in self.checkpoint_files() if int(path.stem) <= iteration]
+        for path in so_far[_CHECKPOINTS_KEPT:]:
             with contextlib.suppress(OSError):  # Windows removes no file that is being read. A later save will.
-                old.unlink()
+                path.unlink()
 
     def latest(self) -> Checkpoint | None:
-        """The newest sound checkpoint, or None if none was ever written."""
+        """Return the newest checkpoint that is not damaged, or None if none was ever written."""
         import_extra("torch", "learn")
-        safetensors, files = import_extra("safetensors", "learn"), self.checkpoint_files()
+        files = self.checkpoint_files()
         for path in files:
             try:
-                with safetensors.safe_open(path, "pt") as file:
-                    metadata = file.metadata() or {}
-                    _check_version(path, int(metadata["format_version"]))
-                    tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
-                if metadata["sha256"] != _digest(tensors, metadata["history"]):
-                    raise ValueError("its checksum is wrong")
-                return Checkpoint(tensors, json.loads(metadata["history"]))
-            except (OSError, KeyError, ValueError, safetensors.SafetensorError) as error:
+                return Checkpoint.read(path)
+            except (OSError, KeyError, ValueError) as error:
                 warnings.warn(f"{path} is damaged ({error}), so it is passed over.", AbreastWarning, stacklevel=2)
         if files:
             raise AbreastError(
@@ -178,39 +198,40 @@ class Run:
         return None
 
     def policy(self) -> Callable[..., np.ndarray]:
-        """The latest policy, without exploration noise: from observations (..., n) to actions.
+        """Return the latest policy, without exploration, as a function from observations (..., n) to actions.
 
         A recurrent one remembers from call to call. Its second argument says which worlds have begun a new episode.
-        For one of Gymnasium's environments, it takes and gives that one's own batches.
+        For one of Gymnasium's environments, it takes and gives that environment's own batches.
         """
-        from abreast.learn.networks.modules import Actor
+        network = self.network()
+        from abreast.learn.networks.numpy_policy import NumpyPolicy  # `network` has checked that PyTorch is installed.
 
-        actor = Actor(self.network())
-        if "observations" in self.interface:
-            return actor
-        task = self.task()
-        return lambda observations, restarted=False: task.decoded(actor(task.encoded(observations), restarted))
+        return NumpyPolicy(network, recorded_spec(self.interface) or factory_of(self.task()).env_spec)
 
     def network(self) -> "Policy":
-        checkpoint, interface = self.latest(), self.interface
-        if checkpoint is None:
+        """Return the latest policy as a PyTorch module."""
+        checkpoint = self.latest()
+        if checkpoint is None or self.policy_record is None:
             raise AbreastError(f"{self.folder} has no checkpoint yet. Continue its training with --resume.")
         import torch
 
-        from abreast.learn.networks.modules import Design, Policy, section
+        from abreast.learn.networks.network import NetworkConfig
+        from abreast.learn.networks.policy import DistributionConfig, Policy
+        from abreast.learn.tensors import with_prefix_removed
 
+        record = self.policy_record
         try:
-            own, memory = self.task().network if interface["own_network"] else None, getattr(self.settings, "memory", 0)
-            sizes = (
-                interface["observation_size"],
-                interface["action_size"],
-                self.settings.hidden,
-                interface["image_shape"],
+            config = NetworkConfig(
+                inputs=self.interface["observation_size"],
+                outputs=self.interface["action_size"],
+                hidden=record.hidden,
+                image_shape=self.interface["image_shape"],
+                memory=record.memory,
+                custom=factory_of(self.task()).recipe.network if self.interface["own_network"] else None,
             )
-            policy = Policy(
-                Design(*sizes, memory, own), torch.Generator(), limit=interface["action_limit"] * (self.algo == "sac")
-            )
-            policy.load_state_dict(section(checkpoint.tensors, "policy"))
+            distribution = DistributionConfig(record.distribution, record.choices, self.interface["action_limit"])
+            policy = Policy(config, torch.Generator(), distribution)
+            policy.load_state_dict(with_prefix_removed(checkpoint.tensors, "policy."))
         except (KeyError, RuntimeError, TypeError) as error:
             reason = " ".join(str(error).split())[:200]
             raise AbreastError(
@@ -227,9 +248,9 @@ class Run:
             self.folder.mkdir(parents=True, exist_ok=True)
         except OSError as error:
             raise AbreastError(f"The folder {self.folder} cannot be made: {error.strerror}. Choose another.") from None
-        with contextlib.ExitStack() as held:
+        with contextlib.ExitStack() as stack:
             try:
-                held.enter_context(filelock.FileLock(self.folder / LOCK_FILE, timeout=0))
+                stack.enter_context(filelock.FileLock(self.folder / LOCK_FILE, timeout=0))
             except filelock.Timeout:
                 raise AbreastError(
                     f"Another process is training in {self.folder}. Stop it, or choose another folder."
@@ -237,17 +258,3 @@ class Run:
             except OSError:
                 pass  # Some network file systems have no locks.
             yield
-
-
-def _check_version(path: Path, version: object) -> None:
-    if version != FORMAT_VERSION:
-        raise AbreastError(
-            f"{path} has format version {version}, but this abreast reads {FORMAT_VERSION}. Upgrade abreast."
-        )
-
-
-def _digest(tensors: dict[str, Any], history: str) -> str:
-    digest = hashlib.sha256(history.encode())
-    for name in sorted(tensors):
-        digest.update(name.encode() + tensors[name].numpy().tobytes())
-    return digest.hexdigest()
