@@ -3,9 +3,11 @@
 import math
 
 import numpy as np
+from gymnasium.spaces import Box
 
 import abreast.kernel as K
 from abreast.env.control_step import ControlStep
+from abreast.env.spec import EnvSpec, flat_space
 from abreast.env.task import Task
 from abreast.env.world import Episode
 from abreast.errors import AbreastError
@@ -66,3 +68,20 @@ def observation_layouts(task: Task) -> tuple[dict[str, slice], dict[str, slice]]
     columns = zip([*seen, *task.privileged], sizes, np.cumsum(sizes).tolist(), strict=True)
     whole = {name: slice(end - size, end) for name, size, end in columns}
     return {name: whole[name] for name in seen}, whole
+
+
+def env_spec_of(task: Task, observation_layout: dict[str, slice], critic_layout: dict[str, slice]) -> EnvSpec:
+    """Return what a learner knows of a task, given the result of `observation_layouts`."""
+    return EnvSpec(
+        observation_space=flat_space(max(columns.stop for columns in observation_layout.values())),
+        critic_space=flat_space(max(columns.stop for columns in critic_layout.values())),
+        action_space=Box(-task.action_limit, task.action_limit, (task.actions,)),
+        action_limit=task.action_limit,
+        image_shape=task.image_shape,
+        agents=tuple(task.agents),
+        objectives=tuple(task.rewards),
+        outcomes=tuple(task.outcomes),
+        dt=task.dt,
+        episode_steps=task.episode_steps,
+        restorable=True,
+    )

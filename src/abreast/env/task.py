@@ -11,6 +11,7 @@ from types import MappingProxyType
 from typing import Any, NamedTuple
 
 from abreast.arrays import finite_vector
+from abreast.env.recipe import Recipe
 from abreast.env.world import ProbedWorld, World
 from abreast.errors import AbreastError, unknown_name, whole_number
 from abreast.model.model import Model
@@ -170,6 +171,11 @@ class Task:
             raise AbreastError(f"A task's images need one height and width, not {sorted(grids)}.")
         channels = sum(self.sensors[name].pictures[part] for name, part in self.images.items())  # type: ignore[attr-defined]
         return (self.history * channels, *grids.pop()) if grids else ()
+
+    @property
+    def recipe(self) -> Recipe:
+        """The learner's settings that suit this task."""
+        return Recipe({"ppo": self.ppo, "sac": self.sac}, self.network)
 
     @property
     def team_size(self) -> int:

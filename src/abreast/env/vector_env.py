@@ -12,7 +12,7 @@ from gymnasium.vector.utils import batch_space
 
 import abreast.kernel as K
 from abreast.env.control_step import Arrays, ControlStep, Outputs
-from abreast.env.layout import new_worlds, observation_layouts
+from abreast.env.layout import env_spec_of, new_worlds, observation_layouts
 from abreast.env.mujoco_engine import MujocoEngine
 from abreast.env.task import Task
 from abreast.env.weights import Weights
@@ -167,6 +167,7 @@ class TaskEnv(VectorEnv):
     def _describe_spaces(self) -> None:
         task, team = self.task, (self.task.team_size,) * bool(self.task.agents)
         self.observation_layout, self.critic_layout = observation_layouts(task)
+        self.env_spec = env_spec_of(task, self.observation_layout, self.critic_layout)
         self._policy_columns = max(columns.stop for columns in self.observation_layout.values())
         self.single_observation_space = Box(-np.inf, np.inf, (*team, self._policy_columns))
         self.single_critic_space = Box(
