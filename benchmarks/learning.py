@@ -13,7 +13,7 @@ from scenes import command_seconds, rounded
 from tensordict import TensorDict
 
 import abreast as ab
-from abreast.learn import PPOConfig
+from abreast.learn import LearnerSetup, PPOConfig
 from abreast.learn.algorithms.ppo import PPO
 
 
@@ -64,11 +64,14 @@ class FreeWorlds:
 
     def __init__(self, env):
         self._results = env.reset(seed=0), env.step(env.action_space.sample())
-        self.__dict__ |= {name: getattr(env, name) for name in ("task", "device", "num_envs")}
-        self.__dict__ |= {name: space for name, space in vars(env).items() if name.startswith("single_")}
+        self.env_spec = env.env_spec
+        self.device = env.device
+        self.num_envs = env.num_envs
 
     def reset(self, **_):
         return self._results[0]
+
+    observe = reset
 
     def step(self, actions):
         return self._results[1]
@@ -76,9 +79,7 @@ class FreeWorlds:
 
 def abreast_rate(config, threads, iterations=12):
     torch.set_num_threads(1)
-    learner = PPO(
-        FreeWorlds(ab.make("go1-walk", config.worlds)), config, 0, torch.device("cpu"), ab.kernel.Cpu(threads)
-    )
+    learner = PPO(LearnerSetup(FreeWorlds(ab.make("go1-walk", config.worlds)), config, cpu=ab.kernel.Cpu(threads)))
     learner.iterate(0.0)
     start = time.perf_counter()
     for _ in range(iterations):

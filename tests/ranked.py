@@ -7,10 +7,10 @@ import sys
 import torch
 
 import abreast as ab
-from abreast.learn import PPOConfig, train
+from abreast.learn import LearnerSetup, PPOConfig, train
 from abreast.learn.algorithms.ppo import PPO
-from abreast.learn.data.rollouts import Rollout
-from abreast.learn.ranks import joined
+from abreast.learn.data.rollouts import RolloutBatch
+from abreast.learn.ranks import join_ranks
 
 CPU = torch.device("cpu")
 SMALL = {"worlds": 16, "steps": 8, "hidden": (8,), "minibatches": 2}
@@ -19,15 +19,15 @@ SMALL = {"worlds": 16, "steps": 8, "hidden": (8,), "minibatches": 2}
 def one_update(ranks):
     """On this rank's share of the worlds of one rollout."""
     config = PPOConfig(worlds=16, steps=40, minibatches=1, epochs=3, hidden=(8,))
-    whole = PPO(ab.make("cartpole", 16), config, 0, CPU, ab.kernel.Cpu(1))
-    rollout = Rollout(*(own.chunk(ranks.count, 1)[ranks.number] for own in whole.collect(whole.policy)))
-    learner = PPO(ab.make("cartpole", 16 // ranks.count), config, 0, CPU, ab.kernel.Cpu(2), ranks)
+    whole = PPO(LearnerSetup(ab.make("cartpole", 16), config, cpu=ab.kernel.Cpu(1)))
+    rollout = RolloutBatch(*(own.chunk(ranks.count, 1)[ranks.number] for own in whole.collect(whole.policy, 40)))
+    learner = PPO(LearnerSetup(ab.make("cartpole", 16 // ranks.count), config, cpu=ab.kernel.Cpu(2), ranks=ranks))
     learner.learn(rollout, 0.0)
-    return learner._shared()
+    return learner._replicated_tensors()
 
 
 if __name__ == "__main__":
-    folder, ranks, first_try = sys.argv[1], joined(CPU), os.environ["TORCHELASTIC_RESTART_COUNT"] == "0"
+    folder, ranks, first_try = sys.argv[1], join_ranks(CPU), os.environ["TORCHELASTIC_RESTART_COUNT"] == "0"
     train._SAVE_SECONDS = 0.0
     if first_try:
         torch.save(one_update(ranks), f"{folder}/update{ranks.number}.pt")

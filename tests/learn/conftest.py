@@ -25,3 +25,9 @@ def reach():
         rewards={"distance": Reward(lambda w: abs(w.qpos[0]), -1.0)},
         measures={"distance": lambda w: abs(w.qpos[0])},
     )
+
+
+@pytest.fixture
+def no_learning_curve(monkeypatch):
+    """Drawing it takes longer than a short run does."""
+    monkeypatch.setattr("abreast.learn.runs.logs._learning_curve", lambda *_: b"")

@@ -8,15 +8,18 @@ from gymnasium import spaces
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
 
 import abreast as ab
-from abreast.learn.algorithms.ppo import advantages_of
+from abreast.learn.algorithms.ppo import generalised_advantages
 from abreast.learn.algorithms.sac import quantile_loss
-from abreast.learn.data.replay_buffer import ReplayBuffer, Transitions, transitions_of
-from abreast.learn.data.rollouts import Rollout
-from abreast.learn.networks.modules import Actor, Design, Policy
+from abreast.learn.data.replay_buffer import ReplayBuffer, Transitions, n_step_transitions
+from abreast.learn.data.rollouts import RolloutBatch
+from abreast.learn.networks.network import NetworkConfig
+from abreast.learn.networks.policy import Policy
+from abreast.learn.runs.checkpoints import Checkpoint
 from abreast.learn.runs.run import Run
 from abreast.tasks import GymnasiumTask, Reward
 
 onnxruntime = pytest.importorskip("onnxruntime")
+pytestmark = pytest.mark.usefixtures("no_learning_curve")
 
 PPO = {"samples": 30_000, "worlds": 64, "steps": 16, "hidden": (16, 16), "minibatches": 2}
 SAC = {
@@ -30,11 +33,6 @@ SAC = {
     "value_updates": 4,
     "policy_updates": 2,
 }
-
-
-@pytest.fixture(autouse=True)
-def no_picture(monkeypatch):
-    monkeypatch.setattr("abreast.learn.runs.logs._picture", lambda *_: b"")
 
 
 def assert_exports_itself(run, folder, rng):
@@ -67,7 +65,7 @@ def test_v_trace_is_its_defining_sum(rng):
     carries = 0.9 * (rng.random((7, 3)) > 0.2)
     errors = weights * (rewards + carries * values[1:] - values[:-1])
     expected = [sum((0.8 * carries[s:t] * weights[s:t]).prod(0) * errors[t] for t in range(s, 7)) for s in range(7)]
-    ours = advantages_of(*map(torch.tensor, (rewards, values, carries == 0)), 0.9, 0.8, torch.tensor(weights))
+    ours = generalised_advantages(*map(torch.tensor, (rewards, values, carries == 0)), 0.9, 0.8, torch.tensor(weights))
     np.testing.assert_allclose(ours, expected, atol=1e-6)
 
 
@@ -75,8 +73,8 @@ def test_n_step_transitions_stop_at_endings_and_skip_idle_steps(rng):
     rewards, kinds = rng.normal(size=(9, 4)), rng.choice(4, (9, 4), p=[0.7, 0.1, 0.1, 0.1])
     numbered = torch.arange(40.0).view(10, 4, 1)
     flags = (torch.tensor(kinds == kind) for kind in (1, 2, 3))
-    ours = transitions_of(
-        Rollout(numbered, -numbered[:-1], numbered[:-1], None, torch.tensor(rewards), *flags, None), 3, 0.5
+    ours = n_step_transitions(
+        RolloutBatch(numbered, -numbered[:-1], numbered[:-1], None, torch.tensor(rewards), *flags, None), 3, 0.5
     )
     expected = []
     for first, world in np.argwhere(kinds != 3):
@@ -109,16 +107,16 @@ def test_the_quantile_loss_has_the_slope_of_the_published_one():
     )
 
 
-def test_replaying_a_recurrent_policy_gives_what_it_did_step_by_step():
+def test_unrolling_a_recurrent_policy_gives_what_it_did_step_by_step():
     generator = torch.Generator().manual_seed(0)
-    policy = Policy(Design(2 * 8 * 8 + 3, 2, (8,), (2, 8, 8), memory=5), generator)
+    policy = Policy(NetworkConfig(2 * 8 * 8 + 3, 2, (8,), (2, 8, 8), memory=5), generator)
     inputs, ended = torch.randn(6, 3, 131, generator=generator), torch.rand(6, 3, generator=generator) < 0.3
     memory = first = torch.randn(3, 5, generator=generator)
     outputs = []
     for own, end in zip(inputs, ended, strict=True):
         output, memory = policy.step(own, memory)
         outputs, memory = [*outputs, output], memory * ~end[:, None]
-    torch.testing.assert_close(policy.replay(inputs, first, ended), torch.cat(outputs))
+    torch.testing.assert_close(policy.unroll(inputs, first, ended), torch.stack(outputs))
 
 
 def test_a_memory_recalls_what_was_seen_once(reach, tmp_path, rng):
@@ -141,8 +139,16 @@ def test_a_memory_recalls_what_was_seen_once(reach, tmp_path, rng):
 
 def test_an_image_policy_trains_and_exports(tmp_path, rng):
     run = ab.train("cartpole-pixels", tmp_path, ppo={"samples": 512, "worlds": 16, "steps": 16})
-    assert run.interface["image_shape"] == [6, 16, 16] and "policy.eyes.layers.0.weight" in run.latest().tensors
+    assert run.interface["image_shape"] == [6, 16, 16] and "policy.encoder.layers.0.weight" in run.latest().tensors
     assert_exports_itself(run, tmp_path / "export", rng)
+
+    # Format version 1 had another name for the encoder.
+    tensors, history = run.latest()
+    old_names = {name.replace(".encoder.", ".eyes."): tensor for name, tensor in tensors.items()}
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("abreast.learn.runs.checkpoints.FORMAT_VERSION", 1)
+        run.save(Checkpoint(old_names, history))
+    torch.testing.assert_close(run.latest().tensors, tensors)
 
 
 def test_your_own_network_is_trained_and_needed_again(reach, tmp_path, rng):
@@ -213,9 +219,10 @@ def test_a_gymnasium_id_is_enough_to_resume_and_score_but_never_imports(tmp_path
     ab.train("gymnasium:Pendulum-v1", tmp_path, ppo={"samples": 64, "worlds": 2, "steps": 32})
     run = ab.train("gymnasium:Pendulum-v1", tmp_path, resume=True, ppo={"samples": 128})
     assert len(run.latest().history) == 2 and ab.evaluate(tmp_path, episodes=2)["episode_steps"] == 200
-    assert GymnasiumTask("Pendulum-v1").decoded(np.array([[-3.0], [0.5]])).tolist() == [[-2], [1]]
+    assert GymnasiumTask("Pendulum-v1").env_spec.in_action_space(np.array([[-3.0], [0.5]])).tolist() == [[-2], [1]]
     session, far = onnxruntime.InferenceSession(ab.export(run) / "policy.onnx"), np.float32(1e4 * np.eye(3))
-    np.testing.assert_allclose(session.run(None, {"observations": far})[0], Actor(run.network())(far), rtol=1e-3)
+    outputs, _ = run.network()(torch.tensor(far), None)
+    np.testing.assert_allclose(session.run(None, {"observations": far})[0], outputs.detach(), rtol=1e-3)
     with pytest.raises(ab.AbreastError, match="names a module"):
         ab.train("gymnasium:this:Pendulum-v1", tmp_path / "never")
 

@@ -12,7 +12,8 @@ import torch
 
 import abreast as ab
 from abreast.cli import main
-from abreast.learn.networks.modules import Design, Policy
+from abreast.learn.networks.network import NetworkConfig
+from abreast.learn.networks.policy import Policy
 from abreast.learn.runs.onnx_files import checked_onnx
 
 onnxruntime = pytest.importorskip("onnxruntime")
@@ -118,7 +119,7 @@ def test_an_export_is_whole_or_absent_wherever_it_stops(older, tmp_path, monkeyp
 
 def policy_with(forward):
     network = type("Own", (torch.nn.Linear,), {"forward": lambda self, x: forward(torch.nn.Linear.forward(self, x))})
-    return Policy(Design(3, 2, (), (), 0, network), torch.Generator())
+    return Policy(NetworkConfig(3, 2, (), (), 0, network), torch.Generator())
 
 
 @pytest.mark.parametrize(
@@ -134,16 +135,16 @@ def policy_with(forward):
 @pytest.mark.filterwarnings("ignore::abreast.AbreastWarning")
 def test_a_file_that_is_not_the_policy_is_refused(forward, message):
     with pytest.raises(ab.AbreastError, match=message):
-        checked_onnx(policy_with(forward), 100.0)
+        checked_onnx(policy_with(forward), None)
 
 
 def test_a_harmless_warning_of_the_tracer_is_passed_on():
     with pytest.warns(ab.AbreastWarning, match="test_export.py.*Python boolean"):
-        checked_onnx(policy_with(lambda x: x if x.shape[1] == 2 else None), 1.0)
+        checked_onnx(policy_with(lambda x: x if x.shape[1] == 2 else None), None)
 
 
 def test_an_observation_far_from_zero_keeps_its_digits(rng):
-    policy = Policy(Design(3, 2, (8,), (), 0, None), torch.Generator())
+    policy = Policy(NetworkConfig(3, 2, (8,), (), 0, None), torch.Generator())
     policy.normaliser.update(torch.tensor(observations := rng.normal(3000, 0.01, (9, 3)).astype("f4")))
-    (actions,) = onnxruntime.InferenceSession(checked_onnx(policy, 9.0)).run(None, {"observations": observations})
+    (actions,) = onnxruntime.InferenceSession(checked_onnx(policy, None)).run(None, {"observations": observations})
     np.testing.assert_allclose(actions, policy(torch.tensor(observations), None)[0].detach(), atol=1e-6)

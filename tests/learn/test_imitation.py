@@ -53,7 +53,7 @@ def test_training_can_start_from_a_clone_and_resume(lesson, tmp_path, algo):
     whole = ab.train(task, tmp_path / "whole", algo=algo, start=clone, ppo=ppo)
     ab.train(task, tmp_path / "parts", algo=algo, start=clone.folder, ppo=ppo | {"samples": 6400})
     parts = ab.train(task, tmp_path / "parts", resume=True, ppo={"samples": 9600})
-    first, *others = (run.network().network.layers[0] for run in (clone, whole, parts))
+    first, *others = (run.network().head.layers[0] for run in (clone, whole, parts))
     assert torch.equal(*others) and 0 < abs(first - others[0]).max() < 0.5
 
 
@@ -80,8 +80,8 @@ def test_grpo_compares_episodes_from_one_state_and_learns(lesson, tmp_path):
     run = ab.train(lesson[0], tmp_path, algo="grpo", ppo={"worlds": 64, "samples": 128_000})
     history = run.latest().history
     assert history[0]["episode/return"] < 50 and history[-1]["episode/return"] > 90
-    learner = GRPO(env := ab.make(lesson[0], 64), run.settings, 0, torch.device("cpu"), ab.kernel.Cpu(1), None)
-    learner._begin_groups()
+    learner = GRPO(ab.learn.LearnerSetup(env := ab.make(lesson[0], 64), run.settings))
+    learner._restart_groups()
     assert not np.ptp(env.qpos.reshape(8, 8, 2), axis=1).any() and len(np.unique(env.qpos[:, 0])) == 8
 
 

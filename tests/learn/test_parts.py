@@ -1,5 +1,6 @@
 import copy
 import dataclasses
+import functools
 
 import numpy as np
 import pytest
@@ -7,11 +8,14 @@ import torch
 
 import abreast as ab
 from abreast import kernel as K
-from abreast.learn import PPOConfig
+from abreast.learn import LearnerSetup, PPOConfig
 from abreast.learn.algorithms.adam import Adam
-from abreast.learn.algorithms.objective import Objective
-from abreast.learn.algorithms.ppo import PPO, actor_loss, advantages_of, critic_loss, log_probabilities_of
-from abreast.learn.networks.modules import MLP, Design, Network, Normaliser, Policy
+from abreast.learn.algorithms.loss_gradient import LossGradient
+from abreast.learn.algorithms.ppo import PPO, actor_loss, critic_loss, generalised_advantages
+from abreast.learn.networks.layers import MLP
+from abreast.learn.networks.network import Network, NetworkConfig
+from abreast.learn.networks.normaliser import Normaliser
+from abreast.learn.networks.policy import Policy
 
 
 @pytest.mark.parametrize(
@@ -40,9 +44,9 @@ def test_fused_passes_match_autograd(lanes, widths, count):
 @pytest.mark.parametrize(("lanes", "hidden", "actions"), [(16, (40, 21), 12), (8, (), 1), (4, (7,), 5)])
 def test_the_traced_actor_loss_matches_pytorchs_distributions(lanes, hidden, actions):
     generator = torch.Generator().manual_seed(0)
-    policy = Policy(Design(19, actions, hidden), generator)
+    policy = Policy(NetworkConfig(19, actions, hidden), generator)
     policy.log_std.data.uniform_(-1.0, 0.0, generator=generator)
-    objective = Objective(policy, actor_loss, statistics=2)
+    objective = LossGradient(policy, functools.partial(actor_loss, policy.distribution_config), statistics=2)
     for count in (601, 7, 1, 600, 259):  # A batch must find nothing left of the one before.
         inputs, advantages = torch.randn(count, 19, generator=generator), torch.randn(count, generator=generator)
         old_means, noise = torch.randn(2, count, actions, generator=generator)
@@ -54,18 +58,27 @@ def test_the_traced_actor_loss_matches_pytorchs_distributions(lanes, hidden, act
         divergence = torch.distributions.kl_divergence(old, new).sum(1).mean()
         expected = torch.cat([own.flatten() for own in slopes]), torch.stack([surrogate, divergence])
 
-        given = taken, old.mean, log_probabilities_of(taken, old.mean, policy.log_std.detach()), advantages, 0.1, 0.01
+        given = (
+            taken,
+            old.mean,
+            policy.distribution(old.mean).unnormalised_log_prob(taken).detach(),
+            advantages,
+            0.1,
+            0.01,
+        )
         torch.testing.assert_close(objective(inputs, given, K.Cpu(2, lanes)), expected, rtol=1e-4, atol=1e-5)
-        torch.testing.assert_close(objective.of_outputs(policy.outputs(inputs), given), expected, rtol=1e-4, atol=1e-5)
+        torch.testing.assert_close(
+            objective.from_outputs(policy.outputs(inputs), given), expected, rtol=1e-4, atol=1e-5
+        )
 
 
 def test_the_traced_critic_loss_is_the_mean_squared_error_on_any_threads():
     generator = torch.Generator().manual_seed(0)
-    critic = Network(Design(5, 1, (33,)), generator)
+    critic = Network(NetworkConfig(5, 1, (33,)), generator)
     inputs, returns = torch.randn(777, 5, generator=generator), torch.randn(777, generator=generator)
     loss = torch.nn.functional.mse_loss(critic.outputs(inputs)[:, 0], returns)
     expected = torch.cat([own.flatten() for own in torch.autograd.grad(loss, list(critic.parameters()))]), loss[None]
-    one, three = (Objective(critic, critic_loss, statistics=1)(inputs, [returns], K.Cpu(own)) for own in (1, 3))
+    one, three = (LossGradient(critic, critic_loss, statistics=1)(inputs, [returns], K.Cpu(own)) for own in (1, 3))
     torch.testing.assert_close(one, expected, rtol=1e-4, atol=1e-5)
     torch.testing.assert_close(one, three, rtol=0, atol=0)
 
@@ -105,7 +118,7 @@ def test_advantages_are_discounted_sums_within_an_episode(rng):
             if ended[step, world]:
                 break
     np.testing.assert_allclose(
-        advantages_of(*map(torch.tensor, (rewards, values, ended)), 0.9, 0.8), expected, atol=1e-6
+        generalised_advantages(*map(torch.tensor, (rewards, values, ended)), 0.9, 0.8), expected, atol=1e-6
     )
 
 
@@ -117,8 +130,6 @@ def test_a_time_out_is_worth_the_critics_estimate_and_a_failure_nothing(reach, f
         rewards={"alive": ab.tasks.Reward(lambda w: 1.0)},
         terminations={"end": lambda w: fails},
     )
-    learner = PPO(
-        ab.make(task, 8), PPOConfig(worlds=8, steps=4, hidden=(), discount=0.5), 0, torch.device("cpu"), K.Cpu()
-    )
-    learner.critic.network.layers[0].data[:] = torch.tensor([[0.0], [0.0], [8.0]])
-    assert learner.samples(learner.collect(learner.policy))[1].returns.flatten().tolist() == [worth] * 32
+    learner = PPO(LearnerSetup(ab.make(task, 8), PPOConfig(worlds=8, steps=4, hidden=(), discount=0.5)))
+    learner.critic.head.layers[0].data[:] = torch.tensor([[0.0], [0.0], [8.0]])
+    assert learner.samples(learner.collect(learner.policy, 4))[1].returns.flatten().tolist() == [worth] * 32

@@ -9,7 +9,8 @@ import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import abreast as ab
-from abreast.learn import PPOConfig
+from abreast.files import write_atomically
+from abreast.learn import LearnerSetup, PPOConfig
 from abreast.learn.algorithms.ppo import PPO
 from abreast.learn.runs.run import Run
 
@@ -94,7 +95,7 @@ def test_unreadable_runs_are_explained(run, tmp_path):
     settings = json.loads((run.folder / "run.json").read_text())
     for text, message in [
         (json.dumps(settings), "no checkpoint yet"),
-        (json.dumps(settings | {"format_version": 2}), "Upgrade"),
+        (json.dumps(settings | {"format_version": 3}), "Upgrade"),
         ("[", "damaged"),
     ]:
         (tmp_path / "run.json").write_text(text)
@@ -108,7 +109,7 @@ def test_a_measure_that_is_not_finite_does_not_stop_training(reach, tmp_path):
 
 
 def test_the_learner_makes_every_tensor_on_its_own_device(reach):
-    learner = PPO(ab.make(reach, 64), PPOConfig(**SMALL), 0, torch.device("cpu"), ab.kernel.Cpu(1))
+    learner = PPO(LearnerSetup(ab.make(reach, 64), PPOConfig(**SMALL), cpu=ab.kernel.Cpu(1)))
     with torch.device("meta"):  # Any tensor made on the default device would now fail to mix.
         assert learner.iterate(0.0)["loss/critic"] > 0
 
@@ -118,8 +119,8 @@ def test_the_learner_makes_every_tensor_on_its_own_device(reach):
 def test_a_run_that_stops_at_any_write_resumes_to_the_unbroken_bits(memory, reach, tmp_path, monkeypatch):
     """Each write in turn leaves half of its file, as a kill or a full disk would."""
     monkeypatch.setattr("abreast.learn.train._SAVE_SECONDS", 0.0)
-    monkeypatch.setattr("abreast.learn.runs.logs._picture", lambda *_: b"")
-    small, real = SMALL | {"samples": 3 * 64 * 16, "memory": memory}, ab.learn.run.write_atomically
+    monkeypatch.setattr("abreast.learn.runs.logs._learning_curve", lambda *_: b"")
+    small, real = SMALL | {"samples": 3 * 64 * 16, "memory": memory}, write_atomically
     unbroken = ab.train(reach, tmp_path / "unbroken", ppo=small).latest().tensors
     for fatal in range(6)[:: 1 + memory // 2]:
         count = itertools.count()

@@ -16,7 +16,10 @@ def test_each_step_agrees_with_gymnasium(name, rng):
     env = ab.make(name, 11, autoreset_mode="Disabled")
     twins = [gymnasium_env(env.task.gymnasium).unwrapped for _ in range(11)]
     assert env.single_action_space == twins[0].action_space and env.task.episode_steps == 1000
-    (ours, _), restarted, errors, endings = env.reset(seed=0), np.ones(11, bool), [], 0
+    ours, _ = env.reset(seed=0)
+    restarted = np.ones(11, bool)
+    errors = []
+    endings = 0
     for twin in twins:  # Humanoid's file stops PGS early.
         twin.model.opt.solver, twin.model.opt.tolerance = mujoco.mjtSolver.mjSOL_NEWTON, 1e-12
     for step in range(80):
@@ -28,25 +31,28 @@ def test_each_step_agrees_with_gymnasium(name, rng):
             twin.data.qpos, twin.data.qvel = env.qpos[world], env.qvel[world]
         actions = rng.uniform(-1, 1, env.action_space.shape) * env.task.action_limit
         ours, rewards, terminated, _, _ = env.step(actions)
-        theirs, wanted, fell, *_ = map(
-            np.array, zip(*map(lambda twin, own: twin.step(own), twins, actions), strict=True)
-        )
-        errors += np.c_[
-            (abs(ours - theirs) / (1 + abs(theirs).max(1, keepdims=True))).max(1), abs(rewards - wanted)
-        ].tolist()
+        results = [twin.step(action) for twin, action in zip(twins, actions, strict=True)]
+        theirs, their_rewards, fell, *_ = map(np.array, zip(*results, strict=True))
+        observation_errors = (abs(ours - theirs) / (1 + abs(theirs).max(1, keepdims=True))).max(1)
+        errors += np.c_[observation_errors, abs(rewards - their_rewards)].tolist()
         assert (terminated == fell).all()
-        endings, restarted = endings + fell.sum(), terminated | (step % 30 == 29)
+        endings += fell.sum()
+        restarted = terminated | (step % 30 == 29)
         ours, _ = env.reset(options={"reset_mask": restarted})
     assert (np.quantile(errors, 0.5, axis=0) < 1e-4).all() and (np.quantile(errors, 0.97, axis=0) < 2e-3).all()
     assert endings or name == "half-cheetah"
 
 
 def test_cartpole_is_gymnasiums_at_full_force():
-    env, twin = ab.make("cartpole", 1, autoreset_mode="Disabled"), gymnasium.make("CartPole-v1").unwrapped
-    twin.reset(), env.reset(seed=0)
-    twin.kinematics_integrator, twin.state = "semi-implicit euler", np.c_[env.qpos[0], env.qvel[0]].ravel()
+    env = ab.make("cartpole", 1, autoreset_mode="Disabled")
+    twin = gymnasium.make("CartPole-v1").unwrapped
+    twin.reset()
+    env.reset(seed=0)
+    twin.kinematics_integrator = "semi-implicit euler"
+    twin.state = np.c_[env.qpos[0], env.qvel[0]].ravel()
     for push in [1, 0, 0, *[1] * 20]:
-        (ours, _, fell, *_), (theirs, _, ended, *_) = env.step([[2.0 * push - 1]]), twin.step(push)
+        ours, _, fell, *_ = env.step([[2.0 * push - 1]])
+        theirs, _, ended, *_ = twin.step(push)
         np.testing.assert_allclose(ours[0], theirs[[0, 2, 1, 3]], atol=1e-4)
         assert fell[0] == ended
         if ended:
@@ -66,7 +72,9 @@ def test_each_autoreset_mode_keeps_its_promise(name, mode):
     env = gymnasium.make_vec(f"abreast.tasks:abreast/{name}-v0", 11, autoreset_mode=mode)
     counted = gymnasium.wrappers.vector.RecordEpisodeStatistics(env)
     counted.reset(seed=0)
-    lengths, ended, episodes = np.zeros(11), np.zeros(11, bool), 0
+    lengths = np.zeros(11)
+    ended = np.zeros(11, bool)
+    episodes = 0
     for _ in range(40):
         seen, rewards, terminated, _, info = counted.step(np.linspace(0.5, 1, 11)[:, None])
         waited = ended & (mode is AutoresetMode.NEXT_STEP)
@@ -75,7 +83,8 @@ def test_each_autoreset_mode_keeps_its_promise(name, mode):
             and not terminated[waited].any()
             and ("final_obs" in info) == (mode.value == "SameStep")
         )
-        lengths, ended = lengths + ~waited, terminated
+        lengths += ~waited
+        ended = terminated
         fresh = waited | (ended & (mode is AutoresetMode.SAME_STEP))
         assert (abs(env.qvel).max(1) < 0.05).tolist() == fresh.tolist()
         np.testing.assert_array_equal(info["critic_obs"][:, -4:], np.c_[env.qpos, env.qvel])
@@ -85,7 +94,8 @@ def test_each_autoreset_mode_keeps_its_promise(name, mode):
             assert (now == before).all(axis=(1, 2, 3)).tolist() == fresh.tolist()
         if ended.any():
             np.testing.assert_array_equal(info["episode"]["r"][ended], lengths[ended])
-            episodes, lengths[ended] = episodes + ended.sum(), 0
+            episodes += ended.sum()
+            lengths[ended] = 0
             if mode is AutoresetMode.DISABLED:
                 counted.reset(options={"reset_mask": ended})
     assert episodes > 22

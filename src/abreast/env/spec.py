@@ -173,13 +173,14 @@ def flatten_batch(space: spaces.Space, batch: Any) -> np.ndarray:
     return values.reshape(len(values), -1)
 
 
-def describe_discrete(space: ActionSpace) -> dict[str, Any]:
+def describe_discrete(space: spaces.Space) -> dict[str, Any]:
     """Return a discrete space in the form that JSON holds: its class's name, and its constructor's arguments."""
     if isinstance(space, spaces.Discrete):
         return {"kind": "Discrete", "n": int(space.n), "start": int(space.start)}
     if isinstance(space, spaces.MultiDiscrete):
         return {"kind": "MultiDiscrete", "nvec": space.nvec.tolist(), "start": space.start.tolist()}
-    return {"kind": "MultiBinary", "n": list(space.shape)}
+    assert isinstance(space, spaces.MultiBinary)
+    return {"kind": "MultiBinary", "n": np.asarray(space.n).tolist()}
 
 
 def described_discrete(description: Mapping[str, Any]) -> ActionSpace:

@@ -135,7 +135,7 @@ def algorithm_names() -> list[str]:
 
 
 def find_algorithm(name: str) -> Algorithm:
-    """Return the registry's entry of that name. A name never causes an import, since it may come from a run's folder."""
+    """Return the entry of that name. A name never causes an import, since it may come from a run's folder."""
     if name not in algorithm_names():
         unknown = unknown_name("algorithm", name, _algorithms)
         raise AbreastError(f"{unknown} For one of your own, call ab.learn.register_algorithm() first.")

@@ -66,7 +66,7 @@ class GymnasiumTask:
     @functools.cached_property
     def env_spec(self) -> EnvSpec:
         """The environment's spaces. The critic sees what the policy does."""
-        env = gymnasium_env(self.source, 1) if isinstance(self.source, str) else self.source
+        env: Any = gymnasium_env(self.source, 1) if isinstance(self.source, str) else self.source
         observation_space = env.single_observation_space
         # `EnvSpec` explains what is wrong with a space that has no flat form.
         flattens = observation_space.is_np_flattenable

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from abreast.learn.algorithms.adam import Adam
 from abreast.learn.algorithms.learner import Learner, LearnerSetup, mean_statistics, require_finite
-from abreast.learn.algorithms.loss_gradient import LossGradient
+from abreast.learn.algorithms.loss_gradient import LossGradient, SampleData
 from abreast.learn.config import PPOConfig
 from abreast.learn.data.rollouts import RolloutBatch
 from abreast.learn.networks.distributions import DiagonalGaussian
@@ -183,8 +183,8 @@ class PPO(Learner):
         losses = []
         divergences = []
         for samples, recurrence in [_with_samples_innermost(minibatch) for minibatch in minibatches] * config.epochs:
-            inputs, *per_sample = samples
-            data = [*per_sample, float(config.clip), float(config.entropy)]
+            inputs = samples.inputs
+            data: SampleData = [*samples[1:], float(config.clip), float(config.entropy)]
             if recurrence is None:
                 gradient, (loss, kl) = self._actor_gradient(inputs, data, self._half_cpu)
             else:

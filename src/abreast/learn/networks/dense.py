@@ -7,7 +7,7 @@ A layer is a matrix of shape (inputs + 1, outputs), whose last row is the bias.
 import itertools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -55,7 +55,7 @@ def samples_of_group(count: Integer, per_group: int) -> IndexRange:
     `per_group` must be a multiple of `TILE_ROWS`, so that a group's last tile does not overrun into another's samples.
     """
     first = K.group() * per_group
-    return first, K.minimum(first + per_group, count)
+    return first, cast(Integer, K.minimum(first + per_group, count))
 
 
 def forward(samples: IndexRange, activations: Sequence[Activations], layers: Sequence[K.Array]) -> None:

@@ -1,4 +1,4 @@
-"""The parts that networks are made of: a multilayer perceptron, and an encoder of images."""
+"""The parts that networks are made of: a multilayer perceptron, an encoder of images, and a recurrent step."""
 
 import itertools
 import math
@@ -69,3 +69,13 @@ class ImageEncoder(nn.Module):
         pixels = math.prod(self._image_shape)
         images = inputs[:, :pixels].unflatten(1, self._image_shape)
         return torch.cat([self.layers(images).flatten(1), inputs[:, pixels:]], 1)
+
+
+def plain_gru_step(cell: nn.GRUCell, inputs: Tensor, memory: Tensor) -> Tensor:
+    """Return what `cell(inputs, memory)` does, by operations that `torch.vmap` can batch (Cho et al. 2014)."""
+    input_reset, input_update, input_new = nn.functional.linear(inputs, cell.weight_ih, cell.bias_ih).chunk(3, 1)
+    memory_reset, memory_update, memory_new = nn.functional.linear(memory, cell.weight_hh, cell.bias_hh).chunk(3, 1)
+    reset = (input_reset + memory_reset).sigmoid()
+    update = (input_update + memory_update).sigmoid()
+    candidate = (input_new + reset * memory_new).tanh()
+    return candidate + update * (memory - candidate)

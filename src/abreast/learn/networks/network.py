@@ -9,7 +9,7 @@ from torch import Tensor, nn
 import abreast.kernel as K
 from abreast.env.recipe import NetworkFactory
 from abreast.errors import AbreastError
-from abreast.learn.networks.layers import MLP, ImageEncoder
+from abreast.learn.networks.layers import MLP, ImageEncoder, plain_gru_step
 from abreast.learn.networks.normaliser import Normaliser
 
 
@@ -32,7 +32,8 @@ class Network(nn.Module):
     """An encoder of images, a recurrent memory and a head, of which the first two are optional.
 
     The head gets the encoder's features, followed by the memory. The methods take inputs that have been through
-    `normaliser`. Given `cpu`, they run the head as fused kernels on that device.
+    `normaliser`. Given `cpu`, they run the head as fused kernels on that device. Without it, `step` uses only
+    plain tensor operations, which `torch.vmap` and the ONNX exporter can follow.
     """
 
     def __init__(self, config: NetworkConfig, generator: torch.Generator, output_gain: float = 1.0) -> None:
@@ -68,7 +69,7 @@ class Network(nn.Module):
         if self.gru is None:
             return self.outputs(inputs, cpu), memory
         features = self._encode(inputs)
-        memory = self.gru(features, memory)
+        memory = self.gru(features, memory) if cpu else plain_gru_step(self.gru, features, memory)
         return self._run_head(torch.cat([features, memory], 1), cpu), memory
 
     def unroll(self, inputs: Tensor, memory: Tensor, ended: Tensor, cpu: K.Cpu | None = None) -> Tensor:
