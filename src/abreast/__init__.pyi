@@ -1,6 +1,8 @@
 from . import kernel as kernel, learn as learn, tasks as tasks
 from .control.driving import Driving as Driving
 from .control.flight import Flight as Flight
+from .env.recipe import Recipe as Recipe
+from .env.spec import EnvSpec as EnvSpec
 from .errors import AbreastError as AbreastError, AbreastWarning as AbreastWarning
 from .geometry.pose import Pose as Pose
 from .geometry.rotation import Quat as Quat
