@@ -26,13 +26,15 @@ A class that is shown without arguments is returned by other calls, and its cons
 
 # Members and arguments that only other parts of the package use: of any class, and then of one.
 INTERNAL = """lengths shape spec described grid pattern pictures shape_names shapes_at boxed mesh bodies semantics tree along
-keeping computed quat single transform packed gains point stepped wrapped decoded encoded mechanism each compile compiles_like
+keeping computed quat single transform packed gains point stepped wrapped mechanism compile compiles_like
 keep_alive peek when_done emitter holds framing axes frame trace cast machine object_code assembly
+Learner.check_complete Learner.check_budget Learner.start_from Learner.episode_statistics Learner.get_state Learner.set_state
 Camera.position Cpu.memory Cuda.memory Device.memory Mat3.tidied Vec3.plus_cross Vec3.scaled Move.failed System.size""".split()  # noqa: SIM905
 # Classes that other calls return, so that their constructors are no promise. Each is listed with these attributes.
 RETURNED = {
     **dict.fromkeys(["Array", "Device", "DType", "Launch", "Model", "Snapshot", "TaskEnv", "Value", "World"], ()),
     **{kind.__name__: kind._fields for kind in (ab.Move, ab.Plan, kinodynamic.Course, tamp.Tabletop)},
+    **dict.fromkeys(["Distribution", "LearnerSetup", "Network", "Policy", "RolloutBatch"], ()),
     "Run": ("algo", "folder", "seed", "settings", "task_config", "task_name"),
 }
 ONLY_THESE_METHODS = {"Run": ("open", "policy", "task"), "RslRlEnv": (), "Sb3Env": ()}
@@ -126,7 +128,7 @@ def page():
             *names(transfer, "transfer", [name for name in vars(transfer) if name.startswith("with_")]),
             *names(arm, "arm", ["Arm"]),
         ],
-        "Learners' settings": names(ab.learn, "ab.learn"),
+        "Learning": names(ab.learn, "ab.learn"),
         "`from abreast.learn.adapters import rsl_rl, sb3`": [
             *names(rsl_rl, "rsl_rl", ["RslRlEnv"]),
             *names(sb3, "sb3", ["Sb3Env"]),
