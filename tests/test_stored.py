@@ -31,7 +31,7 @@ def assert_same(found, stored):
         assert found == pytest.approx(stored, abs=1e-6)
 
 
-@pytest.mark.parametrize("version", ["1", "2"])
+@pytest.mark.parametrize("version", ["1", "2", "3"])
 def test_a_snapshot_goes_on_as_mujoco_does(version):
     sim = ab.Sim(ab.load(STORED / "arm.xml"), 3, dtype="float64")
     sim.restore(ab.Snapshot.load(STORED.parent / version / "snapshot.npz"))

@@ -21,8 +21,7 @@ from oracle import (
 from sampling import only
 
 import abreast as ab
-from abreast.sim import fleet
-from abreast.sim.rigid.state import VARIABLE
+from abreast.sim.rigid.physics import MODEL_PARAMETERS
 
 ARM = """
 <mujoco>
@@ -199,10 +198,10 @@ def test_every_parameter_can_vary_by_world(rng, device):
     model.opt.integrator = mujoco.mjtIntegrator.mjINT_IMPLICITFAST
     model.body_sameframe[:] = model.geom_sameframe[:] = 0
     states = random_states(model, rng)
-    sim = sim_at(model, states, dtype="float64", vary=VARIABLE, device=device)
+    sim = sim_at(model, states, dtype="float64", vary=list(ab.RigidPhysics(model).parameters), device=device)
     sim.step()  # so that the parameters change after the kernel has first seen them
     values = {}
-    for name in (name for name in VARIABLE if name not in ("geom_size", "gust", *fleet.PARAMETERS)):
+    for name in (name for name in (*MODEL_PARAMETERS, "wind") if name != "geom_size"):
         old = np.array(sim.params[name])
         values[name] = old * rng.uniform(0.8, 1.2, old.shape) + name.endswith("applied") * rng.normal(size=old.shape)
     values["body_iquat"] /= np.linalg.norm(values["body_iquat"], axis=-1, keepdims=True)

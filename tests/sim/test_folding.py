@@ -72,7 +72,7 @@ def trace(seed):
     except ValueError:  # Some of its joints move it alike.
         return
     sim = ab.Sim(ab.load(model), **options)
-    sim._step_kernel().trace(1, sim._state, 1)
+    sim._step_kernel.trace(1, sim._batch.state, 1)
 
 
 def test_any_aligned_robot_can_be_traced():

@@ -7,13 +7,13 @@ from typing import NamedTuple
 
 import abreast.kernel as K
 from abreast.arrays import finite_number, finite_vector
+from abreast.control.body_state import BodyState
 from abreast.errors import AbreastError
 from abreast.geometry.vector import Vec3, X, Y
 from abreast.kernel import Scalar
-from abreast.sim.rigid.mechanism import Mechanism
-from abreast.sim.rigid.motion import Motion
 
-_SWEEPS = 3
+_SWEEPS = 3  # of the quadratic program's coordinate descent
+_GRAVITY = 9.81
 
 
 @dataclass(frozen=True)
@@ -40,77 +40,111 @@ class Driving:
                 )
 
 
-class _Robot(NamedTuple):
-    rest: Vec3  # where it would coast to
+class WheeledRobot(NamedTuple):
+    """What the controller knows of a robot on two wheels, in SI units."""
+
+    radius: float
+    wheel_radius: float
+    track: float  # the distance between the wheels
+    friction: float
+    lag: float  # the time constant of the wheels' speed
+    max_wheel_speed: float
+
+
+class _CommandedRobot(NamedTuple):
+    """One robot and its command, as a row of the team's table."""
+
+    rest_position: Vec3  # where it would coast to
     heading: Vec3
     reach: Scalar  # its radius and its share of the margin
     gain: Scalar  # the share of a gap that it may close in a second
     top_speed: Scalar
     track: Scalar
     speed: Scalar
-    turn: Scalar
+    turn_rate: Scalar
 
 
-class Drivers:
-    """Of the whole team, since each robot's command depends on where the others are."""
+class DrivingController:
+    """Controls a whole team, since each robot's safe command depends on where the others are."""
 
-    def __init__(self, mechanism: Mechanism, driving: Driving) -> None:
-        self._mechanism, self._driving, self.drives = mechanism, driving, mechanism.fleet.drives
+    columns = ("speed", "turn_rate")
 
-    def controls(self, commands: Sequence[Sequence[Scalar]], motion: Motion) -> list[list[Scalar]]:
-        """Each robot's left and right wheel speeds, from its speed and turn rate."""
-        mechanism, robots = self._mechanism, []
-        for (link, wheels, own), (speed, turn) in zip(self.drives, commands, strict=True):
-            marker, lag = mechanism.marker("link", link), own.lag + mechanism.timestep
-            top_speed = float(mechanism.mujoco.actuator_ctrlrange[wheels[0], 1]) * own.wheel_radius
-            braking = top_speed / (9.81 * own.friction)
-            margin = top_speed * (lag + braking) if self._driving.margin is None else self._driving.margin / 2
-            position, axes = motion.pose(marker)
-            rest = (position + motion.velocity(marker).linear * own.lag)._replace(z=0.0)
-            heading = axes.x._replace(z=0.0)
-            robots.append(
-                _Robot(rest, heading, own.radius + margin, 0.25 / (lag + braking), top_speed, own.track, speed, turn)
-            )
-        table = K.Table(robots)
-        twists = K.looped(
-            lambda robot: self._filtered(robot, table) if self._driving.safe else _feasible(robot), robots
-        )
+    def __init__(self, robots: Sequence[WheeledRobot], driving: Driving, timestep: float) -> None:
+        self._robots = robots
+        self._driving = driving
+        self._timestep = timestep
+
+    def wheel_speeds(self, commands: Sequence[Sequence[Scalar]], bodies: Sequence[BodyState]) -> list[list[Scalar]]:
+        """Return each robot's left and right wheel speeds in rad/s, from its commanded speed and turn rate."""
+        team = [self._commanded(*robot) for robot in zip(self._robots, bodies, commands, strict=True)]
+        table = K.Table(team)
+        twists = K.looped(lambda robot: self._filtered(robot, table) if self._driving.safe else _feasible(robot), team)
         return [
-            [(speed + side * own.track * turn) / own.wheel_radius for side in (-0.5, 0.5)]
-            for (speed, turn), (_, _, own) in zip(twists, self.drives, strict=True)
+            [(speed + side * robot.track * turn_rate) / robot.wheel_radius for side in (-0.5, 0.5)]
+            for (speed, turn_rate), robot in zip(twists, self._robots, strict=True)
         ]
 
-    def _filtered(self, robot: _Robot, team: K.Table[_Robot]) -> tuple[Scalar, Scalar]:
-        """Wang, Ames and Egerstedt's certificates (2017), of which each robot of a pair keeps its half."""
-        barriers: K.Records[tuple[Vec3, Scalar]] = K.Records(len(team) + 4)  # a direction, and the most speed along it
-        for other in team:
-            apart = other.rest - robot.rest
-            gap = K.where(apart.norm() > 0, apart.norm() - robot.reach - other.reach, math.inf)
-            barriers.append((apart.unit(X), 0.5 * robot.gain * gap))
-        for way, wall in zip((-X, -Y, X, Y), self._driving.arena or (), strict=False):
-            barriers.append((way, robot.gain * (wall * sum(way) - way.dot(robot.rest) - robot.reach)))
-
-        # A point ahead of the axle can move any way, so the nearest safe velocity for it swerves (Hildreth 1957).
-        (speed, turn), left, lead = _feasible(robot), Vec3(-robot.heading.y, robot.heading.x), 0.5 * robot.track
-        velocity, pushes = K.Var(robot.heading * speed + left * (lead * turn)), K.Scratch(len(team) + 4, fill=0.0)
-        for _ in K.loop(_SWEEPS):
-            for k in barriers.indices():
-                (way, most), old = barriers[k], pushes[k]
-                pushes[k] = K.clip(old + way.dot(velocity.value) - most, 0.0)
-                velocity.value -= way * (pushes[k] - old)
-        speed, turn = _feasible(
-            robot._replace(speed=velocity.value.dot(robot.heading), turn=velocity.value.dot(left) / lead)
+    def _commanded(self, robot: WheeledRobot, body: BodyState, command: Sequence[Scalar]) -> _CommandedRobot:
+        top_speed = robot.max_wheel_speed * robot.wheel_radius
+        stopping_time = robot.lag + self._timestep + top_speed / (_GRAVITY * robot.friction)
+        margin = top_speed * stopping_time if self._driving.margin is None else self._driving.margin / 2
+        return _CommandedRobot(
+            rest_position=(body.position + body.velocity * robot.lag)._replace(z=0.0),
+            heading=body.axes.x._replace(z=0.0),
+            reach=robot.radius + margin,
+            gain=0.25 / stopping_time,
+            top_speed=top_speed,
+            track=robot.track,
+            speed=command[0],
+            turn_rate=command[1],
         )
 
-        # The centre moves only along the heading. So this is exact, and standing still always satisfies it.
+    def _barriers(self, robot: _CommandedRobot, team: K.Table[_CommandedRobot]) -> K.Records[tuple[Vec3, Scalar]]:
+        """Return a direction for each other robot and each wall, with the greatest speed allowed along it.
+
+        These are the barrier certificates of Wang, Ames and Egerstedt (2017). Each robot of a pair keeps its half.
+        """
+        barriers: K.Records[tuple[Vec3, Scalar]] = K.Records(len(team) + 4)
+        for other in team:
+            apart = other.rest_position - robot.rest_position
+            gap = K.where(apart.norm() > 0, apart.norm() - robot.reach - other.reach, math.inf)
+            barriers.append((apart.unit(X), 0.5 * robot.gain * gap))
+        if self._driving.arena is not None:
+            for direction, wall in zip((-X, -Y, X, Y), self._driving.arena, strict=True):
+                gap = wall * sum(direction) - direction.dot(robot.rest_position) - robot.reach
+                barriers.append((direction, robot.gain * gap))
+        return barriers
+
+    def _filtered(self, robot: _CommandedRobot, team: K.Table[_CommandedRobot]) -> tuple[Scalar, Scalar]:
+        """Return the speed and turn rate nearest to the robot's command that satisfy every barrier."""
+        barriers = self._barriers(robot, team)
+
+        # A point ahead of the axle can move in any direction, so the nearest safe velocity for that point swerves.
+        # The quadratic program is solved by coordinate descent on its multipliers (Hildreth 1957).
+        speed, turn_rate = _feasible(robot)
+        left = Vec3(-robot.heading.y, robot.heading.x)
+        lead = 0.5 * robot.track
+        velocity = K.Var(robot.heading * speed + left * (lead * turn_rate))
+        multipliers = K.Scratch(len(team) + 4, fill=0.0)
+        for _ in K.loop(_SWEEPS):
+            for k in barriers.indices():
+                direction, limit = barriers[k]
+                old = multipliers[k]
+                multipliers[k] = K.clip(old + direction.dot(velocity.value) - limit, 0.0)
+                velocity.value -= direction * (multipliers[k] - old)
+        swerving = robot._replace(speed=velocity.value.dot(robot.heading), turn_rate=velocity.value.dot(left) / lead)
+        speed, turn_rate = _feasible(swerving)
+
+        # The centre moves only along the heading. So slowing down is exact, and standing still is always safe.
         allowed = K.Var(speed)
-        for way, most in barriers:
-            closing, most = way.dot(robot.heading) * allowed.value, K.clip(most, 0.0)
-            allowed.value *= K.where(closing > most, most / closing, 1.0)
-        return allowed.value, turn
+        for direction, limit in barriers:
+            closing = direction.dot(robot.heading) * allowed.value
+            limit = K.clip(limit, 0.0)
+            allowed.value *= K.where(closing > limit, limit / closing, 1.0)
+        return allowed.value, turn_rate
 
 
-def _feasible(robot: _Robot) -> tuple[Scalar, Scalar]:
-    """The same arc, slowed to what the faster wheel can do."""
-    scale = robot.top_speed / K.clip(abs(robot.speed) + 0.5 * robot.track * abs(robot.turn), robot.top_speed)
-    return robot.speed * scale, robot.turn * scale
+def _feasible(robot: _CommandedRobot) -> tuple[Scalar, Scalar]:
+    """Return the speed and turn rate of the commanded arc, slowed to what the faster wheel can do."""
+    scale = robot.top_speed / K.clip(abs(robot.speed) + 0.5 * robot.track * abs(robot.turn_rate), robot.top_speed)
+    return robot.speed * scale, robot.turn_rate * scale

@@ -1,34 +1,32 @@
-"""`ab.Flight`: a multirotor's control levels. Each method of `Pilot` is a traced function that feeds the next."""
+"""`ab.Flight`: a multirotor's cascaded controller, from a position down to the rotors' speeds."""
 
 import functools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from types import SimpleNamespace
+from typing import Any, NamedTuple
 
-import mujoco
 import numpy as np
 
 import abreast.kernel as K
 from abreast.arrays import positive_number
 from abreast.control.allocation import Allocator
+from abreast.control.body_state import BodyState
 from abreast.errors import AbreastError, unknown_name
 from abreast.geometry.rotation import Quat
 from abreast.geometry.spatial import Spatial
 from abreast.geometry.vector import Mat3, Vec3, Z
 from abreast.kernel import Scalar
 from abreast.model.robots.rotors import ThrustCurve, rotor_wrenches, wrench_matrix
-from abreast.sim.fleet import Airframe
-from abreast.sim.rigid.mechanism import Mechanism
-from abreast.sim.rigid.motion import Motion
 
-# The command's columns, and those that a fully actuated airframe adds.
+# For each level: the columns of its command, and those that a fully actuated airframe adds.
 LEVELS = {
     "rates": ("thrust roll_rate pitch_rate yaw_rate", "force_x force_y"),
     "attitude": ("thrust roll pitch yaw", "force_x force_y"),
     "velocity": ("vx vy vz yaw", "roll pitch"),
     "position": ("x y z yaw vx vy vz ax ay az jx jy jz", "roll pitch"),
 }
+_STANDARD_GRAVITY = 9.81
 
 
 @dataclass(frozen=True)
@@ -37,9 +35,10 @@ class Flight:
 
     Attributes:
         level: "rates", "attitude", "velocity" or "position".
-        rate_gains, attitude_gains: for tilt, and for yaw.
+        rate_gains, attitude_gains: each is a gain for tilt and a gain for yaw.
         response: motors that are slower than this, in seconds, are overdriven to match it where they have room.
-        max_speed, max_tilt: the most that an error in position may ask for, and an error in velocity.
+        max_speed: the greatest speed that an error in position may ask for, in m/s.
+        max_tilt: the greatest tilt that an error in velocity may ask for, in radians.
         fully_actuated: whether to push sideways without tilting. By default, if the rotors can.
     """
 
@@ -61,150 +60,165 @@ class Flight:
         for name in ("rate_gains", "attitude_gains"):
             if np.shape(gains := getattr(self, name)) != (2,):
                 raise AbreastError(f"{name} are two numbers, for tilt and for yaw, not {gains!r}.")
-            [positive_number(name, gain) for gain in gains]
+            for gain in gains:
+                positive_number(name, gain)
         if self.max_tilt >= math.pi / 2:
             raise AbreastError(f"max_tilt is in radians, and below π/2, not {self.max_tilt}.")
 
 
-class Pilot:
-    """Of one airframe. It knows the model's constants, and not what varies by world."""
+class ControlledRotor(NamedTuple):
+    """What the controller knows of one rotor. Vectors are in the body's axes."""
 
-    def __init__(self, mechanism: Mechanism, airframe: Airframe, flight: Flight) -> None:
-        mj, self._flight, self._marker = mechanism.mujoco, flight, mechanism.marker("link", airframe.link)
-        self.link, self.actuators = airframe.link, [rotor.actuator for rotor in airframe.rotors]
-        self._mass, self._gravity = mechanism.fleet.carried_mass(self.link), Vec3(*mj.opt.gravity.tolist())
-        self._inertia, centre = _rigid_inertia(mechanism, self.link)
-        self._curves = [ThrustCurve(*rotor.constants[3:5]) for rotor in airframe.rotors]
-        self._ranges, self._places = (
-            mj.actuator_ctrlrange[self.actuators].tolist(),
-            mj.actuator_actadr[self.actuators].tolist(),
-        )
-        self._boosts = (
-            (mj.actuator_dynprm[self.actuators, 0] / max(flight.response, 2 * mechanism.timestep)).clip(1).tolist()
-        )
-        self._drags = Vec3(*airframe.constants[:3]), [Vec3(*rotor.constants[7:]) for rotor in airframe.rotors]
-        mounts, rotors, speeds = [mechanism.marker("site", own.site).offset for own in airframe.rotors], [], []
-        for rotor, curve, (position, axes) in zip(airframe.rotors, self._curves, mounts, strict=True):
-            torque, spin = ThrustCurve(*rotor.constants[5:7]), rotor.constants.spin
-            rotors.append(
-                SimpleNamespace(position=position - centre, axis=axes.z, spin=spin, thrust=curve, torque=torque)
-            )
-            speeds.append(curve.inverse(self._mass * 9.81 / len(mounts)))
-        self._matrix = wrench_matrix(rotor_wrenches(rotors, speeds))
-        limits = np.array(
-            [[curve(speed) for speed in own] for curve, own in zip(self._curves, self._ranges, strict=True)]
-        )
-        self._allocator = Allocator(self._matrix, limits[:, 0], limits[:, 1], flight.fully_actuated)
-        self._widest = self._allocator.widest_push(self._mass * 9.81) if self._allocator.fully_actuated else 0.0
-        common, extra = LEVELS[flight.level]
-        self.columns = common.split() + extra.split() * self._allocator.fully_actuated
+    position: Vec3  # from the centre of mass
+    axis: Vec3
+    spin: float  # +1 or −1
+    thrust: ThrustCurve
+    torque: ThrustCurve
+    drag: Vec3  # the force for each m/s of airspeed and each rad/s of the rotor's speed
+    speed_range: Sequence[float]
+    lag: float  # the motor's time constant, in seconds
 
-    def holding(self, motion: Motion, ctrl: Sequence[float]) -> list[float]:
-        """The command that keeps a keyframe's pose and thrust."""
-        (position, axes), speeds = motion.pose(self._marker), [ctrl[k] for k in self.actuators]
-        force = self._matrix[3:] @ [curve(speed) for curve, speed in zip(self._curves, speeds, strict=True)]
-        angles = math.atan2(axes.y.z, axes.z.z), -math.asin(min(max(axes.x.z, -1), 1)), math.atan2(axes.x.y, axes.x.x)
-        names = "x y z roll pitch yaw force_x force_y thrust".split()  # noqa: SIM905
-        held = dict(zip(names, (*position, *angles, *force.tolist()), strict=True))
-        return [held.get(name, 0.0) for name in self.columns]
 
-    def controls(self, command: Sequence[Scalar], motion: Motion, act: Sequence[Scalar]) -> list[Scalar]:
-        given, level = dict(zip(self.columns, command, strict=True)), self._flight.level
-        (position, axes), velocity = motion.pose(self._marker), motion.velocity(self._marker).linear
-        speeds, spin = [act[place] for place in self._places], motion.velocity(self._marker, "local").angular
+class ControlledAirframe(NamedTuple):
+    """What the controller knows of a multirotor: the model's constants, and not what varies by world."""
+
+    mass: float
+    inertia: Mat3  # about the centre of mass
+    drag: Vec3  # the force for each (m/s)² of airspeed, along each of the body's axes
+    rotors: Sequence[ControlledRotor]
+    gravity: Vec3
+
+
+class FlightController:
+    """Controls one multirotor. Each stage is a traced method that feeds the next. `columns` name its command."""
+
+    def __init__(self, airframe: ControlledAirframe, flight: Flight, timestep: float) -> None:
+        self._airframe = airframe
+        self._flight = flight
+        rotors = airframe.rotors
+        weight = airframe.mass * _STANDARD_GRAVITY
+        self._overdrives = [max(rotor.lag / max(flight.response, 2 * timestep), 1.0) for rotor in rotors]
+        hover_speeds: list[Any] = [rotor.thrust.inverse(weight / len(rotors)) for rotor in rotors]
+        self._wrench_matrix = wrench_matrix(rotor_wrenches(rotors, hover_speeds))
+        least, greatest = np.array([[rotor.thrust(speed) for speed in rotor.speed_range] for rotor in rotors]).T
+        self._allocator = Allocator(self._wrench_matrix, least, greatest, flight.fully_actuated)
+        common_columns, extra_columns = LEVELS[flight.level]
+        self.columns = common_columns.split()
+        self._max_force_angle = 0.0
+        if self._allocator.fully_actuated:
+            self.columns += extra_columns.split()
+            self._max_force_angle = self._allocator.max_force_angle(weight)
+
+    def holding_command(self, body: BodyState, speeds: Sequence[float]) -> list[float]:
+        """Return the command that keeps a pose, and the thrust that the rotors give at those speeds."""
+        thrusts = [rotor.thrust(speed) for rotor, speed in zip(self._airframe.rotors, speeds, strict=True)]
+        force = self._wrench_matrix[3:] @ np.array(thrusts)
+        x_axis, y_axis, z_axis = np.array(body.axes, float)
+        roll = math.atan2(y_axis[2], z_axis[2])
+        pitch = -math.asin(min(max(x_axis[2], -1), 1))
+        yaw = math.atan2(x_axis[1], x_axis[0])
+        names = "x", "y", "z", "roll", "pitch", "yaw", "force_x", "force_y", "thrust"
+        values = dict(zip(names, (*np.array(body.position).tolist(), roll, pitch, yaw, *force.tolist()), strict=True))
+        return [values.get(name, 0.0) for name in self.columns]
+
+    def rotor_commands(self, command: Sequence[Scalar], body: BodyState, speeds: Sequence[Scalar]) -> list[Scalar]:
+        """Return the speed to ask of each rotor, in rad/s. `speeds` are the rotors' present speeds."""
+        given = dict(zip(self.columns, command, strict=True))
+        level = self._flight.level
 
         def vector(names: str) -> Vec3:
             return Vec3(*(given.get(name, 0.0) for name in names.split()))
 
-        force, rates = vector("force_x force_y thrust"), vector("roll_rate pitch_rate yaw_rate")
-        if level != "rates":
-            wanted = Quat.from_rpy(*vector("roll pitch yaw")).matrix()
-            if level != "attitude":
-                target = vector("vx vy vz") + (self.approach(vector("x y z") - position) if "x" in given else Vec3())
-                push = self.push(target - velocity, vector("ax ay az")) + self._drag(axes, velocity, speeds)
-                force = axes.apply_transposed(push)
-                if not self._allocator.fully_actuated:
-                    wanted, rates = self.lean(push, given["yaw"], vector("jx jy jz") * self._mass)
-                    axis = self._allocator.axis  # It is z, unless the rotors are all canted one way.
-                    wanted = wanted @ Quat(1.0 + axis.z, *axis.cross(Z)).normalised().matrix().tidied()
-                    force = axis * axis.dot(force)
-                elif self._widest < math.pi:
-                    wanted = self.give_way(wanted, push)
-            rates = self.turn(axes.T @ wanted) + (axes.apply_transposed(rates) if level != "attitude" else Vec3())
-        return self.speeds(self._allocator.thrusts(Spatial(self.torque(rates, spin), force)), speeds)
+        force = vector("force_x force_y thrust")
+        rates = vector("roll_rate pitch_rate yaw_rate")
+        if level == "attitude":
+            rates = self._attitude_rates(body.axes.T @ Quat.from_rpy(*vector("roll pitch yaw")).matrix())
+        elif level != "rates":
+            velocity = vector("vx vy vz")
+            if level == "position":
+                velocity += self._approach_velocity(vector("x y z") - body.position)
+            world_force = self._tracking_force(velocity - body.velocity, vector("ax ay az")) + self._drag(body, speeds)
+            force = body.axes.apply_transposed(world_force)
+            if self._allocator.fully_actuated:
+                attitude = self._reachable_attitude(Quat.from_rpy(*vector("roll pitch yaw")).matrix(), world_force)
+            else:
+                force_rate = vector("jx jy jz") * self._airframe.mass
+                attitude, rates = self._attitude_along(world_force, given["yaw"], force_rate)
+                axis = self._allocator.thrust_axis  # It is z, unless the rotors are all canted one way.
+                attitude = attitude @ Quat(1.0 + axis.z, *axis.cross(Z)).normalised().matrix().tidied()
+                force = axis * axis.dot(force)
+            rates = self._attitude_rates(body.axes.T @ attitude) + body.axes.apply_transposed(rates)
+        thrusts = self._allocator.thrusts(Spatial(self._torque(rates, body.angular_velocity), force))
+        return self._speed_commands(thrusts, speeds)
 
-    def approach(self, error: Vec3) -> Vec3:
-        """The velocity that mends an error in position."""
+    def _approach_velocity(self, position_error: Vec3) -> Vec3:
+        """Return the velocity that corrects an error in position."""
         flight = self._flight
-        return error * K.clip(flight.max_speed / (error.norm() + 1e-20), high=flight.position_gain)
+        return position_error * K.clip(flight.max_speed / (position_error.norm() + 1e-20), high=flight.position_gain)
 
-    def push(self, error: Vec3, acceleration: Vec3) -> Vec3:
-        """The force, in the world's axes, that mends an error in velocity."""
-        mending, ahead = error * self._flight.velocity_gain, acceleration - self._gravity
-        if self._widest < math.pi / 2:
-            up = K.clip(mending.z, -0.7 * self._gravity.norm())
-            most = math.tan(self._flight.max_tilt) * (up + self._gravity.norm())
-            mending = (mending * K.clip(most / (mending._replace(z=0.0).norm() + 1e-20), high=1.0))._replace(z=up)
-        return (mending + ahead) * self._mass
+    def _tracking_force(self, velocity_error: Vec3, acceleration: Vec3) -> Vec3:
+        """Return the force, in the world's axes, that gives an acceleration and corrects an error in velocity."""
+        gravity = self._airframe.gravity
+        feedback = velocity_error * self._flight.velocity_gain
+        feedforward = acceleration - gravity
+        if self._max_force_angle < math.pi / 2:
+            upward = K.clip(feedback.z, -0.7 * gravity.norm())
+            max_sideways = math.tan(self._flight.max_tilt) * (upward + gravity.norm())
+            scale = K.clip(max_sideways / (feedback._replace(z=0.0).norm() + 1e-20), high=1.0)
+            feedback = (feedback * scale)._replace(z=upward)
+        return (feedback + feedforward) * self._airframe.mass
 
-    def _drag(self, axes: Mat3, velocity: Vec3, speeds: list[Scalar]) -> Vec3:
-        own, (body, rotors) = axes.apply_transposed(velocity), self._drags
-        factors = sum((drag * abs(speed) for drag, speed in zip(rotors, speeds, strict=True)), body * own.norm())
-        return axes.apply(Vec3(*(factor * speed for factor, speed in zip(factors, own, strict=True))))
+    def _drag(self, body: BodyState, speeds: Sequence[Scalar]) -> Vec3:
+        """Return the force, in the world's axes, that cancels the drag of still air."""
+        airspeed = body.axes.apply_transposed(body.velocity)
+        coefficients = self._airframe.drag * airspeed.norm()
+        for rotor, speed in zip(self._airframe.rotors, speeds, strict=True):
+            coefficients += rotor.drag * abs(speed)
+        return body.axes.apply(Vec3(*(c * v for c, v in zip(coefficients, airspeed, strict=True))))
 
-    def lean(self, push: Vec3, yaw: Scalar, push_rate: Vec3) -> tuple[Mat3, Vec3]:
-        """The attitude whose z is along `push`, and its angular velocity (Lee, Leok and McClamroch 2010)."""
-        (sine, cosine), z = K.sincos(yaw), push.unit(Z, 1e-9)
+    def _attitude_along(self, force: Vec3, yaw: Scalar, force_rate: Vec3) -> tuple[Mat3, Vec3]:
+        """Return the attitude whose z is along `force`, and its angular velocity (Lee, Leok and McClamroch 2010)."""
+        sine, cosine = K.sincos(yaw)
+        z = force.unit(Z, 1e-9)
         x = Vec3(-sine, cosine).cross(z).unit(-Z, 1e-6)
-        return Mat3(x, z.cross(x), z), z.cross(push_rate) / K.clip(push.norm(), self._mass)
+        return Mat3(x, z.cross(x), z), z.cross(force_rate) / K.clip(force.norm(), self._airframe.mass)
 
-    def give_way(self, wanted: Mat3, push: Vec3) -> Mat3:
-        """The attitude nearest to `wanted` from which tilted rotors can give that push."""
-        axis = wanted.z.cross(push)
-        excess = K.clip(K.atan2(axis.norm(), wanted.z.dot(push)) - self._widest, 0.0)
+    def _reachable_attitude(self, wanted: Mat3, force: Vec3) -> Mat3:
+        """Return the attitude nearest to `wanted` from which tilted rotors can give that force."""
+        if self._max_force_angle >= math.pi:
+            return wanted
+        axis = wanted.z.cross(force)
+        excess = K.clip(K.atan2(axis.norm(), wanted.z.dot(force)) - self._max_force_angle, 0.0)
         return Quat.about(axis.unit(wanted.x, 1e-9), excess).matrix() @ wanted
 
-    def turn(self, error: Mat3) -> Vec3:
-        """The body rates that mend an attitude. Tilt and yaw are apart, so that a large yaw does not slow the tilt."""
-        (tilt, yaw), up = self._flight.attitude_gains, error.z
-        rates = Z.cross(up) * (tilt * K.sqrt(2.0 / K.clip(1.0 + up.z, 1e-6)))
-        return rates._replace(z=yaw * K.atan2(error.x.y - error.y.x, error.x.x + error.y.y))
+    def _attitude_rates(self, error: Mat3) -> Vec3:
+        """Return the body rates that correct an attitude. Tilt and yaw are separate, so yaw does not slow the tilt."""
+        tilt_gain, yaw_gain = self._flight.attitude_gains
+        rates = Z.cross(error.z) * (tilt_gain * K.sqrt(2.0 / K.clip(1.0 + error.z.z, 1e-6)))
+        return rates._replace(z=yaw_gain * K.atan2(error.x.y - error.y.x, error.x.x + error.y.y))
 
-    def torque(self, rates: Vec3, spin: Vec3) -> Vec3:
-        (tilt, yaw), error = self._flight.rate_gains, rates - spin
-        needed = self._inertia.apply(Vec3(tilt * error.x, tilt * error.y, yaw * error.z))
-        return needed.plus_cross(spin, self._inertia.apply(spin))
+    def _torque(self, rates: Vec3, angular_velocity: Vec3) -> Vec3:
+        """Return the torque that corrects the body rates, by Euler's equation."""
+        tilt_gain, yaw_gain = self._flight.rate_gains
+        inertia = self._airframe.inertia
+        error = rates - angular_velocity
+        torque = inertia.apply(Vec3(tilt_gain * error.x, tilt_gain * error.y, yaw_gain * error.z))
+        return torque.plus_cross(angular_velocity, inertia.apply(angular_velocity))
 
-    def speeds(self, thrusts: Sequence[Scalar], present: Sequence[Scalar]) -> list[Scalar]:
-        """The commands. If overdrive does not fit, the part that all rotors share gives way, so the torque stays."""
-        wanted = [curve.inverse(thrust) for curve, thrust in zip(self._curves, thrusts, strict=True)]
-        commands = [now + boost * (own - now) for own, now, boost in zip(wanted, present, self._boosts, strict=True)]
-        if max(self._boosts) == 1 or self._allocator.fully_actuated:
+    def _speed_commands(self, thrusts: Sequence[Scalar], speeds: Sequence[Scalar]) -> list[Scalar]:
+        """Return commands that overdrive slow motors toward the speeds for those thrusts.
+
+        If the commands do not fit their ranges, all are shifted together. That gives up thrust and keeps the torque.
+        """
+        rotors = self._airframe.rotors
+        commands = [
+            speed + overdrive * (rotor.thrust.inverse(thrust) - speed)
+            for rotor, thrust, speed, overdrive in zip(rotors, thrusts, speeds, self._overdrives, strict=True)
+        ]
+        if max(self._overdrives) == 1 or self._allocator.fully_actuated:
             return commands
-        over, under = (
-            functools.reduce(
-                K.clip, [sign * (own - limits[end]) for own, limits in zip(commands, self._ranges, strict=True)], 0.0
-            )
-            for sign, end in ((1.0, 1), (-1.0, 0))
-        )
+        pairs = list(zip(commands, rotors, strict=True))
+        over = functools.reduce(K.clip, [command - rotor.speed_range[1] for command, rotor in pairs], 0.0)
+        under = functools.reduce(K.clip, [-(command - rotor.speed_range[0]) for command, rotor in pairs], 0.0)
         shift = (under - over) * K.where((over > 0) & (under > 0), 0.5, 1.0)
-        return [own + shift for own in commands]
-
-
-def _rigid_inertia(mechanism: Mechanism, link: int) -> tuple[Mat3, Vec3]:
-    """Of a link and what it carries on joints other than balls, as one body: about its centre, and that centre."""
-    mj, tree, data = mechanism.mujoco, mechanism.tree, mujoco.MjData(mechanism.mujoco)
-    mujoco.mj_kinematics(mj, data)
-    swinging = [
-        placed.link for placed in tree.joints if placed.joint.kind == "ball" and not tree.is_within(link, placed.link)
-    ]
-    parts = [
-        k for k in range(mj.nbody) if tree.is_within(k, link) and not any(tree.is_within(k, own) for own in swinging)
-    ]
-    frame, masses = data.xmat[link].reshape(3, 3), mj.body_mass[parts]
-    places, axes = (data.xipos[parts] - data.xpos[link]) @ frame, frame.T @ data.ximat[parts].reshape(-1, 3, 3)
-    offsets = places - (centre := masses @ places / masses.sum())
-    spread = np.einsum("k,ki,kj->ij", masses, offsets, offsets)
-    inertia = np.einsum("kia,ka,kja->ij", axes, mj.body_inertia[parts], axes) + np.trace(spread) * np.eye(3) - spread
-    inertia[abs(inertia) < 1e-12 * inertia.max()] = 0.0
-    return Mat3(*(Vec3(*row) for row in inertia.tolist())), Vec3(*centre.tolist())
+        return [command + shift for command in commands]

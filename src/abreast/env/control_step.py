@@ -16,11 +16,10 @@ from abreast.env.world import Episode, ProbedWorld, World
 from abreast.errors import AbreastError
 from abreast.kernel import Scalar
 from abreast.kernel.lang.pytree import leaves
-from abreast.sim.rigid.forward import Forward
-from abreast.sim.rigid.mechanism import Mechanism
-from abreast.sim.rigid.state import State
-from abreast.sim.rigid.step import advance, flag_failures, restart
-from abreast.sim.sensors.mounted import Seeds
+from abreast.sim.sensors.sampler import WorldSeeds
+from abreast.sim.state import State
+from abreast.sim.stepping import advance_world, flag_failure, reset_world
+from abreast.sim.world import TracedWorld
 
 _ASSIGNING = ("drives", "probes", "events", "resets")  # sections whose terms return nothing
 
@@ -44,12 +43,11 @@ class ControlStep:
     def __init__(
         self,
         task: Task,
-        mechanism: Mechanism,
         mode: AutoresetMode = AutoresetMode.SAME_STEP,
         final_obs_before_events: bool = False,
     ) -> None:
         self._final_obs_before_events = final_obs_before_events
-        self._task, self._mechanism, self._agents = task, mechanism, range(task.team_size)
+        self._task, self._physics, self._agents = task, task.physics, range(task.team_size)
         self._mode, self._observer = mode, Observer(task)
         sections = "observations", "privileged", "rewards"
         self.suspects = ["the physics", *(f"{kind}[{name!r}]" for kind in sections for name in getattr(task, kind))]
@@ -61,10 +59,10 @@ class ControlStep:
     def simulate(self, arrays: Arrays, actions: K.Array) -> None:
         self.act(arrays, actions)
         before, probe = functools.partial(self._drive, arrays), functools.partial(self._probe, arrays)
-        advance(self._mechanism, arrays.state, self._task.substeps, before, probe)
+        advance_world(self._physics, arrays.state, self._task.substeps, before, probe)
 
-    def _probe(self, arrays: Arrays, found: Forward) -> None:
-        world = ProbedWorld(self._mechanism, arrays.state, arrays.episode, self._task.dt, found)
+    def _probe(self, arrays: Arrays, probed: TracedWorld) -> None:
+        world = ProbedWorld(probed, self._physics.sensors, arrays.episode, self._task.dt)
         self._call(world, arrays.episode, "probes", self._task.probes)
 
     def act(self, arrays: Arrays, actions: K.Array) -> None:
@@ -92,7 +90,7 @@ class ControlStep:
         return world.reads_last_step
 
     def conclude_other_physics(self, arrays: Arrays, outputs: Outputs) -> None:
-        flag_failures(arrays.state)
+        flag_failure(self._physics, arrays.state)
         self.conclude(arrays, outputs)
 
     def conclude(self, arrays: Arrays, outputs: Outputs) -> None:
@@ -143,7 +141,7 @@ class ControlStep:
         outputs.flags[i] = [*flags[:3], flags[3] | state.failed[i], *flags[4:]]
         for k in self._agents:
             write(outputs.numbers, k, width + observer.pixels, [*seen[k], sum(rewards[k]), *rewards[k], *measures[k]])
-        if not task.sensors:
+        if not self._physics.sensors:
             self._hand_out(episode, outputs)
 
     def conclude_resets(self, arrays: Arrays, outputs: Outputs) -> None:
@@ -177,18 +175,18 @@ class ControlStep:
         ]
 
     def world(self, state: State, episode: Episode) -> World:
-        return World(self._mechanism, state, episode, self._task.dt)
+        return World(self._physics.traced_world(state), self._physics.sensors, episode, self._task.dt)
 
     def _begin_episode(self, arrays: Arrays) -> None:
         state, episode, i = arrays.state, arrays.episode, K.index()
-        start = self._mechanism.keyframe(self._task.keyframe)
-        restart(state, {name: values.tolist() for name, values in start.items()} | {"time": 0.0})
+        start = self._physics.keyframe(self._task.keyframe)
+        reset_world(self._physics, state, {name: values.tolist() for name, values in start.items()} | {"time": 0.0})
         forgotten = [array for name, array in episode.memory.items() if name not in self._task.curriculum]
         for array in (episode.step, episode.action, episode.previous_action, *forgotten):
             array[i] = 0
         episode.ended[i] = False
         self._call(self.world(state, episode), episode, "resets", self._task.resets)
-        if not self._task.sensors:
+        if not self._physics.sensors:
             self._first_observation(arrays)
 
     def _first_observation(self, arrays: Arrays) -> None:
@@ -204,7 +202,7 @@ class ControlStep:
     def _stream(self, episode: Episode, name: str, substep: Scalar = 0) -> K.Random:
         """By name, so that adding a term changes no other term's draws."""
         i = K.index()
-        key = Seeds(episode.seed, episode.own_seed).key(i)
+        key = WorldSeeds(episode.seed, episode.own_seed).key(i)
         return K.Random(*key, episode.tick[i], start=(zlib.crc32(name.encode()) >> 2) + 4096 * substep)
 
     def _call(

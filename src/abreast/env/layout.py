@@ -9,23 +9,20 @@ from abreast.env.control_step import ControlStep
 from abreast.env.task import Task
 from abreast.env.world import Episode
 from abreast.errors import AbreastError
-from abreast.sim.rigid.mechanism import Mechanism
-from abreast.sim.rigid.state import State, allocate
-from abreast.sim.sensors.mounted import MountedSensors, Seeds
+from abreast.sim.batch import WorldBatch
+from abreast.sim.state import State
+
+_ADVICE = "They get zeros for reward and observation. Check the actions, and terms that can divide by zero."
 
 
-def new_worlds(
-    task: Task, mechanism: Mechanism, worlds: int, device: K.Device
-) -> tuple[State, Episode, MountedSensors]:
+def new_worlds(task: Task, worlds: int, device: K.Device) -> tuple[WorldBatch, Episode]:
     def batch(*shape: int, dtype: K.DType = K.float32) -> K.Batch:
         return K.Batch(worlds, shape, dtype, device)
 
-    state, seeds = allocate(mechanism, worlds, K.float32, device, task.vary), batch(dtype=K.uint32)
-    own_seeds = batch(dtype=K.bool_)
-    mounted = MountedSensors(mechanism, state, Seeds(seeds, own_seeds))
+    world_batch = WorldBatch(task.physics, worlds, device, K.float32, task.vary, "environment", _ADVICE)
     episode = Episode(
-        seed=seeds,
-        own_seed=own_seeds,
+        seed=world_batch.seeds.seed,
+        own_seed=world_batch.seeds.is_own,
         tick=batch(dtype=K.uint32),
         step=batch(dtype=K.int32),
         ended=batch(dtype=K.bool_),
@@ -34,9 +31,9 @@ def new_worlds(
         action=batch(task.team_size, task.actions),
         previous_action=batch(task.team_size, task.actions),
         memory={name: batch(length) for name, length in task.memory.items()},
-        readings=mounted.arrays,
+        readings=world_batch.sensors.arrays,
     )
-    return state, episode, mounted
+    return world_batch, episode
 
 
 def observation_layouts(task: Task) -> tuple[dict[str, slice], dict[str, slice]]:
@@ -45,8 +42,8 @@ def observation_layouts(task: Task) -> tuple[dict[str, slice], dict[str, slice]]
         "images" if task.images else ""
     }:
         raise AbreastError(f"{sorted(shared)} are both observations and privileged. The critic sees both: keep one.")
-    mechanism, sizes = task.mechanism(), list[int]()
-    control = ControlStep(task, mechanism)
+    sizes = list[int]()
+    control = ControlStep(task)
 
     def measure(state: State, episode: Episode) -> None:
         for agent in range(task.team_size):
@@ -58,7 +55,8 @@ def observation_layouts(task: Task) -> tuple[dict[str, slice], dict[str, slice]]
                 )
             sizes[:] = own
 
-    K.Kernel(measure).trace(1, *new_worlds(task, mechanism, 1, K.Cpu())[:2])
+    world_batch, episode = new_worlds(task, 1, K.Cpu())
+    K.Kernel(measure).trace(1, world_batch.state, episode)
     seen, sizes = (
         ["images"] * bool(task.images) + list(task.observations),
         [math.prod(task.image_shape)] * bool(task.images) + sizes,

@@ -9,8 +9,10 @@ import numpy as np
 from abreast.errors import AbreastError
 from abreast.model.robots.extensions import extended_kinds
 from abreast.model.scenes.objects import is_marker
-from abreast.sim.rigid.mechanism import Mechanism
-from abreast.sim.rigid.state import INERTIAL, State
+from abreast.sim.physics import Physics
+from abreast.sim.rigid.constraints.invweight import INERTIAL_PARAMETERS
+from abreast.sim.rigid.physics import RigidPhysics
+from abreast.sim.state import State
 
 _CARRIED = ("time", "qpos", "qvel", "act", "qacc_warmstart")
 _APPLIED = ("qfrc_applied", "xfrc_applied", "eq_active")
@@ -19,20 +21,25 @@ _APPLIED = ("qfrc_applied", "xfrc_applied", "eq_active")
 class MujocoEngine:
     """Reads and writes the same arrays as abreast's own step, so the task's terms cannot tell the difference."""
 
-    def __init__(self, mechanism: Mechanism, state: State) -> None:
-        lacking = extended_kinds(mechanism.mujoco) | ({"IMU"} if state.imus else set()) | {"gust"} & set(state.params)
+    def __init__(self, physics: Physics, state: State) -> None:
+        if not isinstance(physics, RigidPhysics):
+            raise AbreastError(f'MuJoCo cannot simulate {physics!r}. Leave engine="mujoco" out.')
+        mj = physics.rigid_model.mujoco
+        lacking = extended_kinds(mj) | {"gust"} & set(state.params) | set(physics.components)
+        if any(name.startswith("measured/") for name in state.arrays):
+            lacking.add("IMU")
         if lacking:
             raise AbreastError(
                 f'MuJoCo has no model of this task\'s {", ".join(sorted(lacking))}. Leave engine="mujoco" out.'
             )
-        self._state, self._rows = state, {geom: row for row, geom in enumerate(mechanism.touching_geoms)}
-        self._nominal = mechanism.mujoco
-        self._models = [copy.copy(mechanism.mujoco) for _ in range(state.qpos.worlds)]
-        markers = [geom for geom in range(mechanism.mujoco.ngeom) if is_marker(mechanism.mujoco, geom)]
+        self._state, self._rows = state, {geom: row for row, geom in enumerate(physics.collision.geoms)}
+        self._nominal = mj
+        self._models = [copy.copy(mj) for _ in range(state.qpos.worlds)]
+        markers = [geom for geom in range(mj.ngeom) if is_marker(mj, geom)]
         for model in self._models:
             model.geom_rgba[markers, 3] = 0.0  # Rangefinders pass through what has no opacity.
             model.opt.disableflags |= int(mujoco.mjtDisableBit.mjDSBL_AUTORESET)  # A failure must show.
-        self._data = mujoco.MjData(mechanism.mujoco)
+        self._data = mujoco.MjData(mj)
         self._fresh_history = self._data.history.copy()
         self._histories = np.tile(self._fresh_history, (len(self._models), 1))
         self._in_models = {name: batch.array.copy() for name, batch in state.params.items() if name not in _APPLIED}
@@ -43,7 +50,7 @@ class MujocoEngine:
         inputs = {name: getattr(state, name).array for name in (*_CARRIED, "ctrl", "mocap_pos", "mocap_quat")}
         inputs |= {name: batch.array for name, batch in state.params.items() if name in _APPLIED}
         outputs = {name: getattr(state, name).array for name in (*_CARRIED, "sensordata", "actuator_force")}
-        forces, wrench = state.contact_force.array, np.empty(6)
+        forces, wrench = state.geom_force.array, np.empty(6)
         forces[...] = 0.0
         for world, model in enumerate(self._models):
             for name, array in inputs.items():
@@ -68,7 +75,7 @@ class MujocoEngine:
             for world in np.flatnonzero((new != old).reshape(len(new), -1).any(axis=1)).tolist():
                 model = self._models[world]
                 getattr(model.opt if name in ("gravity", "wind") else model, name)[:] = old[world] = new[world]
-                changed |= {world} if name in INERTIAL else set()
+                changed |= {world} if name in INERTIAL_PARAMETERS else set()
                 if name == "geom_size":
                     _loosen_bounds(model, self._nominal)
         for world in changed:

@@ -14,8 +14,11 @@ from abreast.arrays import finite_vector
 from abreast.env.world import ProbedWorld, World
 from abreast.errors import AbreastError, unknown_name, whole_number
 from abreast.model.model import Model
-from abreast.sim.rigid.mechanism import MAX_CONTACTS, Mechanism
-from abreast.sim.sensors.settings import RaySensor, Sensor, checked_sensors
+from abreast.sim.physics import Physics
+from abreast.sim.rigid.components import Component
+from abreast.sim.rigid.physics import MAX_CONTACTS, as_physics
+from abreast.sim.sensors.sensor import Sensor, checked_sensors
+from abreast.sim.sensors.settings import RaySensor
 
 Term = Callable[[World], Any]
 Range = tuple[float, float]  # the lower end first
@@ -60,7 +63,8 @@ class Task:
         memory: how many floats each world keeps under each name.
         curriculum: memories of one number that outlast episodes. Each has its value for a learner's first episode,
             and for everyone else's, so that scores are of the whole task.
-        vary: the parameters that terms may set. It, `contact`, `max_contacts`, `control` and `sensors` are as in `Sim`.
+        vary: the parameters that terms may set.
+        contact, max_contacts, control, sensors, components: as in `Sim`.
         agents: the names of a team. Observations, rewards, measures and outcomes then run once for each.
         history: the policy sees each observation's last so many values, the newest first.
         commands: the name and range of each entry of `memory["command"]`, for the viewer's sliders.
@@ -74,7 +78,7 @@ class Task:
     """
 
     name: str
-    model: Model
+    model: Model | Physics
     action: Term | None = None
     drives: Mapping[str, Term] = field(default_factory=dict)
     probes: Mapping[str, Callable[[ProbedWorld], None]] = field(default_factory=dict)
@@ -94,6 +98,7 @@ class Task:
     max_contacts: int = MAX_CONTACTS
     control: Any = None
     sensors: Mapping[str, Sensor] = field(default_factory=dict)
+    components: Mapping[str, Component] = field(default_factory=dict)
     agents: tuple[str, ...] = ()
     keyframe: int | str | None = None
     action_size: int | None = None  # of one agent; by default, its share of `ctrl`
@@ -113,8 +118,10 @@ class Task:
     config: Any = None  # the settings that the task was built from
 
     def __post_init__(self) -> None:
-        if not isinstance(self.model, Model):
-            raise AbreastError(f"A task's model comes from ab.load(), not {type(self.model).__name__}.")
+        if not isinstance(self.model, (Model, Physics)):
+            raise AbreastError(
+                f"A task's model comes from ab.load(), or is an ab.Physics, not {type(self.model).__name__}."
+            )
         names = self.agents if isinstance(self.agents, (list, tuple)) else [None]
         if not all(isinstance(name, str) for name in names) or len(set(names)) < len(names):
             raise AbreastError(f"A task's agents are a list of different names, not {self.agents!r}.")
@@ -148,27 +155,33 @@ class Task:
         if not self.observations and not self.image_shape:
             raise AbreastError("A task needs at least one observation.")
 
-    def mechanism(self) -> Mechanism:
-        return Mechanism(self.model, self.contact, self.max_contacts, self.control, self.sensors)
+    @functools.cached_property
+    def physics(self) -> Physics:
+        """What is simulated: `model` itself if it is a `Physics`, and otherwise its `RigidPhysics`."""
+        options = self.contact, self.max_contacts, self.control, self.sensors, self.components
+        return as_physics("Task", self.model, *options)
 
     @functools.cached_property
     def ctrl_names(self) -> tuple[str, ...]:
-        return tuple(self.model.actuator_names) if self.control is None else self.mechanism().control.names
+        if isinstance(self.model, Model) and self.control is None and not self.components:
+            return tuple(self.model.actuator_names)  # This spares the search for the pairs that can collide.
+        return tuple(self.physics.ctrl_names)
 
     @functools.cached_property
     def image_shape(self) -> tuple[int, ...]:
         """Channels, height and width of all `images` with their history, or () if there are none."""
         if not isinstance(self.images, Mapping) or (self.images and self.agents):
             raise AbreastError('images= is a dict such as {"eye": "depth"}, and cannot go with a team.')
+        sensors = self.model.sensors if isinstance(self.model, Physics) else self.sensors
         grids = set()
         for name, part in self.images.items():
-            if not isinstance(sensor := self.sensors.get(name), RaySensor) or part not in sensor.pictures:
+            if not isinstance(sensor := sensors.get(name), RaySensor) or part not in sensor.pictures:
                 wanted = sensor.pictures if isinstance(sensor, RaySensor) else "a ray sensor in sensors="
                 raise AbreastError(f"images[{name!r}] is {part!r}, but needs one of: {wanted}.")
             grids.add(sensor.grid)
         if len(grids) > 1:
             raise AbreastError(f"A task's images need one height and width, not {sorted(grids)}.")
-        channels = sum(self.sensors[name].pictures[part] for name, part in self.images.items())  # type: ignore[attr-defined]
+        channels = sum(sensors[name].pictures[part] for name, part in self.images.items())  # type: ignore[attr-defined]
         return (self.history * channels, *grids.pop()) if grids else ()
 
     @property

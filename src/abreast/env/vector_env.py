@@ -3,6 +3,7 @@
 import functools
 import itertools
 from collections.abc import Callable, Mapping
+from types import MappingProxyType
 from typing import Any
 
 import numpy as np
@@ -17,10 +18,10 @@ from abreast.env.mujoco_engine import MujocoEngine
 from abreast.env.task import Task
 from abreast.env.weights import Weights
 from abreast.errors import AbreastError, is_misspelt, unknown_name, whole_number
-from abreast.sim.rigid.constraints.contact_forces import ContactLister
-from abreast.sim.rigid.state import VARIABLE, State, lasting_arrays, parameter_not_varied
 from abreast.sim.sensors.mounted import Reading
-from abreast.sim.views import FailureWatch, StateView, ThreadGuard, Views, assign, assign_mask, shape_of
+from abreast.sim.snapshot import Snapshot
+from abreast.sim.views import NamedArrays, assign, assign_mask, shape_of
+from abreast.sim.world import UnknownAttribute
 
 ENGINES = ("abreast", "mujoco")
 _INSTEAD = 'Leave engine="mujoco" out.', "To score it in MuJoCo, use eval --engine gymnasium."
@@ -29,20 +30,17 @@ _INSTEAD = 'Leave engine="mujoco" out.', "To score it in MuJoCo, use eval --engi
 class TaskEnv(VectorEnv):
     """Made by `ab.make`. One launch does a whole step, resets included.
 
+    The physics's fields and queries, such as `qpos` and `contacts`, are attributes, as they are of a `Sim`.
     With a team, observations, actions and rewards have an axis for the agents, after the worlds'.
 
     Attributes:
-        qpos, qvel, params, memory: writable views of the worlds' state.
+        arrays, params, memory: writable views of the worlds' state.
         weights: each reward term's, which may be changed between steps.
         observation_layout, critic_layout: each term's columns.
-        contacts, geom_names, mocap_names, sensors: as in `Sim`.
+        sensors: as in `Sim`.
     """
 
     metadata = {"autoreset_mode": AutoresetMode.SAME_STEP, "render_modes": []}  # noqa: RUF012
-    qpos = StateView("(worlds, nq)")
-    qvel = StateView("(worlds, nv)")
-    mocap_pos = StateView("(worlds, nmocap, 3)")
-    mocap_quat = StateView("(worlds, nmocap, 4)")
 
     def __init__(
         self,
@@ -64,58 +62,65 @@ class TaskEnv(VectorEnv):
             raise AbreastError('engine="mujoco" runs on the CPU. Leave device= out.')
         self.task, self.device, self._copy = task, device, copy
         self.num_envs = whole_number("worlds", worlds, 1, 2**30)
-        mechanism = task.mechanism()
-        state, episode, self._mounted = new_worlds(task, mechanism, worlds, device)
-        self._state, self.sensors = state, task.sensors
-        self.geom_names, self.mocap_names = mechanism.geom_names, mechanism.mocap_names
-        self.contacts = ContactLister(mechanism, state).list
+        if task.probes and not task.physics.supports_probes:
+            raise AbreastError(f"{task.physics!r} runs no probes. Use events in their place.")
+        self._worlds, episode = new_worlds(task, worlds, device)
+        self._state = state = self._worlds.state
+        self._mounted = self._worlds.sensors
+        self.sensors = MappingProxyType(dict(task.physics.sensors))
         self._describe_spaces()
         episode = episode._replace(observation=self._batch(task.team_size, self.single_critic_space.shape[-1]))
         self.weights = Weights(task, device)
         self._arrays = Arrays(state, episode, self.weights.array)
-        self.params, self.memory = (
-            Views(state.params, parameter_not_varied),
-            Views(episode.memory, lambda name: unknown_name("memory", name, task.memory)),
-        )
-        advice = "They get zeros for reward and observation. Check the actions, and terms that can divide by zero."
-        self._failures = FailureWatch(state, device, advice)
+        self.arrays = self._worlds.arrays
+        self.params = self._worlds.params
+        self.memory = NamedArrays(episode.memory, lambda name: unknown_name("memory", name, task.memory))
+        self._failures = self._worlds.alarms
+        self._worlds.attach({name: array for name, array in episode._asdict().items() if isinstance(array, K.Batch)})
+        self._worlds.attach({f"memory/{name}": array for name, array in episode.memory.items()})
 
         self._actions, self._outputs = (
             device.zeros(self.action_space.shape or (), K.float32),
             self._new_outputs(),
         )
         self._chosen, self._started = self._batch(dtype=K.bool_), False
-        control = ControlStep(task, mechanism, self.metadata["autoreset_mode"])
+        control = ControlStep(task, self.metadata["autoreset_mode"])
         self._cause = lambda world: control.suspects[int(episode.blame.array[world])]
         self._reset = self._bind(control.reset, self._chosen, False)
-        self._observe_resets = self._bind(control.observe_resets) if task.sensors else None
-        self._mechanism, self._physics = mechanism, MujocoEngine(mechanism, state) if engine == "mujoco" else None
+        self._observe_resets = self._bind(control.observe_resets) if self.sensors else None
+        self._engine = MujocoEngine(task.physics, state) if engine == "mujoco" else None
         self._step = self._compiled_step(control)
-        self._guard = ThreadGuard("environment")  # It is set last: from here on, __setattr__ refuses some names.
+        vars(self).update(self._worlds.members(taken=dir(self)))
+        self._guard = self._worlds.guard  # It is set last: from here on, __setattr__ refuses some names.
+
+    def __getattr__(self, name: str) -> Any:
+        names = [known for known in dir(self) if not known.startswith("_")]
+        raise UnknownAttribute(str(unknown_name("field or member of this environment", name, names)))
 
     def __setattr__(self, name: str, value: Any) -> None:
         """Other libraries add attributes of their own, so only names that seem meant for the worlds are refused."""
         if "_guard" in vars(self) and not name.startswith("_") and not hasattr(type(self), name):
+            if name == "ctrl":
+                raise AbreastError("Each step sets env.ctrl from the actions. Pass them to env.step().")
+            if name in self.arrays:
+                return assign(name, self.arrays[name], value)
             if name in ("weights", "params", "memory") and value is not vars(self)[name]:
                 raise AbreastError(f"env.{name} cannot be replaced. Assign to one of them: env.{name}[name] = values.")
-            if name in VARIABLE:
+            if name in self.task.physics.parameters:
                 raise AbreastError(f"Put {name!r} in the task's `vary`, and assign to env.params[{name!r}].")
-            views = [own for own, view in vars(TaskEnv).items() if isinstance(view, StateView)]
-            if name not in vars(self) and (name in State._fields or is_misspelt(name, views, 0.75)):
-                raise unknown_name("state array", name, views)
+            if name not in vars(self) and is_misspelt(name, self.task.physics.initial_conditions[1:], 0.75):
+                raise unknown_name("state array", name, self.arrays)
         super().__setattr__(name, value)
 
     def take_final_obs_before_events(self) -> None:
         """From now on, a world whose episode ends is observed before that step's events, as rsl_rl requires."""
         if self.task.events:
             mode = self.metadata["autoreset_mode"]
-            self._step = self._compiled_step(
-                ControlStep(self.task, self._mechanism, mode, final_obs_before_events=True)
-            )
+            self._step = self._compiled_step(ControlStep(self.task, mode, final_obs_before_events=True))
 
     def _compiled_step(self, control: ControlStep) -> Callable[[Any, Outputs], None]:
-        if self._physics or self.task.sensors:
-            return self._step_in_parts(control, self._physics)
+        if self._engine or self.sensors:
+            return self._step_in_parts(control, self._engine)
         return self._bind(control.whole, self._actions, self._outputs)
 
     def _bind(self, kernel: Callable[..., None], *arguments: Any) -> K.Launch:
@@ -125,7 +130,7 @@ class TaskEnv(VectorEnv):
         task, drive = self.task, self._bind(control.drive, 0) if physics else None
         begin = self._bind(control.act if physics else control.simulate, self._actions)
         conclude = self._bind(control.conclude_other_physics if physics else control.conclude, self._outputs)
-        conclude_resets = self._bind(control.conclude_resets, self._outputs) if task.sensors else None
+        conclude_resets = self._bind(control.conclude_resets, self._outputs) if self.sensors else None
 
         def step(actions: Any, outputs: Outputs) -> None:
             begin(actions)
@@ -147,7 +152,7 @@ class TaskEnv(VectorEnv):
 
     def read(self, name: str) -> Reading:
         """The reading that the latest observation was made from."""
-        return self._mounted.held(name)
+        return self._mounted.latest(name)
 
     def _batch(self, *shape: int, dtype: K.DType = K.float32) -> K.Batch:
         return K.Batch(self.num_envs, shape, dtype, self.device)
@@ -223,6 +228,8 @@ class TaskEnv(VectorEnv):
         seeded = np.broadcast_to([own is not None or not self._started for own in seeds], self.num_envs)
         self._assign_chosen(episode.seed.array, np.array(keys), seeded)
         self._assign_chosen(episode.own_seed.array, listed, seeded)
+        streams = 0 if listed else np.arange(self.num_envs)
+        self._worlds.seed_physics(keys, streams, self.device.to_numpy(self._chosen.array) & seeded)
         for counter in (episode.tick, *(own["count"] for own in self._mounted.arrays.values())):
             self._assign_chosen(counter.array, 0, seeded)
         return seeded
@@ -285,29 +292,26 @@ class TaskEnv(VectorEnv):
         assign("step()", self._actions, actions)
         return self._actions
 
-    def _lasting(self) -> dict[str, Any]:
-        """The arrays that decide what happens next."""
-        episode = self._arrays.episode._replace(readings={})  # Those are the mounted sensors' own.
-        return self._mounted.lasting() | lasting_arrays(self._state, ".") | lasting_arrays(episode, ".")
+    def snapshot(self) -> Snapshot:
+        """Return a copy of every world and its episode, from which `restore` continues with the same bits."""
+        return self._worlds.snapshot()
+
+    def restore(self, snapshot: Snapshot, mask: Any = None, params: bool = True) -> None:
+        """Copy a snapshot of this task's environment into the worlds, as `Sim.restore` does."""
+        self._worlds.restore(snapshot, mask, params)
+        self._started |= mask is None
 
     def get_state(self) -> dict[str, np.ndarray]:
-        """A copy of every world, from which `set_state` continues with the same bits."""
-        with self._guard:
-            state = {name: np.array(self.device.to_numpy(array), order="C") for name, array in self._lasting().items()}
-        return {name: own for name, own in state.items() if name != "own_seed" or own.any()}
+        """Return the arrays of `snapshot()`, from which `set_state` continues with the same bits."""
+        return self.snapshot().arrays
 
     def set_state(self, state: Mapping[str, np.ndarray]) -> None:
-        if not isinstance(state, Mapping):
+        """Restore every world from what `get_state` returned."""
+        if not isinstance(state, Mapping) or not all(isinstance(name, str) for name in state):
             raise AbreastError(f"set_state() takes what get_state() returned, not {type(state).__name__}.")
-        lasting = self._lasting()
-        # Checkpoints of version 1 have neither of these, and zeros are what their worlds ran with.
-        state = {"own_seed": np.zeros(self.num_envs, bool), "carry": np.zeros(lasting["carry"].shape), **state}
-        if {name: np.shape(own) for name, own in state.items()} != {name: own.shape for name, own in lasting.items()}:
+        if shape_of(state.get("time")) != (self.num_envs,):
             raise AbreastError("This state comes from another task, or from another number of worlds.")
-        with self._guard:
-            for name, array in lasting.items():
-                assign(name, array, state[name])
-        self._started = True
+        self.restore(Snapshot(state))
 
 
 def _copied(info: dict[str, Any]) -> dict[str, Any]:

@@ -1,22 +1,16 @@
 """One world, as a task's terms see it while they are traced."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import abreast.kernel as K
 from abreast.errors import AbreastError, unknown_name
-from abreast.geometry.spatial import Spatial
-from abreast.geometry.vector import Vec3
 from abreast.kernel import Scalar
 from abreast.kernel.lang.pytree import leaves
 from abreast.kernel.lang.vector import read_only
-from abreast.sim.rigid.constraints.contact_forces import read_contacts
-from abreast.sim.rigid.forward import Forward
-from abreast.sim.rigid.mechanism import Mechanism
-from abreast.sim.rigid.motion import Motion
-from abreast.sim.rigid.state import State
-from abreast.sim.rigid.traced_world import TracedWorld
 from abreast.sim.sensors.mounted import TracedReading
+from abreast.sim.sensors.sensor import Sensor
+from abreast.sim.world import TracedWorld, WorldWrapper
 
 
 class Episode(NamedTuple):
@@ -55,13 +49,16 @@ class Memory:
         self._array(name)[K.index()] = values
 
 
-class World(TracedWorld):
-    __slots__ = ("_agent", "_episode", "dt", "memory", "random", "substep")
+class World(WorldWrapper):
+    """What a term gets. It also has every field and method of its physics's world, such as `qpos` and `pose`."""
+
+    __slots__ = ("_agent", "_episode", "_sensors", "dt", "memory", "random", "substep")
 
     random: K.Random  # Each term has a stream of its own.
 
-    def __init__(self, mechanism: Mechanism, state: State, episode: Episode, dt: float) -> None:
-        super().__init__(mechanism, state)
+    def __init__(self, world: TracedWorld, sensors: Mapping[str, Sensor], episode: Episode, dt: float) -> None:
+        super().__init__(world)
+        self._sensors = sensors
         self._episode, self.dt = episode, dt
         self._agent: int | None = None
         self.substep: Scalar = 0  # in a drive term, which of the control step's physics steps comes next
@@ -95,34 +92,10 @@ class World(TracedWorld):
         """A mounted sensor's latest reading, as in `Sim.read`. Each array is a flat vector."""
         if name not in self._episode.readings:
             raise unknown_name("mounted sensor", name, self._episode.readings)
-        return TracedReading(self._mechanism.sensors[name], self._episode.readings[name])
+        return TracedReading(self._sensors[name], self._episode.readings[name])
 
 
 class ProbedWorld(World):
-    """As the last physics step last evaluated it. Poses and velocities are those that MuJoCo leaves in `MjData`."""
+    """What a probe gets: the world as the last physics step last evaluated it. For a model, see `SolvedRigidWorld`."""
 
-    __slots__ = ("_found",)
-
-    def __init__(self, mechanism: Mechanism, state: State, episode: Episode, dt: float, found: Forward) -> None:
-        super().__init__(mechanism, state, episode, dt)
-        self._found = found
-
-    def _motion(self) -> Motion:
-        return self._found.motion
-
-    @property
-    def actuated_joint_forces(self) -> K.Vector:
-        """MuJoCo's `qfrc_actuator`."""
-        return read_only(self._found.smooth.actuation.joint_forces)
-
-    def contact_wrenches(self, about: Vec3) -> list[Spatial]:
-        """On each link: the torque about that point, and the force."""
-        count, pairs = len(self._mechanism.tree.links), self._mechanism.pairs
-        columns = [K.Scratch(count, fill=0.0) for _ in range(6)]
-        for own in read_contacts(self._found) if pairs else ():
-            force, links = own.frame.apply(own.force), K.Table([pair.links for pair in pairs])[own.pair]
-            wrench = Spatial(own.frame.apply(own.torque).plus_cross(own.origin - about + own.point, force), force)
-            for link, sign in zip(links, (-1.0, 1.0), strict=True):
-                for column, value in zip(columns, wrench.flat, strict=True):
-                    column[link] += K.where(own.exists, sign * value, 0.0)
-        return [Spatial.of([column[link] for column in columns]) for link in range(count)]
+    __slots__ = ()

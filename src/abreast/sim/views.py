@@ -1,4 +1,4 @@
-"""How Python reads and writes the worlds' arrays, with errors that name what was wrong."""
+"""How Python reads and writes the worlds' arrays, with errors and warnings that name what was wrong."""
 
 import threading
 import warnings
@@ -9,12 +9,13 @@ import numpy as np
 
 import abreast.kernel as K
 from abreast.errors import AbreastError, AbreastWarning
-from abreast.sim.rigid.state import State
+from abreast.sim.state import State
 
-_CALLER_OF_STEP = 6  # frames above a warning, on a CPU
+_CALLER_OF_STEP = 6  # how many frames above a warning the user's call is, on a CPU
 
 
 def shape_of(values: Any) -> tuple[int, ...] | str:
+    """Return the shape of an array or of nested lists, or words for a message if they have none."""
     try:
         return tuple(values.shape) if hasattr(values, "shape") else np.shape(values)
     except ValueError:
@@ -22,7 +23,7 @@ def shape_of(values: Any) -> tuple[int, ...] | str:
 
 
 def assign(name: str, array: Any, values: Any) -> None:
-    """Copy `values` into an array on any device, broadcasting as NumPy does."""
+    """Copy `values` into an array on any device, broadcasting as NumPy does. An error calls the array `name`."""
     try:
         if values is None:  # NumPy would store NaN.
             raise TypeError("got None")
@@ -32,7 +33,7 @@ def assign(name: str, array: Any, values: Any) -> None:
 
 
 def assign_mask(name: str, batch: K.Batch, mask: Any) -> None:
-    """`None` picks every world. Indices are refused, for they would pass as bools."""
+    """Copy a bool for each world into `batch`. None picks all. Indices, which pass as bools, are refused."""
     if mask is not None:
         try:
             mask = mask if hasattr(mask, "dtype") else np.asarray(mask)
@@ -45,32 +46,17 @@ def assign_mask(name: str, batch: K.Batch, mask: Any) -> None:
     assign(name, batch.array, True if mask is None else mask)
 
 
-class StateView:
-    """A state array as an attribute of what holds `_state`. Assigning to it copies into it."""
-
-    def __init__(self, meaning: str) -> None:
-        self.__doc__ = meaning
-
-    def __set_name__(self, owner: type, name: str) -> None:
-        self._name = name
-
-    def __get__(self, holder: Any, owner: type | None = None) -> Any:
-        return self if holder is None else getattr(holder._state, self._name).array
-
-    def __set__(self, holder: Any, values: Any) -> None:
-        assign(self._name, getattr(holder._state, self._name).array, values)
-
-
-class Views(Mapping[str, Any]):
-    """Writable arrays by name. Assigning to a name copies into its array."""
+class NamedArrays(Mapping[str, Any]):
+    """Writable arrays by name. Assigning to a name copies into its array. `unknown` makes the error for other names."""
 
     def __init__(self, batches: Mapping[str, Any], unknown: Callable[[str], AbreastError]) -> None:
-        self._batches, self._unknown = batches, unknown
+        self._batches = batches
+        self._unknown = unknown
 
     def __getitem__(self, name: str) -> Any:
         if name not in self._batches:
             raise self._unknown(name)
-        return getattr(self._batches[name], "array", self._batches[name])
+        return view_of(self._batches[name])
 
     def __setitem__(self, name: str, values: Any) -> None:
         assign(name, self[name], values)
@@ -85,52 +71,64 @@ class Views(Mapping[str, Any]):
         return len(self._batches)
 
 
+def view_of(array: Any) -> Any:
+    """Return a `K.Batch`'s view, and any other array as it is."""
+    return array.array if isinstance(array, K.Batch) else array
+
+
 class ThreadGuard:
-    """Held for each call that uses the worlds. A second thread is refused, since its steps would mix with the first's.
+    """A lock for each call that uses the worlds. It refuses a second thread, whose steps would mix with the first's.
 
     Attributes:
-        viewers: how many are open. They read the worlds from their own threads, so calls then wait for their turn.
+        viewers: how many viewers are open. They read the worlds from other threads, so calls then wait their turn.
     """
 
-    def __init__(self, kind: str = "Sim") -> None:
-        self._kind, self._lock, self.viewers = kind, threading.RLock(), 0
+    def __init__(self, owner: str) -> None:
+        self._owner = owner
+        self._lock = threading.RLock()
+        self.viewers = 0
 
     def __enter__(self) -> None:
         if not self._lock.acquire(self.viewers > 0):
             raise AbreastError(
-                f"Another thread is using this {self._kind}. Give each thread its own, or hold a lock around each use."
+                f"Another thread is using this {self._owner}. Give each thread its own, or hold a lock around each use."
             )
 
     def __exit__(self, *_: object) -> None:
         self._lock.release()
 
 
-class FailureWatch:
-    """Warns when worlds have newly become non-finite, or lost a contact.
+class AlarmWatch:
+    """Warns when an alarm, such as `failed`, has newly been raised in some worlds.
 
+    `messages` has the end of a sentence for each alarm's field. Braces in it are replaced by some of the worlds.
     A GPU's step is not waited for. Its warning comes from a later step, or when the host next waits for the GPU.
     """
 
-    def __init__(self, state: State, device: K.Device, advice: str) -> None:
-        self._state, self._device, self._reported = state, device, [0, 0]
-        self._messages = (
-            f"are not finite{{}}. The others are unharmed. {advice}",
-            "had contacts that found no room and were left out{}. Raise max_contacts.",
-        )
+    def __init__(self, state: State, device: K.Device, messages: Mapping[str, str]) -> None:
+        self._state = state
+        self._device = device
+        self._messages = messages
+        self._reported = [0] * len(messages)
 
     def report(self, failed: Any, cause: Callable[[int], str] | None = None) -> None:
-        self._device.when_done(lambda: self._look(failed, cause))
+        """Warn once the launches so far have run. `failed` flags the failed worlds, and `cause` explains one."""
+        self._device.when_done(lambda: self._warn(failed, cause))
 
-    def _look(self, failed: Any, cause: Callable[[int], str] | None) -> None:
-        if (counts := self._device.peek(self._state.alarms).tolist()) == self._reported:
+    def _warn(self, failed: Any, cause: Callable[[int], str] | None) -> None:
+        counts = self._device.peek(self._state.alarms).tolist()
+        if counts == self._reported:
             return
-        flags, before, self._reported = (failed, self._state.lost_contacts.array), self._reported, counts
-        for own, old, new, message in zip(flags, before, counts, self._messages, strict=True):
-            if new != old:
-                # On a GPU, a later launch may have reset these worlds already. Then only their number is known.
-                worlds = np.flatnonzero(self._device.to_numpy(own)).tolist()
-                among = f", among them {worlds[:5]}" if worlds else ""
-                text = f"{len(worlds) or min(new - old, len(own))} of {len(own)} worlds {message.format(among)}"
-                if cause and own is failed and worlds:
-                    text += f" In world {worlds[0]}, it arose in {cause(worlds[0])}."
-                warnings.warn(text, AbreastWarning, stacklevel=_CALLER_OF_STEP)
+        old_counts = self._reported
+        self._reported = counts
+        for (name, message), old, new in zip(self._messages.items(), old_counts, counts, strict=True):
+            if new == old:
+                continue
+            flags = failed if name == "failed" else self._state.arrays[name].array
+            # On a GPU, a later launch may have reset these worlds already. Then only their number is known.
+            worlds = np.flatnonzero(self._device.to_numpy(flags)).tolist()
+            among = f", among them {worlds[:5]}" if worlds else ""
+            text = f"{len(worlds) or min(new - old, len(flags))} of {len(flags)} worlds {message.format(among)}"
+            if cause and name == "failed" and worlds:
+                text += f" In world {worlds[0]}, it arose in {cause(worlds[0])}."
+            warnings.warn(text, AbreastWarning, stacklevel=_CALLER_OF_STEP)

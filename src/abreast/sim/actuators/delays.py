@@ -1,7 +1,8 @@
-"""Delayed controls. Each such actuator keeps its last controls, the newest first, one for each step."""
+"""Delayed controls. Each delayed actuator keeps its last controls, one for each step, with the newest first."""
 
 import itertools
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -9,29 +10,48 @@ import numpy as np
 import abreast.kernel as K
 from abreast.geometry.vector import dot
 from abreast.kernel import Scalar
+from abreast.sim.world import WorldArray
 
 
-def history_columns(model: Any) -> dict[int, range]:
-    counts = {k: int(model.actuator_history[k, 0]) for k in np.flatnonzero(model.actuator_delay > 0).tolist()}
-    ends = itertools.accumulate(counts.values())
-    return {k: range(end - count, end) for (k, count), end in zip(counts.items(), ends, strict=True)}
+class ControlDelays:
+    """Reads and writes the history of controls, an array of `length` numbers for each world."""
+
+    def __init__(self, mj: Any) -> None:
+        self._mj = mj
+        counts = {k: int(mj.actuator_history[k, 0]) for k in np.flatnonzero(mj.actuator_delay > 0).tolist()}
+        ends = itertools.accumulate(counts.values())
+        self._columns = {k: range(end - count, end) for (k, count), end in zip(counts.items(), ends, strict=True)}
+        self.length = sum(counts.values())
+
+    def delayed(self, controls: Sequence[Scalar], history: WorldArray, step_fraction: Scalar) -> list[Scalar]:
+        """Return the controls that act at `step_fraction` of this step, which is 0, ½ or 1."""
+        mj = self._mj
+        delayed = list(controls)
+        for k, columns in self._columns.items():
+            samples = [history[column] for column in columns]
+            age = mj.actuator_delay[k] / mj.opt.timestep - 1.0  # in steps before the newest sample
+            order = int(mj.actuator_history[k, 1])
+            start, middle, end = (dot(_weights(len(samples), age - t, order), samples) for t in (0.0, 0.5, 1.0))
+            delayed[k] = K.where(step_fraction == 0.0, start, K.where(step_fraction == 0.5, middle, end))
+        return delayed
+
+    def record(self, controls: Sequence[Scalar], history: WorldArray) -> None:
+        """Shift each history by one step, and put the present control at its start."""
+        for k, columns in self._columns.items():
+            for column in K.loop(columns[-1], columns[0], -1):
+                history[column] = history[column - 1]
+            history[columns[0]] = controls[k]
 
 
-def felt_controls(model: Any, ctrl: list[Scalar], history: K.Array, ahead: Scalar) -> list[Scalar]:
-    """Those that act at `ahead` steps into this one, which is 0, ½ or 1."""
-    felt = list(ctrl)
-    for k, columns in history_columns(model).items():
-        samples = [history[K.index(), column] for column in columns]
-        ago, order = model.actuator_delay[k] / model.opt.timestep - 1.0, int(model.actuator_history[k, 1])
-        start, middle, end = (dot(_weights(len(samples), ago - own, order), samples) for own in (0.0, 0.5, 1.0))
-        felt[k] = K.where(ahead == 0.0, start, K.where(ahead == 0.5, middle, end))
-    return felt
+def _weights(count: int, age: float, order: int) -> list[float]:
+    """Return the weights that interpolate `count` samples at `age`.
 
-
-def _weights(count: int, place: float, order: int) -> list[float]:
-    """Of the samples, for a zero-order hold, a line, or a Catmull-Rom spline that is level at the ends."""
-    place, samples = min(max(round(place, 9), 0.0), count - 1.0), np.eye(count)
-    newer, older, t = math.floor(place), math.ceil(place), place % 1
+    The order 0 is a zero-order hold, 1 is a line, and 2 is a Catmull-Rom spline that is level at its ends.
+    """
+    age = min(max(round(age, 9), 0.0), count - 1.0)
+    samples = np.eye(count)
+    newer, older = math.floor(age), math.ceil(age)
+    t = age % 1
     if order == 0 or t == 0:
         return samples[older].tolist()
     if order == 1:
@@ -39,11 +59,3 @@ def _weights(count: int, place: float, order: int) -> list[float]:
     a, b = ((samples[k + 1] - samples[k - 1]) / 2 if 0 < k < count - 1 else 0.0 for k in (newer, older))
     blend = t * t * (3 - 2 * t)
     return ((1 - blend) * samples[newer] + blend * samples[older] + t * (1 - t) * ((1 - t) * a - t * b)).tolist()
-
-
-def record_controls(model: Any, ctrl: K.Array, history: K.Array) -> None:
-    i = K.index()
-    for k, columns in history_columns(model).items():
-        for column in K.loop(columns[-1], columns[0], -1):
-            history[i, column] = history[i, column - 1]
-        history[i, columns[0]] = ctrl[i, k]

@@ -9,7 +9,7 @@ from abreast.kernel import Scalar
 
 
 class Muscle(NamedTuple):
-    """Lengths and speeds are in units of the length at which it is strongest."""
+    """A muscle's force-length and force-velocity curves. Lengths and speeds are in units of its optimal length."""
 
     force: Scalar
     unit: Scalar
@@ -22,29 +22,36 @@ class Muscle(NamedTuple):
 
     @staticmethod
     def of(parameters: Sequence[Scalar], lengths: Sequence[float], unit_acceleration: float) -> "Muscle":
+        """Read MuJoCo's `gainprm` or `biasprm`, with the actuator's `lengthrange` and `acc0`."""
         low, high, force, scale, *shape = parameters[:9]
         unit = K.clip((lengths[1] - lengths[0]) / K.clip(high - low, TINY), TINY)
         force = K.where(force < 0, scale / max(unit_acceleration, TINY), force)
         return Muscle(force, unit, low - lengths[0] / unit, *shape)
 
     def gain(self, length: Scalar, velocity: Scalar) -> tuple[Scalar, Scalar]:
-        """And its derivative by the velocity."""
+        """Return the active force at full activation, and its derivative by the velocity."""
         stretch = length / self.unit + self.offset - 1.0
         out = K.clip(stretch / K.where(stretch < 0, self.shortest - 1.0, self.longest - 1.0), high=1.0)
         peak = -self.force * K.where(out < 0.5, 1.0 - 2.0 * out * out, 2.0 * (1.0 - out) ** 2)
-        scale, extra = 1.0 / K.clip(self.unit * self.fastest, TINY), K.clip(self.eccentric_force - 1.0, TINY)
+        scale = 1.0 / K.clip(self.unit * self.fastest, TINY)
+        extra = K.clip(self.eccentric_force - 1.0, TINY)
         speed = velocity * scale
         left = K.clip(K.where(speed <= 0, speed + 1.0, extra - speed), 0.0)
         factor = K.where(speed <= 0, left * left, self.eccentric_force - left * left / extra)
         return peak * factor, peak * scale * 2.0 * K.where(speed <= 0, left, left / extra)
 
     def bias(self, length: Scalar) -> Scalar:
+        """Return the passive force of a stretched muscle."""
         out = K.clip((length / self.unit + self.offset - 1.0) / K.clip(0.5 * (self.longest - 1.0), TINY), 0.0)
         return -self.force * self.passive_force * K.where(out <= 1.0, 0.5 * out * out, out - 0.5)
 
 
-def activation_rate(control: Scalar, activation: Scalar, rising: float, falling: float, smoothing: float) -> Scalar:
-    excess, scale = K.clip(control, 0.0, 1.0) - activation, 0.5 + 1.5 * K.clip(activation, 0.0, 1.0)
+def muscle_activation_rate(
+    control: Scalar, activation: Scalar, rising: float, falling: float, smoothing: float
+) -> Scalar:
+    """Return the activation's derivative. `rising` and `falling` are time constants, blended over `smoothing`."""
+    excess = K.clip(control, 0.0, 1.0) - activation
+    scale = 0.5 + 1.5 * K.clip(activation, 0.0, 1.0)
     if smoothing < TINY:
         share = K.where(excess > 0, 1.0, 0.0)
     else:

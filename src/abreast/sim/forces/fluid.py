@@ -14,52 +14,44 @@ import abreast.kernel as K
 from abreast.geometry.spatial import Spatial
 from abreast.geometry.vector import TINY, Vec3, X, dot
 from abreast.kernel import Scalar
-from abreast.sim.rigid.constraints.rows import TRIANGLE, Stiffness
+from abreast.sim.forces.wind import WindForce
+from abreast.sim.rigid.components import ComponentView
 from abreast.sim.rigid.dynamics import principal_frame
-from abreast.sim.rigid.mechanism import Mechanism
-from abreast.sim.rigid.motion import Motion
-from abreast.sim.rigid.state import Parameters
+from abreast.sim.rigid.loads import AppliedLoads
+from abreast.sim.rigid.model import RigidModel
+from abreast.sim.state import Parameters
 
 _CYCLE = ((0, 1, 2), (1, 2, 0), (2, 0, 1))
 
 
-class Drag:
-    """Making one traces it. `wrenches` are on the links that have joints."""
+class FluidDrag(WindForce):
+    """The forces of a medium with the model's `density` and `viscosity`, with their Jacobians by the velocity."""
 
-    def __init__(self, mechanism: Mechanism, parameters: Parameters, motion: Motion, wind: Vec3) -> None:
-        mj, self.wrenches = mechanism.mujoco, dict[int, Spatial]()
-        self._slopes: dict[int, np.ndarray] = {}  # of each wrench, by its link's motion
-        if not (mj.opt.density or mj.opt.viscosity) or not any(map(mechanism.enabled, ("spring", "damper"))):
+    def apply(self, view: ComponentView, loads: AppliedLoads) -> None:
+        model, motion = view.model, view.motion
+        density, viscosity = float(model.mujoco.opt.density), float(model.mujoco.opt.viscosity)
+        if not (density or viscosity) or not (model.enabled("spring") or model.enabled("damper")):
             return
+        wind = self.wind(view)
         laws: list[Callable[..., Spatial]] = [_on_box, _on_ellipsoid]
-        for law, bodies in zip(laws, _bodies(mechanism, parameters), strict=True):
-            local = functools.partial(law, float(mj.opt.density), float(mj.opt.viscosity))
+        for law, bodies in zip(laws, _bodies(model, view.model_parameters), strict=True):
             rows = [(motion.from_origin(marker), motion.velocities[marker.link], shape) for marker, shape in bodies]
-            loads = K.looped(functools.partial(_load, local, wind), rows)
-            for (marker, _), (wrench, slopes) in zip(bodies, loads, strict=True):
-                link = mechanism.tree.carriers[marker.link]
-                self.wrenches[link] = self.wrenches.get(link, Spatial()) + Spatial.of(wrench)
-                self._slopes[link] = self._slopes.get(link, 0.0) + np.array(slopes, object)
-
-    def damping(self) -> dict[int, Stiffness]:
-        """The symmetric part of minus the slopes."""
-        pairs = self._slopes.items()
-        return {link: Stiffness([-0.5 * (own[i, j] + own[j, i]) for i, j in TRIANGLE]) for link, own in pairs}
-
-    def skew(self, link: int, row: Spatial, column: Spatial) -> Scalar:
-        """The rest of them, between two motions."""
-        own = self._slopes.get(link, np.zeros((6, 6)))
-        return dot(row.flat, [dot(entries, column.flat) for entries in (0.5 * (own.T - own)).tolist()])
+            wrench_of = functools.partial(_wrench_and_jacobian, functools.partial(law, density, viscosity), wind)
+            for (marker, _), (wrench, jacobian) in zip(bodies, K.looped(wrench_of, rows), strict=True):
+                loads.add_drag(model.tree.carriers[marker.link], Spatial.of(wrench), jacobian)
 
 
-def _bodies(mechanism: Mechanism, parameters: Parameters) -> tuple[list[Any], list[Any]]:
-    """The boxes and the ellipsoids: a marker and a shape for each."""
-    mj, boxes, ellipsoids = mechanism.mujoco, [], []
-    for link in (link for link in range(mj.nbody) if mechanism.tree.carriers[link] and mj.body_mass[link] >= TINY):
+def _bodies(model: RigidModel, parameters: Parameters) -> tuple[list[Any], list[Any]]:
+    """Return the boxes and the ellipsoids that the fluid acts on, each as a marker and its law's last arguments."""
+    mj = model.mujoco
+    boxes, ellipsoids = [], []
+    for link in range(mj.nbody):
+        if not model.tree.carriers[link] or mj.body_mass[link] < TINY:
+            continue
         geoms = np.flatnonzero((mj.geom_bodyid == link) & (mj.geom_fluid[:, 0] > 0)).tolist()
         for geom in geoms:
-            radii = _semi_axes(mechanism.shapes[geom], *parameters("geom_size", geom))
-            ellipsoids.append((mechanism.marker("geom", geom), (radii, mj.geom_fluid[geom].tolist())))
+            radii = _semi_axes(model.shapes[geom], *parameters("geom_size", geom))
+            ellipsoids.append((model.marker("geom", geom), (radii, mj.geom_fluid[geom].tolist())))
         if not geoms:
             inertia, mass = parameters("body_inertia", link), parameters("body_mass", link)
             radii = [K.sqrt(K.clip(inertia[j] + inertia[k] - inertia[i], TINY) * 1.5 / mass) for i, j, k in _CYCLE]
@@ -67,7 +59,8 @@ def _bodies(mechanism: Mechanism, parameters: Parameters) -> tuple[list[Any], li
     return boxes, ellipsoids
 
 
-def _load(law: Callable[..., Spatial], wind: Vec3, row: Any) -> tuple[list[Scalar], list[list[Scalar]]]:
+def _wrench_and_jacobian(law: Callable[..., Spatial], wind: Vec3, row: Any) -> tuple[list[Scalar], list[list[Scalar]]]:
+    """Return a shape's wrench about its link's origin, and the Jacobian by the link's spatial velocity."""
     (centre, axes), velocity, shape = row
 
     def wrench(six: list[Scalar]) -> list[Scalar]:
@@ -83,11 +76,13 @@ def _semi_axes(shape: str, a: Scalar, b: Scalar, c: Scalar) -> list[Scalar]:
 
 
 def _viscous(viscosity: float, spin: Vec3, velocity: Vec3, r: list[Scalar]) -> Spatial:
+    """Return Stokes's drag on the sphere of the mean of the semi-axes `r`."""
     radius = sum(r) / 3
     return Spatial(spin * (-8 * math.pi * viscosity * radius**3), velocity * (-6 * math.pi * viscosity * radius))
 
 
 def _on_box(density: float, viscosity: float, spin: Vec3, velocity: Vec3, r: list[Scalar]) -> Spatial:
+    """Return the wrench on a box with the half-sizes `r`, in the box's axes."""
     force = Vec3(*(-2 * density * r[j] * r[k] * abs(velocity[i]) * velocity[i] for i, j, k in _CYCLE))
     torque = Vec3(*(-0.5 * density * r[i] * (r[j] ** 4 + r[k] ** 4) * abs(spin[i]) * spin[i] for i, j, k in _CYCLE))
     return _viscous(viscosity, spin, velocity, r) + Spatial(torque, force)
@@ -96,24 +91,32 @@ def _on_box(density: float, viscosity: float, spin: Vec3, velocity: Vec3, r: lis
 def _on_ellipsoid(
     density: float, viscosity: float, spin: Vec3, velocity: Vec3, r: list[Scalar], coefficients: list[Scalar]
 ) -> Spatial:
+    """Return the wrench on an ellipsoid with the semi-axes `r`, in its axes. `coefficients` is `geom_fluid`."""
+    # Added mass, and the Magnus force.
     scale, blunt, slender, angular, kutta, magnus, *virtual = coefficients
-    momentum = Vec3(*(mass * own for mass, own in zip(virtual[:3], velocity, strict=True)))
-    whirl = Vec3(*(inertia * own for inertia, own in zip(virtual[3:], spin, strict=True)))
+    momentum = Vec3(*(mass * component for mass, component in zip(virtual[:3], velocity, strict=True)))
+    angular_momentum = Vec3(*(inertia * component for inertia, component in zip(virtual[3:], spin, strict=True)))
     force = momentum.cross(spin) + spin.cross(velocity) * (magnus * 4 / 3 * math.pi * r[0] * r[1] * r[2])
-    torque = momentum.cross(velocity).plus_cross(whirl, spin)
+    torque = momentum.cross(velocity).plus_cross(angular_momentum, spin)
 
+    # Kutta lift and quadratic drag, from the area that faces the flow.
     faces = [r[j] * r[k] for _, j, k in _CYCLE]
-    widest, way = functools.reduce(K.maximum, faces), velocity.unit(X)
-    normal = Vec3(*((face / widest) ** 2 * own for face, own in zip(faces, way, strict=True)))
-    area = math.pi * widest * normal.norm() / K.sqrt(normal.dot(way))
+    widest = functools.reduce(K.maximum, faces)
+    direction = velocity.unit(X)
+    normal = Vec3(*((face / widest) ** 2 * component for face, component in zip(faces, direction, strict=True)))
+    area = math.pi * widest * normal.norm() / K.sqrt(normal.dot(direction))
     across = normal / normal.norm()
-    force = force + across.cross(velocity).cross(velocity) * (kutta * area * across.dot(way))
+    force = force + across.cross(velocity).cross(velocity) * (kutta * area * across.dot(direction))
     force = force - velocity * (velocity.norm() * (blunt * area + slender * (math.pi * widest - area)))
 
+    # Angular drag.
     swept = [8 / 15 * math.pi * r[i] * K.maximum(r[j], r[k]) ** 4 for i, j, k in _CYCLE]
     longest = functools.reduce(K.maximum, r)
     middle = sum(r) - longest - functools.reduce(K.minimum, r)
-    most = 8 / 15 * math.pi * middle * longest**4
-    drags = [own * (angular * moment + slender * (most - moment)) for own, moment in zip(spin, swept, strict=True)]
+    largest_moment = 8 / 15 * math.pi * middle * longest**4
+    drags = [
+        component * (angular * moment + slender * (largest_moment - moment))
+        for component, moment in zip(spin, swept, strict=True)
+    ]
     torque = torque - spin * K.sqrt(dot(drags, drags))
     return (Spatial(torque, force) * density + _viscous(viscosity, spin, velocity, r)) * scale

@@ -1,6 +1,7 @@
-"""Free bodies in their own axes, where their joints measure turning. A lone one's inertia is then a constant.
+"""A shortcut for lone free bodies, which carry no other joint.
 
-The general algorithms give the same, by turning everything into the world's axes and back.
+A free joint measures turning in the body's axes, where a lone body's inertia is a constant. The general algorithms
+give the same result, by turning everything into the world's axes and back.
 """
 
 from collections.abc import Mapping, Sequence
@@ -14,7 +15,7 @@ from abreast.sim.rigid.tree_matrix import Entries
 
 
 def lone_bodies(tree: Tree) -> dict[int, range]:
-    """The degrees of freedom of each link that is free and carries no joint."""
+    """Return the degrees of freedom of each link that is free and carries no joint."""
     return {
         placed.link: placed.dofs
         for placed in tree.joints
@@ -22,10 +23,12 @@ def lone_bodies(tree: Tree) -> dict[int, range]:
     }
 
 
-def lone_masses(motion: Motion, bodies: Mapping[int, MassProperties]) -> Entries:
+def lone_mass_entries(motion: Motion, bodies: Mapping[int, MassProperties]) -> Entries:
+    """Return the lone bodies' entries in the lower triangle of the mass matrix."""
     entries: dict[tuple[int, int], Scalar] = {}
     for link, dofs in lone_bodies(motion.frames.tree).items():
-        (mass, moment, rotational), axes = bodies[link].about_origin(), motion.frames.poses[link].rotation
+        mass, moment, rotational = bodies[link].about_origin()
+        axes = motion.frames.poses[link].rotation
         for k, axis in enumerate((X, Y, Z)):
             row = [*axes.apply(axis.cross(moment)), *rotational[k]]
             entries |= {(dofs[k], dofs[k]): mass} | {(dofs[3 + k], dofs[j]): row[j] for j in range(4 + k)}
@@ -37,17 +40,19 @@ def plus_lone_forces(
     motion: Motion,
     bodies: Mapping[int, MassProperties],
     gravity: Vec3,
-    pushes: Mapping[int, Spatial],
+    local_wrenches: Mapping[int, Spatial],
 ) -> list[Scalar]:
-    """Adds weight, and centrifugal and gyroscopic forces, and `pushes`, which are wrenches in a link's own frame."""
+    """Return `forces` plus the lone bodies' weight, centrifugal and gyroscopic forces, and wrenches in their frames."""
     result = list(forces)
     for link, dofs in lone_bodies(motion.frames.tree).items():
-        (mass, moment, rotational), axes = bodies[link].about_origin(), motion.frames.poses[link].rotation
-        spin, push = Vec3(*(motion.qvel[dof] for dof in dofs[3:])), pushes.get(link, Spatial())
-        force = axes.apply(push.linear.plus_cross(spin.cross(moment), spin), gravity * mass)
-        torque = push.angular.plus_cross(moment, axes.apply_transposed(gravity)).plus_cross(
+        mass, moment, rotational = bodies[link].about_origin()
+        axes = motion.frames.poses[link].rotation
+        spin = Vec3(*(motion.qvel[dof] for dof in dofs[3:]))
+        wrench = local_wrenches.get(link, Spatial())
+        force = axes.apply(wrench.linear.plus_cross(spin.cross(moment), spin), gravity * mass)
+        torque = wrench.angular.plus_cross(moment, axes.apply_transposed(gravity)).plus_cross(
             rotational.apply(spin), spin
         )
-        for dof, own in zip(dofs, (*force, *torque), strict=True):
-            result[dof] = result[dof] + own
+        for dof, component in zip(dofs, (*force, *torque), strict=True):
+            result[dof] = result[dof] + component
     return result

@@ -1,23 +1,23 @@
-"""Where links are, for a traced loop to index."""
+"""A table of the links' poses, which a traced loop can index."""
 
 from collections.abc import Iterable
 
 import abreast.kernel as K
 from abreast.geometry.spatial import Transform
 from abreast.geometry.vector import Vec3
-from abreast.kernel import Scalar
 from abreast.model.forward_kinematics import Frames
-from abreast.sim.rigid.mechanism import Mechanism
-from abreast.sim.rigid.state import State, mocap_pose
+from abreast.sim.rigid.model import RigidModel
+from abreast.sim.rigid.motion import mocap_pose
+from abreast.sim.state import State
 
 _MOST_UNROLLED = 8  # mocap bodies: more are read in a loop, so that a field of obstacles adds no code
 
 
 class LinkPoses:
-    """`poses[poses.rows[link]]` is that link's origin, and its pose from there."""
+    """`poses[poses.rows[link]]` is the origin of that link's tree, and the link's pose measured from that origin."""
 
-    def __init__(self, mechanism: Mechanism, state: State, frames: Frames, links: Iterable[int]) -> None:
-        mocap_of = {link: int(mechanism.mujoco.body_mocapid[link]) for link in links}
+    def __init__(self, model: RigidModel, state: State, frames: Frames, links: Iterable[int]) -> None:
+        mocap_of = {link: int(model.mujoco.body_mocapid[link]) for link in links}
         looped = {link: body for link, body in mocap_of.items() if body >= 0}
         if len(looped) <= _MOST_UNROLLED:
             looped = {}
@@ -35,5 +35,5 @@ class LinkPoses:
             position, turn = mocap_pose(state, body)
             self._poses.append((Vec3(), Transform(position, turn.matrix())))
 
-    def __getitem__(self, row: Scalar) -> tuple[Vec3, Transform]:
+    def __getitem__(self, row: K.Integer) -> tuple[Vec3, Transform]:
         return self._poses[row]

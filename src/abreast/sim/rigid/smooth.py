@@ -1,61 +1,72 @@
-"""The dynamics before any constraint: the mass matrix, and every force that is a function of the state."""
+"""The smooth dynamics, before any constraint: the mass matrix, and every force that is a function of the state."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from abreast.geometry.spatial import Spatial
 from abreast.kernel import Scalar
-from abreast.sim.actuators.actuation import Actuation, actuate
-from abreast.sim.forces.air import wind_at
-from abreast.sim.forces.fluid import Drag
-from abreast.sim.forces.vehicle_forces import vehicle_wrenches
 from abreast.sim.rigid import dynamics
-from abreast.sim.rigid.free_bodies import lone_bodies, lone_masses, plus_lone_forces
-from abreast.sim.rigid.mechanism import Mechanism
-from abreast.sim.rigid.motion import Coordinate, Motion, Pull, joint_loads
-from abreast.sim.rigid.state import Parameters
-from abreast.sim.rigid.tendons import tendon_pulls, tendons_of
+from abreast.sim.rigid.component_list import ComponentList
+from abreast.sim.rigid.components import ComponentView
+from abreast.sim.rigid.free_bodies import lone_bodies, lone_mass_entries, plus_lone_forces
+from abreast.sim.rigid.loads import Actuation, AppliedLoads
+from abreast.sim.rigid.motion import Coordinate, ScalarForce, joint_loads
+from abreast.sim.rigid.tendons import passive_tendon_forces, tendon_coordinates
 from abreast.sim.rigid.tree_matrix import TreeMatrix
 
 
-class Smooth(NamedTuple):
+class SmoothDynamics(NamedTuple):
+    """The equation of motion without constraints, mass · qacc = forces, and the terms that sensors need."""
+
     bias_accelerations: list[Spatial]
     tendons: list[Coordinate]
-    tendon_pulls: list[Pull]
-    drag: Drag
-    actuation: Actuation
-    external: list[tuple[int, Spatial]]  # the wrenches on vehicles' links
-    damping: TreeMatrix  # −∂ forces / ∂ qvel, of all but the joints' own dampers
+    tendon_forces: list[ScalarForce]
+    loads: AppliedLoads
+    external: list[tuple[int, Spatial]]  # the components' wrenches on links, in the world's axes, apart from drag
+    damping: TreeMatrix  # −∂ forces / ∂ qvel, of all but the joints' dampers
     mass: TreeMatrix
-    forces: list[Scalar]  # their sum on each degree of freedom
+    forces: list[Scalar]  # the sum on each degree of freedom
+
+    @property
+    def actuation(self) -> Actuation:
+        return self.loads.actuation
 
 
-def smooth(
-    mechanism: Mechanism,
-    parameters: Parameters,
-    motion: Motion,
-    ctrl: list[Scalar],
-    act: Sequence[Scalar],
-    time: Scalar,
-) -> Smooth:
-    tree, frames, qpos, qvel = mechanism.tree, motion.frames, motion.qpos, motion.qvel
-    tendons = tendons_of(mechanism, parameters, motion)
-    lone, bodies = lone_bodies(tree), dynamics.local_inertias(mechanism, parameters)
-    inertias = {link: own.moved(frames.poses[link]).about_origin() for link, own in bodies.items() if link not in lone}
-    mass = dynamics.mass_matrix(parameters, frames, inertias).plus(lone_masses(motion, bodies))
-    bias = dynamics.bias_accelerations(frames, qvel, dynamics.gravity(mechanism, parameters))
-    wind = wind_at(parameters, time)
-    drag = Drag(mechanism, parameters, motion, wind)
-    passive_lift, lift = dynamics.gravity_compensation(mechanism, parameters, frames)
-    springs = dynamics.passive_forces(mechanism, parameters, qpos, qvel)
-    pulls = tendon_pulls(mechanism, parameters, tendons, qvel)
-    passive, tendon_damping = joint_loads(tree, pulls, springs)
-    actuation = actuate(mechanism, parameters, motion, tendons, ctrl, act, lift)
-    pushes, external = vehicle_wrenches(mechanism, parameters, motion, wind, act, actuation)
-    turned = [(link, frames.poses[link].wrench(push)) for link, push in pushes.items()]
-    applied = [*drag.wrenches.items(), *external, *(own for own in turned if own[0] not in lone)]
+def smooth_dynamics(view: ComponentView, components: ComponentList, ctrl: Sequence[Scalar]) -> SmoothDynamics:
+    """Trace the smooth dynamics at `view.motion`. The tendons and bias accelerations are also left in `view`."""
+    model, parameters, motion = view.model, view.model_parameters, view.motion
+    tree, frames = model.tree, motion.frames
+    view.tendons = tendons = tendon_coordinates(model, parameters, motion)
+
+    # Inertia. A lone free body's is a constant in its own axes, so it takes a shorter way.
+    lone = lone_bodies(tree)
+    bodies = dynamics.local_inertias(model, parameters)
+    inertias = {
+        link: body.moved(frames.poses[link]).about_origin() for link, body in bodies.items() if link not in lone
+    }
+    mass = dynamics.mass_matrix(parameters, frames, inertias).plus(lone_mass_entries(motion, bodies))
+    view.bias_accelerations = bias = dynamics.bias_accelerations(
+        frames, motion.qvel, dynamics.gravity(model, parameters)
+    )
+
+    # Passive forces.
+    passive_lift, actuated_lift = dynamics.gravity_compensation(model, parameters, frames)
+    springs = dynamics.passive_forces(model, parameters, motion.qpos, motion.qvel)
+    tendon_forces = passive_tendon_forces(model, parameters, tendons, motion.qvel)
+    passive, tendon_damping = joint_loads(tree, tendon_forces, springs)
+
+    # Actuators and the other components.
+    loads = AppliedLoads(model, motion, actuated_lift)
+    components.apply(view, ctrl, loads)
+    passive, component_damping = joint_loads(tree, loads.joint_forces, passive)
+    turned = [(link, frames.poses[link].wrench(wrench)) for link, wrench in loads.local_wrenches.items()]
+    applied = [*loads.drag_wrenches.items(), *loads.wrenches, *(pair for pair in turned if pair[0] not in lone)]
+
+    # Gravity, Coriolis and centrifugal forces, together with the wrenches.
     inertial = dynamics.inertial_and_applied_forces(parameters, motion, inertias, bias, applied)
-    inertial = plus_lone_forces(inertial, motion, bodies, -bias[0].linear, pushes)
-    forces = [sum(parts) for parts in zip(inertial, passive, passive_lift, actuation.joint_forces, strict=True)]
-    damping = TreeMatrix.zeros(tree).plus_links(frames, drag.damping()).plus(tendon_damping).plus(actuation.damping)
-    return Smooth(bias, tendons, pulls, drag, actuation, external + turned, damping, mass, forces)
+    inertial = plus_lone_forces(inertial, motion, bodies, -bias[0].linear, loads.local_wrenches)
+
+    forces = [sum(terms) for terms in zip(inertial, passive, passive_lift, loads.actuation.joint_forces, strict=True)]
+    damping = TreeMatrix.zeros(tree).plus_links(frames, loads.drag_damping())
+    damping = damping.plus(tendon_damping).plus(loads.actuation.damping).plus(component_damping)
+    return SmoothDynamics(bias, tendons, tendon_forces, loads, loads.wrenches + turned, damping, mass, forces)

@@ -1,5 +1,6 @@
-"""One world, as a user's traced function sees it."""
+"""One world of rigid bodies, as a task's terms and a controller's cost see it."""
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -8,144 +9,152 @@ import abreast.kernel as K
 from abreast.errors import unknown_name
 from abreast.geometry.pose import Pose
 from abreast.geometry.rotation import Quat
-from abreast.geometry.spatial import MassProperties, Transform
+from abreast.geometry.spatial import MassProperties, Spatial, Transform
 from abreast.geometry.vector import Vec3, symmetric
 from abreast.kernel import Scalar
 from abreast.kernel.compiler.graph import current
 from abreast.kernel.lang.vector import read_only
+from abreast.sim.rigid.collision.collision_model import CollisionModel
+from abreast.sim.rigid.constraints.contact_forces import read_contacts
 from abreast.sim.rigid.dynamics import principal_frame
-from abreast.sim.rigid.mechanism import Mechanism
-from abreast.sim.rigid.motion import Motion, Velocity
-from abreast.sim.rigid.state import Parameters, State, motion_of, nominal, parameter_not_varied
-from abreast.sim.rigid.step import contact_force
+from abreast.sim.rigid.forward import ForwardResult
+from abreast.sim.rigid.model import RigidModel
+from abreast.sim.rigid.motion import Motion, Velocity, motion_of
+from abreast.sim.state import Parameters, State
+from abreast.sim.world import DeclaresParameters, TracedWorld
 
-_NOTHING = -math.inf
+_STEP_OUTPUTS = ("actuator_force", "sensordata", "geom_force")  # the fields that only an observed step writes
 
 
-class TracedWorld:
-    """The state comes as read-only `K.Vector`s. To change `qpos` or `qvel`, assign the whole of it."""
+def net_contact_force(state: State, rows: Sequence[int]) -> Vec3:
+    """Return the sum of the last step's contact forces on some geoms, in the world's axes."""
+    return sum((Vec3(*state.geom_force[K.index(), row]) for row in rows), Vec3())
 
-    __slots__ = ("_mechanism", "_motion_in", "_state", "reads_last_step")
 
-    def __init__(self, mechanism: Mechanism, state: State) -> None:
-        self._mechanism, self._state = mechanism, state
-        self._motion_in: tuple[object, Motion] | None = None
-        self.reads_last_step = False  # whether anything has asked for what a physics step found
+class RigidWorld(TracedWorld):
+    """The members that `world` has when the physics is a `Model`'s.
 
-    @property
-    def qpos(self) -> K.Vector:
-        return read_only(self._state.qpos[K.index()])
+    Attributes:
+        qpos, qvel, ctrl, act, actuator_force: read-only `K.Vector`s. To change one, assign the whole of it.
+    """
 
-    @qpos.setter
-    def qpos(self, values: Sequence[Scalar] | K.Vector) -> None:
-        self._state.qpos[K.index()], self._motion_in = values, None
+    def __init__(self, physics: DeclaresParameters, model: RigidModel, collision: CollisionModel, state: State) -> None:
+        super().__init__(physics, state)
+        self._model = model
+        self._collision = collision
+        self._cached_motion: tuple[object, Motion] | None = None  # with the traced block in which it is valid
 
-    @property
-    def qvel(self) -> K.Vector:
-        return read_only(self._state.qvel[K.index()])
+    def _array(self, name: str) -> K.Array:
+        self.reads_last_step |= name in _STEP_OUTPUTS
+        return super()._array(name)
 
-    @qvel.setter
-    def qvel(self, values: Sequence[Scalar] | K.Vector) -> None:
-        self._state.qvel[K.index()], self._motion_in = values, None
+    def _writable(self, name: str) -> K.Array:
+        if name != "ctrl":
+            self._cached_motion = None
+        return self._array(name)
 
-    @property
-    def ctrl(self) -> K.Vector:
-        return read_only(self._state.ctrl[K.index()])
-
-    @ctrl.setter
-    def ctrl(self, values: Sequence[Scalar] | K.Vector) -> None:
-        self._state.ctrl[K.index()] = values
-
-    @property
-    def act(self) -> K.Vector:
-        return read_only(self._state.act[K.index()])
+    def set_param(self, name: str, index: int | tuple[int, ...], value: Any) -> None:
+        """Set a part of a parameter that varies; the index `()` is the whole. The value lasts across resets."""
+        super().set_param(name, index, value)
+        self._cached_motion = None
 
     def move(self, name: str, position: Sequence[Scalar], wxyz: Sequence[Scalar] = (1.0, 0.0, 0.0, 0.0)) -> None:
-        """Put a mocap body there."""
-        held = {own: k for k, own in enumerate(self._mechanism.mocap_names)}
-        if name not in held:
-            raise unknown_name("mocap body", name, held)
-        self._state.mocap_pos[K.index(), held[name]], self._motion_in = position, None
-        self._state.mocap_quat[K.index(), held[name]] = wxyz
-
-    @property
-    def actuator_force(self) -> K.Vector:
-        self.reads_last_step = True
-        return read_only(self._state.actuator_force[K.index()])
-
-    @property
-    def time(self) -> Scalar:
-        """In a task, the seconds since the episode began."""
-        return self._state.time[K.index()].astype(K.real())
+        """Put a mocap body at that pose."""
+        if name not in self._model.mocap_names:
+            raise unknown_name("mocap body", name, self._model.mocap_names)
+        body = self._model.mocap_names.index(name)
+        self.array("mocap_pos")[body] = position
+        self.array("mocap_quat")[body] = wxyz
 
     def pose(self, name: str) -> Transform:
-        """The `position` and `rotation` of a link, site or geom."""
-        return self._motion().pose(self._mechanism.named_marker(name))
+        """Return the `position` and `rotation` of a link, site or geom, in the world."""
+        return self._motion().pose(self._model.named_marker(name))
 
     def orientation(self, name: str) -> Quat:
-        return self._motion().orientation(self._mechanism.named_marker(name))
+        """Return the orientation of a link, site or geom, in the world."""
+        return self._motion().orientation(self._model.named_marker(name))
 
     def velocity(self, name: str, frame: str = "world") -> Velocity:
-        return self._motion().velocity(self._mechanism.named_marker(name), frame)
+        """Return the `linear` and `angular` velocity of a link, site or geom, in "world" or "local" axes."""
+        return self._motion().velocity(self._model.named_marker(name), frame)
 
     def jacobian(self, name: str) -> K.Vector:
-        """Six rows, with a column for each of `qvel`: a frame's linear velocity, then its angular."""
-        link, offset, _ = self._mechanism.named_marker(name)
-        columns = [{dof: 1.0} for dof in range(self._mechanism.tree.nv)]
+        """Return six rows with a column for each of `qvel`: a frame's linear velocity, and then its angular."""
+        link, offset, _ = self._model.named_marker(name)
+        columns = [{dof: 1.0} for dof in range(self._model.tree.nv)]
         return K.Vector(self._motion().frames.jacobian(link, Pose(offset.position), columns))
 
     def ground_height(self, x: Scalar, y: Scalar) -> Scalar:
-        """Of the highest level floor or terrain there. Where there is none, it is −∞."""
-        mechanism = self._mechanism
-        height = _NOTHING if mechanism.floor is None else mechanism.floor
-        for geom in mechanism.touching_geoms:
-            link, pose = mechanism.mount(geom)
-            if (terrain := mechanism.terrain(geom)) and not link and pose.rotation.z.z > 0.999:
+        """Return the height of the highest level floor or terrain at (x, y). Where there is none, it is −∞."""
+        model = self._model
+        heights: list[Scalar] = [] if model.floor is None else [model.floor]
+        for geom in self._collision.geoms:
+            link, pose = model.mount(geom)
+            if (terrain := self._collision.assets.terrain(geom)) and not link and pose.rotation.z.z > 0.999:
                 local = pose.inverse().apply(Vec3(x, y))
-                own = terrain.height(self._state.store, local.x, local.y) + pose.position.z
-                height = own if height is _NOTHING else K.maximum(height, own)
-        return height
+                heights.append(terrain.height(self._state.shared, local.x, local.y) + pose.position.z)
+        return functools.reduce(K.maximum, heights) if heights else -math.inf
 
     def inertia(self, link: str) -> MassProperties:
-        """A link's own `mass`, `centre` and `rotational` inertia about that, in the world."""
-        index, parameters = self._mechanism.find(link, "link")[1], Parameters(self._mechanism, self._state)
-        own = MassProperties(parameters("body_mass", index), Vec3(), symmetric(*parameters("body_inertia", index)))
-        return own.moved(self._motion().pose(principal_frame(parameters, index)))
+        """Return one link's `mass`, `centre` of mass, and `rotational` inertia about that centre, in the world."""
+        index = self._model.find(link, "link")[1]
+        parameters = Parameters(self._model, self._state)
+        mass = parameters("body_mass", index)
+        principal = MassProperties(mass, Vec3(), symmetric(*parameters("body_inertia", index)))
+        return principal.moved(self._motion().pose(principal_frame(parameters, index)))
 
     def contact_force(self, name: str) -> Vec3:
-        """On a link or geom in the last physics step, in the world's axes; zero at the start of an episode."""
+        """Return the net force on a link or geom in the last step, in the world's axes. After a reset it is zero."""
         self.reads_last_step = True
-        return contact_force(self._mechanism, self._state, name)
+        return net_contact_force(self._state, self._collision.force_rows(name))
 
     def sensor(self, name: str) -> K.Vector:
-        """From the last physics step; zeros at the start of an episode."""
-        self.reads_last_step = True
-        return read_only([self._state.sensordata[K.index(), column] for column in self._mechanism.sensor_columns(name)])
-
-    def nominal(self, name: str) -> Any:
-        """A parameter as the model has it, as a vector."""
-        return K.Vector(nominal(self._mechanism, name))
-
-    def param(self, name: str, *index: int) -> Any:
-        """This world's value of a parameter that varies, or of a part of it."""
-        value = self._varying(name)[K.index(), *index]
-        return read_only(value) if isinstance(value, list) else value
-
-    def set_param(self, name: str, index: int | tuple[int, ...], value: Any) -> None:
-        """Set a part of a parameter that varies; `()` is the whole. It lasts across episodes."""
-        self._varying(name)[K.index(), *(index if isinstance(index, tuple) else (index,))] = value
-        self._motion_in = None  # It may have moved a link.
-
-    def _varying(self, name: str) -> K.Array:
-        if name not in self._state.params:
-            raise parameter_not_varied(name)
-        return self._state.params[name]
+        """Return the values of one of the file's sensors in the last step. After a reset they are zeros."""
+        sensordata = self._array("sensordata")
+        return read_only([sensordata[K.index(), column] for column in self._model.sensor_columns(name)])
 
     def _motion(self) -> Motion:
-        # Terms in the same block share the kinematics.
-        if self._motion_in is None or self._motion_in[0] is not current().region:
-            self._motion_in = (
-                current().region,
-                motion_of(self._mechanism, self._state, self.qpos.tolist(), self.qvel.tolist()),
-            )
-        return self._motion_in[1]
+        """Return the forward kinematics, which the terms in one traced block share."""
+        region = current().region
+        if self._cached_motion is None or self._cached_motion[0] is not region:
+            self._cached_motion = region, motion_of(self._model, self._state, self.qpos.tolist(), self.qvel.tolist())
+        return self._cached_motion[1]
+
+
+class SolvedRigidWorld(RigidWorld):
+    """The world that probes get: as the step last evaluated it, with the poses that MuJoCo leaves in `MjData`."""
+
+    def __init__(
+        self,
+        physics: DeclaresParameters,
+        model: RigidModel,
+        collision: CollisionModel,
+        state: State,
+        result: ForwardResult,
+    ) -> None:
+        super().__init__(physics, model, collision, state)
+        self._result = result
+
+    def _motion(self) -> Motion:
+        return self._result.motion
+
+    @property
+    def actuated_joint_forces(self) -> K.Vector:
+        """The actuators' forces on the joints: MuJoCo's `qfrc_actuator`."""
+        return read_only(self._result.smooth.actuation.joint_forces)
+
+    def contact_wrenches(self, about: Vec3) -> list[Spatial]:
+        """Return the contacts' wrench on each link: the torque about that point, and the force."""
+        count = len(self._model.tree.links)
+        pairs = self._collision.pairs
+        if not pairs:
+            return [Spatial()] * count
+        totals = [K.Scratch(count, fill=0.0) for _ in range(6)]
+        for contact in read_contacts(self._result):
+            force = contact.frame.apply(contact.force)
+            links = K.Table([pair.links for pair in pairs])[contact.pair]
+            torque = contact.frame.apply(contact.torque).plus_cross(contact.origin - about + contact.point, force)
+            for link, sign in zip(links, (-1.0, 1.0), strict=True):
+                for total, value in zip(totals, Spatial(torque, force).flat, strict=True):
+                    total[link] += K.where(contact.exists, sign * value, 0.0)
+        return [Spatial.of([total[link] for total in totals]) for link in range(count)]

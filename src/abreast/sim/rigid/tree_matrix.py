@@ -16,13 +16,15 @@ Entries = Mapping[tuple[int, int], Scalar]  # by (row, column), with the column 
 
 
 def rounding() -> float:
-    """The relative precision of the kernel's floats."""
+    """Return the relative precision of the kernel's floats."""
     return 2.0**-23 if K.real() is K.float32 else 2.0**-52
 
 
 class TreeMatrix:
+    """A symmetric matrix of traced values. Its methods return new matrices."""
+
     def __init__(self, rows: list[dict[int, Scalar]]) -> None:
-        self.rows = rows  # the lower triangle, by column
+        self.rows = rows  # each row of the lower triangle, as a dict by column
 
     @staticmethod
     def zeros(tree: Tree) -> "TreeMatrix":
@@ -36,7 +38,9 @@ class TreeMatrix:
 
     def plus_links(self, frames: Frames, terms: Mapping[int, Any]) -> "TreeMatrix":
         """Add Jᵀ T J for a 6×6 term T on each link: the composite rigid body algorithm (Featherstone 2008, 6.2)."""
-        rows, composite, tree = [dict(row) for row in self.rows], dict(terms), frames.tree
+        tree = frames.tree
+        rows = [dict(row) for row in self.rows]
+        composite = dict(terms)
         for link in range(len(tree.links) - 1, 0, -1):
             if link not in composite:
                 continue
@@ -49,8 +53,8 @@ class TreeMatrix:
         return TreeMatrix(rows)
 
     def times(self, x: Sequence[Scalar], start: Sequence[Scalar] | None = None) -> list[Scalar]:
-        """start + self·x."""
-        result = [0.0] * len(x) if start is None else list(start)
+        """Return start + self · x."""
+        result: list[Scalar] = [0.0] * len(x) if start is None else list(start)
         for i, row in enumerate(self.rows):
             for j, entry in row.items():
                 result[i] = result[i] + entry * x[j]
@@ -62,25 +66,30 @@ class TreeMatrix:
         return sum(row[i] for i, row in enumerate(self.rows))
 
     def factor(self) -> "Factor":
-        """Lᵀ D L, from the leaves inward, which makes no new entries in a tree (Featherstone 2008, 6.5)."""
+        """Factorise as Lᵀ D L from the leaves inward, which makes no new entries in a tree (Featherstone 2008, 6.5)."""
         rows = [dict(row) for row in self.rows]
-        inverse_pivots = [0.0] * len(rows)
+        inverse_pivots: list[Scalar] = [0.0] * len(rows)
         for k in reversed(range(len(rows))):
             # Rounding beside a very stiff contact can take a pivot to zero or below.
             inverse_pivots[k] = 1.0 / K.clip(rows[k].pop(k), self.rows[k][k] * rounding())
             ratios = {i: entry * inverse_pivots[k] for i, entry in rows[k].items()}
             for i, ratio in ratios.items():
-                for j in (j for j in ratios if j <= i):
-                    rows[i][j] = rows[i].get(j, 0.0) - ratio * rows[k][j]
+                for j in ratios:
+                    if j <= i:
+                        rows[i][j] = rows[i].get(j, 0.0) - ratio * rows[k][j]
             rows[k] = ratios
         return Factor(rows, inverse_pivots)
 
 
 class Factor:
+    """The factors Lᵀ D L of a `TreeMatrix` A."""
+
     def __init__(self, lower: list[dict[int, Scalar]], inverse_pivots: list[Scalar]) -> None:
-        self._lower, self._inverse_pivots = lower, inverse_pivots
+        self._lower = lower
+        self._inverse_pivots = inverse_pivots
 
     def _inward(self, b: Sequence[Scalar]) -> list[Scalar]:
+        """Return L⁻ᵀ b."""
         x = list(b)
         for k in reversed(range(len(x))):
             for i, ratio in self._lower[k].items():
@@ -88,6 +97,7 @@ class Factor:
         return x
 
     def solve(self, b: Sequence[Scalar]) -> list[Scalar]:
+        """Return A⁻¹ b."""
         x = self._inward(b)
         for k, row in enumerate(self._lower):
             x[k] = x[k] * self._inverse_pivots[k]
@@ -96,6 +106,6 @@ class Factor:
         return x
 
     def inverse_form(self, b: Sequence[Scalar]) -> Scalar:
-        """bᵀ A⁻¹ b."""
+        """Return bᵀ A⁻¹ b."""
         x = self._inward(b)
         return dot([entry * entry for entry in x], self._inverse_pivots)

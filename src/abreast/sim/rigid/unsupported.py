@@ -7,6 +7,7 @@ import mujoco
 import numpy as np
 
 from abreast.errors import AbreastError
+from abreast.sim.messages import listed
 
 _MOST_SIMULATED_DOFS = 256
 
@@ -69,24 +70,20 @@ _LEAST_CCD_ITERATIONS, _MOST_CCD_TOLERANCE = 20, 1e-6
 
 
 def member(enum: Any, value: int) -> str:
-    """An enum member's name as MJCF spells it: mjINT_RK4 is "rk4"."""
+    """Return an enum member's name as MJCF spells it: mjINT_RK4 is "rk4"."""
     return enum(int(value)).name.partition("_")[2].lower()
 
 
 def label(model: Any, kind: str, index: Any) -> str:
-    """An element, for a message."""
+    """Return an element's kind and its name or index, for a message."""
     if kind == "dof":
         kind, index = "joint", model.dof_jntid[index]
     name = mujoco.mj_id2name(model, mujoco.mju_str2Type(kind), int(index))
     return f"{kind} {name!r}" if name else f"{kind} {index}"
 
 
-def listed(items: list[str]) -> str:
-    return ", ".join(items[:3]) + (f" and {len(items) - 3} more" if len(items) > 3 else "")
-
-
 def unsupported(model: Any) -> Iterator[str]:
-    """A line for each feature of the bodies, actuators and options that cannot be simulated."""
+    """Yield a line for each feature of the bodies, actuators and options that cannot be simulated."""
     for count, kind in _COUNTS.items():
         if number := getattr(model, count):
             yield f"<{kind}> elements: {listed([label(model, kind, k) for k in range(number)])}"
@@ -100,7 +97,7 @@ def unsupported(model: Any) -> Iterator[str]:
     for field, (enum, modelled) in _ACTUATOR_CHOICES.items():
         chosen = [member(enum, value) for value in getattr(model, f"actuator_{field}")]
         for choice in sorted(set(chosen) - set(modelled)):
-            users = [label(model, "actuator", k) for k, own in enumerate(chosen) if own == choice]
+            users = [label(model, "actuator", k) for k, used in enumerate(chosen) if used == choice]
             yield f'{field}="{choice}" on {listed(users)}'
     for k in np.flatnonzero((model.actuator_ctrlnum != 1) | (model.actuator_outnum != 1)).tolist():
         yield f"an actuator with other than one input and one output: {label(model, 'actuator', k)}"
@@ -120,7 +117,7 @@ def unsupported(model: Any) -> Iterator[str]:
 
 
 def changed_options(model: Any) -> Iterator[str]:
-    """The names of the options that are not at MuJoCo's default, and of the flags that are disabled."""
+    """Yield the names of the options that are not at MuJoCo's default, and of the flags that are disabled."""
     defaults = mujoco.MjOption()
     for name in dir(defaults):
         if not name.startswith("_") and np.any(getattr(model.opt, name) != getattr(defaults, name)):
@@ -131,7 +128,7 @@ def changed_options(model: Any) -> Iterator[str]:
 
 
 def rough_search_options(model: Any) -> Iterator[str]:
-    """Those under which MuJoCo's convex search would find other contacts than abreast's."""
+    """Yield the options under which MuJoCo's convex search would find other contacts than abreast's."""
     if model.opt.disableflags & int(mujoco.mjtDisableBit.mjDSBL_NATIVECCD):
         yield 'flag nativeccd="disable"'
     if model.opt.ccd_iterations < _LEAST_CCD_ITERATIONS:
@@ -144,20 +141,21 @@ def _unsupported_sensors(model: Any) -> Iterator[str]:
     for k, code in enumerate(model.sensor_type):
         kind, name = member(mujoco.mjtSensor, code), label(model, "sensor", k)
         ends = (model.sensor_objtype[k], model.sensor_objid[k]), (model.sensor_reftype[k], model.sensor_refid[k])
-        attached = [(member(mujoco.mjtObj, own), index) for own, index in ends]
+        attached = [(member(mujoco.mjtObj, code), index) for code, index in ends]
         if kind not in SENSORS:
             yield f"a <{kind}> sensor: {name}"
         elif kind == "rangefinder" and (attached[0][0] != "site" or model.sensor_intprm[k, 0] != 1):
             yield f'a <rangefinder> on a camera, or with data other than "dist": {name}'
-        elif any(own == "camera" and model.cam_mode[index] for own, index in attached):
+        elif any(end == "camera" and model.cam_mode[index] for end, index in attached):
             yield f"a sensor on a camera that tracks or targets: {name}"
         elif kind in ("touch", "contact") and any(
-            own == "site" and member(mujoco.mjtGeom, model.site_type[index]) == "mesh" for own, index in attached
+            end == "site" and member(mujoco.mjtGeom, model.site_type[index]) == "mesh" for end, index in attached
         ):
             yield f"a <{kind}> sensor on a mesh site: {name}"
 
 
 def refusal(name: str, problems: list[str]) -> AbreastError:
+    """Return the error that lists why the model of that name cannot be simulated."""
     lines = "".join(f"\n  - {problem}" for problem in problems)
     return AbreastError(
         f"{name!r} cannot be simulated, because it uses what abreast does not model:{lines}\n"

@@ -1,7 +1,8 @@
-"""Sensors, as MuJoCo defines them."""
+"""The sensors that an MJCF file declares, as MuJoCo defines them."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 import mujoco
 
@@ -9,30 +10,46 @@ import abreast.kernel as K
 from abreast.geometry.rotation import Quat
 from abreast.geometry.vector import TINY, Vec3, X
 from abreast.kernel import Scalar
-from abreast.sim.actuators.actuation import acting_on
+from abreast.sim.actuators.actuation import actuators_on
+from abreast.sim.rigid.collision.collision_model import CollisionModel
 from abreast.sim.rigid.dynamics import link_inertias, principal_frame
-from abreast.sim.rigid.forward import Forward
-from abreast.sim.rigid.mechanism import Marker, Mechanism
+from abreast.sim.rigid.forward import ForwardResult
+from abreast.sim.rigid.model import Marker, RigidModel
 from abreast.sim.rigid.motion import rate_of
-from abreast.sim.rigid.state import Parameters, State
 from abreast.sim.rigid.unsupported import member
 from abreast.sim.sensors.contact_sensors import ContactSensors
-from abreast.sim.sensors.rays.rangefinder import ranges
+from abreast.sim.state import Parameters, State
 
 
-class Sensors:
-    def __init__(self, mechanism: Mechanism, state: State, found: Forward) -> None:
-        parameters, self._time = Parameters(mechanism, state), state.time[K.index()].astype(K.real())
-        self._mechanism, self._parameters, self._found, self._state = mechanism, parameters, found, state
-        self._mj, self._motion = mechanism.mujoco, found.motion
-        self._felt = ContactSensors(mechanism, parameters, found)
-        driven = found.motion.frames.motions(found.solution.qacc)
-        self._accelerations = [bias + own for bias, own in zip(found.smooth.bias_accelerations, driven, strict=True)]
+class SensorFrame(NamedTuple):
+    """The motion of a mounted sensor's frame during a step, in that frame's own axes and in SI units."""
 
-    def read(self) -> list[Scalar]:
-        """All of `sensordata`."""
+    angular_velocity: Vec3
+    proper_acceleration: Vec3  # what an accelerometer reads: at rest, it points up
+    linear_velocity: Vec3
+
+
+class MjcfSensors:
+    """Traces the sensors of the model's file, from one evaluation of the forward dynamics."""
+
+    def __init__(self, model: RigidModel, collision: CollisionModel, state: State, result: ForwardResult) -> None:
+        self._model = model
+        self._mj = model.mujoco
+        self._parameters = Parameters(model, state)
+        self._time = state.time[K.index()].astype(K.real())
+        self._result = result
+        self._motion = result.motion
+        self._contact_sensors = ContactSensors(model, collision, self._parameters, result)
+        from_qacc = result.motion.frames.motions(result.solution.qacc)
+        self._accelerations = [a + b for a, b in zip(result.smooth.bias_accelerations, from_qacc, strict=True)]
+
+    def frame(self, marker: Marker) -> SensorFrame:
+        """Return what a mounted sensor at `marker` can measure."""
+        return SensorFrame(*(self._inertial(kind, marker) for kind in ("gyro", "accelerometer", "velocimeter")))
+
+    def read(self, distances: Mapping[int, Scalar]) -> list[Scalar]:
+        """Return all of `sensordata`. `distances` has the rangefinders' values, by sensor."""
         data: list[Scalar] = []
-        distances = ranges(self._mechanism, self._state, self._motion)
         for k, cutoff in enumerate(self._mj.sensor_cutoff.tolist()):
             kind = member(mujoco.mjtSensor, self._mj.sensor_type[k])
             values = [distances[k]] if k in distances else self._values(kind, k)
@@ -42,22 +59,25 @@ class Sensors:
         return data
 
     def _values(self, kind: str, k: int) -> Sequence[Scalar]:
-        found, index, joints = self._found, int(self._mj.sensor_objid[k]), self._mechanism.tree.joints
+        """Return the values of sensor k, before its cutoff."""
+        result = self._result
+        joints = self._model.tree.joints
+        index = int(self._mj.sensor_objid[k])
         match kind:
             case "jointpos":
-                return found.motion.qpos[joints[index].positions]
+                return result.motion.qpos[joints[index].positions]
             case "ballquat":
-                return Quat(*found.motion.qpos[joints[index].positions]).normalised()
+                return Quat(*result.motion.qpos[joints[index].positions]).normalised()
             case "jointvel" | "ballangvel":
-                return [found.motion.qvel[dof] for dof in joints[index].dofs]
+                return [result.motion.qvel[dof] for dof in joints[index].dofs]
             case "jointactfrc":
-                return [found.smooth.actuation.joint_forces[joints[index].dofs.start]]
+                return [result.smooth.actuation.joint_forces[joints[index].dofs.start]]
             case "actuatorpos":
-                return [found.smooth.actuation.lengths[index]]
+                return [result.smooth.actuation.lengths[index]]
             case "actuatorvel":
-                return [found.smooth.actuation.velocities[index]]
+                return [result.smooth.actuation.velocities[index]]
             case "actuatorfrc":
-                return [found.smooth.actuation.forces[index]]
+                return [result.smooth.actuation.forces[index]]
             case "clock":
                 return [self._time]
             case "subtreecom" | "subtreelinvel":
@@ -65,17 +85,17 @@ class Sensors:
             case "subtreeangmom":
                 return self._angular_momentum(index)
             case "tendonpos":
-                return [found.smooth.tendons[index].value]
+                return [result.smooth.tendons[index].value]
             case "tendonvel":
-                return [rate_of(found.smooth.tendons[index].gradient, found.motion.qvel)]
+                return [rate_of(result.smooth.tendons[index].gradient, result.motion.qvel)]
             case "tendonactfrc":
-                return [sum(found.smooth.actuation.forces[own] for own in acting_on(self._mechanism, "tendon", index))]
+                return [sum(result.smooth.actuation.forces[j] for j in actuators_on(self._model, "tendon", index))]
             case "touch":
-                return [self._felt.touch(index)]
+                return [self._contact_sensors.touch(index)]
             case "contact":
-                return self._felt.contact(k)
+                return self._contact_sensors.contact(k)
             case "force" | "torque":
-                wrench = self._felt.carried(self._mechanism.marker("site", index), self._accelerations)
+                wrench = self._contact_sensors.joint_wrench(self._model.marker("site", index), self._accelerations)
                 return wrench.linear if kind == "force" else wrench.angular
         if "limit" in kind:
             return [self._limit(kind.startswith("tendon"), index, kind[-3:])]
@@ -85,32 +105,36 @@ class Sensors:
             base = (
                 self._marker(self._mj.sensor_reftype[k], self._mj.sensor_refid[k])
                 if relative
-                else self._mechanism.marker("link", 0)
+                else self._model.marker("link", 0)
             )
             return self._relative(kind, marker, base)
-        return self.inertial(kind, marker)
+        return self._inertial(kind, marker)
 
     def _marker(self, object_type: int, index: int) -> Marker:
         kind = member(mujoco.mjtObj, object_type)
         if kind == "body":
             return principal_frame(self._parameters, int(index))
-        return self._mechanism.marker({"xbody": "link", "camera": "cam"}.get(kind, kind), int(index))
+        return self._model.marker({"xbody": "link", "camera": "cam"}.get(kind, kind), int(index))
 
     def _relative(self, kind: str, marker: Marker, base: Marker) -> Sequence[Scalar]:
+        """Return the value of a frame sensor: the marker's pose or velocity, as seen from `base`."""
         motion = self._motion
         if kind == "framequat":
             return motion.orientation(base).inverse() @ motion.orientation(marker)
-        own, other, apart = motion.velocity(marker), motion.velocity(base), motion.separation(marker, base)
+        velocity, other = motion.velocity(marker), motion.velocity(base)
+        apart = motion.separation(marker, base)
         in_world = {
             "framepos": apart,
-            "framelinvel": (own.linear - other.linear).plus_cross(apart, other.angular),
-            "frameangvel": own.angular - other.angular,
+            "framelinvel": (velocity.linear - other.linear).plus_cross(apart, other.angular),
+            "frameangvel": velocity.angular - other.angular,
             **dict(zip(("framexaxis", "frameyaxis", "framezaxis"), motion.pose(marker).rotation, strict=True)),
         }
         return motion.pose(base).rotation.apply_transposed(in_world[kind])
 
-    def inertial(self, kind: str, marker: Marker) -> Vec3:
-        motion, acceleration = self._motion, self._accelerations[marker.link]
+    def _inertial(self, kind: str, marker: Marker) -> Vec3:
+        """Return the value of a sensor that measures one frame against an inertial one."""
+        motion = self._motion
+        acceleration = self._accelerations[marker.link]
         in_world = {
             "gyro": motion.velocity(marker).angular,
             "velocimeter": motion.velocity(marker).linear,
@@ -121,52 +145,59 @@ class Sensors:
         return in_world if kind.startswith("frame") else motion.pose(marker).rotation.apply_transposed(in_world)
 
     def _subtree_mean(self, root: int, velocity: bool) -> Vec3:
-        tree, total, weighted = self._mechanism.tree, 0.0, Vec3()
+        """Return the position or the velocity of a subtree's centre of mass."""
+        tree = self._model.tree
+        total: Scalar = 0.0
+        weighted = Vec3()
         for link in range(root, len(tree.links)):
             if tree.is_within(link, root):
-                marker, mass = self._marker(mujoco.mjtObj.mjOBJ_BODY, link), self._parameters("body_mass", link)
+                marker = self._marker(mujoco.mjtObj.mjOBJ_BODY, link)
+                mass = self._parameters("body_mass", link)
                 value = self._motion.velocity(marker).linear if velocity else self._motion.pose(marker).position
                 # A subtree with no mass has its root's centre.
                 share = mass + TINY * (link == root)
-                total, weighted = total + share, weighted + value * share
+                total = total + share
+                weighted = weighted + value * share
         return weighted / total
 
     def _angular_momentum(self, root: int) -> Vec3:
-        """Of a subtree, about its centre of mass."""
-        frames, centre, total = self._motion.frames, self._subtree_mean(root, velocity=False), Vec3()
-        for link, inertia in link_inertias(self._mechanism, self._parameters, frames, root).items():
+        """Return a subtree's angular momentum about its centre of mass."""
+        frames = self._motion.frames
+        centre = self._subtree_mean(root, velocity=False)
+        total = Vec3()
+        for link, inertia in link_inertias(self._model, self._parameters, frames, root).items():
             angular, linear = inertia.apply(self._motion.velocities[link])
             total += angular.plus_cross(frames.origins[link] - centre, linear)
         return total
 
     def _limit(self, on_tendon: bool, index: int, part: str) -> Scalar:
-        """The position, velocity or force of a limit's row, where it is reached."""
-        mj, placed = self._mj, None if on_tendon else self._mechanism.tree.joints[index]
+        """Return the "pos", "vel" or "frc" of a limit's row where the limit is reached, and otherwise zero."""
+        mj = self._mj
+        placed = None if on_tendon else self._model.tree.joints[index]
         prefix = "tendon" if placed is None else "jnt"
-        (low, high), margin = (
-            getattr(mj, f"{prefix}_range")[index].tolist(),
-            float(getattr(mj, f"{prefix}_margin")[index]),
-        )
+        low, high = getattr(mj, f"{prefix}_range")[index].tolist()
+        margin = float(getattr(mj, f"{prefix}_margin")[index])
         if not (
             getattr(mj, f"{prefix}_limited")[index]
-            and self._mechanism.enabled("limit")
-            and self._mechanism.enabled("constraint")
+            and self._model.enabled("limit")
+            and self._model.enabled("constraint")
         ):
             return 0.0
         if placed is None:
-            value, gradient, _ = self._found.smooth.tendons[index]
+            value, gradient, _ = self._result.smooth.tendons[index]
         elif placed.joint.kind == "ball":
-            turn, low = Quat(*self._motion.qpos[placed.positions]).log(), -math.inf
+            turn = Quat(*self._motion.qpos[placed.positions]).log()
+            low = -math.inf
             value, gradient = turn.norm(), dict(zip(placed.dofs, turn.unit(X), strict=True))
         else:
             value, gradient = self._motion.qpos[placed.positions.start], {placed.dofs.start: 1.0}
         sign = K.where(value - low < margin, 1.0, -1.0)
         violation = K.where(sign > 0, value - low, high - value) - margin
         speed, acceleration = (
-            sign * rate_of(gradient, rates) for rates in (self._motion.qvel, self._found.solution.qacc)
+            sign * rate_of(gradient, rates) for rates in (self._motion.qvel, self._result.solution.qacc)
         )
         solver = ("tendon_solref_lim", "tendon_solimp_lim") if placed is None else ("jnt_solref", "jnt_solimp")
-        softness = self._mechanism.softness(*(getattr(mj, name)[index] for name in solver))
+        softness = self._model.softness(*(getattr(mj, name)[index] for name in solver))
         inverse = self._parameters(
             *(("tendon_invweight0", index) if placed is None else ("dof_invweight0", placed.dofs.start))
         )

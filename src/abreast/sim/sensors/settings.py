@@ -1,82 +1,31 @@
-"""The sensors' settings. Each looks along the x of its frame, with z up."""
+"""The ray sensors and their patterns of rays. Each sensor looks along the x axis of its frame, with z up."""
 
 import math
-from collections.abc import Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from abreast.arrays import finite_array, finite_number, positive_number
 from abreast.errors import AbreastError, unknown_name, whole_number
-from abreast.geometry.pose import Pose
+from abreast.sim.sensors.sensor import LinkSensor
 
 _IGNORED = ("body", "robot", "nothing")
 _MOST_RAYS = 2**24
 
 
 class Pattern(NamedTuple):
-    """Arrays of shape (..., 3), in the sensor's frame."""
+    """A sensor's rays, as arrays of shape (..., 3) in its frame."""
 
     starts: np.ndarray
     directions: np.ndarray  # of unit length
 
 
-@dataclass(frozen=True, eq=False)
-class Sensor:
-    """
-    Attributes:
-        link: the link, site or geom that carries it.
-        pose: on that.
-        rate: in Hz. A reading is held until the next is due. By default, each is fresh.
-        seed: of its noise.
-    """
-
-    link: str
-    pose: Pose | None = None
-    _: KW_ONLY
-    rate: float | None = None
-    seed: int = 0
-
-    def __post_init__(self) -> None:
-        Pose.single("pose", self.pose)
-        whole_number("seed", self.seed, 0)
-        if self.rate is not None:
-            positive_number("rate", self.rate)
-
-    def described(self) -> dict[str, Any]:
-        """As JSON holds it."""
-        pose = Pose.single("pose", self.pose)
-        own = vars(self) | {"kind": type(self).__name__, "pose": [*pose.position, *pose.wxyz]}
-        return {name: np.asarray(value).tolist() for name, value in own.items()}
-
-
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Imu(Sensor):
-    """In rad/s and m/s². Each number is a standard deviation for one axis.
+class RaySensor(LinkSensor):
+    """A sensor that casts a fixed pattern of rays, and reports what each one meets.
 
-    Attributes:
-        gyro_noise, accelerometer_noise: of each reading.
-        gyro_bias, accelerometer_bias: drawn at each reset.
-        gyro_drift, accelerometer_drift: of the bias's random walk in one second.
-    """
-
-    gyro_noise: float = 0.0
-    gyro_bias: float = 0.0
-    gyro_drift: float = 0.0
-    accelerometer_noise: float = 0.0
-    accelerometer_bias: float = 0.0
-    accelerometer_drift: float = 0.0
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        for name in Imu.__annotations__:
-            finite_number(name, getattr(self, name), 0)
-
-
-@dataclass(frozen=True, eq=False, kw_only=True)
-class RaySensor(Sensor):
-    """
     Attributes:
         near, far: the range along each ray, in metres.
         noise, relative_noise: the range's standard deviation is noise + relative_noise × range.
@@ -108,29 +57,31 @@ class RaySensor(Sensor):
             raise unknown_name("thing to ignore", self.ignore, _IGNORED)
         if np.ndim(self.groups) != 1:
             raise AbreastError(f"groups is a list of geom groups, from 0 to 5, not {self.groups!r}.")
-        [whole_number("A group", group, 0, 5) for group in self.groups]
+        for group in self.groups:
+            whole_number("A group", group, 0, 5)
         if not 0 < self.pattern().directions.size <= 3 * _MOST_RAYS:
             raise AbreastError(f"A sensor has from 1 to {_MOST_RAYS:,} rays.")
 
     @property
     def grid(self) -> tuple[int, ...]:
-        """Its rows and columns."""
+        """The numbers of rows and columns of its rays."""
         return (1, 1, *self.pattern().directions.shape[:-1])[-2:]
 
     @property
     def pictures(self) -> dict[str, int]:
-        """The parts of a reading that hold real numbers for each ray, and how many."""
-        own = {"depth": isinstance(self, RayCamera), "height": isinstance(self, HeightScan)}
-        parts = {"distance": 1, **own, "normal": 3 * self.normals, "rgb": 3 * self.colour}
+        """The parts of a reading that hold real numbers for each ray, each with its number of channels."""
+        special = {"depth": isinstance(self, RayCamera), "height": isinstance(self, HeightScan)}
+        parts = {"distance": 1, **special, "normal": 3 * self.normals, "rgb": 3 * self.colour}
         return {name: int(channels) for name, channels in parts.items() if channels}
 
     def pattern(self) -> Pattern:
+        """Return where the rays start and which way they point. By default there is one, along x."""
         return Pattern(np.zeros(3), np.array([1.0, 0.0, 0.0]))
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class RangeFinder(RaySensor):
-    """One ray."""
+    """A sensor with a single ray."""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -152,7 +103,10 @@ class RayCamera(RaySensor):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Lidar(RaySensor):
-    """A row for each elevation and a column for each azimuth, in radians; or any `directions`, of shape (..., 3)."""
+    """A lidar with a row of rays for each elevation and a column for each azimuth, in radians.
+
+    In place of those, `directions` gives any pattern, with shape (..., 3).
+    """
 
     azimuths: Any = tuple(np.radians(range(360)).tolist())
     elevations: Any = (0.0,)
@@ -192,15 +146,3 @@ class HeightScan(RaySensor):
 
 def _from_one_point(directions: np.ndarray) -> Pattern:
     return Pattern(np.zeros_like(directions), directions / np.linalg.norm(directions, axis=-1, keepdims=True))
-
-
-def checked_sensors(sensors: Any) -> dict[str, Sensor]:
-    given = {} if sensors is None else sensors
-    if not isinstance(given, Mapping) or not all(
-        isinstance(name, str) and name.isidentifier() and isinstance(own, (Imu, RaySensor))
-        for name, own in given.items()
-    ):
-        raise AbreastError(
-            f'sensors= takes them by plain names, as in {{"front": ab.RayCamera("base")}}, not {sensors!r:.80}.'
-        )
-    return dict(given)

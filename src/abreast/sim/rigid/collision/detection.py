@@ -15,11 +15,12 @@ from abreast.geometry.primitive_contacts import NO_CONTACT, ContactPoint
 from abreast.geometry.vector import Vec3, chosen
 from abreast.kernel import Scalar
 from abreast.model.forward_kinematics import Frames
+from abreast.sim.rigid.collision.collision_model import CollisionModel
 from abreast.sim.rigid.collision.geoms import BoundingSphere, Geoms
 from abreast.sim.rigid.collision.pairs import Pair
 from abreast.sim.rigid.link_poses import LinkPoses
-from abreast.sim.rigid.mechanism import Mechanism
-from abreast.sim.rigid.state import Parameters, State
+from abreast.sim.rigid.model import RigidModel
+from abreast.sim.state import Parameters, State
 
 _WORTH_BUNDLING = 3  # pairs of geoms, for each pair of bodies
 _SLACK = 1.001  # keeps rounding in a rough test from hiding a contact that the exact one would find
@@ -62,24 +63,24 @@ class _Candidate(NamedTuple):
 class Collision:
     """Making one traces it. `lists` then hold the contacts, and `lost` says in which lanes one found no room."""
 
-    def __init__(self, mechanism: Mechanism, state: State, frames: Frames) -> None:
+    def __init__(self, model: RigidModel, candidates: CollisionModel, state: State, frames: Frames) -> None:
         members, alike, by_collider = defaultdict(set), defaultdict(list), defaultdict(list)
-        carriers = mechanism.tree.carriers
-        for pair in sorted(mechanism.pairs, key=lambda pair: [carriers[link] for link in pair.links]):
+        carriers = model.tree.carriers
+        for pair in sorted(candidates.pairs, key=lambda pair: [carriers[link] for link in pair.links]):
             alike[all(pair.moving), pair.dimension].append(pair)
             by_collider[pair.collider].append(pair)
             for geom, shape in zip(pair.geoms, pair.shapes, strict=True):
                 members[_kind(shape)].add(geom)
-        self._geoms, parameters = {}, Parameters(mechanism, state)
+        self._geoms, parameters = {}, Parameters(model, state)
         for kind, own in members.items():
-            links = LinkPoses(mechanism, state, frames, (mechanism.mount(geom)[0] for geom in sorted(own)))
-            self._geoms[kind] = Geoms(mechanism, parameters, state.store, links, sorted(own))
+            links = LinkPoses(model, state, frames, (model.mount(geom)[0] for geom in sorted(own)))
+            self._geoms[kind] = Geoms(model, candidates.assets, parameters, state.shared, links, sorted(own))
         self.lists, self.lost = [], K.Var(False)
         self._places: dict[int, tuple[int, int]] = {}
         order = {collider: rank for rank, collider in enumerate(by_collider)}
         for number, (_, pairs) in enumerate(sorted(alike.items())):
             pairs.sort(key=lambda pair: order[pair.collider])  # as they will be found
-            most, limit = sum(pair.collider.most for pair in pairs), mechanism.max_contacts
+            most, limit = sum(pair.collider.most for pair in pairs), candidates.max_contacts
             self.lists.append(ContactList(pairs, K.Records(min(most, limit)), None if most <= limit else limit))
             self._places |= {pair.number: (number, place) for place, pair in enumerate(pairs)}
         for pairs in by_collider.values():

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -15,11 +15,9 @@ from abreast.geometry.vector import Mat3, Vec3
 from abreast.kernel import Scalar
 from abreast.model.io.from_mujoco import mesh_of
 from abreast.sim.rigid.collision.colliders import SMOOTH
-
-if TYPE_CHECKING:
-    from abreast.sim.rigid.link_poses import LinkPoses
-    from abreast.sim.rigid.mechanism import Mechanism
-    from abreast.sim.rigid.state import Parameters
+from abreast.sim.rigid.link_poses import LinkPoses
+from abreast.sim.rigid.model import RigidModel
+from abreast.sim.state import Parameters
 
 T = TypeVar("T")
 
@@ -40,11 +38,16 @@ class Assets:
 
     def __init__(self, model: Any, geoms: dict[int, str]) -> None:
         self.builder = StoreBuilder()
+        self._terrain_ids = {geom: int(model.geom_dataid[geom]) for geom, shape in geoms.items() if shape == "hfield"}
         used = {(shape, int(model.geom_dataid[geom])) for geom, shape in geoms.items()}
         self.meshes = {k: self._mesh(model, k) for shape, k in sorted(used) if shape == "mesh"}
         self.terrains = {
             k: HeightField.in_model(model, k, self.builder) for shape, k in sorted(used) if shape == "hfield"
         }
+
+    def terrain(self, geom: int) -> HeightField | None:
+        """Return a geom's height field, if it is one."""
+        return self.terrains[self._terrain_ids[geom]] if geom in self._terrain_ids else None
 
     def _mesh(self, model: Any, k: int) -> _MeshData:
         vertices = mesh_of(model, k).vertices
@@ -68,8 +71,8 @@ class _Shape(NamedTuple):
     box_half: Vec3
 
 
-def _shape(mechanism: "Mechanism", parameters: "Parameters", geom: int) -> _Shape:
-    kind, size = mechanism.shapes[geom], Vec3(*parameters("geom_size", geom))
+def _shape(model: RigidModel, assets: Assets, parameters: Parameters, geom: int) -> _Shape:
+    kind, size = model.shapes[geom], Vec3(*parameters("geom_size", geom))
     half, ball, hull, box = size, 0.0, Hull(), None
     if kind in ("sphere", "capsule"):
         half, ball = Vec3(z=size.y if kind == "capsule" else 0.0), size.x
@@ -83,8 +86,8 @@ def _shape(mechanism: "Mechanism", parameters: "Parameters", geom: int) -> _Shap
     if kind == "ellipsoid":
         radius = functools.reduce(K.maximum, size)
     elif kind == "mesh":
-        mesh = mechanism.assets.meshes[mechanism.mujoco.geom_dataid[geom]]
-        scales = [own / nominal for own, nominal in zip(size, mechanism.mujoco.geom_size[geom].tolist(), strict=True)]
+        mesh = assets.meshes[model.mujoco.geom_dataid[geom]]
+        scales = [own / nominal for own, nominal in zip(size, model.mujoco.geom_size[geom].tolist(), strict=True)]
         half = Vec3(*(scale * own for scale, own in zip(scales, mesh.half.tolist(), strict=True)))
         hull, radius = mesh.hull, mesh.radius * functools.reduce(K.maximum, scales)
         parts = (mesh.high + mesh.low) / 2, (mesh.high - mesh.low) / 2
@@ -112,17 +115,23 @@ class Geoms:
     """Planes, height fields and solids are kept apart, so that more of their values are constants."""
 
     def __init__(
-        self, mechanism: "Mechanism", parameters: "Parameters", store: Store, links: "LinkPoses", geoms: list[int]
+        self,
+        model: RigidModel,
+        assets: Assets,
+        parameters: Parameters,
+        store: Store,
+        links: LinkPoses,
+        geoms: list[int],
     ) -> None:
         self.rows, self._store, self._links = {geom: row for row, geom in enumerate(geoms)}, store, links
-        self._mounts = [mechanism.mount(geom) for geom in geoms]
-        self._own_shapes = [_shape(mechanism, parameters, geom) for geom in geoms]
+        self._mounts = [model.mount(geom) for geom in geoms]
+        self._own_shapes = [_shape(model, assets, parameters, geom) for geom in geoms]
         self._forms = frozenset(shape.form for shape in self._own_shapes)
         self._offsets: K.Table[tuple[Scalar, Vec3, Mat3]] = K.Table(
             [(links.rows[link], offset.position, offset.rotation.tidied()) for link, offset in self._mounts]
         )
         self._shapes = K.Table(self._own_shapes)
-        terrains = [mechanism.terrain(geom) for geom in geoms]
+        terrains = [assets.terrain(geom) for geom in geoms]
         self._terrains = K.Table(terrains)
         self._places = _listed(self._place, len(geoms))
 

@@ -9,9 +9,10 @@ from typing import Any
 import mujoco
 import numpy as np
 
+from abreast.sim.messages import listed
 from abreast.sim.rigid.collision.colliders import Collider, collider_for, needs_search
 from abreast.sim.rigid.constraints.impedance import Softness
-from abreast.sim.rigid.unsupported import label, listed, member, rough_search_options
+from abreast.sim.rigid.unsupported import label, member, rough_search_options
 
 
 @dataclass(frozen=True)

@@ -9,13 +9,12 @@ from abreast.geometry.vector import Mat3, Vec3
 from abreast.kernel import Scalar
 from abreast.sim.rigid.constraints.invweight import refresh_inverse_inertias
 from abreast.sim.rigid.constraints.rows import Rates
-from abreast.sim.rigid.forward import Forward, Phase, forward
-from abreast.sim.rigid.mechanism import Mechanism
-from abreast.sim.rigid.state import State
+from abreast.sim.rigid.forward import ForwardDynamics, ForwardResult, StageInput
+from abreast.sim.state import State
 
 
 class ContactReading(NamedTuple):
-    pair: Scalar  # among the mechanism's
+    pair: Scalar  # among the collision model's
     exists: Scalar
     distance: Scalar
     origin: Vec3
@@ -26,7 +25,7 @@ class ContactReading(NamedTuple):
     velocity: Spatial  # of the second geom against the first, at the point and in that frame
 
 
-def read_contacts(found: Forward) -> K.Records[ContactReading]:
+def read_contacts(found: ForwardResult) -> K.Records[ContactReading]:
     readings: K.Records[ContactReading] = K.Records(sum(rows.blocks.capacity for rows, _ in found.contacts))
     for rows, forces in found.contacts:
         pairs = K.Table([(pair.number, pair.reach) for pair in rows.contacts.pairs])
@@ -59,9 +58,9 @@ class Contacts(NamedTuple):
 
 
 class ContactLister:
-    def __init__(self, mechanism: Mechanism, state: State) -> None:
-        self._mechanism, self._state, self._rows = mechanism, state, 8
-        self._kernel = K.Kernel(functools.partial(_list_contacts, mechanism), state.qpos.dtype)
+    def __init__(self, dynamics: ForwardDynamics, state: State) -> None:
+        self._dynamics, self._state, self._rows = dynamics, state, 8
+        self._kernel = K.Kernel(functools.partial(_list_contacts, dynamics), state.qpos.dtype)
 
     def list(self) -> Contacts:
         qpos, rows = self._state.qpos, self._rows
@@ -73,20 +72,21 @@ class ContactLister:
         listed = Contacts(*(batch.array for batch in (new((), K.int32), new((rows, 2), K.int32), *reals)))
         slip = new(self._state.slip.shape)  # Finding forces in closed form moves this memory on.
         listed.geoms[...], slip.array[...] = -1, self._state.slip.array
-        if self._mechanism.pairs:
-            self._kernel.launch(qpos.worlds, self._state._replace(slip=slip), listed, device=qpos.device)
+        if self._dynamics.collision.pairs:
+            state = self._state._replace(arrays=self._state.arrays | {"slip": slip})
+            self._kernel.launch(qpos.worlds, state, listed, device=qpos.device)
         if (most := int(qpos.device.to_numpy(listed.count).max())) <= rows:
             return Contacts(listed.count, *(array[:, :most] for array in listed[1:]))
         self._rows = most + 4
         return self.list()
 
 
-def _list_contacts(mechanism: Mechanism, state: State, listed: Contacts) -> None:
+def _list_contacts(dynamics: ForwardDynamics, state: State, listed: Contacts) -> None:
     """A kernel. It counts all contacts, and lists those that fit."""
     i, count = K.index(), K.Var(0)
-    refresh_inverse_inertias(mechanism, state)
-    geoms = K.Table([pair.geoms for pair in mechanism.pairs])
-    for own in read_contacts(forward(mechanism, state, Phase.of(state))):
+    refresh_inverse_inertias(dynamics.model, dynamics.collision, state)
+    geoms = K.Table([pair.geoms for pair in dynamics.collision.pairs])
+    for own in read_contacts(dynamics.evaluate(state, StageInput.load(state))):
         with K.when(own.exists):
             with K.when(count.value < listed.distance.shape[1]):
                 vectors = (

@@ -20,10 +20,10 @@ from abreast.sim.rigid.collision.pairs import Pair
 from abreast.sim.rigid.constraints.costs import Block, Cone, Pushing
 from abreast.sim.rigid.constraints.impedance import Softness, stiffest
 from abreast.sim.rigid.constraints.rows import TRIANGLE, Loads, Places, Rates, RowSet, Stiffness
-from abreast.sim.rigid.mechanism import Mechanism
+from abreast.sim.rigid.model import RigidModel
 from abreast.sim.rigid.solver.tiled_cholesky import TiledMatrix, tiles_between
-from abreast.sim.rigid.state import Parameters
 from abreast.sim.rigid.unsupported import member
+from abreast.sim.state import Parameters
 
 _LEAST_FRICTION = 1e-5
 _MIX_FRICTION = {"max": K.maximum, "min": K.minimum, "geometric": lambda a, b: K.sqrt(a * b)}
@@ -48,7 +48,7 @@ class _PairRow(NamedTuple):
     give: Scalar  # adds to the inverse inertias
 
 
-def moving_links(mechanism: Mechanism, pair: Pair) -> list[int]:
+def moving_links(model: RigidModel, pair: Pair) -> list[int]:
     """Those that a contact pushes, the second geom's first."""
     return [link for link, moving in zip(pair.links[::-1], pair.moving[::-1], strict=True) if moving]
 
@@ -67,28 +67,28 @@ class ContactRows(RowSet):
     law: Any = Pushing()
 
     def __init__(
-        self, mechanism: Mechanism, parameters: Parameters, contacts: ContactList, places: Places, velocity: Rates
+        self, model: RigidModel, parameters: Parameters, contacts: ContactList, places: Places, velocity: Rates
     ) -> None:
-        self.contacts, self.coupled, self._mechanism = contacts, contacts.coupled, mechanism
+        self.contacts, self.coupled, self._model = contacts, contacts.coupled, model
         links: dict[int, int] = {}
         frictions: dict[tuple[str, int], int] = {}
 
         def row(pair: Pair) -> _PairRow:
-            moving = moving_links(mechanism, pair)
+            moving = moving_links(model, pair)
             return _PairRow(
-                slots=[places.slots[mechanism.tree.carriers[link]] for link in moving],
+                slots=[places.slots[model.tree.carriers[link]] for link in moving],
                 sign=1.0 if pair.moving[1] else -1.0,
                 margin=pair.margin,
                 softness=pair.softness,
                 friction_damper=pair.friction_damper,
                 links=[links.setdefault(link, len(links)) for link in moving],
                 frictions=[frictions.setdefault(source, len(frictions)) for source in pair.frictions],
-                give=_give_of_pivoted(mechanism.mujoco, pair),
+                give=_give_of_pivoted(model.mujoco, pair),
             )
 
         self.pairs = K.Table([row(pair) for pair in contacts.pairs])
         self.links, self.places = list(links), places
-        self.slots = () if self.coupled else [places.slots[mechanism.tree.carriers[link]] for link in links]
+        self.slots = () if self.coupled else [places.slots[model.tree.carriers[link]] for link in links]
         self._inverse_inertias = K.Table([parameters("body_invweight0", link, 0) for link in links])
         coefficients = [parameters(*source) for source in frictions]
         # A geom has one coefficient each for sliding, spinning and rolling; a contact has two, one and two.
@@ -96,7 +96,7 @@ class ContactRows(RowSet):
         self.blocks = contacts.found.map(lambda contact: self._block(contact, velocity))
 
     def _block(self, contact: Contact, velocity: Rates) -> Block:
-        options, dimension, pair = self._mechanism.mujoco.opt, self.contacts.dimension, self.pairs[contact.pair]
+        options, dimension, pair = self._model.mujoco.opt, self.contacts.dimension, self.pairs[contact.pair]
         mix = _MIX_FRICTION[member(mujoco.mjtFricMix, options.fricmix)]
         mu = [
             K.clip(mix(a, b), _LEAST_FRICTION)
@@ -172,7 +172,7 @@ class ContactRows(RowSet):
 
     def stiffen_between_links(self, residuals: K.Records[list[Scalar]], hessian: TiledMatrix) -> None:
         """A run of pairs on the same two links adds up to one 6×6 term, which then goes through their joints."""
-        chains, tiles, spans, runs = self._mechanism.tree.chains, list[Any](), {}, []
+        chains, tiles, spans, runs = self._model.tree.chains, list[Any](), {}, []
         keys = [(pair.collider, (chains[pair.links[0]], chains[pair.links[1]])) for pair in self.contacts.pairs]
         for number, ((_, ends), members) in enumerate(itertools.groupby(keys)):
             if ends not in spans:

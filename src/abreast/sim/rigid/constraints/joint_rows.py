@@ -11,8 +11,8 @@ from abreast.kernel import Scalar
 from abreast.sim.rigid.constraints.costs import Block, Bounded, Law, Pushing
 from abreast.sim.rigid.constraints.impedance import Softness
 from abreast.sim.rigid.constraints.rows import Loads, Rates, RowSet
-from abreast.sim.rigid.mechanism import Mechanism
-from abreast.sim.rigid.state import Parameters
+from abreast.sim.rigid.model import RigidModel
+from abreast.sim.state import Parameters
 
 
 class _Direction(NamedTuple):
@@ -41,14 +41,14 @@ class JointRows(RowSet):
             loads.joint_curvatures.add(dof + k, [curvatures[0] * component * other for other in axis[k::-1]])
 
 
-def friction_rows(mechanism: Mechanism, parameters: Parameters, qvel: Sequence[Scalar]) -> list[RowSet]:
-    mj = mechanism.mujoco
+def friction_rows(model: RigidModel, parameters: Parameters, qvel: Sequence[Scalar]) -> list[RowSet]:
+    mj = model.mujoco
     dofs = [dof for dof in range(mj.nv) if mj.dof_frictionloss[dof] > 0 or parameters.varies("dof_frictionloss")]
-    if not dofs or not mechanism.enabled("frictionloss"):
+    if not dofs or not model.enabled("frictionloss"):
         return []
     rows = JointRows(Bounded(), dofs, len(dofs))
     for dof in dofs:
-        softness = mechanism.softness(mj.dof_solref[dof], mj.dof_solimp[dof])
+        softness = model.softness(mj.dof_solref[dof], mj.dof_solimp[dof])
         weight, _ = softness.response(0.0, parameters("dof_invweight0", dof))
         bound = K.clip(parameters("dof_frictionloss", dof), 0.0) / weight
         rows.blocks.append(Block(weight, bound, [-softness.damper * qvel[dof]], _Direction(dof, [1.0])))
@@ -65,13 +65,13 @@ class _Limit(NamedTuple):
     inverse_inertia: Scalar
 
 
-def limit_rows(mechanism: Mechanism, parameters: Parameters, qpos: Sequence[Scalar], velocity: Rates) -> list[RowSet]:
-    mj = mechanism.mujoco
+def limit_rows(model: RigidModel, parameters: Parameters, qpos: Sequence[Scalar], velocity: Rates) -> list[RowSet]:
+    mj = model.mujoco
     by_width: dict[int, list[_Limit]] = {}
-    for index, placed in enumerate(mechanism.tree.joints if mechanism.enabled("limit") else ()):
+    for index, placed in enumerate(model.tree.joints if model.enabled("limit") else ()):
         if mj.jnt_limited[index] and placed.joint.kind != "free":
             (low, high), margin, dof = placed.joint.limits, float(mj.jnt_margin[index]), placed.dofs.start
-            softness = mechanism.softness(mj.jnt_solref[index], mj.jnt_solimp[index])
+            softness = model.softness(mj.jnt_solref[index], mj.jnt_solimp[index])
             limit = _Limit(
                 dof, list(qpos[placed.positions]), low, high, margin, softness, parameters("dof_invweight0", dof)
             )

@@ -12,10 +12,10 @@ from abreast.geometry.vector import Vec3, X, Y, Z
 from abreast.kernel import Scalar
 from abreast.sim.rigid.constraints.costs import Block, Bounded, Holding, Law, Pushing
 from abreast.sim.rigid.constraints.rows import Loads, Rates, RowSet
-from abreast.sim.rigid.mechanism import Marker, Mechanism
+from abreast.sim.rigid.model import Marker, RigidModel
 from abreast.sim.rigid.motion import Coordinate, Gradient, Motion, Wrenches, combined, rate_of, scaled
-from abreast.sim.rigid.state import Parameters
 from abreast.sim.rigid.unsupported import member
+from abreast.sim.state import Parameters
 
 
 class SparseRows(RowSet):
@@ -46,18 +46,18 @@ class SparseRows(RowSet):
 
 
 def tendon_rows(
-    mechanism: Mechanism, parameters: Parameters, tendons: list[Coordinate], qvel: Sequence[Scalar]
+    model: RigidModel, parameters: Parameters, tendons: list[Coordinate], qvel: Sequence[Scalar]
 ) -> list[RowSet]:
-    mj, frictions, limits = mechanism.mujoco, [], []
+    mj, frictions, limits = model.mujoco, [], []
     for k, (length, gradient, wrenches) in enumerate(tendons):
         speed, inverse_inertia = rate_of(gradient, qvel), parameters("tendon_invweight0", k)
-        if gradient and mj.tendon_frictionloss[k] > 0 and mechanism.enabled("frictionloss"):
-            softness = mechanism.softness(mj.tendon_solref_fri[k], mj.tendon_solimp_fri[k])
+        if gradient and mj.tendon_frictionloss[k] > 0 and model.enabled("frictionloss"):
+            softness = model.softness(mj.tendon_solref_fri[k], mj.tendon_solimp_fri[k])
             weight, _ = softness.response(0.0, inverse_inertia)
             bound = float(mj.tendon_frictionloss[k]) / weight
             frictions.append((Block(weight, bound, [-softness.damper * speed], gradient), wrenches))
-        if gradient and mj.tendon_limited[k] and mechanism.enabled("limit"):
-            softness = mechanism.softness(mj.tendon_solref_lim[k], mj.tendon_solimp_lim[k])
+        if gradient and mj.tendon_limited[k] and model.enabled("limit"):
+            softness = model.softness(mj.tendon_solref_lim[k], mj.tendon_solimp_lim[k])
             (low, high), margin = mj.tendon_range[k].tolist(), float(mj.tendon_margin[k])
             # One row serves the nearer end, unless the range is so narrow that both can act at once.
             for sign in (1.0, -1.0) if high - low < 2 * margin else [K.where(2 * length < low + high, 1.0, -1.0)]:
@@ -78,25 +78,25 @@ class _Row(NamedTuple):
 
 
 def equality_rows(
-    mechanism: Mechanism, parameters: Parameters, motion: Motion, bias: list[Spatial], tendons: list[Coordinate]
+    model: RigidModel, parameters: Parameters, motion: Motion, bias: list[Spatial], tendons: list[Coordinate]
 ) -> list[RowSet]:
-    blocks = equality_blocks(mechanism, parameters, motion, bias, tendons)
+    blocks = equality_blocks(model, parameters, motion, bias, tendons)
     return [SparseRows(Holding(), blocks)] if blocks else []
 
 
 def equality_blocks(
-    mechanism: Mechanism, parameters: Parameters, motion: Motion, bias: list[Spatial], tendons: list[Coordinate]
+    model: RigidModel, parameters: Parameters, motion: Motion, bias: list[Spatial], tendons: list[Coordinate]
 ) -> list[tuple[Block, Wrenches]]:
     """A row's force is weight × (reference − jacobian · qacc)."""
-    mj, blocks = mechanism.mujoco, []
-    for k in range(mj.neq) if mechanism.enabled("equality") else ():
+    mj, blocks = model.mujoco, []
+    for k in range(mj.neq) if model.enabled("equality") else ():
         if not (mj.eq_active0[k] or parameters.varies("eq_active")):
             continue
-        kind, softness = member(mujoco.mjtEq, mj.eq_type[k]), mechanism.softness(mj.eq_solref[k], mj.eq_solimp[k])
+        kind, softness = member(mujoco.mjtEq, mj.eq_type[k]), model.softness(mj.eq_solref[k], mj.eq_solimp[k])
         if kind in ("joint", "tendon"):
-            rows = [_coupling(mechanism, parameters, k, kind, motion, tendons)]
+            rows = [_coupling(model, parameters, k, kind, motion, tendons)]
         else:
-            rows = _joining(mechanism, parameters, k, kind == "weld", motion, bias)
+            rows = _joining(model, parameters, k, kind == "weld", motion, bias)
         # The tiny term keeps the root's derivative finite where the equality holds exactly.
         size = K.sqrt(sum((row.violation**2 for row in rows), 1e-30)) if len(rows) > 1 else rows[0].violation
         for row in filter(lambda row: row.gradient, rows):
@@ -108,10 +108,10 @@ def equality_blocks(
 
 
 def _coupling(
-    mechanism: Mechanism, parameters: Parameters, k: int, kind: str, motion: Motion, tendons: list[Coordinate]
+    model: RigidModel, parameters: Parameters, k: int, kind: str, motion: Motion, tendons: list[Coordinate]
 ) -> _Row:
     """The first coordinate is a quartic of the second, each from its value in the zero pose."""
-    mj = mechanism.mujoco
+    mj = model.mujoco
 
     def side(index: int) -> _Row:
         if index < 0:
@@ -131,13 +131,13 @@ def _coupling(
 
 
 def _joining(
-    mechanism: Mechanism, parameters: Parameters, k: int, weld: bool, motion: Motion, bias: list[Spatial]
+    model: RigidModel, parameters: Parameters, k: int, weld: bool, motion: Motion, bias: list[Spatial]
 ) -> list[_Row]:
     """Three rows hold two points together. A weld has three more, on the vector part of the relative quaternion."""
-    mj, data = mechanism.mujoco, parameters("eq_data", k)
+    mj, data = model.mujoco, parameters("eq_data", k)
     ends = int(mj.eq_obj1id[k]), int(mj.eq_obj2id[k])
     if member(mujoco.mjtObj, mj.eq_objtype[k]) == "site":
-        a, b = (mechanism.marker("site", end) for end in ends)
+        a, b = (model.marker("site", end) for end in ends)
     else:
         points = (data[3:6], data[:3]) if weld else (data[:3], data[3:6])
         turns = Quat(*data[6:10]) if weld else Quat(), Quat()
@@ -151,7 +151,7 @@ def _joining(
 
     drifts = motion.acceleration(a, bias[a.link]) - motion.acceleration(b, bias[b.link])
     rows = [
-        row(apart, motion.push(a, axis), motion.push(b, axis), inverse[0], drift)
+        row(apart, motion.wrench_at(a, axis), motion.wrench_at(b, axis), inverse[0], drift)
         for apart, axis, drift in zip(motion.separation(a, b), (X, Y, Z), drifts, strict=True)
     ]
     if weld:

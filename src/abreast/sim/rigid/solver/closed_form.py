@@ -18,9 +18,9 @@ from abreast.sim.rigid.constraints.costs import Block
 from abreast.sim.rigid.constraints.rows import Loads, Rates
 from abreast.sim.rigid.dynamics import centre_of_mass, local_inertias
 from abreast.sim.rigid.free_bodies import lone_bodies
-from abreast.sim.rigid.mechanism import Mechanism
+from abreast.sim.rigid.model import RigidModel
 from abreast.sim.rigid.solver.newton import Problem
-from abreast.sim.rigid.state import Parameters
+from abreast.sim.state import Parameters
 
 # The share of its depth that a contact tries to undo in one step grows with the contacts that split its links' masses.
 _STIFFNESS, _STIFFEST, _SLIP_SHARE = 0.2, 2.0, 0.5
@@ -42,22 +42,22 @@ class ClosedForm:
 
     def __init__(
         self,
-        mechanism: Mechanism,
+        model: RigidModel,
         parameters: Parameters,
         problem: Problem,
         sets: list[ContactRows],
         qvel: Sequence[Scalar],
         slip: K.Array,
     ) -> None:
-        self._mechanism, self._parameters, self._places, self._slip = mechanism, parameters, problem.places, slip
-        factor, h = problem.mass.factor(), mechanism.timestep
+        self._model, self._parameters, self._places, self._slip = model, parameters, problem.places, slip
+        factor, h = problem.mass.factor(), model.timestep
         self._now = Rates(problem.places, qvel)
         self._predicted = Rates(
             problem.places, [v + h * a for v, a in zip(qvel, factor.solve(problem.forces), strict=True)]
         )
         self._counts = K.Scratch(len(problem.places.slots), fill=0.0)  # A link's mass is split among its contacts.
         for link, slot in problem.places.slots.items():
-            if mechanism.tree.carriers[mechanism.tree.links[link].parent]:
+            if model.tree.carriers[model.tree.links[link].parent]:
                 self._counts[slot] = _LIMB_SHARES
         for rows in sets:
             for block in rows.blocks:
@@ -75,7 +75,7 @@ class ClosedForm:
         return [self._scale * force for force in self._forces[number][k]]
 
     def _correct(self, rows: ContactRows) -> K.Records[list[Scalar]]:
-        h, i, results = self._mechanism.timestep, K.index(), rows.blocks.parallel()
+        h, i, results = self._model.timestep, K.index(), rows.blocks.parallel()
         links = K.Table([self._inverse_inertia(link) for link in rows.links])
         memories = K.Table([pair.number for pair in rows.contacts.pairs])
         tally = K.Var((0.0, 0.0, Vec3()))  # of a pair's contacts: their number, the best hold, and their sliding
@@ -107,9 +107,9 @@ class ClosedForm:
 
     def _inverse_inertia(self, link: int) -> tuple[Vec3, Scalar, Mat3]:
         """A centre, and the linear and angular parts. They are exact for a lone body, and otherwise an average."""
-        poses, carrier = self._places.frames.poses, self._mechanism.tree.carriers[link]
-        if carrier in lone_bodies(self._mechanism.tree):
-            mass, centre, (x, y, z) = local_inertias(self._mechanism, self._parameters)[carrier]
+        poses, carrier = self._places.frames.poses, self._model.tree.carriers[link]
+        if carrier in lone_bodies(self._model.tree):
+            mass, centre, (x, y, z) = local_inertias(self._model, self._parameters)[carrier]
             inverse = Mat3(*(own / x.dot(y.cross(z)) for own in (y.cross(z), z.cross(x), x.cross(y))))
             _, centre, inverse = MassProperties(mass, centre, inverse).moved(poses[carrier])
             return centre, 1.0 / mass, inverse

@@ -15,7 +15,7 @@ from abreast.kernel import Scalar
 from abreast.sim.rigid.constraints.contact_rows import ContactRows
 from abreast.sim.rigid.constraints.costs import Cone
 from abreast.sim.rigid.constraints.rows import Loads, Places, Rates, RowSet
-from abreast.sim.rigid.mechanism import Mechanism
+from abreast.sim.rigid.model import RigidModel
 from abreast.sim.rigid.solver.line_search import Line, Moving, search
 from abreast.sim.rigid.solver.tiled_cholesky import TiledMatrix
 from abreast.sim.rigid.tree_matrix import TreeMatrix, rounding
@@ -67,32 +67,32 @@ class Problem(NamedTuple):
         return loads
 
 
-def solve(mechanism: Mechanism, problem: Problem, warm_start: Sequence[Scalar]) -> Solution:
+def solve(model: RigidModel, problem: Problem, warm_start: Sequence[Scalar]) -> Solution:
     balanced = [0.0] * len(warm_start)
     if not problem.sets:
         return Solution(problem.mass.factor().solve(problem.forces), [], balanced)
-    start, unbalanced, residuals = _start(mechanism, problem, warm_start)
+    start, unbalanced, residuals = _start(model, problem, warm_start)
     forces = [functools.partial(_forces, rows, own) for rows, own in zip(problem.sets, residuals, strict=True)]
-    if mechanism.converges and all(isinstance(rows, ContactRows) for rows in problem.sets):
+    if model.converges and all(isinstance(rows, ContactRows) for rows in problem.sets):
         # What only contacts can hold is often in flight.
         qacc, touching = K.Var(problem.mass.factor().solve(problem.forces)), K.Var(False)
         for rows in problem.sets:
             for _, block in rows.each():
                 touching.value = touching.value | (block.weight > 0)
         with K.when(touching.value):
-            qacc.value = _newton(mechanism, problem, start, unbalanced, residuals)[0]
+            qacc.value = _newton(model, problem, start, unbalanced, residuals)[0]
         return Solution(qacc.value, forces, balanced)
-    answer, unbalanced = _newton(mechanism, problem, start, unbalanced, residuals)
-    if mechanism.converges:
+    answer, unbalanced = _newton(model, problem, start, unbalanced, residuals)
+    if model.converges:
         return Solution(answer, forces, balanced)
     return Solution(answer, forces, [a - b for a, b in zip(unbalanced, problem.loads(residuals).forces(), strict=True)])
 
 
 def _newton(
-    mechanism: Mechanism, problem: Problem, start: list[Scalar], unbalanced_at_start: list[Scalar], residuals: Residuals
+    model: RigidModel, problem: Problem, start: list[Scalar], unbalanced_at_start: list[Scalar], residuals: Residuals
 ) -> tuple[list[Scalar], list[Scalar]]:
     """The acceleration and its `unbalanced`. The residuals follow in place."""
-    options = mechanism.solver
+    options = model.solver
     qacc, unbalanced, unfinished = K.Var(start), K.Var(unbalanced_at_start), K.Var(True)
     least_gain, curved = (
         options.tolerance * problem.mass.trace(),
@@ -112,7 +112,7 @@ def _newton(
         )
         flat = K.maximum(
             options.ls_tolerance * least_gain * K.sqrt(dot(direction, direction)),
-            noise - slope * (_ROUGH_SEARCH if mechanism.converges else 64 * rounding()),
+            noise - slope * (_ROUGH_SEARCH if model.converges else 64 * rounding()),
         )
         step, exact = search(line, flat + 1e-30, options.ls_iterations)
 
@@ -122,7 +122,7 @@ def _newton(
             for k in own.indices():
                 own[k] = [x + step * rate for x, rate in zip(own[k], own_rates[k], strict=True)]
         enough = _curved_floor(problem.mass, unbalanced.value) if curved else 0.0
-        unfinished.value = ~exact & (step > 0) & (-slope > noise + (enough if mechanism.converges else least_gain))
+        unfinished.value = ~exact & (step > 0) & (-slope > noise + (enough if model.converges else least_gain))
     return qacc.value, unbalanced.value
 
 
@@ -136,16 +136,14 @@ def _curved_floor(mass: TreeMatrix, unbalanced: Sequence[Scalar]) -> Scalar:
     return energy * (1e-7 if K.real() is K.float32 else 1e-17)
 
 
-def _start(
-    mechanism: Mechanism, problem: Problem, warm: Sequence[Scalar]
-) -> tuple[list[Scalar], list[Scalar], Residuals]:
+def _start(model: RigidModel, problem: Problem, warm: Sequence[Scalar]) -> tuple[list[Scalar], list[Scalar], Residuals]:
     """The warm start or the free acceleration, whichever costs less, with its `unbalanced` and residuals."""
-    if mechanism.converges and mechanism.enabled("warmstart"):
+    if model.converges and model.enabled("warmstart"):
         # The comparison would cost more than the iterations that it saves.
         return list(warm), problem.unbalanced(warm), problem.residuals(warm)
     free = problem.mass.factor().solve(problem.forces)
     residuals = problem.residuals(free)
-    if not mechanism.enabled("warmstart"):
+    if not model.enabled("warmstart"):
         return free, [0.0] * len(free), residuals
     unbalanced, warm_residuals = problem.unbalanced(warm), problem.residuals(warm)
     warm_cost = 0.5 * dot(unbalanced, [a - b for a, b in zip(warm, free, strict=True)]) + problem.cost_of_rows(

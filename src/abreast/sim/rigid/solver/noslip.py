@@ -10,12 +10,12 @@ from abreast.kernel import Scalar
 from abreast.kernel.compiler.graph import current
 from abreast.sim.rigid.constraints.costs import Bounded, Friction
 from abreast.sim.rigid.constraints.rows import Loads, RowSet
-from abreast.sim.rigid.mechanism import Mechanism
+from abreast.sim.rigid.model import RigidModel
 from abreast.sim.rigid.solver.newton import Problem, Solution
 
 
-def without_slip(mechanism: Mechanism, problem: Problem, solution: Solution) -> Solution:
-    options, factor = mechanism.mujoco.opt, problem.mass.factor()
+def without_slip(model: RigidModel, problem: Problem, solution: Solution) -> Solution:
+    options, factor = model.mujoco.opt, problem.mass.factor()
     forces = [rows.blocks.parallel() for rows in problem.sets]
     sticking = []
     for rows, own, solved in zip(problem.sets, forces, solution.forces, strict=True):

@@ -14,11 +14,12 @@ from abreast.geometry.spatial import Transform
 from abreast.geometry.vector import Mat3, Vec3, X, Z, choose
 from abreast.kernel import Scalar
 from abreast.kernel.lang.pytree import leaves, rebuild
-from abreast.sim.rigid.mechanism import Marker, Mechanism
-from abreast.sim.rigid.state import State, motion_of
+from abreast.sim.rigid.model import Marker, RigidModel
+from abreast.sim.rigid.motion import motion_of
 from abreast.sim.sensors.rays.placing import placed_geoms
 from abreast.sim.sensors.rays.targets import Placed, Targets, hit_on, in_reach
 from abreast.sim.sensors.settings import HeightScan, RaySensor
+from abreast.sim.state import State
 
 _BLOCK = 64  # rays
 _PLACED = Placed(Vec3(), 0.0, Mat3(), Vec3())
@@ -46,11 +47,11 @@ class _Arrays(NamedTuple):
 class Caster:
     """`outputs` are the arrays that a reading has."""
 
-    def __init__(self, mechanism: Mechanism, state: State, sensor: RaySensor, marker: Marker, assets: dict) -> None:
-        self._mechanism, self._sensor, self._marker = mechanism, sensor, marker
+    def __init__(self, model: RigidModel, state: State, sensor: RaySensor, marker: Marker, assets: dict) -> None:
+        self._model, self._sensor, self._marker = model, sensor, marker
         worlds, device, real = state.qpos.worlds, state.qpos.device, state.qpos.dtype
         builder = assets.setdefault("builder", StoreBuilder())
-        self._targets = Targets(mechanism, _seen(mechanism, sensor, marker.link), device.lanes(real), builder, assets)
+        self._targets = Targets(model, _seen(model, sensor, marker.link), device.lanes(real), builder, assets)
         pattern = sensor.pattern()
         self.shape, self._central = pattern.directions.shape[:-1], not pattern.starts.any()
         grid, lanes = sensor.grid, device.lanes(real)
@@ -68,14 +69,14 @@ class Caster:
 
     def place(self, state: State, arrays: _Arrays, frame: K.Array) -> None:
         i = K.index()
-        motion = motion_of(self._mechanism, state, state.qpos[i], state.qvel[i])
+        motion = motion_of(self._model, state, state.qpos[i], state.qvel[i])
         (position, axes), origin = motion.from_origin(self._marker), motion.frames.origins[self._marker.link]
         if isinstance(self._sensor, HeightScan):
             ahead = axes.x._replace(z=0.0).unit(X, 1e-6)
             axes = Mat3(ahead, Z.cross(ahead), Z)
         frame[i] = [list(row) for row in zip(*axes, origin + position, strict=True)]
         view = Transform(position, axes)
-        for k, placed in placed_geoms(self._mechanism, self._targets.geoms, state, motion.frames, origin, view):
+        for k, placed in placed_geoms(self._model, self._targets.geoms, state, motion.frames, origin, view):
             for field, value in enumerate(leaves(placed)):
                 arrays.placed[i, field, k] = value
 
@@ -161,8 +162,8 @@ class Caster:
         }
 
 
-def _seen(mechanism: Mechanism, sensor: RaySensor, link: int) -> list[int]:
-    mj = mechanism.mujoco
+def _seen(model: RigidModel, sensor: RaySensor, link: int) -> list[int]:
+    mj = model.mujoco
     owners = {"body": mj.body_weldid, "robot": mj.body_rootid, "nothing": np.zeros(mj.nbody)}[sensor.ignore]
     own = (owners == owners[link]) * (owners > 0) | (np.arange(mj.nbody) == link) * (
         link > 0 and sensor.ignore != "nothing"

@@ -9,22 +9,22 @@ from abreast.geometry.vector import Vec3
 from abreast.kernel import Scalar
 from abreast.model.forward_kinematics import Frames
 from abreast.sim.rigid.link_poses import LinkPoses
-from abreast.sim.rigid.mechanism import Mechanism
-from abreast.sim.rigid.state import Parameters, State
+from abreast.sim.rigid.model import RigidModel
 from abreast.sim.sensors.rays.targets import Placed
+from abreast.sim.state import Parameters, State
 
 
 def placed_geoms(
-    mechanism: Mechanism, geoms: list[int], state: State, frames: Frames, origin: Vec3, view: Transform
+    model: RigidModel, geoms: list[int], state: State, frames: Frames, origin: Vec3, view: Transform
 ) -> Iterator[tuple[Scalar, Placed]]:
     """A traced loop over them, in the frame that is at `view` from `origin`."""
     if not geoms:
         return
-    parameters, back = Parameters(mechanism, state), view.inverse()
-    mounts = [mechanism.mount(geom) for geom in geoms]
-    poses = LinkPoses(mechanism, state, frames, (link for link, _ in mounts))
+    parameters, back = Parameters(model, state), view.inverse()
+    mounts = [model.mount(geom) for geom in geoms]
+    poses = LinkPoses(model, state, frames, (link for link, _ in mounts))
     carriers = K.Table([(poses.rows[link], offset) for link, offset in mounts])
-    extents = K.Table([_extent(mechanism, geom) for geom in geoms])
+    extents = K.Table([_extent(model, geom) for geom in geoms])
     for k in K.loop(len(geoms)):
         geom, nominal, radius, is_mesh, is_field = extents[k]
         size, scale = nominal, Vec3(1.0, 1.0, 1.0)
@@ -41,8 +41,8 @@ def placed_geoms(
         yield k, Placed(centre, radius, axes, _either(is_mesh, scale, size))
 
 
-def _extent(mechanism: Mechanism, geom: int) -> tuple[int, Vec3, float, bool, bool]:
-    mj, shape = mechanism.mujoco, mechanism.shapes[geom]
+def _extent(model: RigidModel, geom: int) -> tuple[int, Vec3, float, bool, bool]:
+    mj, shape = model.mujoco, model.shapes[geom]
     size = Vec3(*mj.geom_size[geom].tolist())
     if shape == "hfield":
         size = size._replace(z=float(mj.hfield_size[mj.geom_dataid[geom], 2]))

@@ -1,7 +1,7 @@
 """The geoms that rays can meet."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import abreast.kernel as K
 from abreast.errors import AbreastError
@@ -14,10 +14,8 @@ from abreast.geometry.vector import Mat3, Vec3
 from abreast.kernel import Scalar
 from abreast.model.io.from_mujoco import mesh_of
 from abreast.model.scenes.objects import is_marker
+from abreast.sim.rigid.model import RigidModel
 from abreast.sim.rigid.unsupported import label
-
-if TYPE_CHECKING:
-    from abreast.sim.rigid.mechanism import Mechanism
 
 
 class Target(NamedTuple):
@@ -41,18 +39,16 @@ class Placed(NamedTuple):
 class Targets:
     """As in MuJoCo, a geom with no opacity is not one. Nor is a marker. `assets` keeps what is in `builder`."""
 
-    def __init__(
-        self, mechanism: "Mechanism", geoms: list[int], lanes: int, builder: StoreBuilder, assets: dict
-    ) -> None:
-        mj, self._rows = mechanism.mujoco, list[Target]()
+    def __init__(self, model: RigidModel, geoms: list[int], lanes: int, builder: StoreBuilder, assets: dict) -> None:
+        mj, self._rows = model.mujoco, list[Target]()
         colours = {k: mj.geom_rgba[k] if mj.geom_matid[k] < 0 else mj.mat_rgba[mj.geom_matid[k]] for k in geoms}
         self.geoms = sorted(
             (k for k in geoms if colours[k][3] > 0 and not is_marker(mj, k)),
-            key=lambda k: mechanism.shapes[k] in ("mesh", "hfield"),
+            key=lambda k: model.shapes[k] in ("mesh", "hfield"),
         )
-        self.kinds = sorted({mechanism.shapes[k] for k in self.geoms})
+        self.kinds = sorted({model.shapes[k] for k in self.geoms})
         for k in self.geoms:
-            shape, data = key = mechanism.shapes[k], int(mj.geom_dataid[k])
+            shape, data = key = model.shapes[k], int(mj.geom_dataid[k])
             if shape == "sdf":
                 raise AbreastError(f"Rays cannot meet the SDF {label(mj, 'geom', k)}. Make it a mesh.")
             if shape == "mesh" and key not in assets:

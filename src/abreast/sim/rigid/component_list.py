@@ -1,0 +1,99 @@
+"""The components of one rigid-body physics, and the names under which their state, parameters and controls appear."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+import abreast.kernel as K
+from abreast.errors import AbreastError
+from abreast.kernel import Scalar
+from abreast.sim.rigid.components import Actuator, Component, ComponentView, Force, JointConstraint
+from abreast.sim.rigid.constraints.rows import Rates, RowSet
+from abreast.sim.rigid.loads import AppliedLoads
+from abreast.sim.state import Field, checked_fields
+
+
+class ComponentList:
+    """Calls each component with its own view. A user's names start with "COMPONENT/", and abreast's have no prefix.
+
+    Attributes:
+        fields, parameters, ctrl_names: those of all the components, under their full names.
+    """
+
+    def __init__(self, builtin: Iterable[Component], added: Mapping[str, Component] | None = None) -> None:
+        self._components = [("", component) for component in builtin]
+        self._components += [(f"{name}/", component) for name, component in _checked(added).items()]
+        self.fields: dict[str, Field] = {}
+        self.parameters: dict[str, Any] = {}
+        self.ctrl_names: tuple[str, ...] = ()
+        self._columns: list[slice] = []
+        for prefix, component in self._components:
+            fields = checked_fields(type(component).__name__, component.fields)
+            self.fields |= {prefix + name: field for name, field in fields.items()}
+            self.parameters |= {prefix + name: value for name, value in component.parameters.items()}
+            first_column = len(self.ctrl_names)
+            if isinstance(component, Actuator):
+                self.ctrl_names += tuple(prefix + name for name in component.ctrl_names)
+            self._columns.append(slice(first_column, len(self.ctrl_names)))
+
+    def initial_parameter(self, name: str, worlds: int) -> np.ndarray:
+        """Return the first values of one of `parameters`, with the worlds first."""
+        prefix, component = next(
+            (prefix, component)
+            for prefix, component in self._components
+            if name.startswith(prefix) and name.removeprefix(prefix) in component.parameters
+        )
+        return component.initial_parameter(name.removeprefix(prefix), worlds)
+
+    def ctrl_ranges(self) -> dict[str, tuple[float, float]]:
+        """Return the range of each control whose actuator declares one."""
+        return {
+            prefix + name: component.ctrl_range
+            for prefix, component in self._components
+            if isinstance(component, Actuator) and component.ctrl_range is not None
+            for name in component.ctrl_names
+        }
+
+    def apply(self, view: ComponentView, ctrl: Sequence[Scalar], loads: AppliedLoads) -> None:
+        """Trace the actuators and the forces, in their order."""
+        for (prefix, component), columns in zip(self._components, self._columns, strict=True):
+            if isinstance(component, (Actuator, Force)):
+                scoped = view.scoped(prefix, component, _clipped(component, ctrl[columns]))
+                if component.apply(scoped, loads) is not None:  # type: ignore[func-returns-value]
+                    raise AbreastError(f"{type(component).__name__}.apply returns a value. Add it to `loads` instead.")
+
+    def row_sets(self, view: ComponentView, velocity: Rates) -> list[RowSet]:
+        """Trace the constraints, and return their rows."""
+        return [
+            rows
+            for prefix, component in self._components
+            if isinstance(component, JointConstraint)
+            for rows in component.row_sets(view.scoped(prefix, component), velocity)
+        ]
+
+    def update(self, view: ComponentView, ctrl: Sequence[Scalar]) -> None:
+        """Trace the update of every component's state."""
+        for (prefix, component), columns in zip(self._components, self._columns, strict=True):
+            component.update(view.scoped(prefix, component, _clipped(component, ctrl[columns]), writable=True))
+
+
+def _clipped(component: Component, ctrl: Sequence[Scalar]) -> list[Scalar]:
+    if isinstance(component, Actuator) and component.ctrl_range is not None:
+        return [K.clip(control, *component.ctrl_range) for control in ctrl]
+    return list(ctrl)
+
+
+def _checked(components: object) -> dict[str, Component]:
+    given = {} if components is None else components
+    if not isinstance(given, Mapping) or not all(
+        isinstance(name, str) and name.isidentifier() and isinstance(component, Component)
+        for name, component in given.items()
+    ):
+        raise AbreastError(
+            'components= takes forces, actuators and constraints by plain names, as in {"friction": MyForce()}, '
+            f"not {components!r:.80}. Sensors go in sensors=."
+        )
+    if reserved := sorted({"params", "derived", "derived_from", "measured", "memory", "imus", "random"} & set(given)):
+        raise AbreastError(f"Snapshots use the names {reserved} themselves. Give the component another name.")
+    return dict(given)

@@ -1,0 +1,78 @@
+"""What forces and actuators apply to the bodies in one evaluation of the dynamics."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from abreast.geometry.spatial import Spatial
+from abreast.geometry.vector import Vec3, dot
+from abreast.kernel import Scalar
+from abreast.sim.rigid.constraints.rows import TRIANGLE, Stiffness
+from abreast.sim.rigid.model import RigidModel
+from abreast.sim.rigid.motion import Coordinate, Motion, ScalarForce
+from abreast.sim.rigid.tree_matrix import Entries
+
+_ZERO = (0.0, 0.0, 0.0)
+
+
+class Actuation(NamedTuple):
+    """What the model's actuators do, under the names of MuJoCo's `actuator_*`, `act_dot` and `qfrc_actuator`."""
+
+    scalar_forces: list[ScalarForce]
+    velocities: list[Scalar]
+    act_rates: list[Scalar]
+    joint_forces: list[Scalar]
+    damping: Entries  # −∂ joint_forces / ∂ qvel, for an implicit integrator
+
+    @property
+    def lengths(self) -> list[Scalar]:
+        return [force.along.value for force in self.scalar_forces]
+
+    @property
+    def forces(self) -> list[Scalar]:
+        return [force.force for force in self.scalar_forces]
+
+
+class AppliedLoads:
+    """Collects the forces of the components. Users call `add_joint_force` and `add_force`."""
+
+    def __init__(self, model: RigidModel, motion: Motion, gravity_compensation: list[Scalar]) -> None:
+        self._model = model
+        self._motion = motion
+        self._drag_jacobians: dict[int, np.ndarray] = {}
+        # The model's actuators run first. They replace this, and add their forces to the gravity compensation.
+        self.actuation = Actuation([], [], [], gravity_compensation, {})
+        self.joint_forces: list[ScalarForce] = []
+        self.wrenches: list[tuple[int, Spatial]] = []  # on links, about their origins, in the world's axes
+        self.local_wrenches: dict[int, Spatial] = {}  # on links, in their own frames
+        self.drag_wrenches: dict[int, Spatial] = {}  # As in MuJoCo, force and torque sensors leave these out.
+
+    def add_joint_force(self, joint: str | int, force: Scalar, damping: Scalar = 0.0) -> None:
+        """Apply a force or a torque to a hinge or slide, given by name, or to a place in `qvel`.
+
+        `damping` is −∂ force / ∂ velocity. The implicitfast integrator uses it to keep a stiff force stable.
+        """
+        self.joint_forces.append(ScalarForce(Coordinate(0.0, {self._model.dof(joint): 1.0}), force, -damping))
+
+    def add_force(self, name: str, force: Sequence[Scalar] = _ZERO, torque: Sequence[Scalar] = _ZERO) -> None:
+        """Apply a force at the origin of a link, site or geom, and a torque. Both are in the world's axes."""
+        marker = self._model.named_marker(name)
+        self.wrenches.append((marker.link, self._motion.wrench_at(marker, Vec3(*force)) + Spatial(Vec3(*torque))))
+
+    def add_drag(self, link: int, wrench: Spatial, jacobian: list[list[Scalar]]) -> None:
+        """Apply a wrench that depends on a link's spatial velocity, with its 6×6 Jacobian by that velocity."""
+        self.drag_wrenches[link] = self.drag_wrenches.get(link, Spatial()) + wrench
+        self._drag_jacobians[link] = self._drag_jacobians.get(link, 0.0) + np.array(jacobian, object)
+
+    def drag_damping(self) -> dict[int, Stiffness]:
+        """Return the symmetric part of each link's negated drag Jacobian."""
+        return {
+            link: Stiffness([-0.5 * (jacobian[i, j] + jacobian[j, i]) for i, j in TRIANGLE])
+            for link, jacobian in self._drag_jacobians.items()
+        }
+
+    def drag_skew(self, link: int, row: Spatial, column: Spatial) -> Scalar:
+        """Return rowᵀ S column, where S is the antisymmetric part of the link's negated drag Jacobian."""
+        jacobian = self._drag_jacobians.get(link, np.zeros((6, 6)))
+        return dot(row.flat, [dot(entries, column.flat) for entries in (0.5 * (jacobian.T - jacobian)).tolist()])

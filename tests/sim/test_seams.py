@@ -1,0 +1,165 @@
+"""A user's own physics and components, written with public names and compared with closed forms."""
+
+import dataclasses
+
+import mujoco
+import numpy as np
+import pytest
+
+import abreast as ab
+from abreast.tasks import Reward, Task
+
+
+def sliders(integrator="Euler"):
+    """Masses of 1 kg and 3 kg on vertical rails."""
+    bodies = "".join(
+        f'<body name="{name}"><joint name="{name}" type="slide" axis="0 0 1"/><geom size=".1" mass="{mass}" contype="0"/></body>'
+        for name, mass in (("light", 1), ("heavy", 3))
+    )
+    xml = f'<mujoco><option timestep="0.001" integrator="{integrator}"/><worldbody>{bodies}</worldbody></mujoco>'
+    return ab.load(mujoco.MjModel.from_xml_string(xml))
+
+
+class Thruster(ab.Actuator):
+    """Its thrust follows the command with a first-order lag."""
+
+    ctrl_names = ("thrust",)
+    ctrl_range = (0.0, 30.0)
+
+    def __init__(self):
+        self.fields = {"thrust": ab.Field()}
+        self.parameters = {"lag": 0.1}
+
+    def apply(self, view, loads):
+        loads.add_force("light", (0.0, 0.0, view.state.thrust))
+
+    def update(self, view):
+        view.state.thrust += (view.ctrl[0] - view.state.thrust) * -np.expm1(-view.timestep / view.param("lag"))
+
+
+class Rope(ab.JointConstraint):
+    """Over a pulley: the two heights add up to at least zero."""
+
+    def __init__(self, unilateral):
+        self.unilateral = unilateral
+
+    def rows(self, view):
+        length = view.joint("light")[0] + view.joint("heavy")[0]
+        return [ab.ConstraintRow(length, {"light": 1.0, "heavy": 1.0}, self.unilateral)]
+
+
+class RandomWalk(ab.Physics):
+    ctrl_names = ("drift",)
+    timestep = 0.5
+
+    def __init__(self):
+        self.fields = {"x": ab.Field(), "steps": ab.Field(dtype="int32")}
+        self.parameters = {"deviation": 1.0}
+
+    def reset(self, world):
+        world.x = world.random.uniform(10.0, 11.0)
+
+    def step(self, world):
+        world.x += world.random.normal(world.ctrl[0], world.param("deviation"))
+        world.steps += 1
+
+
+@pytest.mark.parametrize("integrator", ["Euler", "RK4"])
+def test_a_lagging_thruster_follows_its_closed_form_and_is_saved(integrator, tmp_path):
+    sim = ab.Sim(sliders(integrator), 2, dtype="float64", components={"jet": Thruster()}, vary=["jet/lag"])
+    assert sim.ctrl_names == ("jet/thrust",)
+    lag, thrust = np.array([0.1, 0.3]), np.array([20.0, 30.0])
+    sim.params["jet/lag"], sim.ctrl[:, 0] = lag, [20.0, 99.0]
+    sim.step(250)
+    sim.snapshot().save(tmp_path / "half.npz")
+    sim.step(250)
+    end = sim.qvel.copy()
+    np.testing.assert_allclose(end[:, 0], thrust * (0.5 + lag * np.expm1(-0.5 / lag)) - 9.81 * 0.5, atol=0.02)
+    sim.reset()
+    assert not sim.arrays["jet/thrust"].any()
+    sim.restore(ab.Snapshot.load(tmp_path / "half.npz"))
+    sim.step(250)
+    np.testing.assert_array_equal(sim.qvel, end)
+
+
+@pytest.mark.parametrize("unilateral", [False, True])
+def test_a_rope_makes_an_atwood_machine(unilateral):
+    sim = ab.Sim(sliders(), 2, dtype="float64", components={"rope": Rope(unilateral)})
+    sim.qpos[1] = 5.0 * unilateral  # A slack rope holds nothing.
+    sim.step(500)
+    np.testing.assert_allclose(sim.qvel[0], np.array([0.5, -0.5]) * 9.81 * 0.5, rtol=1e-3)
+    if unilateral:
+        np.testing.assert_allclose(sim.qvel[1], -9.81 * 0.5, rtol=1e-9)
+
+
+def test_mpc_predicts_from_a_components_state():
+    components = {"jet": Thruster()}
+    sim = ab.Sim(sliders(), components=components)
+    sim.arrays["jet/thrust"] = sim.ctrl = 20.0
+    mpc = ab.MPC(sliders(), lambda world: world.qvel[0] * world.last * 100, 0.1, samples=2, components=components)
+    mpc.act(sim)
+    assert mpc.costs[0] == pytest.approx((20.0 - 9.81) * 0.1, rel=1e-3)
+
+
+def test_a_random_physics_spreads_as_it_should():
+    sim = ab.Sim(RandomWalk(), 4000, vary=["deviation"], seed=3)
+    start = sim.x.copy()
+    assert start.min() >= 10 and start.max() < 11 and (start != ab.Sim(RandomWalk(), 4000, seed=4).x).mean() > 0.99
+    sim.params["deviation"][2000:] = 3.0
+    record = sim.rollout(np.full((1, 16, 1), 0.25))
+    moved = (record.x[:, -1] - start).reshape(2, -1)
+    np.testing.assert_allclose([moved[0].mean(), *moved.std(1)], [4.0, 4.0, 12.0], rtol=0.07)
+    assert record.steps[7].tolist() == list(range(1, 17)) and (sim.time == 8.0).all()
+    sim.x[5] = np.nan
+    with pytest.warns(ab.AbreastWarning, match=r"among them \[5\]"):
+        sim.step()
+
+
+def test_any_physics_makes_a_task():
+    task = Task(
+        name="walk",
+        model=RandomWalk(),
+        substeps=2,
+        episode_seconds=3.0,
+        observations={"state": lambda world: [world.x, world.steps]},
+        rewards={"far": Reward(lambda world: world.x)},
+    )
+    env, actions = ab.make(task, 9), np.ones((9, 1))
+    first, _ = env.reset(seed=1)
+    saved = env.snapshot()
+    results = [env.step(actions) for _ in range(3)]
+    assert [result[0][0, 1] for result in results] == [2, 4, 0] and results[2][3].all()
+    np.testing.assert_array_equal(env.x, results[2][0][:, 0])
+    env.restore(saved[4])
+    assert (env.step(actions)[1] == results[0][1][4]).all()
+    np.testing.assert_array_equal(env.reset(seed=1)[0], first)
+    assert len(set(first[:, 0])) == 9
+    with pytest.raises(ab.AbreastError, match="MuJoCo cannot"):
+        ab.make(task, 2, engine="mujoco")
+    with pytest.raises(ab.AbreastError, match="go with a Model"):
+        dataclasses.replace(task, contact="closed_form")
+
+
+def test_mistakes_in_a_physics_or_a_component_are_named():
+    def walk(**members):
+        physics = RandomWalk()
+        vars(physics).update(members)
+        return physics
+
+    class Impatient(Thruster):
+        def apply(self, view, loads):
+            view.state.thrust = 1.0
+
+    for call, message in [
+        (lambda: ab.Sim(walk(fields={"x": (3,)})), "ab.Field"),
+        (lambda: ab.Sim(walk(fields={"step": ab.Field()})), "already uses"),
+        (lambda: ab.Sim(walk(step=lambda world: setattr(world, "stepss", 1))).step(), "Did you mean 'steps'"),
+        (lambda: ab.Sim(walk(step=lambda world: world.x)).step(), "returns a value"),
+        (lambda: ab.Sim(walk()).restore(ab.Sim(walk(timestep=1.0)).snapshot()), "timestep"),
+        (lambda: ab.Sim(walk()).pose("x"), "no field or member"),
+        (lambda: ab.Field((2,), initial=[1, 2, 3]), "broadcast"),
+        (lambda: ab.Sim(sliders(), components=[Thruster()]), "by plain names"),
+        (lambda: ab.Sim(sliders(), components={"jet": Impatient()}).step(), "only in update"),
+    ]:
+        with pytest.raises(ab.AbreastError, match=message):
+            call()
