@@ -198,7 +198,7 @@ def test_every_parameter_can_vary_by_world(rng, device):
     model.opt.integrator = mujoco.mjtIntegrator.mjINT_IMPLICITFAST
     model.body_sameframe[:] = model.geom_sameframe[:] = 0
     states = random_states(model, rng)
-    sim = sim_at(model, states, dtype="float64", vary=list(ab.RigidPhysics(model).parameters), device=device)
+    sim = sim_at(model, states, dtype="float64", vary=list(ab.RigidPhysics(ab.load(model)).parameters), device=device)
     sim.step()  # so that the parameters change after the kernel has first seen them
     values = {}
     for name in (name for name in (*MODEL_PARAMETERS, "wind") if name != "geom_size"):

@@ -1,6 +1,5 @@
 """Control allocation: from a wanted force and torque to each rotor's thrust, within its limits."""
 
-import functools
 import math
 
 import numpy as np
@@ -83,7 +82,9 @@ class Allocator:
                 for change, thrust, low, high in zip(changes, thrusts, self._low, self._high, strict=True)
                 if isinstance(change, K.Value) or change
             ]
-            share = functools.reduce(lambda least, other: K.clip(least, high=other), fitting_shares, 1.0)
+            share: Scalar = 1.0
+            for fitting_share in fitting_shares:
+                share = K.clip(share, high=fitting_share)
             thrusts = [thrust + share * change for thrust, change in zip(thrusts, changes, strict=True)]
         return thrusts
 

@@ -1,6 +1,5 @@
 """`ab.Flight`: a multirotor's cascaded controller, from a position down to the rotors' speeds."""
 
-import functools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -217,8 +216,10 @@ class FlightController:
         ]
         if max(self._overdrives) == 1 or self._allocator.fully_actuated:
             return commands
-        pairs = list(zip(commands, rotors, strict=True))
-        over = functools.reduce(K.clip, [command - rotor.speed_range[1] for command, rotor in pairs], 0.0)
-        under = functools.reduce(K.clip, [-(command - rotor.speed_range[0]) for command, rotor in pairs], 0.0)
+        over: Scalar = 0.0
+        under: Scalar = 0.0
+        for command, rotor in zip(commands, rotors, strict=True):
+            over = K.clip(over, command - rotor.speed_range[1])
+            under = K.clip(under, rotor.speed_range[0] - command)
         shift = (under - over) * K.where((over > 0) & (under > 0), 0.5, 1.0)
         return [command + shift for command in commands]

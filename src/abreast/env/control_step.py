@@ -155,7 +155,7 @@ class ControlStep:
         for agent in self._agents:
             write(outputs.numbers, agent, self._observer.pixels, self._observer.terms(episode, agent))
 
-    def reset(self, arrays: Arrays, chosen: K.Array, staggered: Scalar) -> None:
+    def reset(self, arrays: Arrays, chosen: K.Array, staggered: K.Condition) -> None:
         episode, i = arrays.episode, K.index()
         episode.restarted[i] = chosen[i]
         with K.when(chosen[i]):
@@ -241,11 +241,11 @@ class ControlStep:
         return [values[0] for values in results]
 
 
-def _zeroed_if(failed: Scalar, rows: list[list[Scalar]]) -> list[list[Scalar]]:
+def _zeroed_if(failed: K.Condition, rows: list[list[Scalar]]) -> list[list[Scalar]]:
     return [[K.where(failed, 0.0, x) for x in row] for row in rows]
 
 
-def _blamed_if_not_finite(arrays: Arrays, terms: list[list[Any]]) -> Scalar:
+def _blamed_if_not_finite(arrays: Arrays, terms: list[list[Any]]) -> K.Condition:
     """`terms` are by agent, and then in the order of the suspects."""
     (state, episode, _), i = arrays, K.index()
     sizes = [sum(map(abs, leaves(own))) for own in zip(*terms, strict=True)]

@@ -28,7 +28,7 @@ class Observer:
             result += term * history if last is None else term + last[len(result) :][: len(term) * (history - 1)]
         return result + leaves(privileged)
 
-    def keep(self, episode: Episode, seen: list[list[Scalar]], failed: Scalar, fresh: bool) -> None:
+    def keep(self, episode: Episode, seen: list[list[Scalar]], failed: K.Condition, fresh: bool) -> None:
         i, kept, history = K.index(), episode.observation, self._task.history
         for agent, values in enumerate(seen):
             write(kept, agent, self.pixels, values)

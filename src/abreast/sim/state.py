@@ -46,7 +46,7 @@ class Field:
 
     def clear(self, array: K.Array) -> None:
         """Trace the code that gives this world's part of `array` its initial value."""
-        values = np.broadcast_to(self.initial, self.shape).astype(_python_type(array.dtype))
+        values: np.ndarray = np.broadcast_to(self.initial, self.shape).astype(_python_type(array.dtype))
         if values.size and (values == values.flat[0]).all():
             _fill(array, (K.index(),), values.flat[0].item())
         elif values.size:

@@ -53,7 +53,9 @@ class VehicleCommands:
             delayed = label(model.mujoco, "actuator", np.flatnonzero(model.mujoco.actuator_delay)[0])
             raise AbreastError(f"control= cannot go with the delay on {delayed}. Drop one.")
 
-        columns = [(airframe.link, controller.columns) for airframe, controller in self._flights]
+        columns: list[tuple[int, Sequence[str]]] = [
+            (airframe.link, controller.columns) for airframe, controller in self._flights
+        ]
         columns += [(drive.link, DrivingController.columns) for drive in self._drives]
         commands = [
             model.tree.links[link].name.removesuffix("base") + name for link, names in columns for name in names

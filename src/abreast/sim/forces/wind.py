@@ -35,6 +35,7 @@ class WindForce(Force):
         *deviations, seconds, seed = view.param("gust")
         periods = view.step_start / K.clip(seconds, 1e-3).astype(K.float64)
         count = K.floor(periods)
+        assert isinstance(count, K.Value)
         fraction = (periods - count).astype(K.real())
         later, earlier = K.sincos(0.5 * math.pi * fraction * fraction * (3.0 - 2.0 * fraction))
         first, second = (K.Random(seed.astype(K.int32), 0, count.astype(K.int32) + k) for k in (0, 1))

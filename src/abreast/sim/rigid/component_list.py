@@ -60,7 +60,7 @@ class ComponentList:
         for (prefix, component), columns in zip(self._components, self._columns, strict=True):
             if isinstance(component, (Actuator, Force)):
                 scoped = view.scoped(prefix, component, _clipped(component, ctrl[columns]))
-                if component.apply(scoped, loads) is not None:  # type: ignore[func-returns-value]
+                if component.apply(scoped, loads) is not None:
                     raise AbreastError(f"{type(component).__name__}.apply returns a value. Add it to `loads` instead.")
 
     def row_sets(self, view: ComponentView, velocity: Rates) -> list[RowSet]:

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 import abreast.kernel as K
 from abreast.geometry.spatial import Transform
 from abreast.geometry.vector import Vec3
+from abreast.kernel import Scalar
 from abreast.model.forward_kinematics import Frames
 from abreast.sim.rigid.model import RigidModel
 from abreast.sim.rigid.motion import mocap_pose
@@ -35,5 +36,5 @@ class LinkPoses:
             position, turn = mocap_pose(state, body)
             self._poses.append((Vec3(), Transform(position, turn.matrix())))
 
-    def __getitem__(self, row: K.Integer) -> tuple[Vec3, Transform]:
+    def __getitem__(self, row: Scalar) -> tuple[Vec3, Transform]:
         return self._poses[row]

@@ -12,6 +12,7 @@ from abreast.errors import AbreastError, unknown_name
 from abreast.geometry.pose import Pose
 from abreast.geometry.rotation import Quat
 from abreast.geometry.spatial import Transform
+from abreast.kernel import Scalar
 from abreast.model.io.from_mujoco import tree_of
 from abreast.model.model import Model
 from abreast.sim.rigid.constraints.impedance import Softness
@@ -99,7 +100,7 @@ class RigidModel:
         return getattr(mj, name)
 
     @functools.cached_property
-    def floor(self) -> float | None:
+    def floor(self) -> Scalar | None:
         """The height of the highest level plane, or None if there is no such plane."""
         planes = [self.mount(geom)[1] for geom, shape in enumerate(self.shapes) if shape == "plane"]
         return max((position.z for position, axes in planes if axes.z.z > 0.999), default=None)

@@ -187,8 +187,8 @@ class RigidPhysics(Physics):
             sides = K.Table([[row_of[geom] for geom in pair.geoms] for pair in rows.contacts.pairs])
             for k, block in rows.each():
                 force = rows.force(block, forces(k))
-                for row, signed in zip(sides[block.jacobian.pair], (-force, force), strict=True):
-                    totals[i, row] = [total + part for total, part in zip(totals[i, row], signed, strict=True)]
+                for side, signed in zip(sides[block.jacobian.pair], (-force, force), strict=True):
+                    totals[i, side] = [total + part for total, part in zip(totals[i, side], signed, strict=True)]
 
     def has_failed(self, world: RigidWorld) -> K.Condition:
         state, i = world.state, K.index()

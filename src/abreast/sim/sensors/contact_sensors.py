@@ -121,11 +121,11 @@ class ContactSensors:
             values = leaves([({"found": count.value} | self._net(k))[name] for name in fields])
             return [K.where(count.value > 0, x, 0.0) for x in values] + [0.0] * (mj.sensor_dim[k] - len(values))
         # A selection sort: each slot takes the contact with the least key that is above the last slot's.
-        last = K.Var((-math.inf, -1))
+        last: K.Var[tuple[Scalar, Scalar]] = K.Var((-math.inf, -1))
         width = mj.sensor_dim[k] // slots
         filled: K.Records[list[Scalar]] = K.Records(slots)
         for _ in K.loop(slots):
-            best = K.Var((math.inf, -1, [0.0] * width))
+            best: K.Var[tuple[Scalar, Scalar, list[Scalar]]] = K.Var((math.inf, -1, [0.0] * width))
             for place, reading, sign in self._sensed(k):
                 key = {"none": 1.0 * reading.pair, "mindist": reading.distance, "maxforce": -reading.force.norm()}[
                     reduction
@@ -147,7 +147,7 @@ class ContactSensors:
             return 1.0 if same else -1.0 if swapped else 0.0
 
         for place, reading, sign in self._matching(sign_of):
-            inside = True
+            inside: K.Condition = True
             if member(mujoco.mjtObj, wanted[0][0]) == "site":
                 enters, leaves_at = self._span(int(wanted[0][1]), reading, X)
                 inside = (enters <= 0) & (leaves_at >= 0)
@@ -164,7 +164,7 @@ class ContactSensors:
 
     def _net(self, k: int) -> dict[str, Any]:
         """Return the net contact in the world's axes, at the mean of the points weighted by their forces."""
-        sums = K.Var((Spatial(), Vec3(), 0.0))
+        sums: K.Var[tuple[Spatial, Vec3, Scalar]] = K.Var((Spatial(), Vec3(), 0.0))
         for _, reading, sign in self._sensed(k):
             force, torque = (reading.frame.apply(vector) * sign for vector in (reading.force, reading.torque))
             wrench, moment, weight = sums.value

@@ -56,7 +56,7 @@ class _Candidate(NamedTuple):
     rows: tuple[Scalar, Scalar]
     reach: Scalar
     first_alone_moves: Scalar  # 0 or 1
-    list_number: Scalar
+    list_number: int
     place: Scalar  # in that list's pairs
 
 
@@ -101,7 +101,8 @@ class Collision:
         for k in self._near_bodies(pairs):
             (row_a, row_b), reach = table[k][:2]
             a, b = first.sphere(row_a), second.sphere(row_b)
-            a_from_b, near = a.origin - b.origin, True
+            a_from_b = a.origin - b.origin
+            near: K.Condition = True
             if pairs[0].shapes[0] == "plane":
                 plane = first.placed(row_a, a_from_b).solid
                 near = plane.axes.z.dot(b.centre - plane.centre) <= (b.radius + reach) * _SLACK
@@ -161,6 +162,6 @@ def _kind(shape: str) -> str:
     return shape if shape in ("plane", "hfield") else "solid"
 
 
-def _within(a: BoundingSphere, b: BoundingSphere, reach: Scalar) -> Scalar:
+def _within(a: BoundingSphere, b: BoundingSphere, reach: Scalar) -> K.Condition:
     apart = b.centre - (a.centre + (a.origin - b.origin))
     return apart.dot(apart) <= ((a.radius + b.radius + reach) * _SLACK) ** 2

@@ -9,6 +9,7 @@ from typing import Any
 import mujoco
 import numpy as np
 
+from abreast.kernel import Scalar
 from abreast.sim.messages import listed
 from abreast.sim.rigid.collision.colliders import Collider, collider_for, needs_search
 from abreast.sim.rigid.constraints.impedance import Softness
@@ -74,7 +75,7 @@ def _filtered(model: Any, filter_parents: bool) -> Iterator[frozenset[int]]:
             yield frozenset((a, b))
 
 
-Numbers = tuple[int, float, float, Softness, float]
+Numbers = tuple[int, float, float, Softness, Scalar]
 
 
 def _explicit(model: Any, shortest_time: float, k: int) -> Numbers:

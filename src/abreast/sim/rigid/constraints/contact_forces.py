@@ -15,7 +15,7 @@ from abreast.sim.state import State
 
 class ContactReading(NamedTuple):
     pair: Scalar  # among the collision model's
-    exists: Scalar
+    exists: K.Condition
     distance: Scalar
     origin: Vec3
     point: Vec3  # from the origin

@@ -167,7 +167,7 @@ class ContactRows(RowSet):
     def stiffen(self, block: Block, curvatures: list[Scalar], loads: Loads) -> None:
         loads.link_stiffnesses.add(block.jacobian.slots[0], *self._stiffness_terms(block, curvatures))
 
-    def pushes(self, block: Block, residuals: list[Scalar]) -> Scalar:
+    def pushes(self, block: Block, residuals: list[Scalar]) -> K.Condition:
         return self.amounts(self.law.forces(block, residuals))[0] > 0
 
     def stiffen_between_links(self, residuals: K.Records[list[Scalar]], hessian: TiledMatrix) -> None:

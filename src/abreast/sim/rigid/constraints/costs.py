@@ -16,7 +16,7 @@ class Block(NamedTuple):
     """Rows that share a weight. It is zero in the lanes where they do not exist."""
 
     weight: Scalar
-    bound: Scalar  # for dry friction, that of the residual; for a cone, its slope; else None
+    bound: Any  # for dry friction, that of the residual; for a cone, its slope; else None
     references: list[Scalar]
     jacobian: Any  # in the form that its set understands
 
@@ -54,7 +54,7 @@ class Holding(Law):
     def clamped(self, block: Block, x: Scalar) -> Scalar:
         return x
 
-    def is_quadratic(self, block: Block, x: Scalar) -> Scalar:
+    def is_quadratic(self, block: Block, x: Scalar) -> K.Condition:
         return True
 
     def forces(self, block: Block, x: Sequence[Scalar]) -> list[Scalar]:
@@ -65,7 +65,7 @@ class Holding(Law):
 
     def cost_between(self, block: Block, x0: Sequence[Scalar], x1: Sequence[Scalar]) -> Scalar:
         """Row by row, since the costs themselves would cancel in float32."""
-        change = 0.0
+        change: Scalar = 0.0
         for a, b in zip(x0, x1, strict=True):
             y0, y1 = self.clamped(block, a), self.clamped(block, b)
             change += (y1 - y0) * (0.5 * (y1 + y0))
@@ -74,7 +74,9 @@ class Holding(Law):
         return change
 
     def along(self, block: Block, start: Sequence[Scalar], rates: Sequence[Scalar], step: Scalar) -> list[Scalar]:
-        slope = curvature = surprise = 0.0
+        slope: Scalar = 0.0
+        curvature: Scalar = 0.0
+        surprise: Scalar = 0.0
         for first, rate in zip(start, rates, strict=True):
             x = first + step * rate
             slope += self.clamped(block, x) * rate
@@ -90,7 +92,7 @@ class Pushing(Holding):
     def clamped(self, block: Block, x: Scalar) -> Scalar:
         return K.clip(x, high=0.0)
 
-    def is_quadratic(self, block: Block, x: Scalar) -> Scalar:
+    def is_quadratic(self, block: Block, x: Scalar) -> K.Condition:
         return x < 0.0
 
     def frictions(self, block: Block, forces: Sequence[Scalar]) -> list[Friction]:
@@ -107,7 +109,7 @@ class Bounded(Holding):
     def clamped(self, block: Block, x: Scalar) -> Scalar:
         return K.clip(x, -block.bound, block.bound)
 
-    def is_quadratic(self, block: Block, x: Scalar) -> Scalar:
+    def is_quadratic(self, block: Block, x: Scalar) -> K.Condition:
         return abs(x) < block.bound
 
     def frictions(self, block: Block, forces: Sequence[Scalar]) -> list[Friction]:
@@ -115,8 +117,8 @@ class Bounded(Holding):
 
 
 class _Place(NamedTuple):
-    sticks: Scalar
-    slides: Scalar
+    sticks: K.Condition
+    slides: K.Condition
     inverse_length: Scalar  # of the tangential part
     excess: Scalar  # x₀ − μ × that length, where it slides; else zero
     share: Scalar  # 1 / (1 + μ²)

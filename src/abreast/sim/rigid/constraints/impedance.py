@@ -58,7 +58,7 @@ class Softness(NamedTuple):
         return self.least + self.rise * K.where(below, self.below_scale * curve, 1.0 - self.above_scale * curve)
 
     def response(
-        self, violation: Scalar, inverse_inertia: Scalar, scale: Scalar = 1.0, size: Scalar = None
+        self, violation: Scalar, inverse_inertia: Scalar, scale: Scalar = 1.0, size: Scalar | None = None
     ) -> tuple[Scalar, Scalar]:
         """The weight D of a row with that violation, and its reference acceleration when at rest.
 

@@ -65,8 +65,8 @@ def _compute(model: RigidModel, collision: CollisionModel, parameters: Parameter
     ]
     state.derived["tendon_invweight0"][i] = K.looped(factor.inverse_form, gradients)
 
-    for dof in K.loop(tree.nv):
-        dofs[i, dof] = factor.inverse_form([K.where(dof == other, 1.0, 0.0) for other in range(tree.nv)])
+    for k in K.loop(tree.nv):
+        dofs[i, k] = factor.inverse_form([K.where(k == other, 1.0, 0.0) for other in range(tree.nv)])
     for placed in tree.joints:
         for three in filter(lambda group: len(group) == 3, (placed.dofs[:3], placed.dofs[3:])):
             shared = sum(dofs[i, dof] for dof in three) / 3

@@ -56,7 +56,7 @@ def friction_rows(model: RigidModel, parameters: Parameters, qvel: Sequence[Scal
 
 
 class _Limit(NamedTuple):
-    dof: Scalar
+    dof: int
     position: list[Scalar]
     low: Scalar
     high: Scalar

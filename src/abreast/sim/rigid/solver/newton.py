@@ -68,7 +68,7 @@ class Problem(NamedTuple):
 
 
 def solve(model: RigidModel, problem: Problem, warm_start: Sequence[Scalar]) -> Solution:
-    balanced = [0.0] * len(warm_start)
+    balanced: list[Scalar] = [0.0] * len(warm_start)
     if not problem.sets:
         return Solution(problem.mass.factor().solve(problem.forces), [], balanced)
     start, unbalanced, residuals = _start(model, problem, warm_start)

@@ -144,8 +144,9 @@ class Caster:
                 for axis, value in enumerate(leaves(values[name])):
                     array[world, row, place, *([axis] if name in ("normal", "rgb") else [])] = value
 
-    def _reading(self, ray: Ray, met: Scalar, target: Any, normal: Vec3, random: K.Random) -> dict[str, Any]:
-        sensor, distance, kept = self._sensor, ray.far, True
+    def _reading(self, ray: Ray, met: K.Condition, target: Any, normal: Vec3, random: K.Random) -> dict[str, Any]:
+        sensor, distance = self._sensor, ray.far
+        kept: K.Condition = True
         if sensor.noise or sensor.relative_noise:
             noisy = random.normal(distance, sensor.noise + sensor.relative_noise * distance)
             distance = K.where(met, K.clip(noisy, sensor.near, sensor.far), distance)
@@ -186,7 +187,7 @@ def _cone_around(rays: np.ndarray) -> list[float]:
     return [*apex, np.linalg.norm(rays[:, :3] - apex, axis=1).max(), *axis, *opening]
 
 
-def _meets(cone: _Cone, placed: Placed, far: float) -> Scalar:
+def _meets(cone: _Cone, placed: Placed, far: float) -> K.Condition:
     offset, reach = placed.centre - cone.apex, placed.radius + cone.spread
     along = offset.dot(cone.axis)
     beside = (offset - cone.axis * along).norm() * cone.cosine - along * cone.sine <= reach

@@ -41,7 +41,7 @@ def placed_geoms(
         yield k, Placed(centre, radius, axes, _either(is_mesh, scale, size))
 
 
-def _extent(model: RigidModel, geom: int) -> tuple[int, Vec3, float, bool, bool]:
+def _extent(model: RigidModel, geom: int) -> tuple[int, Vec3, Scalar, bool, bool]:
     mj, shape = model.mujoco, model.shapes[geom]
     size = Vec3(*mj.geom_size[geom].tolist())
     if shape == "hfield":

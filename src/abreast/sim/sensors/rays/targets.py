@@ -92,7 +92,7 @@ def hit_on(shape: str, target: Target, placed: Placed, store: Store, ray: Ray) -
     return Hit(distance, axes.apply(normal))
 
 
-def in_reach(placed: Placed, ray: Ray) -> Scalar:
+def in_reach(placed: Placed, ray: Ray) -> K.Condition:
     """Whether the ray, of unit speed, may meet the sphere around a target."""
     offset = placed.centre - ray.start
     along = K.clip(offset.dot(ray.way), 0.0, ray.far)
