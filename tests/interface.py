@@ -12,7 +12,10 @@ import abreast as ab
 from abreast import cli
 from abreast.learn.adapters import rsl_rl, sb3
 from abreast.plan import kinodynamic, tamp
-from abreast.sim.views import StateView
+from abreast.sim.rigid.components import ComponentView
+from abreast.sim.rigid.loads import AppliedLoads
+from abreast.sim.rigid.queries import RigidQueries
+from abreast.sim.rigid.traced_world import RigidWorld
 from abreast.tasks import catalogue, terms, transfer
 from abreast.tasks.arms import arm
 
@@ -26,14 +29,22 @@ A class that is shown without arguments is returned by other calls, and its cons
 
 # Members and arguments that only other parts of the package use: of any class, and then of one.
 INTERNAL = """lengths shape spec described grid pattern pictures shape_names shapes_at boxed mesh bodies semantics tree along
-keeping computed quat single transform packed gains point stepped wrapped decoded encoded mechanism each compile compiles_like
+keeping computed quat single transform packed gains point stepped wrapped decoded encoded each compile compiles_like
 keep_alive peek when_done emitter holds framing axes frame trace cast machine object_code assembly
+all_fields allocate clear samplers row_sets scoped step_start add_drag drag_damping drag_skew RigidWorld.state
 Camera.position Cpu.memory Cuda.memory Device.memory Mat3.tidied Vec3.plus_cross Vec3.scaled Move.failed System.size""".split()  # noqa: SIM905
 # Classes that other calls return, so that their constructors are no promise. Each is listed with these attributes.
 RETURNED = {
     **dict.fromkeys(["Array", "Device", "DType", "Launch", "Model", "Snapshot", "TaskEnv", "Value", "World"], ()),
     **{kind.__name__: kind._fields for kind in (ab.Move, ab.Plan, kinodynamic.Course, tamp.Tabletop)},
     "Run": ("algo", "folder", "seed", "settings", "task_config", "task_name"),
+}
+# Classes whose members are public through another class.
+COMPANIONS = {
+    "Sim": {"With a `Model`": RigidQueries},
+    "TaskEnv": {"With a `Model`": RigidQueries},
+    "World": {"With a `Model`": RigidWorld},
+    "Force": {"A component's `view`": ComponentView, "Its `loads`": AppliedLoads},
 }
 ONLY_THESE_METHODS = {"Run": ("open", "policy", "task"), "RslRlEnv": (), "Sb3Env": ()}
 
@@ -58,13 +69,13 @@ def summary(thing):
     return "" if generated or not text or text.startswith(("Args:", "Attributes:")) else f" {text}"
 
 
-def attributes(kind):
-    """The views of its state, and what its docstring lists under Attributes, apart from its constructor's arguments."""
+def attributes(kind, given=None):
+    """What its docstring lists under Attributes, apart from its constructor's arguments."""
     section = (inspect.getdoc(kind) or "").partition("Attributes:\n")[2].partition("\n\n")[0]
     listed = ", ".join(re.findall(r"^ {4}(\w[\w, ]*):", section, re.MULTILINE)).replace(",", "").split()
-    views = [name for name, member in vars(kind).items() if isinstance(member, StateView)]
-    given = () if kind.__name__ in RETURNED else inspect.signature(kind).parameters
-    return sorted({*listed, *views, *RETURNED.get(kind.__name__, ())} - {*given})
+    if given is None:
+        given = () if kind.__name__ in RETURNED else inspect.signature(kind).parameters
+    return sorted({*listed, *RETURNED.get(kind.__name__, ())} - {*given})
 
 
 def members(kind):
@@ -90,6 +101,9 @@ def names(module, prefix, chosen=None):
             if own := attributes(thing):
                 yield "  - " + " ".join(f"`.{attribute}`" for attribute in own)
             yield from members(thing)
+            for role, extra in COMPANIONS.get(name, {}).items():
+                yield f"  - {role}: " + " ".join(f"`.{attribute}`" for attribute in attributes(extra, given=()))
+                yield from (f"  {line}" for line in members(extra))
         elif inspect.isfunction(thing):
             yield f"- **`{prefix}.{name}{arguments(thing)}`**{summary(thing)}"
         else:

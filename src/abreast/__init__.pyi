@@ -43,16 +43,26 @@ from .plan.tamp.things import Grasp as Grasp, Gripper as Gripper, Item as Item, 
 from .plan.trajopt.limits import read_limits as read_limits
 from .plan.trajopt.move import Move as Move
 from .rendering.camera import Camera as Camera
+from .sim.physics import Physics as Physics
+from .sim.rigid.components import (
+    Actuator as Actuator,
+    ConstraintRow as ConstraintRow,
+    Force as Force,
+    JointConstraint as JointConstraint,
+)
 from .sim.rigid.differentiable import Dynamics as Dynamics
+from .sim.rigid.physics import RigidPhysics as RigidPhysics
+from .sim.sensors.imu import Imu as Imu
+from .sim.sensors.sensor import LinkSensor as LinkSensor, Sensor as Sensor
 from .sim.sensors.settings import (
     HeightScan as HeightScan,
-    Imu as Imu,
     Lidar as Lidar,
     RangeFinder as RangeFinder,
     RayCamera as RayCamera,
 )
 from .sim.sim import Sim as Sim
 from .sim.snapshot import Snapshot as Snapshot
+from .sim.state import Field as Field
 from .tasks.catalogue import make as make
 from .version import __version__ as __version__
 from .view.picture import render as render
