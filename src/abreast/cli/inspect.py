@@ -19,7 +19,7 @@ from abreast.model.robots.extensions import RotorConstants, extensions
 from abreast.plan.collision.bounds.tightness import tightness
 from abreast.plan.collision.parts import parts_of
 from abreast.plan.collision.self_collision import ignored_pairs
-from abreast.sim.rigid.mechanism import Mechanism
+from abreast.sim.rigid.physics import RigidPhysics
 from abreast.sim.rigid.unsupported import member
 from abreast.sim.sim import Sim
 
@@ -41,7 +41,7 @@ def inspect(
         model, compiled, obstacle = loading.load(robot), None, "Nothing: ab.Sim takes this model."
         try:
             compiled = model.source.compiled
-            Mechanism(model)
+            RigidPhysics(model)
         except AbreastError as error:
             obstacle = str(error)
         try:

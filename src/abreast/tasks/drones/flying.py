@@ -17,7 +17,7 @@ from abreast.kernel import Scalar
 from abreast.model.io.load import load, name_or_absolute_path
 from abreast.model.model import Model
 from abreast.settings import require
-from abreast.sim.rigid.mechanism import Mechanism
+from abreast.sim.rigid.physics import RigidPhysics
 from abreast.tasks.terms import action_change, in_box, shortened
 
 CONTROLS = ("rotors", "rates", "attitude", "velocity")
@@ -43,7 +43,7 @@ class DroneConfig:
 
 def airframe(robot: str, floor: bool = True, timestep: float | None = None) -> Model:
     model = load(robot, floor=floor, timestep=timestep)
-    if len(Mechanism(model).fleet.airframes) != 1:
+    if len(RigidPhysics(model).fleet.airframes) != 1:
         raise AbreastError(f"This task needs one multirotor, such as 'crazyflie', and {model.name!r} is not one.")
     return model
 
@@ -52,13 +52,13 @@ class Drones:
     """The multirotors of a model, which are all alike. Terms act on `world.agent`'s."""
 
     def __init__(self, model: Model, config: DroneConfig) -> None:
-        self.model, self.config, mechanism = model, config, Mechanism(model, control=config.control)
-        frames, mj = mechanism.fleet.airframes, mechanism.mujoco
+        self.model, self.config, physics = model, config, RigidPhysics(model, control=config.control)
+        frames, mj = physics.fleet.airframes, physics.rigid_model.mujoco
         self.links = [model.tree.links[own.link].name for own in frames]
         self._joints = [model.tree.joints_of[own.link][0] for own in frames]
         self._rotors = len(frames[0].rotors)
-        self._controls = len(mechanism.control.names) // len(frames)
-        weight = 9.81 * mechanism.fleet.carried_mass(frames[0].link)
+        self._controls = len(physics.ctrl_names) // len(frames)
+        weight = 9.81 * physics.fleet.carried_mass(frames[0].link)
         self._hover, self._top = mj.key_act[0, : self._rotors], mj.actuator_ctrlrange[: self._rotors, 1]
         self._scaling = {  # what each action means, as an offset and a scale
             "rotors": np.c_[self._hover, np.minimum(self._top - abs(self._hover), abs(self._hover).max())].tolist(),
