@@ -156,7 +156,6 @@ def test_mistakes_in_a_physics_or_a_component_are_named():
         (lambda: ab.Sim(walk(step=lambda world: setattr(world, "stepss", 1))).step(), "Did you mean 'steps'"),
         (lambda: ab.Sim(walk(step=lambda world: world.x)).step(), "returns a value"),
         (lambda: ab.Sim(walk()).restore(ab.Sim(walk(timestep=1.0)).snapshot()), "timestep"),
-        (lambda: ab.Sim(walk()).pose("x"), "no field or member"),
         (lambda: ab.Field((2,), initial=[1, 2, 3]), "broadcast"),
         (lambda: ab.Sim(sliders(), components=[Thruster()]), "by plain names"),
         (lambda: ab.Sim(sliders(), components={"jet": Impatient()}).step(), "only in update"),

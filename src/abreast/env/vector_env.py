@@ -4,7 +4,7 @@ import functools
 import itertools
 from collections.abc import Callable, Mapping
 from types import MappingProxyType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from gymnasium.spaces import Box
@@ -21,7 +21,6 @@ from abreast.errors import AbreastError, is_misspelt, unknown_name, whole_number
 from abreast.sim.sensors.mounted import Reading
 from abreast.sim.snapshot import Snapshot
 from abreast.sim.views import NamedArrays, assign, assign_mask, shape_of
-from abreast.sim.world import UnknownAttribute
 
 ENGINES = ("abreast", "mujoco")
 _INSTEAD = 'Leave engine="mujoco" out.', "To score it in MuJoCo, use eval --engine gymnasium."
@@ -93,9 +92,9 @@ class TaskEnv(VectorEnv):
         vars(self).update(self._worlds.members(taken=dir(self)))
         self._guard = self._worlds.guard  # It is set last: from here on, __setattr__ refuses some names.
 
-    def __getattr__(self, name: str) -> Any:
-        names = [known for known in dir(self) if not known.startswith("_")]
-        raise UnknownAttribute(str(unknown_name("field or member of this environment", name, names)))
+    if TYPE_CHECKING:  # The physics's fields and queries are put in the instance's dict, where mypy cannot see them.
+
+        def __getattr__(self, name: str) -> Any: ...
 
     def __setattr__(self, name: str, value: Any) -> None:
         """Other libraries add attributes of their own, so only names that seem meant for the worlds are refused."""

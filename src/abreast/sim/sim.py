@@ -4,7 +4,7 @@ import collections
 import functools
 from collections.abc import Iterable, Mapping
 from types import MappingProxyType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -22,7 +22,6 @@ from abreast.sim.snapshot import Snapshot
 from abreast.sim.state import State, parameter_not_varied
 from abreast.sim.stepping import advance_world, flag_failure, reset_world, step_world
 from abreast.sim.views import assign, assign_mask, shape_of
-from abreast.sim.world import UnknownAttribute
 
 _WORLD_STEPS_PER_LAUNCH = 2**22  # about a second's work
 _ADVICE = "Check their ctrl and params, or shorten the time step; then sim.reset(mask=sim.failed)."
@@ -87,9 +86,9 @@ class Sim:
         if type(physics).reset is not Physics.reset:
             self.reset()
 
-    def __getattr__(self, name: str) -> Any:
-        names = [known for known in dir(self) if not known.startswith("_")]
-        raise UnknownAttribute(str(unknown_name("field or member of this Sim", name, names)))
+    if TYPE_CHECKING:  # The physics's fields and queries are put in the instance's dict, where mypy cannot see them.
+
+        def __getattr__(self, name: str) -> Any: ...
 
     def __setattr__(self, name: str, value: Any) -> None:
         """Refuse a mistyped name, which would become an attribute that nothing reads. A subclass may add names."""
