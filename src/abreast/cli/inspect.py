@@ -19,7 +19,7 @@ from abreast.model.robots.extensions import RotorConstants, extensions
 from abreast.plan.collision.bounds.tightness import tightness
 from abreast.plan.collision.parts import parts_of
 from abreast.plan.collision.self_collision import ignored_pairs
-from abreast.sim.rigid.mechanism import Mechanism
+from abreast.sim.rigid.physics import RigidPhysics
 from abreast.sim.rigid.unsupported import member
 from abreast.sim.sim import Sim
 
@@ -68,7 +68,7 @@ def _check_simulation(model: Model) -> tuple[mujoco.MjModel | None, str | None]:
     mj_model = None
     try:
         mj_model = model.source.compiled
-        Mechanism(model)
+        RigidPhysics(model)
     except AbreastError as error:
         return mj_model, str(error)
     return mj_model, None

@@ -18,7 +18,7 @@ from abreast.kernel import Scalar
 from abreast.model.io.load import load, name_or_absolute_path
 from abreast.model.model import Model
 from abreast.settings import require
-from abreast.sim.rigid.mechanism import Mechanism
+from abreast.sim.rigid.physics import RigidPhysics
 from abreast.sim.rigid.motion import Velocity
 from abreast.tasks.terms import action_change, clip_norm, for_agent, random_in_cube
 
@@ -49,7 +49,7 @@ class DroneConfig:
 def load_multirotor(robot: str, floor: bool = True, timestep: float | None = None) -> Model:
     """Load a model by name or from a file, and check that it is one multirotor."""
     model = load(robot, floor=floor, timestep=timestep)
-    if len(Mechanism(model).fleet.airframes) != 1:
+    if len(RigidPhysics(model).fleet.airframes) != 1:
         raise AbreastError(f"This task needs one multirotor, such as 'crazyflie', and {model.name!r} is not one.")
     return model
 
@@ -66,17 +66,17 @@ class Drones:
     def __init__(self, model: Model, config: DroneConfig) -> None:
         self.model = model
         self.config = config
-        mechanism = Mechanism(model, control=config.control)
-        airframes = mechanism.fleet.airframes
+        physics = RigidPhysics(model, control=config.control)
+        airframes = physics.fleet.airframes
         self.links = [model.tree.links[airframe.link].name for airframe in airframes]
         self._free_joints = [model.tree.joints_of[airframe.link][0] for airframe in airframes]
         self._rotor_count = len(airframes[0].rotors)
-        self._controls_per_drone = len(mechanism.control.names) // len(airframes)
-        self._max_rotor_speeds = mechanism.mujoco.actuator_ctrlrange[: self._rotor_count, 1]
+        self._controls_per_drone = len(physics.ctrl_names) // len(airframes)
+        self._max_rotor_speeds = physics.rigid_model.mujoco.actuator_ctrlrange[: self._rotor_count, 1]
         self._action_scaling = _action_scaling(
             config.control,
-            weight=9.81 * mechanism.fleet.carried_mass(airframes[0].link),
-            hover_speeds=mechanism.mujoco.key_act[0, : self._rotor_count],
+            weight=9.81 * physics.fleet.carried_mass(airframes[0].link),
+            hover_speeds=physics.rigid_model.mujoco.key_act[0, : self._rotor_count],
             max_speeds=self._max_rotor_speeds,
         )
 
