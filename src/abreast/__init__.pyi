@@ -14,7 +14,7 @@ from .learn.runs.export import export as export
 from .learn.runs.run import Run as Run
 from .learn.train import train as train
 from .model.io.load import load as load
-from .model.kinematics import Kinematics as Kinematics
+from .model.kinematics.batched import Kinematics as Kinematics
 from .model.model import Model as Model, empty_model as empty_model
 from .model.options import Servo as Servo
 from .model.robots.catalogue import robot_names as robot_names
@@ -29,7 +29,7 @@ from .plan.kinodynamic.planner import KinodynamicPlanner as KinodynamicPlanner
 from .plan.kinodynamic.system import System as System
 from .plan.moveit.planning_scene import read_scene as read_scene
 from .plan.moveit.request import read_request as read_request
-from .plan.mpc import MPC as MPC
+from .plan.mppi import MPC as MPC
 from .plan.obstacles import (
     Box as Box,
     Capsule as Capsule,

@@ -27,7 +27,7 @@ DAMAGED_ARCHIVE_ERRORS = (
 _RETRY_SECONDS = [0.002 * 2**k for k in range(10)]  # The pauses add up to two seconds.
 
 
-def read_for_user(path: Path, most_bytes: int, kind: str) -> bytes:
+def read_user_file(path: Path, most_bytes: int, kind: str) -> bytes:
     """Return the content of a file that the user named, and refuse the usual results of a failed download.
 
     `kind` says what the file holds, for the error about a file that is larger than `most_bytes`.
@@ -78,7 +78,7 @@ def _replace(source: Path, target: Path) -> None:
     os.replace(source, target)
 
 
-def write_for_user(path: Path, content: bytes) -> None:
+def write_user_file(path: Path, content: bytes) -> None:
     """Write a file that the user named, atomically. A failure raises an `AbreastError` with the system's reason."""
     try:
         write_atomically(path, content)

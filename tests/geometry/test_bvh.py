@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from abreast import kernel as K
-from abreast.geometry.bvh import Bvh
+from abreast.geometry.bvh.triangles import TriangleBvh
 from abreast.geometry.rays import Ray
 from abreast.geometry.store import StoreBuilder
 from abreast.geometry.vector import Vec3
@@ -24,7 +24,7 @@ def test_the_first_hit_is_the_nearest_triangles(lanes, count, rng):
     starts = rng.uniform(-1.2, 1.2, (101, 3))
     ways = np.where(rng.random((101, 1)) < 0.5, corners[rng.integers(count, size=101)].mean(1) - starts, starts[::-1])
     builder, device = StoreBuilder(), K.Cpu(lanes=lanes)
-    tree, hits = Bvh.of(corners, lanes, builder), np.zeros((101, 4))
+    tree, hits = TriangleBvh.of(corners, lanes, builder), np.zeros((101, 4))
 
     @K.kernel(dtype="float64")
     def cast(store, rays, hits):

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from abreast import kernel as K
-from abreast.geometry.bvh_builder import halved, oriented_box_levels
+from abreast.geometry.bvh.builder import compact_order, oriented_box_levels
 from abreast.geometry.rays import Ray, hit_on_primitive
 from abreast.geometry.shapes.primitives import PRIMITIVES
 from abreast.geometry.vector import Vec3
@@ -53,7 +53,7 @@ def test_rays_supports_distances_and_triangles_describe_one_shape(kind, rng):
 def test_halving_points_on_a_line_sorts_their_runs(rng):
     points = rng.permutation(21)[:, None] * [1.0, 0.1, 0.0]
     bounds = (4 * np.arange(9)).clip(max=21)  # The last two runs are empty.
-    np.testing.assert_array_equal(points[halved(points, 3, bounds), 0] // 4, np.arange(21) // 4)
+    np.testing.assert_array_equal(points[compact_order(points, 3, bounds), 0] // 4, np.arange(21) // 4)
 
 
 def test_each_oriented_box_holds_its_pieces_and_each_piece_has_one_leaf(rng):

@@ -17,7 +17,7 @@ from abreast import kernel as K
 from abreast.cli import main
 from abreast.kernel.compiler import long_kernels
 from abreast.kernel.runtime import cuda_array
-from abreast.plan.collision.reasons import Reasons
+from abreast.plan.failure_reasons import FailureReasons
 
 # A robot, and a lower bound on the multiply-adds in its step.
 STEPS = pytest.mark.parametrize(
@@ -77,7 +77,9 @@ def test_every_kind_of_kernel_assembles(thorough, tmp_path, monkeypatch, urdfs):
     arm = ab.load(urdfs.arm(link='<collision><geometry><box size=".2 1 .2"/></geometry></collision>'))
     planner, solver = ab.Planner(arm), ab.IK(arm, "arm")
     monkeypatch.setattr(K.Kernel, "bind", collect)
-    monkeypatch.setattr(Reasons, "time_ran_out", lambda *_: "")  # No kernel runs, so there is nothing to explain.
+    monkeypatch.setattr(
+        FailureReasons, "time_ran_out", lambda *_: ""
+    )  # No kernel runs, so there is nothing to explain.
     planner.plan([0], [0.1], timeout=1e-9), planner.valid([0]), planner.clearance([0])
     planner.without_robot(ab.PointCloud(np.ones((2, 3))), [0])
     solver.solve([0, 0, 1]), solver.solve([0, 0, 1], ab.Scene())

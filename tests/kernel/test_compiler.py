@@ -15,7 +15,7 @@ import pytest
 
 from abreast import AbreastError, kernel as K
 from abreast.kernel.compiler import codegen
-from abreast.kernel.runtime.cache import cache_folder
+from abreast.kernel.compiler.cache import cache_folder
 
 
 def test_tracing_folds_shares_and_prunes():

@@ -10,8 +10,8 @@ import pytest
 from sampling import a_few
 
 import abreast as ab
-from abreast.model.forward_kinematics import Frames
-from abreast.model.joint_set import JointSet
+from abreast.model.kinematics.forward_kinematics import Frames
+from abreast.model.kinematics.joint_set import JointSet
 
 pinocchio = pytest.importorskip("pinocchio")
 

@@ -6,7 +6,7 @@ import pytest
 from linkages import ROD, five_bar, four_bar, gantry, loaded, spatial
 
 import abreast as ab
-from abreast.model.joint_set import JointSet
+from abreast.model.kinematics.joint_set import JointSet
 
 
 def rocker_tip(crank):

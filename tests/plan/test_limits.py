@@ -8,7 +8,7 @@ import pytest
 from urdfs import Urdfs
 
 import abreast as ab
-from abreast.model.joint_set import JointSet
+from abreast.model.kinematics.joint_set import JointSet
 from abreast.plan.trajopt.limits import limits_of
 
 BAR = 'INERTIAL<collision><origin xyz="0.2 0 0"/><geometry><box size="0.2 0.02 0.02"/></geometry></collision>'

@@ -9,7 +9,7 @@ from timing import as_path, ruckig_seconds, shares_of_limits
 
 import abreast as ab
 from abreast.cli import main
-from abreast.model.joint_set import JointSet
+from abreast.model.kinematics.joint_set import JointSet
 from abreast.model.robots.catalogue import find_robot
 from abreast.plan.trajopt.curves import Curve, braking, stopping_at_each
 from abreast.plan.trajopt.torques import Torques

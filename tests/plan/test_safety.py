@@ -7,7 +7,7 @@ import trimesh
 from linkages import four_bar, gantry
 
 import abreast as ab
-from abreast.model.joint_set import JointSet
+from abreast.model.kinematics.joint_set import JointSet
 from abreast.plan.trajopt.torques import Torques
 
 ARM = ["x", "y", "z", "wrist"]

@@ -9,7 +9,7 @@ from oracle import assert_same_step, compiled, mujoco_steps, random_states, sim_
 
 import abreast as ab
 from abreast import kernel as K
-from abreast.geometry.hull import Hull, StoreBuilder
+from abreast.geometry.shapes.hull import Hull, StoreBuilder
 from abreast.geometry.vector import Vec3
 
 SIZES = {

@@ -12,7 +12,7 @@ from abreast.cli.flags import run_command
 from abreast.cli.loading import DEFAULT_LOAD_FLAGS, UnprefixedLoadFlags
 from abreast.cli.terminal import printable
 from abreast.errors import AbreastError
-from abreast.model.description import Shape
+from abreast.model.description import LinkShape
 from abreast.model.lint import lint
 from abreast.model.model import Model
 from abreast.model.robots.extensions import RotorConstants, extensions
@@ -104,7 +104,7 @@ def _link_rows(model: Model) -> Iterator[_Cells]:
         yield [label, body.inertia.mass or "", _count_shapes(body.collisions), _count_shapes(body.visuals)]
 
 
-def _count_shapes(shapes: Sequence[Shape]) -> str:
+def _count_shapes(shapes: Sequence[LinkShape]) -> str:
     """Return a summary such as "2 × box, sphere"."""
     counts = Counter(shape.kind for shape in shapes)
     return ", ".join(f"{count} × {kind}" if count > 1 else kind for kind, count in counts.items())

@@ -17,7 +17,7 @@ from abreast.cli.loading import DEFAULT_LOAD_FLAGS, UnprefixedLoadFlags
 from abreast.cli.terminal import printable
 from abreast.errors import AbreastError
 from abreast.plan.moveit.planning_scene import PlanningScene
-from abreast.plan.moveit.request import Request, request_in
+from abreast.plan.moveit.request import Request, read_request_into
 from abreast.plan.plan import Plan
 from abreast.plan.planner import Planner
 from abreast.plan.trajopt.move import PLOT_SUFFIXES, SUFFIXES, Move
@@ -127,7 +127,7 @@ def plan_command(
     if request is None:
         query = _request_from_flags(planning_scene, joints, start, goal)
     else:
-        query = request_in(planning_scene, request)
+        query = read_request_into(planning_scene, request)
     if margin is not None:
         query.scene.margin = margin
     if query.velocity is not None and not timed:

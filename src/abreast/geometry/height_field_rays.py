@@ -12,7 +12,7 @@ from abreast.kernel import Scalar
 _LEAP_LEVEL = 3  # the level of maxima that leaps consult
 
 
-def hit_on_terrain(terrain: HeightField, top: Scalar, store: Store, ray: Ray) -> Hit:
+def hit_on_height_field(terrain: HeightField, top: Scalar, store: Store, ray: Ray) -> Hit:
     """Returns the hit on the surface, the sides or the underside, in the field's frame.
 
     `top` is its greatest height.

@@ -25,7 +25,7 @@ class Hit(NamedTuple):
     normal: Vec3  # of any length
 
 
-def span_of(kind: str, size: Vec3, origin: Vec3, direction: Vec3) -> LineInterval:
+def primitive_interval(kind: str, size: Vec3, origin: Vec3, direction: Vec3) -> LineInterval:
     """Returns the interval of t in which origin + t·direction is inside a primitive with MuJoCo's `size`."""
     return PRIMITIVES[kind](size).ray_interval(origin, direction)
 

@@ -22,7 +22,7 @@ def is_within(offset: Vec3, distance: Scalar) -> Condition:
     return offset.dot(offset) <= distance * distance
 
 
-def from_primitive(point: Vec3, half: Vec3, disc: Scalar, ball: Scalar) -> SignedDistance:
+def rounded_box_distance(point: Vec3, half: Vec3, disc: Scalar, ball: Scalar) -> SignedDistance:
     """Returns the signed distance to the `RoundedBox` with these sizes, and its gradient."""
 
     def distance(p: Vec3) -> Scalar:

@@ -4,7 +4,7 @@ import math
 from typing import NamedTuple
 
 import abreast.kernel as K
-from abreast.geometry.primitive_contacts import any_tangent
+from abreast.geometry.manifold.primitives import any_tangent
 from abreast.geometry.vector import Mat3, Vec3, X, Y, Z, absolute, choose, chosen
 from abreast.kernel import Condition, Scalar
 

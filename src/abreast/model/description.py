@@ -6,11 +6,11 @@ from abreast.geometry.pose import Pose
 from abreast.geometry.shapes.primitives import PRIMITIVES, PrimitiveShape
 from abreast.geometry.spatial import MassProperties
 from abreast.model.io.meshes import MeshData, MeshFile
-from abreast.model.tree import Tree
+from abreast.model.kinematics.tree import KinematicTree
 
 
 @dataclass(frozen=True)
-class Shape:
+class LinkShape:
     """One collision or visual shape of a link."""
 
     kind: str  # "plane", "mesh", or a key of PRIMITIVES
@@ -29,8 +29,8 @@ class Body:
     """The mass and the shapes of one link, in the link's frame."""
 
     inertia: MassProperties = MassProperties()  # noqa: RUF009
-    collisions: tuple[Shape, ...] = ()
-    visuals: tuple[Shape, ...] = ()
+    collisions: tuple[LinkShape, ...] = ()
+    visuals: tuple[LinkShape, ...] = ()
     place: str = ""  # the file and line that describe the link, for messages
 
 
@@ -49,6 +49,6 @@ class Description:
     """A whole robot, as it was read."""
 
     name: str
-    tree: Tree
+    tree: KinematicTree
     bodies: tuple[Body, ...]  # by link
     semantics: Semantics = field(default_factory=Semantics)

@@ -9,7 +9,7 @@ from abreast.errors import AbreastError
 from abreast.model.description import Body
 from abreast.model.io.inertias import inertia_fault
 from abreast.model.model import Model
-from abreast.model.tessellation import pieces_of
+from abreast.model.tessellation import tessellate
 
 _MIN_MESH_METRES = 1e-3
 _MAX_MESH_METRES = 20.0
@@ -27,12 +27,12 @@ def lint(model: Model) -> Iterator[str]:
     """Yield a line for each unreadable mesh, and then one for each kind of problem, with its links or joints."""
     tree = model.tree
     offenders: dict[str, list[str]] = defaultdict(list)
-    collidable_groups = {tree.carriers[index] for index, body in enumerate(model.bodies) if body.collisions}
+    collidable_groups = {tree.weld_roots[index] for index, body in enumerate(model.bodies) if body.collisions}
     for index, (link, body) in enumerate(zip(tree.links, model.bodies, strict=True)):
         reach = 0.0  # This is the greatest distance from the centre of mass to a collision shape's vertex.
         for shape in body.collisions:
             try:
-                pieces = pieces_of(shape, coloured=False)
+                pieces = tessellate(shape, coloured=False)
             except AbreastError as error:
                 yield str(error)
                 continue
@@ -42,7 +42,7 @@ def lint(model: Model) -> Iterator[str]:
             reach = max(reach, float(np.linalg.norm(points - body.inertia.centre, axis=1).max()))
             if index != 0 and shape.mesh and not _MIN_MESH_METRES < np.ptp(points, axis=0).max() < _MAX_MESH_METRES:
                 offenders[_MESH_UNITS].append(link.name)
-        if body.inertia.mass and tree.carriers[index] != 0 and inertia_fault([body.inertia]):
+        if body.inertia.mass and tree.weld_roots[index] != 0 and inertia_fault([body.inertia]):
             offenders[_IMPOSSIBLE_INERTIA].append(link.name)
         elif _has_oversized_inertia(body, reach):
             offenders[_OVERSIZED_INERTIA].append(link.name)

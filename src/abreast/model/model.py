@@ -13,12 +13,12 @@ from numpy.typing import ArrayLike
 from abreast.errors import AbreastError, AbreastWarning
 from abreast.geometry.pose import Pose
 from abreast.model.description import Body, Description, Semantics
+from abreast.model.kinematics.tree import KinematicTree, Link
 from abreast.model.options import LoadOptions
 from abreast.model.robots.extensions import extended_kinds
 from abreast.model.scenes import objects
 from abreast.model.scenes.attach import AttachedSource
 from abreast.model.source import Source, UrdfSource
-from abreast.model.tree import Link, Tree
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -38,7 +38,7 @@ class Model:
         return self.source.name
 
     @property
-    def tree(self) -> Tree:
+    def tree(self) -> KinematicTree:
         return self.source.tree
 
     @property
@@ -148,7 +148,7 @@ class Model:
         taken = (*self.link_names, *(site.name for site in self.tree.sites))
         if not isinstance(name, str) or not name or name in taken:
             raise AbreastError(f"A frame needs a name that no link or site has, not {name!r}.")
-        frame = Description(name, Tree((Link("world", 0), Link(name, 0))), (Body(), Body()))
+        frame = Description(name, KinematicTree((Link("world", 0), Link(name, 0))), (Body(), Body()))
         return self.attach(Model(UrdfSource(frame, LoadOptions())), link, pose)
 
 

@@ -8,14 +8,14 @@ import mujoco
 from abreast.errors import AbreastError
 from abreast.geometry.pose import Pose
 from abreast.geometry.vector import Vec3
-from abreast.model.description import Body, Description, Semantics, Shape
+from abreast.model.description import Body, Description, LinkShape, Semantics
 from abreast.model.io.from_mujoco import bodies_of, semantics_of, tree_of
 from abreast.model.io.mjcf import compile_spec
 from abreast.model.io.pickling import PickledSpec
 from abreast.model.io.to_mujoco import actuated_joints, build_spec
-from abreast.model.linkages import Linkage, linkages_of
+from abreast.model.kinematics.linkages import Linkage, linkages_of
+from abreast.model.kinematics.tree import KinematicTree
 from abreast.model.options import LoadOptions
-from abreast.model.tree import Tree
 
 
 class Source(ABC):
@@ -26,7 +26,7 @@ class Source(ABC):
     """
 
     name: str
-    tree: Tree
+    tree: KinematicTree
     semantics: Semantics
     actuator_names: tuple[str, ...]
     nu: int
@@ -61,7 +61,7 @@ class UrdfSource(Source):
 
     def bodies(self) -> tuple[Body, ...]:
         world, *links = self._robot.bodies
-        floor = (Shape("plane", (), Pose()),) if self._options.floor else ()
+        floor = (LinkShape("plane", (), Pose()),) if self._options.floor else ()
         return Body(world.inertia, world.collisions + floor, world.visuals + floor, world.place), *links
 
     def spec(self, base_moves: bool = False) -> mujoco.MjSpec:

@@ -1,10 +1,10 @@
 """Turns a link's shapes into triangles, for drawing and measuring."""
 
-from abreast.model.description import Shape
-from abreast.model.io.mesh_formats import Piece
+from abreast.model.description import LinkShape
+from abreast.model.io.mesh_formats import MeshPiece
 
 
-def pieces_of(shape: Shape, coloured: bool = True) -> list[Piece]:
+def tessellate(shape: LinkShape, coloured: bool = True) -> list[MeshPiece]:
     """Returns vertices in the link's frame, faces and a colour for each piece of a shape. A plane has no pieces.
 
     As in RViz, a colour in a mesh file takes precedence over the robot file's.

@@ -11,9 +11,9 @@ from typing import NamedTuple
 import numpy as np
 
 from abreast.geometry.pose import Pose
-from abreast.model.kinematics import Kinematics
-from abreast.plan.collision.collisions import Collisions
-from abreast.plan.collision.results import NOTHING
+from abreast.model.kinematics.batched import Kinematics
+from abreast.plan.collision.results import NO_COLLISION
+from abreast.plan.collision.world import CollisionWorld
 from abreast.plan.sampling.launch import Searches
 
 DEEPEST = 0.002  # metres. An object that is further into an obstacle does not rest on it.
@@ -47,7 +47,7 @@ class Lifter:
 
     def __init__(
         self,
-        collisions: Collisions,
+        collisions: CollisionWorld,
         searches: Searches,
         kinematics: Callable[[], Kinematics],
         direction: Direction | None,
@@ -58,7 +58,7 @@ class Lifter:
     def ends(self, asked: np.ndarray, start_may_rest: bool = True) -> Ends:
         """An end that is not valid, and cannot be lifted, stays as it is."""
         lifted = asked.copy()
-        for k in np.flatnonzero(self._searches.faults_of(asked)[:, 0] != NOTHING):
+        for k in np.flatnonzero(self._searches.faults_of(asked)[:, 0] != NO_COLLISION):
             if (k or start_may_rest) and (above := self._lifted(asked[k], 1 if k else 0)) is not None:
                 lifted[k] = above
         return Ends(asked, lifted)
@@ -69,7 +69,7 @@ class Lifter:
         while True:
             with self._collisions.relaxed(supports):
                 part, other = self._searches.faults_of(q[None])[0].tolist()
-            if part == NOTHING:
+            if part == NO_COLLISION:
                 return supports, link
             if (found := self._collisions.resting(part, other)) is None:
                 return None
@@ -96,7 +96,7 @@ class Lifter:
         searches, relaxed = self._searches, self._collisions.relaxed
 
         def first_valid(distances: np.ndarray) -> float:
-            valid = searches.faults_of(q + distances[:, None] * rate)[:, 0] == NOTHING
+            valid = searches.faults_of(q + distances[:, None] * rate)[:, 0] == NO_COLLISION
             return float(abs(distances[valid]).min(initial=np.inf))
 
         near = np.linspace(0, DEEPEST, _SAMPLES + 1)
@@ -111,7 +111,7 @@ class Lifter:
                 leaves = searches.is_free(q, above)
             with relaxed((), margin=False):
                 stays_free = searches.is_free(q + (free + near[1]) * rate, above)
-            if leaves and stays_free and searches.faults_of(above[None])[0, 0] == NOTHING:
+            if leaves and stays_free and searches.faults_of(above[None])[0, 0] == NO_COLLISION:
                 return above
         return None
 

@@ -16,7 +16,7 @@ from abreast.geometry.shapes.convex_pieces import ConvexPieces
 from abreast.geometry.shapes.primitives import PRIMITIVES, Triangles
 from abreast.geometry.shapes.rounded_box import RoundedBox
 from abreast.geometry.vector import Vec3
-from abreast.model.description import Shape
+from abreast.model.description import LinkShape
 from abreast.model.io.mesh_formats import MAX_TRIANGLES
 from abreast.model.io.meshes import MeshData, MeshFile
 from abreast.plan.collision.bounds.cloud_bounds import cloud_bounds
@@ -95,9 +95,9 @@ class Obstacle:
         """The obstacle as the collision check reads it, or None if it is empty. It is built once for each revision."""
         return self._geometry_owner._cached_bounds
 
-    def link_shape(self, pose: Pose) -> Shape:
+    def link_shape(self, pose: Pose) -> LinkShape:
         """Returns the obstacle as a shape of a link, at `pose` in that link's frame."""
-        return Shape("mesh", (), pose, MeshData(*self._geometry_owner.triangles()))
+        return LinkShape("mesh", (), pose, MeshData(*self._geometry_owner.triangles()))
 
     @property
     def _geometry_owner(self) -> "Obstacle":
@@ -140,8 +140,8 @@ class PrimitiveObstacle(Obstacle):
         box = self.rounded_box()
         return ConvexPieces([box.core_vertices()], box.ball)
 
-    def link_shape(self, pose: Pose) -> Shape:
-        return Shape(self.kind, self.lengths, pose)
+    def link_shape(self, pose: Pose) -> LinkShape:
+        return LinkShape(self.kind, self.lengths, pose)
 
     def _build_bounds(self) -> ObstacleBounds:
         box = self.rounded_box()
@@ -246,8 +246,8 @@ class Mesh(Obstacle):
     def triangles(self) -> Triangles:
         return self.mesh.read()
 
-    def link_shape(self, pose: Pose) -> Shape:
-        return Shape("mesh", (), pose, self.mesh)
+    def link_shape(self, pose: Pose) -> LinkShape:
+        return LinkShape("mesh", (), pose, self.mesh)
 
     def _build_bounds(self) -> ObstacleBounds:
         tree = mesh_bounds(self.mesh)

@@ -11,7 +11,7 @@ import numpy as np
 
 from abreast.arrays import finite_array
 from abreast.errors import AbreastError, unknown_name
-from abreast.files import write_for_user
+from abreast.files import write_user_file
 
 FORMAT_VERSION = 1
 _FORMS = ("json", "csv")
@@ -58,4 +58,4 @@ class Plan(NamedTuple):
             raise AbreastError(f"{path} must end in .json or .csv.")
         if not self.solved:
             raise AbreastError(f"There is no path to write. {self.reason}")
-        write_for_user(path, self.text(path.suffix.lower()[1:]).encode())
+        write_user_file(path, self.text(path.suffix.lower()[1:]).encode())

@@ -15,14 +15,14 @@ import abreast.kernel as K
 from abreast.arrays import finite_number, positive_number
 from abreast.errors import AbreastError, whole_number
 from abreast.kernel.autodiff.autograd import Backward, with_backward
-from abreast.model.joint_set import Hold, Joints, JointSet
-from abreast.model.kinematics import Kinematics
+from abreast.model.kinematics.batched import Kinematics
+from abreast.model.kinematics.joint_set import Hold, JointSelection, JointSet
+from abreast.model.kinematics.tree import Site
 from abreast.model.model import Model, require_model
-from abreast.model.tree import Site
-from abreast.plan.collision.collisions import Collisions, Pair, pairs_of
 from abreast.plan.collision.parts import parts_of
-from abreast.plan.collision.reasons import TIME_RAN_OUT
 from abreast.plan.collision.self_collision import exemptions_of, explained
+from abreast.plan.collision.world import CollisionWorld, LinkPair, pairs_of
+from abreast.plan.failure_reasons import TIME_RAN_OUT
 from abreast.plan.lift_off import Lifter
 from abreast.plan.obstacles import PointCloud, Sphere
 from abreast.plan.plan import Plan
@@ -37,7 +37,7 @@ from abreast.plan.trajopt.mover import Mover, Paths, Unsolved
 from abreast.plan.trajopt.tool_constraints import Guidance
 from abreast.plan.trajopt.torques import Torques
 
-_NO_PAIRS = frozenset[Pair]()
+_NO_PAIRS = frozenset[LinkPair]()
 
 
 class Planner:
@@ -56,7 +56,7 @@ class Planner:
     def __init__(
         self,
         model: Model,
-        joints: Joints = None,
+        joints: JointSelection = None,
         device: str | K.Device = "cpu",
         threads: int | None = None,
         resolution: float | None = None,
@@ -74,7 +74,7 @@ class Planner:
         exemptions = exemptions_of(model, self._joints)
         exemptions.always.update(dict.fromkeys(pairs_of("ignore=", ignore, model), "given"))
         self.ignored_pairs = explained(exemptions)
-        self._collisions = Collisions(model, self._joints, self.device, exemptions)
+        self._collisions = CollisionWorld(model, self._joints, self.device, exemptions)
         _check_shapes(model, self._joints)
         self._shape, self._lock = (self._joints.size,), threading.RLock()
         self._queries = Queries(model, self._joints, self._collisions, self.device, resolution)
@@ -355,7 +355,7 @@ class Planner:
             return cloud.keeping(self._collisions.ask("points_on_robot", cloud.in_world(), state)[:, 0] < 0)
 
 
-def _kinematics(model: Model, joints: Joints, hold: tuple[tuple[str, Any], ...]) -> Kinematics:
+def _kinematics(model: Model, joints: JointSelection, hold: tuple[tuple[str, Any], ...]) -> Kinematics:
     return Kinematics(model, joints, threads=1, dtype="float64", hold=dict(hold))
 
 

@@ -8,7 +8,7 @@ from typing import Any
 from abreast.arrays import finite_number
 from abreast.errors import AbreastError, unknown_name
 from abreast.geometry.pose import Pose
-from abreast.model.joint_set import Hold, JointSet
+from abreast.model.kinematics.joint_set import Hold, JointSet
 from abreast.plan.collision.packed_scene import PackedScene, pack_scene
 from abreast.plan.obstacles import Obstacle, PointCloud, PrimitiveObstacle
 

@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from abreast.errors import AbreastError, import_extra
-from abreast.files import write_for_user
+from abreast.files import write_user_file
 
 
 def write_video(path: Path, frames: Iterable[np.ndarray], fps: float) -> None:
@@ -24,7 +24,7 @@ def write_video(path: Path, frames: Iterable[np.ndarray], fps: float) -> None:
         raise AbreastError(f"{path} must end in .gif or .mp4.")
     if not os.access(path.parent, os.W_OK) or path.is_dir():
         raise AbreastError(f"{path} cannot be written. Give a file in a folder that exists.")
-    write_for_user(path, encode(iter(frames), fps))
+    write_user_file(path, encode(iter(frames), fps))
 
 
 def _encode_gif(frames: Iterator[np.ndarray], fps: float) -> bytes:

@@ -12,11 +12,11 @@ import numpy as np
 from abreast.errors import AbreastError, AbreastWarning, unknown_name
 from abreast.geometry.pose import Pose
 from abreast.model.io.mesh_formats import Colour
-from abreast.model.io.meshes import joined
-from abreast.model.joint_set import JointSet, rest_position
-from abreast.model.kinematics import Kinematics
+from abreast.model.io.meshes import concatenate_meshes
+from abreast.model.kinematics.batched import Kinematics
+from abreast.model.kinematics.joint_set import JointSet, rest_position
 from abreast.model.model import Model
-from abreast.model.tessellation import pieces_of
+from abreast.model.tessellation import tessellate
 
 SHAPE_KINDS = ("visual", "collision")
 _DEFAULT_COLOURS = {"visual": (0.72, 0.74, 0.78, 1.0), "collision": (0.95, 0.55, 0.2, 1.0)}
@@ -69,19 +69,19 @@ class VisualModel:
         return self._meshes[shapes]
 
     def _tessellate(self, shapes: str) -> list[LinkMesh]:
-        rigid_groups = self._tree.carriers
+        rigid_groups = self._tree.weld_roots
         groups_with_visuals = {rigid_groups[link] for link, body in enumerate(self._bodies) if link and body.visuals}
         pieces = defaultdict(list)  # by link and colour
         for link, body in enumerate(self._bodies):
             use_visuals = shapes == "visual" and (bool(body.visuals) or rigid_groups[link] in groups_with_visuals)
             for shape in body.visuals if use_visuals else body.collisions:
                 try:
-                    for vertices, faces, colour in pieces_of(shape, coloured=use_visuals):
+                    for vertices, faces, colour in tessellate(shape, coloured=use_visuals):
                         pieces[link, colour or _DEFAULT_COLOURS[shapes]].append((vertices, faces))
                 except AbreastError as error:
                     warnings.warn(f"A mesh is not drawn. {error}", AbreastWarning, stacklevel=3)
         return [
-            LinkMesh(link, *joined(same_colour), colour)
+            LinkMesh(link, *concatenate_meshes(same_colour), colour)
             for (link, colour), same_colour in pieces.items()
             if colour[3] > _INVISIBLE_ALPHA
         ]
@@ -126,7 +126,7 @@ class VisualModel:
     @functools.cached_property
     def moving_links(self) -> list[int]:
         """These are the links that a joint moves, or all links if the model has no joints."""
-        moving = [link for link, rigid_group in enumerate(self._tree.carriers) if rigid_group]
+        moving = [link for link, rigid_group in enumerate(self._tree.weld_roots) if rigid_group]
         return moving or list(range(len(self._link_names)))
 
     def bounding_box(

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from abreast.errors import AbreastError
-from abreast.files import DAMAGED_ARCHIVE_ERRORS, write_for_user
+from abreast.files import DAMAGED_ARCHIVE_ERRORS, write_user_file
 
 FORMAT_VERSION = 3
 _VERSION_KEY = "format_version"
@@ -66,7 +66,7 @@ class Snapshot:
         }
         content = io.BytesIO()
         np.savez(content, allow_pickle=False, **header, **self.arrays)
-        write_for_user(Path(file), content.getvalue())
+        write_user_file(Path(file), content.getvalue())
 
     @staticmethod
     def load(file: str | os.PathLike[str]) -> "Snapshot":

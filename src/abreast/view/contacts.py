@@ -25,7 +25,7 @@ class ContactOverlay:
         self._scene = scene
         self._simulation = simulation
         self._model_size = model_size
-        bodies = zip(model.bodies, model.tree.carriers, strict=True)
+        bodies = zip(model.bodies, model.tree.weld_roots, strict=True)
         moving_mass = sum(body.inertia.mass for body, rigid_group in bodies if rigid_group)
         self._metres_per_newton = 0.5 * model_size / (9.81 * moving_mass or 1.0)
         self._handles: list[viser.SceneNodeHandle] = []

@@ -11,7 +11,7 @@ from scipy.interpolate import CubicHermiteSpline
 from abreast.arrays import finite_array
 from abreast.errors import AbreastError
 from abreast.geometry.rotation import Quat
-from abreast.model.joint_set import Hold, JointSet
+from abreast.model.kinematics.joint_set import Hold, JointSet
 from abreast.model.model import Model
 from abreast.plan.scene import Scene
 from abreast.plan.tamp.schedule import Schedule

@@ -11,8 +11,8 @@ from numpy.typing import ArrayLike
 
 from abreast.errors import AbreastError
 from abreast.geometry.pose import Pose
-from abreast.model.joint_set import Hold, JointSet
-from abreast.model.kinematics import Kinematics
+from abreast.model.kinematics.batched import Kinematics
+from abreast.model.kinematics.joint_set import Hold, JointSet
 from abreast.plan.obstacles import PointCloud
 from abreast.plan.plan import Plan
 from abreast.plan.planner import Planner

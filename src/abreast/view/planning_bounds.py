@@ -4,10 +4,10 @@ import numpy as np
 from scipy.spatial import ConvexHull
 
 from abreast.geometry.pose import Pose
-from abreast.model.description import Shape
-from abreast.model.io.meshes import joined
+from abreast.model.description import LinkShape
+from abreast.model.io.meshes import concatenate_meshes
 from abreast.model.model import Model
-from abreast.model.tessellation import pieces_of
+from abreast.model.tessellation import tessellate
 from abreast.plan.collision.bounds.tightness import root_points, tightness
 from abreast.plan.collision.parts import parts_of
 from abreast.plan.collision.tables import NODE
@@ -18,7 +18,7 @@ _SLACK_OF_FULL_RED = 0.02  # metres
 
 def planning_bound_meshes(model: Model) -> list[LinkMesh]:
     """Return each shape's outermost convex bound, coloured from green if it is tight to red if it has 2 cm of slack."""
-    sphere_vertices, sphere_faces, _ = pieces_of(Shape("sphere", (1.0,), Pose()))[0]
+    sphere_vertices, sphere_faces, _ = tessellate(LinkShape("sphere", (1.0,), Pose()))[0]
     meshes = []
     for part in parts_of(model):
         root = part.bounds.nodes[0]
@@ -26,7 +26,7 @@ def planning_bound_meshes(model: Model) -> list[LinkMesh]:
             spheres = [
                 (sphere_vertices * radius + centre, sphere_faces) for *centre, radius in part.bounds.inner_spheres
             ]
-            vertices, faces = joined(spheres)
+            vertices, faces = concatenate_meshes(spheres)
         else:
             # The bound is the Minkowski sum of a convex core and a sphere.
             core = root_points(part) if root[NODE.vertex_rows] else _rounded_box_points(root)
@@ -34,7 +34,7 @@ def planning_bound_meshes(model: Model) -> list[LinkMesh]:
             faces = ConvexHull(vertices, qhull_options="QJ").simplices
         redness = min(tightness(part).slack / _SLACK_OF_FULL_RED, 1.0)
         colour = (redness, 0.8 - 0.7 * redness, 0.2, 0.45)
-        meshes.append(LinkMesh(model.tree.carriers[part.link], vertices, faces, colour))
+        meshes.append(LinkMesh(model.tree.weld_roots[part.link], vertices, faces, colour))
     return meshes
 
 

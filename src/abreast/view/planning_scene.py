@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from abreast.geometry.pose import Pose
-from abreast.model.io.meshes import joined
-from abreast.model.tessellation import pieces_of
+from abreast.model.io.meshes import concatenate_meshes
+from abreast.model.tessellation import tessellate
 from abreast.plan.obstacles import Obstacle, PointCloud
 
 if TYPE_CHECKING:
@@ -28,7 +28,7 @@ def draw_obstacle(
         return scene.add_point_cloud(
             path, obstacle.points, colour, point_size=diameter, precision="float32", position=position, wxyz=wxyz
         )
-    vertices, faces = joined(pieces_of(obstacle.link_shape(Pose()), coloured=False))
+    vertices, faces = concatenate_meshes(tessellate(obstacle.link_shape(Pose()), coloured=False))
     return scene.add_mesh_simple(
         path, vertices, faces, color=colour, flat_shading=True, opacity=opacity, position=position, wxyz=wxyz
     )

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from abreast.arrays import finite_number
-from abreast.model.joint_set import Hold
+from abreast.model.kinematics.joint_set import Hold
 from abreast.model.model import Model, require_model
 from abreast.plan.scene import Scene, checked_scene
 from abreast.rendering.visual_model import VisualModel

@@ -14,7 +14,7 @@ import numpy as np
 
 import abreast.kernel as K
 from abreast.geometry.intervals import LineInterval, ball_interval, intersection, slab_interval
-from abreast.geometry.sdf import SignedDistance, from_primitive
+from abreast.geometry.sdf import SignedDistance, rounded_box_distance
 from abreast.geometry.shapes.rounded_box import RoundedBox
 from abreast.geometry.vector import Vec3, Z, absolute, choose
 from abreast.kernel import Scalar
@@ -66,7 +66,7 @@ class PrimitiveShape:
 
     def signed_distance(self, point: Vec3) -> SignedDistance:
         """Returns the signed distance and its gradient, in a kernel. It is a lower bound unless `is_rounded_box`."""
-        return from_primitive(point, *self.bounds())
+        return rounded_box_distance(point, *self.bounds())
 
     def ray_interval(self, origin: Vec3, direction: Vec3) -> LineInterval:
         """Returns the interval of t in which origin + t·direction is inside the shape."""

@@ -4,10 +4,10 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from abreast.errors import AbreastError
-from abreast.kernel.compiler.graph import current
 from abreast.kernel.lang.graph import BLOCKS, Storage, storage_of
 from abreast.kernel.lang.maths import copysign
 from abreast.kernel.lang.pytree import leaves, rebuild
+from abreast.kernel.lang.tracing import current
 from abreast.kernel.lang.value import Scalar, Value, where
 from abreast.kernel.lang.vector import Vector
 

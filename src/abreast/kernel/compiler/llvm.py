@@ -12,9 +12,9 @@ import llvmlite.binding as binding
 
 from abreast.errors import AbreastError
 from abreast.kernel.compiler import codegen
+from abreast.kernel.compiler.cache import cached
 from abreast.kernel.compiler.compiling import generate_in_child
 from abreast.kernel.compiler.platforms import jit_triple, made_loadable
-from abreast.kernel.runtime.cache import cached
 
 _LONG_IR = 500_000  # This many characters take half a second to compile. Longer IR goes to a child process.
 

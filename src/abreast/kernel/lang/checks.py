@@ -4,8 +4,8 @@ import inspect
 import linecache
 from pathlib import Path
 
-from abreast.kernel.compiler.graph import current
 from abreast.kernel.lang.flow import when
+from abreast.kernel.lang.tracing import current
 from abreast.kernel.lang.value import Condition, logical_not
 
 _KERNEL_FOLDER = str(Path(__file__).parents[1])

@@ -8,8 +8,8 @@ import math
 import operator
 from collections.abc import Callable
 
-from abreast.kernel.compiler.graph import current
 from abreast.kernel.lang import dtypes
+from abreast.kernel.lang.tracing import current
 from abreast.kernel.lang.value import Condition, Integer, Scalar, Value, apply, as_condition, logical_not, where
 
 

@@ -12,13 +12,13 @@ from typing import Any, Generic, TypeVar, overload
 import numpy as np
 
 from abreast.errors import AbreastError
-from abreast.kernel.compiler.graph import current
 from abreast.kernel.lang import dtypes
 from abreast.kernel.lang.crosslane import any_lane, ballot
 from abreast.kernel.lang.graph import Graph, Storage
 from abreast.kernel.lang.index_ranges import assume, assume_counter
 from abreast.kernel.lang.pytree import leaves, rebuild
 from abreast.kernel.lang.side_effects import SideEffects, refuse_lost_assignment
+from abreast.kernel.lang.tracing import current
 from abreast.kernel.lang.value import Condition, Integer, Scalar, Value, apply, as_condition, where
 
 T = TypeVar("T")

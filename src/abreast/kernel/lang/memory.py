@@ -7,7 +7,6 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from abreast.errors import AbreastError, whole_number
-from abreast.kernel.compiler.graph import current
 from abreast.kernel.lang import dtypes
 from abreast.kernel.lang.checks import check
 from abreast.kernel.lang.dtypes import DType
@@ -15,6 +14,7 @@ from abreast.kernel.lang.flow import Var, assignable, loop, when
 from abreast.kernel.lang.graph import AccessPattern, Graph, MemoryAccess, Storage
 from abreast.kernel.lang.index_ranges import assume, byte_range, clamped, is_inside
 from abreast.kernel.lang.side_effects import refuse_lost_assignment
+from abreast.kernel.lang.tracing import current
 from abreast.kernel.lang.value import Condition, Integer, Scalar, Value, where
 
 Key: TypeAlias = Scalar | tuple[Scalar, ...]  # one integer for each axis

@@ -9,10 +9,10 @@ from typing import Any, TypeVar
 import numpy as np
 
 from abreast.errors import AbreastError
-from abreast.kernel.compiler.graph import current
 from abreast.kernel.lang import dtypes, maths
 from abreast.kernel.lang.index_ranges import interval
 from abreast.kernel.lang.records import Table
+from abreast.kernel.lang.tracing import current
 from abreast.kernel.lang.value import Condition, Scalar, Value, where
 from abreast.kernel.lang.vector import FUNCTIONS, UFUNCS, Vector, added_to, apply_ufunc, is_traced
 

@@ -2,10 +2,10 @@
 
 import math
 
-from abreast.kernel.compiler.graph import current
 from abreast.kernel.lang import dtypes
 from abreast.kernel.lang.flow import Var
 from abreast.kernel.lang.maths import cos, log, sqrt
+from abreast.kernel.lang.tracing import current
 from abreast.kernel.lang.value import Scalar, Value
 from abreast.kernel.lang.vector import Elements, Vector
 

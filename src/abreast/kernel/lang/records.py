@@ -8,7 +8,6 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, Generic, TypeVar
 
 from abreast.errors import AbreastError
-from abreast.kernel.compiler.graph import current
 from abreast.kernel.lang.checks import check
 from abreast.kernel.lang.dtypes import DType, DTypeLike, as_dtype
 from abreast.kernel.lang.flow import Var, loop
@@ -16,6 +15,7 @@ from abreast.kernel.lang.graph import Graph, Storage
 from abreast.kernel.lang.index_ranges import assume, clamped
 from abreast.kernel.lang.memory import Scratch, load_private
 from abreast.kernel.lang.pytree import leaves, rebuild
+from abreast.kernel.lang.tracing import current
 from abreast.kernel.lang.value import Integer, Scalar, Value, astype, same
 
 T = TypeVar("T")

@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 
 from abreast.errors import AbreastError, whole_number
 from abreast.kernel.compiler.compiling import announced
-from abreast.kernel.compiler.graph import recording
 from abreast.kernel.lang import dtypes
 from abreast.kernel.lang.dtypes import DType
 from abreast.kernel.lang.graph import Graph
 from abreast.kernel.lang.memory import Array, ArrayLayout
 from abreast.kernel.lang.pytree import leaves, rebuild
+from abreast.kernel.lang.tracing import recording
 from abreast.kernel.lang.value import Value
 from abreast.kernel.runtime.arguments import ArgumentKind, KernelParameter, describe
 from abreast.kernel.runtime.device import CompiledProgram, Device

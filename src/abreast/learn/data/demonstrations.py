@@ -18,7 +18,7 @@ from abreast.env.adapters.factories import factory_of
 from abreast.env.adapters.factory import EnvFactory
 from abreast.env.spec import EnvSpec, LearnerEnv, flatten_batch
 from abreast.errors import AbreastError, AbreastWarning, whole_number
-from abreast.files import DAMAGED_ARCHIVE_ERRORS, write_for_user
+from abreast.files import DAMAGED_ARCHIVE_ERRORS, write_user_file
 from abreast.settings import as_stored
 from abreast.tasks import catalogue
 
@@ -125,7 +125,7 @@ def demonstrate(
     }
     content = io.BytesIO()
     np.savez_compressed(content, description=json.dumps(description), allow_pickle=False, **arrays)
-    write_for_user(path, content.getvalue())
+    write_user_file(path, content.getvalue())
     return Demonstrations(arrays, description)
 
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from abreast.model.description import Description
 from abreast.model.io.mjcf import compile_spec
-from abreast.model.tree import Tree
+from abreast.model.kinematics.tree import KinematicTree
 
 # These are signed distances in metres, which are negative where shapes overlap.
 _GRAZING = -5e-3
@@ -36,20 +36,20 @@ def add_contact_filters(spec: mujoco.MjSpec, robot: Description, self_collision:
         spec.add_exclude(bodyname1=first, bodyname2=second)
 
 
-def _group_dofs(tree: Tree, link: int) -> int:
+def _group_dofs(tree: KinematicTree, link: int) -> int:
     """Return the number of degrees of freedom between a link's rigid group and the parent group."""
-    return sum(joint.nv for joint in tree.links[tree.carriers[link]].joints)
+    return sum(joint.nv for joint in tree.links[tree.weld_roots[link]].joints)
 
 
-def _parent_group(tree: Tree, link: int) -> int:
+def _parent_group(tree: KinematicTree, link: int) -> int:
     """Return the root link of the rigid group that a link's group is jointed to."""
-    return tree.carriers[tree.links[tree.carriers[link]].parent]
+    return tree.weld_roots[tree.links[tree.weld_roots[link]].parent]
 
 
 def _housing_pairs(spec: mujoco.MjSpec, robot: Description, collidable: list[int]) -> _LinkPairs:
     """Return the pairs of a fixed link and a first moving link that are built into each other."""
     tree = robot.tree
-    fixed_links = [link for link in collidable if tree.carriers[link] == 0]
+    fixed_links = [link for link in collidable if tree.weld_roots[link] == 0]
     first_moving = [link for link in collidable if 0 < _group_dofs(tree, link) < 6 and _parent_group(tree, link) == 0]
     if not fixed_links or not first_moving:
         return set()
@@ -57,7 +57,7 @@ def _housing_pairs(spec: mujoco.MjSpec, robot: Description, collidable: list[int
     data = mujoco.MjData(model)
     pairs = set()
     for link in first_moving:
-        root = tree.carriers[link]
+        root = tree.weld_roots[link]
         parent = tree.links[root].parent
         while parent != 0 and parent not in fixed_links:  # Links without shapes are skipped.
             parent = tree.links[parent].parent
@@ -85,7 +85,7 @@ def _is_housing(joint_kinds: list[str], is_parent: bool, distances: np.ndarray) 
     return bool(is_enclosed or turns_in_shell)
 
 
-def _sweep(tree: Tree, link: int, qpos0: np.ndarray) -> np.ndarray:
+def _sweep(tree: KinematicTree, link: int, qpos0: np.ndarray) -> np.ndarray:
     """Return rows of `qpos`: first `qpos0`, and then even samples of the range of the link's joints."""
     rows = np.tile(qpos0, (1 + _SWEEP_SAMPLES, 1))
     for indexed in tree.joints_of[link]:
@@ -105,7 +105,9 @@ def _body_distance(model: mujoco.MjModel, data: mujoco.MjData, body_a: int, body
     return min(distances, default=_NEAR)
 
 
-def _add_floating_link_pairs(spec: mujoco.MjSpec, tree: Tree, collidable: list[int], ignored: _LinkPairs) -> None:
+def _add_floating_link_pairs(
+    spec: mujoco.MjSpec, tree: KinematicTree, collidable: list[int], ignored: _LinkPairs
+) -> None:
     """Let a link that floats on a moving parent, such as a box on a tray, collide with that parent."""
     for link in collidable:
         parent_group = _parent_group(tree, link)
@@ -113,6 +115,6 @@ def _add_floating_link_pairs(spec: mujoco.MjSpec, tree: Tree, collidable: list[i
             continue
         for other in collidable:
             names = tree.links[link].name, tree.links[other].name
-            if tree.carriers[other] == parent_group and frozenset(names) not in ignored:
+            if tree.weld_roots[other] == parent_group and frozenset(names) not in ignored:
                 for first, second in itertools.product(*(spec.body(name).geoms for name in names)):
                     spec.add_pair(geomname1=first.name, geomname2=second.name)

@@ -9,10 +9,10 @@ import numpy as np
 from abreast.geometry.pose import Pose
 from abreast.geometry.spatial import MassProperties
 from abreast.geometry.vector import Vec3, symmetric, tidy
-from abreast.model.description import Body, Semantics, Shape
+from abreast.model.description import Body, LinkShape, Semantics
 from abreast.model.io.height_fields import triangulate_height_field
 from abreast.model.io.meshes import MeshData
-from abreast.model.tree import JOINT_KINDS, UNBOUNDED, Joint, Link, Mimic, Site, Tree
+from abreast.model.kinematics.tree import JOINT_KINDS, UNBOUNDED, Joint, KinematicTree, Link, Mimic, Site
 
 _VISIBLE_GEOM_GROUPS = (0, 1, 2)  # MuJoCo's viewer shows these by default.
 _DEFAULT_RGBA = (0.5, 0.5, 0.5, 1.0)
@@ -27,7 +27,7 @@ _SIZE_FACTORS = {
 }
 
 
-def tree_of(model: mujoco.MjModel) -> Tree:
+def tree_of(model: mujoco.MjModel) -> KinematicTree:
     """Return the model's kinematic tree. A body or a joint without a name goes by its index, as in `body3`."""
     joint_names = [model.joint(index).name or f"joint{index}" for index in range(model.njnt)]
     mimics = _mimics(model, joint_names)
@@ -58,7 +58,7 @@ def tree_of(model: mujoco.MjModel) -> Tree:
 
     mj_sites = map(model.site, range(model.nsite))
     sites = [Site(site.name, int(site.bodyid[0]), Pose(site.pos, site.quat)) for site in mj_sites if site.name]
-    return Tree(tuple(map(read_link, range(model.nbody))), tuple(sites))
+    return KinematicTree(tuple(map(read_link, range(model.nbody))), tuple(sites))
 
 
 def _mimics(model: mujoco.MjModel, joint_names: list[str]) -> dict[str, Mimic]:
@@ -103,7 +103,7 @@ def _max_efforts(model: mujoco.MjModel) -> list[float]:
     return [min(total or math.inf, limit) for total, limit in zip(totals, joint_limits.tolist(), strict=True)]
 
 
-def semantics_of(model: mujoco.MjModel, tree: Tree) -> Semantics:
+def semantics_of(model: mujoco.MjModel, tree: KinematicTree) -> Semantics:
     """Return the model's excludes as ignored pairs of links, and its keyframes as named poses."""
     # A signature has one body's index in its upper 16 bits, and the other's in the lower.
     pairs = (divmod(signature, 1 << 16) for signature in model.exclude_signature.tolist())
@@ -115,7 +115,7 @@ def semantics_of(model: mujoco.MjModel, tree: Tree) -> Semantics:
     return Semantics(ignored_pairs, poses=poses)
 
 
-def solid_geoms(model: mujoco.MjModel) -> np.ndarray:
+def collidable_geoms(model: mujoco.MjModel) -> np.ndarray:
     """Return whether each geom can collide, through its contype and conaffinity or through an explicit pair."""
     collidable = (model.geom_contype | model.geom_conaffinity) != 0
     collidable[np.r_[model.pair_geom1, model.pair_geom2]] = True
@@ -124,7 +124,7 @@ def solid_geoms(model: mujoco.MjModel) -> np.ndarray:
 
 def bodies_of(model: mujoco.MjModel) -> tuple[Body, ...]:
     """Return each link's inertia, collision shapes and visual shapes, in the link's frame."""
-    collidable = solid_geoms(model)
+    collidable = collidable_geoms(model)
     bodies = []
     for link in range(model.nbody):
         shapes = {geom: _shape_of(model, geom) for geom in np.flatnonzero(model.geom_bodyid == link).tolist()}
@@ -136,7 +136,7 @@ def bodies_of(model: mujoco.MjModel) -> tuple[Body, ...]:
     return tuple(bodies)
 
 
-def _as_collision_shape(shape: Shape) -> Shape:
+def _as_collision_shape(shape: LinkShape) -> LinkShape:
     """Return the shape without its colour, and with its convex hull in place of a mesh that has unused vertices.
 
     MuJoCo keeps the faces of only the first object in an OBJ file, but collides with the hull of all the vertices.
@@ -151,7 +151,7 @@ def _as_collision_shape(shape: Shape) -> Shape:
     return dataclasses.replace(shape, mesh=mesh, rgba=None)
 
 
-def _shape_of(model: mujoco.MjModel, geom: int) -> Shape:
+def _shape_of(model: mujoco.MjModel, geom: int) -> LinkShape:
     kind = mujoco.mjtGeom(model.geom_type[geom]).name.removeprefix("mjGEOM_").lower()
     pose = Pose(model.geom_pos[geom], model.geom_quat[geom])
     rgba = tuple(model.geom_rgba[geom].tolist())
@@ -159,10 +159,10 @@ def _shape_of(model: mujoco.MjModel, geom: int) -> Shape:
         rgba = _material_colour(model, model.geom_matid[geom])
     if kind in _SIZE_FACTORS:
         entries = zip(model.geom_size[geom].tolist(), _SIZE_FACTORS[kind], strict=False)
-        return Shape(kind, tuple(entry * factor for entry, factor in entries), pose, None, rgba)
+        return LinkShape(kind, tuple(entry * factor for entry, factor in entries), pose, None, rgba)
     asset = model.geom_dataid[geom]
     mesh = _height_field_mesh(model, asset) if kind == "hfield" else mesh_of(model, asset)
-    return Shape("mesh", (), pose, mesh, rgba)
+    return LinkShape("mesh", (), pose, mesh, rgba)
 
 
 def _material_colour(model: mujoco.MjModel, material: int) -> tuple[float, ...]:

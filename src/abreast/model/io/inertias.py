@@ -24,7 +24,7 @@ def link_inertias(robot: Description, repair: bool, base_moves: bool) -> dict[in
     """
     tree = robot.tree
     groups: dict[int, dict[int, MassProperties]] = defaultdict(dict)  # Each inertia is in its group's frame.
-    for link, (root, T_root_link) in enumerate(zip(tree.carriers, tree.fixed_poses, strict=True)):
+    for link, (root, T_root_link) in enumerate(zip(tree.weld_roots, tree.fixed_poses, strict=True)):
         inertia = robot.bodies[link].inertia
         if root != 0 or (base_moves and link != 0 and inertia.mass):
             groups[root][link] = inertia.moved(T_root_link)

@@ -16,13 +16,13 @@ from abreast.model.io.mjcf_files import read_mjcf
 from abreast.model.io.mjcf_options import apply_options_to_spec, copy_with_options
 from abreast.model.io.srdf import find_srdf, read_srdf
 from abreast.model.io.urdf import read_urdf
+from abreast.model.kinematics.tree import KinematicTree
 from abreast.model.model import Model
 from abreast.model.options import LoadOptions, Servo
 from abreast.model.robots.catalogue import NamedRobot, canonical_name, find_robot
 from abreast.model.robots.named_vehicles import NAMED_VEHICLES, vehicle
 from abreast.model.robots.vehicle import Vehicle
 from abreast.model.source import MujocoSource, UrdfSource
-from abreast.model.tree import Tree
 
 PathLike = str | os.PathLike[str]
 
@@ -149,7 +149,7 @@ def _load_urdf(
     return Model(UrdfSource(dataclasses.replace(robot, tree=tree, semantics=semantics), options))
 
 
-def _with_joint_options(tree: Tree, options: LoadOptions) -> Tree:
+def _with_joint_options(tree: KinematicTree, options: LoadOptions) -> KinematicTree:
     """Return the tree with the armature, damping, friction and effort of the options on every joint."""
     fields = {
         "armature": options.armature,
@@ -181,7 +181,7 @@ def _checked_model(source: MujocoSource, options: LoadOptions) -> Model:
     return Model(source)
 
 
-def _check_range_names(tree: Tree, options: LoadOptions) -> None:
+def _check_range_names(tree: KinematicTree, options: LoadOptions) -> None:
     names = [indexed.joint.name for indexed in tree.joints if indexed.joint.nq == 1]
     for name in options.ranges or {}:
         if name not in names:

@@ -32,10 +32,10 @@ _COLLADA_APPEARANCE = re.compile(
 )
 
 Colour = tuple[float, ...]  # It is red, green, blue and alpha, each from 0 to 1.
-Piece = tuple[np.ndarray, np.ndarray, Colour | None]  # It is vertices (n, 3), triangles (m, 3) and their colour.
+MeshPiece = tuple[np.ndarray, np.ndarray, Colour | None]  # It is vertices (n, 3), triangles (m, 3) and their colour.
 
 
-def read_pieces(path: Path, coloured: bool) -> list[Piece]:
+def read_pieces(path: Path, coloured: bool) -> list[MeshPiece]:
     """Return a file's triangles, grouped by colour. Unless `coloured`, no materials or textures are read."""
     kind = path.suffix.lower().lstrip(".")
     if kind not in _FORMATS:
@@ -54,7 +54,7 @@ def read_pieces(path: Path, coloured: bool) -> list[Piece]:
         raise AbreastError(f"{path} cannot be read as a mesh: {error}. Export it again.") from None
 
 
-def _checked_and_compacted(vertices: np.ndarray, faces: np.ndarray, colour: Colour | None) -> Piece:
+def _checked_and_compacted(vertices: np.ndarray, faces: np.ndarray, colour: Colour | None) -> MeshPiece:
     """Return the piece without unused vertices, after checking its indices and coordinates."""
     if faces.min() < 0 or faces.max() >= len(vertices):
         raise ValueError(f"a face uses a vertex that is not among its {len(vertices):,}")
@@ -69,7 +69,7 @@ def _check_triangle_count(count: int) -> None:
         raise ValueError(f"it has {count:,} triangles, and needs from 1 to {MAX_TRIANGLES:,}")
 
 
-def _stl_pieces(content: bytes) -> list[Piece]:
+def _stl_pieces(content: bytes) -> list[MeshPiece]:
     if is_text_stl(content):
         vertices = np.array(re.findall(rb"(?i)[\r\n][ \t]*vertex\s+(\S+)\s+(\S+)\s+(\S+)", content), float)
         if len(vertices) != 3 * content.lower().count(b"endfacet"):
@@ -82,7 +82,7 @@ def _stl_pieces(content: bytes) -> list[Piece]:
     return [(vertices.reshape(-1, 3), np.arange(vertices.size // 3).reshape(-1, 3), None)]
 
 
-def _obj_pieces(path: Path, content: bytes, coloured: bool) -> list[Piece]:
+def _obj_pieces(path: Path, content: bytes, coloured: bool) -> list[MeshPiece]:
     """Return a piece for each material. A material with a texture takes the texture's mean colour."""
     vertices, triangles, libraries = read_obj(decode(content))
     colours = {}
@@ -97,7 +97,7 @@ def _obj_pieces(path: Path, content: bytes, coloured: bool) -> list[Piece]:
     return [(vertices, faces, colours.get(name)) for name, faces in triangles.items()]
 
 
-def _trimesh_pieces(path: Path, kind: str, content: bytes, coloured: bool) -> list[Piece]:
+def _trimesh_pieces(path: Path, kind: str, content: bytes, coloured: bool) -> list[MeshPiece]:
     """Return a piece for each node of a COLLADA, PLY or GLB file, with the node's transform and units applied."""
     import trimesh  # It takes most of a second to import.
 

@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 from abreast.errors import AbreastError
-from abreast.files import read_for_user
+from abreast.files import read_user_file
 from abreast.model.io.obj import obj_truncation
 from abreast.model.io.text import decode
 
@@ -19,7 +19,7 @@ _PLY_PROPERTY = re.compile(rb"property\s+(?:list\s+(\w+)\s+)?(\w+)\s+(\w+)")
 
 def read_complete_mesh(path: Path) -> bytes:
     """Return a mesh file's content, or raise an error if it holds less than its format says that it must."""
-    content = read_for_user(path, MAX_MESH_BYTES, "a mesh")
+    content = read_user_file(path, MAX_MESH_BYTES, "a mesh")
     if sign := _truncation(path.suffix.lower(), content):
         raise AbreastError(f"{path} cannot be read as a mesh: it is truncated, and {sign}. Copy or export it again.")
     return content

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from abreast.errors import AbreastError
-from abreast.model.io.mesh_formats import READERS_VERSION, Piece, read_pieces
+from abreast.model.io.mesh_formats import READERS_VERSION, MeshPiece, read_pieces
 from abreast.model.io.mesh_integrity import MAX_MESH_BYTES
 from abreast.model.io.packages import package_folders
 
@@ -26,7 +26,7 @@ class MeshData:
     def read(self) -> tuple[np.ndarray, np.ndarray]:
         return self.vertices, self.faces
 
-    def pieces(self, coloured: bool = True) -> list[Piece]:
+    def pieces(self, coloured: bool = True) -> list[MeshPiece]:
         return [(self.vertices, self.faces, None)]
 
     def fingerprint(self) -> bytes:
@@ -52,7 +52,7 @@ class MeshFile:
 
     def read(self) -> tuple[np.ndarray, np.ndarray]:
         """Return the scaled vertices (n, 3) and the triangles (m, 3), which face the same side as in the file."""
-        return joined(self.pieces(coloured=False))
+        return concatenate_meshes(self.pieces(coloured=False))
 
     def fingerprint(self) -> bytes:
         """Return bytes that are equal only for equal meshes. This is much quicker than parsing the file."""
@@ -61,7 +61,7 @@ class MeshFile:
                 return f"{READERS_VERSION} {self.path.suffix} {self.scale} ".encode() + self.path.read_bytes()
         return MeshData(*self.read()).fingerprint()
 
-    def pieces(self, coloured: bool = True) -> list[Piece]:
+    def pieces(self, coloured: bool = True) -> list[MeshPiece]:
         """Return the scaled triangles, grouped by colour. Unless `coloured`, no materials are read."""
         if self.path is None:
             raise AbreastError(f"{self.place}: {self.missing}")
@@ -73,14 +73,14 @@ class MeshFile:
         return [(vertices * self.scale, faces[:, winding], colour) for vertices, faces, colour in pieces]
 
 
-def joined(pieces: Sequence[tuple[Any, ...]]) -> tuple[np.ndarray, np.ndarray]:
+def concatenate_meshes(pieces: Sequence[tuple[Any, ...]]) -> tuple[np.ndarray, np.ndarray]:
     """Return the vertices and triangles of several meshes as one. Each mesh is a tuple that starts with those two."""
     starts = np.cumsum([0, *(len(piece[0]) for piece in pieces)])
     faces = [piece[1] + start for piece, start in zip(pieces, starts, strict=False)]
     return np.concatenate([piece[0] for piece in pieces]), np.concatenate(faces).astype(np.int32)
 
 
-def scattered(triangles: np.ndarray, count: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+def sample_surface(triangles: np.ndarray, count: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
     """Return random points (count, 3), uniform over the area of triangles (m, 3, 3), and each point's triangle."""
     edge_products = np.cross(triangles[:, 1] - triangles[:, 0], triangles[:, 2] - triangles[:, 0])
     areas = np.linalg.norm(edge_products, axis=1) + 1e-30

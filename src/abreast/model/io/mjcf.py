@@ -10,7 +10,7 @@ from pathlib import Path
 import mujoco
 
 from abreast.errors import AbreastError, AbreastWarning
-from abreast.files import read_for_user
+from abreast.files import read_user_file
 from abreast.model.io.mesh_integrity import MAX_MESH_BYTES, read_complete_mesh
 
 ALL_COLLISION_BITS = 2**31 - 1  # A geom with this contype and conaffinity collides with any geom that has either.
@@ -65,7 +65,7 @@ def _diagnose_asset_files(spec: mujoco.MjSpec, mujoco_error: str) -> None:
     for texture in spec.textures:
         path = Path(spec.modelfiledir, texture.compiler.texturedir, texture.file)
         if path.is_file() and path.name in mujoco_error:
-            read_for_user(path, MAX_MESH_BYTES, "a texture")
+            read_user_file(path, MAX_MESH_BYTES, "a texture")
 
 
 def add_floor(spec: mujoco.MjSpec) -> None:

@@ -8,8 +8,8 @@ import numpy as np
 
 from abreast.errors import AbreastError
 from abreast.model.io.mjcf import add_floor, compile_spec, exclude_self_collisions
+from abreast.model.kinematics.tree import MAX_DEGREES_OF_FREEDOM
 from abreast.model.options import LoadOptions
-from abreast.model.tree import MAX_DEGREES_OF_FREEDOM
 
 _URDF_ONLY_OPTIONS = ("floating", "actuators", "damping", "friction", "effort", "gravity_compensation")
 _UNCOMPILED_ONLY_OPTIONS = ("floor", "self_collision", "repair_inertia")

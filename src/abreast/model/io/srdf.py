@@ -8,7 +8,7 @@ from lxml.etree import Element
 from abreast.errors import is_misspelt, unknown_name
 from abreast.model.description import Semantics
 from abreast.model.io import xml
-from abreast.model.tree import Tree
+from abreast.model.kinematics.tree import KinematicTree
 
 _JointNames = dict[str, tuple[str, ...]]  # The names of the tree's joints that each name in the SRDF stands for.
 _LISTED_NAMES = 8  # A warning lists no more than these.
@@ -42,7 +42,7 @@ def _normalised(name: str) -> str:
     return re.sub(r"[\W_]|description", "", name.casefold())
 
 
-def read_srdf(srdf: Element, urdf: Element, tree: Tree) -> Semantics:
+def read_srdf(srdf: Element, urdf: Element, tree: KinematicTree) -> Semantics:
     """Return what an SRDF says of the robot whose URDF and kinematic tree are given."""
     if srdf.tag != "robot":
         raise xml.error(srdf, f"an SRDF starts with <robot>, not <{srdf.tag}>.")
@@ -84,7 +84,7 @@ def _read_ignored_pairs(srdf: Element, links: set[str]) -> frozenset[frozenset[s
     return frozenset(ignored)
 
 
-def _chain_links(chain: Element, tree: Tree) -> set[int] | None:
+def _chain_links(chain: Element, tree: KinematicTree) -> set[int] | None:
     """Return the links whose joints lie between a `<chain>`'s ends, or None if the robot lacks one of the ends."""
     indices = {link.name: index for index, link in enumerate(tree.links)}
     links: set[int] = set()
@@ -103,7 +103,7 @@ def _chain_links(chain: Element, tree: Tree) -> set[int] | None:
     return links
 
 
-def _read_groups(srdf: Element, tree: Tree, by_link: _JointNames, by_joint: _JointNames) -> _JointNames:
+def _read_groups(srdf: Element, tree: KinematicTree, by_link: _JointNames, by_joint: _JointNames) -> _JointNames:
     """Return each group's joints, in the tree's order. A group whose chain the robot lacks is left out."""
     groups = {xml.string(group, "name"): group for group in srdf.iterchildren("group")}
 
@@ -142,7 +142,7 @@ def _read_groups(srdf: Element, tree: Tree, by_link: _JointNames, by_joint: _Joi
     return result
 
 
-def _read_poses(srdf: Element, tree: Tree, by_joint: _JointNames) -> dict[str, dict[str, tuple[float, ...]]]:
+def _read_poses(srdf: Element, tree: KinematicTree, by_joint: _JointNames) -> dict[str, dict[str, tuple[float, ...]]]:
     """Return the joint positions of each `<group_state>`, by the state's name and then the joint's."""
     joints = {indexed.joint.name: indexed.joint for indexed in tree.joints}
     free_joint = next((name for name, joint in joints.items() if joint.kind == "free"), None)

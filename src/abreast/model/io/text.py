@@ -3,7 +3,7 @@
 import json
 from pathlib import Path
 
-from abreast.files import read_for_user
+from abreast.files import read_user_file
 
 MAX_FILE_BYTES = 32 * 2**20
 
@@ -15,7 +15,7 @@ def decode(content: bytes) -> str:
 
 def read_bytes(path: Path) -> bytes:
     """Return the content of a robot file, or raise an error that says why it cannot be read."""
-    return read_for_user(path, MAX_FILE_BYTES, "a robot file")
+    return read_user_file(path, MAX_FILE_BYTES, "a robot file")
 
 
 def read_text(path: Path) -> str:

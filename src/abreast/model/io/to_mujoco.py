@@ -6,18 +6,18 @@ import mujoco
 import numpy as np
 
 from abreast.geometry.spatial import MassProperties
-from abreast.model.description import Description, Shape
+from abreast.model.description import Description, LinkShape
 from abreast.model.io.contact_filters import add_contact_filters
 from abreast.model.io.inertias import link_inertias, principal_inertia
 from abreast.model.io.mjcf import add_floor, add_imu, compile_spec
+from abreast.model.kinematics.tree import JOINT_KINDS, Joint, KinematicTree, Mimic
 from abreast.model.options import LoadOptions, Servo
-from abreast.model.tree import JOINT_KINDS, Joint, Mimic, Tree
 
 _FULL_EFFORT_ERROR = {"hinge": 0.5, "slide": 0.02}  # A default servo saturates at this error, in rad or m.
 _STIFFNESS_WITHOUT_EFFORT = 100.0  # The default kp of a joint that has no effort limit.
 
 
-def actuated_joints(tree: Tree, options: LoadOptions) -> list[Joint]:
+def actuated_joints(tree: KinematicTree, options: LoadOptions) -> list[Joint]:
     """Return the joints that get an actuator: if the options ask for any, each hinge and slide that is no mimic."""
     if options.actuators in (None, "none"):
         return []
@@ -70,7 +70,7 @@ def _add_bodies(
         body.explicitinertial = True
         body.ipos = [0, 0, 0]
         body.simple = False  # MuJoCo does not let the centre of mass of a simple body change at run time.
-        if options.gravity_compensation and tree.carriers[index] != 0:
+        if options.gravity_compensation and tree.weld_roots[index] != 0:
             body.gravcomp = 1.0
         if index in inertias:
             _set_inertia(body, inertias[index])
@@ -118,7 +118,7 @@ def _add_mimic_equality(spec: mujoco.MjSpec, follower: str, mimic: Mimic) -> Non
     equality.data[:5] = mimic.offset, mimic.multiplier, 0, 0, 0  # These are a polynomial's coefficients.
 
 
-def add_shape_geom(spec: mujoco.MjSpec, body: mujoco.MjsBody, name: str, shape: Shape) -> mujoco.MjsGeom:
+def add_shape_geom(spec: mujoco.MjSpec, body: mujoco.MjsBody, name: str, shape: LinkShape) -> mujoco.MjsGeom:
     """Add a geom to the body and return it. A mesh's asset gets the same name as the geom."""
     kind = getattr(mujoco.mjtGeom, f"mjGEOM_{shape.kind.upper()}")
     geom = body.add_geom(name=name, type=kind, pos=shape.pose.position, quat=shape.pose.wxyz)

@@ -13,7 +13,7 @@ from abreast.model.io import xml
 from abreast.model.io.urdf_joints import Range, read_joints, resolve_mimics, unused_name
 from abreast.model.io.urdf_links import read_body, read_material_colours
 from abreast.model.io.urdf_values import read_origin
-from abreast.model.tree import Joint, Link, Tree
+from abreast.model.kinematics.tree import Joint, KinematicTree, Link
 
 MAX_LINKS = 10_000
 
@@ -65,7 +65,7 @@ def read_urdf(robot: Element, packages: Mapping[str, Path], floating: bool, rang
             message = "this link is part of a cycle of joints. A URDF must be a tree: remove one of them."
             raise xml.error(element, message)
     file = xml.file_of(robot)
-    tree = Tree(tuple(links))
+    tree = KinematicTree(tuple(links))
     tree.check_size(str(file))
     return Description(robot.get("name") or file.stem, resolve_mimics(tree, joint_elements), tuple(bodies))
 

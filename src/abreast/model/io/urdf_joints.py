@@ -10,7 +10,7 @@ from abreast.errors import unknown_name
 from abreast.geometry.vector import Vec3, X, Y, Z, tidy
 from abreast.model.io import xml
 from abreast.model.io.urdf_values import quantities, quantity
-from abreast.model.tree import UNBOUNDED, Joint, Mimic, Tree
+from abreast.model.kinematics.tree import UNBOUNDED, Joint, KinematicTree, Mimic
 
 Range = tuple[float, float]
 
@@ -137,7 +137,7 @@ def _read_position_limits(joint: Element) -> tuple[Range, Range | None]:
     return hard, (soft_low, soft_high)
 
 
-def resolve_mimics(tree: Tree, elements: Mapping[str, Element]) -> Tree:
+def resolve_mimics(tree: KinematicTree, elements: Mapping[str, Element]) -> KinematicTree:
     """Return the tree with each `<mimic>` joint coupled directly to a joint that mimics no other."""
     hinges_and_slides = {indexed.joint.name for indexed in tree.joints if indexed.joint.nq == 1} & set(elements)
 

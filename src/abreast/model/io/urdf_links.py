@@ -9,7 +9,7 @@ from lxml.etree import Element
 from abreast.errors import unknown_name
 from abreast.geometry.spatial import MassProperties
 from abreast.geometry.vector import Vec3, symmetric
-from abreast.model.description import Body, Shape
+from abreast.model.description import Body, LinkShape
 from abreast.model.io import xml
 from abreast.model.io.mesh_formats import Colour
 from abreast.model.io.meshes import MeshFile, find_mesh
@@ -52,7 +52,7 @@ def _read_inertia(inertial: Element) -> MassProperties:
     return MassProperties(mass, Vec3(), symmetric(*entries)).moved(read_origin(inertial).transform())
 
 
-def _read_shape(element: Element, packages: Mapping[str, Path]) -> Shape:
+def _read_shape(element: Element, packages: Mapping[str, Path]) -> LinkShape:
     """Return the shape of a `<collision>` or `<visual>` element."""
     geometry = xml.required_child(element, "geometry")
     pose = read_origin(element)
@@ -61,7 +61,7 @@ def _read_shape(element: Element, packages: Mapping[str, Path]) -> Shape:
         raise xml.error(geometry, "<geometry> is empty. Put a box, sphere, cylinder, capsule or mesh in it.")
     match shape.tag:
         case "mesh":
-            return Shape("mesh", (), pose, _read_mesh(shape, packages))
+            return LinkShape("mesh", (), pose, _read_mesh(shape, packages))
         case "box":
             size = quantities(shape, "size", 3)
         case "sphere":
@@ -72,7 +72,7 @@ def _read_shape(element: Element, packages: Mapping[str, Path]) -> Shape:
             raise xml.error(shape, str(unknown_name("shape", shape.tag, _SHAPE_TAGS)))
     if min(size) < 0:
         raise xml.error(shape, f"a {shape.tag} cannot have a negative size.")
-    return Shape(shape.tag, size, pose)
+    return LinkShape(shape.tag, size, pose)
 
 
 def _read_mesh(mesh: Element, packages: Mapping[str, Path]) -> MeshFile:

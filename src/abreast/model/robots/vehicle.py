@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from abreast.errors import AbreastError
-from abreast.files import write_for_user
+from abreast.files import write_user_file
 from abreast.model.io.mjcf import ALL_COLLISION_BITS
 
 # These are geom groups. MuJoCo's viewer shows the first by default, and hides the second.
@@ -30,7 +30,7 @@ class Vehicle(ABC):
 
     def save(self, file: str | os.PathLike[str]) -> None:
         """Write the vehicle as MJCF with six digits and no floor, for `ab.load` or a drone task's `robot`."""
-        write_for_user(Path(file), self.spec(False).to_xml().encode())
+        write_user_file(Path(file), self.spec(False).to_xml().encode())
 
     def _new_spec_with_base(
         self, timestep: float, mass: float, inertia: ArrayLike, height: float = 0.0

@@ -11,11 +11,11 @@ import numpy as np
 from abreast.errors import AbreastError, AbreastWarning
 from abreast.geometry.pose import Pose
 from abreast.geometry.spatial import MassProperties
-from abreast.model.description import Body, Semantics, Shape
+from abreast.model.description import Body, LinkShape, Semantics
 from abreast.model.io.mjcf import compile_spec, exclude_self_collisions, mujoco_warnings
+from abreast.model.kinematics.tree import Joint, KinematicTree, Link, Site
 from abreast.model.scenes.keyframes import merge_keyframes, moved_joint_position, named_or_first
 from abreast.model.source import Source
-from abreast.model.tree import Joint, Link, Site, Tree
 
 T = TypeVar("T")
 _REMEDY = 'If the two share a name, set them apart with prefix="left_", or give an object or a terrain another name=.'
@@ -61,7 +61,7 @@ class AttachedSource(Source):
         """Merge two sequences that are ordered by link. The child's has no item for its world."""
         return (*parent_items[: self._first_child_link], *child_items, *parent_items[self._first_child_link :])
 
-    def _joined_trees(self) -> Tree:
+    def _joined_trees(self) -> KinematicTree:
         parent = self._parent.tree
         child = self._child.tree
         prefix = self._prefix
@@ -87,7 +87,7 @@ class AttachedSource(Source):
         )
         sites = [dataclasses.replace(site, link=shifted(site.link)) for site in parent.sites]
         sites += [Site(prefix + site.name, *mounted(site.link, site.pose)) for site in child.sites]
-        return Tree(links, tuple(sites))
+        return KinematicTree(links, tuple(sites))
 
     def _joined_semantics(self) -> Semantics:
         parent = self._parent.semantics
@@ -107,7 +107,7 @@ class AttachedSource(Source):
         return Semantics(parent.ignored_pairs | pairs, groups | parent.groups, poses, parent.covered | covered)
 
     def bodies(self) -> tuple[Body, ...]:
-        def moved(shapes: tuple[Shape, ...]) -> tuple[Shape, ...]:
+        def moved(shapes: tuple[LinkShape, ...]) -> tuple[LinkShape, ...]:
             return tuple(dataclasses.replace(shape, pose=self._pose @ shape.pose) for shape in shapes)
 
         bodies = list(self._parent.bodies())
@@ -123,7 +123,7 @@ class AttachedSource(Source):
 
     def spec(self, base_moves: bool = False) -> mujoco.MjSpec:
         spec = self._parent.spec(base_moves)
-        child_spec = self._child.spec(base_moves or self._parent.tree.carriers[self._link] != 0)
+        child_spec = self._child.spec(base_moves or self._parent.tree.weld_roots[self._link] != 0)
         parent_model = compile_spec(spec, self.name)
         child_model = compile_spec(child_spec, self._child.name)
         earlier = [indexed.joint for indexed in self._parent.tree.joints if indexed.link < self._first_child_link]

@@ -7,14 +7,19 @@ import mujoco
 import numpy as np
 
 from abreast.geometry.pose import Pose
-from abreast.model.tree import Tree
+from abreast.model.kinematics.tree import KinematicTree
 
 T = TypeVar("T")
 Keyframe = dict[str, np.ndarray]  # The keys are the arguments of `MjSpec.add_key`.
 
 
 def merge_keyframes(
-    parent: mujoco.MjModel, child: mujoco.MjModel, child_tree: Tree, pose: Pose, qpos_index: int, qvel_index: int
+    parent: mujoco.MjModel,
+    child: mujoco.MjModel,
+    child_tree: KinematicTree,
+    pose: Pose,
+    qpos_index: int,
+    qvel_index: int,
 ) -> dict[str, Keyframe]:
     """Return the keyframes of the combined model, in which keyframes of the same name have become one.
 
@@ -76,7 +81,7 @@ def _read_keyframe(model: mujoco.MjModel, index: int | None) -> Keyframe:
     return {field: getattr(model, f"key_{field}")[index].copy() for field in at_rest}
 
 
-def _move_keyframe(key: Keyframe, tree: Tree, pose: Pose) -> None:
+def _move_keyframe(key: Keyframe, tree: KinematicTree, pose: Pose) -> None:
     """Transform in place the parts of a keyframe that are in the world's frame: free joints and mocap bodies."""
     for indexed in tree.joints:
         if indexed.joint.kind == "free":

@@ -15,8 +15,8 @@ from abreast.geometry.vector import Vec3
 from abreast.kernel import Condition, Integer, Scalar
 from abreast.kernel.lang.crosslane import ballot
 from abreast.kernel.lang.flow import each_bit
-from abreast.model.forward_kinematics import Frames
-from abreast.model.joint_set import JointSet
+from abreast.model.kinematics.forward_kinematics import Frames
+from abreast.model.kinematics.joint_set import JointSet
 from abreast.plan.collision.motion_bounds import ChainBounds, MotionSegment, frame_motions
 from abreast.plan.collision.narrow_phase import CandidatePair, RelativeSweep, narrow_phase
 from abreast.plan.collision.parts import frame_links
@@ -29,7 +29,7 @@ from abreast.plan.collision.tables import (
     PART,
     PART_PAIR,
     SPHERE,
-    Tables,
+    CollisionTables,
     TracedRow,
 )
 
@@ -62,7 +62,7 @@ class _InnerSphereTest:
         )
 
 
-class Check:
+class CollisionCheck:
     """Constructing one traces the check of configuration `q`. The outcome is in `result` and `unresolved`.
 
     Args:
@@ -76,7 +76,7 @@ class Check:
     def __init__(
         self,
         joints: JointSet,
-        tables: Tables,
+        tables: CollisionTables,
         q: Sequence[Scalar],
         result: CheckResult,
         *,

@@ -9,8 +9,8 @@ import abreast.kernel as K
 from abreast.geometry.spatial import Spatial
 from abreast.geometry.vector import absolute
 from abreast.kernel import Condition, Scalar
-from abreast.model.forward_kinematics import Frames
-from abreast.model.joint_set import JointSet
+from abreast.model.kinematics.forward_kinematics import Frames
+from abreast.model.kinematics.joint_set import JointSet
 from abreast.plan.collision.parts import frame_links
 
 

@@ -6,11 +6,11 @@ from typing import NamedTuple
 import abreast.kernel as K
 from abreast.geometry.vector import absolute, dot
 from abreast.kernel import Condition, Integer, Scalar
-from abreast.model.joint_set import JointSet
-from abreast.plan.collision.checker import Check
+from abreast.model.kinematics.joint_set import JointSet
+from abreast.plan.collision.checker import CollisionCheck
 from abreast.plan.collision.motion_bounds import MotionSegment
 from abreast.plan.collision.results import CheckResult
-from abreast.plan.collision.tables import Tables
+from abreast.plan.collision.tables import CollisionTables
 
 _MAX_SEGMENTS = 1024  # the most segments that can wait at one time
 _CROWDED = 128  # With more waiting, the shortest go first, which bounds their number.
@@ -24,7 +24,7 @@ class MotionValidator(NamedTuple):
     """Checks motions in a kernel. All lanes work on one motion, and the answers are uniform."""
 
     joints: JointSet
-    tables: Tables
+    tables: CollisionTables
     resolution: Scalar | None  # the greatest step between checked states. None certifies every state of a motion.
     work: K.Var[Integer]  # counts the work of all checks
 
@@ -36,7 +36,7 @@ class MotionValidator(NamedTuple):
         result = CheckResult()
         t = (K.lane() + 1) * (1.0 / K.lanes())
         q = [a + t * (b - a) for a, b in zip(start, end, strict=True)]
-        Check(self.joints, self.tables, q, result, work=self.work, whole=False)
+        CollisionCheck(self.joints, self.tables, q, result, work=self.work, whole=False)
         return result.searching.value
 
     def is_free(self, start: Sequence[Scalar], end: Sequence[Scalar]) -> Condition:
@@ -77,7 +77,7 @@ class MotionValidator(NamedTuple):
             k = K.astype(number * K.lanes() + K.lane(), K.float32)
             t = (k + K.floor((k + 0.5) * per_gap) + 1.0) * spacing
             q = [a + t * rate for a, rate in zip(start, change, strict=True)]
-            Check(self.joints, self.tables, q, result, work=self.work, whole=False)
+            CollisionCheck(self.joints, self.tables, q, result, work=self.work, whole=False)
         return result.searching.value
 
     def _certified(
@@ -108,7 +108,7 @@ class MotionValidator(NamedTuple):
             head.value += K.where(crowded, 0, taken)
             tail.value -= K.where(crowded, taken, 0)
             q, segment = along(t, half)
-            check = Check(self.joints, self.tables, q, result, work=self.work, whole=False, segment=segment)
+            check = CollisionCheck(self.joints, self.tables, q, result, work=self.work, whole=False, segment=segment)
             unresolved = check.unresolved.value
             count = K.count_lanes(unresolved)
             waiting = tail.value - head.value

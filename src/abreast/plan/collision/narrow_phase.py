@@ -13,7 +13,7 @@ from abreast.geometry.vector import Vec3, absolute, choose, chosen
 from abreast.kernel import Condition, Integer, Scalar
 from abreast.plan.collision.convex_bounds import GENERIC_DIRECTION, ConvexBound, TreeTraversal
 from abreast.plan.collision.results import CheckResult
-from abreast.plan.collision.tables import NODE, Tables
+from abreast.plan.collision.tables import NODE, CollisionTables
 
 _STACK = 512  # enough for two trees' depths times their branching, and a link's spheres
 _WORTH_SUBDIVIDING = 0.002  # metres. With a smaller sweep, descending to the children is the quicker way to decide.
@@ -44,7 +44,11 @@ class CandidatePair(NamedTuple):
 
 
 def narrow_phase(
-    tables: Tables, pair: CandidatePair, result: CheckResult, unresolved: K.Var[Condition], work: K.Var[Integer]
+    tables: CollisionTables,
+    pair: CandidatePair,
+    result: CheckResult,
+    unresolved: K.Var[Condition],
+    work: K.Var[Integer],
 ) -> None:
     """Reports the lanes that collide to `result`, and sets `unresolved` in those that a shorter segment might clear.
 
@@ -212,7 +216,7 @@ def _test_nodes(
     return close & ~are_leaves & result.live.value
 
 
-def _test_containment(tables: Tables, pair: CandidatePair, first: Condition, result: CheckResult) -> None:
+def _test_containment(tables: CollisionTables, pair: CandidatePair, first: Condition, result: CheckResult) -> None:
     """Reports a collision if the first shape, or else the second, is a closed mesh that contains a part of the other.
 
     The surfaces are known to be apart, so one point decides for each connected component of the other shape.
@@ -234,7 +238,9 @@ def _test_containment(tables: Tables, pair: CandidatePair, first: Condition, res
                     result.report(_mesh_contains(tables, root, mesh, point, wanted), *pair.ids)
 
 
-def _mesh_contains(tables: Tables, root: Integer, mesh: ConvexBound, point: Vec3, wanted: Condition) -> Condition:
+def _mesh_contains(
+    tables: CollisionTables, root: Integer, mesh: ConvexBound, point: Vec3, wanted: Condition
+) -> Condition:
     """Returns whether a ray from the point leaves a closed mesh through more triangles than it enters by."""
     traversal = TreeTraversal(tables.nodes, 64)
     exits: K.Var[Integer] = K.Var(0)

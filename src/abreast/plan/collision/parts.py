@@ -12,11 +12,11 @@ import numpy as np
 from abreast.geometry.pose import Pose
 from abreast.geometry.shapes.primitives import BoxShape
 from abreast.geometry.vector import Vec3
-from abreast.model.description import Shape
+from abreast.model.description import LinkShape
 from abreast.model.io.meshes import MeshData
-from abreast.model.joint_set import JointSet
+from abreast.model.kinematics.joint_set import JointSet
+from abreast.model.kinematics.tree import KinematicTree
 from abreast.model.model import Model
-from abreast.model.tree import Tree
 from abreast.plan.collision.bounds.mesh_bounds import mesh_bounds
 from abreast.plan.collision.bounds.primitive_bounds import primitive_bounds, sphere_bounds
 from abreast.plan.collision.bounds.tree import NO_VERTICES, BoundsTree, enclosing_box, enclosing_sphere
@@ -27,7 +27,7 @@ _PLANE_SIZE = 20.0  # A plane is a slab of this many metres each way.
 _MAX_SPHERES_IN_A_PART = 9
 
 
-class Part(NamedTuple):
+class RobotPart(NamedTuple):
     """One collision shape of a link or an attached object, or a few of a link's spheres."""
 
     name: str  # of its link, or of an attached object
@@ -38,10 +38,10 @@ class Part(NamedTuple):
     visual: bool = False  # It is a visual shape, of a link that has no collision shape.
 
 
-_parts: weakref.WeakKeyDictionary[Model, list[Part]] = weakref.WeakKeyDictionary()
+_parts: weakref.WeakKeyDictionary[Model, list[RobotPart]] = weakref.WeakKeyDictionary()
 
 
-def parts_of(model: Model) -> list[Part]:
+def parts_of(model: Model) -> list[RobotPart]:
     """Returns the parts of all the model's links."""
     if model not in _parts:
         parts = []
@@ -60,21 +60,21 @@ def _links_tested_by_visuals(model: Model) -> set[int]:
     roots = [0]  # for each link, its ancestor that is a child of the world
     for index, link in enumerate(tree.links[1:], 1):
         roots.append(roots[link.parent] or index)
-    robots = {root for root, group in zip(roots, tree.carriers, strict=True) if group}
+    robots = {root for root, group in zip(roots, tree.weld_roots, strict=True) if group}
     return {link for link, body in enumerate(model.bodies) if roots[link] in robots and not body.collisions}
 
 
-def link_parts(tree: Tree, name: str, link: int, shapes: Sequence[Shape]) -> list[Part]:
+def link_parts(tree: KinematicTree, name: str, link: int, shapes: Sequence[LinkShape]) -> list[RobotPart]:
     """Returns a part for each shape of a link, except that its spheres are gathered into a few parts."""
     T_group_link = _pose_in_rigid_group(tree, link)
     others = [shape for shape in shapes if shape.kind != "sphere"]
-    parts = [Part(name, link, _shape_bounds(shape).moved(T_group_link @ shape.pose), False) for shape in others]
+    parts = [RobotPart(name, link, _shape_bounds(shape).moved(T_group_link @ shape.pose), False) for shape in others]
     spheres = [(*shape.pose.position, shape.size[0]) for shape in shapes if shape.kind == "sphere"]
     sets = _sphere_sets(np.array(spheres)) if spheres else []
-    return parts + [Part(name, link, sphere_bounds(members).moved(T_group_link), True) for members in sets]
+    return parts + [RobotPart(name, link, sphere_bounds(members).moved(T_group_link), True) for members in sets]
 
 
-def attached_parts(tree: Tree, name: str, frame: str, obstacle: Obstacle) -> list[Part]:
+def attached_parts(tree: KinematicTree, name: str, frame: str, obstacle: Obstacle) -> list[RobotPart]:
     """Returns the parts of an obstacle that is attached to a link or a site, in whose frame its pose is."""
     site = tree.frame(frame)
     T_link_obstacle = site.pose @ obstacle.pose
@@ -82,17 +82,17 @@ def attached_parts(tree: Tree, name: str, frame: str, obstacle: Obstacle) -> lis
         parts = link_parts(tree, name, site.link, [obstacle.link_shape(T_link_obstacle)])
     elif bounds := obstacle.collision_bounds:
         T_group_box = _pose_in_rigid_group(tree, site.link) @ T_link_obstacle @ bounds.T_obstacle_box
-        parts = [Part(name, site.link, bounds.tree.moved(T_group_box), False)]
+        parts = [RobotPart(name, site.link, bounds.tree.moved(T_group_box), False)]
     else:
         parts = []
     return [part._replace(attached=True) for part in parts]
 
 
-def _pose_in_rigid_group(tree: Tree, link: int) -> Pose:
+def _pose_in_rigid_group(tree: KinematicTree, link: int) -> Pose:
     """Returns a link's pose in the frame of the first link of its rigid group."""
     T_ancestor_link = Pose()
     ancestor = link
-    while ancestor != tree.carriers[link]:
+    while ancestor != tree.weld_roots[link]:
         T_ancestor_link = tree.links[ancestor].pose @ T_ancestor_link
         ancestor = tree.links[ancestor].parent
     return T_ancestor_link
@@ -106,7 +106,7 @@ def _sphere_sets(spheres: np.ndarray) -> list[np.ndarray]:
     return [members for half in np.array_split(spheres[along], 2) for members in _sphere_sets(half)]
 
 
-def _shape_bounds(shape: Shape) -> BoundsTree:
+def _shape_bounds(shape: LinkShape) -> BoundsTree:
     """Returns the tree of bounds of a shape, in the shape's frame."""
     if shape.mesh is not None:
         return mesh_bounds(shape.mesh)
@@ -118,9 +118,9 @@ def _shape_bounds(shape: Shape) -> BoundsTree:
     return mesh_bounds(MeshData(*primitive.enclosing_triangles()))
 
 
-def frame_links(tree: Tree) -> list[int]:
+def frame_links(tree: KinematicTree) -> list[int]:
     """Returns the links whose poses a check computes: the world, and the first link of each rigid group."""
-    return sorted(set(tree.carriers))
+    return sorted(set(tree.weld_roots))
 
 
 class _LeverBounds:
@@ -129,7 +129,7 @@ class _LeverBounds:
     They leave out the travel of slides without limits, which a check adds for its own states.
     """
 
-    def __init__(self, tree: Tree) -> None:
+    def __init__(self, tree: KinematicTree) -> None:
         self._tree = tree
         self._steps = {0: 0.0}  # by rigid group: the distance to its origin from its parent's
         self._anchors = {0: 0.0}  # by rigid group: the most that its joints' travel and anchors add to that
@@ -148,7 +148,7 @@ class _LeverBounds:
         """Returns the rigid groups from this one to the world, each by its first link."""
         chain = [link]
         while chain[-1]:
-            chain.append(self._tree.carriers[self._tree.links[chain[-1]].parent])
+            chain.append(self._tree.weld_roots[self._tree.links[chain[-1]].parent])
         return chain
 
     def between(self, first: int, second: int) -> tuple[int, float]:
@@ -163,7 +163,7 @@ class _LeverBounds:
         return fork, sum(self._steps[link] for link in steps) + anchors
 
 
-def _bounding_volumes(spheres: np.ndarray, groups: list[list[Part]]) -> dict[str, np.ndarray]:
+def _bounding_volumes(spheres: np.ndarray, groups: list[list[RobotPart]]) -> dict[str, np.ndarray]:
     """Returns the fields of PART or CLUSTER that bound each group of parts, given their bounding spheres."""
     boxes = [enclosing_box([part.bounds for part in parts], [part.exact for part in parts]) for parts in groups]
     centres, halves, balls = np.split(np.reshape(boxes, (-1, 7)), [3, 6], axis=1)
@@ -186,7 +186,9 @@ class RobotTables:
         extent: a bound on the distance of the robot's points from the world's origin, in metres.
     """
 
-    def __init__(self, joints: JointSet, parts: list[Part], tested: Callable[[Part, Part], bool]) -> None:
+    def __init__(
+        self, joints: JointSet, parts: list[RobotPart], tested: Callable[[RobotPart, RobotPart], bool]
+    ) -> None:
         tree = joints.tree
         self._levers = _LeverBounds(joints.tree)
         self._tree = tree
@@ -195,7 +197,7 @@ class RobotTables:
         grouped = defaultdict(list)
         for number, part in enumerate(parts):
             # One sphere around all that is fixed to the world would be of no use, so those parts stay apart.
-            group = tree.carriers[part.link]
+            group = tree.weld_roots[part.link]
             if group:
                 grouped[group, 0].append(part)
             else:
@@ -212,12 +214,12 @@ class RobotTables:
         self.arrays = self._part_arrays() | self._pair_arrays(tested)
         self.extent = max((self._lever(k, 0, self._rigid_group(k)) for k in range(len(self._clusters))), default=0.0)
 
-    def _moved_by(self, part: Part) -> set[int]:
+    def _moved_by(self, part: RobotPart) -> set[int]:
         """Returns the degrees of freedom that the planned joints drive, and that move a part."""
         return self._moved_dofs.intersection(self._tree.chains[part.link])
 
     def _rigid_group(self, cluster: int) -> int:
-        return self._tree.carriers[self._clusters[cluster][0].link]
+        return self._tree.weld_roots[self._clusters[cluster][0].link]
 
     def _lever(self, cluster: int, first: int, second: int) -> float:
         """Returns a bound on the distance from a cluster's points to the joints between two rigid groups."""
@@ -255,7 +257,7 @@ class RobotTables:
             ),
         }
 
-    def _pair_arrays(self, tested: Callable[[Part, Part], bool]) -> dict[str, np.ndarray]:
+    def _pair_arrays(self, tested: Callable[[RobotPart, RobotPart], bool]) -> dict[str, np.ndarray]:
         """Returns the tables of pairs of clusters and of parts, and adds their counts to `counts`."""
 
         def moves(pair: tuple[int, int]) -> bool:

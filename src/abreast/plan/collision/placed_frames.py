@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import abreast.kernel as K
 from abreast.geometry.spatial import Spatial, Transform
 from abreast.kernel import Integer, Scalar
-from abreast.model.forward_kinematics import Frames
-from abreast.model.joint_set import JointSet
+from abreast.model.kinematics.forward_kinematics import Frames
+from abreast.model.kinematics.joint_set import JointSet
 from abreast.plan.collision.parts import frame_links
 
 

@@ -22,7 +22,7 @@ from abreast.plan.collision.tables import (
     PART,
     PART_PAIR,
     SPHERE,
-    Tables,
+    CollisionTables,
     TracedRow,
 )
 
@@ -40,14 +40,14 @@ class SphereApproximation(NamedTuple):
         return SphereApproximation(device.asarray(np.concatenate(spheres).astype(np.float32)), device.asarray(starts))
 
 
-class Near(NamedTuple):
+class NearbyPair(NamedTuple):
     """The distance between a part and something near it."""
 
     distance: Scalar  # negative where they overlap
     gradient: list[Scalar]  # of the distance, by planned joint
 
 
-class Other(NamedTuple):
+class NearbyShape(NamedTuple):
     """A shape that a part may come near."""
 
     pose: Transform
@@ -64,7 +64,7 @@ class Proximity:
 
     def __init__(
         self,
-        tables: Tables,
+        tables: CollisionTables,
         spheres: SphereApproximation,
         placed: PlacedFrames,
         reach: Scalar,
@@ -83,7 +83,7 @@ class Proximity:
             cluster = CLUSTER.at(self._tables.clusters, index)
             yield cluster, self._placed.poses[cluster.frame].apply(cluster.centre)
 
-    def to_obstacles(self) -> Iterator[Near]:
+    def to_obstacles(self) -> Iterator[NearbyPair]:
         """Is a traced loop over the parts near obstacles. The scene's margin is subtracted from the distances."""
         tables = self._tables
         sdf = SignedDistanceField.of_tables(self._tables)
@@ -95,11 +95,11 @@ class Proximity:
                     close = obstacle.is_near(self._placed.poses[cluster.frame].apply(part.centre), part.radius + reach)
                     with K.when(K.any_lane(close) & (tables.allowed[obstacle.row.allowance, k] == 0)):
                         for near in self.between(
-                            k, cluster.frame, Other(obstacle.pose, obstacle.signed_distance), reach
+                            k, cluster.frame, NearbyShape(obstacle.pose, obstacle.signed_distance), reach
                         ):
                             yield near._replace(distance=near.distance - sdf.margin)
 
-    def to_itself(self) -> Iterator[Near]:
+    def to_itself(self) -> Iterator[NearbyPair]:
         """Is a traced loop over the pairs of parts that are within half of the reach of each other."""
         tables = self._tables
         poses = self._placed.poses
@@ -121,7 +121,7 @@ class Proximity:
                     parts = PART_PAIR.at(tables.part_pairs, k)
                     a, b = parts.first, parts.second
                     with K.when(is_near(PART.at(tables.parts, a), PART.at(tables.parts, b)) & ~parts.excused):
-                        other = Other(
+                        other = NearbyShape(
                             T_world_b, lambda point, limit: self._distance_from_part(b, point, limit), second.frame
                         )
                         yield from self.between(a, first.frame, other, reach)
@@ -153,7 +153,7 @@ class Proximity:
                     best.value = chosen(distance < best.value[0], (distance, point - centre), best.value)
         return best.value[0], best.value[1].unit(Z)
 
-    def between(self, part: Integer, frame: Integer, other: Other, reach: Scalar) -> Iterator[Near]:
+    def between(self, part: Integer, frame: Integer, other: NearbyShape, reach: Scalar) -> Iterator[NearbyPair]:
         """Is a traced block that runs if the part is within reach in any lane.
 
         It yields the nearest sphere's distance.
@@ -178,4 +178,4 @@ class Proximity:
             wrench = Spatial.along(other.pose.rotation.apply(direction), other.pose.apply(point))
             wrench = wrench * K.astype(least < reach, K.real())
             distance = K.where(least < reach, distance - radius, reach)
-            yield Near(distance, self._placed.joint_forces(wrench, frame, other.frame))
+            yield NearbyPair(distance, self._placed.joint_forces(wrench, frame, other.frame))

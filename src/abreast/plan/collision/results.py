@@ -9,7 +9,7 @@ import abreast.kernel as K
 from abreast.geometry.vector import Vec3, chosen
 from abreast.kernel import Condition, Integer, Scalar
 
-NOTHING = -1  # stands for both numbers of a colliding pair when there is none
+NO_COLLISION = -1  # stands for both numbers of a colliding pair when there is none
 
 Witness = tuple[Vec3, Vec3]  # in a part's frame: its nearest point, and the vector to that from the other shape's
 
@@ -51,14 +51,14 @@ class CheckResult:
             counter.value = index + 1
 
 
-class EachState(CheckResult):
+class PerStateResult(CheckResult):
     """Finds for each lane whether its state collides, and one pair that does."""
 
     tests_containment = True
 
     def __init__(self, live: Condition = True) -> None:
         super().__init__(live)
-        self.colliding_pair: K.Var[tuple[Integer, Integer]] = K.Var((NOTHING, NOTHING))
+        self.colliding_pair: K.Var[tuple[Integer, Integer]] = K.Var((NO_COLLISION, NO_COLLISION))
 
     def report(
         self, lanes: Condition, part: Integer, other: Integer, distance: Scalar = 0.0, witness: Witness | None = None
@@ -74,7 +74,7 @@ class EachState(CheckResult):
         pair.value = K.where(lanes, part, pair.value[0]), K.where(lanes, other, pair.value[1])
 
 
-class ClearanceResult(EachState):
+class ClearanceResult(PerStateResult):
     """Finds each lane's least distance up to a limit, with the nearest pair and its witness points."""
 
     measures_distance = True

@@ -8,22 +8,22 @@ import numpy as np
 
 import abreast.kernel as K
 from abreast.errors import AbreastWarning
-from abreast.model.joint_set import JointSet, rest_position
+from abreast.model.kinematics.joint_set import JointSet, rest_position
 from abreast.model.model import Model
-from abreast.plan.collision.collisions import Collisions, Exemptions, Pair
 from abreast.plan.collision.parts import parts_of
+from abreast.plan.collision.world import CollisionWorld, Exemptions, LinkPair
 
 _SAMPLES = 512
 
 _exemptions: weakref.WeakKeyDictionary[Model, Exemptions] = weakref.WeakKeyDictionary()
 
 
-def ignored_pairs(model: Model) -> dict[Pair, str]:
+def ignored_pairs(model: Model) -> dict[LinkPair, str]:
     """Returns the reason for each pair of links that is not always tested, whichever joints are planned."""
     return explained(_model_exemptions(model))
 
 
-def explained(exemptions: Exemptions) -> dict[Pair, str]:
+def explained(exemptions: Exemptions) -> dict[LinkPair, str]:
     """Returns a reason in words for each exempt pair."""
     unless = {pair: f"{why}; tested if they start apart" for pair, why in exemptions.if_touching.items()}
     return unless | exemptions.always
@@ -43,12 +43,12 @@ def _model_exemptions(model: Model) -> Exemptions:
     return _exemptions[model]
 
 
-def _moving_pairs(model: Model) -> dict[Pair, tuple[int, int]]:
+def _moving_pairs(model: Model) -> dict[LinkPair, tuple[int, int]]:
     """Returns the indices of each pair of links that have shapes and are in different rigid groups."""
     links = {part.name: part.link for part in parts_of(model)}
-    carriers = model.tree.carriers
+    weld_roots = model.tree.weld_roots
     both = itertools.combinations(links.items(), 2)
-    return {frozenset((a, b)): (i, j) for (a, i), (b, j) in both if carriers[i] != carriers[j]}
+    return {frozenset((a, b)): (i, j) for (a, i), (b, j) in both if weld_roots[i] != weld_roots[j]}
 
 
 def _derive_exemptions(model: Model) -> Exemptions:
@@ -58,9 +58,9 @@ def _derive_exemptions(model: Model) -> Exemptions:
     """
     pairs = _moving_pairs(model)
     semantics = model.semantics
-    carriers = model.tree.carriers
+    weld_roots = model.tree.weld_roots
     visual = {part.name for part in parts_of(model) if part.visual}  # An SRDF's author has not considered these.
-    groups_with_shapes = {carriers[part.link] for part in parts_of(model) if not part.visual} | {0}
+    groups_with_shapes = {weld_roots[part.link] for part in parts_of(model) if not part.visual} | {0}
     links_with_shapes = {part.link for part in parts_of(model)}
     always = {pair: "disabled in the file" for pair in pairs if pair in semantics.ignored_pairs}
     if_touching = {}
@@ -76,7 +76,7 @@ def _derive_exemptions(model: Model) -> Exemptions:
             always[pair] = "neighbours"
         elif _are_one_joint_apart(model, groups_with_shapes, *links):
             if_touching[pair] = "fixed to neighbours"
-        elif pair & visual and all(carriers[link] or model.link_names[link] in visual for link in links):
+        elif pair & visual and all(weld_roots[link] or model.link_names[link] in visual for link in links):
             only_visual.add(pair)
     for pair, fraction in _collision_fractions(model, pairs.keys() - always.keys() - if_touching.keys()).items():
         if fraction == 1 or (fraction > 0.5 and pair not in decided_by_srdf) or pair & visual:
@@ -100,19 +100,19 @@ def _are_neighbours(model: Model, links_with_shapes: set[int], a: int, b: int) -
 def _are_one_joint_apart(model: Model, groups_with_shapes: set[int], a: int, b: int) -> bool:
     """Returns whether two links' rigid groups are joined by one joint, or by several with no shape between them."""
     tree = model.tree
-    upper, lower = sorted((tree.carriers[a], tree.carriers[b]))
+    upper, lower = sorted((tree.weld_roots[a], tree.weld_roots[b]))
     link = tree.links[lower].parent
-    while tree.carriers[link] not in groups_with_shapes and tree.carriers[link] != upper:
-        link = tree.links[tree.carriers[link]].parent
-    if upper or tree.carriers[link]:
-        return tree.carriers[link] == upper
+    while tree.weld_roots[link] not in groups_with_shapes and tree.weld_roots[link] != upper:
+        link = tree.links[tree.weld_roots[link]].parent
+    if upper or tree.weld_roots[link]:
+        return tree.weld_roots[link] == upper
     # Of all that is fixed to the world, only the base that the joint stands on counts.
     while link and not model.bodies[link].collisions:
         link = tree.links[link].parent
     return link != 0 and link in (a, b)
 
 
-def _fingers(model: Model, joints: JointSet) -> set[Pair]:
+def _fingers(model: Model, joints: JointSet) -> set[LinkPair]:
     """Returns the pairs of links that one held joint and its followers move toward each other, as a gripper's are."""
     tree = model.tree
     leaders = dict[int, str]()
@@ -130,21 +130,21 @@ def _fingers(model: Model, joints: JointSet) -> set[Pair]:
     return fingers
 
 
-def _collision_fractions(model: Model, pairs: set[Pair]) -> dict[Pair, float]:
+def _collision_fractions(model: Model, pairs: set[LinkPair]) -> dict[LinkPair, float]:
     """Returns, for each of the pairs that collide at rest, the fraction of random states in which it collides."""
     joints = JointSet(model)
     if loose := {name for linkage in joints.loose for name in linkage.names}:
         joints = JointSet(model, [name for name in joints.names if name not in loose])
-    fractions: dict[Pair, float] = {}
+    fractions: dict[LinkPair, float] = {}
     if not pairs or not joints.size:
         return {}
     others = dict.fromkeys(_moving_pairs(model).keys() - pairs, "")
-    collisions = Collisions(model, joints, K.Cpu(), Exemptions(others, dict.fromkeys(pairs, "")))
+    collisions = CollisionWorld(model, joints, K.Cpu(), Exemptions(others, dict.fromkeys(pairs, "")))
     rest = np.array([[rest_position(model.tree, placed)[0] for placed in joints.joints]])
     low, high = np.clip([placed.joint.limits for placed in joints.joints], -np.pi, np.pi).T
     samples = np.random.default_rng(0).uniform(low, high, (_SAMPLES, joints.size))
 
-    def colliding_pairs(states: np.ndarray, among: set[Pair]) -> np.ndarray:
+    def colliding_pairs(states: np.ndarray, among: set[LinkPair]) -> np.ndarray:
         collisions.excuse(frozenset(pairs - among))
         return collisions.ask("colliding_pairs", states)[:, :2].astype(int)
 

@@ -8,13 +8,13 @@ import numpy as np
 import abreast.kernel as K
 from abreast.errors import AbreastError
 from abreast.geometry.gjk import Separation, nearest_points
-from abreast.geometry.sdf import SignedDistance, excess_over_box, from_primitive, is_within
+from abreast.geometry.sdf import SignedDistance, excess_over_box, is_within, rounded_box_distance
 from abreast.geometry.spatial import Transform
 from abreast.geometry.vector import Vec3, Z, chosen
 from abreast.kernel import Condition, Integer, Scalar
 from abreast.kernel.lang.dtypes import as_dtype
 from abreast.plan.collision.convex_bounds import ConvexBound, TreeTraversal
-from abreast.plan.collision.tables import HEADER, OBSTACLE, Tables, TracedRow
+from abreast.plan.collision.tables import HEADER, OBSTACLE, CollisionTables, TracedRow
 from abreast.plan.scene import Scene, checked_scene
 
 _STACK = 128
@@ -24,7 +24,9 @@ _SIZE = 5.0  # metres. GJK's tolerance is two millionths of this.
 def node_box_distance(node: TracedRow, point: Vec3) -> SignedDistance:
     """Returns the signed distance from a point to a node's rounded box, both in the tree's frame."""
     axes = node.axes
-    distance, direction = from_primitive(axes.apply_transposed(point - node.centre), node.half, node.disc, node.ball)
+    distance, direction = rounded_box_distance(
+        axes.apply_transposed(point - node.centre), node.half, node.disc, node.ball
+    )
     return distance, axes.apply(direction)
 
 
@@ -52,7 +54,7 @@ class SignedDistanceField(NamedTuple):
     margin: Scalar = 0.0
 
     @staticmethod
-    def of_tables(tables: Tables) -> "SignedDistanceField":
+    def of_tables(tables: CollisionTables) -> "SignedDistanceField":
         """Returns the field of the scene in a planner's tables, in a kernel."""
         header = HEADER.at(tables.header, 0)
         fields = header.obstacles, header.scene_node, header.scene_vertex
@@ -116,7 +118,7 @@ class ObstacleDistance:
 
         A distance beyond `limit` may be cut to that.
         """
-        distance = K.Var(from_primitive(local, self._half, self._disc, self._ball))
+        distance = K.Var(rounded_box_distance(local, self._half, self._disc, self._ball))
         with K.when(~self._is_primitive):
             distance.value = self._tree_distance(local, limit)
         return distance.value

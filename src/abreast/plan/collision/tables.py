@@ -12,14 +12,14 @@ import numpy as np
 import abreast.kernel as K
 from abreast.geometry.vector import Mat3, Vec3
 from abreast.kernel import Integer, Scalar
-from abreast.model.joint_set import JointSet
+from abreast.model.kinematics.joint_set import JointSet
 
 MAX_ROWS = 2**24  # Beyond this, a float32 cannot hold an index.
 BLOCK = 32  # rows in a block, which is at least a group's lanes
 _WIDTHS = {float: 1, int: 1, bool: 1, Vec3: 3, Mat3: 9}
 
 
-class Format:
+class RowFormat:
     """The layout of a row: named fields, each a float, an int, a bool, a `Vec3` or a `Mat3`.
 
     The attribute with a field's name is that field's column, or its slice of columns.
@@ -77,7 +77,7 @@ class Format:
 class TracedRow:
     """A row of a table in a kernel. Reading an attribute loads that field."""
 
-    def __init__(self, row_format: Format, load: Callable[[int], K.Value]) -> None:
+    def __init__(self, row_format: RowFormat, load: Callable[[int], K.Value]) -> None:
         self._format = row_format
         self._load = load
 
@@ -94,7 +94,7 @@ class TracedRow:
 
 # A node of a tree of convex bounds. Its core is the hull of its vertices if it has any, and otherwise its box with the
 # edges along z rounded by `disc`. The bound is all that lies within `ball` of the core. The box contains the core.
-NODE = Format(
+NODE = RowFormat(
     centre=Vec3,
     axes=Mat3,
     half=Vec3,
@@ -110,7 +110,7 @@ NODE = Format(
     joined=bool,  # Every leaf below it is connected to a leaf elsewhere, which containment tests use instead.
 )
 # The box around an obstacle, in the world. The obstacle's tree is in that box's frame.
-OBSTACLE = Format(
+OBSTACLE = RowFormat(
     position=Vec3,
     rotation=Mat3,
     half=Vec3,
@@ -130,7 +130,7 @@ _BOUNDING_VOLUMES: dict[str, type] = {
     "box_ball": float,
 }
 # A part, in the frame of its rigid group.
-PART = Format(
+PART = RowFormat(
     **_BOUNDING_VOLUMES,
     inner_sphere=int,  # the first of the spheres that lie inside it
     inner_spheres_end=int,
@@ -139,14 +139,14 @@ PART = Format(
     vertex=int,
     cluster=int,
 )
-SPHERE = Format(centre=Vec3, radius=float)
+SPHERE = RowFormat(centre=Vec3, radius=float)
 # A cluster. `lever` bounds the distance from any joint that moves it to any of its points.
-CLUSTER = Format(**_BOUNDING_VOLUMES, frame=int, part=int, parts_end=int, lever=float)
+CLUSTER = RowFormat(**_BOUNDING_VOLUMES, frame=int, part=int, parts_end=int, lever=float)
 # Two clusters, the pairs of their parts that must not touch, and the frame at which their chains meet.
-CLUSTER_PAIR = Format(first=int, second=int, pair=int, pairs_end=int, fork=int, lever=float)
-PART_PAIR = Format(first=int, second=int, cluster_pair=int, excused=bool)  # Excused pairs are skipped.
+CLUSTER_PAIR = RowFormat(first=int, second=int, pair=int, pairs_end=int, fork=int, lever=float)
+PART_PAIR = RowFormat(first=int, second=int, cluster_pair=int, excused=bool)  # Excused pairs are skipped.
 # In the tables of clusters and of their pairs, those that the planned joints move come first.
-HEADER = Format(
+HEADER = RowFormat(
     obstacles=int,
     margin=float,
     guard=float,  # a distance that is added to every margin, for float32's rounding
@@ -160,7 +160,7 @@ HEADER = Format(
 )
 
 
-class Tables(NamedTuple):
+class CollisionTables(NamedTuple):
     """All that a collision check reads. The fields are device arrays, or `K.Array`s in a kernel."""
 
     header: Any
@@ -180,7 +180,7 @@ class Tables(NamedTuple):
         return [self.held[k] for k in range(len(joints.held_values()))]
 
 
-class Mirror:
+class MirroredArray:
     """An array that Python uses as `host`, and a kernel as `array` on its device. On a CPU the two are one array."""
 
     def __init__(self, device: K.Device, shape: tuple[int, ...], dtype: K.DType) -> None:

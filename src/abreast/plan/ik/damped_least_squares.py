@@ -9,12 +9,12 @@ from abreast.geometry.rotation import Quat
 from abreast.geometry.small_systems import damped_step
 from abreast.geometry.vector import Vec3, dot
 from abreast.kernel import Scalar
-from abreast.model.forward_kinematics import Frames
-from abreast.model.joint_set import JointSet
-from abreast.model.tree import Site
-from abreast.plan.collision.checker import Check
-from abreast.plan.collision.results import EachState
-from abreast.plan.collision.tables import Tables
+from abreast.model.kinematics.forward_kinematics import Frames
+from abreast.model.kinematics.joint_set import JointSet
+from abreast.model.kinematics.tree import Site
+from abreast.plan.collision.checker import CollisionCheck
+from abreast.plan.collision.results import PerStateResult
+from abreast.plan.collision.tables import CollisionTables
 
 METRES_PER_RADIAN = 0.3  # weighs the two kinds of error
 _DAMPING = 0.2  # times the squared error. With much less, a target out of reach is missed by more than need be.
@@ -40,7 +40,13 @@ class Solver:
         self._limits = [placed.joint.limits for placed in joints.joints]
 
     def __call__(
-        self, tables: Tables, held: K.Array, settings: Settings, targets: K.Array, postures: K.Array, found: K.Array
+        self,
+        tables: CollisionTables,
+        held: K.Array,
+        settings: Settings,
+        targets: K.Array,
+        postures: K.Array,
+        found: K.Array,
     ) -> None:
         """A row of `found` is a configuration, the metres and radians left, and whether that solves it."""
         target, size = K.group(), self._joints.size
@@ -98,12 +104,12 @@ class Solver:
             low + (high - low) * share for (low, high), share in zip(ranges, random.uniforms(len(ranges)), strict=True)
         ]
 
-    def _free(self, tables: Tables, q: Sequence[Scalar], wanted: Scalar) -> Scalar:
+    def _free(self, tables: CollisionTables, q: Sequence[Scalar], wanted: Scalar) -> Scalar:
         if not self._checks:
             return wanted
-        verdict = EachState(wanted)
+        verdict = PerStateResult(wanted)
         with K.when(K.any_lane(wanted)):
-            Check(self._joints, tables, q, verdict)
+            CollisionCheck(self._joints, tables, q, verdict)
         return verdict.live.value
 
     def _linearised(self, q: Sequence[Scalar], held: list[Scalar], targets: K.Array, target: Scalar) -> tuple[Any, ...]:

@@ -10,10 +10,10 @@ import abreast.kernel as K
 from abreast.arrays import finite_array
 from abreast.errors import AbreastError, unknown_name, whole_number
 from abreast.geometry.pose import Pose
-from abreast.model.joint_set import Hold, Joints, JointSet
+from abreast.model.kinematics.joint_set import Hold, JointSelection, JointSet
 from abreast.model.model import Model, require_model
-from abreast.plan.collision.collisions import Collisions, require_plannable
 from abreast.plan.collision.self_collision import exemptions_of
+from abreast.plan.collision.world import CollisionWorld, require_plannable
 from abreast.plan.ik.damped_least_squares import Settings, Solver
 from abreast.plan.scene import Scene, hold_in
 
@@ -40,11 +40,11 @@ class IK:
         self,
         model: Model,
         link: str | Sequence[str],
-        joints: Joints = None,
+        joints: JointSelection = None,
         device: str | K.Device = "cpu",
         threads: int | None = None,
         *,
-        _collisions: Collisions | None = None,
+        _collisions: CollisionWorld | None = None,
     ) -> None:
         self.model, self.device = require_model("IK", model), K.get_device(device, threads)
         self.links = tuple(link) if isinstance(link, (list, tuple)) else (link,)
@@ -115,10 +115,10 @@ class IK:
         answer = np.concatenate(answers).reshape(*targets.shape[:-1], size + 3)
         return Found(answer[..., :size].clip(*self._limits), answer[..., -1] > 0, answer[..., size:-1])
 
-    def _loaded(self, scene: Scene, hold: Hold) -> Collisions:
+    def _loaded(self, scene: Scene, hold: Hold) -> CollisionWorld:
         if self._collisions is None:
             exemptions = exemptions_of(self.model, self._joints)
-            self._collisions = Collisions(self.model, self._joints, self.device, exemptions)
+            self._collisions = CollisionWorld(self.model, self._joints, self.device, exemptions)
         self._collisions.load(scene, hold)
         return self._collisions
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from abreast.errors import AbreastError
 from abreast.geometry.pose import Pose
-from abreast.plan.moveit.ros_yaml import conformed, number, unchecked
+from abreast.plan.moveit.ros_yaml import as_number, convert_field, unchecked
 
 Converter = Callable[[Any, str], Any]  # It takes a field's value, and the field's path for errors.
 
@@ -17,8 +17,8 @@ def _vector(keys: str, default: tuple[float, ...]) -> Converter:
 
     def read(value: Any, field_path: str) -> np.ndarray:
         if isinstance(value, dict):
-            return np.array(list(conformed(value, dict.fromkeys(keys, float), field_path).values()))
-        numbers = default if value is None else conformed(value, [number], field_path)
+            return np.array(list(convert_field(value, dict.fromkeys(keys, float), field_path).values()))
+        numbers = default if value is None else convert_field(value, [as_number], field_path)
         if len(numbers) != len(keys):
             raise AbreastError(f"`{field_path}` needs {len(keys)} numbers: {', '.join(keys)}.")
         return np.array(numbers, float)
@@ -40,17 +40,17 @@ def _pose(value: Any, field_path: str) -> Pose:
     fields = {"position": _VECTOR, "orientation": _rotation}
     if isinstance(value, dict) and value.keys() & {"translation", "rotation"}:
         fields = {"translation": _VECTOR, "rotation": _rotation}
-    position, rotation = conformed(value, fields, field_path).values()
+    position, rotation = convert_field(value, fields, field_path).values()
     return Pose(position, rotation.wxyz)
 
 
 def _frame(value: Any, field_path: str) -> str:
-    return conformed(value, str, field_path).lstrip("/")
+    return convert_field(value, str, field_path).lstrip("/")
 
 
 def _header(value: Any, field_path: str) -> str:
     """Convert a Header message to the name of its frame, which is all that matters of it."""
-    return conformed(value, {"seq": unchecked, "stamp": unchecked, "frame_id": _frame}, field_path)["frame_id"]
+    return convert_field(value, {"seq": unchecked, "stamp": unchecked, "frame_id": _frame}, field_path)["frame_id"]
 
 
 def _enum(*names: str) -> Converter:
@@ -72,17 +72,17 @@ def _wrapped_list(field: str, schema: Any) -> Converter:
 
     def read(value: Any, field_path: str) -> list[Any]:
         message = {field: value} if isinstance(value, list) else value
-        return conformed(message, {field: [schema]}, field_path)[field]
+        return convert_field(message, {field: [schema]}, field_path)[field]
 
     return read
 
 
 _PRIMITIVE = {
     "type": _enum("", "box", "sphere", "cylinder", "cone", "prism"),
-    "dimensions": [number],
+    "dimensions": [as_number],
     "polygon": unchecked,
 }
-_MESH = {"vertices": [_VECTOR], "triangles": [_wrapped_list("vertex_indices", number)]}
+_MESH = {"vertices": [_VECTOR], "triangles": [_wrapped_list("vertex_indices", as_number)]}
 _VOLUME = {"primitives": [_PRIMITIVE], "primitive_poses": [_pose], "meshes": [_MESH], "mesh_poses": [_pose]}
 _OBJECT = {
     "id": str,
@@ -97,7 +97,13 @@ _OBJECT = {
     "operation": _enum("add", "remove", "append", "move"),
 }
 _STATE = {
-    "joint_state": {"header": _header, "name": [str], "position": [number], "velocity": [number], "effort": unchecked},
+    "joint_state": {
+        "header": _header,
+        "name": [str],
+        "position": [as_number],
+        "velocity": [as_number],
+        "effort": unchecked,
+    },
     "multi_dof_joint_state": {
         "header": _header,
         "joint_names": [str],
@@ -130,7 +136,7 @@ SCENE = {
         "default_entry_values": [bool],
     },
     "link_padding": [{"link_name": str, "padding": float}],
-    "link_scale": [{"link_name": str, "scale": number}],
+    "link_scale": [{"link_name": str, "scale": as_number}],
     "object_colors": unchecked,
     "is_diff": bool,
 }
@@ -141,7 +147,7 @@ _CONSTRAINTS = {
     "joint_constraints": [
         {
             "joint_name": str,
-            "position": number,
+            "position": as_number,
             "tolerance_above": unchecked,
             "tolerance_below": unchecked,
             "weight": unchecked,

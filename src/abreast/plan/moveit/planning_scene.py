@@ -13,7 +13,7 @@ from abreast.model.io.load import PathLike
 from abreast.model.model import Model, require_model
 from abreast.plan.moveit.messages import SCENE
 from abreast.plan.moveit.robot_state import base_pose, fixed_link_poses, is_identity, joint_values, merge_positions
-from abreast.plan.moveit.ros_yaml import conformed, reading
+from abreast.plan.moveit.ros_yaml import convert_field, open_message
 from abreast.plan.obstacles import Box, Cylinder, Mesh, Obstacle, Sphere
 from abreast.plan.scene import Scene
 
@@ -63,8 +63,8 @@ class PlanningScene:
 
     def read(self, file: PathLike) -> None:
         """Apply the PlanningScene message in a YAML file."""
-        with reading(file, "PlanningScene", tuple(SCENE)) as given:
-            message = conformed(given, SCENE)
+        with open_message(file, "PlanningScene", tuple(SCENE)) as given:
+            message = convert_field(given, SCENE)
             self._check_supported(message)
             self.margin = max([0.0, *(entry["padding"] for entry in message["link_padding"])])
             self._set_frames(message["fixed_frame_transforms"])

@@ -7,12 +7,12 @@ import numpy as np
 from abreast.errors import AbreastError, unknown_name
 from abreast.geometry.pose import Pose
 from abreast.model.io.load import PathLike
-from abreast.model.joint_set import JointSet
+from abreast.model.kinematics.joint_set import JointSet
 from abreast.model.model import Model, require_model
 from abreast.plan.moveit.messages import REQUEST
 from abreast.plan.moveit.planning_scene import PlanningScene
 from abreast.plan.moveit.robot_state import REST_SPEED, is_identity
-from abreast.plan.moveit.ros_yaml import conformed, reading
+from abreast.plan.moveit.ros_yaml import convert_field, open_message
 from abreast.plan.sampling.buffers import LIMIT_TOLERANCE
 from abreast.plan.scene import Scene
 
@@ -53,17 +53,17 @@ def read_request(file: PathLike, model: Model, scene: PathLike | bool | None = N
     planning_scene = PlanningScene(require_model("read_request", model))
     if scene is not None and scene is not False:
         planning_scene.read(str(scene))
-    return request_in(planning_scene, file, scene_unknown=scene is None)
+    return read_request_into(planning_scene, file, scene_unknown=scene is None)
 
 
-def request_in(planning_scene: PlanningScene, file: PathLike, scene_unknown: bool = False) -> Request:
+def read_request_into(planning_scene: PlanningScene, file: PathLike, scene_unknown: bool = False) -> Request:
     """Read a request, and lay its start state over `planning_scene`, which is changed.
 
     `scene_unknown` means that the caller may plan in another scene, which the start state then must not affect.
     """
     model = planning_scene.robot()
-    with reading(file, "MotionPlanRequest", tuple(REQUEST)) as given:
-        message = conformed(given, REQUEST)
+    with open_message(file, "MotionPlanRequest", tuple(REQUEST)) as given:
+        message = convert_field(given, REQUEST)
         state = message["start_state"]
         goals = message["goal_constraints"]
         leading = JointSet(model).names

@@ -7,7 +7,7 @@ import numpy as np
 
 from abreast.errors import AbreastError, is_misspelt, unknown_name
 from abreast.geometry.pose import Pose
-from abreast.model.joint_set import JointSet
+from abreast.model.kinematics.joint_set import JointSet
 from abreast.model.model import Model
 
 REST_SPEED = 1e-3  # A measured speed below this is noise.

@@ -98,7 +98,7 @@ def _parse_documents(text: str, fields: tuple[str, ...]) -> list[Any]:
 
 
 @contextlib.contextmanager
-def reading(file: PathLike, kind: str, fields: tuple[str, ...]) -> Iterator[dict[str, Any]]:
+def open_message(file: PathLike, kind: str, fields: tuple[str, ...]) -> Iterator[dict[str, Any]]:
     """Yield the file's only mapping, which must have some of `fields`. An error in the block gets the file's name."""
     path = Path(file).expanduser()
     text = read_text(path)
@@ -111,30 +111,31 @@ def reading(file: PathLike, kind: str, fields: tuple[str, ...]) -> Iterator[dict
         raise AbreastError(f"{path}: {error}") from None
 
 
-def conformed(value: Any, schema: Any, field_path: str = "") -> Any:
+def convert_field(value: Any, schema: Any, field_path: str = "") -> Any:
     """Return `value` converted to the types of `schema`. A field that is left out is zero or empty, as in ROS.
 
     A schema is a dict of fields, a list of one schema, `str`, `float`, `bool`, or a function of a value and its path.
     `field_path` names the value in errors, as in `world.collision_objects[2].id`.
     """
     if isinstance(schema, dict):
-        given = mapping(value, field_path)
+        given = as_mapping(value, field_path)
         if unknown := [key for key in given if key not in schema]:
             context = f"in `{field_path}`: " if field_path else ""
             raise AbreastError(f"{context}{unknown_name('field', unknown[0], schema)}")
         return {
-            key: conformed(given.get(key), field, f"{field_path}.{key}".lstrip(".")) for key, field in schema.items()
+            key: convert_field(given.get(key), field, f"{field_path}.{key}".lstrip("."))
+            for key, field in schema.items()
         }
     if isinstance(schema, list):
         if not isinstance(value, list | None):
             raise _wrong_type("a list", value, field_path)
-        return [conformed(item, schema[0], f"{field_path}[{k}]") for k, item in enumerate(value or ())]
+        return [convert_field(item, schema[0], f"{field_path}[{k}]") for k, item in enumerate(value or ())]
     if schema not in (str, float, bool):
         return schema(value, field_path)
     if value is None:
         return schema()
     if schema is float:
-        return number(value, field_path)
+        return as_number(value, field_path)
     if schema is bool:
         if str(value).lower() not in _BOOLEANS:
             raise _wrong_type("true or false", value, field_path)
@@ -144,14 +145,14 @@ def conformed(value: Any, schema: Any, field_path: str = "") -> Any:
     return str(value)
 
 
-def mapping(value: Any, field_path: str) -> dict[Any, Any]:
+def as_mapping(value: Any, field_path: str) -> dict[Any, Any]:
     """Return a value that must be a mapping, or an empty mapping if the value was left out."""
     if not isinstance(value, dict | None):
         raise _wrong_type("fields, as in {name: value}", value, field_path)
     return value or {}
 
 
-def number(value: Any, field_path: str) -> float:
+def as_number(value: Any, field_path: str) -> float:
     """Return a value that must be present, and must be a finite number."""
     if value is None:
         raise AbreastError(f"`{field_path}` is missing.")

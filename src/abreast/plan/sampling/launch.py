@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 import abreast.kernel as K
-from abreast.plan.collision.collisions import Collisions
-from abreast.plan.collision.tables import Mirror, Tables
+from abreast.plan.collision.tables import CollisionTables, MirroredArray
+from abreast.plan.collision.world import CollisionWorld
 from abreast.plan.sampling.buffers import (
     BAD_ENDS,
     BUDGET,
@@ -38,17 +38,17 @@ _SLICE_SECONDS = 0.05
 
 
 class Searches:
-    def __init__(self, collisions: Collisions, resolution: float | None, slots: int, nodes: int = 2**18) -> None:
+    def __init__(self, collisions: CollisionWorld, resolution: float | None, slots: int, nodes: int = 2**18) -> None:
         self._collisions, self._resolution, self._slots = collisions, resolution, slots
         self._device = device = collisions.device
         self._team = 1 if slots > 1 else _WARPS if device.asynchronous else getattr(device, "threads", 1)
         size, cells = collisions.joints.size, FIRST_POINTS + nodes // 16
-        self._control = Mirror(device, (slots, CONTROL_WIDTH), K.int32)
+        self._control = MirroredArray(device, (slots, CONTROL_WIDTH), K.int32)
         self._ends, self._faults = (
-            Mirror(device, (slots, MAX_ENDS, size), K.float32),
-            Mirror(device, (slots, MAX_ENDS, 2), K.int32),
+            MirroredArray(device, (slots, MAX_ENDS, size), K.float32),
+            MirroredArray(device, (slots, MAX_ENDS, 2), K.int32),
         )
-        self._path = Mirror(device, (slots, MAX_WAYPOINTS, size), K.float32)
+        self._path = MirroredArray(device, (slots, MAX_WAYPOINTS, size), K.float32)
         self._space = Space(
             *(mirror.array for mirror in (self._control, self._ends, self._faults, self._path)),
             device.empty((slots, nodes, size), K.float32),
@@ -65,7 +65,7 @@ class Searches:
         self._own = memoryview(self._control.host[0])  # quicker than NumPy for single numbers
         self._paths, self._first_ends = list(self._path.host), self._ends.host[0]
         self._kernels = K.Kernel(self._searching, groups=True), K.Kernel(self._simplifying, groups=True)
-        self._bound_to: Tables | None = None
+        self._bound_to: CollisionTables | None = None
         self._simplify: Any = None
         self._winding = np.array(
             [own.joint.kind == "hinge" and own.joint.limits[0] == -np.inf for own in collisions.joints.joints]
@@ -76,10 +76,10 @@ class Searches:
         """The start's whole turns, which the search leaves out, since float32 would lose the rest beside them."""
         return 2 * np.pi * np.round(np.nan_to_num(ends[0]) / (2 * np.pi)) * self._winding
 
-    def _searching(self, tables: Tables, space: Space, resolution: K.Scalar | None, sharing: K.Scalar) -> None:
+    def _searching(self, tables: CollisionTables, space: Space, resolution: K.Scalar | None, sharing: K.Scalar) -> None:
         Search(self._collisions.joints, tables, space, resolution, K.where(sharing, 0, K.group())).run()
 
-    def _simplifying(self, tables: Tables, space: Space, resolution: K.Scalar | None) -> None:
+    def _simplifying(self, tables: CollisionTables, space: Space, resolution: K.Scalar | None) -> None:
         Simplifier(self._collisions.joints, tables, space, resolution).run()
 
     def prepare(self, simplifying: bool) -> None:

@@ -12,11 +12,11 @@ import abreast.kernel as K
 from abreast.arrays import finite_array
 from abreast.errors import AbreastError
 from abreast.geometry.pose import Pose
-from abreast.model.joint_set import Hold, JointSet
+from abreast.model.kinematics.joint_set import Hold, JointSet
 from abreast.model.model import Model
-from abreast.plan.collision.collisions import Collisions, Pair
-from abreast.plan.collision.reasons import Reasons
-from abreast.plan.collision.results import NOTHING
+from abreast.plan.collision.results import NO_COLLISION
+from abreast.plan.collision.world import CollisionWorld, LinkPair
+from abreast.plan.failure_reasons import FailureReasons
 from abreast.plan.ik.solver import IK, target_row
 from abreast.plan.lift_off import Ends, Lifter
 from abreast.plan.plan import Plan
@@ -33,7 +33,7 @@ class Queries:
     """The caller loads the scene into `collisions`, and holds the lock."""
 
     def __init__(
-        self, model: Model, joints: JointSet, collisions: Collisions, device: K.Device, resolution: float | None
+        self, model: Model, joints: JointSet, collisions: CollisionWorld, device: K.Device, resolution: float | None
     ) -> None:
         self._model, self._joints, self._collisions = model, joints, collisions
         self._device, self._resolution, self._shape = device, resolution, (joints.size,)
@@ -42,7 +42,7 @@ class Queries:
             k for k, own in enumerate(joints.joints) if own.joint.kind == "hinge" and own.joint.limits[0] == -np.inf
         ]
         self.single = Searches(collisions, resolution, slots=1)
-        self.reasons = Reasons(collisions, self.single)
+        self.reasons = FailureReasons(collisions, self.single)
         self._solvers: dict[tuple[str, ...], IK] = {}
 
     @functools.cached_property
@@ -54,9 +54,9 @@ class Queries:
         """For the optimiser's seeds, which need not be certified."""
         return Searches(self._collisions, _SEED_RESOLUTION, _BATCH_SLOTS, _BATCH_NODES)
 
-    def excuse_at(self, start: np.ndarray) -> frozenset[Pair]:
+    def excuse_at(self, start: np.ndarray) -> frozenset[LinkPair]:
         """Leave out of this query those excusable pairs that touch at its start, and return them."""
-        collisions, excused = self._collisions, frozenset[Pair]()
+        collisions, excused = self._collisions, frozenset[LinkPair]()
         with collisions.relaxed(None):  # A held object's support must not hide them.
             while collisions.excusable:
                 collisions.excuse(excused)
@@ -84,7 +84,7 @@ class Queries:
         return lifter.ends(rows, at_rest) if collisions.holds_something else Ends(rows, rows)
 
     def valid(self, states: np.ndarray) -> np.ndarray:
-        return self.single.faults_of(states)[:, 0] == NOTHING
+        return self.single.faults_of(states)[:, 0] == NO_COLLISION
 
     def search(self, ends: np.ndarray, simplify: bool, deadline: float, timeout: float, seed: int) -> Plan:
         status, ends = self.solve(ends, simplify, deadline, timeout, seed)
@@ -203,7 +203,7 @@ class Queries:
         free = solver.solve(targets, None, seed, hold=hold)
         if free.solved.any():
             goals = free.q[free.solved]
-            if (valid := (faults := self.single.faults_of(goals))[:, 0] == NOTHING).any():
+            if (valid := (faults := self.single.faults_of(goals))[:, 0] == NO_COLLISION).any():
                 return goals[valid]
             return f"The goal pose was reached only in collision: {self.reasons.fault(goals[0], *faults[0])}"
         metres, radians = free.error[free.error.sum(1).argmin()]

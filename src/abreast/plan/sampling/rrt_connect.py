@@ -6,11 +6,11 @@ It stops when its budget of work is spent, and a later launch goes on from there
 import abreast.kernel as K
 from abreast.geometry.vector import dot
 from abreast.kernel import Scalar
-from abreast.model.joint_set import JointSet
-from abreast.plan.collision.checker import Check
+from abreast.model.kinematics.joint_set import JointSet
+from abreast.plan.collision.checker import CollisionCheck
 from abreast.plan.collision.motion_validator import MotionValidator
-from abreast.plan.collision.results import NOTHING, EachState
-from abreast.plan.collision.tables import Tables
+from abreast.plan.collision.results import NO_COLLISION, PerStateResult
+from abreast.plan.collision.tables import CollisionTables
 from abreast.plan.sampling.buffers import (
     BAD_ENDS,
     BEYOND_LIMITS,
@@ -36,7 +36,9 @@ _LEAST_DETOUR = 6.0  # metres
 
 
 class Search:
-    def __init__(self, joints: JointSet, tables: Tables, space: Space, resolution: Scalar, slot: Scalar) -> None:
+    def __init__(
+        self, joints: JointSet, tables: CollisionTables, space: Space, resolution: Scalar, slot: Scalar
+    ) -> None:
         self._joints, self._tables, self._space, self._slot = joints, tables, space, slot
         self._member = K.group() - slot  # of the groups that share this search
         self._edges = MotionValidator(joints, tables, resolution, K.Var(0, uniform=True))
@@ -63,8 +65,10 @@ class Search:
                 inside = (
                     inside & (x >= max(low, -FURTHEST) - LIMIT_TOLERANCE) & (x <= min(high, FURTHEST) + LIMIT_TOLERANCE)
                 )
-            verdict = EachState(inside & wanted)
-            Check(self._joints, self._tables, [K.where(inside, x, 0.0) for x in q], verdict, work=self._edges.work)
+            verdict = PerStateResult(inside & wanted)
+            CollisionCheck(
+                self._joints, self._tables, [K.where(inside, x, 0.0) for x in q], verdict, work=self._edges.work
+            )
             with K.when(wanted):
                 part, other = verdict.colliding_pair.value
                 space.faults[slot, end, 0], space.faults[slot, end, 1] = K.where(inside, part, BEYOND_LIMITS), other
@@ -77,7 +81,7 @@ class Search:
         for member in K.loop(0, space.turns.shape[1], TURNS_APART):
             space.turns[slot, member] = 0
         for end in K.loop(space.control[slot, ENDS]):
-            with K.when(space.faults[slot, end, 0] == NOTHING):
+            with K.when(space.faults[slot, end, 0] == NO_COLLISION):
                 forest.add(K.minimum(end, 1), self._end(end), -1 - end)
         with K.when((forest.size(0) == 0) | (forest.size(1) == 0)):
             space.control[slot, STATUS] = BAD_ENDS

@@ -10,9 +10,9 @@ from typing import NamedTuple
 import abreast.kernel as K
 from abreast.geometry.vector import dot
 from abreast.kernel import Scalar
-from abreast.model.joint_set import JointSet
+from abreast.model.kinematics.joint_set import JointSet
 from abreast.plan.collision.motion_validator import MotionValidator
-from abreast.plan.collision.tables import Tables
+from abreast.plan.collision.tables import CollisionTables
 from abreast.plan.sampling.buffers import BUDGET, LENGTH, MAX_WAYPOINTS, SOLVED, STATUS, Space
 
 _SKIP, _STRAIGHTEN, _CUT = range(3)  # leave waypoints out; take one joint's detour out of a corner; cut a corner off
@@ -47,7 +47,7 @@ def _chosen(condition: Scalar, a: Configuration, b: Configuration) -> Configurat
 class Simplifier:
     """A round reads the old path from scratch space, and writes the new one in its place in the slot."""
 
-    def __init__(self, joints: JointSet, tables: Tables, space: Space, resolution: Scalar) -> None:
+    def __init__(self, joints: JointSet, tables: CollisionTables, space: Space, resolution: Scalar) -> None:
         self._space, self._slot, self._axes = space, K.group(), range(joints.size)
         self._edges = MotionValidator(joints, tables, resolution, K.Var(0, uniform=True))
         self._old = [K.Scratch(MAX_WAYPOINTS, uniform=True) for _ in self._axes]

@@ -12,9 +12,9 @@ from abreast.geometry.pose import Pose
 from abreast.geometry.small_systems import damped_step
 from abreast.geometry.vector import Vec3, X, dot
 from abreast.kernel import Scalar
-from abreast.model.forward_kinematics import Frames
-from abreast.model.joint_set import JointSet
-from abreast.plan.collision.tables import CLUSTER, Tables
+from abreast.model.kinematics.forward_kinematics import Frames
+from abreast.model.kinematics.joint_set import JointSet
+from abreast.plan.collision.tables import CLUSTER, CollisionTables
 
 _SLIDES, _ONE_LIMB, _SHORT = 0.5, 0.9, 0.03  # shares of the steps
 _STEP, _SHORT_STEP = 1.0, 0.2  # in joint space
@@ -41,7 +41,9 @@ class Manner(NamedTuple):
         return K.where(self.length < _SHORT, _SHORT_STEP, _STEP)
 
 
-def steer(joints: JointSet, tables: Tables, q: Sequence[Scalar], toward: list[Scalar], manner: Manner) -> list[Scalar]:
+def steer(
+    joints: JointSet, tables: CollisionTables, q: Sequence[Scalar], toward: list[Scalar], manner: Manner
+) -> list[Scalar]:
     """A change of the joints. `toward` is the one that would reach the sample."""
     ends, change = joints.limb_ends(), K.Var(toward, uniform=True)
     with K.when(manner.kind < _ONE_LIMB):

@@ -11,17 +11,17 @@ from typing import Any, NamedTuple
 
 import abreast.kernel as K
 from abreast.geometry.rotation import Quat
-from abreast.geometry.sdf import from_primitive
+from abreast.geometry.sdf import rounded_box_distance
 from abreast.geometry.small_systems import solve_positive
 from abreast.geometry.spatial import Transform
 from abreast.geometry.vector import Mat3, Vec3, Z, chosen, dot
 from abreast.kernel import Scalar
-from abreast.model.joint_set import JointSet
-from abreast.model.tree import Site
+from abreast.model.kinematics.joint_set import JointSet
+from abreast.model.kinematics.tree import Site
 from abreast.plan.collision.placed_frames import PlacedFrames
-from abreast.plan.collision.proximity import Near, Other, Proximity, SphereApproximation
+from abreast.plan.collision.proximity import NearbyPair, NearbyShape, Proximity, SphereApproximation
 from abreast.plan.collision.signed_distance_field import SignedDistanceField
-from abreast.plan.collision.tables import Tables
+from abreast.plan.collision.tables import CollisionTables
 from abreast.plan.ik.damped_least_squares import METRES_PER_RADIAN, stepped, tool_errors
 from abreast.plan.tamp.layout import BOX, GRASP, ITEM, MAX_ITEMS, SURFACE, Things
 
@@ -87,7 +87,7 @@ class Optimiser:
         joints: JointSet,
         tool: Site,
         fingers: str,
-        tables: Tables,
+        tables: CollisionTables,
         covers: SphereApproximation,
         things: Things,
         found: Candidates,
@@ -300,7 +300,7 @@ class Optimiser:
         for j, x in enumerate(stepped(joints, q, rows, errors, drift)):
             found.q[K.index(), end, j] = x
 
-    def _nearby(self, placed: PlacedFrames, action: Scalar) -> Iterator[tuple[Near, tuple[Scalar, ...]]]:
+    def _nearby(self, placed: PlacedFrames, action: Scalar) -> Iterator[tuple[NearbyPair, tuple[Scalar, ...]]]:
         """Each with the action and the item to blame, if any."""
         proximity = Proximity(self._tables, self._covers, placed, 0.0)
         for loop in (proximity.to_obstacles, proximity.to_itself):
@@ -312,7 +312,7 @@ class Optimiser:
                     flat = _flat(box, frame)
                     with K.when(K.any_lane((flat.centre - centre).norm() < cluster.radius + flat.half.norm())):
                         pose = Transform(flat.centre, _about_z(flat.axis.y, flat.axis.x))
-                        other = Other(pose, lambda point, _: from_primitive(point, flat.half, 0.0, 0.0))
+                        other = NearbyShape(pose, lambda point, _: rounded_box_distance(point, flat.half, 0.0, 0.0))
                         for part in K.loop(cluster.part, cluster.parts_end):
                             yield from (
                                 (near, (action, number)) for near in proximity.between(part, cluster.frame, other, 0.0)

@@ -7,8 +7,8 @@ import numpy as np
 from abreast.errors import AbreastError
 from abreast.geometry.spatial import Transform
 from abreast.geometry.vector import Vec3
-from abreast.model.forward_kinematics import Frames
-from abreast.model.joint_set import JointSet
+from abreast.model.kinematics.forward_kinematics import Frames
+from abreast.model.kinematics.joint_set import JointSet
 from abreast.model.model import Model
 from abreast.plan.collision.parts import parts_of
 from abreast.plan.tamp.things import Gripper
@@ -61,7 +61,7 @@ class Fingers:
         ]
         T_tool_world = (poses[self._tool.link] @ self._tool.pose.transform()).inverse()
         return [
-            (T_tool_world @ poses[tree.carriers[part.link]]).apply(Vec3(*part.bounds.sphere[:3].tolist()))
+            (T_tool_world @ poses[tree.weld_roots[part.link]]).apply(Vec3(*part.bounds.sphere[:3].tolist()))
             for part in parts_of(self._model)
             if part.name in self.links
         ]

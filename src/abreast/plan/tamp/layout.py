@@ -10,7 +10,7 @@ import abreast.kernel as K
 from abreast.errors import AbreastError
 from abreast.geometry.pose import Pose
 from abreast.geometry.vector import Vec3
-from abreast.plan.collision.tables import Format
+from abreast.plan.collision.tables import RowFormat
 from abreast.plan.obstacles import Obstacle
 from abreast.plan.tamp.things import Grasp, Gripper, Item, Surface
 
@@ -18,10 +18,12 @@ MAX_ITEMS = 64
 FINGER_GAP = 0.006  # between an open finger and the item
 _RESTING = 0.005  # how far above or below a surface an item on it may be
 
-BOX = Format(centre=Vec3, half=Vec3, cosine=float, sine=float)
-GRASP = Format(position=Vec3, w=float, vector=Vec3, slide=Vec3, fingers=float)  # The last is their joint's, when open.
-ITEM = Format(position=Vec3, yaw=float, radius=float, box=int, boxes_end=int, grasp=int, grasps=int)
-SURFACE = Format(position=Vec3, yaw=float, half_x=float, half_y=float)
+BOX = RowFormat(centre=Vec3, half=Vec3, cosine=float, sine=float)
+GRASP = RowFormat(
+    position=Vec3, w=float, vector=Vec3, slide=Vec3, fingers=float
+)  # The last is their joint's, when open.
+ITEM = RowFormat(position=Vec3, yaw=float, radius=float, box=int, boxes_end=int, grasp=int, grasps=int)
+SURFACE = RowFormat(position=Vec3, yaw=float, half_x=float, half_y=float)
 
 
 class Things(NamedTuple):

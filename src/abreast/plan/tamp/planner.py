@@ -14,8 +14,8 @@ import abreast.kernel as K
 from abreast.arrays import finite_vector, positive_number
 from abreast.errors import AbreastError, unknown_name, whole_number
 from abreast.geometry.pose import Pose
-from abreast.model.joint_set import Hold, JointSet
-from abreast.plan.collision.collisions import Collisions, Exemptions
+from abreast.model.kinematics.joint_set import Hold, JointSet
+from abreast.plan.collision.world import CollisionWorld, Exemptions
 from abreast.plan.ik.solver import IK
 from abreast.plan.planner import Planner
 from abreast.plan.scene import Scene, checked_scene
@@ -66,7 +66,7 @@ class TaskPlanner:
                 f"{unknown_name('unplanned joint', gripper.joint, held)} Leave the gripper out of joints=."
             )
         self._fingers = Fingers(model, gripper)
-        self._collisions = Collisions(model, self._joints, planner.device, Exemptions(planner.ignored_pairs, {}))
+        self._collisions = CollisionWorld(model, self._joints, planner.device, Exemptions(planner.ignored_pairs, {}))
         self._ik = IK(model, gripper.tool, planner.joint_names, planner.device)
         optimiser = functools.partial(Optimiser, self._joints, tree.frame(gripper.tool), gripper.joint)
         self._kernel = K.Kernel(lambda *arguments: optimiser(*arguments).run(), groups=True)

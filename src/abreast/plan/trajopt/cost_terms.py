@@ -11,13 +11,13 @@ from abreast.geometry.spatial import Spatial, Transform
 from abreast.geometry.vector import Vec3, X, Y, Z, choose
 from abreast.kernel import Scalar
 from abreast.kernel.lang.pytree import leaves
-from abreast.model.forward_kinematics import Frames
-from abreast.model.joint_set import JointSet
-from abreast.model.tree import Site
+from abreast.model.kinematics.forward_kinematics import Frames
+from abreast.model.kinematics.joint_set import JointSet
+from abreast.model.kinematics.tree import Site
 from abreast.plan.collision.parts import frame_links
 from abreast.plan.collision.placed_frames import PlacedFrames
 from abreast.plan.collision.proximity import Proximity, SphereApproximation
-from abreast.plan.collision.tables import Tables
+from abreast.plan.collision.tables import CollisionTables
 from abreast.plan.trajopt.bspline import MAX_SPANS, SAMPLES_PER_SPAN
 from abreast.plan.trajopt.penalties import Row, Rows, Vectors
 from abreast.plan.trajopt.torques import Torques
@@ -82,7 +82,7 @@ class Guides(NamedTuple):
 class Aims:
     """The rows of one iteration."""
 
-    def __init__(self, joints: JointSet, wishes: Wishes, tables: Tables, vectors: Vectors) -> None:
+    def __init__(self, joints: JointSet, wishes: Wishes, tables: CollisionTables, vectors: Vectors) -> None:
         self._joints, self._wishes, self._tables, self._vectors = joints, wishes, tables, vectors
         self._held, self._places = tables.held_values(joints), Rows(vectors, _NEAR_ROWS)
         self._costs = Rows(vectors, _NEAR_ROWS)
@@ -114,7 +114,7 @@ class Aims:
         """Returns whether the sample is on a line."""
         tool, samples, frames = self._wishes.tool, self._vectors.basis.samples, placed.frames
         assert tool is not None
-        frame = frame_links(frames.tree).index(frames.tree.carriers[tool.link])
+        frame = frame_links(frames.tree).index(frames.tree.weld_roots[tool.link])
         position, turn = frames.position(tool.link, tool.pose), frames.orientation(tool.link) @ tool.pose.quat()
 
         def add(rows: list[tuple[Scalar, Spatial, Scalar, Scalar, Scalar]]) -> None:

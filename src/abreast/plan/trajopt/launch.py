@@ -8,9 +8,9 @@ import numpy as np
 
 import abreast.kernel as K
 from abreast.geometry.pose import Pose
-from abreast.plan.collision.collisions import Collisions
 from abreast.plan.collision.motion_validator import MotionValidator
-from abreast.plan.collision.tables import Tables
+from abreast.plan.collision.tables import CollisionTables
+from abreast.plan.collision.world import CollisionWorld
 from abreast.plan.trajopt.bspline import FIXED, Spline, spline_for
 from abreast.plan.trajopt.cost_terms import LINE_WIDTH, Guides, Wishes
 from abreast.plan.trajopt.curves import Curve, straight
@@ -45,7 +45,7 @@ class Outset(NamedTuple):
 
 
 class Refiner:
-    def __init__(self, collisions: Collisions) -> None:
+    def __init__(self, collisions: CollisionWorld) -> None:
         self._collisions, self._device, self._joints = collisions, collisions.device, collisions.joints
         self._kernel = functools.lru_cache(_KERNELS_KEPT)(self._new_kernel)
         self._certifier = K.Kernel(self._certifying, groups=True)
@@ -76,7 +76,7 @@ class Refiner:
         """Kernels leave whole turns out, since float32 would lose the rest beside them."""
         return 2 * np.pi * np.round(q / (2 * np.pi)) * self.winding
 
-    def _certifying(self, tables: Tables, touched: K.Array, pieces: K.Array) -> None:
+    def _certifying(self, tables: CollisionTables, touched: K.Array, pieces: K.Array) -> None:
         edges = MotionValidator(self._joints, tables, None, K.Var(0, uniform=True))
         for piece in K.loop(K.group(), pieces.shape[0], self._sharers):
             with K.when(touched.atomic_load(0) == 0):

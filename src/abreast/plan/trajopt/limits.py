@@ -11,9 +11,9 @@ import numpy as np
 from abreast.arrays import positive_number
 from abreast.errors import AbreastError, AbreastWarning, is_misspelt, unknown_name
 from abreast.model.io.load import PathLike
-from abreast.model.joint_set import JointSet
-from abreast.model.tree import Joint
-from abreast.plan.moveit.ros_yaml import conformed, mapping, number, reading
+from abreast.model.kinematics.joint_set import JointSet
+from abreast.model.kinematics.tree import Joint
+from abreast.plan.moveit.ros_yaml import as_mapping, as_number, convert_field, open_message
 from abreast.plan.sampling.buffers import LIMIT_TOLERANCE
 
 _GENTLE = {"hinge": (1.0, 2.0, 20.0), "slide": (0.25, 0.5, 5.0)}  # velocity, acceleration and jerk
@@ -52,16 +52,16 @@ class Limits(NamedTuple):
 
 def read_limits(file: PathLike) -> JointLimits:
     """MoveIt's joint_limits.yaml. A limit counts where its `has_..._limits` is true."""
-    with reading(file, "joint_limits.yaml", ("joint_limits", *_FACTORS)) as message:
+    with open_message(file, "joint_limits.yaml", ("joint_limits", *_FACTORS)) as message:
         # The file may hold other parameters too, so only near misses are refused.
         for key in message.keys() - {"joint_limits", *_FACTORS}:
             if is_misspelt(str(key), _FACTORS, 0.8):
                 raise unknown_name("setting", key, _FACTORS)
-        if not (joints := mapping(message.get("joint_limits"), "joint_limits")):
+        if not (joints := as_mapping(message.get("joint_limits"), "joint_limits")):
             raise AbreastError("`joint_limits` lists no joints. Indent them under it.")
         position, bounds = {}, {kind: dict[str, float]() for kind in _KINDS}
         for name, given in joints.items():
-            found = _switched_on(mapping(given, name), name)
+            found = _switched_on(as_mapping(given, name), name)
             if ranges := [found[kind] for kind in _RANGES if kind in found]:
                 position[name] = max(low for low, _ in ranges), min(high for _, high in ranges)
                 if position[name][0] > position[name][1]:
@@ -71,7 +71,7 @@ def read_limits(file: PathLike) -> JointLimits:
                 bounds[kind][name] = positive_number(
                     f"max_{kind} of {name!r}", abs(value) if kind == "deceleration" else value
                 )
-        first, second = (_scale(key, number(message.get(key, 1.0), key)) for key in _FACTORS)
+        first, second = (_scale(key, as_number(message.get(key, 1.0), key)) for key in _FACTORS)
         return JointLimits(position, **bounds, scales=(first, second))
 
 
@@ -82,8 +82,8 @@ def _switched_on(given: dict[str, Any], joint: str) -> dict[str, list[float]]:
     found = {}
     for kind, keys in _FIELDS.items():
         switch = f"has_{kind}_limits"
-        if conformed(given.get(switch, any(key in given for key in keys)), bool, f"{joint}.{switch}"):
-            found[kind] = [number(given.get(key), f"{joint}.{key}") for key in keys]
+        if convert_field(given.get(switch, any(key in given for key in keys)), bool, f"{joint}.{switch}"):
+            found[kind] = [as_number(given.get(key), f"{joint}.{key}") for key in keys]
     return found
 
 

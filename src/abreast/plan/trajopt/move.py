@@ -11,7 +11,7 @@ import numpy as np
 import yaml
 
 from abreast.errors import AbreastError, import_extra, unknown_name
-from abreast.files import write_for_user
+from abreast.files import write_user_file
 from abreast.plan.trajopt.curves import Curve
 
 FORMAT_VERSION = 1
@@ -96,7 +96,7 @@ class Move(NamedTuple):
         if path.suffix.lower() not in SUFFIXES:
             raise AbreastError(f"{path} must end in .json, .yaml or .csv.")
         self._require_solved()
-        write_for_user(path, self.text(path.suffix.lower()[1:]).encode())
+        write_user_file(path, self.text(path.suffix.lower()[1:]).encode())
 
     def plot(self, file: str | os.PathLike[str]) -> None:
         """Each joint's position and its derivatives against time, as a .png, .svg or .pdf."""
@@ -114,7 +114,7 @@ class Move(NamedTuple):
         panel.set_xlabel("seconds")
         figure.legend(lines, [name.replace("$", r"\$") for name in self.joint_names], loc="outside right upper")
         figure.savefig(picture := io.BytesIO(), format=path.suffix.lower()[1:])
-        write_for_user(path, picture.getvalue())
+        write_user_file(path, picture.getvalue())
 
     def _require_solved(self) -> None:
         if not self.solved:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from abreast.geometry.pose import Pose
-from abreast.plan.collision.reasons import listed
+from abreast.plan.failure_reasons import listed
 from abreast.plan.lift_off import Ends
 from abreast.plan.plan import Plan
 from abreast.plan.trajopt.cost_terms import Wishes

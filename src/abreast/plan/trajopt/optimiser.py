@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 import abreast.kernel as K
 from abreast.geometry.vector import chosen
 from abreast.kernel import Scalar
-from abreast.model.joint_set import JointSet
+from abreast.model.kinematics.joint_set import JointSet
 from abreast.plan.collision.proximity import SphereApproximation
-from abreast.plan.collision.tables import Tables
+from abreast.plan.collision.tables import CollisionTables
 from abreast.plan.trajopt.bspline import FIXED, Basis
 from abreast.plan.trajopt.cost_terms import Aims, Guides, Wishes, in_seconds
 from abreast.plan.trajopt.lbfgs import Secants
@@ -48,7 +48,7 @@ class Optimiser:
         self,
         joints: JointSet,
         wishes: Wishes,
-        tables: Tables,
+        tables: CollisionTables,
         covers: SphereApproximation,
         basis: Basis,
         guides: Guides,

@@ -9,9 +9,9 @@ import numpy as np
 
 from abreast.arrays import finite_number, finite_vector, positive_number
 from abreast.geometry.pose import Pose
-from abreast.model.joint_set import Hold
-from abreast.model.kinematics import Kinematics
-from abreast.plan.collision.reasons import listed
+from abreast.model.kinematics.batched import Kinematics
+from abreast.model.kinematics.joint_set import Hold
+from abreast.plan.failure_reasons import listed
 from abreast.plan.ik.solver import IK, Found, target_row
 from abreast.plan.trajopt.curves import Curve, braking_together, continuing, stopping_at_each, without_stopping
 

@@ -9,8 +9,8 @@ from abreast.errors import AbreastError
 from abreast.geometry.spatial import MassProperties
 from abreast.geometry.vector import Vec3
 from abreast.kernel import Scalar
-from abreast.model.forward_kinematics import Frames
-from abreast.model.joint_set import JointSet
+from abreast.model.kinematics.forward_kinematics import Frames
+from abreast.model.kinematics.joint_set import JointSet
 from abreast.model.model import Model
 from abreast.plan.trajopt.curves import Curve
 from abreast.sim.rigid.dynamics import bias_accelerations, inertial_wrenches
@@ -23,7 +23,7 @@ class Torques:
     def __init__(self, model: Model, joints: JointSet) -> None:
         self._joints, self._gravity, tree = joints, model.source.gravity, joints.tree
         carried: dict[int, list[MassProperties]] = {}
-        for body, carrier, pose in zip(model.bodies, tree.carriers, tree.fixed_poses, strict=True):
+        for body, carrier, pose in zip(model.bodies, tree.weld_roots, tree.fixed_poses, strict=True):
             carried.setdefault(carrier, []).append(body.inertia.moved(pose))
         self._inertias = {link: MassProperties.joined(own) for link, own in carried.items() if link}
         if not any(own.has_inertia for own in self._inertias.values()):

@@ -38,7 +38,7 @@ class FluidDrag(WindForce):
             rows = [(motion.from_origin(marker), motion.velocities[marker.link], shape) for marker, shape in bodies]
             wrench_of = functools.partial(_wrench_and_jacobian, functools.partial(law, density, viscosity), wind)
             for (marker, _), (wrench, jacobian) in zip(bodies, K.looped(wrench_of, rows), strict=True):
-                loads.add_drag(model.tree.carriers[marker.link], Spatial.of(wrench), jacobian)
+                loads.add_drag(model.tree.weld_roots[marker.link], Spatial.of(wrench), jacobian)
 
 
 def _bodies(model: RigidModel, parameters: Parameters) -> tuple[list[Any], list[Any]]:
@@ -46,7 +46,7 @@ def _bodies(model: RigidModel, parameters: Parameters) -> tuple[list[Any], list[
     mj = model.mujoco
     boxes, ellipsoids = [], []
     for link in range(mj.nbody):
-        if not model.tree.carriers[link] or mj.body_mass[link] < TINY:
+        if not model.tree.weld_roots[link] or mj.body_mass[link] < TINY:
             continue
         geoms = np.flatnonzero((mj.geom_bodyid == link) & (mj.geom_fluid[:, 0] > 0)).tolist()
         for geom in geoms:

@@ -7,7 +7,7 @@ from abreast.geometry.rotation import Quat
 from abreast.geometry.spatial import Inertia, MassProperties, Spatial, Transform
 from abreast.geometry.vector import Vec3, symmetric, tidy
 from abreast.kernel import Scalar
-from abreast.model.forward_kinematics import Frames
+from abreast.model.kinematics.forward_kinematics import Frames
 from abreast.sim.rigid.model import Marker, RigidModel
 from abreast.sim.rigid.motion import Motion
 from abreast.sim.rigid.tree_matrix import TreeMatrix
@@ -34,7 +34,7 @@ def local_inertias(model: RigidModel, parameters: Parameters, root: int = 0) -> 
     """
     tree = model.tree
     parts = defaultdict(list)
-    for link, (carrier, pose) in enumerate(zip(tree.carriers, tree.fixed_poses, strict=True)):
+    for link, (carrier, pose) in enumerate(zip(tree.weld_roots, tree.fixed_poses, strict=True)):
         if tree.is_within(link, root) if root else carrier:
             principal = MassProperties(
                 parameters("body_mass", link), Vec3(), symmetric(*parameters("body_inertia", link))

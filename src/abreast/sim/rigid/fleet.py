@@ -107,6 +107,6 @@ class Fleet:
     def carried_mass(self, link: int) -> float:
         """Return the mass of the whole robot that a link is part of, in kg."""
         tree = self._model.tree
-        while tree.carriers[tree.links[link].parent]:
+        while tree.weld_roots[tree.links[link].parent]:
             link = tree.links[link].parent
         return float(self._model.mujoco.body_subtreemass[link])

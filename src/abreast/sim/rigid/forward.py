@@ -61,7 +61,7 @@ class ForwardDynamics(NamedTuple):
         view = ComponentView(model, state, motion, stage.act, step_fraction)
         smooth = smooth_dynamics(view, self.components, state.ctrl[K.index()])
 
-        links = (model.tree.carriers[link] for pair in self.collision.pairs for link in moving_links(model, pair))
+        links = (model.tree.weld_roots[link] for pair in self.collision.pairs for link in moving_links(model, pair))
         places = Places(motion.frames, links)
         collision = Collision(model, self.collision, state, motion.frames)
 

@@ -9,12 +9,12 @@ from collections.abc import Mapping, Sequence
 from abreast.geometry.spatial import MassProperties, Spatial
 from abreast.geometry.vector import Vec3, X, Y, Z
 from abreast.kernel import Scalar
-from abreast.model.tree import Tree
+from abreast.model.kinematics.tree import KinematicTree
 from abreast.sim.rigid.motion import Motion
 from abreast.sim.rigid.tree_matrix import Entries
 
 
-def lone_bodies(tree: Tree) -> dict[int, range]:
+def lone_bodies(tree: KinematicTree) -> dict[int, range]:
     """Return the degrees of freedom of each link that is free and carries no joint."""
     return {
         placed.link: placed.dofs

@@ -8,7 +8,7 @@ from abreast.geometry.rotation import Quat
 from abreast.geometry.spatial import MassProperties
 from abreast.geometry.vector import Vec3, X, Y, Z
 from abreast.kernel import Scalar
-from abreast.model.tree import Tree
+from abreast.model.kinematics.tree import KinematicTree
 from abreast.sim.rigid import dynamics
 from abreast.sim.rigid.forward import ForwardResult, StageInput
 from abreast.sim.rigid.free_bodies import lone_bodies
@@ -30,7 +30,9 @@ class Integrated(NamedTuple):
     rates: dict[str, list[Scalar]]  # at which qpos, qvel and act changed over the step
 
 
-def integrate_positions(tree: Tree, qpos: Sequence[Scalar], rates: Sequence[Scalar], time: Scalar) -> list[Scalar]:
+def integrate_positions(
+    tree: KinematicTree, qpos: Sequence[Scalar], rates: Sequence[Scalar], time: Scalar
+) -> list[Scalar]:
     """Return the positions after `time` at constant `rates`."""
     result = []
     for placed in tree.joints:
@@ -178,7 +180,7 @@ def runge_kutta(
     return Integrated(start, StageInput(qpos, qvel, act, acceleration.value), means)
 
 
-def _in_tangent_space(tree: Tree, qvel: list[Scalar], travelled: list[Scalar]) -> list[Scalar]:
+def _in_tangent_space(tree: KinematicTree, qvel: list[Scalar], travelled: list[Scalar]) -> list[Scalar]:
     """Return how fast `travelled` changes. For a rotation, that is dexp⁻¹ of the velocity, to second order."""
     rates = list(qvel)
     for placed in tree.joints:

@@ -6,7 +6,7 @@ import abreast.kernel as K
 from abreast.geometry.spatial import Transform
 from abreast.geometry.vector import Vec3
 from abreast.kernel import Scalar
-from abreast.model.forward_kinematics import Frames
+from abreast.model.kinematics.forward_kinematics import Frames
 from abreast.sim.rigid.model import RigidModel
 from abreast.sim.rigid.motion import mocap_pose
 from abreast.sim.state import State

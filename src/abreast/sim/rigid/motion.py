@@ -10,8 +10,8 @@ from abreast.geometry.rotation import Quat
 from abreast.geometry.spatial import Spatial, Transform
 from abreast.geometry.vector import Vec3
 from abreast.kernel import Scalar
-from abreast.model.forward_kinematics import Frames
-from abreast.model.tree import Tree
+from abreast.model.kinematics.forward_kinematics import Frames
+from abreast.model.kinematics.tree import KinematicTree
 from abreast.sim.rigid.model import Marker, RigidModel
 from abreast.sim.state import State
 
@@ -61,7 +61,7 @@ def rate_of(gradient: Gradient, qvel: Sequence[Scalar]) -> Scalar:
 
 
 def joint_loads(
-    tree: Tree, scalar_forces: Iterable[ScalarForce], start: Sequence[Scalar]
+    tree: KinematicTree, scalar_forces: Iterable[ScalarForce], start: Sequence[Scalar]
 ) -> tuple[list[Scalar], dict[tuple[int, int], Scalar]]:
     """Return `start` plus the joint forces, and the lower triangle of −∂ forces / ∂ qvel.
 
@@ -88,7 +88,7 @@ class Motion:
 
     def __init__(
         self,
-        tree: Tree,
+        tree: KinematicTree,
         qpos: Sequence[Scalar],
         qvel: Sequence[Scalar],
         mocap_poses: Mapping[int, tuple[Vec3, Quat]] | None = None,

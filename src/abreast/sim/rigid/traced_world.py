@@ -12,7 +12,7 @@ from abreast.geometry.rotation import Quat
 from abreast.geometry.spatial import MassProperties, Spatial, Transform
 from abreast.geometry.vector import Vec3, symmetric
 from abreast.kernel import Scalar
-from abreast.kernel.compiler.graph import current
+from abreast.kernel.lang.tracing import current
 from abreast.kernel.lang.vector import read_only
 from abreast.sim.rigid.collision.collision_model import CollisionModel
 from abreast.sim.rigid.constraints.contact_forces import read_contacts

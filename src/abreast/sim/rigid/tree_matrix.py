@@ -9,8 +9,8 @@ from typing import Any
 import abreast.kernel as K
 from abreast.geometry.vector import dot
 from abreast.kernel import Scalar
-from abreast.model.forward_kinematics import Frames
-from abreast.model.tree import Tree
+from abreast.model.kinematics.forward_kinematics import Frames
+from abreast.model.kinematics.tree import KinematicTree
 
 Entries = Mapping[tuple[int, int], Scalar]  # by (row, column), with the column at or below the row
 
@@ -27,7 +27,7 @@ class TreeMatrix:
         self.rows = rows  # each row of the lower triangle, as a dict by column
 
     @staticmethod
-    def zeros(tree: Tree) -> "TreeMatrix":
+    def zeros(tree: KinematicTree) -> "TreeMatrix":
         return TreeMatrix([{j: 0.0 for j in tree.chains[link] if j <= i} for i, link in enumerate(tree.dof_links)])
 
     def plus(self, entries: Entries) -> "TreeMatrix":

@@ -6,7 +6,7 @@ import numpy as np
 
 from abreast.env.vector_env import TaskEnv
 from abreast.geometry.pose import Pose
-from abreast.model.kinematics import Kinematics
+from abreast.model.kinematics.batched import Kinematics
 from abreast.plan.ik.solver import IK
 from abreast.plan.obstacles import Box
 from abreast.plan.plan import Plan

@@ -3,7 +3,7 @@
 import mujoco
 import numpy as np
 
-from abreast.model.tree import Joint
+from abreast.model.kinematics.tree import Joint
 
 _ON_JOINTS = (int(mujoco.mjtTrn.mjTRN_JOINT), int(mujoco.mjtTrn.mjTRN_JOINTINPARENT))
 _ON_TENDONS = (int(mujoco.mjtTrn.mjTRN_TENDON), int(mujoco.mjtTrn.mjTRN_SLIDERCRANK))

@@ -15,10 +15,10 @@ from abreast.errors import AbreastError, AbreastWarning, unknown_name
 from abreast.kernel import Scalar
 from abreast.model.io import xml
 from abreast.model.io.load import is_robot_name, load, name_or_absolute_path
+from abreast.model.kinematics.tree import Joint
 from abreast.model.model import Model
 from abreast.model.options import first_match
 from abreast.model.robots.catalogue import find_robot
-from abreast.model.tree import Joint
 from abreast.settings import assignments, require
 from abreast.tasks.legged.crouch import fit_crouch
 from abreast.tasks.legged.motors import driven_joints

@@ -8,8 +8,8 @@ import mujoco
 import numpy as np
 
 from abreast.errors import AbreastError
-from abreast.model.io.from_mujoco import mesh_of, solid_geoms
-from abreast.model.tree import Tree
+from abreast.model.io.from_mujoco import collidable_geoms, mesh_of
+from abreast.model.kinematics.tree import KinematicTree
 
 _BASE_DOFS = 6
 _FOOT_TOLERANCE = 0.15  # A limb ends in a foot if it reaches to within this fraction of the longest limb's depth.
@@ -33,14 +33,14 @@ class Stance:
         rest_pose: the pose that is nearest to zero within the limits.
     """
 
-    def __init__(self, model: mujoco.MjModel, tree: Tree) -> None:
+    def __init__(self, model: mujoco.MjModel, tree: KinematicTree) -> None:
         self._model = model
         self._data = mujoco.MjData(model)
         self._tree = tree
         self.limits = np.array([placed.joint.limits for placed in tree.joints[1:]])
         self.rest_pose = np.clip(0.0, self.limits[:, 0], self.limits[:, 1])
         on_robot = model.body_weldid[model.geom_bodyid] > 0
-        self._geoms = np.flatnonzero(solid_geoms(model) & on_robot).tolist()
+        self._geoms = np.flatnonzero(collidable_geoms(model) & on_robot).tolist()
 
     def set_pose(self, pose: Sequence[float] | np.ndarray) -> mujoco.MjData:
         """Run forward kinematics, and return MuJoCo's data, which the next call overwrites."""
@@ -59,7 +59,7 @@ class Stance:
     def geoms_of(self, link: int) -> list[int]:
         """Return a link's collision geoms. If it has none, return those of the links that are fixed to it."""
         geom_links = self._model.geom_bodyid
-        rigid_groups = self._tree.carriers
+        rigid_groups = self._tree.weld_roots
         geoms = [geom for geom in self._geoms if geom_links[geom] == link]
         return geoms or [geom for geom in self._geoms if rigid_groups[geom_links[geom]] == rigid_groups[link]]
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import mujoco
 import numpy as np
 
-from abreast.model.io.from_mujoco import solid_geoms
+from abreast.model.io.from_mujoco import collidable_geoms
 from abreast.model.io.mjcf import add_floor, compile_spec
 from abreast.model.model import Model
 from abreast.model.scenes.objects import add_terrain
@@ -84,12 +84,12 @@ class WalkingModel:
         """Keep only the robot's collision shapes, and replace its meshes and ellipsoids by primitives."""
         robot = self._robot
         tree = robot.original.tree
-        solid = solid_geoms(self._file_model)
+        solid = collidable_geoms(self._file_model)
         simplified_links = set()
         # The ids are read first, because deleting one geom invalidates the others'.
         for geom_id, geom in [(geom.id, geom) for geom in self._spec.geoms]:
             link = self._file_model.geom_bodyid[geom_id]
-            if not (tree.carriers[link] and solid[geom_id]):
+            if not (tree.weld_roots[link] and solid[geom_id]):
                 self._spec.delete(geom)
             elif int(geom.type) in _NOT_PRIMITIVE:
                 self._add_primitive_for(geom_id, geom.parent)

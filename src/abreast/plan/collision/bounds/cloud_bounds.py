@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from abreast.geometry.bvh_builder import parent_boxes, z_order
+from abreast.geometry.bvh.builder import parent_boxes, z_order
 from abreast.geometry.shapes.rounded_box import RoundedBox
 from abreast.geometry.vector import Vec3
 from abreast.plan.collision.bounds.primitive_bounds import primitive_node

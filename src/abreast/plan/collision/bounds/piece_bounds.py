@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from abreast.geometry.bvh_builder import oriented_box_levels
+from abreast.geometry.bvh.builder import oriented_box_levels
 from abreast.plan.collision.bounds.tree import NO_SPHERES, BoundsTree
 from abreast.plan.collision.tables import NODE
 

@@ -5,9 +5,9 @@ import io
 
 import numpy as np
 
-from abreast.kernel.runtime.cache import cached
-from abreast.model.io.meshes import scattered
-from abreast.plan.collision.parts import Part
+from abreast.kernel.compiler.cache import cached
+from abreast.model.io.meshes import sample_surface
+from abreast.plan.collision.parts import RobotPart
 from abreast.plan.collision.tables import NODE
 
 _VERSION = "covers 1"  # Change this when the method changes, to invalidate the cache.
@@ -19,7 +19,7 @@ _MAX_UNCOVERED = 0.01  # the fraction of the surface that may stay uncovered
 _approximations: dict[bytes, np.ndarray] = {}
 
 
-def approximating_spheres(part: Part) -> np.ndarray:
+def approximating_spheres(part: RobotPart) -> np.ndarray:
     """Returns the centres and radii (n, 4) of a part's spheres. They are cached in memory and on disk."""
     if part.exact:
         return part.bounds.inner_spheres
@@ -38,7 +38,7 @@ def approximating_spheres(part: Part) -> np.ndarray:
     return _approximations[key]
 
 
-def _node_points(part: Part, index: int) -> tuple[np.ndarray, float]:
+def _node_points(part: RobotPart, index: int) -> tuple[np.ndarray, float]:
     """Returns points and a radius, such that the node lies within that radius of the points' hull."""
     node = part.bounds.nodes[index].astype(float)
     points = part.bounds.hull_vertices(index)
@@ -53,7 +53,7 @@ def _node_points(part: Part, index: int) -> tuple[np.ndarray, float]:
     return points + np.random.default_rng(0).uniform(-1e-4, 1e-4, points.shape), node[NODE.ball]
 
 
-def _convex_decomposition(part: Part, index: int, levels: int) -> tuple[float, list[tuple[np.ndarray, float]]]:
+def _convex_decomposition(part: RobotPart, index: int, levels: int) -> tuple[float, list[tuple[np.ndarray, float]]]:
     """Returns a volume and convex pieces that cover a node. A hull gives way to its halves if they are much smaller."""
     from scipy.spatial import ConvexHull
 
@@ -77,7 +77,7 @@ def _covering_spheres(points: np.ndarray, ball: float) -> np.ndarray:
 
     hull = ConvexHull(points, qhull_options="QJ")
     rng = np.random.default_rng(0)
-    surface, faces = scattered(points[hull.simplices], _SAMPLES, rng)
+    surface, faces = sample_surface(points[hull.simplices], _SAMPLES, rng)
     # Each centre goes inward from a point of the surface until its sphere meets another face.
     normals = hull.equations[faces[:_CENTRES], :3]
     depths = -(surface[:_CENTRES] @ hull.equations[:, :3].T + hull.equations[:, 3])

@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from abreast.model.io.meshes import scattered
+from abreast.model.io.meshes import sample_surface
 from abreast.plan.collision.bounds.tree import UNKNOWN_SLACK
-from abreast.plan.collision.parts import Part
+from abreast.plan.collision.parts import RobotPart
 from abreast.plan.collision.tables import NODE
 
 _SAMPLES = 2000
@@ -20,12 +20,12 @@ class Tightness(NamedTuple):
     finest: str  # the leaves of its tree, in words
 
 
-def root_points(part: Part) -> np.ndarray:
+def root_points(part: RobotPart) -> np.ndarray:
     """Returns the vertices of the part's outermost bound, which has none unless it is a hull."""
     return part.bounds.hull_vertices(0).astype(float)
 
 
-def tightness(part: Part) -> Tightness:
+def tightness(part: RobotPart) -> Tightness:
     """Measures a part's bounds. For a mesh that is far from convex, the slack is an estimate."""
     nodes = part.bounds.nodes
     radius = float(part.bounds.sphere[3])
@@ -47,6 +47,6 @@ def _deepest_hollow(corners: np.ndarray, rows: np.ndarray) -> float:
     from scipy.spatial import ConvexHull, KDTree
 
     rng = np.random.default_rng(0)
-    on_mesh, _ = scattered(rows.reshape(-1, 4, 3)[:, :3].astype(float), 25 * _SAMPLES, rng)
-    on_hull, _ = scattered(corners[ConvexHull(corners, qhull_options="QJ").simplices], _SAMPLES, rng)
+    on_mesh, _ = sample_surface(rows.reshape(-1, 4, 3)[:, :3].astype(float), 25 * _SAMPLES, rng)
+    on_hull, _ = sample_surface(corners[ConvexHull(corners, qhull_options="QJ").simplices], _SAMPLES, rng)
     return float(KDTree(on_mesh).query(on_hull)[0].max())

@@ -4,11 +4,11 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import abreast.kernel as K
-from abreast.geometry import primitive_contacts
-from abreast.geometry.box_contacts import MAX_BOX_CONTACTS, box_box, capsule_box
-from abreast.geometry.convex_contacts import Convex, convex_convex, plane_convex
-from abreast.geometry.height_field import terrain_convex
-from abreast.geometry.primitive_contacts import ContactPoint, Primitive, any_tangent
+from abreast.geometry.manifold import primitives
+from abreast.geometry.manifold.boxes import MAX_BOX_CONTACTS, box_box, capsule_box
+from abreast.geometry.manifold.convex import PlacedConvex, convex_convex, plane_convex
+from abreast.geometry.manifold.primitives import ContactPoint, PlacedPrimitive, any_tangent
+from abreast.geometry.manifold.terrain import terrain_convex
 from abreast.geometry.vector import Mat3, Vec3
 from abreast.kernel import Scalar
 
@@ -23,12 +23,14 @@ class Collider(NamedTuple):
 
 
 def _simple(
-    function: Callable[[Primitive, Primitive], list[ContactPoint]], most: int, costly: bool = False
+    function: Callable[[PlacedPrimitive, PlacedPrimitive], list[ContactPoint]], most: int, costly: bool = False
 ) -> Collider:
     return Collider(lambda a, b, reach: function(a.solid, b.solid), most, costly)
 
 
-def _seen_from(frame: Primitive, shape: Convex, find: Callable[[Convex], list[ContactPoint]]) -> list[ContactPoint]:
+def _seen_from(
+    frame: PlacedPrimitive, shape: PlacedConvex, find: Callable[[PlacedConvex], list[ContactPoint]]
+) -> list[ContactPoint]:
     axes = frame.axes
     own = shape._replace(centre=axes.apply_transposed(shape.centre - frame.centre), axes=axes.T @ shape.axes)
     touches = [(own.distance, axes.apply(own.point, frame.centre), axes.apply(own.normal)) for own in find(own)]
@@ -55,19 +57,19 @@ def _on_terrain(spheres: bool) -> Collider:
 
 
 _BY_SHAPES = {
-    ("plane", "sphere"): _simple(primitive_contacts.plane_sphere, 1),
-    ("plane", "capsule"): _simple(primitive_contacts.plane_capsule, 2),
+    ("plane", "sphere"): _simple(primitives.plane_sphere, 1),
+    ("plane", "capsule"): _simple(primitives.plane_capsule, 2),
     ("plane", "ellipsoid"): _on_plane(patches=False),
-    ("plane", "cylinder"): _simple(primitive_contacts.plane_cylinder, 4),
-    ("plane", "box"): _simple(primitive_contacts.plane_box, 4),
+    ("plane", "cylinder"): _simple(primitives.plane_cylinder, 4),
+    ("plane", "box"): _simple(primitives.plane_box, 4),
     ("plane", "mesh"): _on_plane(patches=True),
     ("hfield", "sphere"): _on_terrain(spheres=True),
     **dict.fromkeys((("hfield", shape) for shape in SOLIDS[1:]), _on_terrain(spheres=False)),
-    ("sphere", "sphere"): _simple(primitive_contacts.sphere_sphere, 1),
-    ("sphere", "capsule"): _simple(primitive_contacts.sphere_capsule, 1),
-    ("sphere", "cylinder"): _simple(primitive_contacts.sphere_cylinder, 1),
-    ("sphere", "box"): _simple(primitive_contacts.sphere_box, 1),
-    ("capsule", "capsule"): _simple(primitive_contacts.capsule_capsule, 2),
+    ("sphere", "sphere"): _simple(primitives.sphere_sphere, 1),
+    ("sphere", "capsule"): _simple(primitives.sphere_capsule, 1),
+    ("sphere", "cylinder"): _simple(primitives.sphere_cylinder, 1),
+    ("sphere", "box"): _simple(primitives.sphere_box, 1),
+    ("capsule", "capsule"): _simple(primitives.capsule_capsule, 2),
     ("capsule", "box"): _simple(capsule_box, 2, costly=True),
     ("box", "box"): Collider(lambda a, b, reach: box_box(a.solid, b.solid, reach), MAX_BOX_CONTACTS, costly=True),
 }

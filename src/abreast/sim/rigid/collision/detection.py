@@ -10,11 +10,11 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import abreast.kernel as K
-from abreast.geometry.box_contacts import boxes_within
-from abreast.geometry.primitive_contacts import NO_CONTACT, ContactPoint
+from abreast.geometry.manifold.boxes import boxes_within
+from abreast.geometry.manifold.primitives import NO_CONTACT, ContactPoint
 from abreast.geometry.vector import Vec3, chosen
 from abreast.kernel import Scalar
-from abreast.model.forward_kinematics import Frames
+from abreast.model.kinematics.forward_kinematics import Frames
 from abreast.sim.rigid.collision.collision_model import CollisionModel
 from abreast.sim.rigid.collision.geoms import BoundingSphere, Geoms
 from abreast.sim.rigid.collision.pairs import Pair
@@ -65,8 +65,8 @@ class Collision:
 
     def __init__(self, model: RigidModel, candidates: CollisionModel, state: State, frames: Frames) -> None:
         members, alike, by_collider = defaultdict(set), defaultdict(list), defaultdict(list)
-        carriers = model.tree.carriers
-        for pair in sorted(candidates.pairs, key=lambda pair: [carriers[link] for link in pair.links]):
+        weld_roots = model.tree.weld_roots
+        for pair in sorted(candidates.pairs, key=lambda pair: [weld_roots[link] for link in pair.links]):
             alike[all(pair.moving), pair.dimension].append(pair)
             by_collider[pair.collider].append(pair)
             for geom, shape in zip(pair.geoms, pair.shapes, strict=True):

@@ -7,10 +7,10 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 import abreast.kernel as K
-from abreast.geometry.convex_contacts import Convex
-from abreast.geometry.height_field import HeightField
-from abreast.geometry.hull import Hull, Store, StoreBuilder
-from abreast.geometry.primitive_contacts import Primitive
+from abreast.geometry.manifold.convex import PlacedConvex
+from abreast.geometry.manifold.primitives import PlacedPrimitive
+from abreast.geometry.manifold.terrain import HeightField
+from abreast.geometry.shapes.hull import Hull, Store, StoreBuilder
 from abreast.geometry.shapes.primitives import BOX, CYLINDER, ELLIPSOID, HULL
 from abreast.geometry.vector import Mat3, Vec3
 from abreast.kernel import Scalar
@@ -100,9 +100,9 @@ def _shape(model: RigidModel, assets: Assets, parameters: Parameters, geom: int)
 class Placed(NamedTuple):
     """One geom, in the forms that colliders take."""
 
-    solid: Primitive
-    box: Primitive
-    convex: Convex
+    solid: PlacedPrimitive
+    box: PlacedPrimitive
+    convex: PlacedConvex
     terrain: HeightField | None
 
 
@@ -150,9 +150,9 @@ class Geoms:
         centre, axes = self._places[row][1] + shift, self._links[link][1].rotation @ axes
         core = shape.half, shape.ball, shape.radius, shape.form, shape.smooth, shape.hull
         return Placed(
-            Primitive(centre, axes, shape.size),
-            Primitive(axes.apply(shape.box_centre, centre), axes, shape.box_half),
-            Convex(centre, axes, *core, self._store, self._forms),
+            PlacedPrimitive(centre, axes, shape.size),
+            PlacedPrimitive(axes.apply(shape.box_centre, centre), axes, shape.box_half),
+            PlacedConvex(centre, axes, *core, self._store, self._forms),
             self._terrains[row],
         )
 

@@ -76,7 +76,7 @@ class ContactRows(RowSet):
         def row(pair: Pair) -> _PairRow:
             moving = moving_links(model, pair)
             return _PairRow(
-                slots=[places.slots[model.tree.carriers[link]] for link in moving],
+                slots=[places.slots[model.tree.weld_roots[link]] for link in moving],
                 sign=1.0 if pair.moving[1] else -1.0,
                 margin=pair.margin,
                 softness=pair.softness,
@@ -88,7 +88,7 @@ class ContactRows(RowSet):
 
         self.pairs = K.Table([row(pair) for pair in contacts.pairs])
         self.links, self.places = list(links), places
-        self.slots = () if self.coupled else [places.slots[model.tree.carriers[link]] for link in links]
+        self.slots = () if self.coupled else [places.slots[model.tree.weld_roots[link]] for link in links]
         self._inverse_inertias = K.Table([parameters("body_invweight0", link, 0) for link in links])
         coefficients = [parameters(*source) for source in frictions]
         # A geom has one coefficient each for sliding, spinning and rolling; a contact has two, one and two.

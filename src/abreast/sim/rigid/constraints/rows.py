@@ -9,7 +9,7 @@ import abreast.kernel as K
 from abreast.geometry.spatial import Spatial
 from abreast.geometry.vector import dot
 from abreast.kernel import Scalar
-from abreast.model.forward_kinematics import Frames
+from abreast.model.kinematics.forward_kinematics import Frames
 from abreast.sim.rigid.constraints.costs import Block, Law
 from abreast.sim.rigid.tree_matrix import TreeMatrix
 

@@ -57,7 +57,7 @@ class ClosedForm:
         )
         self._counts = K.Scratch(len(problem.places.slots), fill=0.0)  # A link's mass is split among its contacts.
         for link, slot in problem.places.slots.items():
-            if model.tree.carriers[model.tree.links[link].parent]:
+            if model.tree.weld_roots[model.tree.links[link].parent]:
                 self._counts[slot] = _LIMB_SHARES
         for rows in sets:
             for block in rows.blocks:
@@ -107,7 +107,7 @@ class ClosedForm:
 
     def _inverse_inertia(self, link: int) -> tuple[Vec3, Scalar, Mat3]:
         """A centre, and the linear and angular parts. They are exact for a lone body, and otherwise an average."""
-        poses, carrier = self._places.frames.poses, self._model.tree.carriers[link]
+        poses, carrier = self._places.frames.poses, self._model.tree.weld_roots[link]
         if carrier in lone_bodies(self._model.tree):
             mass, centre, (x, y, z) = local_inertias(self._model, self._parameters)[carrier]
             inverse = Mat3(*(own / x.dot(y.cross(z)) for own in (y.cross(z), z.cross(x), x.cross(y))))

@@ -7,7 +7,7 @@ import abreast.kernel as K
 from abreast.geometry.small_systems import solve_positive
 from abreast.geometry.vector import TINY, dot
 from abreast.kernel import Scalar
-from abreast.kernel.compiler.graph import current
+from abreast.kernel.lang.tracing import current
 from abreast.sim.rigid.constraints.costs import Bounded, Friction
 from abreast.sim.rigid.constraints.rows import Loads, RowSet
 from abreast.sim.rigid.model import RigidModel

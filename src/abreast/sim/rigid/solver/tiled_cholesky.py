@@ -10,7 +10,7 @@ import abreast.kernel as K
 from abreast.geometry.spatial import Spatial
 from abreast.geometry.vector import Vec3, dot
 from abreast.kernel import Scalar
-from abreast.model.forward_kinematics import Frames
+from abreast.model.kinematics.forward_kinematics import Frames
 from abreast.sim.rigid.tree_matrix import TreeMatrix, rounding
 
 Tile = list[list[Scalar]]  # by row

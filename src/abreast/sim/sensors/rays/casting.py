@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import abreast.kernel as K
-from abreast.geometry.bvh import halved
-from abreast.geometry.hull import Store, StoreBuilder
+from abreast.geometry.bvh.triangles import compact_order
 from abreast.geometry.rays import Ray
+from abreast.geometry.shapes.hull import Store, StoreBuilder
 from abreast.geometry.spatial import Transform
 from abreast.geometry.vector import Mat3, Vec3, X, Z, choose
 from abreast.kernel import Scalar
@@ -175,7 +175,7 @@ def _seen(model: RigidModel, sensor: RaySensor, link: int) -> list[int]:
 def _in_packets(rays: np.ndarray, lanes: int, packets: int) -> np.ndarray:
     """An order that keeps the rays of each packet and block close together. The last ray fills the last block."""
     levels = math.ceil(math.log2(max(len(rays) / lanes, 1)))
-    order = halved(rays, levels, (lanes * np.arange(2**levels + 1)).clip(max=len(rays)))
+    order = compact_order(rays, levels, (lanes * np.arange(2**levels + 1)).clip(max=len(rays)))
     return np.pad(order, (0, -len(order) % (lanes * packets)), "edge")
 
 

@@ -7,7 +7,7 @@ import abreast.kernel as K
 from abreast.geometry.spatial import Transform
 from abreast.geometry.vector import Vec3
 from abreast.kernel import Scalar
-from abreast.model.forward_kinematics import Frames
+from abreast.model.kinematics.forward_kinematics import Frames
 from abreast.sim.rigid.link_poses import LinkPoses
 from abreast.sim.rigid.model import RigidModel
 from abreast.sim.sensors.rays.targets import Placed
@@ -23,7 +23,7 @@ def placed_geoms(
     parameters, back = Parameters(model, state), view.inverse()
     mounts = [model.mount(geom) for geom in geoms]
     poses = LinkPoses(model, state, frames, (link for link, _ in mounts))
-    carriers = K.Table([(poses.rows[link], offset) for link, offset in mounts])
+    weld_roots = K.Table([(poses.rows[link], offset) for link, offset in mounts])
     extents = K.Table([_extent(model, geom) for geom in geoms])
     for k in K.loop(len(geoms)):
         geom, nominal, radius, is_mesh, is_field = extents[k]
@@ -34,7 +34,7 @@ def placed_geoms(
                 *(K.where(old > 0, new / K.clip(old, 1e-30), 1e-30) for new, old in zip(size, nominal, strict=True))
             )
             radius = radius * K.clip(K.clip(scale.x, scale.y), scale.z)
-        link, offset = carriers[k]
+        link, offset = weld_roots[k]
         own_origin, pose = poses[link]
         centre, axes = pose @ offset
         centre, axes = back @ Transform(centre + (own_origin - origin), axes)

@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 import abreast.kernel as K
 from abreast.errors import AbreastError
-from abreast.geometry.bvh import Bvh
-from abreast.geometry.height_field import HeightField
-from abreast.geometry.height_field_rays import hit_on_terrain
-from abreast.geometry.hull import Store, StoreBuilder
+from abreast.geometry.bvh.triangles import TriangleBvh
+from abreast.geometry.height_field_rays import hit_on_height_field
+from abreast.geometry.manifold.terrain import HeightField
 from abreast.geometry.rays import Hit, Ray, hit_on_primitive
+from abreast.geometry.shapes.hull import Store, StoreBuilder
 from abreast.geometry.vector import Mat3, Vec3
 from abreast.kernel import Scalar
 from abreast.model.io.from_mujoco import mesh_of
@@ -24,7 +24,7 @@ class Target(NamedTuple):
     geom: Scalar
     link: Scalar
     kind: Scalar
-    bvh: Bvh
+    bvh: TriangleBvh
     terrain: HeightField
     colour: Vec3
 
@@ -53,11 +53,11 @@ class Targets:
                 raise AbreastError(f"Rays cannot meet the SDF {label(mj, 'geom', k)}. Make it a mesh.")
             if shape == "mesh" and key not in assets:
                 vertices, faces = mesh_of(mj, data).read()
-                assets[key] = Bvh.of(vertices[faces], lanes, builder)
+                assets[key] = TriangleBvh.of(vertices[faces], lanes, builder)
             elif shape == "hfield" and key not in assets:
                 assets[key] = HeightField.in_model(mj, data, builder)
             bvh, terrain = (
-                assets[key] if shape == "mesh" else Bvh(),
+                assets[key] if shape == "mesh" else TriangleBvh(),
                 assets[key] if shape == "hfield" else HeightField(0, 2, 2, 1.0, 1.0, 0.0),
             )
             own = mj.geom_rgba[k] if (mj.geom_rgba[k] != [0.5, 0.5, 0.5, 1]).any() else colours[k]
@@ -87,7 +87,9 @@ def hit_on(shape: str, target: Target, placed: Placed, store: Store, ray: Ray) -
         distance, normal = target.bvh.first_hit(store, own._replace(start=unscaled(own.start), way=unscaled(own.way)))
         return Hit(distance, axes.apply(unscaled(normal)))
     distance, normal = (
-        hit_on_terrain(target.terrain, size.z, store, own) if shape == "hfield" else hit_on_primitive(shape, size, own)
+        hit_on_height_field(target.terrain, size.z, store, own)
+        if shape == "hfield"
+        else hit_on_primitive(shape, size, own)
     )
     return Hit(distance, axes.apply(normal))
 

@@ -7,15 +7,15 @@ seam is dropped, or takes the face's normal, if the ground beside it comes neare
 import math
 
 import abreast.kernel as K
-from abreast.geometry.convex_contacts import (
+from abreast.geometry.manifold.convex import (
     TILTS,
-    Convex,
     CoreContact,
+    PlacedConvex,
     refine_normal,
     tangent_directions,
     without_duplicates,
 )
-from abreast.geometry.primitive_contacts import ContactPoint
+from abreast.geometry.manifold.primitives import ContactPoint
 from abreast.geometry.shapes.height_field import HEIGHT_LEVELS, HeightField
 from abreast.geometry.vector import Vec3, X, Y, Z, absolute, choose, chosen, dot
 from abreast.kernel import Condition, Scalar
@@ -28,7 +28,7 @@ _TILT = 0.1  # radians
 Triangle = tuple[Vec3, Vec3, Vec3]
 
 
-def terrain_convex(terrain: HeightField, shape: Convex, margin: Scalar, is_sphere: bool) -> list[ContactPoint]:
+def terrain_convex(terrain: HeightField, shape: PlacedConvex, margin: Scalar, is_sphere: bool) -> list[ContactPoint]:
     """Returns the deepest contact within `margin`, and the outermost in each of four directions."""
     store = shape.store
     centre = shape.centre
@@ -73,7 +73,7 @@ class _ManifoldReducer:
 
 
 def _against_triangle(
-    terrain: HeightField, triangle: Triangle, shape: Convex, manifold: _ManifoldReducer, is_sphere: bool
+    terrain: HeightField, triangle: Triangle, shape: PlacedConvex, manifold: _ManifoldReducer, is_sphere: bool
 ) -> None:
     """Offers the manifold the shape's contacts with one triangle."""
     a, b, c = triangle
@@ -109,7 +109,7 @@ def _against_triangle(
                     manifold.offer(*on_face(shape.support(direction * _TILT - up)))
 
 
-def _edge_contact(triangle: Triangle, up: Vec3, shape: Convex, is_sphere: bool) -> CoreContact:
+def _edge_contact(triangle: Triangle, up: Vec3, shape: PlacedConvex, is_sphere: bool) -> CoreContact:
     """Returns the contact with a triangle, for a shape whose lowest point is not over its face."""
 
     def support(direction: Vec3) -> Vec3:
@@ -139,7 +139,7 @@ def _edge_contact(triangle: Triangle, up: Vec3, shape: Convex, is_sphere: bool) 
     return CoreContact(sign * offset.norm(), nearest, (offset * sign).unit(up))
 
 
-def _is_a_ridge(terrain: HeightField, shape: Convex, depth: CoreContact, up: Vec3) -> Condition:
+def _is_a_ridge(terrain: HeightField, shape: PlacedConvex, depth: CoreContact, up: Vec3) -> Condition:
     """Returns whether the ground falls away from the contact's tangent plane in each of five directions."""
     step = 0.05 * K.minimum(*terrain.spacing)
     _, point, normal = depth

@@ -11,10 +11,10 @@ import abreast.kernel as K
 from abreast.errors import AbreastError
 from abreast.geometry.pose import Pose
 from abreast.kernel.lang.dtypes import as_real
-from abreast.model.forward_kinematics import Frames
-from abreast.model.joint_set import Hold, Joints, JointSet
+from abreast.model.kinematics.forward_kinematics import Frames
+from abreast.model.kinematics.joint_set import Hold, JointSelection, JointSet
+from abreast.model.kinematics.tree import Site
 from abreast.model.model import Model, require_model
-from abreast.model.tree import Site
 
 Links = str | Sequence[str]
 
@@ -44,7 +44,7 @@ class Kinematics:
     def __init__(
         self,
         model: Model,
-        joints: Joints = None,
+        joints: JointSelection = None,
         device: str | K.Device = "cpu",
         threads: int | None = None,
         dtype: Any = "float32",

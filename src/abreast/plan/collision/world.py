@@ -11,14 +11,14 @@ import abreast.kernel as K
 from abreast.errors import AbreastError, unknown_name
 from abreast.geometry.spatial import Spatial
 from abreast.geometry.vector import Vec3
-from abreast.model.joint_set import Hold, JointSet
+from abreast.model.kinematics.joint_set import Hold, JointSet
 from abreast.model.model import Model
-from abreast.plan.collision.checker import MAX_CLUSTERS, Check
+from abreast.plan.collision.checker import MAX_CLUSTERS, CollisionCheck
 from abreast.plan.collision.packed_scene import PackedScene, RobotChanges
-from abreast.plan.collision.parts import Part, RobotTables, attached_parts, parts_of
+from abreast.plan.collision.parts import RobotPart, RobotTables, attached_parts, parts_of
 from abreast.plan.collision.placed_frames import PlacedFrames
 from abreast.plan.collision.proximity import SphereApproximation
-from abreast.plan.collision.results import NOTHING, ClearanceResult, EachState
+from abreast.plan.collision.results import NO_COLLISION, ClearanceResult, PerStateResult
 from abreast.plan.collision.tables import (
     BLOCK,
     CLUSTER,
@@ -28,8 +28,8 @@ from abreast.plan.collision.tables import (
     OBSTACLE,
     PART,
     PART_PAIR,
-    Mirror,
-    Tables,
+    CollisionTables,
+    MirroredArray,
 )
 from abreast.plan.scene import Scene, checked_scene
 
@@ -41,18 +41,18 @@ _MARGIN_COLUMN = HEADER.margin
 _GUARD_COLUMN = HEADER.guard
 _STATES_AT_ONCE = 2**16  # in one launch, so that Ctrl-C takes effect soon
 
-Pair = frozenset[str]  # the names of two links
+LinkPair = frozenset[str]  # the names of two links
 
 
 class Exemptions(NamedTuple):
     """The pairs of links that are left out of self-collision checks, each with the reason."""
 
-    always: dict[Pair, str]  # never tested
-    if_touching: dict[Pair, str]  # tested only in a query that starts with the two apart
-    apart_at_rest: frozenset[Pair] = frozenset()  # those of `if_touching` that a query without a start tests too
+    always: dict[LinkPair, str]  # never tested
+    if_touching: dict[LinkPair, str]  # tested only in a query that starts with the two apart
+    apart_at_rest: frozenset[LinkPair] = frozenset()  # those of `if_touching` that a query without a start tests too
 
 
-class Collisions:
+class CollisionWorld:
     """Holds a robot and a scene on a device, and checks batches of states.
 
     Attributes:
@@ -60,17 +60,17 @@ class Collisions:
         excusable: the pairs that are tested only in a query that starts with them apart.
     """
 
-    tables: Tables
+    tables: CollisionTables
 
     def __init__(self, model: Model, joints: JointSet, device: K.Device, exemptions: Exemptions) -> None:
         self._model = model
         self.joints = require_plannable(joints)
         self.device = device
         self._exemptions = exemptions
-        self._excused: frozenset[Pair] | None = None
-        self._header = Mirror(device, (1, HEADER.width), K.float32)
+        self._excused: frozenset[LinkPair] | None = None
+        self._header = MirroredArray(device, (1, HEADER.width), K.float32)
         self._header_row: Any = self._header.host[0].data
-        self._held = Mirror(device, (len(joints.held_values()) + 1,), K.float32)
+        self._held = MirroredArray(device, (len(joints.held_values()) + 1,), K.float32)
         self._scene: PackedScene | None = None
         self._robot_changes: RobotChanges | None = None
         self._spheres: SphereApproximation | None = None
@@ -83,7 +83,7 @@ class Collisions:
         self._kernels = {name: K.Kernel(function, groups=True) for name, function in queries.items()}  # type: ignore[arg-type]
         self.load(None, None)
 
-    def excuse(self, pairs: frozenset[Pair] | None = None) -> None:
+    def excuse(self, pairs: frozenset[LinkPair] | None = None) -> None:
         """Leaves out only these of the excusable pairs from now on.
 
         None selects the pairs for a query without a start.
@@ -118,7 +118,7 @@ class Collisions:
             self._part_pairs.push()
             self._load_scene(scene)
 
-    def resting(self, part: int, other: int) -> tuple[Part, int] | None:
+    def resting(self, part: int, other: int) -> tuple[RobotPart, int] | None:
         """Returns the attached object and the support, if a colliding pair is an object and something it could rest on.
 
         A support is an obstacle, or a part of the robot that stands still. It is numbered as `other` is.
@@ -196,7 +196,7 @@ class Collisions:
             if name not in known and name not in packed.names:
                 raise unknown_name("link or attached object", name, known)
 
-        def tested(a: Part, b: Part) -> bool:
+        def tested(a: RobotPart, b: RobotPart) -> bool:
             if a.attached or b.attached:
                 return not any(x.attached and y.name in touching[x.name] for x, y in ((a, b), (b, a)))
             return frozenset((a.name, b.name)) not in self._exemptions.always
@@ -209,7 +209,7 @@ class Collisions:
             )
         # Each allowance comes a second time, for an obstacle that the attached objects may touch too.
         # A fixed link's visual shapes are in the arm's way, but may stand on anything.
-        standing = {part.name for part in parts if part.visual and not tree.carriers[part.link]}
+        standing = {part.name for part in parts if part.visual and not tree.weld_roots[part.link]}
         allowed = [
             [part.name in links or part.name in standing or (part.attached and relaxed) for part in robot.parts]
             for relaxed in (False, True)
@@ -233,10 +233,10 @@ class Collisions:
         """Loads the pairs of parts, and notes the rows that a query can excuse."""
         rows = self.robot.arrays["part_pairs"].astype(int)
         parts = self.robot.parts
-        self._part_pairs = Mirror(self.device, (len(rows) + 1, PART_PAIR.width), K.float32)
+        self._part_pairs = MirroredArray(self.device, (len(rows) + 1, PART_PAIR.width), K.float32)
         self._part_pairs.host[:-1] = rows
         self._fixed["part_pairs"] = self._part_pairs.array
-        self.excusable: dict[Pair, list[int]] = {}
+        self.excusable: dict[LinkPair, list[int]] = {}
         self._support_pairs: dict[int, list[int]] = {}  # by support, the rows that pair it with attached objects
         moved = self.joints.moved_dofs()
         chains = self.joints.tree.chains
@@ -259,9 +259,13 @@ class Collisions:
         # There is room for twice as many, and a check ranks every cluster, obstacle and part in an int32.
         if starts[0] + 2 * len(packed.nodes) >= MAX_ROWS or (2 * count + 128) * len(self.robot.parts) ** 2 >= 2**30:
             raise AbreastError("The robot and the scene have too many triangles, points or obstacles. Simplify them.")
-        self._nodes = Mirror(self.device, (starts[0] + 2 * len(packed.nodes) + _SPARE_NODES, NODE.width), K.float32)
-        self._vertices = Mirror(self.device, (starts[1] + 2 * len(packed.vertices) + 1, 12), K.float32)
-        self._obstacles = Mirror(self.device, (2 * len(packed.obstacles) + 2, packed.obstacles.shape[1]), K.float32)
+        self._nodes = MirroredArray(
+            self.device, (starts[0] + 2 * len(packed.nodes) + _SPARE_NODES, NODE.width), K.float32
+        )
+        self._vertices = MirroredArray(self.device, (starts[1] + 2 * len(packed.vertices) + 1, 12), K.float32)
+        self._obstacles = MirroredArray(
+            self.device, (2 * len(packed.obstacles) + 2, packed.obstacles.shape[1]), K.float32
+        )
         self._nodes.host[: starts[0]] = arrays["nodes"]
         self._vertices.host[: starts[1]] = arrays["vertices"]
         buffers = self._nodes.host[starts[0] :], self._vertices.host[starts[1] :], self._obstacles.host
@@ -269,7 +273,7 @@ class Collisions:
             buffer.data.cast("B") for buffer in buffers
         ]  # NumPy's overhead would show in a quick plan.
         mirrors = self._header, self._held, self._nodes, self._vertices, self._obstacles
-        self.tables = Tables(*(mirror.array for mirror in mirrors), **self._fixed)
+        self.tables = CollisionTables(*(mirror.array for mirror in mirrors), **self._fixed)
 
     def _load_scene(self, packed: PackedScene) -> None:
         nodes, vertices, obstacles = packed.contents
@@ -291,7 +295,7 @@ class Collisions:
 
     def names(self, part: int, other: int) -> tuple[str, str] | None:
         """Returns the names of a colliding pair, or None if there is no collision."""
-        if part == NOTHING:
+        if part == NO_COLLISION:
             return None
         assert self._scene is not None
         parts = self.robot.parts
@@ -301,14 +305,14 @@ class Collisions:
         """Loads each lane's state. A lane beyond the last state repeats it, since all lanes help to cull obstacles."""
         return [q[K.minimum(K.index(), q.shape[0] - 1), k] for k in range(self.joints.size)]
 
-    def _colliding_pairs(self, tables: Tables, q: K.Array, out: K.Array) -> None:
-        result = EachState()
-        Check(self.joints, tables, self._state(q), result)
+    def _colliding_pairs(self, tables: CollisionTables, q: K.Array, out: K.Array) -> None:
+        result = PerStateResult()
+        CollisionCheck(self.joints, tables, self._state(q), result)
         out[K.index(), 0], out[K.index(), 1] = result.colliding_pair.value
 
     def _clearances(
         self,
-        tables: Tables,
+        tables: CollisionTables,
         limit: K.Scalar,
         self_collision: K.Condition,
         with_gradient: K.Condition,
@@ -316,7 +320,7 @@ class Collisions:
         out: K.Array,
     ) -> None:
         result = ClearanceResult(limit)
-        Check(self.joints, tables, self._state(q), result, self_collision=self_collision)
+        CollisionCheck(self.joints, tables, self._state(q), result, self_collision=self_collision)
         pair = result.colliding_pair.value
         distance = result.distance.value
         for k, value in enumerate((*pair, distance)):
@@ -325,10 +329,10 @@ class Collisions:
             for k, partial in enumerate(
                 self._distance_gradient(tables, self._state(q), *pair, *result.witness.value), 3
             ):
-                out[K.index(), k] = K.where((pair[0] != NOTHING) & (distance > 0), partial, 0.0)
+                out[K.index(), k] = K.where((pair[0] != NO_COLLISION) & (distance > 0), partial, 0.0)
 
     def _distance_gradient(
-        self, tables: Tables, q: list[K.Scalar], part: K.Integer, other: K.Integer, point: Vec3, away: Vec3
+        self, tables: CollisionTables, q: list[K.Scalar], part: K.Integer, other: K.Integer, point: Vec3, away: Vec3
     ) -> list[K.Scalar]:
         """Returns a distance's gradient: the rate at which its witness points move apart (Danskin's theorem)."""
         placed = PlacedFrames(self.joints, q, tables.held_values(self.joints))
@@ -340,16 +344,18 @@ class Collisions:
         wrench = Spatial.along(pose.rotation.apply(away.unit(Vec3())), pose.apply(point))
         return placed.joint_forces(wrench, first, K.where(other < 0, second, 0))
 
-    def _points_on_robot(self, tables: Tables, q: K.Array, points: K.Array, out: K.Array) -> None:
+    def _points_on_robot(self, tables: CollisionTables, q: K.Array, points: K.Array, out: K.Array) -> None:
         """Tests points against the robot at one state.
 
         The scene must be one sphere at the origin. Shifting the robot by minus a point then tests a sphere at that
         point.
         """
-        result = EachState()
+        result = PerStateResult()
         row = K.minimum(K.index(), points.shape[0] - 1)
         shift = Vec3(*(-points[row, k] for k in range(3)))
-        Check(self.joints, tables, [q[k] for k in range(self.joints.size)], result, self_collision=False, shift=shift)
+        CollisionCheck(
+            self.joints, tables, [q[k] for k in range(self.joints.size)], result, self_collision=False, shift=shift
+        )
         out[K.index(), 0] = result.colliding_pair.value[0]
 
     def ask(self, query: str, rows: np.ndarray, *arguments: Any) -> np.ndarray:
@@ -387,7 +393,7 @@ def require_plannable(joints: JointSet) -> JointSet:
     return joints
 
 
-def pairs_of(name: str, pairs: Iterable[Iterable[str]], model: Model) -> set[Pair]:
+def pairs_of(name: str, pairs: Iterable[Iterable[str]], model: Model) -> set[LinkPair]:
     """Returns the pairs of link names in the argument called `name`, after checking them."""
     try:
         link_pairs = {frozenset((first, second)) for first, second in pairs}

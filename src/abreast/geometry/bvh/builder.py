@@ -45,7 +45,7 @@ def split_levels(leaf_bounds: np.ndarray, sort: Callable[[BvhLevel], np.ndarray]
     return order
 
 
-def halved(points: np.ndarray, levels: int, bounds: np.ndarray) -> np.ndarray:
+def compact_order(points: np.ndarray, levels: int, bounds: np.ndarray) -> np.ndarray:
     """Returns an order of points (n, d) in which each of the 2**levels runs between `bounds` is compact."""
     assert len(bounds) == 2**levels + 1
 

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from abreast.plan.collision.collisions import Collisions
-from abreast.plan.collision.results import NOTHING
+from abreast.plan.collision.results import NO_COLLISION
+from abreast.plan.collision.world import CollisionWorld
 from abreast.plan.lift_off import DEEPEST
 from abreast.plan.sampling.buffers import BEYOND_LIMITS, FURTHEST, MAX_ENDS
 from abreast.plan.sampling.launch import Searches
@@ -11,16 +11,16 @@ from abreast.plan.sampling.launch import Searches
 TIME_RAN_OUT = "Time ran out"
 
 
-class Reasons:
+class FailureReasons:
     """Explains failures in the scene that `collisions` has loaded. A fault is a colliding pair, or BEYOND_LIMITS."""
 
-    def __init__(self, collisions: Collisions, searches: Searches) -> None:
+    def __init__(self, collisions: CollisionWorld, searches: Searches) -> None:
         self._collisions = collisions
         self._searches = searches
 
     def of_ends(self, ends: np.ndarray, faults: np.ndarray) -> str:
         """Explains why the start, or else every goal, is not valid. `ends` holds the start and then the goals."""
-        end = 0 if faults[0, 0] != NOTHING else 1
+        end = 0 if faults[0, 0] != NO_COLLISION else 1
         goal = "The goal" if len(ends) == 2 else "Every goal is invalid. The first"
         subject = "The start" if end == 0 else goal
         state = "beyond a limit" if faults[end, 0] == BEYOND_LIMITS else "in collision"
@@ -64,7 +64,7 @@ class Reasons:
         waypoint_fractions = np.linspace(0, 1, len(path))
         states = np.array([np.interp(fractions, waypoint_fractions, column) for column in path.T]).T
         faults = self._searches.faults_of(states)
-        invalid = np.flatnonzero(faults[:, 0] != NOTHING)
+        invalid = np.flatnonzero(faults[:, 0] != NO_COLLISION)
         if not len(invalid):
             return None
         k = invalid[0]
@@ -72,7 +72,7 @@ class Reasons:
 
     def time_ran_out(self, ends: np.ndarray, timeout: float) -> str:
         """Explains a timeout, and says what blocks the straight motion to the first valid goal."""
-        valid = ends[1:][self._searches.faults_of(ends[1:])[:, 0] == NOTHING]
+        valid = ends[1:][self._searches.faults_of(ends[1:])[:, 0] == NO_COLLISION]
         blocked = self.along(np.r_[ends[:1], valid[:1]])
         where = ""
         if blocked:

@@ -8,10 +8,10 @@ from typing import Any
 
 import abreast.kernel as K
 from abreast.geometry.intervals import intersection, slab_interval
-from abreast.geometry.primitive_contacts import (
+from abreast.geometry.manifold.primitives import (
     NO_CONTACT,
     ContactPoint,
-    Primitive,
+    PlacedPrimitive,
     any_tangent,
     negligible,
     sphere_box,
@@ -26,7 +26,7 @@ _NEARLY_A_FACE = 0.99  # the cosine between the normals
 _EDGE_BIAS = 0.05  # as a fraction of the face's overlap
 
 
-def boxes_within(a: Primitive, b: Primitive, distance: Scalar) -> Condition:
+def boxes_within(a: PlacedPrimitive, b: PlacedPrimitive, distance: Scalar) -> Condition:
     """Returns False only if a face normal of one box shows that the two are more than `distance` apart."""
     offset = b.centre - a.centre
     R_a_b = a.axes.T @ b.axes
@@ -47,7 +47,7 @@ def _argmin(scores: Sequence[Scalar], options: Sequence[Any]) -> tuple[Scalar, A
     return least, best
 
 
-def capsule_box(capsule: Primitive, box: Primitive) -> list[ContactPoint]:
+def capsule_box(capsule: PlacedPrimitive, box: PlacedPrimitive) -> list[ContactPoint]:
     """Returns the contacts of two balls on the capsule's axis.
 
     The first is at the axis's nearest point to the box. The second is as far from that as possible over the same face.
@@ -94,7 +94,7 @@ def capsule_box(capsule: Primitive, box: Primitive) -> list[ContactPoint]:
     return [first, second]
 
 
-def box_box(a: Primitive, b: Primitive, margin: Scalar) -> list[ContactPoint]:
+def box_box(a: PlacedPrimitive, b: PlacedPrimitive, margin: Scalar) -> list[ContactPoint]:
     """Returns the contacts within `margin`, by the separating-axis test.
 
     The axis of least overlap decides: either one box's face clips the other's, or two edges cross.
@@ -130,7 +130,7 @@ def box_box(a: Primitive, b: Primitive, margin: Scalar) -> list[ContactPoint]:
         crossing = K.Var(False)
         along_normal = face_normal * K.copysign(1.0, face_normal.dot(offset))
         with K.when(edge_overlap + slack < overlap):
-            contact = _crossed_edges(a.size, Primitive(offset, R_a_b, b.size), edges, -edge_overlap)
+            contact = _crossed_edges(a.size, PlacedPrimitive(offset, R_a_b, b.size), edges, -edge_overlap)
             clearly = edge_overlap + slack < overlap - _EDGE_BIAS * absolute(overlap)
             crossing.value = clearly | (contact.normal.dot(along_normal) < _NEARLY_A_FACE)
             normal = a.axes.apply(contact.normal)
@@ -145,7 +145,7 @@ def box_box(a: Primitive, b: Primitive, margin: Scalar) -> list[ContactPoint]:
     return contacts.value
 
 
-def _crossed_edges(half: Vec3, b: Primitive, edges: Integer, distance: Scalar) -> ContactPoint:
+def _crossed_edges(half: Vec3, b: PlacedPrimitive, edges: Integer, distance: Scalar) -> ContactPoint:
     """Returns the contact of two edges, in the first box's frame.
 
     `edges` is 3 × the first edge's axis + the second's.
@@ -167,16 +167,16 @@ def _crossed_edges(half: Vec3, b: Primitive, edges: Integer, distance: Scalar) -
     return ContactPoint(distance, start + u * along + normal * (0.5 * distance), normal, u)
 
 
-def _with_z_axis(box: Primitive, axis: Integer, toward: Vec3) -> Primitive:
+def _with_z_axis(box: PlacedPrimitive, axis: Integer, toward: Vec3) -> PlacedPrimitive:
     """Returns the same box with its axes relabelled, so that the given one is z and points along `toward`."""
     x, y, z = box.axes
     a, b, c = box.size
     turned = [(Mat3(y, z, x), Vec3(b, c, a)), (Mat3(z, x, y), Vec3(c, a, b)), (box.axes, box.size)]
     axes, size = chosen(axis == 0, turned[0], chosen(axis == 1, turned[1], turned[2]))
-    return Primitive(box.centre, axes._replace(z=axes.z * K.copysign(1.0, axes.z.dot(toward))), size)
+    return PlacedPrimitive(box.centre, axes._replace(z=axes.z * K.copysign(1.0, axes.z.dot(toward))), size)
 
 
-def _clipped_face(base: Primitive, other: Primitive, margin: Scalar) -> list[tuple[Scalar, Vec3]]:
+def _clipped_face(base: PlacedPrimitive, other: PlacedPrimitive, margin: Scalar) -> list[tuple[Scalar, Vec3]]:
     """Clips the facing side of `other` to the top of `base`, and returns each corner's distance and position."""
     down = -base.axes.z
     other = _with_z_axis(other, _argmin([-absolute(axis.dot(down)) for axis in other.axes], range(3))[1], down)

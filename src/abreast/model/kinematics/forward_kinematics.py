@@ -7,7 +7,7 @@ from abreast.geometry.rotation import Quat, rotation_about
 from abreast.geometry.spatial import Spatial, Transform
 from abreast.geometry.vector import Vec3, X, Y, Z
 from abreast.kernel import Scalar
-from abreast.model.tree import Tree
+from abreast.model.kinematics.tree import KinematicTree
 
 
 class Frames:
@@ -26,7 +26,7 @@ class Frames:
     """
 
     def __init__(
-        self, tree: Tree, qpos: Sequence[Scalar], mocap_poses: Mapping[int, tuple[Vec3, Quat]] | None = None
+        self, tree: KinematicTree, qpos: Sequence[Scalar], mocap_poses: Mapping[int, tuple[Vec3, Quat]] | None = None
     ) -> None:
         self.tree = tree
         self.qpos = qpos
@@ -46,7 +46,7 @@ class Frames:
             position, orientation = self._mocap_poses[index]
             rotation = orientation.matrix()
         # A root link's translations go into its origin, up to its first joint that turns.
-        moves_origin = bool(link.joints) and self.tree.carriers[link.parent] == 0
+        moves_origin = bool(link.joints) and self.tree.weld_roots[link.parent] == 0
         if moves_origin:
             origin = position
             position = Vec3()

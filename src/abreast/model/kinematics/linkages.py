@@ -12,7 +12,7 @@ from dataclasses import dataclass
 import mujoco
 import numpy as np
 
-from abreast.model.tree import UNBOUNDED, PlacedJoint, Tree
+from abreast.model.kinematics.tree import UNBOUNDED, IndexedJoint, KinematicTree
 
 # These weights rank the terms of the least-squares problem: closing the loops, then joint limits, then springs.
 _CLOSURE_WEIGHT = 1e7
@@ -39,9 +39,9 @@ class Linkage:
     """
 
     compiled: mujoco.MjModel
-    tree: Tree
+    tree: KinematicTree
     equalities: tuple[int, ...]
-    joints: tuple[PlacedJoint, ...]
+    joints: tuple[IndexedJoint, ...]
     actuated: frozenset[str]
     prefix: str = ""
 
@@ -90,7 +90,7 @@ class Linkage:
         jacobian = self._linearised(mujoco.MjData(self.compiled), self.compiled.qpos0, self.joints)[1]
         return jacobian.shape[1] - len(jacobian)
 
-    def _spring(self, indexed: PlacedJoint) -> tuple[float, float]:
+    def _spring(self, indexed: IndexedJoint) -> tuple[float, float]:
         """Return the stiffness and the rest position of a joint's spring."""
         stiffness = self.compiled.jnt_stiffness[self.compiled.dof_jntid[indexed.dofs.start]]
         return float(stiffness), float(self.compiled.qpos_spring[indexed.positions.start])
@@ -119,7 +119,7 @@ class Linkage:
             qpos = closed
             yield np.concatenate([qpos[indexed.positions] for indexed in passive])
 
-    def _close_loops(self, data: mujoco.MjData, qpos: np.ndarray, passive: list[PlacedJoint]) -> np.ndarray | None:
+    def _close_loops(self, data: mujoco.MjData, qpos: np.ndarray, passive: list[IndexedJoint]) -> np.ndarray | None:
         """Move the passive joints in `qpos` by damped Gauss-Newton steps. Return it if the loops close, or else None.
 
         Any freedom that the loops leave goes to relaxing the joints' springs, as far as the limits allow.
@@ -151,7 +151,7 @@ class Linkage:
         return qpos if max_residual < _CLOSURE_TOLERANCE else None
 
     def _linearised(
-        self, data: mujoco.MjData, qpos: np.ndarray, moving: Sequence[PlacedJoint]
+        self, data: mujoco.MjData, qpos: np.ndarray, moving: Sequence[IndexedJoint]
     ) -> tuple[np.ndarray, np.ndarray, float]:
         """Return the independent residuals, their Jacobian by the `moving` joints, and the greatest residual of all."""
         model = self.compiled
@@ -187,7 +187,7 @@ class Linkage:
         return dict(zip(sizes, np.split(rows[-1], np.cumsum(list(sizes.values()))[:-1]), strict=True))
 
 
-def linkages_of(model: mujoco.MjModel, tree: Tree) -> tuple[Linkage, ...]:
+def linkages_of(model: mujoco.MjModel, tree: KinematicTree) -> tuple[Linkage, ...]:
     """Return the linkages of the active equalities. Loops that share a passive joint are one linkage."""
     disabling_flags = int(mujoco.mjtDisableBit.mjDSBL_EQUALITY) | int(mujoco.mjtDisableBit.mjDSBL_CONSTRAINT)
     if model.opt.disableflags & disabling_flags:
@@ -225,7 +225,7 @@ def _joined_bodies(model: mujoco.MjModel, equality: int) -> list[int]:
     return model.site_bodyid[ends].tolist() if model.eq_objtype[equality] == int(mujoco.mjtObj.mjOBJ_SITE) else ends
 
 
-def _loop_joints(model: mujoco.MjModel, tree: Tree, equality: int) -> list[int]:
+def _loop_joints(model: mujoco.MjModel, tree: KinematicTree, equality: int) -> list[int]:
     """Return the joints that an equality constrains.
 
     An equality to a mocap or a free body gives none, since it belongs to a scene and not to a mechanism.

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 import abreast.kernel as K
-from abreast.geometry.bvh_builder import halved, parent_boxes
+from abreast.geometry.bvh.builder import compact_order, parent_boxes
 from abreast.geometry.intervals import intersection
 from abreast.geometry.rays import Hit, Ray, hit_on_triangle
 from abreast.geometry.store import Store, StoreBuilder
@@ -26,7 +26,7 @@ from abreast.kernel.lang.pytree import leaves, rebuild
 _EMPTY_BOX = (0.0, 0.0, 0.0, -1e9, -1e9, -1e9)  # No ray meets a box with negative half edges.
 
 
-class Bvh(NamedTuple):
+class TriangleBvh(NamedTuple):
     """Says where a mesh's hierarchy is among the reals of a `Store`."""
 
     boxes: Integer = 0  # the offset of the inner nodes. Each holds its children's centres and half edges, (6, lanes).
@@ -34,13 +34,13 @@ class Bvh(NamedTuple):
     first_leaf_parent: Integer = 0  # the number of the first node whose children are leaves
 
     @staticmethod
-    def of(corners: np.ndarray, lanes: int, builder: StoreBuilder) -> "Bvh":
+    def of(corners: np.ndarray, lanes: int, builder: StoreBuilder) -> "TriangleBvh":
         """Builds the hierarchy over triangles (n, 3, 3) for groups of so many lanes, and adds it to the store."""
         halvings = max(1, math.ceil(math.log2(len(corners) / lanes)))
         corners = np.resize(corners, (max(len(corners), 2**halvings), 3, 3))
         bounds = np.arange(2**halvings + 1) * len(corners) // 2**halvings
         members = np.minimum(bounds[:-1, None] + np.arange(lanes), bounds[1:, None] - 1)
-        corners = corners[halved(corners.mean(1), halvings, bounds)[members]]
+        corners = corners[compact_order(corners.mean(1), halvings, bounds)[members]]
         levels: list[np.ndarray] = []
         low = corners.min((1, 2))
         high = corners.max((1, 2))
@@ -54,7 +54,7 @@ class Bvh(NamedTuple):
         corners[:, :, 1:] -= corners[:, :, :1]
         boxes = builder.add(np.concatenate(levels), align=16)
         triangles = builder.add(corners.transpose(0, 2, 3, 1), align=16)
-        return Bvh(boxes, triangles, sum(map(len, levels[:-1])))
+        return TriangleBvh(boxes, triangles, sum(map(len, levels[:-1])))
 
     def first_hit(self, store: Store, ray: Ray) -> Hit:
         """Returns each lane's nearest hit. The hierarchy must be the same in every lane."""

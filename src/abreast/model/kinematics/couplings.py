@@ -9,8 +9,8 @@ import numpy as np
 import abreast.kernel as K
 from abreast.geometry.rotation import Quat
 from abreast.kernel import Scalar
-from abreast.model.linkages import Linkage
-from abreast.model.tree import Joint
+from abreast.model.kinematics.linkages import Linkage
+from abreast.model.kinematics.tree import Joint
 
 _CELLS = 128
 _MAX_SAMPLING_ROUNDS = 6

@@ -107,7 +107,7 @@ class Site:
 
 
 @dataclass(frozen=True)
-class PlacedJoint:
+class IndexedJoint:
     """A joint with its indices: of the link that it moves, of its `positions` in qpos, and of its `dofs` in qvel."""
 
     joint: Joint
@@ -117,26 +117,26 @@ class PlacedJoint:
 
 
 @dataclass(frozen=True)
-class Tree:
+class KinematicTree:
     """The links of a robot or a scene in depth-first order, and the named sites on them."""
 
     links: tuple[Link, ...]
     sites: tuple[Site, ...] = ()
 
     @functools.cached_property
-    def joints(self) -> tuple[PlacedJoint, ...]:
+    def joints(self) -> tuple[IndexedJoint, ...]:
         """All the joints, in the order of qpos."""
         joints = []
         nq = nv = 0
         for index, link in enumerate(self.links):
             for joint in link.joints:
-                joints.append(PlacedJoint(joint, index, slice(nq, nq + joint.nq), range(nv, nv + joint.nv)))
+                joints.append(IndexedJoint(joint, index, slice(nq, nq + joint.nq), range(nv, nv + joint.nv)))
                 nq += joint.nq
                 nv += joint.nv
         return tuple(joints)
 
     @functools.cached_property
-    def planned_joints(self) -> tuple[PlacedJoint, ...]:
+    def planned_joints(self) -> tuple[IndexedJoint, ...]:
         """The joints, with limits narrowed for planning to their soft limits and to the ranges of their mimics."""
         ranges = {indexed.joint.name: indexed.joint.soft_limits or indexed.joint.limits for indexed in self.joints}
         for indexed in self.joints:
@@ -165,7 +165,7 @@ class Tree:
         )
 
     @functools.cached_property
-    def joints_of(self) -> tuple[tuple[PlacedJoint, ...], ...]:
+    def joints_of(self) -> tuple[tuple[IndexedJoint, ...], ...]:
         """The joints of each link, by link index."""
         remaining = iter(self.joints)
         return tuple(tuple(itertools.islice(remaining, len(link.joints))) for link in self.links)
@@ -179,15 +179,15 @@ class Tree:
         return self.joints[-1].dofs.stop if self.joints else 0
 
     @functools.cached_property
-    def carriers(self) -> tuple[int, ...]:
+    def weld_roots(self) -> tuple[int, ...]:
         """For each link, the root of its rigid group, which is MuJoCo's body_weldid.
 
         That is the nearest link at or above it that has joints, or the world if there is none.
         """
-        carriers = [0]
+        weld_roots = [0]
         for index, link in enumerate(self.links[1:], 1):
-            carriers.append(index if link.joints else carriers[link.parent])
-        return tuple(carriers)
+            weld_roots.append(index if link.joints else weld_roots[link.parent])
+        return tuple(weld_roots)
 
     @functools.cached_property
     def chains(self) -> tuple[tuple[int, ...], ...]:
@@ -210,7 +210,7 @@ class Tree:
             poses.append(Transform() if link.joints else poses[link.parent] @ link.pose.transform())
         return tuple(poses)
 
-    def map_joints(self, function: Callable[[Joint], Joint]) -> Tree:
+    def map_joints(self, function: Callable[[Joint], Joint]) -> KinematicTree:
         """Return the tree with every joint replaced by the function's result for it."""
         links = (replace(link, joints=tuple(map(function, link.joints))) for link in self.links)
         return replace(self, links=tuple(links))

@@ -13,9 +13,9 @@ from typing import NamedTuple
 
 import abreast.kernel as K
 from abreast.geometry.gjk import Separation, Support, nearest_points
-from abreast.geometry.hull import Hull
-from abreast.geometry.primitive_contacts import ContactPoint, Primitive, any_tangent
+from abreast.geometry.manifold.primitives import ContactPoint, PlacedPrimitive, any_tangent
 from abreast.geometry.rotation import rotation_about
+from abreast.geometry.shapes.hull import Hull
 from abreast.geometry.shapes.primitives import BOX, CYLINDER, HULL, UNIT_SUPPORTS, unit_box_support
 from abreast.geometry.store import Store
 from abreast.geometry.vector import Mat3, Vec3, Z, absolute, choose, chosen
@@ -29,7 +29,7 @@ _ODD_ANGLE = 0.7  # keeps the tilts off the edges of aligned shapes
 TILTS = [(math.cos(_ODD_ANGLE + k * math.pi / 2), math.sin(_ODD_ANGLE + k * math.pi / 2)) for k in range(4)]
 
 
-class Convex(NamedTuple):
+class PlacedConvex(NamedTuple):
     """A placed convex shape whose kind is run-time data.
 
     Its core is a unit form scaled by `half`, and a ball sweeps that.
@@ -60,7 +60,7 @@ class Convex(NamedTuple):
                     unit.value = UNIT_SUPPORTS[form](scaled, unit.value)
         return self.axes.apply(unit.value.times(self.half), self.centre)
 
-    def eroded(self, fraction: Scalar) -> "Convex":
+    def eroded(self, fraction: Scalar) -> "PlacedConvex":
         """Returns the shape with its core shrunk all round by a fraction of its least half extent."""
         depth = fraction * functools.reduce(K.minimum, self.half)
         return self._replace(half=Vec3(*(half - depth for half in self.half)))
@@ -97,7 +97,7 @@ def refine_normal(a: Support, b: Support, normal: Vec3, size: Scalar) -> CoreCon
     return best.value
 
 
-def convex_convex(a: Convex, b: Convex, margin: Scalar, patches: bool) -> list[ContactPoint]:
+def convex_convex(a: PlacedConvex, b: PlacedConvex, margin: Scalar, patches: bool) -> list[ContactPoint]:
     """Returns the deepest contact within `margin`, or with `patches` the four corners of the contact patch.
 
     Rounding is least if `a` is at the origin.
@@ -132,7 +132,7 @@ def convex_convex(a: Convex, b: Convex, margin: Scalar, patches: bool) -> list[C
     return corners.contacts(a.ball, b.ball, size, near.value)
 
 
-def tangent_directions(normal: Vec3, *shapes: Convex) -> Iterator[tuple[Integer, Vec3]]:
+def tangent_directions(normal: Vec3, *shapes: PlacedConvex) -> Iterator[tuple[Integer, Vec3]]:
     """Is a traced loop over four numbered directions perpendicular to `normal`, which rotate with the first shape."""
     axes = shapes[0].axes
     first = axes.apply(any_tangent(axes.apply_transposed(normal)))
@@ -150,7 +150,7 @@ def tangent_directions(normal: Vec3, *shapes: Convex) -> Iterator[tuple[Integer,
         yield k, choose(on_a_line, first * K.copysign(1.0, cosine), first * cosine + second * sine)
 
 
-def _tilted_contact(a: Convex, b: Convex, deepest: CoreContact, axis: Vec3, size: Scalar) -> CoreContact:
+def _tilted_contact(a: PlacedConvex, b: PlacedConvex, deepest: CoreContact, axis: Vec3, size: Scalar) -> CoreContact:
     """Returns a corner of the patch. Tilted about `axis` and lifted clear, `b` is nearest to `a` at the patch's rim."""
     distance, on_a, normal = deepest
     rotation = rotation_about(axis, _TILT)
@@ -204,7 +204,7 @@ def without_duplicates(contacts: list[ContactPoint], size: Scalar) -> list[Conta
     return kept
 
 
-def plane_convex(plane: Primitive, shape: Convex, margin: Scalar, patches: bool) -> list[ContactPoint]:
+def plane_convex(plane: PlacedPrimitive, shape: PlacedConvex, margin: Scalar, patches: bool) -> list[ContactPoint]:
     """Returns the shape's lowest point over a plane, or with `patches` the lowest along four tilted directions."""
     normal = plane.axes.z
 

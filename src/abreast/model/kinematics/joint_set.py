@@ -10,14 +10,14 @@ import numpy as np
 from abreast.arrays import finite_array
 from abreast.errors import AbreastError, unknown_name
 from abreast.kernel import Scalar
-from abreast.model.couplings import Coupling, coupling_of
-from abreast.model.linkages import Linkage
+from abreast.model.kinematics.couplings import Coupling, coupling_of
+from abreast.model.kinematics.linkages import Linkage
+from abreast.model.kinematics.tree import IndexedJoint, KinematicTree
 from abreast.model.model import Model
-from abreast.model.tree import PlacedJoint, Tree
 
 # A selection is joint names in order, or an SRDF group's name.
 # None selects the hinges and slides that follow no other.
-Joints = Sequence[str] | str | None
+JointSelection = Sequence[str] | str | None
 Hold = Mapping[str, Any] | None  # It gives the positions of joints that are not selected, by name.
 
 _PASSIVE_TOLERANCE = 0.1  # A measured passive joint may differ by this much from where its linkage puts it.
@@ -35,7 +35,7 @@ class JointSet:
         loose: The linkages that no single driver determines. Their joints are held or selected like any other.
     """
 
-    def __init__(self, model: Model, joints: Joints = None) -> None:
+    def __init__(self, model: Model, joints: JointSelection = None) -> None:
         self.tree = model.tree
         self._by_name = {indexed.joint.name: indexed for indexed in self.tree.planned_joints}
         self.leaders: dict[str, str] = {}
@@ -72,7 +72,7 @@ class JointSet:
         else:
             self.loose.append(linkage)
 
-    def _selected_names(self, model: Model, joints: Joints, followers: Container[str] = ()) -> tuple[str, ...]:
+    def _selected_names(self, model: Model, joints: JointSelection, followers: Container[str] = ()) -> tuple[str, ...]:
         """Return the names in `joints`. A group, or the default selection, leaves out the `followers`."""
         leading = [name for name, indexed in self._by_name.items() if indexed.joint.nq == 1 and name not in followers]
         if joints is None:
@@ -89,7 +89,7 @@ class JointSet:
             raise AbreastError(f"joints= names {repeated[0]!r} twice.")
         return names
 
-    def _find(self, name: str) -> PlacedJoint:
+    def _find(self, name: str) -> IndexedJoint:
         if name not in self._by_name:
             raise unknown_name("moving joint", name, self._by_name)
         return self._by_name[name]
@@ -224,7 +224,7 @@ class JointSet:
         return f"{self.size} values ({', '.join(self.names)})"
 
 
-def rest_position(tree: Tree, indexed: PlacedJoint) -> list[float]:
+def rest_position(tree: KinematicTree, indexed: IndexedJoint) -> list[float]:
     """Return the position at which the file puts a joint, or the nearest limit if that is outside its range."""
     joint = indexed.joint
     if joint.kind == "free":

@@ -13,7 +13,7 @@ from abreast.geometry.vector import Mat3, Vec3, X, Y, Z, absolute, choose
 from abreast.kernel import Scalar
 
 
-class Primitive(NamedTuple):
+class PlacedPrimitive(NamedTuple):
     """A primitive's pose and its size."""
 
     centre: Vec3
@@ -45,18 +45,18 @@ def any_tangent(normal: Vec3) -> Vec3:
     return across / across.norm()
 
 
-def ball_on_plane(plane: Primitive, centre: Vec3, radius: Scalar, tangent: Vec3 | None = None) -> ContactPoint:
+def ball_on_plane(plane: PlacedPrimitive, centre: Vec3, radius: Scalar, tangent: Vec3 | None = None) -> ContactPoint:
     """Returns the contact of a plane with a ball, or with a point if the radius is zero."""
     normal = plane.axes.z
     distance = normal.dot(centre - plane.centre) - radius
     return ContactPoint(distance, centre - normal * (radius + 0.5 * distance), normal, tangent or any_tangent(normal))
 
 
-def plane_sphere(plane: Primitive, sphere: Primitive) -> list[ContactPoint]:
+def plane_sphere(plane: PlacedPrimitive, sphere: PlacedPrimitive) -> list[ContactPoint]:
     return [ball_on_plane(plane, sphere.centre, sphere.size.x)]
 
 
-def plane_capsule(plane: Primitive, capsule: Primitive) -> list[ContactPoint]:
+def plane_capsule(plane: PlacedPrimitive, capsule: PlacedPrimitive) -> list[ContactPoint]:
     """Returns a contact for each end, with the tangent along the capsule's axis."""
     normal = plane.axes.z
     axis = capsule.axes.z
@@ -65,7 +65,7 @@ def plane_capsule(plane: Primitive, capsule: Primitive) -> list[ContactPoint]:
     return [ball_on_plane(plane, end, capsule.size.x, tangent) for end in ends]
 
 
-def plane_box(plane: Primitive, box: Primitive) -> list[ContactPoint]:
+def plane_box(plane: PlacedPrimitive, box: PlacedPrimitive) -> list[ContactPoint]:
     """Returns a contact for the lower corner of each of the four long diagonals."""
     x, y, z = (axis * half for axis, half in zip(box.axes, box.size, strict=True))
     diagonals = z + x + y, z + x - y, z - x + y, z - x - y
@@ -73,7 +73,7 @@ def plane_box(plane: Primitive, box: Primitive) -> list[ContactPoint]:
     return [ball_on_plane(plane, corner, 0.0) for corner in corners]
 
 
-def plane_cylinder(plane: Primitive, cylinder: Primitive) -> list[ContactPoint]:
+def plane_cylinder(plane: PlacedPrimitive, cylinder: PlacedPrimitive) -> list[ContactPoint]:
     """Returns the lowest point of each rim, and two more on the lower rim that make an equilateral triangle."""
     radius, half_length, _ = cylinder.size
     down = cylinder.axes.apply_transposed(-plane.axes.z)
@@ -86,7 +86,7 @@ def plane_cylinder(plane: Primitive, cylinder: Primitive) -> list[ContactPoint]:
     return [ball_on_plane(plane, p, 0.0) for p in (lower + outward, upper + outward, back + sideways, back - sideways)]
 
 
-def _ball_ball(a: Primitive, centre_a: Vec3, b: Primitive, centre_b: Vec3) -> ContactPoint:
+def _ball_ball(a: PlacedPrimitive, centre_a: Vec3, b: PlacedPrimitive, centre_b: Vec3) -> ContactPoint:
     """Returns the contact between two balls that have the shapes' radii and the given centres."""
     offset = centre_b - centre_a
     normal = offset.unit(a.axes.z.cross(b.axes.z).unit(X))
@@ -94,21 +94,21 @@ def _ball_ball(a: Primitive, centre_a: Vec3, b: Primitive, centre_b: Vec3) -> Co
     return ContactPoint(distance, centre_a + normal * (a.size.x + 0.5 * distance), normal, any_tangent(normal))
 
 
-def _nearest_on_axis(capsule: Primitive, point: Vec3) -> Vec3:
+def _nearest_on_axis(capsule: PlacedPrimitive, point: Vec3) -> Vec3:
     """Returns the point of the capsule's segment that is nearest to `point`."""
     along = K.clip(capsule.axes.z.dot(point - capsule.centre), -capsule.size.y, capsule.size.y)
     return capsule.centre + capsule.axes.z * along
 
 
-def sphere_sphere(a: Primitive, b: Primitive) -> list[ContactPoint]:
+def sphere_sphere(a: PlacedPrimitive, b: PlacedPrimitive) -> list[ContactPoint]:
     return [_ball_ball(a, a.centre, b, b.centre)]
 
 
-def sphere_capsule(sphere: Primitive, capsule: Primitive) -> list[ContactPoint]:
+def sphere_capsule(sphere: PlacedPrimitive, capsule: PlacedPrimitive) -> list[ContactPoint]:
     return [_ball_ball(sphere, sphere.centre, capsule, _nearest_on_axis(capsule, sphere.centre))]
 
 
-def capsule_capsule(a: Primitive, b: Primitive) -> list[ContactPoint]:
+def capsule_capsule(a: PlacedPrimitive, b: PlacedPrimitive) -> list[ContactPoint]:
     """Returns a contact at the axes' nearest points, or at both ends of their overlap if they are parallel."""
     u = a.axes.z
     v = b.axes.z
@@ -130,7 +130,7 @@ def capsule_capsule(a: Primitive, b: Primitive) -> list[ContactPoint]:
 
 
 def _sphere_contact(
-    sphere: Primitive, other: Primitive, outside: Vec3, depth: Scalar, exit_direction: Vec3
+    sphere: PlacedPrimitive, other: PlacedPrimitive, outside: Vec3, depth: Scalar, exit_direction: Vec3
 ) -> list[ContactPoint]:
     """Returns a sphere's contact with another shape, from the position of its centre in that shape's frame.
 
@@ -144,7 +144,7 @@ def _sphere_contact(
     ]
 
 
-def sphere_box(sphere: Primitive, box: Primitive) -> list[ContactPoint]:
+def sphere_box(sphere: PlacedPrimitive, box: PlacedPrimitive) -> list[ContactPoint]:
     """Returns one contact. A centre inside the box leaves through the nearest face."""
     local = box.axes.apply_transposed(sphere.centre - box.centre)
     outside = offset_from_box(local, box.size)
@@ -157,7 +157,7 @@ def sphere_box(sphere: Primitive, box: Primitive) -> list[ContactPoint]:
     return _sphere_contact(sphere, box, outside, depth, exit_direction)
 
 
-def sphere_cylinder(sphere: Primitive, cylinder: Primitive) -> list[ContactPoint]:
+def sphere_cylinder(sphere: PlacedPrimitive, cylinder: PlacedPrimitive) -> list[ContactPoint]:
     """Returns one contact. A centre inside the cylinder leaves through the side or a cap, whichever is nearer."""
     x, y, z = cylinder.axes.apply_transposed(sphere.centre - cylinder.centre)
     outward = Vec3(x, y, 0.0).unit(X)

@@ -1,0 +1,1 @@
+"""Bounding-volume hierarchies: their builder, and the hierarchy that rays traverse."""

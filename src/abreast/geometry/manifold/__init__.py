@@ -1,0 +1,1 @@
+"""Contact manifolds: the points, normals and depths at which pairs of shapes touch."""

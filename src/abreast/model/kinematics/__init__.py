@@ -1,0 +1,1 @@
+"""The kinematic tree, selections of its joints, closed linkages, and forward kinematics."""
