@@ -4,7 +4,6 @@ import gymnasium
 import numpy as np
 import pytest
 import torch
-from abreast.learn.runs.checkpoints import Checkpoint
 from gymnasium import spaces
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
 
@@ -15,6 +14,7 @@ from abreast.learn.data.replay_buffer import ReplayBuffer, Transitions, n_step_t
 from abreast.learn.data.rollouts import RolloutBatch
 from abreast.learn.networks.network import NetworkConfig
 from abreast.learn.networks.policy import Policy
+from abreast.learn.runs.checkpoints import Checkpoint
 from abreast.learn.runs.run import Run
 from abreast.tasks import GymnasiumTask, Reward
 

@@ -6,7 +6,7 @@ from abreast.geometry.rays import Hit, Ray, hit_on_triangle
 from abreast.geometry.shapes.height_field import HeightField
 from abreast.geometry.shapes.primitives import BoxShape
 from abreast.geometry.store import Store
-from abreast.geometry.vector import Vec3, Z, absolute
+from abreast.geometry.vector import Vec3, Z
 from abreast.kernel import Scalar
 
 _LEAP_LEVEL = 3  # the level of maxima that leaps consult
@@ -32,7 +32,9 @@ def hit_on_height_field(terrain: HeightField, top: Scalar, store: Store, ray: Ra
         )
         with K.when(z < ground):
             best.value, marching.value = Hit(enters, BoxShape(half).normal(origin + direction * enters)), False
-    crossings = [spacing / (absolute(rate) + 1e-20) for spacing, rate in zip(terrain.spacing, direction, strict=False)]
+    crossings = [
+        spacing / (K.absolute(rate) + 1e-20) for spacing, rate in zip(terrain.spacing, direction, strict=False)
+    ]
     crossing = K.clip(crossings[0], high=crossings[1])  # the least change of t across a cell
     for _ in K.while_any(lambda: marching.value, limit=12 * (terrain.rows + terrain.columns)):
         here = ray.start + direction * t.value
@@ -44,7 +46,7 @@ def hit_on_height_field(terrain: HeightField, top: Scalar, store: Store, ray: Ra
             a, b, c, d = (terrain.point(store, column + i, row + j) for i, j in ((0, 0), (1, 0), (1, 1), (0, 1)))
             best.value = hit_on_triangle(a, c - a, d - a, ray, hit_on_triangle(a, b - a, c - a, ray, best.value))
             to_edges = (
-                K.where(direction[k] > 0, c[k] - here[k], here[k] - a[k]) / (absolute(direction[k]) + 1e-20)
+                K.where(direction[k] > 0, c[k] - here[k], here[k] - a[k]) / (K.absolute(direction[k]) + 1e-20)
                 for k in range(2)
             )
             # Along a grid line, rounding could keep the ray on a cell's edge for ever.

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 import abreast.kernel as K
-from abreast.geometry.vector import Vec3, absolute
+from abreast.geometry.vector import Vec3
 from abreast.kernel import Scalar
 
 
@@ -19,7 +19,7 @@ class LineInterval(NamedTuple):
 
 def slab_interval(origin: Scalar, rate: Scalar, half: Scalar) -> LineInterval:
     """Returns the interval in which |origin + t·rate| ≤ half."""
-    inverse = 1.0 / K.copysign(absolute(rate) + 1e-20, rate)
+    inverse = 1.0 / K.copysign(K.absolute(rate) + 1e-20, rate)
     first = (-half - origin) * inverse
     second = (half - origin) * inverse
     return LineInterval(K.where(first < second, first, second), K.where(first < second, second, first))
@@ -31,7 +31,7 @@ def ball_interval(origin: Vec3, direction: Vec3, radius: Scalar) -> LineInterval
     middle = -origin.dot(direction) / speed_squared
     nearest = origin + direction * middle
     half_chord_squared = radius * radius - nearest.dot(nearest)
-    half = K.where(half_chord_squared >= 0, K.sqrt(absolute(half_chord_squared) / speed_squared), -math.inf)
+    half = K.where(half_chord_squared >= 0, K.sqrt(K.absolute(half_chord_squared) / speed_squared), -math.inf)
     return LineInterval(middle - half, middle + half)
 
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import abreast.kernel as K
 from abreast.geometry.intervals import LineInterval
 from abreast.geometry.shapes.primitives import PRIMITIVES
-from abreast.geometry.vector import Vec3, Z, absolute, chosen
+from abreast.geometry.vector import Vec3, Z, chosen
 from abreast.kernel import Scalar
 
 
@@ -45,7 +45,7 @@ def _hit_on_plane(size: Vec3, ray: Ray) -> Hit:
     """As in MuJoCo, the plane z = 0 is seen only from above, and ends at each half size that is positive."""
     distance = -ray.start.z / ray.way.z
     point = ray.start + ray.way * distance
-    within_x, within_y = ((size[k] <= 0) | (absolute(point[k]) <= size[k]) for k in (0, 1))
+    within_x, within_y = ((size[k] <= 0) | (K.absolute(point[k]) <= size[k]) for k in (0, 1))
     hits = (ray.way.z < 0) & within_x & within_y & (distance >= ray.near) & (distance < ray.far)
     return Hit(K.where(hits, distance, ray.far), Z)
 

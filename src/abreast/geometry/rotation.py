@@ -6,7 +6,7 @@ import math
 from typing import NamedTuple
 
 import abreast.kernel as K
-from abreast.geometry.vector import TINY, Mat3, Vec3, X, Y, Z, absolute, dot
+from abreast.geometry.vector import TINY, Mat3, Vec3, X, Y, Z, dot
 from abreast.kernel import Scalar
 from abreast.kernel.lang.numpy_functions import with_numpy_functions
 
@@ -64,7 +64,7 @@ class Quat(NamedTuple):
     def log(self) -> Vec3:
         """Returns the rotation vector: the axis times the angle, which is at most π."""
         sine = K.clip(self.vector.norm(), TINY)
-        return self.vector * (K.copysign(2.0 * K.atan2(sine, absolute(self.w)), self.w) / sine)
+        return self.vector * (K.copysign(2.0 * K.atan2(sine, K.absolute(self.w)), self.w) / sine)
 
     def matrix(self) -> Mat3:
         """Returns the rotation matrix of a unit quaternion."""

@@ -1,7 +1,7 @@
 """Signed distances from a point to a box, in the box's frame. A signed distance is negative inside."""
 
 import abreast.kernel as K
-from abreast.geometry.vector import Vec3, absolute
+from abreast.geometry.vector import Vec3
 from abreast.kernel import Condition, Scalar
 
 SignedDistance = tuple[Scalar, Vec3]  # a distance, and the unit direction in which it grows
@@ -14,7 +14,7 @@ def offset_from_box(point: Vec3, half: Vec3) -> Vec3:
 
 def excess_over_box(point: Vec3, half: Vec3) -> Vec3:
     """Returns the absolute values of `offset_from_box`, which take fewer operations."""
-    return Vec3(*(K.clip(absolute(x) - limit, 0.0) for x, limit in zip(point, half, strict=True)))
+    return Vec3(*(K.clip(K.absolute(x) - limit, 0.0) for x, limit in zip(point, half, strict=True)))
 
 
 def is_within(offset: Vec3, distance: Scalar) -> Condition:
@@ -26,8 +26,8 @@ def rounded_box_distance(point: Vec3, half: Vec3, disc: Scalar, ball: Scalar) ->
     """Returns the signed distance to the `RoundedBox` with these sizes, and its gradient."""
 
     def distance(p: Vec3) -> Scalar:
-        in_plane = _quadrant_distance(absolute(p.x) - (half.x - disc), absolute(p.y) - (half.y - disc)) - disc
-        return _quadrant_distance(in_plane, absolute(p.z) - half.z) - ball
+        in_plane = _quadrant_distance(K.absolute(p.x) - (half.x - disc), K.absolute(p.y) - (half.y - disc)) - disc
+        return _quadrant_distance(in_plane, K.absolute(p.z) - half.z) - ball
 
     return K.gradient(distance, point)
 

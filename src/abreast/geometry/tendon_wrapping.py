@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import abreast.kernel as K
 from abreast.geometry.manifold.primitives import any_tangent
-from abreast.geometry.vector import Mat3, Vec3, X, Y, Z, absolute, choose, chosen
+from abreast.geometry.vector import Mat3, Vec3, X, Y, Z, choose, chosen
 from abreast.kernel import Condition, Scalar
 
 
@@ -62,7 +62,7 @@ def _around(a: Vec3, b: Vec3, side: Vec3, has_side: Condition, radius: Scalar) -
     """Returns the two tangent points on a circle and the arc between them, which is negative if the line is clear."""
     winding = K.where(has_side, _angle(a, side) + _angle(side, b), _angle(a, b))
     points = []
-    arc = absolute(winding)
+    arc = K.absolute(winding)
     for point, sign in ((a, K.copysign(1.0, winding)), (b, -K.copysign(1.0, winding))):
         square = K.clip(point.dot(point), 1e-30)
         tangent_length = K.sqrt(K.clip(square - radius * radius, 0.0))

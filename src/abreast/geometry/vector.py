@@ -25,11 +25,6 @@ def dot(a: Iterable[Scalar], b: Iterable[Scalar], start: Scalar = 0.0) -> Scalar
     return start
 
 
-def absolute(x: Scalar) -> Scalar:
-    """Returns abs(x). mypy loses the type of the builtin's result when the argument is a union, as `Scalar` is."""
-    return x.__abs__()
-
-
 def tidy(number: Scalar) -> float:
     """Rounds a number that is within rounding of 0 or ±1, as cos 90° is, so that the compiler can fold it."""
     number = float(number)

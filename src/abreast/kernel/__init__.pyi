@@ -43,6 +43,7 @@ from .lang.flow import (
     while_any as while_any,
 )
 from .lang.maths import (
+    absolute as absolute,
     acos as acos,
     asin as asin,
     atan2 as atan2,

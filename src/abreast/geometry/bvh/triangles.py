@@ -17,7 +17,7 @@ from abreast.geometry.bvh.builder import compact_order, parent_boxes
 from abreast.geometry.intervals import intersection
 from abreast.geometry.rays import Hit, Ray, hit_on_triangle
 from abreast.geometry.store import Store, StoreBuilder
-from abreast.geometry.vector import Vec3, Z, absolute, choose
+from abreast.geometry.vector import Vec3, Z, choose
 from abreast.kernel import Integer, Scalar
 from abreast.kernel.lang.crosslane import ballot
 from abreast.kernel.lang.flow import each_bit
@@ -129,8 +129,8 @@ class _RayPacket:
     """Holds the group's rays where every lane can read each. `triangle` is the offset of a ray's nearest hit, or −1."""
 
     def __init__(self, ray: Ray) -> None:
-        inverses = [1.0 / K.copysign(absolute(x) + 1e-20, x) for x in ray.way]
-        values = ray, inverses, list(map(absolute, inverses))
+        inverses = [1.0 / K.copysign(K.absolute(x) + 1e-20, x) for x in ray.way]
+        values = ray, inverses, list(map(K.absolute, inverses))
         self._columns = rebuild(values, (K.Scratch(K.lanes(), uniform=True) for _ in leaves(values)))
         self.far = self._columns[0].far
         self.triangle = K.Scratch(K.lanes(), K.int32, uniform=True)

@@ -17,7 +17,7 @@ from abreast.geometry.manifold.primitives import (
     sphere_box,
 )
 from abreast.geometry.sdf import offset_from_box
-from abreast.geometry.vector import Mat3, Vec3, X, Y, Z, absolute, choose, chosen, dot
+from abreast.geometry.vector import Mat3, Vec3, X, Y, Z, choose, chosen, dot
 from abreast.kernel import Condition, Integer, Scalar
 
 MAX_BOX_CONTACTS = 8
@@ -33,7 +33,7 @@ def boxes_within(a: PlacedPrimitive, b: PlacedPrimitive, distance: Scalar) -> Co
     near: Condition = True
     for box, rows, other in ((a, R_a_b.T, b), (b, R_a_b, a)):
         for axis, half, row in zip(box.axes, box.size, rows, strict=True):
-            near = near & (absolute(axis.dot(offset)) <= dot(map(absolute, row), other.size, half + distance))
+            near = near & (K.absolute(axis.dot(offset)) <= dot(map(K.absolute, row), other.size, half + distance))
     return near
 
 
@@ -80,7 +80,7 @@ def capsule_box(capsule: PlacedPrimitive, box: PlacedPrimitive) -> list[ContactP
         return sphere_box(capsule._replace(centre=capsule.centre + capsule.axes.z * t), box)[0]
 
     first = ball(nearest)
-    facing = [absolute(x) for x in box.axes.apply_transposed(first.normal)]
+    facing = [K.absolute(x) for x in box.axes.apply_transposed(first.normal)]
     best_alignment = functools.reduce(K.maximum, facing)
     over = [
         chosen(alignment == best_alignment, (-half_length, half_length), interval)
@@ -89,7 +89,7 @@ def capsule_box(capsule: PlacedPrimitive, box: PlacedPrimitive) -> list[ContactP
     near_end, far_end = intersection([(-half_length, half_length), *over])
     other = K.where(far_end - nearest > nearest - near_end, far_end, near_end)
     second = ball(other)
-    exists = (near_end < far_end) & (absolute(other - nearest) > 0.1 * capsule.size.x)
+    exists = (near_end < far_end) & (K.absolute(other - nearest) > 0.1 * capsule.size.x)
     second = chosen(exists, second, first._replace(distance=math.inf))
     return [first, second]
 
@@ -103,9 +103,9 @@ def box_box(a: PlacedPrimitive, b: PlacedPrimitive, margin: Scalar) -> list[Cont
     offset = a.axes.apply_transposed(b.centre - a.centre)
     R_a_b = a.axes.T @ b.axes
     units = (X, Y, Z)
-    abs_columns = [Vec3(*map(absolute, column)) for column in R_a_b]
-    overlaps = [dot([column[i] for column in abs_columns], b.size, a.size[i]) - absolute(offset[i]) for i in range(3)]
-    overlaps += [dot(abs_columns[j], a.size, b.size[j]) - absolute(R_a_b[j].dot(offset)) for j in range(3)]
+    abs_columns = [Vec3(*map(K.absolute, column)) for column in R_a_b]
+    overlaps = [dot([column[i] for column in abs_columns], b.size, a.size[i]) - K.absolute(offset[i]) for i in range(3)]
+    overlaps += [dot(abs_columns[j], a.size, b.size[j]) - K.absolute(R_a_b[j].dot(offset)) for j in range(3)]
     # Among equals the first wins, so that rounding does not flip between the two boxes' faces.
     slack = negligible() * (a.size.x + b.size.x)
     overlap, (face, face_normal) = _argmin(
@@ -120,7 +120,7 @@ def box_box(a: PlacedPrimitive, b: PlacedPrimitive, margin: Scalar) -> list[Cont
         extent = a.size[i1] * abs_columns[j][i2] + a.size[i2] * abs_columns[j][i1]
         extent = extent + b.size[j1] * abs_columns[j2][i] + b.size[j2] * abs_columns[j1][i]
         sine = axis.norm()
-        scores.append(K.where(sine > 1e-3, (extent - absolute(axis.dot(offset))) / K.clip(sine, 1e-3), math.inf))
+        scores.append(K.where(sine > 1e-3, (extent - K.absolute(axis.dot(offset))) / K.clip(sine, 1e-3), math.inf))
         options.append(3 * i + j)
     edge_overlap, edges = _argmin(scores, options)
 
@@ -131,7 +131,7 @@ def box_box(a: PlacedPrimitive, b: PlacedPrimitive, margin: Scalar) -> list[Cont
         along_normal = face_normal * K.copysign(1.0, face_normal.dot(offset))
         with K.when(edge_overlap + slack < overlap):
             contact = _crossed_edges(a.size, PlacedPrimitive(offset, R_a_b, b.size), edges, -edge_overlap)
-            clearly = edge_overlap + slack < overlap - _EDGE_BIAS * absolute(overlap)
+            clearly = edge_overlap + slack < overlap - _EDGE_BIAS * K.absolute(overlap)
             crossing.value = clearly | (contact.normal.dot(along_normal) < _NEARLY_A_FACE)
             normal = a.axes.apply(contact.normal)
             contact = ContactPoint(contact.distance, a.axes.apply(contact.point, a.centre), normal, any_tangent(normal))
@@ -179,7 +179,7 @@ def _with_z_axis(box: PlacedPrimitive, axis: Integer, toward: Vec3) -> PlacedPri
 def _clipped_face(base: PlacedPrimitive, other: PlacedPrimitive, margin: Scalar) -> list[tuple[Scalar, Vec3]]:
     """Clips the facing side of `other` to the top of `base`, and returns each corner's distance and position."""
     down = -base.axes.z
-    other = _with_z_axis(other, _argmin([-absolute(axis.dot(down)) for axis in other.axes], range(3))[1], down)
+    other = _with_z_axis(other, _argmin([-K.absolute(axis.dot(down)) for axis in other.axes], range(3))[1], down)
     u, v, normal = base.axes.T @ other.axes
     middle = base.axes.apply_transposed(other.centre - base.centre) + normal * other.size.z - Z * base.size.z
     corners = [
@@ -197,8 +197,8 @@ def _clipped_face(base: PlacedPrimitive, other: PlacedPrimitive, margin: Scalar)
     for i, j in itertools.product((1, -1), repeat=2):
         x, y = i * base.size.x, j * base.size.y
         point = Vec3(x, y, middle.z - ((x - middle.x) * normal.x + (y - middle.y) * normal.y) / normal.z)
-        within_u = absolute(u.dot(point - middle)) < other.size.x - slack
-        within_v = absolute(v.dot(point - middle)) < other.size.y - slack
+        within_u = K.absolute(u.dot(point - middle)) < other.size.x - slack
+        within_v = K.absolute(v.dot(point - middle)) < other.size.y - slack
         points.append((point, within_u & within_v))
     # Each lane moves its valid points to the front, so that the group's list stays short.
     packed = [K.Scratch(MAX_BOX_CONTACTS, fill=first) for first in (0.0, 0.0, math.inf)]

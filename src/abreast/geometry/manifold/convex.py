@@ -18,7 +18,7 @@ from abreast.geometry.rotation import rotation_about
 from abreast.geometry.shapes.hull import Hull
 from abreast.geometry.shapes.primitives import BOX, CYLINDER, HULL, UNIT_SUPPORTS, unit_box_support
 from abreast.geometry.store import Store
-from abreast.geometry.vector import Mat3, Vec3, Z, absolute, choose, chosen
+from abreast.geometry.vector import Mat3, Vec3, Z, choose, chosen
 from abreast.kernel import Condition, Integer, Scalar
 
 _EROSIONS = 0.0, 0.12, 0.4, 0.97  # as fractions of a shape's least half extent
@@ -142,7 +142,7 @@ def tangent_directions(normal: Vec3, *shapes: PlacedConvex) -> Iterator[tuple[In
         if CYLINDER not in shape.forms:
             continue
         rise = shape.axes.z.dot(normal)
-        lying = (shape.form == CYLINDER) & (absolute(rise) < 0.1)
+        lying = (shape.form == CYLINDER) & (K.absolute(rise) < 0.1)
         first = choose(lying, (shape.axes.z - normal * rise).unit(first), first)
         on_a_line = on_a_line | lying
     second = normal.cross(first)

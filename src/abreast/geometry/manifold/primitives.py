@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import abreast.kernel as K
 from abreast.geometry.sdf import offset_from_box
-from abreast.geometry.vector import Mat3, Vec3, X, Y, Z, absolute, choose
+from abreast.geometry.vector import Mat3, Vec3, X, Y, Z, choose
 from abreast.kernel import Scalar
 
 
@@ -40,7 +40,7 @@ def negligible() -> float:
 
 def any_tangent(normal: Vec3) -> Vec3:
     """Returns the unit tangent that MuJoCo chooses for a unit normal."""
-    guess = choose(absolute(normal.y) < 0.5, Y, Z)
+    guess = choose(K.absolute(normal.y) < 0.5, Y, Z)
     across = guess - normal * normal.dot(guess)
     return across / across.norm()
 
@@ -151,8 +151,8 @@ def sphere_box(sphere: PlacedPrimitive, box: PlacedPrimitive) -> list[ContactPoi
     depth: Scalar = math.inf
     exit_direction = Z
     for x, half, axis in zip(local, box.size, (X, Y, Z), strict=True):
-        nearer = half - absolute(x) < depth
-        depth = K.where(nearer, half - absolute(x), depth)
+        nearer = half - K.absolute(x) < depth
+        depth = K.where(nearer, half - K.absolute(x), depth)
         exit_direction = choose(nearer, axis * K.copysign(1.0, x), exit_direction)
     return _sphere_contact(sphere, box, outside, depth, exit_direction)
 
@@ -163,6 +163,6 @@ def sphere_cylinder(sphere: PlacedPrimitive, cylinder: PlacedPrimitive) -> list[
     outward = Vec3(x, y, 0.0).unit(X)
     endward = Z * K.copysign(1.0, z)
     side = Vec3(x, y, 0.0).norm() - cylinder.size.x
-    cap = absolute(z) - cylinder.size.y
+    cap = K.absolute(z) - cylinder.size.y
     outside = outward * K.clip(side, 0.0) + endward * K.clip(cap, 0.0)
     return _sphere_contact(sphere, cylinder, outside, -K.maximum(side, cap), choose(side > cap, outward, endward))

@@ -17,7 +17,7 @@ from abreast.geometry.manifold.convex import (
 )
 from abreast.geometry.manifold.primitives import ContactPoint
 from abreast.geometry.shapes.height_field import HEIGHT_LEVELS, HeightField
-from abreast.geometry.vector import Vec3, X, Y, Z, absolute, choose, chosen, dot
+from abreast.geometry.vector import Vec3, X, Y, Z, choose, chosen, dot
 from abreast.kernel import Condition, Scalar
 
 _OUTWARD = (
@@ -32,14 +32,16 @@ def terrain_convex(terrain: HeightField, shape: PlacedConvex, margin: Scalar, is
     """Returns the deepest contact within `margin`, and the outermost in each of four directions."""
     store = shape.store
     centre = shape.centre
-    extent = Vec3(*(dot(map(absolute, row), shape.half, shape.ball + margin) for row in shape.axes.T))
+    extent = Vec3(*(dot(map(K.absolute, row), shape.half, shape.ball + margin) for row in shape.axes.T))
     low = centre - extent
     high = centre + extent
     points = K.maximum(extent.x / terrain.spacing[0], extent.y / terrain.spacing[1]) + 2.0
     level = 1 + sum(K.where(points > 2.0**k, 1, 0) for k in range(1, HEIGHT_LEVELS - 1))
     ceiling = terrain.point(store, *terrain.cell(centre.x, centre.y), level).z
     near = (low.z <= ceiling) | (points > 2.0 ** (HEIGHT_LEVELS - 1))
-    near = near & (absolute(centre.x) <= terrain.half_x + extent.x) & (absolute(centre.y) <= terrain.half_y + extent.y)
+    near = (
+        near & (K.absolute(centre.x) <= terrain.half_x + extent.x) & (K.absolute(centre.y) <= terrain.half_y + extent.y)
+    )
     manifold = _ManifoldReducer(centre, shape.ball + margin)
     with K.when(near & (high.z >= -terrain.base)):
         first_column, first_row = terrain.cell(low.x, low.y)

@@ -7,7 +7,7 @@ import numpy as np
 
 import abreast.kernel as K
 from abreast.geometry.store import Store, StoreBuilder
-from abreast.geometry.vector import Vec3, absolute
+from abreast.geometry.vector import Vec3
 from abreast.kernel import Integer, Scalar
 
 HEIGHT_LEVELS = 6
@@ -75,4 +75,4 @@ class HeightField(NamedTuple):
         last = self.point(store, column + 1, row + 1).z
         between = self.point(store, column + K.astype(lower, K.int32), row + K.astype(K.logical_not(lower), K.int32)).z
         height = first + (between - first) * K.where(lower, u, v) + (last - between) * K.where(lower, v, u)
-        return K.where((absolute(x) <= self.half_x) & (absolute(y) <= self.half_y), height, -math.inf)
+        return K.where((K.absolute(x) <= self.half_x) & (K.absolute(y) <= self.half_y), height, -math.inf)

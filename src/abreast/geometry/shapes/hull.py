@@ -11,7 +11,7 @@ import numpy as np
 
 import abreast.kernel as K
 from abreast.geometry.store import Store, StoreBuilder
-from abreast.geometry.vector import Vec3, absolute, choose
+from abreast.geometry.vector import Vec3, choose
 from abreast.kernel import Integer
 
 _MAX_SCANNED = 40  # A hull with more vertices gets a cube map.
@@ -71,11 +71,11 @@ def _scan(store: Store, start: Integer, end: Integer, direction: Vec3, uniform: 
 def _cell(direction: Vec3, side: Integer) -> Integer:
     """Returns the number of the cube map's cell that a direction points at."""
     x, y, z = direction
-    on_z = absolute(z) > K.maximum(absolute(x), absolute(y))
-    on_y = absolute(y) > absolute(x)
+    on_z = K.absolute(z) > K.maximum(K.absolute(x), K.absolute(y))
+    on_y = K.absolute(y) > K.absolute(x)
     major, u, v = choose(on_z, Vec3(z, x, y), choose(on_y, Vec3(y, z, x), direction))
     face = K.where(on_z, 4, K.where(on_y, 2, 0)) + (major < 0)
-    scale = 0.5 * side / absolute(major)
+    scale = 0.5 * side / K.absolute(major)
     i, j = (K.clip(K.astype(coordinate * scale + 0.5 * side, K.int32), 0, side - 1) for coordinate in (u, v))
     return (face * side + i) * side + j
 

@@ -16,7 +16,7 @@ import abreast.kernel as K
 from abreast.geometry.intervals import LineInterval, ball_interval, intersection, slab_interval
 from abreast.geometry.sdf import SignedDistance, rounded_box_distance
 from abreast.geometry.shapes.rounded_box import RoundedBox
-from abreast.geometry.vector import Vec3, Z, absolute, choose
+from abreast.geometry.vector import Vec3, Z, choose
 from abreast.kernel import Scalar
 
 # The core of a convex shape is one of these unit forms, scaled along each axis. Kernels branch on the number.
@@ -110,7 +110,7 @@ class BoxShape(PrimitiveShape):
         return intersection(map(slab_interval, origin, direction, self.size))
 
     def normal(self, point: Vec3) -> Vec3:
-        x, y, z = (absolute(coordinate) / half for coordinate, half in zip(point, self.size, strict=True))
+        x, y, z = (K.absolute(coordinate) / half for coordinate, half in zip(point, self.size, strict=True))
         on_x = (x >= y) & (x >= z)
         on_y = (y > x) & (y >= z)
         return Vec3(K.where(on_x, point.x, 0.0), K.where(on_y, point.y, 0.0), K.where(on_x | on_y, 0.0, point.z))
@@ -213,7 +213,7 @@ class CylinderShape(PrimitiveShape):
     def normal(self, point: Vec3) -> Vec3:
         radius, half_length, _ = self.size
         radial = point._replace(z=0.0)
-        return choose(absolute(point.z) * radius > radial.norm() * half_length, Vec3(z=point.z), radial)
+        return choose(K.absolute(point.z) * radius > radial.norm() * half_length, Vec3(z=point.z), radial)
 
     def triangles(self) -> Triangles:
         from trimesh import creation

@@ -158,6 +158,11 @@ def sign(x: Scalar) -> Scalar:
     return where(x > 0, 1, where(x < 0, -1, x))
 
 
+def absolute(x: Scalar) -> Scalar:
+    """Return `abs(x)`. Type checkers lose the type of the builtin's result when its argument is a `Scalar`."""
+    return x.__abs__()
+
+
 @overload
 def isfinite(x: Scalar) -> Condition: ...
 @overload

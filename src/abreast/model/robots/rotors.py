@@ -11,10 +11,6 @@ from abreast.geometry.vector import Vec3
 from abreast.kernel import Scalar
 
 
-def _magnitude(x: Scalar) -> Scalar:
-    return x.__abs__()  # mypy loses the type of `abs(x)` for a union.
-
-
 class ThrustCurve(NamedTuple):
     """A rotor's thrust or torque as a function of its speed Ω in rad/s: linear·Ω + quadratic·Ω|Ω|."""
 
@@ -22,13 +18,13 @@ class ThrustCurve(NamedTuple):
     quadratic: Scalar
 
     def __call__(self, speed: Scalar) -> Scalar:
-        return (self.linear + self.quadratic * _magnitude(speed)) * speed
+        return (self.linear + self.quadratic * K.absolute(speed)) * speed
 
     def inverse(self, value: Scalar) -> Scalar:
         """Return the speed at which the curve has that value."""
         if not self.linear:
-            return K.copysign(K.sqrt(_magnitude(value) * (1.0 / self.quadratic)), value)
-        return 2.0 * value / (self.linear + K.sqrt(self.linear**2 + 4.0 * self.quadratic * _magnitude(value)))
+            return K.copysign(K.sqrt(K.absolute(value) * (1.0 / self.quadratic)), value)
+        return 2.0 * value / (self.linear + K.sqrt(self.linear**2 + 4.0 * self.quadratic * K.absolute(value)))
 
 
 def rotor_wrenches(rotors: Sequence[Any], speeds: Sequence[float]) -> list[Spatial]:

@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 import abreast.kernel as K
 from abreast.geometry.spatial import Spatial
-from abreast.geometry.vector import absolute
 from abreast.kernel import Condition, Scalar
 from abreast.model.kinematics.forward_kinematics import Frames
 from abreast.model.kinematics.joint_set import JointSet
@@ -58,10 +57,10 @@ def frame_motions(
     tree = joints.tree
     rates, half, accelerations = segment
     slides = {placed.dofs.start: placed for placed in tree.joints if placed.joint.kind == "slide"}
-    speeds = [absolute(rate) + acceleration * half for rate, acceleration in zip(rates, accelerations, strict=True)]
+    speeds = [K.absolute(rate) + acceleration * half for rate, acceleration in zip(rates, accelerations, strict=True)]
     bounds = joints.bounds(speeds, accelerations)  # by degree of freedom: on its speed, and on its acceleration
     travels = {
-        dof: absolute(qpos[placed.positions.start] - placed.joint.reference) + bounds[dof][0] * half
+        dof: K.absolute(qpos[placed.positions.start] - placed.joint.reference) + bounds[dof][0] * half
         for dof, placed in slides.items()
         if math.isinf(placed.joint.limits[1] - placed.joint.limits[0])
     }

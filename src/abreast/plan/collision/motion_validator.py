@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import abreast.kernel as K
-from abreast.geometry.vector import absolute, dot
+from abreast.geometry.vector import dot
 from abreast.kernel import Condition, Integer, Scalar
 from abreast.model.kinematics.joint_set import JointSet
 from abreast.plan.collision.checker import CollisionCheck
@@ -57,11 +57,13 @@ class MotionValidator(NamedTuple):
 
         def along(t: Scalar, half: Scalar) -> tuple[list[Scalar], MotionSegment]:
             rates = [b + t * (2.0 * c + 3.0 * d * t) for _, b, c, d in polynomials]
-            accelerations = [absolute(2.0 * c + 6.0 * d * t) + absolute(6.0 * d) * half for _, _, c, d in polynomials]
+            accelerations = [
+                K.absolute(2.0 * c + 6.0 * d * t) + K.absolute(6.0 * d) * half for _, _, c, d in polynomials
+            ]
             q = [a + t * (b + t * (c + t * d)) for a, b, c, d in polynomials]
             return q, MotionSegment(rates, half, accelerations)
 
-        return self._certified(along, sum(absolute(x) for coefficients in polynomials for x in coefficients[1:]))
+        return self._certified(along, sum(K.absolute(x) for coefficients in polynomials for x in coefficients[1:]))
 
     def _sampled(self, start: Sequence[Scalar], change: list[Scalar], length: Scalar) -> Condition:
         """Checks the states between those that `looks_free` checked.

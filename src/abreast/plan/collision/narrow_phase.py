@@ -9,7 +9,7 @@ from typing import NamedTuple
 import abreast.kernel as K
 from abreast.geometry.gjk import NearestFace, Simplex, gjk
 from abreast.geometry.spatial import Spatial, Transform
-from abreast.geometry.vector import Vec3, absolute, choose, chosen
+from abreast.geometry.vector import Vec3, choose, chosen
 from abreast.kernel import Condition, Integer, Scalar
 from abreast.plan.collision.convex_bounds import GENERIC_DIRECTION, ConvexBound, TreeTraversal
 from abreast.plan.collision.results import CheckResult
@@ -28,7 +28,7 @@ class RelativeSweep(NamedTuple):
 
     def along(self, direction: Vec3, centre: Vec3, reach: Scalar) -> Scalar:
         """Returns a bound on how far any point within `reach` of `centre` advances along a unit direction."""
-        by_translation = absolute(direction.dot(self.twist.at(centre)))
+        by_translation = K.absolute(direction.dot(self.twist.at(centre)))
         return by_translation + direction.cross(self.twist.angular).norm() * reach + self.remainder
 
 

@@ -1,0 +1,1 @@
+"""Run folders: their settings, checkpoints, logs and exports."""
