@@ -9,7 +9,7 @@ from urdfs import Urdfs
 
 import abreast as ab
 from abreast.model.joint_set import JointSet
-from abreast.plan.trajopt.limits import limits_of
+from abreast.plan.limits import joint_bounds
 
 BAR = 'INERTIAL<collision><origin xyz="0.2 0 0"/><geometry><box size="0.2 0.02 0.02"/></geometry></collision>'
 
@@ -103,8 +103,8 @@ def test_a_joint_without_a_name_takes_a_range_too():
         ({"acceleration": 5, "deceleration": 3}, {}, "", {}, (2, 3, 20)),
         ({"deceleration": 0.5}, {}, "", {}, (2, 0.5, 20)),
         ({"acceleration": 5, "jerk": 7}, {"acceleration": 1, "jerk": 2}, "", {}, (2, 2, 4)),
-        ({"acceleration": 5, "deceleration": 3}, {}, "", {"acceleration": 8}, (2, 3, 20)),
-        ({}, {}, "f: {max_deceleration: 0.5}", {"acceleration": 8}, (2, 1, 20)),
+        ({"acceleration": 5, "deceleration": 3}, {}, "", {"max_acceleration": 8}, (2, 3, 20)),
+        ({}, {}, "f: {max_deceleration: 0.5}", {"max_acceleration": 8}, (2, 1, 20)),
         ({}, {"acceleration": 50, "jerk": 500}, "", {}, (2, 2, 20)),
         (
             {"acceleration": 5},
@@ -113,7 +113,7 @@ def test_a_joint_without_a_name_takes_a_range_too():
             {},
             (2, 4, 20),
         ),
-        ({}, {}, "j: {max_deceleration: 1e-1}", {"acceleration": 8}, (2, 0.1, 20)),
+        ({}, {}, "j: {max_deceleration: 1e-1}", {"max_acceleration": 8}, (2, 0.1, 20)),
         (
             {},
             {},
@@ -122,14 +122,23 @@ def test_a_joint_without_a_name_takes_a_range_too():
             (math.pi / 2, 2, 20),
         ),
         ({}, {}, "j: &a {max_velocity: 3, max_jerk: 9}, f: {<<: *a, max_velocity: 0.1}", {}, (0.2, 2, 9)),
-        ({}, {}, "", {"scale": (0.5, 0.1, None)}, (1, 0.2, 20)),
+        ({}, {}, "", {"speed_scale": (0.5, 0.1, None)}, (1, 0.2, 20)),
+        # The follower moves half as fast as its leader. Its limits hold against arguments that do not name it.
+        (
+            {},
+            {"acceleration": 1, "jerk": 2},
+            "",
+            {"max_velocity": 9, "max_acceleration": [9], "max_jerk": {"j": 9}},
+            (4, 2, 4),
+        ),
+        ({}, {}, "f: {max_velocity: 0.1, max_jerk: 3}", {"max_velocity": 9, "max_jerk": 9}, (0.2, 2, 6)),
+        ({}, {"jerk": 2}, "", {"max_velocity": {"j": 9, "f": 4}, "max_jerk": {"f": 5}}, (8, 2, 10)),
     ],
 )
 def test_the_rates_that_count(urdfs, tmp_path, own, followers, file, options, expected):
     joints = JointSet(ab.load(urdfs.arm(limit(**own), more=follower(-0.5, 0, limit(**followers)))))
     (path := tmp_path / "limits.yaml").write_text(f"joint_limits: {{{file}}}")
-    given = None, options.get("acceleration"), None
-    assert limits_of(joints, path if file else None, given, None, options.get("scale")).rates[:, 0] == pytest.approx(
+    assert joint_bounds(ab.Limits(file=path if file else None, **options), joints).rates[:, 0] == pytest.approx(
         expected
     )
 
@@ -139,7 +148,7 @@ def test_ranges_in_a_limits_file(urdfs, tmp_path):
     (path := tmp_path / "limits.yaml").write_text(
         "joint_limits: {j: {has_soft_limits: true, soft_lower_limit: -1, soft_upper_limit: 9}, f: {min_position: -1, max_position: 3}}"
     )
-    found = limits_of(joints, path, (None,) * 3, None, None)
+    found = joint_bounds(ab.Limits(file=path), joints)
     assert (*found.low, *found.high) == (-1, 2)
     path.write_text("default_velocity_scale_factor: 0.1\njoint_limits: {j: {max_velocity: 1}}")
     with pytest.raises(ab.AbreastError, match="Did you mean 'default_velocity_scaling_factor'"):

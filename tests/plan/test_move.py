@@ -61,7 +61,7 @@ def test_a_certified_cubic_touches_nothing(arm, coal, clutter, states, rng):
             b, c = rng.normal(size=(2, 5)) * [0.7, 0.7, 0.7, 0, 0.7]
             curve = Curve(np.array([-b - c, c, b, q])[:, None], np.array([0.0, 1.0]))
             points = curve.at(np.linspace(0, 1, 1000))
-            verdicts.append(free := arm._refiner.is_free(curve))
+            verdicts.append(free := arm._optimiser.is_free(curve))
             assert not any(map(coal.collides, points[::3])) if free else arm.clearance(points, scene).min() < 1e-3
     assert 5 < sum(verdicts) < len(verdicts) - 5
 

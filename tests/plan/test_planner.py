@@ -10,7 +10,7 @@ from sampling import a_few
 import abreast as ab
 from abreast import kernel as K
 from abreast.model.robots.catalogue import find_robot
-from abreast.plan.sampling.nearest_neighbours import CELL, Neighbours
+from abreast.plan.sampling.nearest_neighbours import CELL_SIZE, NeighbourIndex
 
 STRAIGHT = np.zeros(5)
 WALL = ab.Scene(
@@ -183,8 +183,8 @@ def test_neighbours_are_exact_when_few_and_near_when_many(rng):
 
     kernel, queries = K.Kernel(fill_and_ask, groups=True), rng.random((200, 4), np.float32)
     for count, excess in ((200, 1.0), (100_000, 1.35)):
-        heads, cells = np.full((1, 8192 * 4), np.inf, np.float32), np.empty((1, 8192 * CELL * 4), np.float32)
-        index = Neighbours(heads, cells, *(np.zeros((1, size), np.int32) for size in (8192 * CELL, 8192, 2)))
+        heads, cells = np.full((1, 8192 * 4), np.inf, np.float32), np.empty((1, 8192 * CELL_SIZE * 4), np.float32)
+        index = NeighbourIndex(heads, cells, *(np.zeros((1, size), np.int32) for size in (8192 * CELL_SIZE, 8192, 2)))
         points, answers = rng.random((count, 4), np.float32), np.empty(200, np.int32)
         kernel.launch(1, index, points, queries, answers)
         least = np.array([np.linalg.norm(points - query, axis=1).min() for query in queries])

@@ -157,6 +157,26 @@ def test_a_start_that_moves_along_the_approach_stays_on_it(panda, at, tool, corn
     assert max(shares_of_limits(move, SPEEDS, 2, 20)) <= 1 + 1e-5 and move.duration < 2 * first.duration
 
 
+@pytest.mark.parametrize("share", [0.45, 0.55])
+@pytest.mark.parametrize("limits", [(2.0, 20.0), (8.0, 300.0)])
+def test_a_start_near_full_speed_stays_on_the_approach(panda, at, tool, limits, share):
+    corners = [(0.38, -0.25, 0.45), (0.55, 0.2, 0.18)]
+    goal, stroke = {TOOL: ab.Pose(corners[1], DOWN)}, np.diff(corners, axis=0)[0]
+    options = {"approach": stroke, "max_acceleration": limits[0], "max_jerk": limits[1]}
+    first = panda.move(at(*corners[0]), goal, **options)
+    k = int(share * len(first.t))
+    move = panda.move(first.q[k], goal, velocity=first.qd[k], acceleration=first.qdd[k], **options)
+    tip = tool(move.q).position
+    assert distances_from(tip, *corners).max() < 1.2e-3 and np.linalg.norm(tip[-1] - corners[1]) < 1e-3
+    np.testing.assert_allclose([move.qd[0], move.qdd[0]], [first.qd[k], first.qdd[k]], atol=1e-6)
+    assert max(shares_of_limits(move, SPEEDS, *limits)) <= 1 + 1e-5
+
+    # At that speed, a goal 1 cm ahead is too near to stop at.
+    ahead = {TOOL: ab.Pose(tip[0] + 0.01 * stroke / np.linalg.norm(stroke), DOWN)}
+    reason = panda.move(first.q[k], ahead, velocity=first.qd[k], acceleration=first.qdd[k], **options).reason
+    assert "0.010 m from the goal, and the limits cannot stop it on the line" in reason
+
+
 def test_a_stroke_stops_short_at_an_end_that_is_just_beside_it(panda, at, tool):
     low, high = at(0.5, 0, 0.2), at(0.503, 0, 0.3)
     for move in (panda.move(high, low, tool=TOOL, approach=0.2), panda.move(low, high, tool=TOOL, retreat=0.2)):

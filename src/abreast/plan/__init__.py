@@ -1,1 +1,1 @@
-"""Motion planning: scenes, collision checking, inverse kinematics and RRT-Connect. See docs/planning.md."""
+"""Motion planning: scenes, collision checking, inverse kinematics, paths and trajectories. See docs/planning.md."""

@@ -1,7 +1,8 @@
-"""A held object that rests on an obstacle, or on a link that stands still, at the start or the goal.
+"""Lifting a held object off its support at the start, and putting it down at the goal.
 
-Such an end is replaced by a valid state just above it, and a short straight motion joins the two. Only in that motion
-may the object touch what it rests on, and only until it has come free.
+A support is an obstacle, or a link that stands still. An end of the query at which the object rests on one is replaced
+by a valid state just above it, and a short straight motion joins the two. Only in that motion may the object touch its
+support, and only until it has come free.
 """
 
 import itertools
@@ -14,115 +15,156 @@ from abreast.geometry.pose import Pose
 from abreast.model.kinematics import Kinematics
 from abreast.plan.collision.collisions import Collisions
 from abreast.plan.collision.results import NOTHING
+from abreast.plan.plan import Plan
 from abreast.plan.sampling.launch import Searches
 
-DEEPEST = 0.002  # metres. An object that is further into an obstacle does not rest on it.
-_CLEAR = 0.001  # how far it goes on after it has come free
+AT_START, AT_GOAL = 0, 1  # the two ends of a motion
+DEEPEST = 0.002  # in metres. An object that is further into an obstacle does not rest on it.
+_EXTRA_LIFT = 0.001  # how many metres the object goes on after it has come free
 _SAMPLES = 50
-_METRES_PER_RADIAN = 0.05  # An arm with few joints lifts the object, even if that turns it.
-_DIRECTIONS = np.array([own for own in itertools.product((-1.0, 0.0, 1.0), repeat=3) if any(own)])
+_METRES_PER_RADIAN = 0.05  # This weight is low, so that an arm with few joints lifts the object even if that turns it.
+_DIRECTIONS = np.array([vector for vector in itertools.product((-1.0, 0.0, 1.0), repeat=3) if any(vector)])
 _DIRECTIONS /= np.linalg.norm(_DIRECTIONS, axis=1, keepdims=True)
 
-# The direction in which to leave a start (0) or a goal (1), if the user gave one.
-Direction = Callable[[np.ndarray, int], np.ndarray | None]
+# Given a configuration and which end it is, this returns the direction in which the user wants to leave it, if any.
+LiftDirection = Callable[[np.ndarray, int], np.ndarray | None]
 
 
-class Ends(NamedTuple):
-    """The start and the goals, as rows."""
+class LiftedEnds(NamedTuple):
+    """The ends of a query, as rows: first the start, and then the goals."""
 
-    asked: np.ndarray
-    lifted: np.ndarray  # the same, unless something rests there
+    requested: np.ndarray
+    lifted: np.ndarray  # A row is the same as the requested one, unless a held object rests there.
 
-    def outer(self, first: np.ndarray, last: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The motions before and after one between lifted ends. Each has one row if there is none."""
-        # A search may have gone whole turns round a joint with no limits.
-        k = 1 + int(np.lexsort((abs(self.lifted[1:] - last).sum(1), -np.cos(self.lifted[1:] - last).sum(1)))[0])
-        before = [self.asked[0]] * bool((self.asked[0] != self.lifted[0]).any())
-        after = [self.asked[k] + (last - self.lifted[k])] * bool((self.asked[k] != self.lifted[k]).any())
-        return np.array([*before, first]), np.array([last, *after])
+    def lift_paths(self, first: np.ndarray, last: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Returns the paths that come before and after a motion from `first` to `last`, which are lifted ends.
+
+        A path has a single row if nothing is lifted at that end.
+        """
+        # A search may have gone whole turns round a continuous joint, so the goal is matched by its cosines first.
+        differences = self.lifted[1:] - last
+        goal = 1 + int(np.lexsort((abs(differences).sum(1), -np.cos(differences).sum(1)))[0])
+        before = [first]
+        if (self.requested[0] != self.lifted[0]).any():
+            before.insert(0, self.requested[0])
+        after = [last]
+        if (self.requested[goal] != self.lifted[goal]).any():
+            after.append(self.requested[goal] + (last - self.lifted[goal]))
+        return np.array(before), np.array(after)
+
+    def completed(self, plan: Plan) -> Plan:
+        """Returns a plan between the lifted ends, extended to the requested ones."""
+        if not plan.solved:
+            return plan
+        before, after = self.lift_paths(plan.path[0], plan.path[-1])
+        return plan._replace(path=np.r_[before[:-1], plan.path, after[1:]])
 
 
-class Lifter:
-    """For one query. `kinematics` is called only if something may rest."""
+class LiftOff:
+    """Finds the lifted ends of one query.
+
+    Args:
+        kinematics: makes the robot's kinematics. It is called only if something rests, since it may compile.
+    """
 
     def __init__(
         self,
         collisions: Collisions,
         searches: Searches,
         kinematics: Callable[[], Kinematics],
-        direction: Direction | None,
+        direction: LiftDirection | None,
     ) -> None:
-        self._collisions, self._searches = collisions, searches
-        self._kinematics, self._direction = kinematics, direction
+        self._collisions = collisions
+        self._searches = searches
+        self._kinematics = kinematics
+        self._direction = direction
 
-    def ends(self, asked: np.ndarray, start_may_rest: bool = True) -> Ends:
-        """An end that is not valid, and cannot be lifted, stays as it is."""
-        lifted = asked.copy()
-        for k in np.flatnonzero(self._searches.faults_of(asked)[:, 0] != NOTHING):
-            if (k or start_may_rest) and (above := self._lifted(asked[k], 1 if k else 0)) is not None:
+    def ends(self, requested: np.ndarray, start_may_rest: bool = True) -> LiftedEnds:
+        """Lifts each end at which a held object rests. An invalid end that cannot be lifted stays as it is."""
+        lifted = requested.copy()
+        for k in np.flatnonzero(self._searches.faults_of(requested)[:, 0] != NOTHING):
+            if k == 0 and not start_may_rest:
+                continue
+            above = self._lifted(requested[k], AT_GOAL if k else AT_START)
+            if above is not None:
                 lifted[k] = above
-        return Ends(asked, lifted)
+        return LiftedEnds(requested, lifted)
 
     def _supports(self, q: np.ndarray) -> tuple[set[int], int] | None:
-        """The supports that held objects touch, and a link that holds one. None if anything else is wrong."""
-        supports, link = set[int](), 0
+        """Returns the supports that held objects touch, and a link that holds one, or None for any other fault."""
+        supports = set[int]()
+        link = 0
         while True:
             with self._collisions.relaxed(supports):
                 part, other = self._searches.faults_of(q[None])[0].tolist()
             if part == NOTHING:
                 return supports, link
-            if (found := self._collisions.resting(part, other)) is None:
+            resting = self._collisions.resting(part, other)
+            if resting is None:
                 return None
-            supports.add(found[1])
-            link = found[0].link
+            held_object, support = resting
+            supports.add(support)
+            link = held_object.link
 
     def _lifted(self, q: np.ndarray, end: int) -> np.ndarray | None:
-        if (found := self._supports(q)) is None:
+        """Returns a valid state just off the supports: along the user's direction, or else as upward as possible."""
+        resting = self._supports(q)
+        if resting is None:
             return None
-        supports, link = found
-        kinematics, given = self._kinematics(), self._direction and self._direction(q, end)
-        up = -np.array(kinematics.model.source.gravity) if any(kinematics.model.source.gravity) else np.eye(3)[2]
-        directions = _DIRECTIONS[np.argsort(-_DIRECTIONS @ up, kind="stable")] if given is None else [given]
+        supports, link = resting
+        kinematics = self._kinematics()
+        given = self._direction(q, end) if self._direction else None
+        gravity = np.array(kinematics.model.source.gravity)
+        up = -gravity if gravity.any() else np.eye(3)[2]
+        directions = _DIRECTIONS[np.argsort(-_DIRECTIONS @ up, kind="stable")] if given is None else given[None]
         # Twice the margin leaves room for a stroke at a slant.
-        reach = DEEPEST + _CLEAR + 2 * self._collisions.margin
+        reach = DEEPEST + _EXTRA_LIFT + 2 * self._collisions.margin
         for direction in directions:
-            rate = (_shifted(kinematics, link, q, reach * direction) - q) / reach
-            if (above := self._left_along(q, rate, reach, supports)) is not None:
+            dq_per_metre = (_translated(kinematics, link, q, reach * direction) - q) / reach
+            above = self._lifted_along(q, dq_per_metre, reach, supports)
+            if above is not None:
                 return above
         return None
 
-    def _left_along(self, q: np.ndarray, rate: np.ndarray, reach: float, supports: set[int]) -> np.ndarray | None:
-        """The first state with room to spare, if the object comes free that way. `rate` is for each metre."""
-        searches, relaxed = self._searches, self._collisions.relaxed
+    def _lifted_along(
+        self, q: np.ndarray, dq_per_metre: np.ndarray, reach: float, supports: set[int]
+    ) -> np.ndarray | None:
+        """Returns the first state along that direction with room to spare, if the object comes free that way."""
+        searches = self._searches
+        relaxed = self._collisions.relaxed
 
         def first_valid(distances: np.ndarray) -> float:
-            valid = searches.faults_of(q + distances[:, None] * rate)[:, 0] == NOTHING
+            valid = searches.faults_of(q + distances[:, None] * dq_per_metre)[:, 0] == NOTHING
             return float(abs(distances[valid]).min(initial=np.inf))
 
-        near = np.linspace(0, DEEPEST, _SAMPLES + 1)
+        depths = np.linspace(0, DEEPEST, _SAMPLES + 1)
+        spacing = depths[1]
         with relaxed((), margin=False):
-            free, behind = first_valid(near), first_valid(-near)
-        clear = first_valid(np.linspace(0, reach - _CLEAR, _SAMPLES + 1))
-        if behind < free or np.isinf(free + clear):  # If it comes free sooner the other way, this way leads through.
+            free_ahead = first_valid(depths)
+            free_behind = first_valid(-depths)
+        outside_margin = first_valid(np.linspace(0, reach - _EXTRA_LIFT, _SAMPLES + 1))
+        # If the object comes free sooner the other way, this way leads through the support.
+        if free_behind < free_ahead or np.isinf(free_ahead + outside_margin):
             return None
-        for distance in (clear + _CLEAR, clear + near[1]):
-            above = q + distance * rate
+        for distance in (outside_margin + _EXTRA_LIFT, outside_margin + spacing):
+            above = q + distance * dq_per_metre
             with relaxed(supports):
-                leaves = searches.is_free(q, above)
+                touches_only_supports = searches.is_free(q, above)
             with relaxed((), margin=False):
-                stays_free = searches.is_free(q + (free + near[1]) * rate, above)
-            if leaves and stays_free and searches.faults_of(above[None])[0, 0] == NOTHING:
+                stays_free = searches.is_free(q + (free_ahead + spacing) * dq_per_metre, above)
+            if touches_only_supports and stays_free and searches.faults_of(above[None])[0, 0] == NOTHING:
                 return above
         return None
 
 
-def _shifted(kinematics: Kinematics, link: int, q: np.ndarray, shift: np.ndarray) -> np.ndarray:
-    """A configuration near `q` that moves a link by `shift` without turning it, as nearly as the joints can."""
-    name, weights = kinematics.model.link_names[link], np.repeat([1.0, _METRES_PER_RADIAN], 3)
+def _translated(kinematics: Kinematics, link: int, q: np.ndarray, shift: np.ndarray) -> np.ndarray:
+    """Returns a configuration near `q` that moves a link by `shift` without turning it, as nearly as the joints can."""
+    name = kinematics.model.link_names[link]
+    weights = np.repeat([1.0, _METRES_PER_RADIAN], 3)
     target = Pose(shift) @ kinematics.pose(q, name)
-    for _ in range(3):
+    for _ in range(3):  # Gauss-Newton steps
         pose = kinematics.pose(q, name)
-        w, *turn = (target @ pose.inverse()).wxyz
-        error = np.r_[target.position - pose.position, np.copysign(2.0, w) * np.array(turn)]
+        w, *xyz = (target @ pose.inverse()).wxyz
+        error = np.r_[target.position - pose.position, np.copysign(2.0, w) * np.array(xyz)]
         q = q + np.linalg.lstsq(weights[:, None] * kinematics.jacobian(q, name), weights * error, rcond=1e-3)[0]
     return q

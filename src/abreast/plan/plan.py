@@ -1,4 +1,4 @@
-"""A planner's answer, and its files."""
+"""`ab.Plan`: a path through joint space, and the files that it is saved to."""
 
 import csv
 import io
@@ -18,6 +18,8 @@ _FORMS = ("json", "csv")
 
 
 class Plan(NamedTuple):
+    """The result of `Planner.plan`: a path without timing, or the reason that none was found."""
+
     solved: bool
     path: np.ndarray  # (waypoints, joints), joined by straight lines in joint space; empty if not solved
     reason: str  # why it is not solved
@@ -28,11 +30,11 @@ class Plan(NamedTuple):
 
     @property
     def length(self) -> float:
-        """In joint space."""
+        """The path's Euclidean length in joint space."""
         return float(np.linalg.norm(np.diff(self.path, axis=0), axis=1).sum())
 
     def interpolated(self, step: float) -> np.ndarray:
-        """The waypoints, with more between them so that none are over `step` apart."""
+        """Returns the waypoints, with more between them, so that none are over `step` apart in joint space."""
         if finite_array("step", step).shape or step <= 0 or self.length / step > 1e7:
             raise AbreastError(f"step must be above zero, and make at most ten million states, not {step!r}.")
         counts = np.ceil(np.linalg.norm(np.diff(self.path, axis=0), axis=1) / step).astype(int)
@@ -42,7 +44,7 @@ class Plan(NamedTuple):
         return np.concatenate([*pieces, self.path[-1:]])
 
     def text(self, form: str) -> str:
-        """As "json" or "csv"."""
+        """Returns the plan as the text of a "json" or "csv" file."""
         if form not in _FORMS:
             raise unknown_name("form of a plan", form, _FORMS)
         if form == "json":
@@ -53,6 +55,7 @@ class Plan(NamedTuple):
         return text.getvalue()
 
     def save(self, file: str | os.PathLike[str]) -> None:
+        """Writes the path to a .json or .csv file."""
         path = Path(file)
         if path.suffix.lower()[1:] not in _FORMS:
             raise AbreastError(f"{path} must end in .json or .csv.")

@@ -1,15 +1,18 @@
-"""`ab.Planner`: paths, and questions of validity and clearance."""
+"""`ab.Planner`: paths, timed trajectories, and questions of validity and clearance."""
 
+import dataclasses
 import functools
+import itertools
 import math
 import numbers
 import threading
 import time
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 import abreast.kernel as K
 from abreast.arrays import finite_number, positive_number
@@ -18,30 +21,32 @@ from abreast.kernel.autodiff.autograd import Backward, with_backward
 from abreast.model.joint_set import Hold, Joints, JointSet
 from abreast.model.kinematics import Kinematics
 from abreast.model.model import Model, require_model
-from abreast.model.tree import Site
 from abreast.plan.collision.collisions import Collisions, Pair, pairs_of
 from abreast.plan.collision.parts import parts_of
 from abreast.plan.collision.reasons import TIME_RAN_OUT
 from abreast.plan.collision.self_collision import exemptions_of, explained
-from abreast.plan.lift_off import Lifter
+from abreast.plan.constraints import Approach, Constraint, Retreat, StateConstraint, Upright, require_honoured
+from abreast.plan.goals import GoalLike, JointGoal, as_goal, posed_links
+from abreast.plan.lift_off import LiftDirection, LiftOff
+from abreast.plan.limits import JointBounds, LimitsLike, PerJoint, SpeedScale, as_limits, joint_bounds, untimed_bounds
 from abreast.plan.obstacles import PointCloud, Sphere
 from abreast.plan.plan import Plan
-from abreast.plan.sampling.buffers import BAD_ENDS, LIMIT_TOLERANCE
+from abreast.plan.query import PlanningQuery
+from abreast.plan.sampling.buffers import INVALID_ENDS, LIMIT_TOLERANCE
 from abreast.plan.sampling.queries import Queries
 from abreast.plan.scene import Scene, hold_in
-from abreast.plan.trajopt.cost_terms import Cost, Wishes, checked_costs
-from abreast.plan.trajopt.launch import Refiner
-from abreast.plan.trajopt.limits import limits_of
+from abreast.plan.trajopt.cost_terms import CostFunction, checked_costs
+from abreast.plan.trajopt.generator import MoveOptions, NoTrajectory, TrajectoryGenerator
+from abreast.plan.trajopt.launch import OptimiserLauncher
 from abreast.plan.trajopt.move import Move
-from abreast.plan.trajopt.mover import Mover, Paths, Unsolved
-from abreast.plan.trajopt.tool_constraints import Guidance
-from abreast.plan.trajopt.torques import Torques
+from abreast.plan.trajopt.routes import InitialState
+from abreast.plan.trajopt.tool_constraints import ToolGuide, constrained_tool
 
 _NO_PAIRS = frozenset[Pair]()
 
 
 class Planner:
-    """Plans for one robot, in any scene.
+    """Plans motions for one robot, in any scene.
 
     Args:
         joints: those that a configuration holds, as in `Kinematics`.
@@ -50,7 +55,7 @@ class Planner:
         ignore: more pairs of links that may touch each other.
 
     Attributes:
-        ignored_pairs: the reason, for each pair of links that is not tested, or only if they start apart.
+        ignored_pairs: the reason for each pair of links that is not tested, or is tested only if they start apart.
     """
 
     def __init__(
@@ -62,137 +67,176 @@ class Planner:
         resolution: float | None = None,
         ignore: Iterable[Iterable[str]] = (),
     ) -> None:
-        self.model, self.device = require_model("Planner", model), K.get_device(device, threads)
-        if resolution is not None and not (
-            isinstance(resolution, numbers.Real) and 1e-5 <= float(resolution) < math.inf
-        ):
-            raise AbreastError(
-                f"resolution must be None, or a step in joint space of 1e-5 or more, not {resolution!r}."
-            )
-        self.resolution, self._joints = resolution, JointSet(model, joints)
+        self.model = require_model("Planner", model)
+        self.device = K.get_device(device, threads)
+        self.resolution = _checked_resolution(resolution)
+        self._joints = JointSet(model, joints)
         self.joint_names = self._joints.names
         exemptions = exemptions_of(model, self._joints)
         exemptions.always.update(dict.fromkeys(pairs_of("ignore=", ignore, model), "given"))
         self.ignored_pairs = explained(exemptions)
         self._collisions = Collisions(model, self._joints, self.device, exemptions)
-        _check_shapes(model, self._joints)
-        self._shape, self._lock = (self._joints.size,), threading.RLock()
-        self._queries = Queries(model, self._joints, self._collisions, self.device, resolution)
-        self._tools: dict[str, Site] = {}
-        self._kinematics = functools.lru_cache(4)(functools.partial(_kinematics, model, self.joint_names))
+        _require_moving_shapes(model, self._joints)
+        self._ranges = np.array([placed.joint.limits for placed in self._joints.joints]).T
+        self._paths = Queries(model, self._collisions, resolution)
+        self._checked_states = self._paths.goals.checked_states
+        self._cached_kinematics = functools.lru_cache(4)(functools.partial(_new_kinematics, model, self.joint_names))
+        self._lock = threading.RLock()
 
     def __repr__(self) -> str:
         return f"Planner({self.model!r}, joints={list(self.joint_names)}, resolution={self.resolution})"
 
-    @functools.cached_property
-    def _refiner(self) -> Refiner:
-        return Refiner(self._collisions)
-
-    @functools.cached_property
-    def _torques(self) -> Torques:
-        return Torques(self.model, self._joints)
-
     def plan(
         self,
-        start: Any,
-        goal: Any,
+        start: ArrayLike,
+        goal: GoalLike,
         scene: Scene | None = None,
         hold: Hold = None,
         simplify: bool = True,
         timeout: float = 1.0,
         seed: int = 0,
+        *,
+        constraints: Sequence[Constraint] = (),
+        limits: LimitsLike = None,
     ) -> Plan:
-        """A path of straight motions in joint space.
+        """Returns a path of straight motions in joint space.
 
         Args:
-            goal: a configuration, several to choose from, or `{link: pose}` with an entry for each tool.
+            goal: a configuration, several to choose from, `{link: pose}` with an entry for each tool, or a `Goal`.
             hold: where the joints that are not planned stay, by name.
             timeout: in seconds. Compiling, on the first call, does not count.
+            constraints: the search cannot honour any, and refuses each by name. `move` honours them.
+            limits: a `Limits`, whose position limits the path keeps within.
         """
-        hold = hold_in(scene, hold, self._joints)
-        if type(timeout) is not float or type(seed) is not int or not (timeout > 0 and 0 <= seed < 2**31):
-            timeout, seed = _checked_timeout(timeout), whole_number("seed", seed, 0)
+        if type(constraints) is not tuple or constraints:
+            require_honoured(constraints, (), "Planner.plan()", "Its search is unconstrained. Call Planner.move().")
+        query = self._query(start, goal, scene, hold, simplify, timeout, seed)
+        bounds = None if limits is None else untimed_bounds(limits, self._joints, "Planner.plan()")
         with self._lock:
-            self._collisions.load(scene, hold)
-            self._queries.single.prepare(simplify)
+            self._collisions.load(scene, query.hold)
+            self._paths.single.prepare(simplify)
+            if bounds is not None:
+                return self._plan_within(query, bounds)
             if self._collisions.excusable or self._collisions.holds_something:
-                return self._plan_with_contacts(start, goal, scene, hold, simplify, timeout, seed)
-            deadline = time.perf_counter() + timeout
-            ends = self._queries.ends(start, goal, scene, hold, seed)
+                return self._plan_with_contacts(query)
+            deadline = time.perf_counter() + query.timeout
+            ends = self._paths.goals.ends(query)
             if isinstance(ends, str):
-                return self._queries.failed(ends)
-            return self._queries.search(ends, simplify, deadline, timeout, seed)
+                return self._paths.failed(ends)
+            return self._paths.search(query, ends, deadline)
 
-    def _plan_with_contacts(
-        self, start: Any, goal: Any, scene: Scene | None, hold: Hold, simplify: bool, timeout: float, seed: int
-    ) -> Plan:
-        """Links may touch each other at the start, and a held object may rest on something at either end."""
-        queries = self._queries
-        if not isinstance(goal, Mapping):  # Mostly nothing touches, and asking first would slow a quick plan.
+    def _query(
+        self,
+        start: ArrayLike,
+        goal: GoalLike,
+        scene: Scene | None,
+        hold: Hold,
+        simplify: bool,
+        timeout: float,
+        seed: int,
+    ) -> PlanningQuery:
+        # The full checks are skipped for ordinary values, since they would show in a quick plan.
+        if type(timeout) is not float or type(seed) is not int or not (timeout > 0 and 0 <= seed < 2**31):
+            timeout = _checked_timeout(timeout)
+            seed = whole_number("seed", seed, 0)
+        return PlanningQuery(start, as_goal(goal), scene, hold_in(scene, hold, self._joints), simplify, timeout, seed)
+
+    def _plan_with_contacts(self, query: PlanningQuery) -> Plan:
+        """Plans a query in which links may touch at the start, and a held object may rest at either end."""
+        paths = self._paths
+        if type(query.goal) is JointGoal:  # Mostly nothing touches, and checking first would slow a quick plan.
             self._collisions.excuse(_NO_PAIRS)
-            rows = queries.ends(start, goal, scene, hold, seed)
+            rows = paths.goals.ends(query)
             assert not isinstance(rows, str)
-            deadline = time.perf_counter() + timeout
-            status, rows = queries.solve(rows, simplify, deadline, timeout, seed)
-            if status != BAD_ENDS:
-                return queries.outcome(queries.single, 0, rows, status, timeout)
-        start = queries.states("start", start, single=True)
-        ends = queries.lifted_ends(start, goal, scene, hold, seed, self._lifter(hold, None), True)
+            status, rows = paths.run_search(query, rows, time.perf_counter() + query.timeout)
+            if status != INVALID_ENDS:
+                return paths.outcome(paths.single, 0, rows, status, query.timeout)
+        ends = paths.lifted_ends(query, self._lift_off(query.hold), start_may_rest=True)
         if isinstance(ends, str):
-            return queries.failed(ends)
-        if not (plan := queries.search(ends.lifted, simplify, time.perf_counter() + timeout, timeout, seed)):
+            return paths.failed(ends)
+        return ends.completed(paths.search(query, ends.lifted, time.perf_counter() + query.timeout))
+
+    def _plan_within(self, query: PlanningQuery, bounds: JointBounds) -> Plan:
+        """Plans within narrower ranges than the robot's, which the search does not know, by trying many paths."""
+        paths = self._paths
+        ends = paths.lifted_ends(query, self._lift_off(query.hold), start_may_rest=True)
+        if isinstance(ends, str):
+            return paths.failed(ends)
+        rows = bounds.ends_within(ends.lifted, paths.single.is_continuous, self.joint_names)
+        if isinstance(rows, str):
+            return paths.failed(rows)
+        deadline = time.perf_counter() + query.timeout
+        for attempt in itertools.count():
+            reseeded = query._replace(seed=(query.seed + attempt) % 2**31)
+            plan = ends.completed(paths.search(reseeded, rows, deadline))
+            # The ranges make a box, so a path is within them if its waypoints are.
+            inside = bounds.contain(plan.path).all(0)
+            if inside.all() or time.perf_counter() > deadline:
+                break
+        if inside.all():
             return plan
-        before, after = ends.outer(plan.path[0], plan.path[-1])
-        return plan._replace(path=np.r_[before[:-1], plan.path, after[1:]])
+        return paths.failed(
+            f"{TIME_RAN_OUT} after {query.timeout:g} s. Every path that was found takes a joint such as "
+            f"{self.joint_names[inside.argmin()]!r} beyond its position limits in limits=. "
+            "Allow more time, or widen them."
+        )
 
-    def _lifter(self, hold: Hold, guidance: Guidance | None) -> Lifter:
-        kinematics = functools.partial(self._kinematics_at, hold)
-        return Lifter(self._collisions, self._queries.single, kinematics, guidance.direction if guidance else None)
+    def _lift_off(self, hold: Hold, direction: LiftDirection | None = None) -> LiftOff:
+        return LiftOff(self._collisions, self._paths.single, functools.partial(self._kinematics, hold), direction)
 
-    def _kinematics_at(self, hold: Hold) -> Kinematics:
-        return self._kinematics(tuple((joint, tuple(np.ravel(value))) for joint, value in (hold or {}).items()))
+    def _kinematics(self, hold: Hold) -> Kinematics:
+        return self._cached_kinematics(tuple((joint, tuple(np.ravel(value))) for joint, value in (hold or {}).items()))
 
     def plan_batch(
         self,
-        starts: Any,
-        goals: Any,
+        starts: ArrayLike,
+        goals: Iterable[GoalLike],
         scene: Scene | None = None,
         hold: Hold = None,
         simplify: bool = True,
         timeout: float = 1.0,
         seed: int = 0,
     ) -> list[Plan]:
-        """A plan for each start and its goal, in one scene. One start may serve all. `timeout` is for each query."""
-        timeout, seed = _checked_timeout(timeout), whole_number("seed", seed, 0)
+        """Returns a plan for each start and its goal, in one scene. One start may serve all goals.
+
+        Args:
+            timeout: in seconds, for each query.
+        """
+        timeout = _checked_timeout(timeout)
+        seed = whole_number("seed", seed, 0)
         hold = hold_in(scene, hold, self._joints)
-        starts = self._queries.states("starts", starts)
+        starts = self._checked_states("starts", starts)
         if isinstance(goals, Mapping) or not isinstance(goals, Iterable):
             raise AbreastError("goals takes a list, with a goal for each query.")
         goals = list(goals)
         if starts.ndim == 2 and len(starts) != len(goals):
             raise AbreastError(f"There are {len(starts)} starts and {len(goals)} goals. Give a goal for each start.")
+        starts = np.broadcast_to(starts, (len(goals), self._joints.size))
+        queries = [
+            PlanningQuery(start, as_goal(goal), scene, hold, simplify, timeout, seed)
+            for start, goal in zip(starts, goals, strict=True)
+        ]
         with self._lock:
             self._collisions.load(scene, hold)
-            starts = np.broadcast_to(starts, (len(goals), *self._shape))
-            self._queries.single.prepare(simplify)
-            groups, plans = defaultdict(list), dict[int, Plan]()
+            self._paths.single.prepare(simplify)
+            # Queries can share a launch only if the same pairs of links touch at their starts.
+            by_excused_pairs = defaultdict(list)
             for k, start in enumerate(starts):
-                groups[self._queries.excuse_at(start) if self._collisions.excusable else _NO_PAIRS].append(k)
-            for excused, own in groups.items():
+                by_excused_pairs[self._paths.excuse_at(start) if self._collisions.excusable else _NO_PAIRS].append(k)
+            plans: dict[int, Plan] = {}
+            for excused, indices in by_excused_pairs.items():
                 self._collisions.excuse(excused)
-                found = self._queries.search_each(
-                    starts[own], [goals[k] for k in own], scene, hold, simplify, timeout, seed
-                )
-                plans |= dict(zip(own, found, strict=True))
-            for k, plan in plans.items() if self._collisions.holds_something else ():
-                if not plan.solved and not plan.reason.startswith(TIME_RAN_OUT):  # The object may rest at an end.
-                    plans[k] = self._plan_with_contacts(starts[k], goals[k], scene, hold, simplify, timeout, seed)
-            return [plans[k] for k in range(len(goals))]
+                plans.update(zip(indices, self._paths.search_each([queries[k] for k in indices]), strict=True))
+            if self._collisions.holds_something:
+                for k, plan in plans.items():
+                    if not plan.solved and not plan.reason.startswith(TIME_RAN_OUT):  # The object may rest at an end.
+                        plans[k] = self._plan_with_contacts(queries[k])
+            return [plans[k] for k in range(len(queries))]
 
     def move(
         self,
-        start: Any,
-        goal: Any,
+        start: ArrayLike,
+        goal: GoalLike,
         scene: Scene | None = None,
         hold: Hold = None,
         simplify: bool = True,
@@ -200,117 +244,130 @@ class Planner:
         seed: int = 0,
         *,
         dt: float = 0.01,
-        max_velocity: Any = None,
-        max_acceleration: Any = None,
-        max_jerk: Any = None,
-        max_torque: Any = None,
-        limits: Any = None,
-        speed_scale: float | None = None,
-        velocity: Any = None,
-        acceleration: Any = None,
+        max_velocity: PerJoint = None,
+        max_acceleration: PerJoint = None,
+        max_jerk: PerJoint = None,
+        max_torque: PerJoint | bool = None,
+        limits: LimitsLike = None,
+        speed_scale: SpeedScale = None,
+        velocity: ArrayLike | None = None,
+        acceleration: ArrayLike | None = None,
         tool: str | None = None,
         upright: float | None = None,
-        retreat: Any = None,
-        approach: Any = None,
-        costs: Iterable[Cost] = (),
+        retreat: float | Sequence[float] | np.ndarray | None = None,
+        approach: float | Sequence[float] | np.ndarray | None = None,
+        costs: Sequence[CostFunction] = (),
         seeds: int = 16,
+        constraints: Sequence[Constraint] = (),
     ) -> Move:
-        """A quick, smooth trajectory that ends at rest. The first arguments are those of `plan`.
+        """Returns a quick, smooth trajectory that ends at rest. The first arguments are those of `plan`.
 
         Args:
             dt: the seconds between its points.
-            max_velocity, max_acceleration, max_jerk: one number, one for each joint, or a dict by joint.
-            max_torque: likewise, or True for the file's. By default it is not limited.
-            limits: MoveIt's joint_limits.yaml, or what `ab.read_limits` returns.
-            speed_scale: below 1, the whole motion is that much slower. Three shares scale each rate by itself.
+            limits: a `Limits`, MoveIt's joint_limits.yaml, or what `ab.read_limits` returns.
+            max_velocity, max_acceleration, max_jerk, max_torque, speed_scale: these set the same fields of `limits`.
             velocity, acceleration: of the joints at the start.
-            tool: the link that the next three are about. By default, the goal's.
-            upright: the most that it may tilt from how it starts, in radians. It may turn about the vertical.
-            retreat, approach: it starts or ends with a straight stroke: a length along its z axis, or a displacement.
-            costs: traced functions of a `Moment`. Their means are added to the logarithm of the duration.
-            seeds: how many routes are refined. With none, the trajectory stops at each waypoint.
+            constraints: a list of `StateConstraint`, `Upright`, `Retreat` and `Approach`.
+            upright, retreat, approach: each adds the constraint of that name.
+            tool: the link that those three are about, unless they name one. By default it is the goal's.
+            costs: traced functions of one moment. Their means are added to the logarithm of the duration.
+            seeds: how many routes are optimised. With none, the trajectory stops at each waypoint.
         """
-        timeout, seed, dt = _checked_timeout(timeout), whole_number("seed", seed, 0), positive_number("dt", dt)
-        hold = hold_in(scene, hold, self._joints)
-        bounds = limits_of(self._joints, limits, (max_velocity, max_acceleration, max_jerk), max_torque, speed_scale)
-        start, seeds = self._queries.states("start", start, single=True), whole_number("seeds", seeds, 0, 4096)
-        rates = [
-            0 * start if own is None else self._queries.states(name, own, single=True)
-            for name, own in (("velocity", velocity), ("acceleration", acceleration))
-        ]
-        if retreat is not None and np.any(rates):
+        fields: dict[str, Any] = {
+            "max_velocity": max_velocity,
+            "max_acceleration": max_acceleration,
+            "max_jerk": max_jerk,
+            "max_torque": max_torque,
+            "speed_scale": speed_scale,
+        }
+        limits = dataclasses.replace(as_limits(limits), **{k: v for k, v in fields.items() if v is not None})
+
+        kinds = StateConstraint, Upright, Retreat, Approach
+        constraints = require_honoured(constraints, kinds, "Planner.move()", "Write it as an ab.StateConstraint.")
+        if upright is not None:
+            constraints += (Upright(upright),)
+        if retreat is not None:
+            constraints += (Retreat(retreat),)
+        if approach is not None:
+            constraints += (Approach(approach),)
+
+        q = self._checked_states("start", start, single=True)
+        initial = InitialState(q, self._rate("velocity", velocity), self._rate("acceleration", acceleration))
+        query = self._query(q, goal, scene, hold, simplify, timeout, seed)._replace(constraints=constraints)
+        options = MoveOptions(
+            joint_bounds(limits, self._joints), checked_costs(costs), whole_number("seeds", seeds, 0, 4096)
+        )
+        return self._move(query, initial, options, tool, positive_number("dt", dt))
+
+    def _rate(self, name: str, given: ArrayLike | None) -> np.ndarray:
+        return np.zeros(self._joints.size) if given is None else self._checked_states(name, given, single=True)
+
+    @functools.cached_property
+    def _optimiser(self) -> OptimiserLauncher:
+        return OptimiserLauncher(self.model, self._collisions, self._paths.single.is_continuous)
+
+    def _move(
+        self, query: PlanningQuery, initial: InitialState, options: MoveOptions, tool: str | None, dt: float
+    ) -> Move:
+        if initial.is_moving and any(isinstance(constraint, Retreat) for constraint in query.constraints):
             raise AbreastError("retreat= needs a start at rest. Leave out velocity= and acceleration=.")
         with self._lock:
-            self._collisions.load(scene, hold)
-            guidance = self._guidance(start, goal, hold, tool, (upright, retreat, approach))
-            site = self._tools.setdefault(guidance.tool, self.model.tree.frame(guidance.tool)) if guidance else None
-            wishes = Wishes(site, None if bounds.torque is None else self._torques, checked_costs(costs))
-            self._queries.single.prepare(simplify)
-            self._queries.sketches.prepare(True)
-            self._refiner.prepare(wishes)
-            goal = guidance.goal_on_line(start, goal) if guidance else goal
-            lifter = self._lifter(hold, guidance)
-            ends = self._queries.lifted_ends(start, goal, scene, hold, seed, lifter, at_rest=not np.any(rates))
+            self._collisions.load(query.scene, query.hold)
+            guide = self._tool_guide(query, initial.q, tool)
+            generator = TrajectoryGenerator(self._paths, self._optimiser, query, options, guide)
+            if guide:
+                query = query._replace(goal=guide.oriented_goal(initial.q, query.goal))
+            lift_off = self._lift_off(query.hold, guide.direction if guide else None)
+            ends = self._paths.lifted_ends(query, lift_off, start_may_rest=not initial.is_moving)
             if isinstance(ends, str):
                 return Move.failed(ends, self.joint_names)
-            deadline = time.perf_counter() + timeout
-            paths = Paths(
-                functools.partial(
-                    self._queries.search, simplify=simplify, deadline=deadline, timeout=timeout, seed=seed
-                ),
-                functools.partial(self._queries.quick_paths, seed),
-                self._queries.fault,
-                self._queries.valid,
-                self._queries.reasons.along,
-            )
-            mover = Mover(
-                self._refiner, paths, self.joint_names, bounds, wishes, guidance, self._joints.held_values(hold)
-            )
             try:
-                curve, end, reason = mover.solve(ends, rates[0], rates[1], seeds, deadline)
-            except Unsolved as failure:
+                curve, goal, reason = generator.solve(ends, initial)
+            except NoTrajectory as failure:
                 return Move.failed(str(failure), self.joint_names)
-        return Move.along(curve, end, dt, reason, self.joint_names)
+        return Move.along(curve, goal, dt, reason, self.joint_names)
 
-    def _guidance(
-        self, start: np.ndarray, goal: Any, hold: Hold, tool: Any, wanted: tuple[Any, Any, Any]
-    ) -> Guidance | None:
+    def _tool_guide(self, query: PlanningQuery, start: np.ndarray, tool: str | None) -> ToolGuide | None:
+        """Returns the guide for the query's constraints on a tool, or None if it has none."""
         if tool is not None:
-            self.model.tree.frame(tool)
-        if all(own is None for own in wanted):
+            self.model.tree.frame(tool)  # A misspelt tool is an error even if nothing uses it.
+        name = constrained_tool(query.constraints, tool, posed_links(query.goal))
+        if name is None:
             return None
-        if tool is None and not (isinstance(goal, Mapping) and len(goal) == 1):
-            raise AbreastError("upright=, retreat= and approach= need to know the tool. Name its link with tool=.")
-        name = self.model.tree.frame(next(iter(goal)) if tool is None else tool).name
-        return Guidance(self._queries.solver((name,)), self._kinematics_at(hold), hold, start, *wanted)
+        solver = self._paths.goals.solver((self.model.tree.frame(name).name,))
+        return ToolGuide(solver, self._kinematics(query.hold), query.hold, start, query.constraints)
 
     def _ask(
-        self, question: str, q: Any, scene: Scene | None, hold: Hold, *arguments: Any
+        self, question: str, q: ArrayLike, scene: Scene | None, hold: Hold, *arguments: float
     ) -> tuple[np.ndarray, np.ndarray]:
-        q = self._queries.states("q", q)
+        """Puts a question to the collision model. Returns `q` as an array, and an answer for each configuration."""
+        states = self._checked_states("q", q)
         self._collisions.load(scene, hold_in(scene, hold, self._joints))
         self._collisions.excuse()
-        found = self._collisions.ask(question, q.reshape(-1, *self._shape), *arguments)
-        return q, found if q.ndim == 2 else found[0]
+        answers = self._collisions.ask(question, states.reshape(-1, self._joints.size), *arguments)
+        return states, answers if states.ndim == 2 else answers[0]
 
-    def valid(self, q: Any, scene: Scene | None = None, hold: Hold = None) -> Any:
-        """For each configuration: whether it is within the limits, touches nothing, and keeps the scene's margin."""
+    def valid(self, q: ArrayLike, scene: Scene | None = None, hold: Hold = None) -> np.ndarray:
+        """Returns whether each configuration is within the limits, touches nothing, and keeps the scene's margin."""
         with self._lock:
-            q, found = self._ask("culprits", q, scene, hold)
-        low, high = self._queries.limits.T
-        return (found[..., 0] < 0) & ((q >= low - LIMIT_TOLERANCE) & (q <= high + LIMIT_TOLERANCE)).all(-1)
+            states, pairs = self._ask("culprits", q, scene, hold)
+        low, high = self._ranges
+        in_range = (states >= low - LIMIT_TOLERANCE) & (states <= high + LIMIT_TOLERANCE)
+        return (pairs[..., 0] < 0) & in_range.all(-1)
 
-    def touching(self, q: Any, scene: Scene | None = None, hold: Hold = None) -> Any:
-        """For each configuration: the names of a link and of something that it touches, or None."""
+    def touching(
+        self, q: ArrayLike, scene: Scene | None = None, hold: Hold = None
+    ) -> tuple[str, str] | list[tuple[str, str] | None] | None:
+        """Returns, for each configuration, the names of a link and of something that it touches, or None."""
         with self._lock:
-            q, found = self._ask("culprits", q, scene, hold)
-            names = [self._collisions.names(*row) for row in found.reshape(-1, 2).astype(int).tolist()]
-        return names if q.ndim == 2 else names[0]
+            states, pairs = self._ask("culprits", q, scene, hold)
+            names = [self._collisions.names(*pair) for pair in pairs.reshape(-1, 2).astype(int).tolist()]
+        return names if states.ndim == 2 else names[0]
 
     def clearance(
         self, q: Any, scene: Scene | None = None, hold: Hold = None, limit: float = 10.0, own: bool = True
     ) -> Any:
-        """For each configuration: the least distance between things that must not touch, from 0 up to `limit`.
+        """Returns each configuration's least distance between things that must not touch, from 0 up to `limit` metres.
 
         A PyTorch tensor that requires a gradient gives a tensor that autograd can differentiate.
 
@@ -320,52 +377,63 @@ class Planner:
         if not getattr(q, "requires_grad", False):
             return self._clearances(q, scene, hold, limit, own, with_gradient=False)[0]
 
-        def forward(states: Any) -> tuple[Any, Backward]:
-            distance, slopes = self.clearance_and_gradient(states.cpu(), scene, hold, limit, own)
-            return np.array(distance), lambda weights: [weights.cpu().numpy()[..., None] * slopes]
+        def forward(states: Any) -> tuple[np.ndarray, Backward]:
+            distance, gradient = self.clearance_and_gradient(states.cpu(), scene, hold, limit, own)
+            return np.array(distance), lambda cotangents: [cotangents.cpu().numpy()[..., None] * gradient]
 
         return with_backward(forward, q)
 
     def clearance_and_gradient(
-        self, q: Any, scene: Scene | None = None, hold: Hold = None, limit: float = 10.0, own: bool = True
-    ) -> tuple[Any, np.ndarray]:
-        """`clearance`, and its derivatives by `q`. They are zero where something touches, and at the limit."""
+        self, q: ArrayLike, scene: Scene | None = None, hold: Hold = None, limit: float = 10.0, own: bool = True
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Returns `clearance` and its gradient by `q`, which is zero where something touches, and at the limit."""
         return self._clearances(q, scene, hold, limit, own, with_gradient=True)
 
     def _clearances(
-        self, q: Any, scene: Scene | None, hold: Hold, limit: float, own: bool, with_gradient: bool
-    ) -> tuple[Any, np.ndarray]:
+        self, q: ArrayLike, scene: Scene | None, hold: Hold, limit: float, between_links: bool, with_gradient: bool
+    ) -> tuple[np.ndarray, np.ndarray]:
         limit = finite_number("limit", limit, 0)
         with self._lock:
-            _, found = self._ask("clearances", q, scene, hold, limit, bool(own), with_gradient)
-        return found[..., 2], found[..., 3:]
+            _, answers = self._ask("clearances", q, scene, hold, limit, bool(between_links), with_gradient)
+        return answers[..., 2], answers[..., 3:]
 
     def without_robot(
-        self, cloud: PointCloud, q: Any, scene: Scene | None = None, hold: Hold = None, padding: float = 0.02
+        self, cloud: PointCloud, q: ArrayLike, scene: Scene | None = None, hold: Hold = None, padding: float = 0.02
     ) -> PointCloud:
-        """The cloud less its points within `padding` and the scene's margin of the robot at `q`, or what it holds."""
+        """Returns the cloud without the points that lie on the robot at `q`, or on the objects that it holds.
+
+        Args:
+            padding: in metres. Points are removed up to this distance plus the scene's margin.
+        """
         if not isinstance(cloud, PointCloud):
             raise AbreastError(f"without_robot() takes an ab.PointCloud, not {type(cloud).__name__}.")
         probe = Scene([Sphere(cloud.radius + finite_number("padding", padding, 0) + getattr(scene, "margin", 0.0))])
-        for name, link in scene.attached.items() if isinstance(scene, Scene) else ():
-            probe.attach(scene[name], link)  # type: ignore[index]
+        if isinstance(scene, Scene):
+            for name, link in scene.attached.items():
+                probe.attach(scene[name], link)
         with self._lock:
             self._collisions.load(probe, hold_in(scene, hold, self._joints))
-            state = self._queries.states("q", q, single=True).astype(np.float32)
+            state = self._checked_states("q", q, single=True).astype(np.float32)
             return cloud.keeping(self._collisions.ask("covered", cloud.in_world(), state)[:, 0] < 0)
 
 
-def _kinematics(model: Model, joints: Joints, hold: tuple[tuple[str, Any], ...]) -> Kinematics:
+def _new_kinematics(model: Model, joints: Joints, hold: tuple[tuple[str, tuple[float, ...]], ...]) -> Kinematics:
     return Kinematics(model, joints, threads=1, dtype="float64", hold=dict(hold))
 
 
-def _check_shapes(model: Model, joints: JointSet) -> None:
+def _require_moving_shapes(model: Model, joints: JointSet) -> None:
     moved = joints.moved_dofs()
     if not any(moved.intersection(model.tree.chains[part.link]) for part in parts_of(model)):
         raise AbreastError(f"No link of {model.name!r} that the joints move has a shape. Add some to its file.")
 
 
-def _checked_timeout(timeout: Any) -> float:
+def _checked_resolution(resolution: float | None) -> float | None:
+    if resolution is None or (isinstance(resolution, numbers.Real) and 1e-5 <= float(resolution) < math.inf):
+        return resolution
+    raise AbreastError(f"resolution must be None, or a step in joint space of 1e-5 or more, not {resolution!r}.")
+
+
+def _checked_timeout(timeout: object) -> float:
     if isinstance(timeout, bool) or not isinstance(timeout, numbers.Real) or not float(timeout) > 0:
         raise AbreastError(f"timeout must be a number of seconds above zero, not {timeout!r}.")
     return float(timeout)

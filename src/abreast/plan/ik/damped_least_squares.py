@@ -1,145 +1,218 @@
-"""Inverse kinematics for one target, traced: damped least squares from a different seed in every lane."""
+"""The kernel of inverse kinematics: damped least squares for one target, from a different seed in every lane."""
 
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import abreast.kernel as K
 from abreast.geometry.rotation import Quat
 from abreast.geometry.small_systems import damped_step
 from abreast.geometry.vector import Vec3, dot
-from abreast.kernel import Scalar
+from abreast.kernel import Condition, Integer, Scalar
 from abreast.model.forward_kinematics import Frames
 from abreast.model.joint_set import JointSet
 from abreast.model.tree import Site
 from abreast.plan.collision.checker import Check
 from abreast.plan.collision.results import EachState
 from abreast.plan.collision.tables import Tables
+from abreast.plan.constraint_values import HIGH, LOW, TOLERANCE, linearised_values
+from abreast.plan.constraints import ConstraintFunction
 
-METRES_PER_RADIAN = 0.3  # weighs the two kinds of error
+METRES_PER_RADIAN = 0.3  # the weight of an error in orientation, beside one in position
 _DAMPING = 0.2  # times the squared error. With much less, a target out of reach is missed by more than need be.
-_PATIENCE = 16  # steps, before a lane takes a new seed
-_PULLS = 40  # steps of a lane toward a posture, before it settles
+_STEPS_PER_SEED = 16
+_POSTURE_STEPS = 40  # for how many steps a seed is drawn toward the preferred posture
+_SETTLING_STEPS = 6  # and how many more it then has, to converge on the target
 
 
-class Settings(NamedTuple):
-    seed: Any
-    first: Any  # the number of the launch's first target
-    steps: Any  # at most
-    least_steps: Any  # before the best answer so far is taken
-    metres: Any
-    radians: Any
-    pulls: Any  # whether the answer should be near the posture
+class IkSettings(NamedTuple):
+    """The run-time settings of one launch."""
+
+    seed: Integer
+    first_target: Integer  # the number of the launch's first target among all, which keys the random seeds
+    max_steps: Integer
+    min_steps: Integer  # before the best answer so far is taken
+    position_tolerance: Scalar  # in metres
+    angle_tolerance: Scalar  # in radians
+    has_posture: Condition  # whether the answer should be near the posture
 
 
-class Solver:
-    """A target is a position and a quaternion for each tool. A quaternion of zeros asks for the position alone."""
+class _IkResiduals(NamedTuple):
+    """The equations `jacobian @ step = errors` at one configuration, in metres, and how far they are from being met."""
 
-    def __init__(self, joints: JointSet, tools: list[Site], checks: bool) -> None:
-        self._joints, self._tools, self._checks = joints, tools, checks
+    jacobian: list[list[Scalar]]
+    errors: list[Scalar]
+    distance: Scalar  # the greatest over the tools, in metres
+    angle: Scalar  # likewise, in radians
+    violation: Scalar  # the greatest over the constraints, as a multiple of the tolerance
+
+
+class DampedLeastSquares:
+    """A kernel in which each group solves one target: a position and a quaternion for each tool.
+
+    A quaternion of zeros asks for the position alone.
+    """
+
+    def __init__(
+        self, joints: JointSet, tools: list[Site], checks_collisions: bool, constraints: Sequence[ConstraintFunction]
+    ) -> None:
+        self._joints = joints
+        self._tools = tools
+        self._checks_collisions = checks_collisions
+        self._constraints = constraints
         self._limits = [placed.joint.limits for placed in joints.joints]
 
     def __call__(
-        self, tables: Tables, held: K.Array, settings: Settings, targets: K.Array, postures: K.Array, found: K.Array
+        self,
+        tables: Tables,
+        held_values: K.Array,
+        settings: IkSettings,
+        targets: K.Array,
+        postures: K.Array,
+        constraint_bounds: K.Array,
+        results: K.Array,
     ) -> None:
-        """A row of `found` is a configuration, the metres and radians left, and whether that solves it."""
-        target, size = K.group(), self._joints.size
-        random = K.Random(settings.seed, K.lane(), settings.first + target)
-        posture, rest = (
-            [postures[target, k] for k in range(size)],
-            [held[k] for k in range(len(self._joints.held_values()))],
-        )
-        middles = self._middles(Vec3(*(targets[target, k] for k in range(3))))
-        first = [
-            K.where(settings.pulls & (K.lane() == 0), a, b)
-            for a, b in zip(posture, self._draw(random, middles), strict=True)
+        """Writes a row of `results`: a configuration, its errors in metres and radians, and whether it is solved."""
+        target = K.group()
+        random = K.Random(settings.seed, K.lane(), settings.first_target + target)
+        posture = [postures[target, k] for k in range(self._joints.size)]
+        held = [held_values[k] for k in range(len(self._joints.held_values()))]
+        centres = self._seed_centres(Vec3(*(targets[target, k] for k in range(3))))
+        first_seed = [
+            K.where(settings.has_posture & (K.lane() == 0), preferred, drawn)
+            for preferred, drawn in zip(posture, self._random_seed(random, centres), strict=True)
         ]
-        q, age, solved = K.Var(first), K.Var(0), K.Var(False, uniform=True)
-        best = K.Var([math.inf, *first, math.inf, math.inf])  # each lane's: a score, a configuration and its errors
-        for step in K.while_any(lambda: ~solved.value, limit=settings.steps):
-            rows, errors, metres, radians = self._linearised(q.value, rest, targets, target)
-            pulling = settings.pulls & (age.value < _PULLS)
-            arrived = (metres < 0.1 * settings.metres) & (radians < 0.1 * settings.radians) & ~pulling
-            ends = (
-                arrived | (age.value >= K.where(settings.pulls, _PULLS + 6, _PATIENCE)) | (step == settings.steps - 1)
+        q = K.Var(first_seed)
+        age = K.Var(0)  # the steps since the lane took its seed
+        solved = K.Var(False, uniform=True)
+        best = K.Var([math.inf, *first_seed, math.inf, math.inf])  # a score, a configuration and its two errors
+        for step in K.while_any(lambda: ~solved.value, limit=settings.max_steps):
+            jacobian, errors, distance, angle, violation = self._residuals(
+                q.value, held, targets, target, constraint_bounds
             )
-            with K.when(K.any_lane(ends)):
-                sound = self._free(tables, q.value, ends & (metres <= settings.metres) & (radians <= settings.radians))
-                away = [a - b for a, b in zip(q.value, posture, strict=True)]
+            seeks_posture = settings.has_posture & (age.value < _POSTURE_STEPS)
+            converged = (distance < 0.1 * settings.position_tolerance) & (angle < 0.1 * settings.angle_tolerance)
+            converged &= ~seeks_posture
+            if self._constraints:
+                converged &= violation < 0.1
+            too_old = age.value >= K.where(settings.has_posture, _POSTURE_STEPS + _SETTLING_STEPS, _STEPS_PER_SEED)
+            finished = converged | too_old | (step == settings.max_steps - 1)
+            with K.when(K.any_lane(finished)):
+                candidate = q.value
+                accurate = finished & (distance <= settings.position_tolerance) & (angle <= settings.angle_tolerance)
+                if self._constraints:
+                    accurate &= violation <= 0.5  # The rest of the tolerance is left for rounding.
+                is_solution = self._collision_free(tables, candidate, accurate)
+                from_posture = [x - preferred for x, preferred in zip(q.value, posture, strict=True)]
                 # Any solution scores below zero, and any failure above.
-                score = K.where(sound, -1.0 / (1.0 + dot(away, away)), metres + METRES_PER_RADIAN * radians)
-                with K.when(ends & (score < best.value[0])):
-                    best.value = [score, *q.value, metres, radians]
-                solved.value = K.any_lane(best.value[0] < 0) & (step >= settings.least_steps)
-            pull = [K.where(pulling, 0.3 * (b - a), 0.0) for a, b in zip(q.value, posture, strict=True)]
-            q.value, age.value = stepped(self._joints, q.value, rows, errors, pull), age.value + 1
-            with K.when(ends & ~solved.value):
-                q.value, age.value = self._draw(random, middles), 0
+                score = K.where(
+                    is_solution, -1.0 / (1.0 + dot(from_posture, from_posture)), distance + METRES_PER_RADIAN * angle
+                )
+                with K.when(finished & (score < best.value[0])):
+                    best.value = [score, *q.value, distance, angle]
+                solved.value = K.any_lane(best.value[0] < 0) & (step >= settings.min_steps)
+            drift = [
+                K.where(seeks_posture, 0.3 * (preferred - x), 0.0)
+                for x, preferred in zip(q.value, posture, strict=True)
+            ]
+            next_q = ik_step(self._joints, q.value, jacobian, errors, drift)
+            next_age = age.value + 1
+            q.value = next_q
+            age.value = next_age
+            with K.when(finished & ~solved.value):
+                q.value = self._random_seed(random, centres)
+                age.value = 0
         score, *answer = best.value
         winner = K.lane_argmin(score)
         for k, value in enumerate([*answer, score < 0]):
-            found[target, k] = K.from_lane(value, winner)
+            results[target, k] = K.from_lane(value, winner)
 
-    def _middles(self, position: Vec3) -> list[Scalar]:
-        """Of the seeds, for joints without limits. A slide's is as far along its axis as the first tool must go."""
-        joints, tool = self._joints, self._tools[0]
-        rest = Frames(joints.tree, joints.qpos([0.0] * joints.size, joints.held_values()))
-        offset = position - rest.position(tool.link, tool.pose)
+    def _seed_centres(self, position: Vec3) -> list[Scalar]:
+        """Returns the centres of the seeds of joints without limits.
+
+        A slide's centre is as far along its axis as the first tool has to travel. A hinge's is zero.
+        """
+        joints = self._joints
+        tool = self._tools[0]
+        at_zero = Frames(joints.tree, joints.qpos([0.0] * joints.size, joints.held_values()))
+        travel = position - at_zero.position(tool.link, tool.pose)
         return [
-            rest.axes[own.dofs.start].linear.dot(offset) if own.joint.kind == "slide" else 0.0 for own in joints.joints
+            at_zero.axes[placed.dofs.start].linear.dot(travel) if placed.joint.kind == "slide" else 0.0
+            for placed in joints.joints
         ]
 
-    def _draw(self, random: K.Random, middles: list[Scalar]) -> list[Scalar]:
+    def _random_seed(self, random: K.Random, centres: list[Scalar]) -> list[Scalar]:
         ranges = [
-            (low, high) if math.isfinite(low) else (middle - math.pi, middle + math.pi)
-            for (low, high), middle in zip(self._limits, middles, strict=True)
+            (low, high) if math.isfinite(low) else (centre - math.pi, centre + math.pi)
+            for (low, high), centre in zip(self._limits, centres, strict=True)
         ]
-        return [
-            low + (high - low) * share for (low, high), share in zip(ranges, random.uniforms(len(ranges)), strict=True)
-        ]
+        shares = random.uniforms(len(ranges))
+        return [low + (high - low) * share for (low, high), share in zip(ranges, shares, strict=True)]
 
-    def _free(self, tables: Tables, q: Sequence[Scalar], wanted: Scalar) -> Scalar:
-        if not self._checks:
-            return wanted
-        verdict = EachState(wanted)
-        with K.when(K.any_lane(wanted)):
-            Check(self._joints, tables, q, verdict)
-        return verdict.live.value
+    def _collision_free(self, tables: Tables, q: Sequence[Scalar], lanes: Condition) -> Condition:
+        """Returns those of the lanes whose configuration touches nothing."""
+        if not self._checks_collisions:
+            return lanes
+        result = EachState(lanes)
+        with K.when(K.any_lane(lanes)):
+            Check(self._joints, tables, q, result)
+        return result.live.value
 
-    def _linearised(self, q: Sequence[Scalar], held: list[Scalar], targets: K.Array, target: Scalar) -> tuple[Any, ...]:
-        """The Jacobian's rows, the errors that go with them, and the greatest distance and angle over the tools."""
+    def _residuals(
+        self, q: Sequence[Scalar], held: list[Scalar], targets: K.Array, target: Integer, bounds: K.Array
+    ) -> _IkResiduals:
         frames = Frames(self._joints.tree, self._joints.qpos(q, held))
-        rows, errors, metres, radians = list[Any](), list[Any](), 0.0, 0.0
+        jacobian: list[list[Scalar]] = []
+        errors: list[Scalar] = []
+        distance: Scalar = 0.0
+        angle: Scalar = 0.0
         for k, tool in enumerate(self._tools):
-            wanted = [targets[target, 7 * k + column] for column in range(7)]
-            own_rows, own = tool_errors(self._joints, frames, tool, Vec3(*wanted[:3]), Quat(*wanted[3:]))
-            rows, errors = rows + own_rows, errors + own
-            metres = K.maximum(metres, Vec3(*own[:3]).norm())
-            radians = K.maximum(radians, Vec3(*own[3:]).norm() / METRES_PER_RADIAN)
-        return rows, errors, metres, radians
+            pose = [targets[target, 7 * k + column] for column in range(7)]
+            rows, error = tool_errors(self._joints, frames, tool, Vec3(*pose[:3]), Quat(*pose[3:]))
+            jacobian += rows
+            errors += error
+            distance = K.maximum(distance, Vec3(*error[:3]).norm())
+            angle = K.maximum(angle, Vec3(*error[3:]).norm() / METRES_PER_RADIAN)
+        violation: Scalar = 0.0
+        for k, (value, gradient) in enumerate(linearised_values(self._constraints, self._joints, held, q)):
+            low, high, tolerance = bounds[k, LOW], bounds[k, HIGH], bounds[k, TOLERANCE]
+            correction = K.clip(value, low, high) - value
+            violation = K.maximum(violation, K.where(K.isfinite(value), abs(correction) / tolerance, math.inf))
+            # A value at its bound keeps its row, or the next step would cross the bound again.
+            active = (value <= low + 0.1 * tolerance) | (value >= high - 0.1 * tolerance)
+            # Dividing by the gradient's length turns the function's own units into radians.
+            weight = K.where(active, METRES_PER_RADIAN / K.sqrt(dot(gradient, gradient) + 1e-12), 0.0)
+            jacobian.append([weight * partial for partial in gradient])
+            errors.append(K.clip(weight * correction, -METRES_PER_RADIAN, METRES_PER_RADIAN))
+        return _IkResiduals(jacobian, errors, distance, angle, violation)
 
 
 def tool_errors(
-    joints: JointSet, frames: Frames, tool: Site, position: Vec3, turned: Quat
+    joints: JointSet, frames: Frames, tool: Site, position: Vec3, orientation: Quat
 ) -> tuple[list[list[Scalar]], list[Scalar]]:
-    """The Jacobian's six rows, and the errors that go with them, all in metres."""
-    turn = (turned @ (frames.orientation(tool.link) @ tool.pose.quat()).inverse()).log()
-    weight = K.where(dot(turned, turned) > 0, METRES_PER_RADIAN, 0.0)
+    """Returns the six rows of a tool's Jacobian and its six errors from a target, all weighted to be in metres."""
+    rotation = (orientation @ (frames.orientation(tool.link) @ tool.pose.quat()).inverse()).log()
+    weight = K.where(dot(orientation, orientation) > 0, METRES_PER_RADIAN, 0.0)
     jacobian = frames.jacobian(tool.link, tool.pose, joints.driven_dofs(frames.qpos))
     rows = jacobian[:3] + [[weight * entry for entry in row] for row in jacobian[3:]]
-    return rows, [*(position - frames.position(tool.link, tool.pose)), *(turn * weight)]
+    return rows, [*(position - frames.position(tool.link, tool.pose)), *(rotation * weight)]
 
 
-def stepped(
-    joints: JointSet, q: Sequence[Scalar], rows: list[list[Scalar]], errors: list[Scalar], pull: list[Scalar]
+def ik_step(
+    joints: JointSet, q: Sequence[Scalar], jacobian: list[list[Scalar]], errors: list[Scalar], drift: list[Scalar]
 ) -> list[Scalar]:
-    """The damping grows with the error (Sugihara 2011). `pull` is followed as far as it does not move the tools."""
-    columns, freedoms, limits = list(zip(*rows, strict=True)), [], [placed.joint.limits for placed in joints.joints]
-    for x, column, own, (low, high) in zip(q, columns, pull, limits, strict=True):
-        urge = dot(column, errors) + 0.01 * own
-        freedoms.append(K.where(((x <= low) & (urge < 0)) | ((x >= high) & (urge > 0)), 0.0, 1.0))
-    pull = [own * free for own, free in zip(pull, freedoms, strict=True)]
-    free_rows = [[entry * free for entry, free in zip(row, freedoms, strict=True)] for row in rows]
+    """Returns `q` after one step of damped least squares, with damping that grows with the error (Sugihara 2011).
+
+    The step follows `drift` in the Jacobian's null space. A joint that presses against a limit is left out.
+    """
+    limits = [placed.joint.limits for placed in joints.joints]
+    columns = zip(*jacobian, strict=True)
+    masks = []
+    for x, column, wanted, (low, high) in zip(q, columns, drift, limits, strict=True):
+        descent = dot(column, errors) + 0.01 * wanted
+        masks.append(K.where(((x <= low) & (descent < 0)) | ((x >= high) & (descent > 0)), 0.0, 1.0))
+    masked_drift = [wanted * mask for wanted, mask in zip(drift, masks, strict=True)]
+    masked_jacobian = [[entry * mask for entry, mask in zip(row, masks, strict=True)] for row in jacobian]
     damping = _DAMPING * dot(errors, errors) + 2e-6
-    moves = damped_step(free_rows, errors, damping, pull)
-    return [K.clip(x + move, *own) for x, move, own in zip(q, moves, limits, strict=True)]
+    step = damped_step(masked_jacobian, errors, damping, masked_drift)
+    return [K.clip(x + change, low, high) for x, change, (low, high) in zip(q, step, limits, strict=True)]

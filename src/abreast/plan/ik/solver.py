@@ -1,29 +1,44 @@
 """`ab.IK`: configurations that bring tools to poses."""
 
+import functools
 import threading
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 import abreast.kernel as K
 from abreast.arrays import finite_array
 from abreast.errors import AbreastError, unknown_name, whole_number
-from abreast.geometry.pose import Pose
 from abreast.model.joint_set import Hold, Joints, JointSet
 from abreast.model.model import Model, require_model
 from abreast.plan.collision.collisions import Collisions, require_plannable
 from abreast.plan.collision.self_collision import exemptions_of
-from abreast.plan.ik.damped_least_squares import Settings, Solver
+from abreast.plan.constraint_values import ConstraintEvaluator
+from abreast.plan.constraints import (
+    Constraint,
+    ConstraintFunction,
+    StateConstraint,
+    TracedConfiguration,
+    require_honoured,
+    state_constraints,
+)
+from abreast.plan.goals import Goal, PoseGoal, ToolTarget, target_row
+from abreast.plan.ik.damped_least_squares import DampedLeastSquares, IkSettings
+from abreast.plan.limits import LimitsLike, untimed_bounds
 from abreast.plan.scene import Scene, hold_in
 
-_STEPS_FOR_ALL_LANES = 4000  # So a target that is out of reach gets the same number of seeds on any device.
-_STEPS_TO_COMPARE = 1200
-_TARGETS_AT_ONCE = 2048  # so that Ctrl-C is seen
+# Steps are counted over all lanes, so that a target gets the same number of seeds on any device.
+_MAX_LANE_STEPS = 4000
+_THOROUGH_LANE_STEPS = 1200
+_TARGETS_PER_LAUNCH = 2048  # Ctrl-C is seen between launches.
+_KERNELS_KEPT = 16
+_RANGE_TOLERANCE = 2e-6  # of position limits that are narrower than the robot's
 
 
-class Found(NamedTuple):
-    """Where it is not solved, `q` is the nearest miss."""
+class IkResult(NamedTuple):
+    """The answers for n targets. Where a target is not solved, `q` is the nearest miss."""
 
     q: np.ndarray  # (n, joints)
     solved: np.ndarray  # (n,)
@@ -31,9 +46,11 @@ class Found(NamedTuple):
 
 
 class IK:
-    """Args:
-    link: the tool: a link or site, or a list of them.
-    joints: those to solve for, as in `Kinematics`.
+    """Solves inverse kinematics for many targets at once, each from many seeds.
+
+    Args:
+        link: the tool: a link or site, or a list of them.
+        joints: those to solve for, as in `Kinematics`.
     """
 
     def __init__(
@@ -46,102 +63,143 @@ class IK:
         *,
         _collisions: Collisions | None = None,
     ) -> None:
-        self.model, self.device = require_model("IK", model), K.get_device(device, threads)
+        self.model = require_model("IK", model)
+        self.device = K.get_device(device, threads)
         self.links = tuple(link) if isinstance(link, (list, tuple)) else (link,)
         if not self.links:
             raise AbreastError("IK needs at least one link.")
         self._joints = require_plannable(JointSet(model, joints))
-        self.joint_names, self._collisions, self._lock = self._joints.names, _collisions, threading.Lock()
-        self._limits = np.array([placed.joint.limits for placed in self._joints.joints]).T
-        tools = [model.tree.frame(name) for name in self.links]
-        self._kernels = [K.Kernel(Solver(self._joints, tools, checks), groups=True) for checks in (False, True)]
+        self.joint_names = self._joints.names
+        self._tools = [model.tree.frame(name) for name in self.links]
+        self._ranges = np.array([placed.joint.limits for placed in self._joints.joints]).T
+        self._collisions = _collisions
+        self._evaluator = ConstraintEvaluator(self._joints)
+        self._kernel = functools.lru_cache(_KERNELS_KEPT)(self._new_kernel)
+        self._lock = threading.Lock()
+
+    def _new_kernel(self, checks_collisions: bool, constraints: tuple[ConstraintFunction, ...]) -> K.Kernel:
+        return K.Kernel(DampedLeastSquares(self._joints, self._tools, checks_collisions, constraints), groups=True)
 
     def solve(
         self,
-        pose: Any,
+        pose: PoseGoal | Mapping[str, ToolTarget] | ToolTarget,
         scene: Scene | None = None,
         seed: int = 0,
         *,
-        near: Any = None,
+        near: ArrayLike | None = None,
         hold: Hold = None,
         tolerance: tuple[float, float] = (1e-3, 1e-2),
         thorough: bool = True,
-    ) -> Found:
-        """Within the joint limits. One pose, with no first axis, gives one answer without it.
+        constraints: Sequence[Constraint] = (),
+        limits: LimitsLike = None,
+    ) -> IkResult:
+        """Returns a configuration within the joint limits for each pose. One pose gives a result with no first axis.
 
         Args:
-            pose: a `Pose`, or an array (n, 3) for a position alone. For several tools, a dict of these by link.
-            scene: answers must not touch it, nor the robot itself. `ab.Scene()` asks for only the latter.
-            near: of the answers, give the one nearest to this posture, or to each target's own.
-            tolerance: in metres and radians. Answers are mostly ten times as good.
+            pose: a `Pose`, or an array (n, 3) of positions alone. Several tools take a dict by link, or a `PoseGoal`.
+            scene: answers must touch neither it nor the robot itself. `ab.Scene()` asks for only the latter.
+            near: a posture, or one for each target. Of the answers that are found, the nearest to it is returned.
+            tolerance: in metres and radians. Answers are mostly ten times as accurate.
             thorough: with `near`, go on to try other seeds after the first has found an answer.
+            constraints: a list of `StateConstraint` that the answers must meet.
+            limits: a `Limits`, whose position limits the answers keep within.
         """
         hold = hold_in(scene, hold, self._joints)
-        targets, size = self._targets(pose), self._joints.size
-        rows, limits = targets.reshape(-1, targets.shape[-1]), finite_array("tolerance", tolerance)
-        if limits.shape != (2,) or limits.min() < 1e-6:
-            raise AbreastError(f"tolerance is metres and radians, each 1e-6 or more, not {tolerance!r}.")
+        targets = self._target_rows(self._as_goal(pose))
+        rows = targets.reshape(-1, targets.shape[-1])
+        settings = self._settings(seed, tolerance, near is not None, thorough)
+        remedy = "It takes only ab.StateConstraint, since it has no start and no motion. Call Planner.move()."
+        constraints = state_constraints(require_honoured(constraints, (StateConstraint,), "IK.solve()", remedy))
+        low, high = self._ranges
+        if limits is not None and (bounds := untimed_bounds(limits, self._joints, "IK.solve()")):
+            # The kernel has the robot's own ranges compiled in, so narrower ones are passed as a constraint.
+            low, high = bounds.low, bounds.high
+            constraints += (StateConstraint(_joint_positions, low, high, _RANGE_TOLERANCE),)
+        postures = self._postures(near, len(rows)).clip(low, high)
+        results = self._launch(rows, postures, scene, hold, settings, constraints)
+        size = self._joints.size
+        results = results.reshape(*targets.shape[:-1], size + 3)
+        return IkResult(results[..., :size].clip(low, high), results[..., -1] > 0, results[..., size:-1])
+
+    def _as_goal(self, pose: PoseGoal | Mapping[str, ToolTarget] | ToolTarget) -> PoseGoal:
+        if isinstance(pose, PoseGoal):
+            return pose
+        if isinstance(pose, Goal):
+            raise AbreastError(f"IK.solve() cannot take a {type(pose).__name__}. Give it poses, or an ab.PoseGoal.")
+        return PoseGoal(pose if isinstance(pose, Mapping) else {self.links[0]: pose})
+
+    def _target_rows(self, goal: PoseGoal) -> np.ndarray:
+        """Returns the tools' targets side by side, with shape (..., 7 × tools)."""
+        if unknown := [name for name in goal.poses if name not in self.links]:
+            raise unknown_name("tool", unknown[0], map(str, self.links))
+        if len(goal.poses) != len(self.links):
+            raise AbreastError(f"This IK needs a dict with a pose for each of {list(self.links)}.")
+        rows = [target_row(goal.poses[link]) for link in self.links]
+        try:
+            return np.concatenate(np.broadcast_arrays(*rows), axis=-1)
+        except ValueError:
+            raise AbreastError(f"The tools have different numbers of poses: {[len(row) for row in rows]}.") from None
+
+    def _postures(self, near: ArrayLike | None, count: int) -> np.ndarray:
+        size = self._joints.size
         postures = np.zeros(size) if near is None else finite_array("near", near)
-        if postures.shape not in ((size,), (len(rows), size)):
+        if postures.shape not in ((size,), (count, size)):
             raise AbreastError(
                 f"near needs {self._joints.describe()}, or a row for each pose, not shape {postures.shape}."
             )
-        postures = np.broadcast_to(postures.clip(*self._limits), (len(rows), size))
-        lanes, device = self.device.lanes(K.float32), self.device
-        least = _STEPS_TO_COMPARE // lanes if near is not None and thorough else 0
-        settings = Settings(
-            whole_number("seed", seed, 0),
-            0,
-            max(_STEPS_FOR_ALL_LANES // lanes, 200),
-            least,
-            float(limits[0]),
-            float(limits[1]),
-            near is not None,
+        return np.broadcast_to(postures, (count, size))
+
+    def _settings(self, seed: int, tolerance: tuple[float, float], has_posture: bool, thorough: bool) -> IkSettings:
+        tolerances = finite_array("tolerance", tolerance)
+        if tolerances.shape != (2,) or tolerances.min() < 1e-6:
+            raise AbreastError(f"tolerance is metres and radians, each 1e-6 or more, not {tolerance!r}.")
+        lanes = self.device.lanes(K.float32)
+        return IkSettings(
+            seed=whole_number("seed", seed, 0),
+            first_target=0,
+            max_steps=max(_MAX_LANE_STEPS // lanes, 200),
+            min_steps=_THOROUGH_LANE_STEPS // lanes if has_posture and thorough else 0,
+            position_tolerance=float(tolerances[0]),
+            angle_tolerance=float(tolerances[1]),
+            has_posture=has_posture,
         )
-        held, answers = (
-            device.asarray(np.array([*self._joints.held_values(hold), 0], np.float32)),
-            [np.zeros((0, size + 3))],
-        )
+
+    def _launch(
+        self,
+        targets: np.ndarray,
+        postures: np.ndarray,
+        scene: Scene | None,
+        hold: Hold,
+        settings: IkSettings,
+        constraints: tuple[StateConstraint, ...],
+    ) -> np.ndarray:
+        """Runs the kernel, and returns its row of results for each target."""
+        device = self.device
+        width = self._joints.size + 3
+        # The extra zero keeps the array from being empty.
+        held = device.asarray(np.array([*self._joints.held_values(hold), 0], np.float32))
+        batches = [np.zeros((0, width))]
         with self._lock:
+            kernel = self._kernel(scene is not None, tuple(constraint.function for constraint in constraints))
+            bounds = device.asarray(self._evaluator.bounds(constraints).astype(np.float32)) if constraints else None
             tables = None if scene is None else self._loaded(scene, hold).tables
-            for first in range(0, len(rows), _TARGETS_AT_ONCE):
-                inputs = [
-                    device.asarray(own[first : first + _TARGETS_AT_ONCE].astype(np.float32)) for own in (rows, postures)
-                ]
-                found = device.empty((len(inputs[0]), size + 3), K.float32)
-                arguments = tables, held, settings._replace(first=first), *inputs, found
-                self._kernels[scene is not None].launch(len(found), *arguments, device=device)
-                answers.append(device.to_numpy(found))
-        answer = np.concatenate(answers).reshape(*targets.shape[:-1], size + 3)
-        return Found(answer[..., :size].clip(*self._limits), answer[..., -1] > 0, answer[..., size:-1])
+            for first in range(0, len(targets), _TARGETS_PER_LAUNCH):
+                batch = slice(first, first + _TARGETS_PER_LAUNCH)
+                inputs = [device.asarray(rows[batch].astype(np.float32)) for rows in (targets, postures)]
+                results = device.empty((len(inputs[0]), width), K.float32)
+                numbered = settings._replace(first_target=first)
+                kernel.launch(len(results), tables, held, numbered, *inputs, bounds, results, device=device)
+                batches.append(device.to_numpy(results))
+        return np.concatenate(batches)
 
     def _loaded(self, scene: Scene, hold: Hold) -> Collisions:
+        """Returns the collision model with the scene loaded. It is built when a scene is first given."""
         if self._collisions is None:
             exemptions = exemptions_of(self.model, self._joints)
             self._collisions = Collisions(self.model, self._joints, self.device, exemptions)
         self._collisions.load(scene, hold)
         return self._collisions
 
-    def _targets(self, pose: Any) -> np.ndarray:
-        poses = pose if isinstance(pose, Mapping) else {self.links[0]: pose}
-        for name in poses:
-            if name not in self.links:
-                raise unknown_name("tool", name, map(str, self.links))
-        if len(poses) != len(self.links):
-            raise AbreastError(f"This IK needs a dict with a pose for each of {list(self.links)}.")
-        rows = [target_row(poses[link]) for link in self.links]
-        try:
-            return np.concatenate(np.broadcast_arrays(*rows), axis=-1)
-        except ValueError:
-            raise AbreastError(f"The tools have different numbers of poses: {[len(own) for own in rows]}.") from None
 
-
-def target_row(pose: Any) -> np.ndarray:
-    """(..., 7), with zeros for the quaternion of a position alone."""
-    position = finite_array("A target's position", pose.position if isinstance(pose, Pose) else pose)
-    if position.shape[-1:] != (3,) or position.ndim > 2:
-        raise AbreastError(
-            f"A target is an ab.Pose or a position, or a row of them, not an array of shape {position.shape}."
-        )
-    wxyz = finite_array("A target's wxyz", pose.wxyz) if isinstance(pose, Pose) else np.zeros((*position.shape[:-1], 4))
-    return np.concatenate([position, wxyz], axis=-1)
+def _joint_positions(robot: TracedConfiguration) -> K.Vector:
+    return robot.q

@@ -1,4 +1,4 @@
-"""Planning with dynamics. Here are the systems and the courses that come with it."""
+"""Planning with dynamics. This package offers example systems and courses for `ab.KinodynamicPlanner`."""
 
 from abreast.plan.kinodynamic.courses import Course, course
 from abreast.plan.kinodynamic.systems import double_integrator, dubins_aeroplane, quadrotor

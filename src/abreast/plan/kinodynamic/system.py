@@ -17,13 +17,15 @@ from abreast.kernel.lang.pytree import leaves
 
 @dataclass(frozen=True, eq=False)
 class System:
-    """Attributes:
-    dynamics: a traced function from a state and a control, each a list, to the state's rate of change.
-    state_limits, control_limits: a row of the least and the greatest for each. A state's may be infinite.
-    radius: of the ball around its position that must touch nothing.
-    position: the places of x, y and z in the state. With two, z is 0.
-    angles: the places of those that wrap around.
-    timestep: of the search's RK4. A control is held for up to `steps` of them.
+    """A dynamical system for `KinodynamicPlanner`, whose body is a ball.
+
+    Attributes:
+        dynamics: a traced function from a state and a control, each a list, to the state's rate of change.
+        state_limits, control_limits: a row of (least, greatest) for each coordinate. A state's may be infinite.
+        radius: of the ball around the position that must touch nothing, in metres.
+        position: the indices of x, y and z in the state. With two, z is 0.
+        angles: the indices of the coordinates that wrap around.
+        timestep: the seconds of one RK4 step of the search. A control is held for up to `steps` of them.
     """
 
     dynamics: Callable[[list[Scalar], list[Scalar]], Any]
@@ -41,9 +43,9 @@ class System:
         for name in ("state_limits", "control_limits"):
             object.__setattr__(self, name, _ranges(name, getattr(self, name)))
         for name in ("position", "angles"):
-            if np.ndim(places := getattr(self, name)) != 1:
-                raise AbreastError(f"{name} is a list of places in the state, not {places!r}.")
-            object.__setattr__(self, name, tuple(whole_number(f"Each of {name}", k, 0, self.size - 1) for k in places))
+            if np.ndim(indices := getattr(self, name)) != 1:
+                raise AbreastError(f"{name} is a list of places in the state, not {indices!r}.")
+            object.__setattr__(self, name, tuple(whole_number(f"Each of {name}", k, 0, self.size - 1) for k in indices))
         limits = self.state_limits.copy()
         limits[[k for k in self.angles if np.ptp(limits[k]) > 6.28]] = -np.inf, np.inf  # A whole turn is no limit.
         object.__setattr__(self, "state_limits", limits)
@@ -61,25 +63,30 @@ class System:
         return len(self.state_limits)
 
     def point(self, state: Sequence[Scalar]) -> Vec3:
+        """Returns the position in a state."""
         return Vec3(*(state[k] for k in self.position))
 
     def wrapped(self, state: Sequence[Scalar]) -> list[Scalar]:
+        """Returns a state, or a difference of states, with its angles between −π and π."""
         return [x - math.tau * K.rint(x / math.tau) if k in self.angles else x for k, x in enumerate(state)]
 
     def stepped(self, state: Sequence[Scalar], control: Sequence[Scalar], seconds: float) -> list[Scalar]:
-        """By the classical Runge-Kutta method, as a loop, so that the dynamics are traced once."""
-        rates, mean = K.Var([0.0] * self.size), K.Var([0.0] * self.size)
-        for ahead, share in K.Table([(0.0, 1 / 6), (0.5, 1 / 3), (0.5, 1 / 3), (1.0, 1 / 6)]):
-            found = self.dynamics(
-                [x + ahead * seconds * rate for x, rate in zip(state, rates.value, strict=True)], list(control)
-            )
-            if len(found := leaves(found.tolist() if isinstance(found, np.ndarray) else found)) != self.size:
-                raise AbreastError(f"dynamics returns {len(found)} numbers, but state_limits has {self.size} rows.")
-            rates.value, mean.value = found, [own + share * rate for own, rate in zip(mean.value, found, strict=True)]
+        """Traces one step of the classical Runge-Kutta method. It is a loop, so that the dynamics are traced once."""
+        rates = K.Var[list[Scalar]]([0.0] * self.size)
+        mean = K.Var[list[Scalar]]([0.0] * self.size)
+        for ahead, weight in K.Table([(0.0, 1 / 6), (0.5, 1 / 3), (0.5, 1 / 3), (1.0, 1 / 6)]):
+            stage = [x + ahead * seconds * rate for x, rate in zip(state, rates.value, strict=True)]
+            result = self.dynamics(stage, list(control))
+            new_rates = leaves(result.tolist() if isinstance(result, np.ndarray) else result)
+            if len(new_rates) != self.size:
+                raise AbreastError(f"dynamics returns {len(new_rates)} numbers, but state_limits has {self.size} rows.")
+            rates.value = new_rates
+            mean.value = [total + weight * rate for total, rate in zip(mean.value, new_rates, strict=True)]
         return [x + seconds * rate for x, rate in zip(state, mean.value, strict=True)]
 
 
-def _ranges(name: str, given: Any) -> np.ndarray:
+def _ranges(name: str, given: object) -> np.ndarray:
+    """Returns an argument as a read-only array with rows of (least, greatest)."""
     try:
         rows = np.array(given, float)
     except (TypeError, ValueError):

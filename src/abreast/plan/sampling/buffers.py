@@ -1,25 +1,40 @@
-"""The memory of a number of searches. Each has a slot in every array."""
+"""The layout of the arrays that the host and the search kernels share. Each search has a slot in every array."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from abreast.plan.sampling.nearest_neighbours import Neighbours
+import abreast.kernel as K
+from abreast.plan.sampling.nearest_neighbours import NeighbourIndex
 
-# The columns of `control`. Those that every thread writes have a cache line of their own.
-STATUS, ENDS, SEED, BUDGET, LENGTH, GOAL, NODES, SIZES, CONTROL_WIDTH = 0, 1, 2, 3, 4, 5, 16, 17, 32
-FRESH, SEARCHING, SOLVED, BAD_ENDS, FULL = range(5)
-BEYOND_LIMITS = -2  # as a culprit
-LIMIT_TOLERANCE = 1e-4
-FURTHEST = 1e4  # of a joint without limits
-MAX_ENDS, MAX_WAYPOINTS = 256, 1024
-TURNS_APART = 16  # a cache line
+# The columns of `control`.
+STATUS = 0
+END_COUNT = 1
+SEED = 2
+BUDGET = 3  # the units of work that a launch may spend
+PATH_LENGTH = 4  # in waypoints
+REACHED_GOAL = 5  # its row among the ends
+NODE_COUNT = 16  # Every thread writes this and the sizes of the two trees, so they have a cache line to themselves.
+TREE_SIZES = 17
+CONTROL_WIDTH = 32
+
+# The values of STATUS. A search is FULL when its trees or its path have outgrown their arrays.
+FRESH, SEARCHING, SOLVED, INVALID_ENDS, FULL = range(5)
+
+BEYOND_LIMITS = -2  # stands in `faults` in place of a colliding part
+LIMIT_TOLERANCE = 1e-4  # by how much a start or a goal may pass a position limit
+FURTHEST = 1e4  # the greatest value of a joint without limits
+MAX_ENDS = 256
+MAX_WAYPOINTS = 1024
+COUNTER_STRIDE = 16  # Each group's count of samples has a cache line to itself.
 
 
-class Space(NamedTuple):
-    control: Any  # (slots, CONTROL_WIDTH)
-    ends: Any  # (slots, MAX_ENDS, joints): the start, then the goals
-    faults: Any  # (slots, MAX_ENDS, 2): each end's culprit
-    path: Any  # (slots, MAX_WAYPOINTS, joints)
-    nodes: Any  # (slots, most nodes, joints)
-    ties: Any  # (slots, most nodes, 4): see `Forest`
-    neighbours: Neighbours  # two sets to a slot
-    turns: Any  # (slots, TURNS_APART × groups): how many samples each group has drawn
+class SearchBuffers(NamedTuple):
+    """The memory of a number of searches, as a kernel sees it."""
+
+    control: K.Array  # (slots, CONTROL_WIDTH)
+    ends: K.Array  # (slots, MAX_ENDS, joints): the start, and then the goals
+    faults: K.Array  # (slots, MAX_ENDS, 2): the colliding pair of each end
+    path: K.Array  # (slots, MAX_WAYPOINTS, joints)
+    nodes: K.Array  # (slots, capacity, joints)
+    node_links: K.Array  # (slots, capacity, 4): see `TreePair`
+    neighbours: NeighbourIndex  # with a set for each tree of each slot
+    sample_counts: K.Array  # (slots, COUNTER_STRIDE × groups): how many samples each group has drawn

@@ -1,8 +1,7 @@
-"""Launching searches: their memory, and the slices of work between which the clock and Ctrl-C are seen."""
+"""Launching searches in slices of work, between which the host sees the clock and Ctrl-C."""
 
 import time
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Callable, Iterable
 
 import numpy as np
 
@@ -10,159 +9,197 @@ import abreast.kernel as K
 from abreast.plan.collision.collisions import Collisions
 from abreast.plan.collision.tables import Mirror, Tables
 from abreast.plan.sampling.buffers import (
-    BAD_ENDS,
     BUDGET,
     CONTROL_WIDTH,
-    ENDS,
+    COUNTER_STRIDE,
+    END_COUNT,
     FRESH,
     FULL,
-    GOAL,
-    LENGTH,
+    INVALID_ENDS,
     MAX_ENDS,
     MAX_WAYPOINTS,
+    PATH_LENGTH,
+    REACHED_GOAL,
     SEARCHING,
     SEED,
     SOLVED,
     STATUS,
-    TURNS_APART,
-    Space,
+    SearchBuffers,
 )
-from abreast.plan.sampling.nearest_neighbours import CELL, FIRST_POINTS, Neighbours
-from abreast.plan.sampling.rrt_connect import Search
-from abreast.plan.sampling.shortcut import Simplifier
+from abreast.plan.sampling.nearest_neighbours import CELL_SIZE, EXACT_POINTS, NeighbourIndex
+from abreast.plan.sampling.rrt_connect import RrtConnect
+from abreast.plan.sampling.shortcut import PathSimplifier
 
 _WARPS = 256  # that share one search on a GPU
-# A unit of work takes about 0.1 µs. Most searches end in the first launch, which is on one thread.
-_FIRST_WORK_ALONE, _FIRST_WORK_OF_A_TEAM, _WORK_PER_SECOND = 20_000, 1000, 1e7
+_WORK_PER_SECOND = 1e7
+# Most searches end in the first launch, which runs on one thread. It is kept short if other threads could help.
+_FIRST_WORK_ALONE = 20_000
+_FIRST_WORK_WITH_HELP = 1000
 _SLICE_SECONDS = 0.05
 
 
 class Searches:
+    """Owns the buffers of some searches, and launches RRT-Connect and the path simplifier on them.
+
+    With one slot, all of the device's threads share a search. With more, each search has one group.
+
+    Attributes:
+        is_continuous: for each joint, whether it is a hinge without limits.
+    """
+
     def __init__(self, collisions: Collisions, resolution: float | None, slots: int, nodes: int = 2**18) -> None:
-        self._collisions, self._resolution, self._slots = collisions, resolution, slots
+        self._collisions = collisions
+        self._resolution = resolution
+        self._slots = slots
         self._device = device = collisions.device
-        self._team = 1 if slots > 1 else _WARPS if device.asynchronous else getattr(device, "threads", 1)
-        size, cells = collisions.joints.size, FIRST_POINTS + nodes // 16
+        if slots > 1:
+            self._groups = 1
+        else:
+            self._groups = _WARPS if device.asynchronous else getattr(device, "threads", 1)
+        self._first_work = _FIRST_WORK_ALONE if self._groups == 1 else _FIRST_WORK_WITH_HELP
+        size = collisions.joints.size
+        cells = EXACT_POINTS + nodes // 16
         self._control = Mirror(device, (slots, CONTROL_WIDTH), K.int32)
-        self._ends, self._faults = (
-            Mirror(device, (slots, MAX_ENDS, size), K.float32),
-            Mirror(device, (slots, MAX_ENDS, 2), K.int32),
-        )
+        self._ends = Mirror(device, (slots, MAX_ENDS, size), K.float32)
+        self._faults = Mirror(device, (slots, MAX_ENDS, 2), K.int32)
         self._path = Mirror(device, (slots, MAX_WAYPOINTS, size), K.float32)
-        self._space = Space(
-            *(mirror.array for mirror in (self._control, self._ends, self._faults, self._path)),
-            device.empty((slots, nodes, size), K.float32),
-            device.zeros((slots, nodes, 4), K.int32),
-            Neighbours(
-                device.asarray(np.full((2 * slots, cells * size), np.inf, np.float32)),
-                device.empty((2 * slots, cells * CELL * size), K.float32),
-                device.zeros((2 * slots, cells * CELL), K.int32),
-                device.zeros((2 * slots, cells), K.int32),
-                device.zeros((2 * slots, 16), K.int32),
+        self._buffers = SearchBuffers(
+            control=self._control.array,
+            ends=self._ends.array,
+            faults=self._faults.array,
+            path=self._path.array,
+            nodes=device.empty((slots, nodes, size), K.float32),
+            node_links=device.zeros((slots, nodes, 4), K.int32),
+            neighbours=NeighbourIndex(
+                heads=device.asarray(np.full((2 * slots, cells * size), np.inf, np.float32)),
+                points=device.empty((2 * slots, cells * CELL_SIZE * size), K.float32),
+                ids=device.zeros((2 * slots, cells * CELL_SIZE), K.int32),
+                cell_sizes=device.zeros((2 * slots, cells), K.int32),
+                head_counts=device.zeros((2 * slots, 16), K.int32),
             ),
-            device.zeros((slots, TURNS_APART * self._team), K.int32),
-        )  # type: ignore[call-arg]
-        self._own = memoryview(self._control.host[0])  # quicker than NumPy for single numbers
-        self._paths, self._first_ends = list(self._path.host), self._ends.host[0]
-        self._kernels = K.Kernel(self._searching, groups=True), K.Kernel(self._simplifying, groups=True)
-        self._bound_to: Tables | None = None
-        self._simplify: Any = None
-        self._winding = np.array(
-            [own.joint.kind == "hinge" and own.joint.limits[0] == -np.inf for own in collisions.joints.joints]
+            sample_counts=device.zeros((slots, COUNTER_STRIDE * self._groups), K.int32),
         )
-        self._endless = bool(self._winding.any())
+        # These views are made once, since NumPy's indexing would show in a quick plan.
+        self._first_control = self._control.host[0].data
+        self._first_ends = self._ends.host[0]
+        self._paths = list(self._path.host)
+        self._search_kernel = K.Kernel(self._trace_search, groups=True)
+        self._simplify_kernel = K.Kernel(self._trace_simplify, groups=True)
+        self._search_tables: Tables | None = None
+        self._simplify_tables: Tables | None = None
+        joints = [placed.joint for placed in collisions.joints.joints]
+        self.is_continuous = np.array([joint.kind == "hinge" and joint.limits[0] == -np.inf for joint in joints])
+        self._any_continuous = bool(self.is_continuous.any())
 
-    def _turns(self, ends: np.ndarray) -> np.ndarray:
-        """The start's whole turns, which the search leaves out, since float32 would lose the rest beside them."""
-        return 2 * np.pi * np.round(np.nan_to_num(ends[0]) / (2 * np.pi)) * self._winding
+    def _trace_search(
+        self, tables: Tables, buffers: SearchBuffers, resolution: K.Scalar | None, shared: K.Condition
+    ) -> None:
+        RrtConnect(self._collisions.joints, tables, buffers, resolution, K.where(shared, 0, K.group())).run()
 
-    def _searching(self, tables: Tables, space: Space, resolution: K.Scalar | None, sharing: K.Scalar) -> None:
-        Search(self._collisions.joints, tables, space, resolution, K.where(sharing, 0, K.group())).run()
+    def _trace_simplify(self, tables: Tables, buffers: SearchBuffers, resolution: K.Scalar | None) -> None:
+        PathSimplifier(self._collisions.joints, tables, buffers, resolution).run()
 
-    def _simplifying(self, tables: Tables, space: Space, resolution: K.Scalar | None) -> None:
-        Simplifier(self._collisions.joints, tables, space, resolution).run()
-
-    def prepare(self, simplifying: bool) -> None:
-        """Compile, or bind to new tables, if that is needed."""
+    def prepare(self, simplify: bool) -> None:
+        """Compiles the kernels, and binds them to the collision tables, unless that is already done."""
         tables = self._collisions.tables
-        if tables is not self._bound_to or (simplifying and self._simplify is None):
-            arguments = tables, self._space, None if self._resolution is None else float(self._resolution)
-            self._apart = self._kernels[0].bind(self._slots, *arguments, False, device=self._device)
-            self._together = self._kernels[0].bind(self._team, *arguments, True, device=self._device)
-            self._simplify = (
-                self._kernels[1].bind(self._slots, *arguments, device=self._device) if simplifying else None
-            )
-            self._bound_to = tables
+        if tables is self._search_tables and (tables is self._simplify_tables or not simplify):
+            return
+        device = self._device
+        arguments = tables, self._buffers, None if self._resolution is None else float(self._resolution)
+        self._search_each_slot = self._search_kernel.bind(self._slots, *arguments, False, device=device)
+        self._search_together = self._search_kernel.bind(self._groups, *arguments, True, device=device)
+        self._search_tables = tables
+        if simplify:
+            self._simplify_each_slot = self._simplify_kernel.bind(self._slots, *arguments, device=device)
+            self._simplify_tables = tables
 
-    def _launch(self, launch: Any) -> None:
+    def _launch(self, launch: Callable[[], None]) -> None:
         if not self._device.asynchronous:
-            return launch()
+            launch()
+            return
         self._control.push()
         self._ends.push()
         launch()
         for mirror in (self._control, self._faults, self._path):
             mirror.pull()
 
+    def _whole_turns(self, ends: np.ndarray) -> np.ndarray:
+        """Returns the start's whole turns, which the search leaves out to keep float32's digits for the rest."""
+        return 2 * np.pi * np.round(np.nan_to_num(ends[0]) / (2 * np.pi)) * self.is_continuous
+
     def solve(self, ends: np.ndarray, seed: int, deadline: float, work: int | None = None) -> int:
-        """Search in the first slot. Trees that fill their memory are felled, and the search starts again."""
-        own, work = (
-            self._own,
-            (_FIRST_WORK_ALONE if self._team == 1 else _FIRST_WORK_OF_A_TEAM) if work is None else work,
-        )
-        self._first_ends[: len(ends)] = ends - self._turns(ends) if self._endless else ends
-        own[STATUS], own[ENDS], own[SEED], own[BUDGET] = FRESH, len(ends), seed, work
-        self._launch(self._apart)
-        while own[STATUS] in (SEARCHING, FULL) and (left := deadline - (start := time.perf_counter())) > 0:
-            if own[STATUS] == FULL:
-                own[STATUS], own[SEED], own[BUDGET] = FRESH, (own[SEED] + 1_000_003) % 2**31, 1
-                self._launch(self._apart)
+        """Searches in the first slot, and returns the status. A search that fills its buffers starts again."""
+        control = self._first_control
+        if work is None:
+            work = self._first_work
+        self._first_ends[: len(ends)] = ends - self._whole_turns(ends) if self._any_continuous else ends
+        control[STATUS] = FRESH
+        control[END_COUNT] = len(ends)
+        control[SEED] = seed
+        control[BUDGET] = work
+        self._launch(self._search_each_slot)
+        while control[STATUS] in (SEARCHING, FULL) and (began := time.perf_counter()) < deadline:
+            if control[STATUS] == FULL:
+                control[STATUS] = FRESH
+                control[SEED] = (control[SEED] + 1_000_003) % 2**31
+                control[BUDGET] = 1
+                self._launch(self._search_each_slot)
                 continue
-            own[BUDGET] = work = min(max(work, _FIRST_WORK_ALONE), 2**30)
-            self._launch(self._together)
-            rate, left = work / (time.perf_counter() - start), deadline - time.perf_counter()
-            work = int(rate * min(left, _SLICE_SECONDS))
-        return own[STATUS]
+            control[BUDGET] = work = min(max(work, _FIRST_WORK_ALONE), 2**30)
+            self._launch(self._search_together)
+            now = time.perf_counter()
+            work = int(work / (now - began) * min(deadline - now, _SLICE_SECONDS))
+        return control[STATUS]
 
     def faults_of(self, states: np.ndarray) -> np.ndarray:
-        """Each one's culprit. They are given as the goals of a start that is not valid, so no search follows."""
-        found, own = [np.zeros((0, 2), np.int32)], self._own
+        """Returns the colliding pair of each state, with shape (states, 2).
+
+        The states are passed to the kernel as the goals of an invalid start, so that it checks them and stops.
+        """
+        control = self._first_control
+        faults = [np.zeros((0, 2), np.int32)]
         for first in range(0, len(states), MAX_ENDS - 1):
-            some = states[first : first + MAX_ENDS - 1]
-            self._first_ends[0], self._first_ends[1 : len(some) + 1] = np.inf, some - self._turns(some)
-            own[STATUS], own[ENDS], own[BUDGET] = FRESH, len(some) + 1, 0
-            self._launch(self._apart)
-            found.append(self._faults.host[0, 1 : len(some) + 1].copy())
-        return np.concatenate(found)
+            batch = states[first : first + MAX_ENDS - 1]
+            self._first_ends[0] = np.inf
+            self._first_ends[1 : len(batch) + 1] = batch - self._whole_turns(batch)
+            control[STATUS] = FRESH
+            control[END_COUNT] = len(batch) + 1
+            control[BUDGET] = 0
+            self._launch(self._search_each_slot)
+            faults.append(self._faults.host[0, 1 : len(batch) + 1].copy())
+        return np.concatenate(faults)
 
     def is_free(self, start: np.ndarray, end: np.ndarray) -> bool:
-        """Of a straight motion, which is what a search tries first."""
+        """Returns whether the straight motion between two states is free. It is what a search tries first."""
         return self.solve(np.array([start, end]), 0, 0.0, work=0) == SOLVED
 
     def simplify(self, deadline: float) -> None:
-        """With the time that is left, by a cautious guess at the speed."""
-        self._own[BUDGET] = int(min(max(deadline - time.perf_counter(), 0.0), 1.0) * _WORK_PER_SECOND / 4)
-        self._launch(self._simplify)
+        """Shortens the first slot's path, with a budget that is a cautious guess at what fits before the deadline."""
+        seconds = min(max(deadline - time.perf_counter(), 0.0), 1.0)
+        self._first_control[BUDGET] = int(seconds * _WORK_PER_SECOND / 4)
+        self._launch(self._simplify_each_slot)
 
-    def solve_each(self, queries: list[np.ndarray], seeds: Iterable[int], work: int, simplifying: bool) -> list[int]:
-        """A slot and a group for each query, in one launch."""
+    def solve_each(self, all_ends: list[np.ndarray], seeds: Iterable[int], work: int, simplify: bool) -> list[int]:
+        """Runs a search for each set of ends, in one launch, and returns the status of every slot."""
         control = self._control.host
-        control[:, STATUS] = BAD_ENDS
-        for slot, (ends, seed) in enumerate(zip(queries, seeds, strict=False)):
-            self._ends.host[slot, : len(ends)] = ends - self._turns(ends)
+        control[:, STATUS] = INVALID_ENDS  # Unused slots do nothing.
+        for slot, (ends, seed) in enumerate(zip(all_ends, seeds, strict=False)):
+            self._ends.host[slot, : len(ends)] = ends - self._whole_turns(ends)
             control[slot, : BUDGET + 1] = FRESH, len(ends), seed, work
-        self._launch(self._apart)
-        if simplifying:
-            self._launch(self._simplify)
+        self._launch(self._search_each_slot)
+        if simplify:
+            self._launch(self._simplify_each_slot)
         return control[:, STATUS].tolist()
 
     def path(self, slot: int, ends: np.ndarray) -> np.ndarray:
-        """Its ends are the caller's own numbers, not their float32 roundings."""
-        control = self._own if slot == 0 else self._control.host[slot]
-        path = self._paths[slot][: control[LENGTH]].astype(float)
-        if self._endless:
-            path += self._turns(ends)
-        path[:: len(path) - 1] = ends if len(ends) == 2 else ends[[0, control[GOAL]]]
+        """Returns a solved slot's path. It begins and ends with the caller's numbers, not their float32 roundings."""
+        control = self._first_control if slot == 0 else self._control.host[slot]
+        path = self._paths[slot][: control[PATH_LENGTH]].astype(float)
+        if self._any_continuous:
+            path += self._whole_turns(ends)
+        path[:: len(path) - 1] = ends if len(ends) == 2 else ends[[0, control[REACHED_GOAL]]]
         return path
 
     def faults(self, slot: int) -> np.ndarray:
+        """Returns the colliding pair of each end of a slot's last search."""
         return self._faults.host[slot]

@@ -1,115 +1,129 @@
-"""Nearest neighbours in a set that several groups add to at once, with no lock.
+"""Nearest neighbours in a set of points that several groups add to at once, with no lock.
 
-The first points are scanned one and all. Of the later ones, one in 24 heads a cell, and the others join the cell with
-the nearest head; a query scans the heads, then the cells of the nearest few. So it is exact for small sets, and
-approximate for large ones. An empty place holds infinity: a point is there as soon as all its coordinates are.
+Every query scans all of the first points. Of the later ones, one in 24 becomes the head of a new cell, and the others
+join the cell with the nearest head. A query scans the heads, and then the cells of the nearest few. So it is exact for
+small sets, and approximate for large ones. An empty position holds infinity, so a point becomes visible to other
+groups as soon as all of its coordinates are stored.
 """
 
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import abreast.kernel as K
-from abreast.kernel import Scalar
+from abreast.kernel import Integer, Scalar
 
-CELL = 64
-FIRST_POINTS = 256
-_ONE_HEAD_IN, _CELLS_SCANNED = 24, 3
+CELL_SIZE = 64
+EXACT_POINTS = 256  # These first points are stored as heads of cells that stay empty.
+_POINTS_PER_HEAD = 24
+_CELLS_SCANNED = 3
 
 
-class Neighbours(NamedTuple):
-    """`owner` picks one set from the arrays. A place is a head's number × CELL, plus a point's place in that cell."""
+class NeighbourIndex(NamedTuple):
+    """Several sets of points, of which the argument `tree` picks one.
 
-    heads: Any  # (owners, cells × dimensions), the first points included
-    points: Any  # (owners, cells × CELL × dimensions)
-    names: Any  # (owners, cells × CELL): each point's number. A head's is kept at place 0 of its cell.
-    taken: Any  # (owners, cells): how many places of each cell
-    counts: Any  # (owners, any): the number of heads
+    A point's address is its cell's number times `CELL_SIZE`, plus its position in that cell.
+    """
 
-    def _heads(self, owner: Scalar) -> Scalar:
-        return K.minimum(self.counts.atomic_load((owner, 0)), self.taken.shape[1])
+    heads: K.Array  # (sets, cells × dimensions)
+    points: K.Array  # (sets, cells × CELL_SIZE × dimensions)
+    ids: K.Array  # (sets, cells × CELL_SIZE): the caller's number for each point. A head's is at position 0.
+    cell_sizes: K.Array  # (sets, cells)
+    head_counts: K.Array  # (sets, padding): the number of heads, in the first column
 
-    def clear(self, owner: Scalar, dimensions: int) -> None:
-        _empty(self.heads, owner, 0, (self._heads(owner) + (K.lanes() - 1)) // K.lanes() * (K.lanes() * dimensions))
-        self.counts[owner, 0] = 0
+    def _head_count(self, tree: Integer) -> Integer:
+        return K.minimum(self.head_counts.atomic_load((tree, 0)), self.cell_sizes.shape[1])
+
+    def clear(self, tree: Integer, dimensions: int) -> None:
+        """Empties a set."""
+        blocks = (self._head_count(tree) + (K.lanes() - 1)) // K.lanes()
+        _fill_with_infinity(self.heads, tree, 0, blocks * (K.lanes() * dimensions))
+        self.head_counts[tree, 0] = 0
         K.fence()
 
-    def nearest(self, owner: Scalar, q: Sequence[Scalar]) -> Scalar:
-        """A point's number. If all that is scanned has been removed, it is the first point's."""
-        count = self._heads(owner)
-        squares, heads = _scan(self.heads, owner, 0, K.minimum(count, FIRST_POINTS), q)
-        best = K.Var((squares, heads * CELL))
-        with K.when(count > FIRST_POINTS):
-            squares, heads = _scan(self.heads, owner, FIRST_POINTS, count, q)
-            left = K.Var(squares)
+    def nearest(self, tree: Integer, q: Sequence[Scalar]) -> Integer:
+        """Returns the id of a point near `q`, or of the set's first point if all that are scanned were removed."""
+        count = self._head_count(tree)
+        squares, heads = _scan(self.heads, tree, 0, K.minimum(count, EXACT_POINTS), q)
+        best = K.Var((squares, heads * CELL_SIZE))
+        with K.when(count > EXACT_POINTS):
+            squares, heads = _scan(self.heads, tree, EXACT_POINTS, count, q)
+            unscanned = K.Var(squares)
             K.fence()  # A cell was emptied before its head was stored, and must be read after it.
-            for _ in K.while_any(lambda: K.any_lane(left.value < math.inf), limit=_CELLS_SCANNED):
-                lane = K.lane_argmin(left.value)
-                cell, left.value = K.from_lane(heads, lane), K.where(K.lane() == lane, math.inf, left.value)
-                taken = K.minimum(self.taken.atomic_load((owner, cell)), CELL)
-                own = _scan(self.points, owner, cell * CELL, cell * CELL + taken, q)
+            for _ in K.while_any(lambda: K.any_lane(unscanned.value < math.inf), limit=_CELLS_SCANNED):
+                lane = K.lane_argmin(unscanned.value)
+                cell = K.from_lane(heads, lane)
+                unscanned.value = K.where(K.lane() == lane, math.inf, unscanned.value)
+                size = K.minimum(self.cell_sizes.atomic_load((tree, cell)), CELL_SIZE)
+                in_cell = _scan(self.points, tree, cell * CELL_SIZE, cell * CELL_SIZE + size, q)
                 best.value = tuple(
-                    K.where(own[0] < best.value[0], new, old) for new, old in zip(own, best.value, strict=True)
+                    K.where(in_cell[0] < best.value[0], new, old) for new, old in zip(in_cell, best.value, strict=True)
                 )
-        squares, places = best.value
-        K.fence()  # It pairs with the one in `add`. Without it, ARM may read a name that is older than its point.
-        return self.names.atomic_load((owner, K.from_lane(places, K.lane_argmin(squares))))
+        squares, addresses = best.value
+        K.fence()  # This pairs with the fence in `add`. Without it, ARM may read an id that is older than its point.
+        return self.ids.atomic_load((tree, K.from_lane(addresses, K.lane_argmin(squares))))
 
-    def add(self, owner: Scalar, q: Sequence[Scalar], name: Scalar) -> Scalar:
-        """Returns its place, or −1 if there is no room. What the group stored before is seen by whoever finds it."""
-        chosen, count = K.Var((0, CELL), uniform=True), self._heads(owner)
-        with K.when((count > FIRST_POINTS) & (name % _ONE_HEAD_IN != 0)):
-            squares, heads = _scan(self.heads, owner, FIRST_POINTS, count, q)
+    def add(self, tree: Integer, q: Sequence[Scalar], point_id: Integer) -> Integer:
+        """Adds a point, and returns its address, or −1 if there is no room.
+
+        Any group that finds the point also sees everything that this group stored before adding it.
+        """
+        target = K.Var[tuple[Integer, Integer]]((0, CELL_SIZE), uniform=True)  # a cell, and a position in it
+        count = self._head_count(tree)
+        with K.when((count > EXACT_POINTS) & (point_id % _POINTS_PER_HEAD != 0)):
+            squares, heads = _scan(self.heads, tree, EXACT_POINTS, count, q)
             with K.when(K.any_lane(squares < math.inf)):
                 cell = K.from_lane(heads, K.lane_argmin(squares))
-                K.fence()  # The cell's count was set before its head was stored.
-                chosen.value = cell, self.taken.atomic_add((owner, cell), 1)
-        leads = chosen.value[1] >= CELL
-        with K.when(leads):
-            chosen.value = self.counts.atomic_add((owner, 0), 1), 0
-        cell, place = chosen.value[0], chosen.value[0] * CELL + chosen.value[1]
-        fits = cell < self.taken.shape[1]
+                K.fence()  # The cell's size was set before its head was stored.
+                target.value = cell, self.cell_sizes.atomic_add((tree, cell), 1)
+        is_head = target.value[1] >= CELL_SIZE
+        with K.when(is_head):
+            target.value = self.head_counts.atomic_add((tree, 0), 1), 0
+        cell = target.value[0]
+        address = target.value[0] * CELL_SIZE + target.value[1]
+        fits = cell < self.cell_sizes.shape[1]
         with K.when(fits):
-            self.names[owner, place] = name
-            with K.when(leads & (cell >= FIRST_POINTS)):
-                _empty(self.points, owner, place * len(q), (place + CELL) * len(q))
-                self.taken[owner, cell] = 1
+            self.ids[tree, address] = point_id
+            with K.when(is_head & (cell >= EXACT_POINTS)):
+                _fill_with_infinity(self.points, tree, address * len(q), (address + CELL_SIZE) * len(q))
+                self.cell_sizes[tree, cell] = 1
             K.fence()
-            with K.when(cell >= FIRST_POINTS):
-                _store(self.points, owner, place, q)
-            with K.when(leads):
-                _store(self.heads, owner, cell, q)
-        return K.where(fits, place, -1)
+            with K.when(cell >= EXACT_POINTS):
+                _store(self.points, tree, address, q)
+            with K.when(is_head):
+                _store(self.heads, tree, cell, q)
+        return K.where(fits, address, -1)
 
-    def remove(self, owner: Scalar, place: Scalar, dimensions: int) -> None:
-        """The head of a cell goes on leading to the others there."""
-        with K.when(place < FIRST_POINTS * CELL):
-            self.heads[owner, _start(place // CELL, dimensions)] = math.inf
-        with K.when(place >= FIRST_POINTS * CELL):
-            self.points[owner, _start(place, dimensions)] = math.inf
+    def remove(self, tree: Integer, address: Integer, dimensions: int) -> None:
+        """Hides a point from queries. If it is the head of a cell, it still leads them to the others there."""
+        with K.when(address < EXACT_POINTS * CELL_SIZE):
+            self.heads[tree, _offset(address // CELL_SIZE, dimensions)] = math.inf
+        with K.when(address >= EXACT_POINTS * CELL_SIZE):
+            self.points[tree, _offset(address, dimensions)] = math.inf
 
 
-def _start(k: Scalar, dimensions: int) -> Scalar:
-    """Of the kth point. A group's worth of points are together, one coordinate after another."""
+def _offset(k: Integer, dimensions: int) -> Integer:
+    """Returns where point k's first coordinate is. Points are stored in blocks of one per lane, axis after axis."""
     return k // K.lanes() * (K.lanes() * dimensions) + k % K.lanes()
 
 
-def _store(array: K.Array, owner: Scalar, k: Scalar, q: Sequence[Scalar]) -> None:
+def _store(array: K.Array, tree: Integer, k: Integer, q: Sequence[Scalar]) -> None:
     for axis, x in enumerate(q):
-        array[owner, _start(k, len(q)) + axis * K.lanes()] = x
+        array[tree, _offset(k, len(q)) + axis * K.lanes()] = x
 
 
-def _empty(array: K.Array, owner: Scalar, start: Scalar, stop: Scalar) -> None:
+def _fill_with_infinity(array: K.Array, tree: Integer, start: Integer, stop: Integer) -> None:
     for k in K.loop(start, stop, K.lanes()):
-        array[owner, k + K.lane()] = math.inf
+        array[tree, k + K.lane()] = math.inf
 
 
-def _scan(array: K.Array, owner: Scalar, start: Scalar, stop: Scalar, q: Sequence[Scalar]) -> tuple[Scalar, Scalar]:
-    """Each lane's least squared distance among those points, and which it is."""
-    best = K.Var((math.inf, 0))
+def _scan(array: K.Array, tree: Integer, start: Integer, stop: Integer, q: Sequence[Scalar]) -> tuple[Scalar, Integer]:
+    """Returns each lane's least squared distance from `q` to the points from `start` to `stop`, and that point."""
+    best = K.Var[tuple[Scalar, Integer]]((math.inf, 0))
     for k in K.loop(start, stop, K.lanes()):
-        offsets = [array[owner, k * len(q) + axis * K.lanes() + K.lane()] - x for axis, x in enumerate(q)]
+        offsets = [array[tree, k * len(q) + axis * K.lanes() + K.lane()] - x for axis, x in enumerate(q)]
+        # Two sums are two chains of dependent additions, which the processor can overlap.
         square = sum(x * x for x in offsets[::2]) + sum(x * x for x in offsets[1::2])
-        least, place = best.value
-        best.value = K.where(square < least, square, least), K.where(square < least, k + K.lane(), place)
+        least, nearest = best.value
+        best.value = K.where(square < least, square, least), K.where(square < least, k + K.lane(), nearest)
     return best.value

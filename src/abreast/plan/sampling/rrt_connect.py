@@ -1,167 +1,212 @@
-"""RRT-Connect (Kuffner and LaValle 2000), traced: the whole search, for one group or several on shared trees.
+"""The kernel of RRT-Connect (Kuffner and LaValle 2000), for one group or for several that share the trees.
 
-It stops when its budget of work is spent, and a later launch goes on from there.
+A launch stops when its budget of work is spent, and a later launch goes on from there.
 """
 
 import abreast.kernel as K
 from abreast.geometry.vector import dot
-from abreast.kernel import Scalar
+from abreast.kernel import Condition, Integer, Scalar
 from abreast.model.joint_set import JointSet
 from abreast.plan.collision.checker import Check
 from abreast.plan.collision.motion_validator import MotionValidator
 from abreast.plan.collision.results import NOTHING, EachState
 from abreast.plan.collision.tables import Tables
 from abreast.plan.sampling.buffers import (
-    BAD_ENDS,
     BEYOND_LIMITS,
     BUDGET,
-    ENDS,
+    COUNTER_STRIDE,
+    END_COUNT,
     FRESH,
     FURTHEST,
+    INVALID_ENDS,
     LIMIT_TOLERANCE,
     SEARCHING,
     SEED,
     STATUS,
-    TURNS_APART,
-    Space,
+    SearchBuffers,
 )
-from abreast.plan.sampling.steering import Manner, steer
-from abreast.plan.sampling.trees import Forest
+from abreast.plan.sampling.steering import SteeringDraws, steer
+from abreast.plan.sampling.trees import TreePair
 
-_MEETING_STEP = 4.0  # in joint space
-_MORE_SLIDES = 2  # in the same direction, after one that was free
-_LARGER_TREES_TURN = 64  # one in so many. The smaller tree is the one that is hemmed in.
+_CONNECT_STEP = 4.0  # the longest step toward the other tree, in joint space
+_REPEATED_SLIDES = 2  # how many more slides in the same direction follow one that was free
+# The smaller tree is the one that is hemmed in, so the larger one is extended only once in this many samples.
+_LARGER_TREE_PERIOD = 64
 _FULL_TURN = 6.3
-_LEAST_DETOUR = 6.0  # metres
+_LEAST_DETOUR = 6.0  # how many metres beyond the ends a slide without limits is sampled, at least
+_NO_NODE = -1
 
 
-class Search:
-    def __init__(self, joints: JointSet, tables: Tables, space: Space, resolution: Scalar, slot: Scalar) -> None:
-        self._joints, self._tables, self._space, self._slot = joints, tables, space, slot
-        self._member = K.group() - slot  # of the groups that share this search
-        self._edges = MotionValidator(joints, tables, resolution, K.Var(0, uniform=True))
-        self._forest = Forest(space, slot, self._edges)
+class RrtConnect:
+    """Traces one group's part in the search of one slot."""
+
+    def __init__(
+        self, joints: JointSet, tables: Tables, buffers: SearchBuffers, resolution: Scalar | None, slot: Integer
+    ) -> None:
+        self._joints = joints
+        self._tables = tables
+        self._buffers = buffers
+        self._slot = slot
+        self._rank = K.group() - slot  # among the groups that share this search
+        self._validator = MotionValidator(joints, tables, resolution, K.Var(0, uniform=True))
+        self._trees = TreePair(buffers, slot, self._validator)
         self._limits = [placed.joint.limits for placed in joints.joints]
 
     def run(self) -> None:
-        """A fresh search must be begun by one group alone."""
-        fresh = self._space.control.atomic_load((self._slot, STATUS)) == FRESH
+        """Begins or continues the search. A fresh search must be launched with one group alone."""
+        fresh = self._buffers.control.atomic_load((self._slot, STATUS)) == FRESH
         with K.when(fresh):
             self._check_ends()
-            self._plant()
+            self._add_roots()
         self._grow(fresh)
 
-    def _end(self, number: Scalar) -> list[Scalar]:
-        return [self._space.ends[self._slot, number, k] for k in range(self._joints.size)]
+    def _end(self, row: Integer) -> list[Scalar]:
+        return [self._buffers.ends[self._slot, row, k] for k in range(self._joints.size)]
 
     def _check_ends(self) -> None:
-        space, slot, count = self._space, self._slot, self._space.control[self._slot, ENDS]
+        """Writes the fault of the start and of each goal, with one of them in each lane."""
+        buffers = self._buffers
+        slot = self._slot
+        count = buffers.control[slot, END_COUNT]
         for first in K.loop(0, count, K.lanes()):
-            end, wanted = K.minimum(first + K.lane(), count - 1), first + K.lane() < count
-            q, inside = self._end(end), True
+            row = K.minimum(first + K.lane(), count - 1)
+            in_use = first + K.lane() < count
+            q = self._end(row)
+            in_range: Condition = True
             for x, (low, high) in zip(q, self._limits, strict=True):
-                inside = (
-                    inside & (x >= max(low, -FURTHEST) - LIMIT_TOLERANCE) & (x <= min(high, FURTHEST) + LIMIT_TOLERANCE)
-                )
-            verdict = EachState(inside & wanted)
-            Check(self._joints, self._tables, [K.where(inside, x, 0.0) for x in q], verdict, work=self._edges.work)
-            with K.when(wanted):
-                part, other = verdict.culprit.value
-                space.faults[slot, end, 0], space.faults[slot, end, 1] = K.where(inside, part, BEYOND_LIMITS), other
+                in_range &= x >= max(low, -FURTHEST) - LIMIT_TOLERANCE
+                in_range &= x <= min(high, FURTHEST) + LIMIT_TOLERANCE
+            result = EachState(in_range & in_use)
+            finite_q = [K.where(in_range, x, 0.0) for x in q]
+            Check(self._joints, self._tables, finite_q, result, work=self._validator.work)
+            with K.when(in_use):
+                part, other = result.culprit.value
+                buffers.faults[slot, row, 0] = K.where(in_range, part, BEYOND_LIMITS)
+                buffers.faults[slot, row, 1] = other
         K.fence()
 
-    def _plant(self) -> None:
-        space, slot, forest = self._space, self._slot, self._forest
-        forest.clear()
-        space.control[slot, STATUS] = SEARCHING
-        for member in K.loop(0, space.turns.shape[1], TURNS_APART):
-            space.turns[slot, member] = 0
-        for end in K.loop(space.control[slot, ENDS]):
-            with K.when(space.faults[slot, end, 0] == NOTHING):
-                forest.add(K.minimum(end, 1), self._end(end), -1 - end)
-        with K.when((forest.size(0) == 0) | (forest.size(1) == 0)):
-            space.control[slot, STATUS] = BAD_ENDS
+    def _add_roots(self) -> None:
+        """Makes the start the root of tree 0, and every valid goal a root of tree 1."""
+        buffers = self._buffers
+        slot = self._slot
+        trees = self._trees
+        trees.clear()
+        buffers.control[slot, STATUS] = SEARCHING
+        for counter in K.loop(0, buffers.sample_counts.shape[1], COUNTER_STRIDE):
+            buffers.sample_counts[slot, counter] = 0
+        for row in K.loop(buffers.control[slot, END_COUNT]):
+            with K.when(buffers.faults[slot, row, 0] == NOTHING):
+                trees.add(K.minimum(row, 1), self._end(row), -1 - row)
+        with K.when((trees.size(0) == 0) | (trees.size(1) == 0)):
+            buffers.control[slot, STATUS] = INVALID_ENDS
 
-    def _draw(self, turn: Scalar) -> tuple[list[Scalar], Manner]:
-        """A sample, and a manner of stepping toward it.
+    def _sample(self, number: Integer) -> tuple[list[Scalar], SteeringDraws]:
+        """Returns a random configuration, and the draws that decide how to step toward it.
 
-        An endless hinge ranges a turn either way from the start, and an endless slide around the start and a goal.
+        A continuous joint is sampled within a turn of the start, and an unlimited slide around the start and a goal.
         """
-        count, sample = self._joints.size + len(Manner._fields), []
-        random = K.Random(self._space.control[self._slot, SEED], self._member * K.lanes() + K.lane(), turn)
+        joints = self._joints
+        count = joints.size + len(SteeringDraws._fields)
+        random = K.Random(self._buffers.control[self._slot, SEED], self._rank * K.lanes() + K.lane(), number)
+        # Each lane draws another of the numbers, which all lanes then share.
         vectors = random.uniforms(-(-count // K.lanes()))
         shares = [K.from_lane(vectors[k // K.lanes()], k) for k in range(count)]
-        way = [
-            b - a
-            for a, b, own in zip(self._end(0), self._end(1), self._joints.joints, strict=True)
-            if own.joint.kind == "slide"
+        slide_travel = [
+            goal - start
+            for start, goal, placed in zip(self._end(0), self._end(1), joints.joints, strict=True)
+            if placed.joint.kind == "slide"
         ]
-        room = K.sqrt(sum(x * x for x in way) + _LEAST_DETOUR**2)
-        for placed, share, start, goal in zip(self._joints.joints, shares, self._end(0), self._end(1), strict=False):
-            low, high = placed.joint.limits
-            if high - low > FURTHEST and placed.joint.kind == "hinge":
-                low, high = start - _FULL_TURN, start + _FULL_TURN
-            elif high - low > FURTHEST:
-                low, high = K.minimum(start, goal) - room, K.maximum(start, goal) + room
+        detour = K.sqrt(sum(x * x for x in slide_travel) + _LEAST_DETOUR**2)
+        sample = []
+        for placed, share, start, goal in zip(joints.joints, shares, self._end(0), self._end(1), strict=False):
+            limits = placed.joint.limits
+            low: Scalar = limits[0]
+            high: Scalar = limits[1]
+            if limits[1] - limits[0] > FURTHEST:
+                if placed.joint.kind == "hinge":
+                    low, high = start - _FULL_TURN, start + _FULL_TURN
+                else:
+                    low, high = K.minimum(start, goal) - detour, K.maximum(start, goal) + detour
             sample.append(low + (high - low) * share)
-        return sample, Manner(*shares[self._joints.size :])
+        return sample, SteeringDraws(*shares[joints.size :])
 
-    def _grow(self, fresh: Scalar) -> None:
-        """Each pass tries one step from `source` toward `target`. A tree explores; after a free step it heads for
-        `mate`, the other tree's nearest node, until it is there or blocked. A fresh search first tries a leap."""
-        space, slot, forest = self._space, self._slot, self._forest
-        turn, leap = K.Var(space.turns[slot, TURNS_APART * self._member], uniform=True), K.Var(fresh, uniform=True)
-        tree, source, mate = (K.Var(first, uniform=True) for first in (0, K.where(fresh, 0, -1), -1))
-        target, manner = K.Var(self._end(0), uniform=True), K.Var(Manner(*[0.0] * 6), uniform=True)
-        slides_left, slid_to = K.Var(0, uniform=True), K.Var(0, uniform=True)
+    def _grow(self, fresh: Condition) -> None:
+        """Runs the paper's EXTEND and CONNECT as one loop, since each motion check is a copy of the collision code.
 
-        def going() -> Scalar:
-            may_stop = (
-                (self._edges.work.value >= space.control[slot, BUDGET]) & (source.value < 0) & (slides_left.value == 0)
-            )
-            return (space.control.atomic_load((slot, STATUS)) == SEARCHING) & ~may_stop
+        Each pass tries one step from the node `source` toward `target`. With no source, a tree extends toward a new
+        sample. After a free step it connects: it heads for `other_node`, the nearest node of the other tree, until it
+        arrives or is blocked. A fresh search first tries the direct motion from the start to the nearest goal.
+        """
+        buffers = self._buffers
+        slot = self._slot
+        trees = self._trees
+        sample_count = K.Var(buffers.sample_counts[slot, COUNTER_STRIDE * self._rank], uniform=True)
+        direct = K.Var(fresh, uniform=True)
+        first_source = K.where(fresh, 0, _NO_NODE)
+        tree = K.Var(0, uniform=True)
+        source = K.Var(first_source, uniform=True)
+        other_node = K.Var(_NO_NODE, uniform=True)
+        target = K.Var(self._end(0), uniform=True)
+        draws = K.Var(SteeringDraws(*[0.0] * 6), uniform=True)
+        slides_left = K.Var(0, uniform=True)
+        last_extended = K.Var(0, uniform=True)
 
-        for _ in K.while_any(going):
-            exploring = source.value < 0
-            slides_on = exploring & (slides_left.value > 0)
-            with K.when(exploring):
-                turn.value += 1
-                target.value, drawn = self._draw(turn.value)
-                source.value = slid_to.value
-                with K.when(~slides_on):
-                    smaller = (forest.size(0) >= forest.size(1)).astype(K.int32)
-                    tree.value, manner.value = (
-                        K.where(turn.value % _LARGER_TREES_TURN == 0, 1 - smaller, smaller),
-                        drawn,
-                    )
-            with K.when((mate.value < 0) & ~slides_on):
-                near = forest.nearest(K.where(exploring, tree.value, 1 - tree.value), target.value)
-                source.value = K.where(exploring, near, source.value)
-                with K.when(~exploring):
-                    mate.value, target.value = near, forest.configuration(near)
-            start = forest.configuration(source.value)
+        def searching() -> Condition:
+            out_of_work = self._validator.work.value >= buffers.control[slot, BUDGET]
+            may_pause = out_of_work & (source.value < 0) & (slides_left.value == 0)
+            return (buffers.control.atomic_load((slot, STATUS)) == SEARCHING) & ~may_pause
+
+        for _ in K.while_any(searching):
+            # Choose the source and the target.
+            extending = source.value < 0
+            repeats_slide = extending & (slides_left.value > 0)
+            with K.when(extending):
+                sample_count.value += 1
+                target.value, new_draws = self._sample(sample_count.value)
+                source.value = last_extended.value
+                with K.when(~repeats_slide):
+                    smaller = K.astype(trees.size(0) >= trees.size(1), K.int32)
+                    tree.value = K.where(sample_count.value % _LARGER_TREE_PERIOD == 0, 1 - smaller, smaller)
+                    draws.value = new_draws
+            with K.when((other_node.value < 0) & ~repeats_slide):
+                nearest = trees.nearest(K.where(extending, tree.value, 1 - tree.value), target.value)
+                source.value = K.where(extending, nearest, source.value)
+                with K.when(~extending):
+                    nearest_q = trees.configuration(nearest)
+                    other_node.value = nearest
+                    target.value = nearest_q
+
+            # Take one step, and check it.
+            start = trees.configuration(source.value)
             change = K.Var([b - a for a, b in zip(start, target.value, strict=True)], uniform=True)
-            with K.when(exploring):
-                change.value = steer(self._joints, self._tables, start, change.value, manner.value)
-            distance, longest = (
-                K.sqrt(dot(change.value, change.value)),
-                K.where(exploring, manner.value.longest, _MEETING_STEP),
-            )
-            whole = leap.value | (distance <= longest)
-            share, meets = K.where(whole, 1.0, longest / distance), whole & ~exploring
-            steps = zip(start, change.value, self._limits, target.value, strict=True)
-            end = [K.where(meets, there, K.clip(x + share * step, *limits)) for x, step, limits, there in steps]
-            free, leap.value = self._edges.looks_free(start, end) & K.isfinite(distance), False
-            with K.when(exploring):
+            with K.when(extending):
+                change.value = steer(self._joints, self._tables, start, change.value, draws.value)
+            distance = K.sqrt(dot(change.value, change.value))
+            longest = K.where(extending, draws.value.longest_step, _CONNECT_STEP)
+            arrives = direct.value | (distance <= longest)
+            share = K.where(arrives, 1.0, longest / distance)
+            connects = arrives & ~extending
+            end = [
+                K.where(connects, x_target, K.clip(x + share * dx, *limits))
+                for x, dx, limits, x_target in zip(start, change.value, self._limits, target.value, strict=True)
+            ]
+            free = self._validator.looks_free(start, end) & K.isfinite(distance)
+            direct.value = False
+
+            # Record the outcome.
+            with K.when(extending):
                 slides_left.value = K.where(
-                    free & manner.value.slides, K.where(slides_on, slides_left.value - 1, _MORE_SLIDES), 0
+                    free & draws.value.slides, K.where(repeats_slide, slides_left.value - 1, _REPEATED_SLIDES), 0
                 )
-            with K.when(free & meets):
-                forest.join(source.value, mate.value)
-            with K.when(free & ~meets):
-                source.value = forest.add(tree.value, end, source.value)
-                with K.when(exploring):
-                    target.value, slid_to.value = end, source.value
-            with K.when(~free | meets):
-                source.value, mate.value = -1, -1
-        space.turns[slot, TURNS_APART * self._member] = turn.value
+            with K.when(free & connects):
+                trees.connect(source.value, other_node.value)
+            with K.when(free & ~connects):
+                source.value = trees.add(tree.value, end, source.value)
+                with K.when(extending):
+                    new_node = source.value
+                    target.value = end
+                    last_extended.value = new_node
+            with K.when(~free | connects):
+                source.value = _NO_NODE
+                other_node.value = _NO_NODE
+        buffers.sample_counts[slot, COUNTER_STRIDE * self._rank] = sample_count.value

@@ -1,4 +1,4 @@
-"""Where a tree tries to grow.
+"""The steering function: the direction in which a tree tries to grow.
 
 A goal is often a tool among obstacles, from which few directions in joint space lead out. So besides the plain step
 toward a sample, a tree may move one limb alone, or slide that limb's end along a line without turning it.
@@ -11,19 +11,21 @@ import abreast.kernel as K
 from abreast.geometry.pose import Pose
 from abreast.geometry.small_systems import damped_step
 from abreast.geometry.vector import Vec3, X, dot
-from abreast.kernel import Scalar
+from abreast.kernel import Condition, Scalar
 from abreast.model.forward_kinematics import Frames
 from abreast.model.joint_set import JointSet
 from abreast.plan.collision.tables import CLUSTER, Tables
 
-_SLIDES, _ONE_LIMB, _SHORT = 0.5, 0.9, 0.03  # shares of the steps
-_STEP, _SHORT_STEP = 1.0, 0.2  # in joint space
-_SLIDE = 0.17  # as a share of the robot's reach
-_DRIFT = 0.8  # toward the sample, in joint space, of which a slide keeps what leaves the limb's end alone
+_ONE_LIMB_PROBABILITY = 0.9
+_SLIDE_PROBABILITY = 0.5  # Slides are among the steps that move one limb.
+_SHORT_STEP_PROBABILITY = 0.03
+_STEP, _SHORT_STEP = 1.0, 0.2  # lengths in joint space
+_SLIDE_LENGTH = 0.17  # as a share of the robot's reach
+_DRIFT_LENGTH = 0.8  # A slide also takes the null-space part of a step of this length toward the sample.
 
 
-class Manner(NamedTuple):
-    """Uniform draws from 0 to 1, which decide the kind of a step."""
+class SteeringDraws(NamedTuple):
+    """Uniform draws from 0 to 1, which decide the kind of a step, its limb, its length and a slide's direction."""
 
     kind: Scalar
     limb: Scalar
@@ -33,28 +35,31 @@ class Manner(NamedTuple):
     z: Scalar
 
     @property
-    def slides(self) -> Scalar:
-        return self.kind < _SLIDES
+    def slides(self) -> Condition:
+        return self.kind < _SLIDE_PROBABILITY
 
     @property
-    def longest(self) -> Scalar:
-        return K.where(self.length < _SHORT, _SHORT_STEP, _STEP)
+    def longest_step(self) -> Scalar:
+        return K.where(self.length < _SHORT_STEP_PROBABILITY, _SHORT_STEP, _STEP)
 
 
-def steer(joints: JointSet, tables: Tables, q: Sequence[Scalar], toward: list[Scalar], manner: Manner) -> list[Scalar]:
-    """A change of the joints. `toward` is the one that would reach the sample."""
-    ends, change = joints.limb_ends(), K.Var(toward, uniform=True)
-    with K.when(manner.kind < _ONE_LIMB):
-        limb = (manner.limb * len(ends)).astype(K.int32)
-        moving = K.Table([[joints.tree.is_within(end, placed.link) for placed in joints.joints] for end in ends])[limb]
-        change.value = own = [K.where(moves, x, 0.0) for moves, x in zip(moving, toward, strict=True)]
-        with K.when(manner.slides):
-            frames, reach = (
-                Frames(joints.tree, joints.qpos(q, tables.held_values(joints))),
-                CLUSTER.at(tables.clusters, 0).lever,
-            )
-            rows = K.Table([frames.jacobian(end, Pose(), joints.driven_dofs(frames.qpos)) for end in ends])[limb]
-            way = Vec3(manner.x - 0.5, manner.y - 0.5, manner.z - 0.5).unit(X) * (_SLIDE * reach)
-            scale = _DRIFT / K.sqrt(dot(own, own) + 1e-9)
-            change.value = damped_step(rows, [*way, 0.0, 0.0, 0.0], 1e-4, [x * scale for x in own])
+def steer(
+    joints: JointSet, tables: Tables, q: Sequence[Scalar], to_sample: list[Scalar], draws: SteeringDraws
+) -> list[Scalar]:
+    """Returns the change of `q` to try. `to_sample` is the change that would reach the sample."""
+    limb_ends = joints.limb_ends()
+    change = K.Var(to_sample, uniform=True)
+    with K.when(draws.kind < _ONE_LIMB_PROBABILITY):
+        limb = K.astype(draws.limb * len(limb_ends), K.int32)
+        masks = K.Table([[joints.tree.is_within(end, placed.link) for placed in joints.joints] for end in limb_ends])
+        limb_change = [K.where(in_limb, x, 0.0) for in_limb, x in zip(masks[limb], to_sample, strict=True)]
+        change.value = limb_change
+        with K.when(draws.slides):
+            frames = Frames(joints.tree, joints.qpos(q, tables.held_values(joints)))
+            reach = CLUSTER.at(tables.clusters, 0).lever
+            jacobians = K.Table([frames.jacobian(end, Pose(), joints.driven_dofs(frames.qpos)) for end in limb_ends])
+            jacobian = jacobians[limb]
+            translation = Vec3(draws.x - 0.5, draws.y - 0.5, draws.z - 0.5).unit(X) * (_SLIDE_LENGTH * reach)
+            scale = _DRIFT_LENGTH / K.sqrt(dot(limb_change, limb_change) + 1e-9)
+            change.value = damped_step(jacobian, [*translation, 0.0, 0.0, 0.0], 1e-4, [x * scale for x in limb_change])
     return change.value

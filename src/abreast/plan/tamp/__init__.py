@@ -1,4 +1,4 @@
-"""Task and motion planning. Here are the problems that come with it."""
+"""Task and motion planning. This package offers the example problems, and `ab.TaskPlanner` solves them."""
 
 from abreast.plan.tamp.tabletop import Tabletop, tabletop
 

@@ -1,341 +1,363 @@
-"""Optimising the grasps, placements and configurations of one skeleton, traced, with a candidate in each lane.
+"""The kernel that optimises the grasps, placements and configurations of one skeleton, with a candidate in each lane.
 
-After cuTAMP (Shen and others 2025). Placements descend on their overlaps first, and the worst is drawn anew when that
-sticks. Only where they fit does the arm join in, since it costs far more: it follows its grasps by damped least
-squares, and pushes them away from what it would touch.
+It follows cuTAMP (Shen and others 2025). The placements first descend on their overlaps, and the worst is sampled anew
+when the descent is stuck. Only where they fit does the arm join in, since it costs far more. The arm follows its
+grasps by damped least squares, and moves them away from whatever it would touch.
+
+A placement is one pose that an item rests at. The first are the items' initial poses, and then each action has one.
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import abreast.kernel as K
 from abreast.geometry.rotation import Quat
 from abreast.geometry.small_systems import solve_positive
 from abreast.geometry.spatial import Transform
-from abreast.geometry.vector import Mat3, Vec3, Z, chosen, dot
-from abreast.kernel import Scalar
+from abreast.geometry.vector import Vec3, Z, chosen, dot
+from abreast.kernel import Condition, Integer, Scalar
 from abreast.model.joint_set import JointSet
 from abreast.model.tree import Site
 from abreast.plan.collision.placed_frames import PlacedFrames
 from abreast.plan.collision.proximity import Near, Other, Proximity, SphereApproximation
 from abreast.plan.collision.signed_distance_field import SignedDistanceField, from_primitive
 from abreast.plan.collision.tables import Tables
-from abreast.plan.ik.damped_least_squares import METRES_PER_RADIAN, stepped, tool_errors
-from abreast.plan.tamp.layout import BOX, GRASP, ITEM, MAX_ITEMS, SURFACE, Things
+from abreast.plan.ik.damped_least_squares import METRES_PER_RADIAN, ik_step, tool_errors
+from abreast.plan.tamp.layout import BOX, GRASP, ITEM, MAX_ITEMS, SURFACE, ProblemTables
+from abreast.plan.tamp.skeletons import MAX_ACTIONS
+from abreast.plan.tamp.upright_boxes import UprightBox, planar_wrench, rotation_about_z, separation
 
-MAX_ACTIONS = 32
-GAP = 0.0016  # that placements aim to keep from things. Half of it will do.
-UNPLACED = 1000.0  # is added to the miss where the arm never joined in
-_ARM_STEPS, _REACHING_STEPS, _SETTLING_STEPS = 50, 20, 6
-_OVERLAP = 0.004  # of the arm's spheres with things, which is often none for its shapes
-_RATE, _MOMENTUM, _TURNING = 0.25, 0.5, 0.5
-_HOP_STEPS, _POLISHING_STEPS, _HOP_LUCK = 8, 25, 0.7
-_STUCK = 0.02  # a miss that descent is not expected to mend
-_SQUARE_SHARE = 0.75  # of placements that start parallel to their surface's edges
+UNPLACED = 1000.0  # is added to a candidate's violation if its placements never fitted, so that the arm was not tried
+_GAP = 0.0016  # the metres that placements aim to keep from other things. Half of that is accepted.
+_ARM_OVERLAP = 0.004  # how deep the arm's spheres may be in things, since its true shapes then often still clear them
+
+# The arm's steps follow those of the placements. It first only reaches, then avoids things, and last only settles.
+_ARM_STEPS = 50
+_REACHING_STEPS = 20
+_SETTLING_STEPS = 6
+
+_LEARNING_RATE = 0.25
+_MOMENTUM = 0.5
+_YAW_RATE = 0.5  # relative to translation, at the item's radius
+_RESAMPLE_PERIOD = 8
+_POLISHING_STEPS = 25  # The placements' last steps resample nothing, and also avoid the scene.
+_RESAMPLE_NOISE = 0.7  # Overlaps are scaled at random by this to 1, before the worst is picked.
+_STUCK_VIOLATION = 0.02  # that descent is not expected to mend
+_ALIGNED_PROBABILITY = 0.75  # that a candidate's placements start parallel to their surfaces' edges
+
+# The columns of a placement. The first four are optimised, and the slide is that of the action's grasp, from −1 to 1.
+_X, _Y, _YAW, _SLIDE, _HEIGHT, _COSINE, _SINE = range(7)
+_UNKNOWNS = 4
+
+_TableRow = Any  # what `Format.at` returns, whose fields are made at run time
+_Blame = tuple[Integer, Integer] | None  # an action, and the item that is in its way
 
 
-class Skeleton(NamedTuple):
-    """An item's stay at one pose is a stand. The first are the items' own; then there is one for each action."""
+class SkeletonTables(NamedTuple):
+    """A sequence of picks and places, as run-time data."""
 
-    actions: Any  # (actions, 2): an item, and a surface
-    stands: Any  # (actions, items): each item's, before the action
+    actions: K.Array  # (actions, 2): an item, and the surface to put it on
+    placements: K.Array  # (actions, items): each item's placement before the action
 
 
 class Candidates(NamedTuple):
-    misses: Any  # (candidates,): in metres. Zero meets every constraint.
-    placements: Any  # (candidates, actions, 5): x, y, yaw, the grasp's slide and its number
+    """The kernel's results, as device arrays or as NumPy arrays."""
+
+    violations: Any  # (candidates,): in metres. Zero meets every constraint.
+    placements: Any  # (candidates, actions, 5): x, y, yaw, the grasp's slide, and the grasp's number
     q: Any  # (candidates, 2 × actions, joints): to pick and to place
-    blames: Any  # (candidates, actions × items): how much each is in each one's way
+    blames: Any  # (candidates, actions × items): how much each item is in each action's way
 
 
-class _Flat(NamedTuple):
-    """A box seen from above."""
+class CandidateOptimiser:
+    """Traces the optimisation of one group of candidates."""
 
-    centre: Vec3
-    axis: Vec3
-    half: Vec3
-
-    def reach(self, direction: Vec3) -> Scalar:
-        return self.half.x * abs(direction.dot(self.axis)) + self.half.y * abs(direction.dot(Z.cross(self.axis)))
-
-
-def _flat(box: Any, frame: Transform) -> _Flat:
-    return _Flat(frame.apply(box.centre), frame.rotation.apply(Vec3(box.cosine, box.sine)), box.half)
-
-
-def _separation(a: _Flat, b: _Flat) -> Scalar:
-    """Along the best of their four sides' normals. It is minus their depth where they overlap."""
-    offset, best = b.centre - a.centre, None
-    for own, other in ((a, b), (b, a)):
-        for normal, half in ((own.axis, own.half.x), (Z.cross(own.axis), own.half.y)):
-            gap = abs(offset.dot(normal)) - half - other.reach(normal)
-            best = gap if best is None else K.where(gap > best, gap, best)
-    return best
-
-
-def _nudged(box: _Flat, about: Vec3, change: Any) -> _Flat:
-    """To first order, so that derivatives need no sines."""
-    shift = Vec3(change[0], change[1]) + Z.cross(box.centre - about) * change[2]
-    return _Flat(box.centre + shift, box.axis + Z.cross(box.axis) * change[2], box.half)
-
-
-class Optimiser:
     def __init__(
         self,
         joints: JointSet,
         tool: Site,
-        fingers: str,
+        finger_joint: str,
         tables: Tables,
-        covers: SphereApproximation,
-        things: Things,
-        found: Candidates,
-        skeleton: Skeleton,
+        spheres: SphereApproximation,
+        problem: ProblemTables,
+        results: Candidates,
+        skeleton: SkeletonTables,
         start: K.Array,
-        steps: Scalar,
-        seed: Scalar,
-        round_: Scalar,
+        placement_steps: Integer,
+        seed: Integer,
+        attempt: Integer,
     ) -> None:
-        self._joints, self._tool, self._tables, self._covers = joints, tool, tables, covers
-        self._fingers = fingers
-        self._things, self._skeleton, self._found, self._start, self._steps = things, skeleton, found, start, steps
-        self._actions, self._items = skeleton.stands.shape
-        stands = MAX_ITEMS + MAX_ACTIONS
-        # By stand: x, y, yaw and its grasp's slide; then its height, cosine and sine.
-        self._values = [K.Scratch(stands, fill=0.0) for _ in range(7)]
-        self._slopes, self._speeds = ([K.Scratch(stands, fill=0.0) for _ in range(4)] for _ in range(2))
+        self._joints = joints
+        self._tool = tool
+        self._finger_joint = finger_joint
+        self._tables = tables
+        self._spheres = spheres
+        self._problem = problem
+        self._results = results
+        self._skeleton = skeleton
+        self._start = start
+        self._placement_steps = placement_steps
+        self._action_count, self._item_count = skeleton.placements.shape
+        capacity = MAX_ITEMS + MAX_ACTIONS
+        self._placements = [K.Scratch(capacity, fill=0.0) for _ in range(7)]
+        self._gradient = [K.Scratch(capacity, fill=0.0) for _ in range(_UNKNOWNS)]
+        self._momentum = [K.Scratch(capacity, fill=0.0) for _ in range(_UNKNOWNS)]
         self._grasps = [K.Scratch(MAX_ACTIONS) for _ in range(GRASP.width)]
-        self._depths, self._miss = K.Scratch(stands, fill=0.0), K.Var(0.0)
-        self._random = K.Random(seed, K.index(), round_)
-        self._square = self._random.uniform() < _SQUARE_SHARE
+        self._squared_depths = K.Scratch(capacity, fill=0.0)
+        self._violation = K.Var(0.0)
+        self._random = K.Random(seed, K.index(), attempt)
+        self._aligned = self._random.uniform() < _ALIGNED_PROBABILITY
 
     def run(self) -> None:
         self._sample()
-        found, steps, total = self._found, self._steps, self._steps + _ARM_STEPS
-        going: K.Var[Scalar] = K.Var(True, uniform=True)
-        for step in K.while_any(lambda: going.value, limit=total):
-            self._miss.value, self._arm_step = 0.0, step - steps
-            self._blaming = (step == steps) | (step == total - 1)
-            with K.when(self._blaming):
-                for k in K.loop(self._actions * self._items):
-                    found.blames[K.index(), k] = 0.0
-            for action in K.loop(self._actions):
-                self._depths[self._items + action] = 0.0
-            for action in K.loop(self._actions):
-                self._place(action, step > steps - _POLISHING_STEPS)
-            with K.when((step % _HOP_STEPS == _HOP_STEPS - 1) & (step < steps - _POLISHING_STEPS)):
-                self._hop()
-            with K.when(step == steps):
-                going.value = K.any_lane(self._miss.value < GAP)
-            with K.when((step >= steps) & going.value):
-                for end in K.loop(2 * self._actions):
-                    self._reach(end)
-            found.misses[K.index()] = self._miss.value + K.where(going.value, 0.0, UNPLACED)
-            self._descend((steps > 0) & going.value & (step < total - _SETTLING_STEPS))
-        for action in K.loop(self._actions):
-            for k in range(4):
-                found.placements[K.index(), action, k] = self._values[k][self._items + action]
+        results = self._results
+        first_arm_step = self._placement_steps
+        total = first_arm_step + _ARM_STEPS
+        promising = K.Var(True, uniform=True)
+        for step in K.while_any(lambda: promising.value, limit=total):
+            arm_step = step - first_arm_step
+            self._violation.value = 0.0
+            # Blame is recorded in the step at which a group may give up, and in the last.
+            self._records_blame = (step == first_arm_step) | (step == total - 1)
+            with K.when(self._records_blame):
+                for k in K.loop(self._action_count * self._item_count):
+                    results.blames[K.index(), k] = 0.0
+            for action in K.loop(self._action_count):
+                self._squared_depths[self._item_count + action] = 0.0
+            for action in K.loop(self._action_count):
+                self._add_placement_terms(action, step > first_arm_step - _POLISHING_STEPS)
+            is_due = step % _RESAMPLE_PERIOD == _RESAMPLE_PERIOD - 1
+            with K.when(is_due & (step < first_arm_step - _POLISHING_STEPS)):
+                self._resample_worst()
+            with K.when(step == first_arm_step):
+                promising.value = K.any_lane(self._violation.value < _GAP)
+            with K.when((step >= first_arm_step) & promising.value):
+                for pick_or_place in K.loop(2 * self._action_count):
+                    self._step_arm(pick_or_place, arm_step)
+            results.violations[K.index()] = self._violation.value + K.where(promising.value, 0.0, UNPLACED)
+            self._descend((first_arm_step > 0) & promising.value & (step < total - _SETTLING_STEPS))
+        for action in K.loop(self._action_count):
+            for k in range(_UNKNOWNS):
+                results.placements[K.index(), action, k] = self._placements[k][self._item_count + action]
 
-    def _item(self, number: Scalar) -> Any:
-        return ITEM.at(self._things.items, number)
+    def _item(self, number: Integer) -> _TableRow:
+        return ITEM.at(self._problem.items, number)
 
-    def _surface(self, action: Scalar) -> tuple[Any, Transform]:
-        surface = SURFACE.at(self._things.surfaces, self._skeleton.actions[action, 1])
-        return surface, Transform(surface.position, _about_z(*K.sincos(surface.yaw)))
+    def _moved_item(self, action: Integer) -> _TableRow:
+        return self._item(self._skeleton.actions[action, 0])
 
-    def _set(self, stand: Scalar, *values: Scalar) -> None:
-        for column, value in zip(self._values, values, strict=False):
-            column[stand] = value
-        self._values[6][stand], self._values[5][stand] = K.sincos(values[2])
+    def _surface(self, action: Integer) -> tuple[_TableRow, Transform]:
+        """Returns the surface that an action puts its item on, and that surface's pose."""
+        surface = SURFACE.at(self._problem.surfaces, self._skeleton.actions[action, 1])
+        return surface, Transform(surface.position, rotation_about_z(*K.sincos(surface.yaw)))
 
-    def _frame(self, stand: Scalar) -> Transform:
-        x, y, _, _, z, cosine, sine = (column[stand] for column in self._values)
-        return Transform(Vec3(x, y, z), _about_z(sine, cosine))
+    def _set_placement(self, placement: Integer, *values: Scalar) -> None:
+        """Sets the first columns of a placement, and the cosine and sine of its yaw."""
+        for column, value in zip(self._placements, values, strict=False):
+            column[placement] = value
+        self._placements[_SINE][placement], self._placements[_COSINE][placement] = K.sincos(values[_YAW])
 
-    def _boxes(self, item: Any) -> Iterator[Any]:
-        return (BOX.at(self._things.boxes, k) for k in K.loop(item.box, item.boxes_end))
+    def _pose(self, placement: Integer) -> Transform:
+        x, y, _, _, z, cosine, sine = (column[placement] for column in self._placements)
+        return Transform(Vec3(x, y, z), rotation_about_z(sine, cosine))
+
+    def _boxes(self, item: _TableRow, pose: Transform) -> Iterator[UprightBox]:
+        """Traces a loop over an item's boxes, with the item at that pose."""
+        for k in K.loop(item.box, item.boxes_end):
+            box = BOX.at(self._problem.boxes, k)
+            yield UprightBox(pose.apply(box.centre), pose.rotation.apply(Vec3(box.cosine, box.sine)), box.half)
+
+    def _other_items(self, action: Integer) -> Iterator[tuple[Integer, Integer]]:
+        """Traces a loop over the items that an action does not move, each with its placement at that time."""
+        for number in K.loop(self._item_count):
+            with K.when(number != self._skeleton.actions[action, 0]):
+                yield number, self._skeleton.placements[action, number]
 
     def _sample(self) -> None:
-        random, found, i = self._random, self._found, K.index()
-        for number in K.loop(self._items):
+        """Draws every action's placement and grasp, and a configuration near the start to reach them from."""
+        random = self._random
+        results = self._results
+        candidate = K.index()
+        for number in K.loop(self._item_count):
             item = self._item(number)
-            self._set(number, *item.position[:2], item.yaw, 0.0, item.position.z)
+            self._set_placement(number, *item.position[:2], item.yaw, 0.0, item.position.z)
         spread = random.uniform()
-        for action in K.loop(self._actions):
-            item = self._item(self._skeleton.actions[action, 0])
-            self._draw_placement(action)
-            found.placements[i, action, 4] = number = random.integer(item.grasps)
+        for action in K.loop(self._action_count):
+            item = self._moved_item(action)
+            self._sample_placement(action)
+            results.placements[candidate, action, 4] = grasp = random.integer(item.grasps)
             for k, column in enumerate(self._grasps):
-                column[action] = self._things.grasps[item.grasp + number, k]
+                column[action] = self._problem.grasps[item.grasp + grasp, k]
             for j, placed in enumerate(self._joints.joints):
                 q = K.clip(self._start[j] + spread * spread * random.uniform(-2.0, 2.0), *placed.joint.limits)
-                found.q[i, 2 * action, j] = found.q[i, 2 * action + 1, j] = q
+                results.q[candidate, 2 * action, j] = results.q[candidate, 2 * action + 1, j] = q
 
-    def _draw_placement(self, action: Scalar) -> None:
-        item, (surface, frame) = self._item(self._skeleton.actions[action, 0]), self._surface(action)
-        x, y, turn, slide = self._random.uniforms(4, -1.0, 1.0)
+    def _sample_placement(self, action: Integer) -> None:
+        item = self._moved_item(action)
+        surface, surface_pose = self._surface(action)
+        x, y, half_turns, slide = self._random.uniforms(4, -1.0, 1.0)
         room = [K.clip(half - 0.4 * item.radius, 0.0) for half in (surface.half_x, surface.half_y)]
-        place = frame.apply(Vec3(x * room[0], y * room[1]))
-        yaw = surface.yaw + math.pi * K.where(self._square, K.rint(2.0 * turn) / 2, turn)
-        self._set(self._items + action, place.x, place.y, yaw, slide, place.z)
+        position = surface_pose.apply(Vec3(x * room[0], y * room[1]))
+        yaw = surface.yaw + math.pi * K.where(self._aligned, K.rint(2.0 * half_turns) / 2, half_turns)
+        self._set_placement(self._item_count + action, position.x, position.y, yaw, slide, position.z)
 
-    def _hop(self) -> None:
-        """Descent has stuck. The placement that overlaps most, give or take chance, is drawn anew."""
-        worst = K.Var((0.0, -1))
-        for action in K.loop(self._actions):
-            score = self._depths[self._items + action] * self._random.uniform(_HOP_LUCK, 1.0)
+    def _resample_worst(self) -> None:
+        """If the descent is stuck, samples anew the placement that overlaps most, give or take chance."""
+        worst = K.Var[tuple[Scalar, Integer]]((0.0, -1))
+        for action in K.loop(self._action_count):
+            score = self._squared_depths[self._item_count + action] * self._random.uniform(_RESAMPLE_NOISE, 1.0)
             worst.value = chosen(score > worst.value[0], (score, action), worst.value)
-        for action in K.loop(self._actions):
-            with K.when((worst.value[1] == action) & (self._miss.value > _STUCK)):
-                self._draw_placement(action)
+        for action in K.loop(self._action_count):
+            with K.when((worst.value[1] == action) & (self._violation.value > _STUCK_VIOLATION)):
+                self._sample_placement(action)
 
-    def _push(self, stand: Scalar, slopes: Any, depth: Scalar) -> None:
-        """`slopes` are a distance's, and `depth` is by how much that is too small."""
-        for column, slope in zip(self._slopes, slopes, strict=False):
-            column[stand] -= depth * slope
-        self._depths[stand] += depth * depth
+    def _add_penalty(self, placement: Integer, partials: Sequence[Scalar], depth: Scalar) -> None:
+        """Penalises a distance that is too small by `depth`, given its partials by the placement's x, y and yaw."""
+        for column, partial in zip(self._gradient, partials, strict=False):
+            column[placement] -= depth * partial
+        self._squared_depths[placement] += depth * depth
 
-    def _note(self, miss: Scalar, action: Scalar = None, item: Scalar = None) -> None:
-        self._miss.value += K.clip(miss, 0.0)
-        if action is not None:
-            with K.when(self._blaming):
-                self._found.blames[K.index(), action * self._items + item] += K.clip(miss, 0.0)
+    def _add_violation(self, violation: Scalar, blame: _Blame = None) -> None:
+        """Counts a violation, if it is above zero."""
+        self._violation.value += K.clip(violation, 0.0)
+        if blame is not None:
+            action, item = blame
+            with K.when(self._records_blame):
+                self._results.blames[K.index(), action * self._item_count + item] += K.clip(violation, 0.0)
 
-    def _others(self, action: Scalar) -> Iterator[tuple[Scalar, Scalar]]:
-        for number in K.loop(self._items):
-            with K.when(number != self._skeleton.actions[action, 0]):
-                yield number, self._skeleton.stands[action, number]
-
-    def _place(self, action: Scalar, in_scene: Scalar) -> None:
-        item, stand = self._item(self._skeleton.actions[action, 0]), self._items + action
-        frame, (surface, floor), field = (
-            self._frame(stand),
-            self._surface(action),
-            SignedDistanceField.of_tables(self._tables),
-        )
-        gap = GAP + field.margin
-        for box in self._boxes(item):
-            flat = _flat(box, frame)
-            for corner in K.Table([(1.0, 1.0), (1.0, -1.0), (-1.0, 1.0), (-1.0, -1.0)]):
-                point = (
-                    flat.centre + flat.axis * (corner[0] * box.half.x) + Z.cross(flat.axis) * (corner[1] * box.half.y)
-                )
-                for axis, half in ((floor.rotation.x, surface.half_x), (floor.rotation.y, surface.half_y)):
-                    place = (point - floor.position).dot(axis)
-                    depth = K.clip(abs(place) - half + GAP, 0.0)
-                    self._push(stand, _about(axis * K.copysign(1.0, -place), point - frame.position), 0.5 * depth)
-                    self._note(depth - GAP / 2)
-            for number, other_stand in self._others(action):
-                other, other_frame = self._item(number), self._frame(other_stand)
-                with K.when(
-                    K.any_lane(
-                        (other_frame.position - frame.position)._replace(z=0.0).norm()
-                        < item.radius + other.radius + gap
-                    )
+    def _add_placement_terms(self, action: Integer, avoids_scene: Condition) -> None:
+        """Keeps an action's placement on its surface, and clear of the other items and of the scene."""
+        item = self._moved_item(action)
+        placement = self._item_count + action
+        pose = self._pose(placement)
+        surface, surface_pose = self._surface(action)
+        field = SignedDistanceField.of_tables(self._tables)
+        gap = _GAP + field.margin
+        for box in self._boxes(item, pose):
+            for x, y in K.Table([(1.0, 1.0), (1.0, -1.0), (-1.0, 1.0), (-1.0, -1.0)]):
+                corner = box.point(x, y)
+                for axis, half in (
+                    (surface_pose.rotation.x, surface.half_x),
+                    (surface_pose.rotation.y, surface.half_y),
                 ):
-                    for other_box in self._boxes(other):
-                        both = flat, _flat(other_box, other_frame)
-                        with K.when(
-                            K.any_lane(abs(both[0].centre.z - both[1].centre.z) < box.half.z + other_box.half.z - 1e-4)
-                        ):
-                            self._part(both, (stand, other_stand), gap, action, number)
-            with K.when(in_scene):
-                self._clear_scene(flat, stand, field)
+                    coordinate = (corner - surface_pose.position).dot(axis)
+                    depth = K.clip(abs(coordinate) - half + _GAP, 0.0)
+                    inward = axis * K.copysign(1.0, -coordinate)
+                    self._add_penalty(placement, planar_wrench(inward, corner - pose.position), 0.5 * depth)
+                    self._add_violation(depth - _GAP / 2)
+            for number, other_placement in self._other_items(action):
+                other = self._item(number)
+                other_pose = self._pose(other_placement)
+                distance = (other_pose.position - pose.position)._replace(z=0.0).norm()
+                with K.when(K.any_lane(distance < item.radius + other.radius + gap)):
+                    for other_box in self._boxes(other, other_pose):
+                        level = abs(box.centre.z - other_box.centre.z) < box.half.z + other_box.half.z - 1e-4
+                        with K.when(K.any_lane(level)):
+                            self._separate((box, other_box), (placement, other_placement), gap, (action, number))
+            with K.when(avoids_scene):
+                self._avoid_scene(box, placement, field)
 
-    def _part(
-        self, boxes: tuple[_Flat, _Flat], stands: tuple[Scalar, Scalar], gap: Scalar, action: Scalar, other: Scalar
+    def _separate(
+        self, boxes: tuple[UprightBox, UprightBox], placements: tuple[Integer, Integer], gap: Scalar, blame: _Blame
     ) -> None:
-        abouts = [self._frame(own).position for own in stands]
-        apart, slopes = K.gradient(lambda changes: _separation(*map(_nudged, boxes, abouts, changes)), [[0.0] * 3] * 2)
-        depth = K.clip(gap - apart, 0.0)
-        for stand, own in zip(stands, slopes, strict=True):
-            self._push(stand, own, depth)
-        self._note(depth - GAP / 2, action, other)
+        """Penalises two boxes for being nearer to each other than `gap`."""
+        pivots = [self._pose(placement).position for placement in placements]
+        distance, gradients = K.gradient(
+            lambda changes: separation(*map(UprightBox.perturbed, boxes, pivots, changes)), [[0.0] * 3] * 2
+        )
+        depth = K.clip(gap - distance, 0.0)
+        for placement, partials in zip(placements, gradients, strict=True):
+            self._add_penalty(placement, partials, depth)
+        self._add_violation(depth - _GAP / 2, blame)
 
-    def _clear_scene(self, box: _Flat, stand: Scalar, field: SignedDistanceField) -> None:
-        """By points around the box's waist. What pokes between them is left to the exact check."""
-        about, gap = self._frame(stand).position, GAP + field.margin
+    def _avoid_scene(self, box: UprightBox, placement: Integer, field: SignedDistanceField) -> None:
+        """Keeps nine points at a box's mid-height clear. Whatever pokes between them is left to the exact check."""
+        pivot = self._pose(placement).position
+        gap = _GAP + field.margin
         for solid in field.near(box.centre, box.half._replace(z=0.0).norm() + gap):
             for x, y in K.Table([(x, y) for x in (-1.0, 0.0, 1.0) for y in (-1.0, 0.0, 1.0)]):
-                point = box.centre + box.axis * (x * box.half.x) + Z.cross(box.axis) * (y * box.half.y)
-                distance, direction = solid.gap(solid.local(point), 2.0 * gap)
-                direction = solid.pose.rotation.apply(direction)
-                depth = K.clip(K.where(direction.z > 0.9, GAP, gap) - distance, 0.0)
-                self._push(stand, _about(direction, point - about), 0.3 * depth)
-                self._note(depth - GAP / 2)
+                point = box.point(x, y)
+                distance, local_normal = solid.gap(solid.local(point), 2.0 * gap)
+                normal = solid.pose.rotation.apply(local_normal)
+                depth = K.clip(K.where(normal.z > 0.9, _GAP, gap) - distance, 0.0)  # Its support has no margin.
+                self._add_penalty(placement, planar_wrench(normal, point - pivot), 0.3 * depth)
+                self._add_violation(depth - _GAP / 2)
 
-    def _reach(self, end: Scalar) -> None:
-        """One step of the arm toward a pick or a place."""
-        joints, found, action, step = self._joints, self._found, end // 2, self._arm_step
-        own_stand = self._items + action
-        stand = K.where(end % 2 == 0, self._skeleton.stands[action, self._skeleton.actions[action, 0]], own_stand)
-        frame, grasp = self._frame(stand), [column[action] for column in self._grasps]
-        slide = frame.rotation.apply(Vec3(*grasp[7:10]))
-        lever = frame.rotation.apply(Vec3(*grasp[:3])) + slide * self._values[3][own_stand]
-        turn = Quat.about(Z, self._values[2][stand]) @ Quat(*grasp[3:7])
-        q = [found.q[K.index(), end, j] for j in range(joints.size)]
-        names = [own.joint.name for own in joints.held for _ in range(own.joint.nq)]
-        held = zip(names, self._tables.held_values(joints), strict=True)
-        placed = PlacedFrames(joints, q, [grasp[10] if name == self._fingers else x for name, x in held])
-        rows, errors = tool_errors(joints, placed.frames, self._tool, frame.position + lever, turn)
-        pull, miss = K.Var([0.0] * joints.size), K.sqrt(dot(errors, errors))
-        self._note(miss - 5e-5)
-        with K.when((step >= _REACHING_STEPS) & ((step < _ARM_STEPS - _SETTLING_STEPS) | self._blaming)):
-            for near, other in self._nearby(placed, action):
-                depth = K.clip(-0.5 * _OVERLAP - near.distance, 0.0, 0.02)
-                pull.value = [own + depth * slope for own, slope in zip(pull.value, near.gradient, strict=True)]
-                self._note(K.where(miss < 0.01, -_OVERLAP - near.distance, 0.0), *other)
-            # The wrench on the tool that does what `pull` asks, plus that which brings it within reach.
-            square = [[dot(a, b, 1e-3 * (a is b)) for b in rows] for a in rows]
-            wrench = [
-                a - 0.3 * b
-                for a, b in zip(solve_positive(square, [dot(row, pull.value) for row in rows]), errors, strict=True)
-            ]
-            force, sliding = Vec3(*wrench[:3]), slide.dot(slide) + 1e-6
-            x, y, moment = _about(force, lever)
-            self._push(stand, (x, y, moment + wrench[5] * METRES_PER_RADIAN * 0.1), 0.3)
-            self._slopes[3][own_stand] -= force.dot(slide) / sliding
-        drift = [K.where(step < _ARM_STEPS - _SETTLING_STEPS, 10.0 * own, 0.0) for own in pull.value]
-        for j, x in enumerate(stepped(joints, q, rows, errors, drift)):
-            found.q[K.index(), end, j] = x
+    def _step_arm(self, pick_or_place: Integer, step: Integer) -> None:
+        """Takes one step of inverse kinematics toward an action's pick, if the number is even, or else its place."""
+        joints = self._joints
+        results = self._results
+        action = pick_or_place // 2
+        destination = self._item_count + action
+        is_pick = pick_or_place % 2 == 0
+        placement = K.where(is_pick, self._skeleton.placements[action, self._skeleton.actions[action, 0]], destination)
+        pose = self._pose(placement)
+        grasp = [column[action] for column in self._grasps]  # in the order of GRASP's fields
+        slide = pose.rotation.apply(Vec3(*grasp[7:10]))
+        item_to_tool = pose.rotation.apply(Vec3(*grasp[:3])) + slide * self._placements[_SLIDE][destination]
+        orientation = Quat.about(Z, self._placements[_YAW][placement]) @ Quat(*grasp[3:7])
+        q = [results.q[K.index(), pick_or_place, j] for j in range(joints.size)]
+        held_names = [held.joint.name for held in joints.held for _ in range(held.joint.nq)]
+        held_values = [
+            grasp[10] if name == self._finger_joint else value
+            for name, value in zip(held_names, self._tables.held_values(joints), strict=True)
+        ]
+        placed = PlacedFrames(joints, q, held_values)
+        jacobian, errors = tool_errors(joints, placed.frames, self._tool, pose.position + item_to_tool, orientation)
+        repulsion = K.Var[list[Scalar]]([0.0] * joints.size)  # the change of the joints that clears the arm
+        error = K.sqrt(dot(errors, errors))
+        self._add_violation(error - 5e-5)
+        with K.when((step >= _REACHING_STEPS) & ((step < _ARM_STEPS - _SETTLING_STEPS) | self._records_blame)):
+            for near, blame in self._near_the_arm(placed, action):
+                depth = K.clip(-0.5 * _ARM_OVERLAP - near.distance, 0.0, 0.02)
+                repulsion.value = [
+                    x + depth * partial for x, partial in zip(repulsion.value, near.gradient, strict=True)
+                ]
+                self._add_violation(K.where(error < 0.01, -_ARM_OVERLAP - near.distance, 0.0), blame)
+            # The placement and the grasp feel the wrench on the tool that matches the repulsion, and a second one
+            # that brings the target within the arm's reach.
+            gram = [[dot(a, b, 1e-3 * (a is b)) for b in jacobian] for a in jacobian]
+            clearing = solve_positive(gram, [dot(row, repulsion.value) for row in jacobian])
+            wrench = [x - 0.3 * tool_error for x, tool_error in zip(clearing, errors, strict=True)]
+            force = Vec3(*wrench[:3])
+            squared_slide = slide.dot(slide) + 1e-6
+            x, y, moment = planar_wrench(force, item_to_tool)
+            self._add_penalty(placement, (x, y, moment + wrench[5] * METRES_PER_RADIAN * 0.1), 0.3)
+            self._gradient[_SLIDE][destination] -= force.dot(slide) / squared_slide
+        drift = [K.where(step < _ARM_STEPS - _SETTLING_STEPS, 10.0 * x, 0.0) for x in repulsion.value]
+        for j, x in enumerate(ik_step(joints, q, jacobian, errors, drift)):
+            results.q[K.index(), pick_or_place, j] = x
 
-    def _nearby(self, placed: PlacedFrames, action: Scalar) -> Iterator[tuple[Near, tuple[Scalar, ...]]]:
-        """Each with the action and the item to blame, if any."""
-        proximity = Proximity(self._tables, self._covers, placed, 0.0)
-        for loop in (proximity.to_obstacles, proximity.to_itself):
-            yield from ((near, ()) for near in loop())
+    def _near_the_arm(self, placed: PlacedFrames, action: Integer) -> Iterator[tuple[Near, _Blame]]:
+        """Traces loops over all that the arm's spheres touch: the scene, the arm itself, and the other items."""
+        proximity = Proximity(self._tables, self._spheres, placed, 0.0)
+        for near in proximity.to_obstacles():
+            yield near, None
+        for near in proximity.to_itself():
+            yield near, None
         for cluster, centre in proximity.clusters():
-            for number, stand in self._others(action):
-                frame = self._frame(stand)
-                for box in self._boxes(self._item(number)):
-                    flat = _flat(box, frame)
-                    with K.when(K.any_lane((flat.centre - centre).norm() < cluster.radius + flat.half.norm())):
-                        pose = Transform(flat.centre, _about_z(flat.axis.y, flat.axis.x))
-                        other = Other(pose, lambda point, _: from_primitive(point, flat.half, 0.0, 0.0))
+            for number, placement in self._other_items(action):
+                pose = self._pose(placement)
+                for box in self._boxes(self._item(number), pose):
+                    with K.when(K.any_lane((box.centre - centre).norm() < cluster.radius + box.half.norm())):
+                        box_pose = Transform(box.centre, rotation_about_z(box.axis.y, box.axis.x))
+                        other = Other(box_pose, lambda point, _: from_primitive(point, box.half, 0.0, 0.0))
                         for part in K.loop(cluster.part, cluster.parts_end):
-                            yield from (
-                                (near, (action, number)) for near in proximity.between(part, cluster.frame, other, 0.0)
-                            )
+                            for near in proximity.between(part, cluster.frame, other, 0.0):
+                                yield near, (action, number)
 
-    def _descend(self, moving: Scalar) -> None:
-        for action in K.loop(self._actions):
-            stand, radius = self._items + action, self._item(self._skeleton.actions[action, 0]).radius
+    def _descend(self, enabled: Condition) -> None:
+        """Takes a step of gradient descent with momentum for every action's placement, and clears the gradient."""
+        for action in K.loop(self._action_count):
+            placement = self._item_count + action
+            radius = self._moved_item(action).radius
+            translation = 1.0, 0.15 * radius
+            scales_and_limits = [translation, translation, (_YAW_RATE / (radius * radius), 0.1), (1.0, 0.2)]
             values = []
-            for k, (scale, most) in enumerate(
-                [(1.0, 0.15 * radius)] * 2 + [(_TURNING / (radius * radius), 0.1), (1.0, 0.2)]
-            ):
-                speed = self._speeds[k][stand] = K.clip(
-                    _MOMENTUM * self._speeds[k][stand] - _RATE * scale * self._slopes[k][stand], -most, most
-                )
-                values.append(self._values[k][stand] + K.where(moving, speed, 0.0))
-                self._slopes[k][stand] = 0.0
-            self._set(stand, *values[:3], K.clip(values[3], -1.0, 1.0))
-
-
-def _about_z(sine: Scalar, cosine: Scalar) -> Mat3:
-    return Mat3(Vec3(cosine, sine), Vec3(-sine, cosine), Z)
-
-
-def _about(force: Vec3, lever: Vec3) -> tuple[Scalar, Scalar, Scalar]:
-    """What of it moves an item on a level surface."""
-    return force.x, force.y, lever.cross(force).z
+            for k, (scale, limit) in enumerate(scales_and_limits):
+                step = _MOMENTUM * self._momentum[k][placement] - _LEARNING_RATE * scale * self._gradient[k][placement]
+                step = self._momentum[k][placement] = K.clip(step, -limit, limit)
+                values.append(self._placements[k][placement] + K.where(enabled, step, 0.0))
+                self._gradient[k][placement] = 0.0
+            self._set_placement(placement, *values[:_SLIDE], K.clip(values[_SLIDE], -1.0, 1.0))

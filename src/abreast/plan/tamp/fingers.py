@@ -1,4 +1,4 @@
-"""Where a gripper's joint must be for a width between its fingertips."""
+"""The relation between a gripper's joint and the width between its fingertips."""
 
 import math
 
@@ -17,15 +17,17 @@ _SAMPLES = 33
 
 
 class Fingers:
-    """Fingers on hinges or linkages do not part in proportion to their joint, so their tips are followed.
+    """Tabulates a gripper's width. Fingers on hinges or linkages do not part in proportion to their joint.
 
     Attributes:
-        links: the names of those that the gripper's joint moves.
+        links: the names of the links that the gripper's joint moves.
     """
 
     def __init__(self, model: Model, gripper: Gripper) -> None:
-        self._model, self._joints = model, JointSet(model, [gripper.joint])
-        self._tool, moved = model.tree.frame(gripper.tool), self._joints.moved_dofs()
+        self._model = model
+        self._joints = JointSet(model, [gripper.joint])
+        self._tool = model.tree.frame(gripper.tool)
+        moved = self._joints.moved_dofs()
         chains = zip(model.link_names, model.tree.chains, strict=True)
         self.links = [name for name, chain in chains if moved.intersection(chain)]
         closed, opened = gripper.positions or self._joints.joints[0].joint.limits
@@ -34,18 +36,21 @@ class Fingers:
         self._positions = np.linspace(closed, opened, _SAMPLES)
         spans = self._spans()
         if gripper.positions is None and spans[0] > spans[-1]:  # It is open at its lower limit.
-            self._positions, spans = self._positions[::-1], spans[::-1]
-        if not (np.diff(spans) > 0).all():
+            self._positions = self._positions[::-1]
+            spans = spans[::-1]
+        if not (np.diff(spans) > 0).all():  # The tips could not be followed, so the width is taken to be linear.
             spans = np.arange(_SAMPLES, dtype=float)
         self._widths = gripper.opening * (spans - spans[0]) / (spans[-1] - spans[0])
 
-    def at(self, width: float) -> float:
+    def position(self, width: float) -> float:
+        """Returns the position of the gripper's joint that leaves that many metres between the fingertips."""
         return float(np.interp(width, self._widths, self._positions))
 
     def _spans(self) -> np.ndarray:
-        """At each position: the distance along the tool's y axis between the foremost shapes of the two fingers."""
+        """Returns the distance along the tool's y axis between the two fingers' foremost shapes, at each position."""
         centres = np.array([self._centres(x) for x in self._positions.tolist()]).reshape(_SAMPLES, -1, 3)
-        across, ahead = centres[..., 1], centres[..., 2].mean(0)
+        across = centres[..., 1]
+        ahead = centres[..., 2].mean(0)
         spans = np.zeros(_SAMPLES)
         for sign in (-1, 1):
             if len(side := np.flatnonzero(sign * across.mean(0) > 0)):
@@ -53,11 +58,12 @@ class Fingers:
         return spans
 
     def _centres(self, position: float) -> list[Vec3]:
-        """Of the fingers' shapes, in the tool's frame."""
+        """Returns the centres of the fingers' shapes, in the tool's frame."""
         tree = self._model.tree
         frames = Frames(tree, self._joints.qpos([position], self._joints.held_values()))
         poses = [
-            Transform(at + own.position, own.rotation) for at, own in zip(frames.origins, frames.poses, strict=True)
+            Transform(origin + pose.position, pose.rotation)
+            for origin, pose in zip(frames.origins, frames.poses, strict=True)
         ]
         T_tool_world = (poses[self._tool.link] @ self._tool.pose.transform()).inverse()
         return [

@@ -2,9 +2,10 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 import abreast.kernel as K
 from abreast.errors import AbreastError
@@ -16,96 +17,125 @@ from abreast.plan.obstacles import Mesh, Obstacle
 from abreast.plan.tamp.things import Grasp, Gripper, Item, Surface
 
 MAX_ITEMS = 64
-FINGER_GAP = 0.006  # between an open finger and the item
-_RESTING = 0.005  # how far above or below a surface an item on it may be
+FINGER_GAP = 0.006  # the metres between an open finger and the item
+_RESTING_HEIGHT = 0.005  # how far above or below a surface an item on it may be
+_GRASP_INSET = 0.012  # how far a default grasp keeps from the ends of a box
 
 BOX = Format(centre=Vec3, half=Vec3, cosine=float, sine=float)
-GRASP = Format(position=Vec3, w=float, vector=Vec3, slide=Vec3, fingers=float)  # The last is their joint's, when open.
+GRASP = Format(position=Vec3, w=float, vector=Vec3, slide=Vec3, fingers=float)  # `fingers` is their joint, when open.
 ITEM = Format(position=Vec3, yaw=float, radius=float, box=int, boxes_end=int, grasp=int, grasps=int)
 SURFACE = Format(position=Vec3, yaw=float, half_x=float, half_y=float)
 
 
-class Things(NamedTuple):
-    items: Any
-    boxes: Any
-    grasps: Any
-    surfaces: Any
+class ProblemTables(NamedTuple):
+    """The arrays of a problem, with rows in the formats above. Boxes and grasps are in their items' base frames."""
+
+    items: K.Array
+    boxes: K.Array
+    grasps: K.Array
+    surfaces: K.Array
 
 
-def turned(position: Any, yaw: float) -> Pose:
+class _BoundingBox(NamedTuple):
+    """An upright box around a shape."""
+
+    centre: np.ndarray
+    half: np.ndarray
+    yaw: float
+
+
+def level_pose(position: ArrayLike, yaw: float) -> Pose:
+    """Returns the pose that is turned only about z."""
     return Pose(position, (math.cos(yaw / 2), 0, 0, math.sin(yaw / 2)))
 
 
 def _yaw(pose: Pose) -> float:
-    """Of whichever axis is most level."""
+    """Returns the heading of the first of a pose's axes that is nearer to level than to vertical."""
     axes = pose.matrix()[:3, :3]
     level = int((abs(axes[2]) > 0.6).argmin())
     return math.atan2(axes[1, level], axes[0, level])
 
 
-def _upright_box(shape: Obstacle, pose: Pose) -> tuple[np.ndarray, np.ndarray, float]:
-    """The centre, half edges and yaw of one around the shape."""
+def _bounding_box(shape: Obstacle, pose: Pose) -> _BoundingBox:
     if isinstance(shape, Mesh):
-        pose, half, ball = pose @ shape.boxed.T_shape_box, shape.boxed.half, 0.0
+        pose = pose @ shape.boxed.T_shape_box
+        half = shape.boxed.half
+        rounding = 0.0
     else:
-        half, _, ball = primitive_sizes(shape.kind, shape.lengths)
+        half, _, rounding = primitive_sizes(shape.kind, shape.lengths)
     yaw = _yaw(pose)
-    return pose.position, abs((turned((0, 0, 0), -yaw) @ pose).matrix()[:3, :3]) @ half + ball, yaw
+    tilt = (level_pose((0, 0, 0), -yaw) @ pose).matrix()[:3, :3]
+    return _BoundingBox(pose.position, abs(tilt) @ half + rounding, yaw)
 
 
-class Piece:
-    """One item. Its base frame is under its middle, level with its lowest point."""
+class BoxedItem:
+    """An item, with its boxes and grasps in its base frame, which is under its middle and level with its lowest point.
+
+    Attributes:
+        base, yaw: the base frame's initial pose in the world, and its heading.
+        radius: of the item, seen from above.
+        grasps: those that fit between the fingers.
+    """
 
     def __init__(self, item: Item, gripper: Gripper) -> None:
-        self.item, found = item, [_upright_box(shape, item.pose @ shape.pose) for shape in item.shapes]
-        middle = np.average([centre for centre, _, _ in found], 0, [half.prod() + 1e-30 for _, half, _ in found])
-        self.yaw = found[0][2]
-        self.base = turned((*middle[:2], min(centre[2] - half[2] for centre, half, _ in found)), self.yaw)
+        self.item = item
+        in_world = [_bounding_box(shape, item.pose @ shape.pose) for shape in item.shapes]
+        middle = np.average([box.centre for box in in_world], 0, [box.half.prod() + 1e-30 for box in in_world])
+        bottom = min(box.centre[2] - box.half[2] for box in in_world)
+        self.yaw = in_world[0].yaw
+        self.base = level_pose((*middle[:2], bottom), self.yaw)
         self.T_base_item = self.base.inverse() @ item.pose
-        self.boxes = [_upright_box(shape, self.T_base_item @ shape.pose) for shape in item.shapes]
+        self.boxes = [_bounding_box(shape, self.T_base_item @ shape.pose) for shape in item.shapes]
         corners = [
-            (turned(centre, yaw) @ Pose(half * [[1, 1, 0], [1, -1, 0], [-1, 1, 0], [-1, -1, 0]])).position
+            (level_pose(centre, yaw) @ Pose(half * [[1, 1, 0], [1, -1, 0], [-1, 1, 0], [-1, -1, 0]])).position
             for centre, half, yaw in self.boxes
         ]
-        self._outline = np.concatenate(corners) * [1, 1, 0]
-        self.radius = float(np.linalg.norm(self._outline, axis=1).max())
-        turn = self.T_base_item.matrix()[:3, :3]
-        given = [Grasp(self.T_base_item @ own.pose, own.width, turn @ own.slide) for own in item.grasps]
-        self.grasps = [own for own in given or self._from_above(gripper) if own.width + 0.002 <= gripper.opening]
+        self._footprint = np.concatenate(corners) * [1, 1, 0]
+        self.radius = float(np.linalg.norm(self._footprint, axis=1).max())
+        R_base_item = self.T_base_item.matrix()[:3, :3]
+        given = [Grasp(self.T_base_item @ grasp.pose, grasp.width, R_base_item @ grasp.slide) for grasp in item.grasps]
+        grasps = given or self._grasps_from_above(gripper)
+        self.grasps = [grasp for grasp in grasps if grasp.width + 0.002 <= gripper.opening]
 
-    def _from_above(self, gripper: Gripper) -> list[Grasp]:
-        top, grasps = max(centre[2] + half[2] for centre, half, _ in self.boxes), []
+    def _grasps_from_above(self, gripper: Gripper) -> list[Grasp]:
+        """Returns four grasps, a quarter turn apart, for each of the highest shapes. Those on a box may slide."""
+        top = max(box.centre[2] + box.half[2] for box in self.boxes)
+        grasps = []
         for shape, (centre, half, yaw) in zip(self.item.shapes, self.boxes, strict=True):
+            if centre[2] + half[2] <= top - 0.002:
+                continue
             height = top - min(gripper.depth, half[2])
-            for quarter in range(4 if centre[2] + half[2] > top - 0.002 else 0):
-                pose = turned((*centre[:2], height), yaw + quarter * math.pi / 2) @ Pose(wxyz=(0, 1, 0, 0))
-                along = max(half[quarter % 2] - 0.012, 0) * (shape.kind == "box")
-                grasps.append(Grasp(pose, 2 * half[1 - quarter % 2], along * pose.matrix()[:3, 0]))
+            for quarter in range(4):
+                pose = level_pose((*centre[:2], height), yaw + quarter * math.pi / 2) @ Pose(wxyz=(0, 1, 0, 0))
+                slide = max(half[quarter % 2] - _GRASP_INSET, 0.0) if shape.kind == "box" else 0.0
+                grasps.append(Grasp(pose, 2 * half[1 - quarter % 2], slide * pose.matrix()[:3, 0]))
         return grasps
 
     def rests_on(self, surface: Surface) -> bool:
-        points = (surface.pose.inverse() @ self.base @ Pose(self._outline)).position
-        return bool((abs(points) <= [surface.size[0] / 2 + 1e-6, surface.size[1] / 2 + 1e-6, _RESTING]).all())
+        """Returns whether the item starts wholly within a surface."""
+        points = (surface.pose.inverse() @ self.base @ Pose(self._footprint)).position
+        return bool((abs(points) <= [surface.size[0] / 2 + 1e-6, surface.size[1] / 2 + 1e-6, _RESTING_HEIGHT]).all())
 
 
-def things_of(
-    pieces: Sequence[Piece], surfaces: Sequence[Surface], fingers: Callable[[float], float], device: K.Device
-) -> Things:
-    if len(pieces) > MAX_ITEMS:
+def problem_tables(
+    items: Sequence[BoxedItem], surfaces: Sequence[Surface], finger_position: Callable[[float], float], device: K.Device
+) -> ProblemTables:
+    """Packs a problem for the kernel. `finger_position` gives the gripper's joint position for a width."""
+    if len(items) > MAX_ITEMS:
         raise AbreastError(
-            f"There can be {MAX_ITEMS} items at most, not {len(pieces)}. Put those that stay in the scene."
+            f"There can be {MAX_ITEMS} items at most, not {len(items)}. Put those that stay in the scene."
         )
-    boxes, grasps = ([own for piece in pieces for own in getattr(piece, name)] for name in ("boxes", "grasps"))
-    box_ends, grasp_ends = (
-        np.cumsum([0, *(len(getattr(own, name)) for own in pieces)]) for name in ("boxes", "grasps")
-    )
-    rows = (
-        [
-            (*own.base.position, own.yaw, own.radius, *box_ends[k : k + 2], grasp_ends[k], len(own.grasps))
-            for k, own in enumerate(pieces)
-        ],
-        [(*centre, *half, math.cos(yaw), math.sin(yaw)) for centre, half, yaw in boxes],
-        [(*own.pose.position, *own.pose.wxyz, *own.slide, fingers(own.width + 2 * FINGER_GAP)) for own in grasps],
-        [(*own.pose.position, _yaw(own.pose), *np.divide(own.size, 2)) for own in surfaces],
-    )
-    return Things(*(device.asarray(np.array(own, np.float32)) for own in rows))
+    item_rows = []
+    box_rows: list[tuple[float, ...]] = []
+    grasp_rows: list[tuple[float, ...]] = []
+    for item in items:
+        boxes = len(box_rows), len(box_rows) + len(item.boxes)
+        item_rows.append((*item.base.position, item.yaw, item.radius, *boxes, len(grasp_rows), len(item.grasps)))
+        for centre, half, yaw in item.boxes:
+            box_rows.append((*centre, *half, math.cos(yaw), math.sin(yaw)))
+        for grasp in item.grasps:
+            fingers = finger_position(grasp.width + 2 * FINGER_GAP)
+            grasp_rows.append((*grasp.pose.position, *grasp.pose.wxyz, *grasp.slide, fingers))
+    surface_rows = [(*surface.pose.position, _yaw(surface.pose), *np.divide(surface.size, 2)) for surface in surfaces]
+    tables = item_rows, box_rows, grasp_rows, surface_rows
+    return ProblemTables(*(device.asarray(np.array(rows, np.float32)) for rows in tables))

@@ -1,4 +1,4 @@
-"""A task planner's answer."""
+"""The result of task planning: a schedule of moves, picks and places."""
 
 from typing import Any, NamedTuple
 
@@ -21,9 +21,11 @@ class Step(NamedTuple):
 
 
 class Schedule(NamedTuple):
+    """The result of `TaskPlanner.solve`: the steps to carry out, in order."""
+
     solved: bool
     steps: tuple[Step, ...]
-    poses: dict[str, Pose]  # every item's, at the end
+    poses: dict[str, Pose]  # of every item, at the end
     reason: str  # why it is not solved
 
     def __bool__(self) -> bool:
@@ -35,5 +37,8 @@ class Schedule(NamedTuple):
 
 
 def joined(first: Move, second: Move) -> Move:
-    q, qd, qdd = (np.r_[a, b[1:]] for a, b in zip(first[2:5], second[2:5], strict=True))
+    """Returns one move followed by another, which starts where the first ends and has the same `dt`."""
+    q = np.r_[first.q, second.q[1:]]
+    qd = np.r_[first.qd, second.qd[1:]]
+    qdd = np.r_[first.qdd, second.qdd[1:]]
     return second._replace(t=second.t[1] * np.arange(len(q)), q=q, qd=qd, qdd=qdd)

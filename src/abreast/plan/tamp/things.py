@@ -1,4 +1,4 @@
-"""What a problem of picking and placing is made of."""
+"""The parts of a pick-and-place problem: items, their grasps, surfaces and the gripper."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,17 +10,19 @@ from abreast.geometry.pose import Pose
 from abreast.plan.obstacles import Obstacle, PointCloud
 
 
-def _check_name(kind: str, name: Any) -> None:
+def _check_name(kind: str, name: object) -> None:
     if not isinstance(name, str) or not name:
         raise AbreastError(f"{kind} needs a name, not {name!r}.")
 
 
 @dataclass(frozen=True, eq=False)
 class Grasp:
-    """Attributes:
-    pose: of the tool, in the item's frame.
-    width: between the closed fingers.
-    slide: the tool may also be anywhere within ± this vector, in the item's frame.
+    """One way to hold an item.
+
+    Attributes:
+        pose: of the tool, in the item's frame.
+        width: the metres between the closed fingers.
+        slide: the tool may also be anywhere within ± this vector, in the item's frame.
     """
 
     pose: Pose
@@ -38,7 +40,8 @@ class Item:
     """Something to pick up. It is put down the same way up.
 
     Attributes:
-        shapes: with their poses in its frame.
+        shapes: each with its pose in the item's frame.
+        pose: where the item starts, in the world. By default it is at the origin.
         grasps: by default, from above, across each of its highest shapes that fits between the fingers.
     """
 
@@ -50,24 +53,24 @@ class Item:
     def __post_init__(self) -> None:
         _check_name("An item", self.name)
         shapes = (self.shapes,) if isinstance(self.shapes, Obstacle) else self.shapes
-        if (
-            not isinstance(shapes, (list, tuple))
-            or not shapes
-            or not all(isinstance(own, Obstacle) and not isinstance(own, PointCloud) for own in shapes)
+        is_list = isinstance(shapes, (list, tuple)) and len(shapes) > 0
+        if not is_list or not all(
+            isinstance(shape, Obstacle) and not isinstance(shape, PointCloud) for shape in shapes
         ):
             raise AbreastError(f"{self.name!r} needs a list of ab.Box, Sphere, Cylinder, Capsule or Mesh.")
-        if not isinstance(self.grasps, (list, tuple)) or not all(isinstance(own, Grasp) for own in self.grasps):
+        if not isinstance(self.grasps, (list, tuple)) or not all(isinstance(grasp, Grasp) for grasp in self.grasps):
             raise AbreastError(f"The grasps of {self.name!r} must be a list of ab.Grasp.")
         object.__setattr__(self, "shapes", tuple(shapes))
         object.__setattr__(self, "pose", Pose.single(f"The pose of {self.name!r}", self.pose))
 
     @property
     def shape_names(self) -> list[str]:
-        """In a scene."""
+        """The names that the item's shapes have in a scene."""
         return [self.name] if len(self.shapes) == 1 else [f"{self.name}/{k}" for k in range(len(self.shapes))]
 
     def shapes_at(self, pose: Pose) -> list[Obstacle]:
-        return [own.moved(pose @ own.pose, name) for own, name in zip(self.shapes, self.shape_names, strict=True)]
+        """Returns the item's shapes as named obstacles, with the item at that pose."""
+        return [shape.moved(pose @ shape.pose, name) for shape, name in zip(self.shapes, self.shape_names, strict=True)]
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,8 +96,8 @@ class Gripper:
     Attributes:
         tool: the link or site between the fingertips. Its z axis points outward, and they close along its y axis.
         opening: the width between them when they are wide open.
-        positions: the joint's when closed and when open. By default, its limits, in whichever order that is.
-        depth: how far they may reach down over an item.
+        positions: of the joint, when closed and when open. By default they are its limits, in the order that fits.
+        depth: how many metres the fingers may reach down over an item.
     """
 
     tool: str

@@ -2,30 +2,38 @@
 
 import abreast.kernel as K
 from abreast.geometry.vector import dot
-from abreast.kernel import Scalar
+from abreast.kernel import Integer, Scalar
 
 
-class Banded:
-    """Only the unknowns from `first` to `end` are free. There must be `width` rows before and after them."""
+class BandedMatrix:
+    """A symmetric matrix of which each row stores `width` entries: the diagonal one, and those to its left.
 
-    def __init__(self, most_rows: int, width: int, first: Scalar, end: Scalar) -> None:
-        self._width, self._first, self._end = width, first, end
-        self._entries, self._inverse_pivots = K.Scratch(most_rows * width), K.Scratch(most_rows, fill=0.0)
+    Only the rows from `first` to `end` are solved for. There must be `width` spare rows before and after them.
+    """
+
+    def __init__(self, max_rows: int, width: int, first: Integer, end: Integer) -> None:
+        self._width = width
+        self._first = first
+        self._end = end
+        self._entries = K.Scratch(max_rows * width)
+        self._inverse_pivots = K.Scratch(max_rows, fill=0.0)
 
     def clear(self) -> None:
         self._zero(self._first - self._width, self._end + self._width)
 
-    def _zero(self, first: Scalar, end: Scalar) -> None:
+    def _zero(self, first: Integer, end: Integer) -> None:
         for row in K.loop(first, end):
             for back in range(self._width):
                 self._entries[row * self._width + back] = 0.0
 
-    def add(self, base: Scalar, row: int, column: int, value: Scalar) -> None:
-        """To the entry at base + row and base + column, which is at or below the diagonal."""
+    def add(self, base: Integer, row: int, column: int, value: Scalar) -> None:
+        """Adds to the entry at (base + row, base + column), which must be on or below the diagonal."""
         self._entries[base * self._width + (row * self._width + row - column)] += value
 
     def factor(self) -> None:
-        entries, width = self._entries, self._width
+        """Overwrites the matrix with L, and keeps the inverse of D. A pivot that rounding spoils is raised."""
+        entries = self._entries
+        width = self._width
         self._zero(self._first - width, self._first)
         for row in K.loop(self._first, self._end):
             start = row * width
@@ -39,8 +47,10 @@ class Banded:
             self._inverse_pivots[row] = 1.0 / K.clip(pivot, 1e-6 * scaled[0] + 1e-30)
 
     def solve(self, x: K.Scratch) -> None:
-        """In place. `x` must be zero where it is not free."""
-        entries, width, backs = self._entries, self._width, range(self._width - 1, 0, -1)
+        """Overwrites the right-hand side `x` with the solution. It must be zero outside the rows solved for."""
+        entries = self._entries
+        width = self._width
+        backs = range(width - 1, 0, -1)  # the distances to the left of the diagonal
         for row in K.loop(self._first, self._end):
             x[row] = dot([-entries[row * width + back] for back in backs], [x[row - back] for back in backs], x[row])
         for row in K.loop(self._end - 1, self._first - 1, -1):

@@ -1,4 +1,4 @@
-"""A timed trajectory, and its files."""
+"""`ab.Move`: a timed trajectory, and the files that it is saved to."""
 
 import csv
 import io
@@ -17,33 +17,36 @@ from abreast.plan.trajopt.curves import Curve
 FORMAT_VERSION = 1
 SUFFIXES = (".json", ".yaml", ".yml", ".csv")
 PLOT_SUFFIXES = (".png", ".svg", ".pdf")
-_MOST_POINTS = 10_000_000
+_MAX_POINTS = 10_000_000
 
 
 class Move(NamedTuple):
-    """Its arrays are empty if it is not solved."""
+    """The result of `Planner.move`: a trajectory sampled at even times. Its arrays are empty if it is not solved."""
 
     solved: bool
     t: np.ndarray  # (points,), evenly spaced from 0
     q: np.ndarray  # (points, joints)
     qd: np.ndarray
     qdd: np.ndarray
-    optimised: bool  # False marks the slower trajectory that stops at each waypoint.
+    optimised: bool  # False header the slower trajectory that stops at each waypoint.
     reason: str  # why it is not solved, or not optimised
     joint_names: tuple[str, ...]
 
     @staticmethod
     def along(curve: Curve, goal: np.ndarray, dt: float, reason: str, joint_names: tuple[str, ...]) -> "Move":
-        if curve.duration / dt > _MOST_POINTS:
+        """Samples a curve every `dt` seconds. The last point is exactly at rest at the goal."""
+        if curve.duration / dt > _MAX_POINTS:
             raise AbreastError(f"A motion of {curve.duration:.3g} s has too many points at dt={dt:g}. Raise dt.")
         t = dt * np.arange(max(np.ceil(curve.duration / dt), 1) + 1)
         q, qd, qdd = (curve.at(t, order) for order in range(3))
-        q[-1], qd[-1], qdd[-1] = goal, 0.0, 0.0
+        q[-1] = goal
+        qd[-1] = qdd[-1] = 0.0
         return Move(True, t, q, qd, qdd, not reason, reason, joint_names)
 
     @staticmethod
     def failed(reason: str, joint_names: tuple[str, ...]) -> "Move":
-        return Move(False, np.zeros(0), *np.zeros((3, 0, len(joint_names))), False, reason, joint_names)  # type: ignore[call-arg]
+        q, qd, qdd = np.zeros((3, 0, len(joint_names)))
+        return Move(False, np.zeros(0), q, qd, qdd, False, reason, joint_names)
 
     def __bool__(self) -> bool:
         return self.solved
@@ -53,7 +56,7 @@ class Move(NamedTuple):
         return float(self.t[-1]) if self.solved else 0.0
 
     def to_ros(self) -> dict[str, Any]:
-        """In the shape of ROS 2's trajectory_msgs/JointTrajectory."""
+        """Returns a dict in the shape of ROS 2's trajectory_msgs/JointTrajectory."""
         self._require_solved()
         times = (divmod(round(1e9 * t), 10**9) for t in self.t.tolist())
         points = [
@@ -72,26 +75,28 @@ class Move(NamedTuple):
         return {"header": header, "joint_names": list(self.joint_names), "points": points}
 
     def text(self, form: str) -> str:
-        """As "json", "yaml" or "csv"."""
+        """Returns the trajectory as the text of a "json", "yaml" or "csv" file."""
         if f".{form}" not in SUFFIXES:
             raise unknown_name("form of a trajectory", form, (suffix[1:] for suffix in SUFFIXES))
         if form == "json":
-            marks = {
+            header = {
                 "format_version": FORMAT_VERSION,
                 "solved": self.solved,
                 "optimised": self.optimised,
                 "reason": self.reason,
             }
-            return json.dumps(marks | (self.to_ros() if self.solved else {})) + "\n"
+            return json.dumps(header | (self.to_ros() if self.solved else {})) + "\n"
         if form != "csv":
-            mark = f"# format_version: {FORMAT_VERSION}, optimised: {str(self.optimised).lower()}\n"
-            return mark + yaml.safe_dump(self.to_ros(), default_flow_style=None, sort_keys=False, width=1000)
+            comment = f"# format_version: {FORMAT_VERSION}, optimised: {str(self.optimised).lower()}\n"
+            return comment + yaml.safe_dump(self.to_ros(), default_flow_style=None, sort_keys=False, width=1000)
         names = [name + kind for kind in ("", "/velocity", "/acceleration") for name in self.joint_names]
         rows = np.c_[self.t, self.q, self.qd, self.qdd].tolist()
-        csv.writer(text := io.StringIO(), lineterminator="\n").writerows([["time", *names], *rows])
+        text = io.StringIO()
+        csv.writer(text, lineterminator="\n").writerows([["time", *names], *rows])
         return text.getvalue()
 
     def save(self, file: str | os.PathLike[str]) -> None:
+        """Writes the trajectory to a .json, .yaml or .csv file."""
         path = Path(file)
         if path.suffix.lower() not in SUFFIXES:
             raise AbreastError(f"{path} must end in .json, .yaml or .csv.")
@@ -99,7 +104,7 @@ class Move(NamedTuple):
         write_for_user(path, self.text(path.suffix.lower()[1:]).encode())
 
     def plot(self, file: str | os.PathLike[str]) -> None:
-        """Each joint's position and its derivatives against time, as a .png, .svg or .pdf."""
+        """Plots each joint's position and its derivatives against time, as a .png, .svg or .pdf."""
         path = Path(file)
         if path.suffix.lower() not in PLOT_SUFFIXES:
             raise AbreastError(f"{path} must end in .png, .svg or .pdf.")
@@ -113,7 +118,8 @@ class Move(NamedTuple):
             panel.grid(alpha=0.3)
         panel.set_xlabel("seconds")
         figure.legend(lines, [name.replace("$", r"\$") for name in self.joint_names], loc="outside right upper")
-        figure.savefig(picture := io.BytesIO(), format=path.suffix.lower()[1:])
+        picture = io.BytesIO()
+        figure.savefig(picture, format=path.suffix.lower()[1:])
         write_for_user(path, picture.getvalue())
 
     def _require_solved(self) -> None:

@@ -1,170 +1,212 @@
-"""Making splines quick and clear, traced, with a seed in each lane.
+"""The kernel that makes splines quick and clear of obstacles, with one seed in each lane.
 
-The duration is no unknown: it is always the least that the limits allow. The control points descend on a smooth
-stand-in for its logarithm, plus penalties. Steps are L-BFGS's, from a banded Gauss-Newton guess at the Hessian.
+The duration is not an unknown: it is always the least that the limits allow. The control points descend on a smooth
+stand-in for its logarithm, plus penalties. The steps are those of L-BFGS, whose initial Hessian is a banded
+Gauss-Newton matrix.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import abreast.kernel as K
 from abreast.geometry.vector import chosen
-from abreast.kernel import Scalar
+from abreast.kernel import Condition, Integer, Scalar
 from abreast.model.joint_set import JointSet
 from abreast.plan.collision.proximity import SphereApproximation
 from abreast.plan.collision.tables import Tables
-from abreast.plan.trajopt.bspline import FIXED, Basis
-from abreast.plan.trajopt.cost_terms import Aims, Guides, Wishes, in_seconds
-from abreast.plan.trajopt.lbfgs import Secants
-from abreast.plan.trajopt.penalties import STEPS, Norm, Rates, System, Vectors
+from abreast.plan.trajopt.bspline import FIXED_POINTS, SplineBasis
+from abreast.plan.trajopt.cost_terms import ConstraintData, CostTerms, Objectives, in_seconds
+from abreast.plan.trajopt.lbfgs import Lbfgs
+from abreast.plan.trajopt.penalties import NormalEquations, PointLayout, RateRatios, SmoothMaximum
 
-_LAST_FITS = 10
-
-
-class Tuning(NamedTuple):
-    iterations: Any = 24
-    calm: Any = 0.01  # the weight on the squares of all ratios
-    damping: Any = 0.05
-    first_stride: Any = 0.3  # the most that a control point moves in a step, in radians
-    last_stride: Any = 0.02
-    reach: Any = 0.04  # in metres: what is further away is not foreseen
-    first_firmness: Any = 30.0  # the weight on a squared depth
-    last_firmness: Any = 300.0
-    first_squarings: Any = 2.5
-    last_squarings: Any = 5.5
-    secants: Any = 2
-    early_weight: Any = 1.0
+_STEP_LENGTHS = (0.0, 0.125, 0.3, 0.6, 1.0, 1.7, 3.0)  # that the line search tries at once
+_FINAL_FITS = 10  # of the duration to a moving start, which changes the spline, and so needs iterating
+# The rows of `joint_table` that follow the limits on velocity, acceleration and jerk.
+_TORQUE, _LOW, _HIGH, _INITIAL_VELOCITY, _INITIAL_ACCELERATION = range(3, 8)
 
 
-class Job(NamedTuple):
-    points: Any  # (seeds, points, joints): the seeds, and then the answers
-    durations: Any  # (seeds,): likewise
-    costs: Any  # (seeds,): the user's
-    gaps: Any  # (seeds,): how far each keeps from obstacles
-    limits: Any  # (8, joints): velocity, acceleration, jerk, torque, low, high; the start's velocity and acceleration
+class OptimiserSettings(NamedTuple):
+    """Run-time settings. Those with a first and a last value go geometrically from one to the other."""
+
+    iterations: int = 24
+    smoothness: Scalar = 0.01  # the weight on the squares of all ratios to limits
+    damping: Scalar = 0.05
+    first_max_step: Scalar = 0.3  # the most that a control point moves in one step, in radians
+    last_max_step: Scalar = 0.02
+    horizon: Scalar = 0.04  # in metres. The line search does not predict obstacles that are further away.
+    first_obstacle_weight: Scalar = 30.0  # on a squared depth
+    last_obstacle_weight: Scalar = 300.0
+    first_squarings: Scalar = 2.5  # see `SmoothMaximum`
+    last_squarings: Scalar = 5.5
+    history: Integer = 2  # the number of L-BFGS pairs
+    early_weight: Scalar = 1.0  # see `RateRatios`. It is above 1 exactly if the start is moving.
 
 
-class Optimiser:
+class SeedArrays(NamedTuple):
+    """The kernel's inputs and outputs. It overwrites `points` and `durations` with its results."""
+
+    points: K.Array  # (seeds, control points, joints)
+    durations: K.Array  # (seeds,)
+    costs: K.Array  # (seeds,): receives the mean of the user's costs
+    clearances: K.Array  # (seeds,): how many metres each seed keeps from obstacles
+    joint_table: K.Array  # (8, joints)
+
+
+class SplineOptimiser:
+    """Traces the optimisation of one group of seeds."""
+
     def __init__(
         self,
         joints: JointSet,
-        wishes: Wishes,
+        objectives: Objectives,
         tables: Tables,
-        covers: SphereApproximation,
-        basis: Basis,
-        guides: Guides,
-        tuning: Tuning,
-        job: Job,
+        spheres: SphereApproximation,
+        basis: SplineBasis,
+        constraint_data: ConstraintData,
+        settings: OptimiserSettings,
+        seeds: SeedArrays,
     ) -> None:
-        self._joints, self._wishes, self._tables, self._covers = joints, wishes, tables, covers
-        self._guides, self._tuning, self._job = guides, tuning, job
-        self._vectors = vectors = Vectors(basis, joints.size)
-        self._x, self._step, self._duration = vectors.new(), vectors.new(), K.Var(job.durations[K.index()])
-        self._system, self._secants = System(vectors.matrix(), vectors.new()), Secants(vectors)
-        self._rates, self._moving = Rates(vectors, job.limits, tuning.early_weight), tuning.early_weight > 1
-        self._damping = K.Var(tuning.damping)
+        self._joints = joints
+        self._objectives = objectives
+        self._tables = tables
+        self._spheres = spheres
+        self._constraint_data = constraint_data
+        self._settings = settings
+        self._seeds = seeds
+        self._layout = layout = PointLayout(basis, joints.size)
+        self._x = layout.new_vector()  # the control points
+        self._step = layout.new_vector()
+        self._duration = K.Var(seeds.durations[K.index()])
+        self._equations = NormalEquations(layout.new_matrix(), layout.new_vector())
+        self._lbfgs = Lbfgs(layout)
+        self._rates = RateRatios(layout, seeds.joint_table, settings.early_weight)
+        self._starts_moving = settings.early_weight > 1
+        self._damping = K.Var(settings.damping)
 
     def run(self) -> None:
-        job, vectors, seed, last = self._job, self._vectors, K.index(), self._tuning.iterations
-        for point in K.loop(vectors.points):
-            for j in K.loop(vectors.joints):
-                self._x[vectors.base(point) + j] = job.points[seed, point, j]
+        seeds = self._seeds
+        layout = self._layout
+        seed = K.index()
+        last = self._settings.iterations
+        for point in K.loop(layout.points):
+            for j in K.loop(layout.joints):
+                self._x[layout.offset(point) + j] = seeds.points[seed, point, j]
         for iteration in K.loop(last + 1):
-            for _ in K.loop(K.where(self._moving, K.where(iteration == last, _LAST_FITS, 2), 1)):
+            for _ in K.loop(K.where(self._starts_moving, K.where(iteration == last, _FINAL_FITS, 2), 1)):
                 self._fit_duration(iteration == last)
             with K.when(iteration < last):
-                self._improve(iteration / (last - 1))
-        job.durations[seed] = self._duration.value
-        for point in K.loop(vectors.points):
-            for j in K.loop(vectors.joints):
-                job.points[seed, point, j] = self._x[vectors.base(point) + j]
+                self._iterate(iteration / (last - 1))
+        seeds.durations[seed] = self._duration.value
+        for point in K.loop(layout.points):
+            for j in K.loop(layout.joints):
+                seeds.points[seed, point, j] = self._x[layout.offset(point) + j]
 
     def _torque_limits(self) -> list[Scalar]:
-        return [self._job.limits[3, j] for j in range(self._joints.size)]
+        return [self._seeds.joint_table[_TORQUE, j] for j in range(self._joints.size)]
 
-    def _fit_duration(self, last: Scalar) -> None:
-        vectors, x, old = self._vectors, self._x, self._duration.value
-        speed, acceleration, jerk = self._rates.peaks(x, old, last | ~self._moving)
-        squared = K.Var(acceleration)
-        if (torques := self._wishes.torques) is not None:
-            for sample in K.loop(vectors.basis.spans.shape[0]):
-                state = in_seconds(vectors.at(x, sample, 3), old)
-                for share in torques.shares(state, self._tables.held_values(self._joints), self._torque_limits()):
-                    squared.value = K.maximum(squared.value, share)
-        factor = K.clip(K.maximum(K.maximum(speed, K.sqrt(squared.value)), K.power(jerk, 1 / 3)), 1e-3)
-        factor = K.where(
-            self._moving, K.where(last, K.clip(factor * 1.002, 1.0, 1.03), K.clip(factor, 0.9, 1.05)), factor
-        )
-        new = self._duration.value = old * factor
-        with K.when(self._moving):
-            for point in K.loop(vectors.points):
-                first, second = (vectors.basis.drifts[point, k - 1] * (new**k - old**k) for k in (1, 2))
-                for j in K.loop(vectors.joints):
-                    x[vectors.base(point) + j] += first * self._job.limits[6, j] + second * self._job.limits[7, j]
+    def _fit_duration(self, is_final: Condition) -> None:
+        """Sets the duration to the least that the limits allow. With a moving start it takes one bounded step."""
+        layout = self._layout
+        table = self._seeds.joint_table
+        x = self._x
+        old = self._duration.value
+        velocity, acceleration, jerk = self._rates.peaks(x, old, is_final | K.logical_not(self._starts_moving))
+        second_order = K.Var(acceleration)  # the greatest of the ratios that fall with the square of the duration
+        if (torques := self._objectives.torques) is not None:
+            for sample in K.loop(layout.basis.spans.shape[0]):
+                state = in_seconds(layout.evaluate(x, sample, 3), old)
+                for ratio in torques.ratios(state, self._tables.held_values(self._joints), self._torque_limits()):
+                    second_order.value = K.maximum(second_order.value, ratio)
+        factor = K.clip(K.maximum(K.maximum(velocity, K.sqrt(second_order.value)), K.power(jerk, 1 / 3)), 1e-3)
+        bounded_factor = K.where(is_final, K.clip(factor * 1.002, 1.0, 1.03), K.clip(factor, 0.9, 1.05))
+        new = self._duration.value = old * K.where(self._starts_moving, bounded_factor, factor)
+        with K.when(self._starts_moving):  # The early control points must move, to keep the initial rates.
+            for point in K.loop(layout.points):
+                first, second = (layout.basis.initial_gains[point, k - 1] * (new**k - old**k) for k in (1, 2))
+                for j in K.loop(layout.joints):
+                    x[layout.offset(point) + j] += (
+                        first * table[_INITIAL_VELOCITY, j] + second * table[_INITIAL_ACCELERATION, j]
+                    )
 
-    def _improve(self, progress: Scalar) -> None:
-        tuning, vectors, duration = self._tuning, self._vectors, self._duration.value
+    def _iterate(self, progress: Scalar) -> None:
+        """Takes one step. `progress` runs from 0 in the first iteration to 1 in the last."""
+        settings = self._settings
+        layout = self._layout
+        duration = self._duration.value
 
-        def between(first: Scalar, last: Scalar) -> Scalar:
+        def annealed(first: Scalar, last: Scalar) -> Scalar:
             return first * K.power(last / first, progress)
 
-        aims = Aims(self._joints, self._wishes, self._tables, vectors)
-        firmness, gap = between(tuning.first_firmness, tuning.last_firmness), self._job.gaps[K.index()]
-        for sample in K.loop(vectors.basis.spans.shape[0]):
-            state = vectors.at(self._x, sample, 3)
-            aims.keep_clear(sample, state, self._covers, self._guides, tuning.reach, gap, firmness)
-            aims.please(sample, state, duration)
-            aims.spare_motors(sample, state, duration, self._torque_limits())
-        norm = Norm(between(tuning.first_squarings, tuning.last_squarings).astype(K.int32))
+        terms = CostTerms(self._joints, self._objectives, self._tables, layout, self._constraint_data)
+        weight = annealed(settings.first_obstacle_weight, settings.last_obstacle_weight)
+        clearance = self._seeds.clearances[K.index()]
+        for sample in K.loop(layout.basis.spans.shape[0]):
+            state = layout.evaluate(self._x, sample, 3)
+            terms.add_obstacles_and_tool(sample, state, self._spheres, settings.horizon, clearance, weight)
+            terms.add_constraints(sample, state, clearance, weight)
+            terms.add_user_costs(sample, state, duration)
+            terms.add_torques(sample, state, duration, self._torque_limits())
+        norm = SmoothMaximum(K.astype(annealed(settings.first_squarings, settings.last_squarings), K.int32))
         totals = self._rates.totals(self._x, duration, norm)
-        totals[1] += sum(rows.total(norm) for rows in aims.ratios)
+        totals[1] += sum(residuals.total(norm) for residuals in terms.ratios)
+        # The ratios of the kth derivative fall with the kth power of the duration.
         norm = norm._replace(scale=1.0 / (totals[0] + 2.0 * totals[1] + 3.0 * totals[2] + 1e-9))
-        self._job.costs[K.index()] = aims.cost.value
-        self._assemble(aims, norm)
-        self._secants.direction(self._system, self._step, tuning.secants, norm.squarings)
-        self._search_line(aims, norm, sum(totals), between(tuning.first_stride, tuning.last_stride))
+        self._seeds.costs[K.index()] = terms.user_cost.value
+        self._assemble(terms, norm)
+        self._lbfgs.direction(self._equations, self._step, settings.history, norm.squarings)
+        self._line_search(terms, norm, sum(totals), annealed(settings.first_max_step, settings.last_max_step))
 
-    def _assemble(self, aims: Aims, norm: Norm) -> None:
-        vectors, system, x, limits = self._vectors, self._system, self._x, self._job.limits
-        system.hessian.clear()
-        for k in K.loop(vectors.base(vectors.points)):
-            system.gradient[k] = 0.0
-        self._rates.add_to(system, x, self._duration.value, norm, self._tuning.calm, self._damping.value)
-        for rows in (*aims.penalties, *aims.ratios):
-            rows.add_to(system, norm)
-        for point in K.loop(FIXED, vectors.points - FIXED):
-            for j in K.loop(vectors.joints):
-                k = vectors.base(point) + j
-                slope = system.gradient[k]
-                stuck = ((x[k] <= limits[4, j]) & (slope > 0)) | ((x[k] >= limits[5, j]) & (slope < 0))
-                system.hessian.add(k, 0, 0, K.where(stuck, 1e6, 1e-4))
-        system.hessian.factor()
+    def _assemble(self, terms: CostTerms, norm: SmoothMaximum) -> None:
+        """Builds the gradient and the Gauss-Newton matrix, and factors that."""
+        layout = self._layout
+        equations = self._equations
+        table = self._seeds.joint_table
+        x = self._x
+        equations.hessian.clear()
+        for k in K.loop(layout.offset(layout.points)):
+            equations.gradient[k] = 0.0
+        self._rates.add_to(equations, x, self._duration.value, norm, self._settings.smoothness, self._damping.value)
+        for residuals in (*terms.penalties, *terms.ratios):
+            residuals.add_to(equations, norm)
+        # A large diagonal entry freezes a control point that presses against a position limit.
+        for point in K.loop(FIXED_POINTS, layout.points - FIXED_POINTS):
+            for j in K.loop(layout.joints):
+                k = layout.offset(point) + j
+                partial = equations.gradient[k]
+                at_limit = ((x[k] <= table[_LOW, j]) & (partial > 0)) | ((x[k] >= table[_HIGH, j]) & (partial < 0))
+                equations.hessian.add(k, 0, 0, K.where(at_limit, 1e6, 1e-4))
+        equations.hessian.factor()
 
-    def _search_line(self, aims: Aims, norm: Norm, total: Scalar, stride: Scalar) -> None:
-        """Every length is tried in one pass: the limits exactly, and the rows by their slopes."""
-        vectors, x, step, longest = self._vectors, self._x, self._step, K.Var(1e-9)
-        for k in vectors.free():
-            longest.value = K.maximum(longest.value, abs(step[k]))
-        most = stride / longest.value
-        lengths = [K.minimum(own * K.clip(most, None, 1.0), most) for own in STEPS]
-        powers, squares = self._rates.along(x, step, lengths, self._duration.value, norm)
-        for rows in aims.ratios:
-            powers = [a + b for a, b in zip(powers, rows.along(step, lengths, norm), strict=True)]
-        penalties = zip(*(rows.along(step, lengths, norm) for rows in aims.penalties), strict=True)
+    def _line_search(self, terms: CostTerms, norm: SmoothMaximum, total_power: Scalar, max_step: Scalar) -> None:
+        """Takes the best of several step lengths, all tried in one pass: the rates exactly, the rest linearised."""
+        layout = self._layout
+        table = self._seeds.joint_table
+        x = self._x
+        step = self._step
+        largest_entry = K.Var(1e-9)
+        for k in layout.unknowns():
+            largest_entry.value = K.maximum(largest_entry.value, abs(step[k]))
+        max_length = max_step / largest_entry.value
+        lengths = [K.minimum(length * K.clip(max_length, None, 1.0), max_length) for length in _STEP_LENGTHS]
+        powers, squares = self._rates.predicted(x, step, lengths, self._duration.value, norm)
+        for residuals in terms.ratios:
+            powers = [a + b for a, b in zip(powers, residuals.predicted(step, lengths, norm), strict=True)]
+        penalties = zip(*(residuals.predicted(step, lengths, norm) for residuals in terms.penalties), strict=True)
         costs = [
-            K.log(power) * (total * norm.scale / norm.order) + self._tuning.calm * square + sum(others)
-            for power, square, others in zip(powers, squares, penalties, strict=True)
+            K.log(power) * (total_power * norm.scale / norm.order) + self._settings.smoothness * square + sum(penalty)
+            for power, square, penalty in zip(powers, squares, penalties, strict=True)
         ]
         best = costs[0], lengths[0]
-        for tried in zip(costs[1:], lengths[1:], strict=True):
-            best = chosen(tried[0] < best[0], tried, best)
+        for trial in zip(costs[1:], lengths[1:], strict=True):
+            best = chosen(trial[0] < best[0], trial, best)
         length = best[1]
+        # As in Levenberg-Marquardt, a short step raises the damping, and a full one lowers it.
         self._damping.value = K.clip(
             self._damping.value * K.where(length < 0.5, 2.5, K.where(length < 0.9, 1.0, 0.5)), 1e-3, 1e2
         )
-        for point in K.loop(FIXED, vectors.points - FIXED):
-            for j in K.loop(vectors.joints):
-                k = vectors.base(point) + j
-                moved = K.clip(
-                    K.where(length > 0, x[k] + length * step[k], x[k]), self._job.limits[4, j], self._job.limits[5, j]
-                )
-                step[k], x[k] = moved - x[k], moved
+        for point in K.loop(FIXED_POINTS, layout.points - FIXED_POINTS):
+            for j in K.loop(layout.joints):
+                k = layout.offset(point) + j
+                # The select keeps a step that is not finite from spoiling the points when its length is zero.
+                moved = K.clip(K.where(length > 0, x[k] + length * step[k], x[k]), table[_LOW, j], table[_HIGH, j])
+                step[k] = moved - x[k]
+                x[k] = moved

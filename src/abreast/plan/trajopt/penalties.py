@@ -1,241 +1,300 @@
-"""The terms of a trajectory's cost, traced. Each adds to a linear system, and foretells its value after a step."""
+"""The algebra of the optimiser's terms. Each adds to the normal equations, and predicts its value after a step."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple, Protocol
 
 import abreast.kernel as K
 from abreast.geometry.vector import dot
-from abreast.kernel import Scalar
-from abreast.plan.trajopt.banded_ldl import Banded
-from abreast.plan.trajopt.bspline import FIXED, MAX_SPANS, Basis
+from abreast.kernel import Condition, Integer, Scalar
+from abreast.plan.trajopt.banded_ldl import BandedMatrix
+from abreast.plan.trajopt.bspline import FIXED_POINTS, MAX_SPANS, SplineBasis
 
-STEPS = (0.0, 0.125, 0.3, 0.6, 1.0, 1.7, 3.0)  # that the line search tries at once
 MAX_SQUARINGS = 5
-_BEFORE, _AFTER = 1, 2  # spare control points, so that no band or window runs off an array
+_PADDING_BEFORE, _PADDING_AFTER = 1, 2  # spare control points, so that no band or window runs off an array
+_EARLY_TIME = 0.15  # Before this share of the duration, a moving start mostly decides the rates.
+
+SplineState = list[list[Scalar]]  # the joints' positions, and then their first derivatives, and so on
 
 
-class Vectors:
-    """Makes and reads arrays with a number for each control point and joint."""
+class PointVector(Protocol):
+    """Anything that holds a number for each control point and joint."""
 
-    def __init__(self, basis: Basis, joints: int) -> None:
-        self.basis, self.joints, self.points = basis, joints, basis.drifts.shape[0]
-        self.length = (MAX_SPANS + 3 + _BEFORE + _AFTER + 1) * joints
-        self.first, self.end = self.base(FIXED), self.base(self.points - FIXED)
+    def __getitem__(self, index: Integer, /) -> Scalar: ...
 
-    def new(self) -> K.Scratch:
+
+class PointLayout:
+    """Makes and reads scratch arrays that hold a number for each control point and joint, with the joints adjacent.
+
+    Attributes:
+        first, end: the range of the entries that are unknowns. The control points at both ends are fixed.
+    """
+
+    def __init__(self, basis: SplineBasis, joints: int) -> None:
+        self.basis = basis
+        self.joints = joints
+        self.points = basis.initial_gains.shape[0]
+        self.length = (MAX_SPANS + 3 + _PADDING_BEFORE + _PADDING_AFTER + 1) * joints
+        self.first = self.offset(FIXED_POINTS)
+        self.end = self.offset(self.points - FIXED_POINTS)
+
+    def new_vector(self) -> K.Scratch:
         return K.Scratch(self.length, fill=0.0)
 
-    def matrix(self) -> Banded:
-        return Banded(self.length, 4 * self.joints, self.first, self.end)
+    def new_matrix(self) -> BandedMatrix:
+        return BandedMatrix(self.length, 4 * self.joints, self.first, self.end)
 
-    def base(self, point: Scalar) -> Scalar:
-        return (point + _BEFORE) * self.joints
+    def offset(self, point: Integer) -> Integer:
+        """Returns the index of a control point's first joint."""
+        return (point + _PADDING_BEFORE) * self.joints
 
-    def free(self) -> Iterator[Scalar]:
+    def unknowns(self) -> Iterator[Integer]:
+        """Traces a loop over the indices of the unknowns."""
         return K.loop(self.first, self.end)
 
-    def dot(self, a: Any, b: Any) -> Scalar:
-        totals = K.Var([0.0] * self.joints)
-        for base in K.loop(self.first, self.end, self.joints):
-            totals.value = [total + a[base + j] * b[base + j] for j, total in enumerate(totals.value)]
+    def dot(self, a: PointVector, b: PointVector) -> Scalar:
+        totals = K.Var[list[Scalar]]([0.0] * self.joints)
+        for offset in K.loop(self.first, self.end, self.joints):
+            totals.value = [total + a[offset + j] * b[offset + j] for j, total in enumerate(totals.value)]
         return sum(totals.value)
 
-    def window(self, x: K.Scratch, point: Scalar) -> list[list[Scalar]]:
-        """By joint: four control points, from that one."""
-        base = self.base(point)
-        return [[x[base + (k * self.joints + j)] for k in range(4)] for j in range(self.joints)]
-
-    def weights(self, sample: Scalar, order: int) -> list[Scalar]:
+    def weights(self, sample: Integer, order: int) -> list[Scalar]:
+        """Returns the weights of four control points in a derivative of the spline at a sample."""
         return [self.basis.weights[sample, order, k] for k in range(4)]
 
-    def at(self, x: K.Scratch, sample: Scalar, orders: int) -> list[list[Scalar]]:
-        """The spline's value and first derivatives."""
-        window = self.window(x, self.basis.spans[sample])
-        return [[dot(own, weights) for own in window] for weights in (self.weights(sample, k) for k in range(orders))]
+    def evaluate(self, x: K.Scratch, sample: Integer, orders: int) -> SplineState:
+        """Returns the value of the spline with control points `x` at a sample, and `orders` − 1 derivatives."""
+        offset = self.offset(self.basis.spans[sample])
+        windows = [[x[offset + (k * self.joints + j)] for k in range(4)] for j in range(self.joints)]
+        state = []
+        for order in range(orders):
+            weights = self.weights(sample, order)
+            state.append([dot(window, weights) for window in windows])
+        return state
 
 
-class System(NamedTuple):
-    hessian: Banded
+class NormalEquations(NamedTuple):
+    """The Gauss-Newton approximation of the cost's Hessian, and the cost's gradient."""
+
+    hessian: BandedMatrix
     gradient: K.Scratch
 
 
-class Norm(NamedTuple):
-    """The duration is the greatest of some ratios. Its smooth stand-in is their norm, of order 2^squarings."""
+class SmoothMaximum(NamedTuple):
+    """A norm of order 2^squarings. It stands in for the greatest ratio to a limit, which decides the duration."""
 
-    squarings: Scalar
-    scale: Scalar = 1.0  # from their sum of powers, to the logarithm of the duration
+    squarings: Integer
+    scale: Scalar = 1.0  # converts a change in the sum of powers to one in the logarithm of the duration
 
     @property
     def order(self) -> Scalar:
-        return (1 << self.squarings).astype(K.real())
+        return K.astype(1 << self.squarings, K.real())
 
     def power(self, ratio: Scalar) -> Scalar:
-        """The floor keeps the powers from being subnormal, which is slow."""
+        """Raises a ratio to the norm's order. The clip keeps the powers from being subnormal, which is slow."""
         power = ratio * ratio
         for k in range(1, MAX_SQUARINGS):
             power = K.clip(power, 1e-9, 1e9)
             power = power * K.where(k < self.squarings, power, 1.0)
         return power
 
-    def slopes(self, ratio: Scalar, weight: Scalar) -> tuple[Scalar, Scalar]:
-        """The first and second derivatives by one ratio."""
+    def derivatives(self, ratio: Scalar, weight: Scalar) -> tuple[Scalar, Scalar]:
+        """Returns the cost's first and second derivatives by one ratio."""
         curvature = self.power(ratio) * (weight * self.scale) / (ratio * ratio + 0.01)
         return curvature * ratio, curvature * (self.order - 1.0)
 
 
-class Row(NamedTuple):
+class SampleResidual(NamedTuple):
     """A number at one sample, linearised. Its cost is half the weight, times its squared distance from a range."""
 
-    sample: Scalar
+    sample: Integer
     value: Scalar
-    gradient: list[list[Scalar]]  # by the spline's value, and perhaps its derivatives
+    gradient: SplineState  # by the spline's value, and perhaps by its derivatives
     weight: Scalar
     low: Scalar = 0.0
     high: Scalar = 0.0
 
     def excess(self, change: Scalar = 0.0) -> Scalar:
+        """Returns by how much the value, after that change, is beyond the range."""
         return (self.value + change) - K.clip(self.value + change, self.low, self.high)
 
 
-class Rows:
-    """Rows of one shape. Those that find no room are left out, which only the optimiser will notice.
+class SampleResiduals:
+    """A list of residuals whose gradients have one shape.
+
+    Residuals beyond the capacity are left out. That can make a result worse but not unsafe, since it is verified.
 
     Args:
-        ratios: they are ratios to limits, and count in the norm instead.
+        ratios: they are ratios to limits, which count in the smooth maximum and not as penalties.
     """
 
-    def __init__(self, vectors: Vectors, capacity: int, ratios: bool = False) -> None:
-        self._vectors, self._ratios = vectors, ratios
-        self._rows: K.Records[Row] = K.Records(capacity)
+    def __init__(self, layout: PointLayout, capacity: int, ratios: bool = False) -> None:
+        self._layout = layout
+        self._are_ratios = ratios
+        self._residuals: K.Records[SampleResidual] = K.Records(capacity)
 
-    def append(self, row: Row) -> None:
-        with K.when(self._rows.length < self._rows.capacity):
-            self._rows.append(row)
+    def append(self, residual: SampleResidual) -> None:
+        with K.when(self._residuals.length < self._residuals.capacity):
+            self._residuals.append(residual)
 
-    def total(self, norm: Norm) -> Scalar:
+    def total(self, norm: SmoothMaximum) -> Scalar:
         total = K.Var(0.0)
-        for row in self._rows:
-            total.value += self._cost(row, 0.0, norm)
+        for residual in self._residuals:
+            total.value += self._cost(residual, 0.0, norm)
         return total.value
 
-    def _cost(self, row: Row, change: Scalar, norm: Norm) -> Scalar:
-        return row.weight * (norm.power(row.value + change) if self._ratios else 0.5 * row.excess(change) ** 2)
+    def _cost(self, residual: SampleResidual, change: Scalar, norm: SmoothMaximum) -> Scalar:
+        if self._are_ratios:
+            return residual.weight * norm.power(residual.value + change)
+        return residual.weight * (0.5 * residual.excess(change) ** 2)
 
-    def add_to(self, system: System, norm: Norm) -> None:
-        vectors = self._vectors
-        for row in self._rows:
-            stiffness = K.where((row.excess() != 0) | (row.low == row.high), row.weight, 0.0)
-            slope, curvature = (
-                norm.slopes(row.value, row.weight) if self._ratios else (stiffness * row.excess(), stiffness)
-            )
+    def add_to(self, equations: NormalEquations, norm: SmoothMaximum) -> None:
+        layout = self._layout
+        for residual in self._residuals:
+            stiffness = K.where((residual.excess() != 0) | (residual.low == residual.high), residual.weight, 0.0)
+            if self._are_ratios:
+                derivative, curvature = norm.derivatives(residual.value, residual.weight)
+            else:
+                derivative, curvature = stiffness * residual.excess(), stiffness
             with K.when(K.any_lane(curvature > 0)):
-                weights = list(zip(*(vectors.weights(row.sample, k) for k in range(len(row.gradient))), strict=True))
-                spread = [dot(own, point) for point in weights for own in zip(*row.gradient, strict=True)]
-                base = vectors.base(vectors.basis.spans[row.sample])
-                for i, entry in enumerate(spread):
-                    system.gradient[base + i] += slope * entry
+                # The chain rule gives the residual's partials by the four control points that bear on its sample.
+                by_order = [layout.weights(residual.sample, order) for order in range(len(residual.gradient))]
+                partials = [
+                    dot(joint_gradient, point_weights)
+                    for point_weights in zip(*by_order, strict=True)
+                    for joint_gradient in zip(*residual.gradient, strict=True)
+                ]
+                offset = layout.offset(layout.basis.spans[residual.sample])
+                for i, partial in enumerate(partials):
+                    equations.gradient[offset + i] += derivative * partial
                     for j in range(i + 1):
-                        system.hessian.add(base, i, j, (curvature * entry) * spread[j])
+                        equations.hessian.add(offset, i, j, (curvature * partial) * partials[j])
 
-    def along(self, step: K.Scratch, lengths: Sequence[Scalar], norm: Norm) -> list[Scalar]:
-        """The total after each of those multiples of a step."""
-        totals = K.Var([0.0] * len(lengths))
-        for row in self._rows:
-            changes = self._vectors.at(step, row.sample, len(row.gradient))
-            slope = sum(dot(*own) for own in zip(row.gradient, changes, strict=True))
+    def predicted(self, step: K.Scratch, lengths: Sequence[Scalar], norm: SmoothMaximum) -> list[Scalar]:
+        """Returns the total after each of those multiples of a step, to first order in each residual."""
+        totals = K.Var[list[Scalar]]([0.0] * len(lengths))
+        for residual in self._residuals:
+            changes = self._layout.evaluate(step, residual.sample, len(residual.gradient))
+            rate = sum(dot(gradient, change) for gradient, change in zip(residual.gradient, changes, strict=True))
             totals.value = [
-                own + self._cost(row, slope * x, norm) for own, x in zip(totals.value, lengths, strict=True)
+                total + self._cost(residual, rate * length, norm)
+                for total, length in zip(totals.value, lengths, strict=True)
             ]
         return totals.value
 
 
-class Rates:
-    """The ratios of velocity, acceleration and jerk to their limits. A spline lies within its control points' range.
+class _RateStencil(NamedTuple):
+    """How one control point of a joint's velocity, acceleration or jerk follows from the spline's control points."""
+
+    weights: list[Scalar]
+    scale: Scalar  # converts it to a ratio to the joint's limit
+    share: Scalar  # of the duration that it stands for
+
+
+class RateRatios:
+    """The ratios of velocity, acceleration and jerk to their limits.
+
+    Each derivative of a B-spline is a B-spline, which lies within the range of its own control points. So the ratios
+    are taken at those, and bound the whole motion.
 
     Args:
-        early_weight: on those so near a moving start that a longer duration hardly lowers them.
+        limits: a table whose first three rows are the limits.
+        early_weight: on the ratios that are so near a moving start that a longer duration hardly lowers them.
     """
 
-    _EARLY = 0.15
+    def __init__(self, layout: PointLayout, limits: K.Array, early_weight: Scalar) -> None:
+        self._layout = layout
+        self._limits = limits
+        self._early_weight = early_weight
 
-    def __init__(self, vectors: Vectors, limits: K.Array, early_weight: Scalar) -> None:
-        self._vectors, self._limits, self._early_weight = vectors, limits, early_weight
-
-    def _each(self, duration: Scalar) -> Iterator[tuple[Scalar, int, list[tuple[list[Scalar], Scalar, Scalar]]]]:
-        """A loop over the control points and joints. It gives each order's weights, scale and share of the time."""
-        vectors, basis = self._vectors, self._vectors.basis
-        scales = [[1.0 / (self._limits[k, j] * duration ** (k + 1)) for k in range(3)] for j in range(vectors.joints)]
-        table = K.Table(scales)
-        for point in K.loop(vectors.points - 1):
-            weight = K.where(self._is_early(point), self._early_weight, 1.0)
+    def _stencils(self, duration: Scalar) -> Iterator[tuple[Integer, Integer, list[_RateStencil]]]:
+        """Traces a loop over control points and joints. It yields the point, the entry's index, and three stencils."""
+        layout = self._layout
+        basis = layout.basis
+        scales = K.Table(
+            [[1.0 / (self._limits[k, j] * duration ** (k + 1)) for k in range(3)] for j in range(layout.joints)]
+        )
+        for point in K.loop(layout.points - 1):
+            emphasis = K.where(self._is_early(point), self._early_weight, 1.0)
             orders = [
-                ([basis.differences[point, k, m] for m in range(k + 2)], basis.shares[point, k] * weight)
+                ([basis.differences[point, k, m] for m in range(k + 2)], basis.shares[point, k] * emphasis)
                 for k in range(3)
             ]
-            for j in K.loop(vectors.joints):
-                yield (
-                    point,
-                    vectors.base(point) + j,
-                    [(own, scale, share) for (own, share), scale in zip(orders, table[j], strict=True)],
-                )
+            for j in K.loop(layout.joints):
+                index = layout.offset(point) + j
+                stencils = [
+                    _RateStencil(weights, scale, share)
+                    for (weights, share), scale in zip(orders, scales[j], strict=True)
+                ]
+                yield point, index, stencils
 
-    def _is_early(self, point: Scalar) -> Scalar:
-        return (self._vectors.basis.drifts[point, 0] < self._EARLY) & (2 * point < self._vectors.points // 2 + 2)
+    def _is_early(self, point: Integer) -> Condition:
+        layout = self._layout
+        return (layout.basis.initial_gains[point, 0] < _EARLY_TIME) & (2 * point < layout.points // 2 + 2)
 
-    def _ratio(self, x: K.Scratch, base: Scalar, weights: list[Scalar], scale: Scalar) -> Scalar:
-        # The weights add up to zero. Taking differences first keeps float32's digits.
-        return dot([x[base + m * self._vectors.joints] - x[base] for m in range(1, len(weights))], weights[1:]) * scale
+    def _ratio(self, x: K.Scratch, index: Integer, stencil: _RateStencil) -> Scalar:
+        # The weights add up to zero, so taking differences first changes nothing but keeps float32's digits.
+        differences = [x[index + m * self._layout.joints] - x[index] for m in range(1, len(stencil.weights))]
+        return dot(differences, stencil.weights[1:]) * stencil.scale
 
-    def peaks(self, x: K.Scratch, duration: Scalar, with_early: Scalar) -> list[Scalar]:
-        peaks = K.Var([0.0] * 3)
-        for point, base, orders in self._each(duration):
-            counts = with_early | ~self._is_early(point)
-            ratios = [
-                K.where(counts & (share > 0), abs(self._ratio(x, base, own, scale)), 0.0)
-                for own, scale, share in orders
-            ]
+    def peaks(self, x: K.Scratch, duration: Scalar, with_early: Condition) -> list[Scalar]:
+        """Returns the greatest ratio of velocity, of acceleration and of jerk."""
+        peaks = K.Var[list[Scalar]]([0.0] * 3)
+        for point, index, stencils in self._stencils(duration):
+            counts = with_early | K.logical_not(self._is_early(point))
+            ratios = [K.where(counts & (each.share > 0), abs(self._ratio(x, index, each)), 0.0) for each in stencils]
             peaks.value = [K.where(new > old, new, old) for new, old in zip(ratios, peaks.value, strict=True)]
         return peaks.value
 
-    def totals(self, x: K.Scratch, duration: Scalar, norm: Norm) -> list[Scalar]:
-        """Each order's sum of powers."""
-        totals = K.Var([0.0] * 3)
-        for _, base, orders in self._each(duration):
-            powers = [share * norm.power(self._ratio(x, base, own, scale)) for own, scale, share in orders]
-            totals.value = [a + b for a, b in zip(totals.value, powers, strict=True)]
+    def totals(self, x: K.Scratch, duration: Scalar, norm: SmoothMaximum) -> list[Scalar]:
+        """Returns the sum of the ratios' powers, for velocity, acceleration and jerk."""
+        totals = K.Var[list[Scalar]]([0.0] * 3)
+        for _, index, stencils in self._stencils(duration):
+            powers = [stencil.share * norm.power(self._ratio(x, index, stencil)) for stencil in stencils]
+            totals.value = [total + power for total, power in zip(totals.value, powers, strict=True)]
         return totals.value
 
-    def add_to(self, system: System, x: K.Scratch, duration: Scalar, norm: Norm, calm: Scalar, damping: Scalar) -> None:
-        """`calm` weighs their squares, which keeps the joints that have time to spare from wandering."""
-        joints = self._vectors.joints
-        for _, base, orders in self._each(duration):
-            slopes, curvatures = [0.0] * 4, dict.fromkeys(((m, n) for m in range(4) for n in range(m + 1)), 0.0)
-            for weights, scale, share in orders:
-                ratio = self._ratio(x, base, weights, scale)
-                slope, curvature = norm.slopes(ratio, share)
-                slope, curvature = (
-                    (slope + calm * share * ratio) * scale,
-                    (curvature + (calm + damping) * share) * scale**2,
-                )
+    def add_to(
+        self,
+        equations: NormalEquations,
+        x: K.Scratch,
+        duration: Scalar,
+        norm: SmoothMaximum,
+        smoothness: Scalar,
+        damping: Scalar,
+    ) -> None:
+        """Adds the smooth maximum, and `smoothness` times the squared ratios, which keeps idle joints still."""
+        joints = self._layout.joints
+        for _, index, stencils in self._stencils(duration):
+            gradient: list[Scalar] = [0.0] * 4
+            hessian: dict[tuple[int, int], Scalar] = {(m, n): 0.0 for m in range(4) for n in range(m + 1)}
+            for stencil in stencils:
+                weights, scale, share = stencil
+                ratio = self._ratio(x, index, stencil)
+                derivative, curvature = norm.derivatives(ratio, share)
+                derivative = (derivative + smoothness * share * ratio) * scale
+                curvature = (curvature + (smoothness + damping) * share) * scale**2
                 for m, weight in enumerate(weights):
-                    slopes[m] += slope * weight
+                    gradient[m] += derivative * weight
                     for n in range(m + 1):
-                        curvatures[m, n] += curvature * (weight * weights[n])
-            for (m, n), curvature in curvatures.items():
-                system.hessian.add(base, m * joints, n * joints, curvature)
-            for m, slope in enumerate(slopes):
-                system.gradient[base + m * joints] += slope
+                        hessian[m, n] += curvature * (weight * weights[n])
+            for (m, n), entry in hessian.items():
+                equations.hessian.add(index, m * joints, n * joints, entry)
+            for m, entry in enumerate(gradient):
+                equations.gradient[index + m * joints] += entry
 
-    def along(
-        self, x: K.Scratch, step: K.Scratch, lengths: Sequence[Scalar], duration: Scalar, norm: Norm
+    def predicted(
+        self, x: K.Scratch, step: K.Scratch, lengths: Sequence[Scalar], duration: Scalar, norm: SmoothMaximum
     ) -> tuple[list[Scalar], list[Scalar]]:
-        """After each of those multiples of a step: the sum of powers, and the change in half the sum of squares."""
-        powers, squares = K.Var([0.0] * len(lengths)), K.Var((0.0, 0.0))
-        for _, base, orders in self._each(duration):
-            for weights, scale, share in orders:
-                ratio, slope = (self._ratio(own, base, weights, scale) for own in (x, step))
+        """Returns the sum of powers, and the change in half the sum of squares, after each multiple of a step."""
+        powers = K.Var[list[Scalar]]([0.0] * len(lengths))
+        quadratic = K.Var[tuple[Scalar, Scalar]]((0.0, 0.0))  # the first and second derivatives of the latter
+        for _, index, stencils in self._stencils(duration):
+            for stencil in stencils:
+                share = stencil.share
+                ratio = self._ratio(x, index, stencil)
+                rate = self._ratio(step, index, stencil)
                 powers.value = [
-                    own + share * norm.power(ratio + slope * t) for own, t in zip(powers.value, lengths, strict=True)
+                    power + share * norm.power(ratio + rate * t) for power, t in zip(powers.value, lengths, strict=True)
                 ]
-                squares.value = squares.value[0] + share * ratio * slope, squares.value[1] + share * slope * slope
-        return powers.value, [t * (squares.value[0] + 0.5 * t * squares.value[1]) for t in lengths]
+                quadratic.value = quadratic.value[0] + share * ratio * rate, quadratic.value[1] + share * rate * rate
+        return powers.value, [t * (quadratic.value[0] + 0.5 * t * quadratic.value[1]) for t in lengths]

@@ -1,218 +1,262 @@
-"""Constraints on a tool: stay upright, and leave and arrive along straight lines."""
+"""The geometry of `Upright`, `Retreat` and `Approach`: finding a tool's straight lines, and checking curves on them."""
 
-import itertools
-import numbers
-from collections.abc import Iterable, Iterator, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from abreast.arrays import finite_number, finite_vector, positive_number
+from abreast.errors import AbreastError
 from abreast.geometry.pose import Pose
 from abreast.model.joint_set import Hold
 from abreast.model.kinematics import Kinematics
 from abreast.plan.collision.reasons import listed
-from abreast.plan.ik.solver import IK, Found, target_row
-from abreast.plan.trajopt.curves import Curve, braking_together, continuing, stopping_at_each, without_stopping
+from abreast.plan.constraints import Constraint, Retreat, StrokeConstraint, Upright
+from abreast.plan.goals import Goal, PoseGoal, target_row
+from abreast.plan.ik.solver import IK, IkResult
+from abreast.plan.lift_off import AT_GOAL, AT_START
+from abreast.plan.trajopt.curves import Curve, stopping_at_each, without_stopping
+from abreast.plan.trajopt.routes import Route, ToolLine
 
-OFF_THE_LINE, TURN_ON_THE_LINE = 1e-3, 1e-2  # the most, in metres and radians
-_SPACING = 0.015  # between a line's waypoints, in metres
-_LONGEST = 10.0
+LINE_TOLERANCE = 1e-3  # how many metres the tool may be from its line
+TURN_TOLERANCE = 1e-2  # and how many radians it may turn there
+SAMPLES_PER_PIECE = 12  # at which a curve is checked
+_WAYPOINT_SPACING = 0.015  # along a line, in metres
+_LONGEST_LINE = 10.0
 _BESIDE_THE_LINE = 5e-3  # A measured or solved state may be this far from the line that it was meant to be on.
-_DURATIONS = np.geomspace(0.02, 20, 100)  # that are tried for a moving start, in seconds
-_SAMPLES_PER_PIECE = 12
-_DEGREES = (1, 2, 3, 5, 8, 12, 20)  # of the polynomials that are tried along a line
+_POLYNOMIAL_DEGREES = (1, 2, 3, 5, 8, 12, 20)  # that are tried in turn, to follow a line without stopping
 
 
-class Line(NamedTuple):
-    """From an end of the motion, inward."""
-
-    path: np.ndarray  # Without a line, the end alone.
-    pose: Pose  # of the tool at that end
-    offset: np.ndarray
-
-
-def _stroke(name: str, given: Any) -> Any:
-    """A length along the tool's z axis, a displacement in the world, or None."""
-    if given is None:
+def constrained_tool(constraints: Sequence[Constraint], default: str | None, goal_links: set[str]) -> str | None:
+    """Returns the one link that a move's `Upright`, `Retreat` and `Approach` are about, or None if it has none."""
+    on_tool = [constraint for constraint in constraints if isinstance(constraint, (Upright, StrokeConstraint))]
+    if not on_tool:
         return None
-    stroke = finite_number(name, given) if isinstance(given, numbers.Real) else np.array(finite_vector(name, given, 3))
-    return stroke if np.linalg.norm(stroke) > OFF_THE_LINE else None
+    if default is None and len(goal_links) == 1:
+        (default,) = goal_links
+    tool = on_tool[0].tool or default
+    kinds = set()
+    for constraint in on_tool:
+        if not (constraint.tool or default):
+            raise AbreastError("upright=, retreat= and approach= need to know the tool. Name its link with tool=.")
+        if (constraint.tool or default) != tool:
+            raise AbreastError(
+                f"Planner.move() cannot honour the constraint {constraint} on {constraint.tool or default!r}, since "
+                f"{on_tool[0]} is on {tool!r}, and it guides one tool. Write one of them as an ab.StateConstraint."
+            )
+        if type(constraint) in kinds:
+            raise AbreastError(f"Planner.move() was given the constraint {constraint} twice. Leave one out.")
+        kinds.add(type(constraint))
+    return tool
 
 
-def _shares(offset: np.ndarray) -> np.ndarray:
-    return np.linspace(0, 1, int(np.linalg.norm(offset) / _SPACING) + 2)[:, None]
+class ToolGuide:
+    """Applies one query's constraints on a tool. An argument called `end` is `AT_START` or `AT_GOAL`.
 
-
-def _cut_short(offset: np.ndarray, points: np.ndarray) -> np.ndarray:
-    length = np.linalg.norm(offset)
-    along, aside = points @ offset / length, np.linalg.norm(np.cross(points, offset), axis=1) / length
-    return offset * along[(aside <= _BESIDE_THE_LINE) & (along > _BESIDE_THE_LINE)].min(initial=length) / length
-
-
-class Guidance:
-    """For one query."""
+    Attributes:
+        max_tilt: in radians, or zero if the tool need not stay upright.
+        up: the direction in the tool's frame that is vertical at the start.
+    """
 
     def __init__(
-        self,
-        solver: IK,
-        kinematics: Kinematics,
-        hold: Hold,
-        start: np.ndarray,
-        upright: Any,
-        retreat: Any,
-        approach: Any,
+        self, solver: IK, kinematics: Kinematics, hold: Hold, start: np.ndarray, constraints: Sequence[Constraint]
     ) -> None:
-        self._solver, self._kinematics, self._hold, (self.tool,) = solver, kinematics, hold, solver.links
-        self.tilt = 0.0 if upright is None else positive_number("upright", upright)
-        self._strokes = _stroke("retreat", retreat), _stroke("approach", approach)
-        self.up = self._poses(start).matrix()[2, :3]
+        self._solver = solver
+        self._kinematics = kinematics
+        self._hold = hold
+        (self.tool,) = solver.links
+        self.max_tilt = 0.0
+        self._strokes: dict[int, np.ndarray] = {}
+        for constraint in constraints:
+            if isinstance(constraint, Upright):
+                self.max_tilt = float(constraint.max_tilt)
+            elif isinstance(constraint, StrokeConstraint) and np.linalg.norm(constraint.stroke) > LINE_TOLERANCE:
+                self._strokes[AT_START if isinstance(constraint, Retreat) else AT_GOAL] = np.array(constraint.stroke)
+        self.up = self.pose(start).matrix()[2, :3]
 
-    def _poses(self, q: np.ndarray) -> Pose:
+    def pose(self, q: np.ndarray) -> Pose:
+        """Returns the tool's pose in the world, for one configuration or for rows of them."""
         return self._kinematics.pose(q, self.tool)
 
+    def jacobian(self, q: np.ndarray) -> np.ndarray:
+        """Returns the tool's Jacobian in the world's axes, with the linear rows first."""
+        return np.array(self._kinematics.jacobian(q, self.tool))
+
     def tilts(self, q: np.ndarray) -> np.ndarray:
-        return np.arccos((self._poses(q).matrix()[..., 2, :3] @ self.up).clip(-1, 1))
+        """Returns by how many radians the tool is tilted from how it starts."""
+        return np.arccos((self.pose(q).matrix()[..., 2, :3] @ self.up).clip(-1, 1))
+
+    def stays_upright(self, q: np.ndarray) -> bool:
+        """Returns whether those samples of a motion keep within the tilt, with 1% to spare for the states between."""
+        return not self.max_tilt or bool(self.tilts(q).max() <= 0.99 * self.max_tilt)
 
     def has_stroke(self, end: int) -> bool:
-        return self._strokes[end] is not None
+        return end in self._strokes
 
-    def _offset(self, pose: Pose, end: int) -> np.ndarray | None:
-        """Of the stroke at the start (0) or the goal (1), from that end inward."""
-        if (stroke := self._strokes[end]) is None:
+    def stroke_offset(self, pose: Pose, end: int) -> np.ndarray | None:
+        """Returns the displacement from the tool's pose at an end to the inner end of the stroke there, if any."""
+        stroke = self._strokes.get(end)
+        if stroke is None:
             return None
-        return -stroke * pose.matrix()[:3, 2] if isinstance(stroke, float) else stroke * (1 - 2 * end)
+        if stroke.ndim == 0:
+            return -stroke * pose.matrix()[:3, 2]
+        return stroke if end == AT_START else -stroke
 
     def direction(self, q: np.ndarray, end: int) -> np.ndarray | None:
-        offset = self._offset(self._poses(q), end)
+        """Returns `stroke_offset` at a configuration, as a unit vector."""
+        offset = self.stroke_offset(self.pose(q), end)
         return None if offset is None else offset / np.linalg.norm(offset)
 
-    def line(self, q: np.ndarray, end: int, outer: np.ndarray, others: np.ndarray) -> Line | str:
-        """Or why the arm cannot follow it. The stroke counts from `outer`, from which the tool was lifted to `q`.
+    def stroke_line(self, q: np.ndarray, end: int, requested: np.ndarray, other_ends: np.ndarray) -> ToolLine | str:
+        """Returns the line of the stroke at one end, or why the arm cannot follow it.
 
-        It stops short where it passes one of `others`, the states at the motion's other end.
+        Args:
+            q: where the line begins.
+            requested: the end from which the stroke counts. It differs from `q` if a held object was lifted.
+            other_ends: the configurations at the motion's other end. A lone stroke stops short where it passes one.
         """
-        pose, first = self._poses(q), self._poses(outer)
-        offset, lift = self._offset(first, end), pose.position - first.position
+        pose = self.pose(q)
+        requested_pose = self.pose(requested)
+        offset = self.stroke_offset(requested_pose, end)
+        lift = pose.position - requested_pose.position
         if offset is not None and not self.has_stroke(1 - end):
-            offset = _cut_short(offset, self._poses(others).position - first.position)
-        if offset is None or np.linalg.norm(offset) - np.linalg.norm(lift) <= OFF_THE_LINE:
-            return Line(q[None], pose, np.zeros(3))
-        if np.linalg.norm(offset := offset - lift) > _LONGEST:
-            return f"it is over {_LONGEST:g} m long."
-        shares = _shares(offset)[1:]
+            offset = _cut_short(offset, self.pose(other_ends).position - requested_pose.position)
+        if offset is None or np.linalg.norm(offset) - np.linalg.norm(lift) <= LINE_TOLERANCE:
+            return ToolLine(q[None], pose, np.zeros(3))
+        offset = offset - lift
+        if np.linalg.norm(offset) > _LONGEST_LINE:
+            return f"it is over {_LONGEST_LINE:g} m long."
+        shares = _waypoint_shares(offset)[1:]
         targets = Pose(pose.position + shares * offset, pose.wxyz)
-        found = self._reached(targets, q)
-        line = Line(np.r_[q[None], found.q], pose, offset)
-        if found.solved.all() and self._is_followed(line):
+        result = self._solve_ik(targets, q)
+        line = ToolLine(np.r_[q[None], result.q], pose, offset)
+        if result.solved.all() and self._waypoints_follow(line):
             return line
         # Solving each waypoint from the last keeps to one branch where the arm's posture changes much.
         for k, share in enumerate(shares[:, 0]):
-            found = self._reached(Pose(targets.position[k], pose.wxyz), line.path[k])
-            line.path[k + 1] = found.q
-            if not found.solved or not self._is_followed(Line(line.path[: k + 2], pose, share * offset)):
-                change = abs(found.q - line.path[k])
+            result = self._solve_ik(Pose(targets.position[k], pose.wxyz), line.path[k])
+            line.path[k + 1] = result.q
+            if not result.solved:
+                return f"{self.describe_point(line, share, end)}, it is out of the arm's reach."
+            if not self._waypoints_follow(ToolLine(line.path[: k + 2], pose, share * offset)):
+                change = abs(result.q - line.path[k])
                 jump = f"{self._solver.joint_names[change.argmax()]!r} would have to jump by {change.max():.2f}"
-                fault = f"{jump}, at a limit or a singularity" if found.solved else "it is out of the arm's reach"
-                return f"{self.place(line, share, end)}, {fault}."
+                return f"{self.describe_point(line, share, end)}, {jump}, at a limit or a singularity."
         return line
 
-    def place(self, line: Line, share: float, end: int) -> str:
-        distance, position = share * np.linalg.norm(line.offset), line.pose.position + share * line.offset
-        return f"{distance:.3f} m from the {('start', 'goal')[end]}, at {listed(position)}"
+    def describe_point(self, line: ToolLine, share: float, end: int) -> str:
+        """Says in words where the point is that lies that share of the way along a line."""
+        distance = share * np.linalg.norm(line.offset)
+        position = line.pose.position + share * line.offset
+        return f"{distance:.3f} m from the {'start' if end == AT_START else 'goal'}, at {listed(position)}"
 
-    def _reached(self, targets: Pose, near: np.ndarray) -> Found:
+    def _solve_ik(self, targets: Pose, near: np.ndarray) -> IkResult:
         return self._solver.solve(targets, near=near, hold=self._hold, tolerance=(2e-4, 2e-3), thorough=False)
 
-    def _is_followed(self, line: Line) -> bool:
+    def _waypoints_follow(self, line: ToolLine) -> bool:
+        """Returns whether the tool keeps to a line halfway between each two of its waypoints."""
         return self._follows(np.r_[(line.path[1:] + line.path[:-1]) / 2, line.path[-1:]], line)
 
-    def _is_along(self, first: Pose, last: Pose, ends: Iterable[int]) -> bool:
-        """Whether going straight from one pose to the other keeps to the strokes at those ends, if they have any."""
+    def _runs_along_strokes(self, first: Pose, last: Pose, ends: Iterable[int]) -> bool:
+        """Returns whether going straight between two poses keeps to the strokes at those ends. One must have one."""
         travel = last.position - first.position
-        offsets = [(self._offset((first, last)[end], end), 1 - 2 * end) for end in ends]
-        strokes = [sign * offset for offset, sign in offsets if offset is not None]
-        if not strokes or not 0.1 * OFF_THE_LINE < np.linalg.norm(travel) <= _LONGEST:
+        distance = np.linalg.norm(travel)
+        strokes = []
+        for end in ends:
+            offset = self.stroke_offset(first if end == AT_START else last, end)
+            if offset is not None:
+                strokes.append(offset if end == AT_START else -offset)
+        if not strokes or not 0.1 * LINE_TOLERANCE < distance <= _LONGEST_LINE:
             return False
         for stroke in strokes:
-            aside = np.linalg.norm(np.cross(travel, stroke)) / max(np.linalg.norm(travel), np.linalg.norm(stroke))
-            if travel @ stroke <= 0 or aside > OFF_THE_LINE:
+            aside = np.linalg.norm(np.cross(travel, stroke)) / max(distance, np.linalg.norm(stroke))
+            if travel @ stroke <= 0 or aside > LINE_TOLERANCE:
                 return False
-        return bool(2 * np.arccos(min(abs(first.wxyz @ last.wxyz), 1.0)) <= TURN_ON_THE_LINE)
+        return bool(2 * np.arccos(min(abs(first.wxyz @ last.wxyz), 1.0)) <= TURN_TOLERANCE)
 
-    def goal_on_line(self, start: np.ndarray, goal: Any) -> Any:
-        """A bare position that lies along the strokes is reached without turning."""
-        if not isinstance(goal, Mapping) or list(goal) != [self.tool] or isinstance(goal[self.tool], Pose):
+    def oriented_goal(self, start: np.ndarray, goal: Goal) -> Goal:
+        """Gives the start's orientation to a bare position along the strokes, so that the tool need not turn."""
+        if not isinstance(goal, PoseGoal) or list(goal.poses) != [self.tool] or isinstance(goal.poses[self.tool], Pose):
             return goal
-        first, position = self._poses(start), target_row(goal[self.tool])[..., :3]
-        along = position.ndim == 1 and self._is_along(first, Pose(position, first.wxyz), (0, 1))
-        return {self.tool: Pose(position, first.wxyz)} if along else goal
+        position = target_row(goal.poses[self.tool])[..., :3]
+        if position.ndim != 1:
+            return goal
+        first = self.pose(start)
+        last = Pose(position, first.wxyz)
+        return PoseGoal({self.tool: last}) if self._runs_along_strokes(first, last, (AT_START, AT_GOAL)) else goal
 
-    def joining(self, first: np.ndarray, last: np.ndarray, ends: Iterable[int]) -> Line | None:
-        """The line between two configurations, if it runs along the strokes at those ends and the arm can follow it."""
-        a, b = self._poses(first), self._poses(last)
-        if not self._is_along(a, b, ends):
+    def line_along_strokes(self, first: np.ndarray, last: np.ndarray, ends: Iterable[int]) -> ToolLine | None:
+        """Returns the line between two configurations, if it runs along those ends' strokes and can be followed."""
+        if not self._runs_along_strokes(self.pose(first), self.pose(last), ends):
             return None
-        shares = _shares(offset := b.position - a.position)
+        return self.line_between(first, last)
+
+    def line_between(self, first: np.ndarray, last: np.ndarray) -> ToolLine | None:
+        """Returns the tool's straight line between two configurations, if the arm can follow it."""
+        a, b = self.pose(first), self.pose(last)
+        offset = b.position - a.position
+        shares = _waypoint_shares(offset)
         path = first + shares * (last - first)
         if len(inner := shares[1:-1]):
             wxyz = (1 - inner) * a.wxyz + inner * np.copysign(1.0, a.wxyz @ b.wxyz) * b.wxyz
-            path[1:-1] = self._reached(Pose(a.position + inner * offset, wxyz), path[1:-1]).q
-        return line if self._is_followed(line := Line(path, a, offset)) else None
+            path[1:-1] = self._solve_ik(Pose(a.position + inner * offset, wxyz), path[1:-1]).q
+        line = ToolLine(path, a, offset)
+        return line if self._waypoints_follow(line) else None
 
-    def reversed(self, line: Line) -> Line:
-        return Line(line.path[::-1], self._poses(line.path[-1]), -line.offset)
+    def reversed(self, line: ToolLine) -> ToolLine:
+        return ToolLine(line.path[::-1], self.pose(line.path[-1]), -line.offset)
 
-    def timed(self, line: Line, end: int, rates: np.ndarray) -> Curve:
-        """From rest to rest, in the direction of travel. It stops on the way only if no smooth curve keeps to it."""
-        path = line.path[::-1] if end else line.path
-        for degree in (own for own in _DEGREES if own < len(path)):
-            curve = without_stopping(path, degree, rates)
-            q = curve.at(curve.times(_SAMPLES_PER_PIECE))
-            if self._follows(q[::-1] if end else q, line, 0.3):
-                return curve
+    def timed(self, line: ToolLine, end: int, rates: np.ndarray) -> Curve:
+        """Times a line from rest to rest, in the direction of travel. It stops on the way only if it must."""
+        order = -1 if end == AT_GOAL else 1
+        path = line.path[::order]
+        for degree in _POLYNOMIAL_DEGREES:
+            if degree < len(path):
+                curve = without_stopping(path, degree, rates)
+                if self._follows(curve.sampled(SAMPLES_PER_PIECE)[::order], line, 0.3 * LINE_TOLERANCE):
+                    return curve
         return stopping_at_each(path, rates)
 
-    def continued(self, line: Line, rates: np.ndarray, limits: np.ndarray) -> Iterator[Curve]:
-        """Curves that keep a moving start on the line: to its far end, the quickest first, and then braking hard.
-
-        `rates` is the joints' velocity and acceleration.
-        """
-        times, length = np.array([[-1e-3], [0.0], [1e-3]]), np.linalg.norm(line.offset)
-        near = self._poses(line.path[0] + times * rates[0] + times**2 / 2 * rates[1]).position
-        shares = near @ line.offset / length**2
-        pace = np.array([(shares[2] - shares[0]) / 2e-3, np.diff(shares, 2)[0] / 1e-6])
-        shortest = (abs(line.path[-1] - line.path[0]) / limits[0]).max()
-        smooth = (continuing(line.path, rates, pace, time) for time in _DURATIONS if time > shortest)
-        for curve in itertools.chain(smooth, [braking_together(line.path[0], rates, limits)]):
-            if (curve.extremes()[2] <= limits * (1 + 1e-6)).all():
-                q = curve.at(curve.times(_SAMPLES_PER_PIECE))
-                along = (self._poses(q).position - line.pose.position) @ line.offset / length
-                back = (np.maximum.accumulate(along) - along).max()
-                if back <= 0.1 * OFF_THE_LINE and self._follows(
-                    q, line._replace(offset=line.offset * along[-1] / length)
-                ):
-                    yield curve
+    def advances_along(self, curve: Curve, line: ToolLine) -> bool:
+        """Returns whether a curve keeps to a line up to wherever it stops, and never moves backward."""
+        q = curve.sampled(SAMPLES_PER_PIECE)
+        direction = line.offset / np.linalg.norm(line.offset)
+        along = (self.pose(q).position - line.pose.position) @ direction
+        backward = (np.maximum.accumulate(along) - along).max()
+        return bool(backward <= 0.1 * LINE_TOLERANCE) and self._follows(q, line._replace(offset=along[-1] * direction))
 
     def has_arrived(self, q: np.ndarray, goal: np.ndarray) -> bool:
-        """Whether the tool is too near the goal for the rest of the way to leave any line."""
-        states = q + np.linspace(0, 1, _SAMPLES_PER_PIECE)[:, None] * (goal - q)
-        return bool(np.ptp(self._poses(states).position, axis=0).max() <= OFF_THE_LINE / 2)
+        """Returns whether the tool is so near the goal that the rest of the way cannot leave any line."""
+        states = q + np.linspace(0, 1, SAMPLES_PER_PIECE)[:, None] * (goal - q)
+        return bool(np.ptp(self.pose(states).position, axis=0).max() <= LINE_TOLERANCE / 2)
 
-    def _follows(self, q: np.ndarray, line: Line, share: float = 1.0) -> bool:
-        """Whether those states keep to the line, within that share of the tolerance, until one is at its far end."""
-        if not (length := np.linalg.norm(line.offset)):
+    def _follows(self, q: np.ndarray, line: ToolLine, tolerance: float = LINE_TOLERANCE) -> bool:
+        """Returns whether those configurations keep to a line until one of them reaches its far end."""
+        length = np.linalg.norm(line.offset)
+        if not length:
             return True
-        poses, way = self._poses(q), line.offset / length
+        poses = self.pose(q)
+        direction = line.offset / length
         offsets = poses.position - line.pose.position
-        along = offsets @ way
-        aside = np.linalg.norm(offsets - along.clip(0)[:, None] * way, axis=1)
+        along = offsets @ direction
+        aside = np.linalg.norm(offsets - along.clip(0)[:, None] * direction, axis=1)
         turns = 2 * np.arccos(abs(poses.wxyz @ line.pose.wxyz).clip(max=1))
-        there = np.flatnonzero(along >= length - OFF_THE_LINE)
-        kept = (aside <= share * OFF_THE_LINE) & (turns <= TURN_ON_THE_LINE)
-        return bool(len(there)) and bool(kept[: there[0]].all())
+        on_line = (aside <= tolerance) & (turns <= TURN_TOLERANCE)
+        at_far_end = np.flatnonzero(along >= length - LINE_TOLERANCE)
+        return len(at_far_end) > 0 and bool(on_line[: at_far_end[0]].all())
 
-    def allows(self, curve: Curve, retreat: Line, approach: Line) -> bool:
-        q = curve.at(curve.times(_SAMPLES_PER_PIECE))
-        level = not self.tilt or self.tilts(q).max() <= 0.99 * self.tilt
-        return bool(level) and self._follows(q, retreat) and self._follows(q[::-1], approach)
+    def allows(self, curve: Curve, route: Route) -> bool:
+        """Returns whether a curve keeps the tool upright and follows both of the route's lines."""
+        q = curve.sampled(SAMPLES_PER_PIECE)
+        return self.stays_upright(q) and self._follows(q, route.retreat) and self._follows(q[::-1], route.approach)
+
+
+def _waypoint_shares(offset: np.ndarray) -> np.ndarray:
+    """Returns a column with the share of the way at each waypoint of a line."""
+    return np.linspace(0, 1, int(np.linalg.norm(offset) / _WAYPOINT_SPACING) + 2)[:, None]
+
+
+def _cut_short(offset: np.ndarray, points: np.ndarray) -> np.ndarray:
+    """Shortens a line from the origin, so that it ends beside the first of the points that it passes."""
+    length = np.linalg.norm(offset)
+    along = points @ offset / length
+    aside = np.linalg.norm(np.cross(points, offset), axis=1) / length
+    return offset * along[(aside <= _BESIDE_THE_LINE) & (along > _BESIDE_THE_LINE)].min(initial=length) / length

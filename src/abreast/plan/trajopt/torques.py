@@ -15,18 +15,22 @@ from abreast.model.model import Model
 from abreast.plan.trajopt.curves import Curve
 from abreast.sim.rigid.dynamics import bias_accelerations, inertial_wrenches
 
-USABLE = 0.999  # of a limit, since torques are checked only at samples
+USABLE_SHARE = 0.999  # of a limit. Some is kept in hand, since torques are checked only at samples
 _SAMPLES_PER_PIECE = 16
 
 
 class Torques:
+    """Inverse dynamics of the planned joints by recursive Newton-Euler, without friction, damping or springs."""
+
     def __init__(self, model: Model, joints: JointSet) -> None:
-        self._joints, self._gravity, tree = joints, model.source.gravity, joints.tree
+        self._joints = joints
+        self._gravity = model.source.gravity
+        tree = joints.tree
         carried: dict[int, list[MassProperties]] = {}
         for body, carrier, pose in zip(model.bodies, tree.carriers, tree.fixed_poses, strict=True):
             carried.setdefault(carrier, []).append(body.inertia.moved(pose))
-        self._inertias = {link: MassProperties.joined(own) for link, own in carried.items() if link}
-        if not any(own.has_inertia for own in self._inertias.values()):
+        self._inertias = {link: MassProperties.joined(bodies) for link, bodies in carried.items() if link}
+        if not any(inertia.has_inertia for inertia in self._inertias.values()):
             raise AbreastError(f"max_torque needs the links' masses, and the file of {model.name!r} gives none.")
         inputs = dict.fromkeys(("q", "qd", "qdd"), joints.size) | {"hold": len(joints.held_values())}
         self._rows = K.Rowwise(self.parts, inputs, K.Cpu(1), "float64")
@@ -34,45 +38,50 @@ class Torques:
     def parts(
         self, q: Sequence[Scalar], qd: Sequence[Scalar], qdd: Sequence[Scalar], held: Sequence[Scalar]
     ) -> list[list[Scalar]]:
-        """Those that hold it against gravity, and those that move it."""
+        """Traces the joint forces in two parts: those that hold the robot against gravity, and those that move it."""
         joints = self._joints
         frames = Frames(joints.tree, joints.qpos(q, held))
-        inertias = {link: own.moved(frames.poses[link]).about_origin() for link, own in self._inertias.items()}
-        still, found, columns = [0.0] * len(q), [], joints.driven_dofs(frames.qpos)
-        for gravity, rates, changes in ((self._gravity, still, still), (Vec3(), qd, qdd)):
-            qvel = joints.spread(rates, frames.qpos)
-            qacc = joints.accelerations(rates, changes, frames.qpos)
-            parts = bias_accelerations(frames, qvel, gravity), frames.motions(qacc)
-            accelerations = [a + b for a, b in zip(*parts, strict=True)]
+        inertias = {link: mass.moved(frames.poses[link]).about_origin() for link, mass in self._inertias.items()}
+        still = [0.0] * len(q)
+        columns = joints.driven_dofs(frames.qpos)
+        parts = []
+        for gravity, velocity, acceleration in ((self._gravity, still, still), (Vec3(), qd, qdd)):
+            qvel = joints.spread(velocity, frames.qpos)
+            qacc = joints.accelerations(velocity, acceleration, frames.qpos)
+            bias = bias_accelerations(frames, qvel, gravity)
+            accelerations = [a + b for a, b in zip(bias, frames.motions(qacc), strict=True)]
             wrenches = inertial_wrenches(inertias, frames.motions(qvel), accelerations)
-            rotors = [own.joint.armature * qacc[dof] for own in joints.tree.joints for dof in own.dofs]
+            rotors = [placed.joint.armature * qacc[dof] for placed in joints.tree.joints for dof in placed.dofs]
             forces = frames.joint_forces(wrenches, rotors)
-            found.append([sum(forces[dof] * ratio for dof, ratio in own.items()) for own in columns])
-        return found
+            parts.append([sum(forces[dof] * ratio for dof, ratio in column.items()) for column in columns])
+        return parts
 
-    def shares(self, state: Sequence[Sequence[Scalar]], held: Sequence[Scalar], most: Sequence[Scalar]) -> list[Scalar]:
-        """Of what gravity leaves of each limit. They fall with the square of the duration."""
+    def ratios(
+        self, state: Sequence[Sequence[Scalar]], held: Sequence[Scalar], limits: Sequence[Scalar]
+    ) -> list[Scalar]:
+        """Traces each joint's force to move, over what gravity leaves of its limit. It goes with 1 / duration²."""
         return [
             abs(moving) / K.clip(limit - static * K.copysign(1.0, moving), 0.02 * limit)
-            for static, moving, limit in zip(*self.parts(state[0], state[1], state[2], held), most, strict=True)
+            for static, moving, limit in zip(*self.parts(state[0], state[1], state[2], held), limits, strict=True)
         ]
 
-    def shortfall(self, states: np.ndarray, held: Sequence[float], most: np.ndarray) -> tuple[int, str] | None:
-        """The state in which gravity alone most exceeds a limit, and which joint lacks how much there."""
+    def shortfall(self, states: np.ndarray, held: Sequence[float], limits: np.ndarray) -> tuple[int, str] | None:
+        """Returns the row in which gravity alone most exceeds a limit, and which joint lacks how much, or else None."""
         static = abs(np.split(self._rows(states, 0 * states, 0 * states, held), 2, axis=1)[0])
-        row, k = np.unravel_index((static / most).argmax(), static.shape)
-        if static[row, k] < USABLE * most[k]:
+        row, k = np.unravel_index((static / limits).argmax(), static.shape)
+        if static[row, k] < USABLE_SHARE * limits[k]:
             return None
         joint = self._joints.joints[k].joint
-        unit, lack = "N m" if joint.kind == "hinge" else "N", static[row, k] - most[k]
+        unit = "N m" if joint.kind == "hinge" else "N"
+        lack = static[row, k] - limits[k]
         excess = f"{lack:.4g} more than" if lack > 0 else "all of"
         needs = f"needs {static[row, k]:.4g} {unit} against gravity alone"
-        return int(row), f"{joint.name!r} {needs}, which is {excess} its max_torque of {most[k]:.4g}."
+        return int(row), f"{joint.name!r} {needs}, which is {excess} its max_torque of {limits[k]:.4g}."
 
-    def slowing(self, curve: Curve, held: Sequence[float], most: np.ndarray) -> float:
-        """The factor on its duration that would just meet the limits. It is infinite if gravity alone passes one."""
+    def time_scale(self, curve: Curve, held: Sequence[float], limits: np.ndarray) -> float:
+        """Returns the factor on a curve's duration that just meets the limits, or infinity if gravity passes one."""
         times = curve.times(_SAMPLES_PER_PIECE)
         static, moving = np.split(self._rows(*(curve.at(times, k) for k in range(3)), held), 2, axis=1)
-        if (abs(static) >= most).any():
+        if (abs(static) >= limits).any():
             return np.inf
-        return float(np.sqrt((abs(moving) / (most - static * np.sign(moving))).max()))
+        return float(np.sqrt((abs(moving) / (limits - static * np.sign(moving))).max()))
