@@ -91,8 +91,10 @@ class DampedLeastSquares:
                 q.value, held, targets, target, constraint_bounds
             )
             seeks_posture = settings.has_posture & (age.value < _POSTURE_STEPS)
-            converged = (distance < 0.1 * settings.position_tolerance) & (angle < 0.1 * settings.angle_tolerance)
-            converged &= ~seeks_posture
+            converged: Condition = (distance < 0.1 * settings.position_tolerance) & (
+                angle < 0.1 * settings.angle_tolerance
+            )
+            converged &= K.logical_not(seeks_posture)
             if self._constraints:
                 converged &= violation < 0.1
             too_old = age.value >= K.where(settings.has_posture, _POSTURE_STEPS + _SETTLING_STEPS, _STEPS_PER_SEED)

@@ -4,7 +4,7 @@ import itertools
 import math
 import threading
 import time
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -78,7 +78,8 @@ class KinodynamicPlanner:
         self._grid = grid = RegionGrid(system)
         nodes = whole_number("nodes", nodes, 64, 2**26)
         regions = -(-grid.size // 32) * 32  # The kernel reads whole groups of scores.
-        self._tree = ControlTree(
+        # On the host its fields are the device's arrays, whose type depends on the device.
+        self._tree: Any = ControlTree(
             status=device.zeros((STATUS_WIDTH,), K.int32),
             nodes=device.zeros((nodes, system.size + len(system.control_limits)), K.float32),
             node_links=device.zeros((nodes, 2), K.int32),

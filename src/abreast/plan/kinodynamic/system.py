@@ -80,8 +80,9 @@ class System:
             new_rates = leaves(result.tolist() if isinstance(result, np.ndarray) else result)
             if len(new_rates) != self.size:
                 raise AbreastError(f"dynamics returns {len(new_rates)} numbers, but state_limits has {self.size} rows.")
+            new_mean = [total + weight * rate for total, rate in zip(mean.value, new_rates, strict=True)]
             rates.value = new_rates
-            mean.value = [total + weight * rate for total, rate in zip(mean.value, new_rates, strict=True)]
+            mean.value = new_mean
         return [x + seconds * rate for x, rate in zip(state, mean.value, strict=True)]
 
 

@@ -177,7 +177,7 @@ class KinoPax:
         longest_step = K.Var(0.0)
 
         def stepping() -> Condition:
-            return (steps_taken.value < steps) & valid.value & ~in_goal.value
+            return (steps_taken.value < steps) & valid.value & K.logical_not(in_goal.value)
 
         def record_position(index: Integer) -> None:
             for axis, x in zip(trail, system.point(state.value), strict=True):
@@ -191,14 +191,17 @@ class KinoPax:
                     valid.value &= (x >= max(low, -1e30)) & (x <= min(high, 1e30))
                 with K.when(valid.value):
                     length = (system.point(new) - system.point(state.value)).norm()
-                    travelled.value += length
-                    longest_step.value = K.maximum(longest_step.value, length)
+                    new_total = travelled.value + length
+                    new_longest = K.maximum(longest_step.value, length)
+                    travelled.value = new_total
+                    longest_step.value = new_longest
                     errors = system.wrapped([x - goal for x, goal in zip(new, query.goal, strict=True)])
                     scaled = zip(errors, query.inverse_tolerances, strict=True)
                     # It aims a little inside the goal, so that the replay ends there too.
                     in_goal.value = sum((error * inverse) ** 2 for error, inverse in scaled) < 0.9
+                    new_count = steps_taken.value + 1
                     state.value = new
-                    steps_taken.value += 1
+                    steps_taken.value = new_count
             record_position(trail_length.value)
             trail_length.value += 1
         middle = (system.point(start) + system.point(state.value)) * 0.5

@@ -55,10 +55,11 @@ class NeighbourIndex(NamedTuple):
                 cell = K.from_lane(heads, lane)
                 unscanned.value = K.where(K.lane() == lane, math.inf, unscanned.value)
                 size = K.minimum(self.cell_sizes.atomic_load((tree, cell)), CELL_SIZE)
-                in_cell = _scan(self.points, tree, cell * CELL_SIZE, cell * CELL_SIZE + size, q)
-                best.value = tuple(
-                    K.where(in_cell[0] < best.value[0], new, old) for new, old in zip(in_cell, best.value, strict=True)
-                )
+                square, address = _scan(self.points, tree, cell * CELL_SIZE, cell * CELL_SIZE + size, q)
+                least, nearest = best.value
+                least = K.where(square < best.value[0], square, least)
+                nearest = K.where(square < best.value[0], address, nearest)
+                best.value = least, nearest
         squares, addresses = best.value
         K.fence()  # This pairs with the fence in `add`. Without it, ARM may read an id that is older than its point.
         return self.ids.atomic_load((tree, K.from_lane(addresses, K.lane_argmin(squares))))

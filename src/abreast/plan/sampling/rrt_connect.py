@@ -117,7 +117,7 @@ class RrtConnect:
             if placed.joint.kind == "slide"
         ]
         detour = K.sqrt(sum(x * x for x in slide_travel) + _LEAST_DETOUR**2)
-        sample = []
+        sample: list[Scalar] = []
         for placed, share, start, goal in zip(joints.joints, shares, self._end(0), self._end(1), strict=False):
             limits = placed.joint.limits
             low: Scalar = limits[0]
@@ -154,7 +154,7 @@ class RrtConnect:
         def searching() -> Condition:
             out_of_work = self._validator.work.value >= buffers.control[slot, BUDGET]
             may_pause = out_of_work & (source.value < 0) & (slides_left.value == 0)
-            return (buffers.control.atomic_load((slot, STATUS)) == SEARCHING) & ~may_pause
+            return (buffers.control.atomic_load((slot, STATUS)) == SEARCHING) & K.logical_not(may_pause)
 
         for _ in K.while_any(searching):
             # Choose the source and the target.
@@ -164,14 +164,14 @@ class RrtConnect:
                 sample_count.value += 1
                 target.value, new_draws = self._sample(sample_count.value)
                 source.value = last_extended.value
-                with K.when(~repeats_slide):
+                with K.when(K.logical_not(repeats_slide)):
                     smaller = K.astype(trees.size(0) >= trees.size(1), K.int32)
                     tree.value = K.where(sample_count.value % _LARGER_TREE_PERIOD == 0, 1 - smaller, smaller)
                     draws.value = new_draws
-            with K.when((other_node.value < 0) & ~repeats_slide):
+            with K.when((other_node.value < 0) & K.logical_not(repeats_slide)):
                 nearest = trees.nearest(K.where(extending, tree.value, 1 - tree.value), target.value)
                 source.value = K.where(extending, nearest, source.value)
-                with K.when(~extending):
+                with K.when(K.logical_not(extending)):
                     nearest_q = trees.configuration(nearest)
                     other_node.value = nearest
                     target.value = nearest_q
@@ -185,7 +185,7 @@ class RrtConnect:
             longest = K.where(extending, draws.value.longest_step, _CONNECT_STEP)
             arrives = direct.value | (distance <= longest)
             share = K.where(arrives, 1.0, longest / distance)
-            connects = arrives & ~extending
+            connects = arrives & K.logical_not(extending)
             end = [
                 K.where(connects, x_target, K.clip(x + share * dx, *limits))
                 for x, dx, limits, x_target in zip(start, change.value, self._limits, target.value, strict=True)
@@ -200,13 +200,13 @@ class RrtConnect:
                 )
             with K.when(free & connects):
                 trees.connect(source.value, other_node.value)
-            with K.when(free & ~connects):
+            with K.when(free & K.logical_not(connects)):
                 source.value = trees.add(tree.value, end, source.value)
                 with K.when(extending):
                     new_node = source.value
                     target.value = end
                     last_extended.value = new_node
-            with K.when(~free | connects):
+            with K.when(K.logical_not(free) | connects):
                 source.value = _NO_NODE
                 other_node.value = _NO_NODE
         buffers.sample_counts[slot, COUNTER_STRIDE * self._rank] = sample_count.value

@@ -31,7 +31,7 @@ class _Shortcut(NamedTuple):
     a: Configuration
     b: Configuration
     c: Configuration
-    motions: Integer | Condition
+    motions: Integer
 
 
 def _distance(a: Configuration, b: Configuration) -> Scalar:
@@ -98,7 +98,9 @@ class PathSimplifier:
         to_corner = _distance(before, corner.value)
         from_corner = _distance(corner.value, after)
         on_chord = _interpolate(before, after, to_corner / (to_corner + from_corner + 1e-30))
-        untried_detours = K.Var([abs(x - y) for x, y in zip(corner.value, on_chord, strict=True)], uniform=True)
+        untried_detours = K.Var[list[Scalar]](
+            [abs(x - y) for x, y in zip(corner.value, on_chord, strict=True)], uniform=True
+        )
         shortcut = K.Var(_Shortcut(before, before, before, 0), uniform=True)
         trying = K.Var(True, uniform=True)
         for attempt in K.while_any(lambda: trying.value):

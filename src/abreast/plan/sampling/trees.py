@@ -115,9 +115,9 @@ class TreePair:
             with K.when(edge == _LOOKS_FREE):
                 parent = K.where(is_bridge, source, self._link(child, _PARENT))
                 free.value = self._validator.is_free(self.configuration(parent), self.configuration(child))
-            with K.when(free.value & ~is_bridge):
+            with K.when(free.value & K.logical_not(is_bridge)):
                 self._buffers.node_links[self._slot, child, _EDGE] = _FREE
-            with K.when(~free.value & ~is_bridge):
+            with K.when(K.logical_not(free.value) & K.logical_not(is_bridge)):
                 self._prune(child)
         return free.value
 

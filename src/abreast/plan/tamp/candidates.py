@@ -105,7 +105,7 @@ class CandidateOptimiser:
         self._momentum = [K.Scratch(capacity, fill=0.0) for _ in range(_UNKNOWNS)]
         self._grasps = [K.Scratch(MAX_ACTIONS) for _ in range(GRASP.width)]
         self._squared_depths = K.Scratch(capacity, fill=0.0)
-        self._violation = K.Var(0.0)
+        self._violation = K.Var[Scalar](0.0)
         self._random = K.Random(seed, K.index(), attempt)
         self._aligned = self._random.uniform() < _ALIGNED_PROBABILITY
 
@@ -114,7 +114,7 @@ class CandidateOptimiser:
         results = self._results
         first_arm_step = self._placement_steps
         total = first_arm_step + _ARM_STEPS
-        promising = K.Var(True, uniform=True)
+        promising = K.Var[Condition](True, uniform=True)
         for step in K.while_any(lambda: promising.value, limit=total):
             arm_step = step - first_arm_step
             self._violation.value = 0.0
@@ -252,7 +252,8 @@ class CandidateOptimiser:
                 distance = (other_pose.position - pose.position)._replace(z=0.0).norm()
                 with K.when(K.any_lane(distance < item.radius + other.radius + gap)):
                     for other_box in self._boxes(other, other_pose):
-                        level = abs(box.centre.z - other_box.centre.z) < box.half.z + other_box.half.z - 1e-4
+                        height_difference: Scalar = abs(box.centre.z - other_box.centre.z)
+                        level = height_difference < box.half.z + other_box.half.z - 1e-4
                         with K.when(K.any_lane(level)):
                             self._separate((box, other_box), (placement, other_placement), gap, (action, number))
             with K.when(avoids_scene):
@@ -357,7 +358,7 @@ class CandidateOptimiser:
             values = []
             for k, (scale, limit) in enumerate(scales_and_limits):
                 step = _MOMENTUM * self._momentum[k][placement] - _LEARNING_RATE * scale * self._gradient[k][placement]
-                step = self._momentum[k][placement] = K.clip(step, -limit, limit)
-                values.append(self._placements[k][placement] + K.where(enabled, step, 0.0))
+                bounded_step = self._momentum[k][placement] = K.clip(step, -limit, limit)
+                values.append(self._placements[k][placement] + K.where(enabled, bounded_step, 0.0))
                 self._gradient[k][placement] = 0.0
             self._set_placement(placement, *values[:_SLIDE], K.clip(values[_SLIDE], -1.0, 1.0))

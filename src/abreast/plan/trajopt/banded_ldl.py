@@ -37,7 +37,7 @@ class BandedMatrix:
         self._zero(self._first - width, self._first)
         for row in K.loop(self._first, self._end):
             start = row * width
-            scaled = [entries[start + back] for back in range(width)]
+            scaled: list[Scalar] = [entries[start + back] for back in range(width)]
             pivot = scaled[0]
             for back in reversed(range(1, width)):
                 above = [-entries[start + (further - back - back * width)] for further in range(back + 1, width)]
