@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import tyro
 
-from abreast.plan.tamp.tabletop import PROBLEMS, tabletop
+from abreast.plan.tamp.tabletop_problems import PROBLEMS, tabletop
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 

@@ -1,6 +1,5 @@
 """Planning with dynamics. This package offers example systems and courses for `ab.KinodynamicPlanner`."""
 
-from abreast.plan.kinodynamic.courses import Course, course
-from abreast.plan.kinodynamic.systems import double_integrator, dubins_aeroplane, quadrotor
+import lazy_loader
 
-__all__ = ["Course", "course", "double_integrator", "dubins_aeroplane", "quadrotor"]
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -175,6 +175,8 @@ class Searches:
 
     def simplify(self, deadline: float) -> None:
         """Shortens the first slot's path, with a budget that is a cautious guess at what fits before the deadline."""
+        if self._first_control[PATH_LENGTH] <= 2:
+            return
         seconds = min(max(deadline - time.perf_counter(), 0.0), 1.0)
         self._first_control[BUDGET] = int(seconds * _WORK_PER_SECOND / 4)
         self._launch(self._simplify_each_slot)

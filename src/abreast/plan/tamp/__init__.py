@@ -1,5 +1,5 @@
 """Task and motion planning. This package offers the example problems, and `ab.TaskPlanner` solves them."""
 
-from abreast.plan.tamp.tabletop import Tabletop, tabletop
+import lazy_loader
 
-__all__ = ["Tabletop", "tabletop"]
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

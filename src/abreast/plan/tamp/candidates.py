@@ -138,8 +138,8 @@ class CandidateOptimiser:
             results.violations[K.index()] = self._violation.value + K.where(promising.value, 0.0, UNPLACED)
             self._descend((first_arm_step > 0) & promising.value & (step < total - _SETTLING_STEPS))
         for action in K.loop(self._action_count):
-            for k in range(_UNKNOWNS):
-                results.placements[K.index(), action, k] = self._placements[k][self._item_count + action]
+            for column in range(_UNKNOWNS):
+                results.placements[K.index(), action, column] = self._placements[column][self._item_count + action]
 
     def _item(self, number: Integer) -> _TableRow:
         return ITEM.at(self._problem.items, number)
@@ -252,7 +252,7 @@ class CandidateOptimiser:
                 distance = (other_pose.position - pose.position)._replace(z=0.0).norm()
                 with K.when(K.any_lane(distance < item.radius + other.radius + gap)):
                     for other_box in self._boxes(other, other_pose):
-                        height_difference: Scalar = abs(box.centre.z - other_box.centre.z)
+                        height_difference = abs(box.centre.z - other_box.centre.z)
                         level = height_difference < box.half.z + other_box.half.z - 1e-4
                         with K.when(K.any_lane(level)):
                             self._separate((box, other_box), (placement, other_placement), gap, (action, number))

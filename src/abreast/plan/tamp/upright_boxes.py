@@ -22,9 +22,7 @@ class UprightBox(NamedTuple):
 
     def extent(self, direction: Vec3) -> Scalar:
         """Returns how far the box reaches from its centre, along a level direction."""
-        along: Scalar = abs(direction.dot(self.axis))
-        across: Scalar = abs(direction.dot(Z.cross(self.axis)))
-        return self.half.x * along + self.half.y * across
+        return self.half.x * abs(direction.dot(self.axis)) + self.half.y * abs(direction.dot(Z.cross(self.axis)))
 
     def perturbed(self, pivot: Vec3, change: Sequence[Scalar]) -> "UprightBox":
         """Moves the box by (x, y, yaw about the pivot) to first order, so that derivatives need no sines."""
@@ -39,8 +37,7 @@ def separation(a: UprightBox, b: UprightBox) -> Scalar:
     def gaps() -> Iterator[Scalar]:
         for box, other in ((a, b), (b, a)):
             for normal, half in ((box.axis, box.half.x), (Z.cross(box.axis), box.half.y)):
-                between_centres: Scalar = abs(offset.dot(normal))
-                yield between_centres - half - other.extent(normal)
+                yield abs(offset.dot(normal)) - half - other.extent(normal)
 
     return functools.reduce(lambda best, gap: K.where(gap > best, gap, best), gaps())
 

@@ -188,8 +188,7 @@ class CostTerms:
                 line = Vec3(*row[7:10])
                 along = line.unit(Z)
                 rotation = (orientation @ Quat(*row[3:7]).inverse()).log()
-                along_x: Scalar = abs(along.x)
-                across = along.cross(choose(along_x < 0.7, X, Y)).unit(X)
+                across = along.cross(choose(abs(along.x) < 0.7, X, Y)).unit(X)
                 line_weight = K.where(on_line, _LINE_WEIGHT, 0.0)
                 turn_weight = K.where(on_line, _TURN_WEIGHT, 0.0)
                 least_along = K.where(next_on_line, 0.0, line.norm())  # The last sample on a line must be at its end.

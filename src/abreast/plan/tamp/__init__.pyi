@@ -1,0 +1,1 @@
+from .tabletop_problems import Tabletop as Tabletop, tabletop as tabletop
