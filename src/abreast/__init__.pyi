@@ -21,9 +21,18 @@ from .model.robots.named_vehicles import vehicle as vehicle
 from .model.robots.spacecraft import ReactionWheel as ReactionWheel, Spacecraft as Spacecraft, Thruster as Thruster
 from .model.scenes.obstacle_field import Obstacles as Obstacles
 from .model.scenes.terrain import generate_terrain as generate_terrain
+from .plan.constraints import (
+    Approach as Approach,
+    Constraint as Constraint,
+    Retreat as Retreat,
+    StateConstraint as StateConstraint,
+    Upright as Upright,
+)
+from .plan.goals import Goal as Goal, GoalSet as GoalSet, JointGoal as JointGoal, PoseGoal as PoseGoal
 from .plan.ik.solver import IK as IK
 from .plan.kinodynamic.planner import KinodynamicPlanner as KinodynamicPlanner
 from .plan.kinodynamic.system import System as System
+from .plan.limits import Limits as Limits
 from .plan.moveit.planning_scene import read_scene as read_scene
 from .plan.moveit.request import read_request as read_request
 from .plan.mpc import MPC as MPC
