@@ -24,9 +24,19 @@ from .model.robots.named_vehicles import vehicle as vehicle
 from .model.robots.spacecraft import ReactionWheel as ReactionWheel, Spacecraft as Spacecraft, Thruster as Thruster
 from .model.scenes.obstacle_field import Obstacles as Obstacles
 from .model.scenes.terrain import generate_terrain as generate_terrain
+from .plan.constraints import (
+    Approach as Approach,
+    Constraint as Constraint,
+    Retreat as Retreat,
+    StateConstraint as StateConstraint,
+    Upright as Upright,
+)
+from .plan.goals import Goal as Goal, GoalSet as GoalSet, JointGoal as JointGoal, PoseGoal as PoseGoal
 from .plan.ik.solver import IK as IK
 from .plan.kinodynamic.planner import KinodynamicPlanner as KinodynamicPlanner
 from .plan.kinodynamic.system import System as System
+from .plan.limits import Limits as Limits
+from .plan.moveit.joint_limits import read_limits as read_limits
 from .plan.moveit.planning_scene import read_scene as read_scene
 from .plan.moveit.request import read_request as read_request
 from .plan.mppi import MPC as MPC
@@ -43,8 +53,7 @@ from .plan.plan import Plan as Plan
 from .plan.planner import Planner as Planner
 from .plan.scene import Scene as Scene
 from .plan.tamp.planner import TaskPlanner as TaskPlanner
-from .plan.tamp.things import Grasp as Grasp, Gripper as Gripper, Item as Item, Surface as Surface
-from .plan.trajopt.limits import read_limits as read_limits
+from .plan.tamp.problem import Grasp as Grasp, Gripper as Gripper, Item as Item, Surface as Surface
 from .plan.trajopt.move import Move as Move
 from .rendering.camera import Camera as Camera
 from .sim.physics import Physics as Physics

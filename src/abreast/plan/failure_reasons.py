@@ -4,9 +4,8 @@ import numpy as np
 
 from abreast.plan.collision.results import NO_COLLISION
 from abreast.plan.collision.world import CollisionWorld
-from abreast.plan.lift_off import DEEPEST
-from abreast.plan.sampling.buffers import BEYOND_LIMITS, FURTHEST, MAX_ENDS
-from abreast.plan.sampling.launch import Searches
+from abreast.plan.sampling.buffers import BEYOND_LIMITS, MAX_ENDS, MAX_JOINT_VALUE
+from abreast.plan.sampling.launch import SearchLauncher
 
 TIME_RAN_OUT = "Time ran out"
 
@@ -14,7 +13,7 @@ TIME_RAN_OUT = "Time ran out"
 class FailureReasons:
     """Explains failures in the scene that `collisions` has loaded. A fault is a colliding pair, or BEYOND_LIMITS."""
 
-    def __init__(self, collisions: CollisionWorld, searches: Searches) -> None:
+    def __init__(self, collisions: CollisionWorld, searches: SearchLauncher) -> None:
         self._collisions = collisions
         self._searches = searches
 
@@ -30,7 +29,9 @@ class FailureReasons:
         """Names the joint that is beyond its limit at `q`, or the two things that collide."""
         collisions = self._collisions
         if part == BEYOND_LIMITS:
-            low, high = np.clip([placed.joint.limits for placed in collisions.joints.joints], -FURTHEST, FURTHEST).T
+            low, high = np.clip(
+                [placed.joint.limits for placed in collisions.joints.joints], -MAX_JOINT_VALUE, MAX_JOINT_VALUE
+            ).T
             k = int(np.maximum(low - q, q - high).argmax())
             return f"{collisions.joints.names[k]!r} is at {q[k]:.5g}, and ranges from {low[k]:.5g} to {high[k]:.5g}."
         first, second = collisions.names(part, other) or ("", "")
@@ -49,7 +50,7 @@ class FailureReasons:
             return f"If it stands there, call scene.allow({second!r}, [{first!r}])."
         if collisions.resting(part, other):
             return (
-                f"A held object may rest {1000 * DEEPEST:g} mm deep at most, "
+                f"A held object may rest {1000 * MAX_RESTING_DEPTH:g} mm deep at most, "
                 "and a stroke there must lead away from all that it touches."
             )
         if other >= 0 and robot_part.visual:
