@@ -4,6 +4,7 @@ import numpy as np
 
 from abreast.plan.collision.results import NO_COLLISION
 from abreast.plan.collision.world import CollisionWorld
+from abreast.plan.lift_off import MAX_RESTING_DEPTH
 from abreast.plan.sampling.buffers import BEYOND_LIMITS, MAX_ENDS, MAX_JOINT_VALUE
 from abreast.plan.sampling.launch import SearchLauncher
 
@@ -77,12 +78,14 @@ class FailureReasons:
         blocked = self.along(np.r_[ends[:1], valid[:1]])
         where = ""
         if blocked:
-            where = f" The straight way is blocked {blocked[0]:.0%} along, at {listed(blocked[1])}: {blocked[2]}"
+            where = (
+                f" The straight way is blocked {blocked[0]:.0%} along, at {format_numbers(blocked[1])}: {blocked[2]}"
+            )
         return (
             f"{TIME_RAN_OUT} after {timeout:g} s.{where} There may be no path: allow more time, or move the obstacles."
         )
 
 
-def listed(values: np.ndarray) -> str:
+def format_numbers(values: np.ndarray) -> str:
     """Formats numbers to three decimals, without negative zeros."""
     return str((np.round(values, 3) + 0.0).tolist())

@@ -253,7 +253,7 @@ class CandidateOptimiser:
                 distance = (other_pose.position - pose.position)._replace(z=0.0).norm()
                 with K.when(K.any_lane(distance < item.radius + other.radius + gap)):
                     for other_box in self._boxes(other, other_pose):
-                        height_difference = abs(box.centre.z - other_box.centre.z)
+                        height_difference = K.absolute(box.centre.z - other_box.centre.z)
                         level = height_difference < box.half.z + other_box.half.z - 1e-4
                         with K.when(K.any_lane(level)):
                             self._separate((box, other_box), (placement, other_placement), gap, (action, number))

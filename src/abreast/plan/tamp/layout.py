@@ -62,7 +62,7 @@ def _bounding_box(shape: Obstacle, pose: Pose) -> _BoundingBox:
     if bounds is None:
         raise AbreastError(f"An item's shape cannot be empty, as {shape!r} is.")
     pose = pose @ bounds.T_obstacle_box
-    half, _, rounding = bounds.box
+    half, _, rounding = (np.array(sizes, float) for sizes in bounds.box)
     yaw = _yaw(pose)
     tilt = (level_pose((0, 0, 0), -yaw) @ pose).matrix()[:3, :3]
     return _BoundingBox(pose.position, abs(tilt) @ half + rounding, yaw)

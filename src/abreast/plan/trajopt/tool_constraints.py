@@ -9,7 +9,7 @@ from abreast.geometry.pose import Pose
 from abreast.model.kinematics.batched import Kinematics
 from abreast.model.kinematics.joint_set import Hold
 from abreast.plan.constraints import Constraint, Retreat, StrokeConstraint, Upright
-from abreast.plan.failure_reasons import listed
+from abreast.plan.failure_reasons import format_numbers
 from abreast.plan.goals import Goal, PoseGoal, target_row
 from abreast.plan.ik.solver import IK, IkResult
 from abreast.plan.lift_off import AT_GOAL, AT_START
@@ -146,7 +146,7 @@ class ToolGuide:
         """Says in words where the point is that lies that share of the way along a line."""
         distance = share * np.linalg.norm(line.offset)
         position = line.pose.position + share * line.offset
-        return f"{distance:.3f} m from the {'start' if end == AT_START else 'goal'}, at {listed(position)}"
+        return f"{distance:.3f} m from the {'start' if end == AT_START else 'goal'}, at {format_numbers(position)}"
 
     def _solve_ik(self, targets: Pose, near: np.ndarray) -> IkResult:
         return self._solver.solve(targets, near=near, hold=self._hold, tolerance=(2e-4, 2e-3), thorough=False)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from abreast.plan.constraints import state_constraints
-from abreast.plan.failure_reasons import FailureReasons, listed
+from abreast.plan.failure_reasons import FailureReasons, format_numbers
 from abreast.plan.limits import JointBounds
 from abreast.plan.query import PlanningQuery
 from abreast.plan.trajopt.curves import Curve
@@ -99,13 +99,13 @@ class CurveVerifier:
         samples = int(np.clip(np.ceil(travel / _CONSTRAINT_SPACING), _SAMPLES_PER_PIECE, _MAX_SAMPLES_PER_PIECE))
         states = curve.sampled(samples)
         violation = self._optimiser.evaluator.violation(self._constraints, states, self._held)
-        return f"at {listed(states[violation[0]])}, {violation[1]}" if violation else ""
+        return f"at {format_numbers(states[violation[0]])}, {violation[1]}" if violation else ""
 
     def fault(self, curve: Curve) -> str:
         """Returns what is wrong with a curve however slowly it is run, or an empty string."""
         if blocked := self._reasons.along(curve.sampled(_SAMPLES_PER_PIECE)):
             _, q, cause = blocked
-            return f"at {listed(q)}, {cause}"
+            return f"at {format_numbers(q)}, {cause}"
         return self.fault_besides_collision(curve)
 
     def fault_besides_collision(self, curve: Curve) -> str:
@@ -115,13 +115,13 @@ class CurveVerifier:
         if len(outside := np.argwhere(~bounds.contain(states))):
             row, k = outside[0]
             joint = self._optimiser.joints.names[k]
-            return f"at {listed(states[row])}, {joint!r} leaves {bounds.low[k]:.4g} to {bounds.high[k]:.4g}."
+            return f"at {format_numbers(states[row])}, {joint!r} leaves {bounds.low[k]:.4g} to {bounds.high[k]:.4g}."
         if shortfall := self._torque_shortfall(states):
-            return f"at {listed(states[shortfall[0]])}, {shortfall[1]}"
+            return f"at {format_numbers(states[shortfall[0]])}, {shortfall[1]}"
         if self._guide and not self._guide.stays_upright(states):
             tilts = self._guide.tilts(states)
             return (
-                f"at {listed(states[tilts.argmax()])}, the tool tilts by {tilts.max():.3f} rad, "
+                f"at {format_numbers(states[tilts.argmax()])}, the tool tilts by {tilts.max():.3f} rad, "
                 f"and upright= allows {self._guide.max_tilt:g}."
             )
         return self.constraint_fault(curve)
