@@ -5,12 +5,12 @@ import itertools
 import numpy as np
 import pytest
 import trimesh
-from abreast.view.scenery import draw_obstacle
 
 import abreast as ab
 from abreast import kernel as K
 from abreast.geometry.vector import Vec3
 from abreast.plan.collision.signed_distance_field import SignedDistanceField
+from abreast.view.planning_scene import draw_obstacle
 
 STRAIGHT = np.zeros(5)
 RING = np.array([0.76, 0.02, 0.24])  # the centre of the arm's last link, when the arm is straight
