@@ -1,4 +1,4 @@
-"""Every contact as MuJoCo describes it, in one list, for sensors and for `Sim.contacts`."""
+"""The solved contacts in one list and in MuJoCo's conventions, for sensors and for `Sim.contacts`."""
 
 import functools
 from typing import Any, NamedTuple
@@ -8,97 +8,137 @@ from abreast.geometry.spatial import Spatial
 from abreast.geometry.vector import Mat3, Vec3
 from abreast.kernel import Scalar
 from abreast.sim.rigid.constraints.invweight import refresh_inverse_inertias
-from abreast.sim.rigid.constraints.rows import Rates
+from abreast.sim.rigid.constraints.rows import MotionTables
 from abreast.sim.rigid.forward import ForwardDynamics, ForwardResult, StageInput
 from abreast.sim.state import State
 
+_FIRST_CAPACITY = 8  # contacts for each world
+_SPARE_CAPACITY = 4
+
 
 class ContactReading(NamedTuple):
-    pair: Scalar  # among the collision model's
-    exists: K.Condition
+    """One contact inside a kernel. Its position in the world is `origin + point`."""
+
+    pair: Scalar  # an index into the collision model's pairs
+    exists: K.Condition  # whether this lane has the contact, since a group's lanes share one list
     distance: Scalar
     origin: Vec3
-    point: Vec3  # from the origin
-    frame: Mat3  # the normal, from the first geom to the second, and two tangents
-    force: Vec3  # on the second geom, in that frame
-    torque: Vec3
-    velocity: Spatial  # of the second geom against the first, at the point and in that frame
+    point: Vec3
+    frame: Mat3  # Its columns are the normal, from the first geom to the second, and two tangents.
+    force: Vec3  # on the second geom, in the axes of `frame`
+    torque: Vec3  # likewise
+    velocity: Spatial  # of the second geom relative to the first, at the contact and in the axes of `frame`
 
 
-def read_contacts(found: ForwardResult) -> K.Records[ContactReading]:
-    readings: K.Records[ContactReading] = K.Records(sum(rows.blocks.capacity for rows, _ in found.contacts))
-    for rows, forces in found.contacts:
+def read_contacts(result: ForwardResult) -> K.Records[ContactReading]:
+    """Return the contacts of all the sets of rows, with the forces that the solver found."""
+    readings: K.Records[ContactReading] = K.Records(sum(rows.blocks.capacity for rows, _ in result.contacts))
+    for rows, forces in result.contacts:
         pairs = K.Table([(pair.number, pair.reach) for pair in rows.contacts.pairs])
-        rates = Rates(rows.places, found.motion.qvel)
-        for k, block in rows.each():
+        qvel = MotionTables(rows.links, result.motion.qvel)
+        for k, block in rows.indexed_blocks():
             contact = rows.contacts.found[k]
-            (number, reach), sign = pairs[contact.pair], rows.pairs[contact.pair].sign
-            frame, motion = (
-                Mat3(contact.normal, contact.tangent, contact.normal.cross(contact.tangent)),
-                rows.relative(block, rates),
-            )
+            number, reach = pairs[contact.pair]
+            sign = rows.pairs[contact.pair].sign
+            frame = Mat3(contact.normal, contact.tangent, contact.normal.cross(contact.tangent))
+            motion = rows.relative_motion(block, qvel)
             velocity = Spatial(*map(frame.apply_transposed, (motion.angular, motion.at(contact.point)))) * sign
-            place = contact.distance, contact.origin, contact.point, frame
+            exists = contact.distance <= reach
+            force, torque = rows.local_force_and_torque(block, forces(k))
             readings.append(
-                ContactReading(number, contact.distance <= reach, *place, *rows.in_frame(block, forces(k)), velocity)
+                ContactReading(
+                    number, exists, contact.distance, contact.origin, contact.point, frame, force, torque, velocity
+                )
             )
     return readings
 
 
 class Contacts(NamedTuple):
-    """Each world's first `count` rows are its contacts. The others are zeros, with geoms of −1."""
+    """The contacts of every world, as arrays on the simulation's device. Vectors are in the world's axes.
 
-    count: Any  # (worlds,)
-    geoms: Any  # (worlds, rows, 2): places in `sim.geom_names`
-    position: Any  # (worlds, rows, 3)
-    normal: Any  # from the first geom to the second
-    distance: Any  # (worlds, rows): negative where they overlap
-    force: Any  # on the second geom
+    A world's first `count` rows are its contacts. Its other rows are zeros, with geoms of −1.
+
+    Attributes:
+        count: (worlds,).
+        geoms: (worlds, rows, 2), as indices into `sim.geom_names`.
+        position: (worlds, rows, 3), in metres.
+        normal: (worlds, rows, 3), from the first geom to the second.
+        distance: (worlds, rows), in metres. It is negative where the geoms overlap.
+        force, torque: (worlds, rows, 3), on the second geom, in newtons and newton-metres.
+    """
+
+    count: Any
+    geoms: Any
+    position: Any
+    normal: Any
+    distance: Any
+    force: Any
     torque: Any
 
 
 class ContactLister:
+    """Evaluates the forward dynamics at the present state, and lists the contacts. The state does not change."""
+
     def __init__(self, dynamics: ForwardDynamics, state: State) -> None:
-        self._dynamics, self._state, self._rows = dynamics, state, 8
+        self._dynamics = dynamics
+        self._state = state
+        self._capacity = _FIRST_CAPACITY
         self._kernel = K.Kernel(functools.partial(_list_contacts, dynamics), state.qpos.dtype)
 
     def list(self) -> Contacts:
-        qpos, rows = self._state.qpos, self._rows
-
-        def new(shape: tuple[int, ...], dtype: K.DType = qpos.dtype) -> K.Batch:
-            return K.Batch(qpos.worlds, shape, dtype, qpos.device)
-
-        reals = map(new, ((rows, 3), (rows, 3), (rows,), (rows, 3), (rows, 3)))
-        listed = Contacts(*(batch.array for batch in (new((), K.int32), new((rows, 2), K.int32), *reals)))
-        slip = new(self._state.slip.shape)  # Finding forces in closed form moves this memory on.
-        listed.geoms[...], slip.array[...] = -1, self._state.slip.array
+        """Return the contacts, with as many rows as the world that has the most."""
+        qpos = self._state.qpos
+        contacts = self._empty_contacts()
         if self._dynamics.collision.pairs:
+            # The closed-form solver advances `slip`, so the kernel gets a copy.
+            slip = self._zeros(self._state.slip.shape)
+            slip.array[...] = self._state.slip.array
             state = self._state._replace(arrays=self._state.arrays | {"slip": slip})
-            self._kernel.launch(qpos.worlds, state, listed, device=qpos.device)
-        if (most := int(qpos.device.to_numpy(listed.count).max())) <= rows:
-            return Contacts(listed.count, *(array[:, :most] for array in listed[1:]))
-        self._rows = most + 4
-        return self.list()
+            self._kernel.launch(qpos.worlds, state, contacts, device=qpos.device)
+        max_count = int(qpos.device.to_numpy(contacts.count).max())
+        if max_count > self._capacity:
+            self._capacity = max_count + _SPARE_CAPACITY
+            return self.list()
+        return Contacts(contacts.count, *(array[:, :max_count] for array in contacts[1:]))
+
+    def _zeros(self, shape: tuple[int, ...], dtype: K.DType | None = None) -> K.Batch:
+        qpos = self._state.qpos
+        return K.Batch(qpos.worlds, shape, dtype or qpos.dtype, qpos.device)
+
+    def _empty_contacts(self) -> Contacts:
+        rows = self._capacity
+        contacts = Contacts(
+            count=self._zeros((), K.int32).array,
+            geoms=self._zeros((rows, 2), K.int32).array,
+            position=self._zeros((rows, 3)).array,
+            normal=self._zeros((rows, 3)).array,
+            distance=self._zeros((rows,)).array,
+            force=self._zeros((rows, 3)).array,
+            torque=self._zeros((rows, 3)).array,
+        )
+        contacts.geoms[...] = -1
+        return contacts
 
 
-def _list_contacts(dynamics: ForwardDynamics, state: State, listed: Contacts) -> None:
-    """A kernel. It counts all contacts, and lists those that fit."""
-    i, count = K.index(), K.Var(0)
+def _list_contacts(dynamics: ForwardDynamics, state: State, out: Contacts) -> None:
+    """Count all of a world's contacts, and write as many as fit. This is a kernel."""
+    i = K.index()
+    count = K.Var(0)
     refresh_inverse_inertias(dynamics.model, dynamics.collision, state)
     geoms = K.Table([pair.geoms for pair in dynamics.collision.pairs])
-    for own in read_contacts(dynamics.evaluate(state, StageInput.load(state))):
-        with K.when(own.exists):
-            with K.when(count.value < listed.distance.shape[1]):
-                vectors = (
-                    geoms[own.pair],
-                    own.origin + own.point,
-                    own.frame.x,
-                    *map(own.frame.apply, (own.force, own.torque)),
+    for reading in read_contacts(dynamics.evaluate(state, StageInput.load(state))):
+        with K.when(reading.exists):
+            with K.when(count.value < out.distance.shape[1]):
+                outputs = (
+                    (out.geoms, geoms[reading.pair]),
+                    (out.position, reading.origin + reading.point),
+                    (out.normal, reading.frame.x),
+                    (out.force, reading.frame.apply(reading.force)),
+                    (out.torque, reading.frame.apply(reading.torque)),
                 )
-                arrays = listed.geoms, listed.position, listed.normal, listed.force, listed.torque
-                for array, values in zip(arrays, vectors, strict=True):
+                for array, values in outputs:
                     for axis, value in enumerate(values):
                         array[i, count.value, axis] = value
-                listed.distance[i, count.value] = own.distance
+                out.distance[i, count.value] = reading.distance
             count.value += 1
-    listed.count[i] = count.value
+    out.count[i] = count.value

@@ -1,13 +1,12 @@
-"""Contacts as constraints.
+"""Contacts as constraints, with pyramidal or elliptic friction cones.
 
-A contact has a basis of wrenches: b₀ along its normal, and one for each direction of friction, scaled by its
-coefficient. A pyramid's rows are its edges b₀ ± bₖ. An elliptic cone's are the basis itself.
+A contact has a basis of `condim` wrenches: b₀ along its normal, and one for each direction of friction, scaled by its
+coefficient. The rows of a pyramid are its edges, b₀ ± bₖ. The rows of an elliptic cone are the basis itself.
 """
 
-import functools
-import itertools
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from abc import abstractmethod
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import mujoco
 
@@ -17,213 +16,266 @@ from abreast.geometry.vector import TINY, Vec3, dot
 from abreast.kernel import Scalar
 from abreast.sim.rigid.collision.detection import Contact, ContactList
 from abreast.sim.rigid.collision.pairs import Pair
-from abreast.sim.rigid.constraints.costs import Block, Cone, Pushing
-from abreast.sim.rigid.constraints.impedance import Softness, stiffest
-from abreast.sim.rigid.constraints.rows import TRIANGLE, Loads, Places, Rates, RowSet, Stiffness
+from abreast.sim.rigid.constraints.costs import EllipticConeCost, RowBlock, UnilateralCost
+from abreast.sim.rigid.constraints.impedance import SolverParameters, max_relative_weight
+from abreast.sim.rigid.constraints.rows import LOWER_TRIANGLE, ConstraintSums, ContactLinks, MotionTables, RowSet
 from abreast.sim.rigid.model import RigidModel
-from abreast.sim.rigid.solver.tiled_cholesky import TiledMatrix, tiles_between
 from abreast.sim.rigid.unsupported import member
 from abreast.sim.state import Parameters
 
-_LEAST_FRICTION = 1e-5
-_MIX_FRICTION = {"max": K.maximum, "min": K.minimum, "geometric": lambda a, b: K.sqrt(a * b)}
+_MIN_FRICTION = 1e-5
+_MIX_FRICTION: dict[str, Callable[[Scalar, Scalar], Scalar]] = {
+    "max": K.maximum,
+    "min": K.minimum,
+    "geometric": lambda a, b: K.sqrt(a * b),
+}
 
 
-class _Jacobian(NamedTuple):
-    pair: Scalar
-    slots: list[Scalar]  # the second geom's link, or the one that moves; then the first's, if both do
-    basis: list[Spatial]  # the wrenches on the first of those
-    lever: Vec3
-    scales: list[Scalar]  # of the basis
+class ContactJacobian(NamedTuple):
+    """A contact's Jacobian, as wrenches on its primary link: the second geom's if that moves, or else the first's."""
+
+    pair: Scalar  # an index into `ContactRows.pairs`
+    slots: list[Scalar]  # the primary link's, and then the other link's if both move
+    basis: list[Spatial]  # about the primary link's origin, in the world's axes
+    lever: Vec3  # from the other link's origin to the primary link's
+    scales: list[Scalar]  # the factor by which each wrench of the basis exceeds a unit force or torque
 
 
-class _PairRow(NamedTuple):
-    slots: list[Scalar]
-    sign: Scalar  # −1 if only the first geom moves
+class _PairConstants(NamedTuple):
+    """What all the contacts of one candidate pair share."""
+
+    slots: list[Scalar]  # as in `ContactJacobian`
+    sign: Scalar  # −1 if the primary link is the first geom's, and otherwise 1
     margin: Scalar
-    softness: Softness
-    friction_damper: Scalar
-    links: list[Scalar]  # rows of the inverse inertias
-    frictions: list[Scalar]  # rows of the friction coefficients
-    give: Scalar  # adds to the inverse inertias
+    solver: SolverParameters
+    friction_damping: Scalar  # b of the friction rows
+    links: list[Scalar]  # indices into `ContactRows.moving_links`
+    frictions: list[Scalar]  # the two rows of the table of friction coefficients that are mixed
+    extra_inverse_inertia: Scalar
 
 
-def moving_links(model: RigidModel, pair: Pair) -> list[int]:
-    """Those that a contact pushes, the second geom's first."""
-    return [link for link, moving in zip(pair.links[::-1], pair.moving[::-1], strict=True) if moving]
+class ContactRegularisation(NamedTuple):
+    """What `solref`, `solimp` and the kind of cone make of one contact."""
+
+    weight: Scalar
+    aref_at_rest: Scalar  # along the unit normal
+    normal_scale: Scalar  # the length of b₀, which is also an elliptic cone's slope μ
 
 
-def _give_of_pivoted(mj: Any, pair: Pair) -> float:
-    """Zero, unless no centre of mass can move, as where a file puts each at its joint. MuJoCo's contact is then
-    infinitely stiff, and its solver stalls. This is the inverse inertia of a point halfway out on the geoms."""
-    linear, angular = mj.body_invweight0[list(pair.links)].T
-    turning = float(angular @ (mj.geom_rbound[list(pair.geoms)] / 2) ** 2)
-    return turning if linear.sum() < 1e-9 * turning else 0.0
+def moving_links(pair: Pair) -> list[int]:
+    """Return the links of a pair that can move, with the second geom's first."""
+    return [link for link, moves in zip(pair.links[::-1], pair.moving[::-1], strict=True) if moves]
+
+
+def _extra_inverse_inertia(model: RigidModel, pair: Pair) -> float:
+    """Return zero, unless neither link's centre of mass can move, as when a file puts each at its joint.
+
+    MuJoCo's contact is then infinitely stiff, and its solver stalls. The result in that case is the inverse inertia of
+    a point halfway out on the geoms.
+    """
+    mj = model.mujoco
+    translational, rotational = mj.body_invweight0[list(pair.links)].T
+    halfway_out = float(rotational @ (mj.geom_rbound[list(pair.geoms)] / 2) ** 2)
+    return halfway_out if translational.sum() < 1e-9 * halfway_out else 0.0
+
+
+def _five_coefficients(friction: list[Scalar]) -> list[Scalar]:
+    """Expand a geom's sliding, torsional and rolling friction to a contact's two, one and two. A pair has all five."""
+    return friction if len(friction) == 5 else [friction[k] for k in (0, 0, 1, 2, 2)]
 
 
 class ContactRows(RowSet):
-    """With pyramids."""
+    """A block for each contact of one list. A subclass says how the rows are made from the basis.
 
-    law: Any = Pushing()
+    Attributes:
+        pairs: the constants of each of the list's candidate pairs.
+        moving_links: the links that move, among those of the pairs.
+    """
 
     def __init__(
-        self, model: RigidModel, parameters: Parameters, contacts: ContactList, places: Places, velocity: Rates
+        self,
+        model: RigidModel,
+        parameters: Parameters,
+        contacts: ContactList,
+        links: ContactLinks,
+        velocity: MotionTables,
     ) -> None:
-        self.contacts, self.coupled, self._model = contacts, contacts.coupled, model
-        links: dict[int, int] = {}
-        frictions: dict[tuple[str, int], int] = {}
+        self.contacts = contacts
+        self.coupled = contacts.coupled
+        self.links = links
+        self._options = model.mujoco.opt
+        link_rows: dict[int, int] = {}
+        friction_rows: dict[tuple[str, int], int] = {}
 
-        def row(pair: Pair) -> _PairRow:
-            moving = moving_links(model, pair)
-            return _PairRow(
-                slots=[places.slots[model.tree.weld_roots[link]] for link in moving],
+        def constants(pair: Pair) -> _PairConstants:
+            moving = moving_links(pair)
+            return _PairConstants(
+                slots=[links.slots[model.tree.weld_roots[link]] for link in moving],
                 sign=1.0 if pair.moving[1] else -1.0,
                 margin=pair.margin,
-                softness=pair.softness,
-                friction_damper=pair.friction_damper,
-                links=[links.setdefault(link, len(links)) for link in moving],
-                frictions=[frictions.setdefault(source, len(frictions)) for source in pair.frictions],
-                give=_give_of_pivoted(model.mujoco, pair),
+                solver=pair.solver_parameters,
+                friction_damping=pair.friction_damper,
+                links=[link_rows.setdefault(link, len(link_rows)) for link in moving],
+                frictions=[friction_rows.setdefault(source, len(friction_rows)) for source in pair.frictions],
+                extra_inverse_inertia=_extra_inverse_inertia(model, pair),
             )
 
-        self.pairs = K.Table([row(pair) for pair in contacts.pairs])
-        self.links, self.places = list(links), places
-        self.slots = () if self.coupled else [places.slots[model.tree.weld_roots[link]] for link in links]
-        self._inverse_inertias = K.Table([parameters("body_invweight0", link, 0) for link in links])
-        coefficients = [parameters(*source) for source in frictions]
-        # A geom has one coefficient each for sliding, spinning and rolling; a contact has two, one and two.
-        self._frictions = K.Table([mu if len(mu) == 5 else [mu[k] for k in (0, 0, 1, 2, 2)] for mu in coefficients])
+        self.pairs = K.Table([constants(pair) for pair in contacts.pairs])
+        self.moving_links = list(link_rows)
+        if not self.coupled:
+            self.slots = [links.slots[model.tree.weld_roots[link]] for link in link_rows]
+        self._inverse_inertias = K.Table([parameters("body_invweight0", link, 0) for link in link_rows])
+        self._frictions = K.Table([_five_coefficients(parameters(*source)) for source in friction_rows])
         self.blocks = contacts.found.map(lambda contact: self._block(contact, velocity))
 
-    def _block(self, contact: Contact, velocity: Rates) -> Block:
-        options, dimension, pair = self._model.mujoco.opt, self.contacts.dimension, self.pairs[contact.pair]
-        mix = _MIX_FRICTION[member(mujoco.mjtFricMix, options.fricmix)]
-        mu = [
-            K.clip(mix(a, b), _LEAST_FRICTION)
-            for a, b in zip(*(self._frictions[k] for k in pair.frictions), strict=True)
-        ]
-        inverse_inertia = sum(self._inverse_inertias[link] for link in pair.links) + pair.give
-        respond = functools.partial(pair.softness.response, contact.distance - pair.margin, inverse_inertia)
-        weight, reference, slope = self._cone(respond, inverse_inertia, mu[0], max(options.impratio, TINY))
-        normal_scale = 1.0 if slope is None else slope
-        frame, scales = (contact.normal, contact.tangent, contact.normal.cross(contact.tangent)), [normal_scale, *mu]
+    @abstractmethod
+    def _regularise(
+        self, solver: SolverParameters, violation: Scalar, inverse_inertia: Scalar, mu: Scalar, impratio: float
+    ) -> ContactRegularisation:
+        """Return a contact's weight and reference acceleration. `mu` is its first coefficient of sliding friction."""
+
+    @abstractmethod
+    def _basis_to_rows(self, values: Sequence[Scalar]) -> list[Scalar]:
+        """Convert velocities or accelerations along the basis to those of the rows."""
+
+    @abstractmethod
+    def basis_forces(self, forces: Sequence[Scalar]) -> list[Scalar]:
+        """Convert the rows' forces to multiples of the basis wrenches. This is the transpose of `_basis_to_rows`."""
+
+    @abstractmethod
+    def _hessian_times_basis(self, cost_hessian: Sequence[Scalar], basis: Sequence[Spatial]) -> list[Spatial]:
+        """Return Σₖ Wⱼₖ bₖ for each j, where W is the cost's Hessian in the coordinates of the basis."""
+
+    def _block(self, contact: Contact, velocity: MotionTables) -> RowBlock:
+        condim = self.contacts.dimension
+        pair = self.pairs[contact.pair]
+        mix = _MIX_FRICTION[member(mujoco.mjtFricMix, self._options.fricmix)]
+        first, second = (self._frictions[row] for row in pair.frictions)
+        mu = [K.clip(mix(a, b), _MIN_FRICTION) for a, b in zip(first, second, strict=True)]
+        inverse_inertia = sum(self._inverse_inertias[link] for link in pair.links) + pair.extra_inverse_inertia
+        violation = contact.distance - pair.margin
+        impratio = max(self._options.impratio, TINY)
+        weight, aref_at_rest, normal_scale = self._regularise(pair.solver, violation, inverse_inertia, mu[0], impratio)
+
+        # The basis has forces along the contact frame's three axes, and then torques about them.
+        frame = contact.normal, contact.tangent, contact.normal.cross(contact.tangent)
+        scales = [normal_scale, *mu]
         axes = [axis * (scale * pair.sign) for axis, scale in zip(frame + frame, scales, strict=True)]
-        basis = [*(Spatial.along(axis, contact.point) for axis in axes[:3]), *map(Spatial, axes[3:])][:dimension]
-        exists = contact.distance < pair.margin
-        jacobian = _Jacobian(contact.pair, pair.slots, basis, contact.lever, scales[:dimension])
-        block = Block(K.where(exists, weight, 0.0), slope, [], jacobian)
-        normal, *others = self.in_basis(block, velocity)
-        reference = K.where(exists, reference, 0.0) * normal_scale  # The distance may be infinite.
-        references = [reference - pair.softness.damper * normal, *(-(pair.friction_damper * own) for own in others)]
-        return block._replace(references=self._rows(references))
+        basis = [*(Spatial.along(axis, contact.point) for axis in axes[:3]), *map(Spatial, axes[3:])]
+        jacobian = ContactJacobian(contact.pair, pair.slots, basis[:condim], contact.lever, scales[:condim])
 
-    def _cone(self, respond: Any, inverse_inertia: Scalar, mu: Scalar, impratio: float) -> tuple[Scalar, ...]:
-        """The weight, the normal's reference at rest, and an elliptic cone's slope, which also scales b₀."""
-        # This gives the pyramid the same softness in friction as the elliptic cone has.
-        return *respond((1.0 + mu * mu) * mu * mu * (2.0 / impratio) if self.contacts.dimension > 1 else 1.0), None
+        is_active = contact.distance < pair.margin
+        block = RowBlock(K.where(is_active, weight, 0.0), normal_scale, [], jacobian)
+        normal_speed, *friction_speeds = self.basis_times(block, velocity)
+        aref_at_rest = K.where(is_active, aref_at_rest, 0.0) * normal_scale  # An inactive distance may be infinite.
+        normal_aref = aref_at_rest - pair.solver.damping * normal_speed
+        friction_aref = [-(pair.friction_damping * speed) for speed in friction_speeds]
+        return block._replace(aref=self._basis_to_rows([normal_aref, *friction_aref]))
 
-    def _rows(self, values: Sequence[Scalar]) -> list[Scalar]:
-        """From one value for each basis wrench to one for each row."""
-        normal, *frictions = values
-        return [edge for value in frictions for edge in (normal + value, normal - value)] or [normal]
+    def relative_motion(self, block: RowBlock, vector: MotionTables) -> Spatial:
+        """Return the primary link's motion relative to the other link, about the primary link's origin."""
+        motions = [vector.links[slot] for slot in block.jacobian.slots]
+        if not self.coupled:
+            return motions[0]
+        primary, other = motions
+        return primary + Spatial(other.angular, other.at(block.jacobian.lever)) * -1.0
 
-    def amounts(self, forces: Sequence[Scalar]) -> list[Scalar]:
-        """From the rows' forces to those of the basis."""
-        return [sum(forces), *(plus - minus for plus, minus in zip(forces[::2], forces[1::2], strict=False))]
-
-    def _weighed(self, curvatures: Sequence[Scalar], basis: Sequence[Spatial]) -> list[Spatial]:
-        """W·basis, where W is the rows' curvature in the basis: an arrowhead matrix."""
-        first_row = self.amounts(curvatures)
-        diagonal = [plus + minus for plus, minus in zip(curvatures[::2], curvatures[1::2], strict=False)]
-        normal = sum((b * w for b, w in zip(basis[1:], first_row[1:], strict=True)), basis[0] * first_row[0])
-        return [normal, *(basis[0] * w + b * d for b, w, d in zip(basis[1:], first_row[1:], diagonal, strict=True))]
-
-    def relative(self, block: Block, rates: Rates) -> Spatial:
-        """The motion of the first of its slots, against the other geom's."""
-        motion, *others = (rates.links[slot] for slot in block.jacobian.slots)
-        return sum((Spatial(own.angular, own.at(block.jacobian.lever)) * -1.0 for own in others), motion)
-
-    def in_basis(self, block: Block, rates: Rates) -> list[Scalar]:
-        motion = self.relative(block, rates)
+    def basis_times(self, block: RowBlock, vector: MotionTables) -> list[Scalar]:
+        """Return the product of each basis wrench with the relative motion."""
+        motion = self.relative_motion(block, vector)
         return [wrench.dot(motion) for wrench in block.jacobian.basis]
 
-    def measure(self, block: Block, rates: Rates) -> list[Scalar]:
-        return self._rows(self.in_basis(block, rates))
+    def jac_times(self, block: RowBlock, vector: MotionTables) -> list[Scalar]:
+        return self._basis_to_rows(self.basis_times(block, vector))
 
-    def push(self, block: Block, forces: list[Scalar], loads: Loads) -> None:
-        _, slots, basis, lever, _ = block.jacobian
-        wrenches = [wrench * amount for wrench, amount in zip(basis, self.amounts(forces), strict=True)]
+    def jac_transpose_times(self, block: RowBlock, forces: Sequence[Scalar], out: ConstraintSums) -> None:
+        jacobian = block.jacobian
+        wrenches = [wrench * force for wrench, force in zip(jacobian.basis, self.basis_forces(forces), strict=True)]
         if self.coupled:
-            torque, force = total = sum(wrenches[1:], wrenches[0])
-            loads.link_wrenches.add(slots[1], (Spatial(torque.plus_cross(lever, force), force) * -1.0).flat)
+            total = sum(wrenches[1:], wrenches[0])
+            reaction = Spatial(total.angular.plus_cross(jacobian.lever, total.linear), total.linear) * -1.0
+            out.link_wrenches.add(jacobian.slots[1], reaction.flat)
             wrenches = [total]
-        loads.link_wrenches.add(slots[0], *(wrench.flat for wrench in wrenches))
+        out.link_wrenches.add(jacobian.slots[0], *(wrench.flat for wrench in wrenches))
 
-    def _stiffness_terms(self, block: Block, curvatures: list[Scalar]) -> list[list[Scalar]]:
+    def hessian_terms(self, block: RowBlock, cost_hessian: Sequence[Scalar]) -> list[list[Scalar]]:
+        """Return a lower triangle for each basis wrench. Their sum is the 6×6 matrix Σⱼₖ bⱼ Wⱼₖ bₖᵀ."""
         basis = block.jacobian.basis
-        factors = [(b.flat, weighed.flat) for b, weighed in zip(basis, self._weighed(curvatures, basis), strict=True)]
-        return [[b[i] * weighed[j] for i, j in TRIANGLE] for b, weighed in factors]
+        products = zip(basis, self._hessian_times_basis(cost_hessian, basis), strict=True)
+        return [[left.flat[i] * right.flat[j] for i, j in LOWER_TRIANGLE] for left, right in products]
 
-    def stiffen(self, block: Block, curvatures: list[Scalar], loads: Loads) -> None:
-        loads.link_stiffnesses.add(block.jacobian.slots[0], *self._stiffness_terms(block, curvatures))
+    def add_hessian(self, block: RowBlock, cost_hessian: Sequence[Scalar], out: ConstraintSums) -> None:
+        out.link_hessians.add(block.jacobian.slots[0], *self.hessian_terms(block, cost_hessian))
 
-    def pushes(self, block: Block, residuals: list[Scalar]) -> K.Condition:
-        return self.amounts(self.law.forces(block, residuals))[0] > 0
+    def has_normal_force(self, block: RowBlock, residuals: Sequence[Scalar]) -> K.Condition:
+        """Return whether the contact exerts any force at these residuals."""
+        return self.basis_forces(self.cost.forces(block, residuals))[0] > 0
 
-    def stiffen_between_links(self, residuals: K.Records[list[Scalar]], hessian: TiledMatrix) -> None:
-        """A run of pairs on the same two links adds up to one 6×6 term, which then goes through their joints."""
-        chains, tiles, spans, runs = self._model.tree.chains, list[Any](), {}, []
-        keys = [(pair.collider, (chains[pair.links[0]], chains[pair.links[1]])) for pair in self.contacts.pairs]
-        for number, ((_, ends), members) in enumerate(itertools.groupby(keys)):
-            if ends not in spans:
-                own = tiles_between(*ends)
-                spans[ends], tiles = (len(tiles), len(tiles) + len(own)), tiles + own
-            runs += [(number, spans[ends])] * len(list(members))
-        tile_table, run_table = K.Table(tiles or [(0, [0.0] * 3)]), K.Table(runs)
-        total, pushed = K.Scratch(len(TRIANGLE), fill=0.0), K.Var(False, uniform=True)
-        for k in residuals.indices():
-            block, last = self.blocks[k], k == residuals.length - 1
-            with K.when(K.any_lane(self.pushes(block, residuals[k]))):
-                terms = self._stiffness_terms(block, self.law.curvatures(block, residuals[k]))
-                for entry, parts in enumerate(zip(*terms, strict=True)):
-                    total[entry] = sum(parts, total[entry])
-                pushed.value = True
-            run, span = run_table[block.jacobian.pair]
-            following = run_table[self.blocks[K.where(last, k, k + 1)].jacobian.pair][0]
-            with K.when(pushed.value & (last | (following != run))):
-                stiffness = Stiffness([total[entry] for entry in range(len(total))])
-                hessian.add_between(tile_table, span, block.jacobian.lever, stiffness)
-                for entry in range(len(total)):
-                    total[entry] = 0.0
-                pushed.value = False
-
-    def in_frame(self, block: Block, forces: list[Scalar]) -> tuple[Vec3, Vec3]:
-        """The force and the torque on the second geom, along the normal and the two tangents."""
-        parts = [amount * scale for amount, scale in zip(self.amounts(forces), block.jacobian.scales, strict=True)]
+    def local_force_and_torque(self, block: RowBlock, forces: Sequence[Scalar]) -> tuple[Vec3, Vec3]:
+        """Return the force and the torque on the second geom, along the contact's normal and its two tangents."""
+        parts = [force * scale for force, scale in zip(self.basis_forces(forces), block.jacobian.scales, strict=True)]
         return Vec3(*parts[:3]), Vec3(*parts[3:])
 
-    def force(self, block: Block, forces: list[Scalar]) -> Vec3:
-        """On the second geom, in the world's axes."""
-        pairs = zip(block.jacobian.basis, self.amounts(forces), strict=True)
-        return sum((wrench.linear * amount for wrench, amount in pairs), Vec3()) * self.pairs[block.jacobian.pair].sign
+    def world_force(self, block: RowBlock, forces: Sequence[Scalar]) -> Vec3:
+        """Return the force on the second geom, in the world's axes."""
+        terms = zip(block.jacobian.basis, self.basis_forces(forces), strict=True)
+        on_primary = sum((wrench.linear * force for wrench, force in terms), Vec3())
+        return on_primary * self.pairs[block.jacobian.pair].sign
+
+
+class PyramidalRows(ContactRows):
+    """Contacts with a unilateral row for each edge of a friction pyramid. A frictionless contact has only b₀."""
+
+    cost = UnilateralCost()
+
+    def _regularise(
+        self, solver: SolverParameters, violation: Scalar, inverse_inertia: Scalar, mu: Scalar, impratio: float
+    ) -> ContactRegularisation:
+        # This factor on R makes the pyramid's friction as soft as the elliptic cone's.
+        scale = (1.0 + mu * mu) * mu * mu * (2.0 / impratio) if self.contacts.dimension > 1 else 1.0
+        weight, aref_at_rest = solver.weight_and_aref(violation, inverse_inertia, scale)
+        return ContactRegularisation(weight, aref_at_rest, 1.0)
+
+    def _basis_to_rows(self, values: Sequence[Scalar]) -> list[Scalar]:
+        normal, *frictions = values
+        if not frictions:
+            return [normal]
+        return [edge for friction in frictions for edge in (normal + friction, normal - friction)]
+
+    def basis_forces(self, forces: Sequence[Scalar]) -> list[Scalar]:
+        return [sum(forces), *(plus - minus for plus, minus in zip(forces[::2], forces[1::2], strict=False))]
+
+    def _hessian_times_basis(self, cost_hessian: Sequence[Scalar], basis: Sequence[Spatial]) -> list[Spatial]:
+        # W is an arrowhead matrix: only its first row, its first column and its diagonal are nonzero.
+        normal, *frictions = basis
+        corner, *border = self.basis_forces(cost_hessian)
+        diagonal = [plus + minus for plus, minus in zip(cost_hessian[::2], cost_hessian[1::2], strict=False)]
+        first = sum((b * w for b, w in zip(frictions, border, strict=True)), normal * corner)
+        return [first, *(normal * w + b * d for b, w, d in zip(frictions, border, diagonal, strict=True))]
 
 
 class EllipticRows(ContactRows):
-    law = Cone()
+    """Contacts with an elliptic friction cone. The scales of the basis make that cone circular."""
 
-    def _cone(self, respond: Any, inverse_inertia: Scalar, mu: Scalar, impratio: float) -> tuple[Scalar, ...]:
-        weight, reference = respond()
-        slope = mu * K.sqrt(K.clip(weight * inverse_inertia * (1.0 / stiffest()), 1.0 / impratio))
-        return weight / (slope * slope), reference, slope
+    cost = EllipticConeCost()
 
-    def _rows(self, values: Sequence[Scalar]) -> list[Scalar]:
+    def _regularise(
+        self, solver: SolverParameters, violation: Scalar, inverse_inertia: Scalar, mu: Scalar, impratio: float
+    ) -> ContactRegularisation:
+        weight, aref_at_rest = solver.weight_and_aref(violation, inverse_inertia)
+        # The slope is μ / √impratio, unless that would take the friction rows' weight above its bound.
+        slope = mu * K.sqrt(K.clip(weight * inverse_inertia * (1.0 / max_relative_weight()), 1.0 / impratio))
+        return ContactRegularisation(weight / (slope * slope), aref_at_rest, slope)
+
+    def _basis_to_rows(self, values: Sequence[Scalar]) -> list[Scalar]:
         return list(values)
 
-    def amounts(self, forces: Sequence[Scalar]) -> list[Scalar]:
+    def basis_forces(self, forces: Sequence[Scalar]) -> list[Scalar]:
         return list(forces)
 
-    def _weighed(self, curvatures: Sequence[Scalar], basis: Sequence[Spatial]) -> list[Spatial]:
-        p, q, r, c, *unit = curvatures
-        slip = Spatial.of([dot(unit, parts) for parts in zip(*(b.flat for b in basis[1:]), strict=True)])
-        shared = basis[0] * q + slip * r
-        return [basis[0] * p + slip * q, *(shared * u + b * c for u, b in zip(unit, basis[1:], strict=True))]
+    def _hessian_times_basis(self, cost_hessian: Sequence[Scalar], basis: Sequence[Spatial]) -> list[Spatial]:
+        p, q, r, c, *u = cost_hessian  # W = [[p, q uᵀ], [q u, c I + r u uᵀ]]
+        normal, *frictions = basis
+        along_u = Spatial.of([dot(u, entries) for entries in zip(*(b.flat for b in frictions), strict=True)])
+        shared = normal * q + along_u * r
+        return [normal * p + along_u * q, *(shared * u_k + b * c for u_k, b in zip(u, frictions, strict=True))]

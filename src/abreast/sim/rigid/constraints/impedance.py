@@ -1,4 +1,11 @@
-"""How a constraint yields: MuJoCo's `solref` and `solimp` (its documentation, Modeling: solver parameters)."""
+"""How MuJoCo's `solref` and `solimp` give a row its weight D and its reference acceleration aref.
+
+For a row with the violation r, the velocity v and the impedance d(r), which lies between 0 and 1:
+
+    aref = −b v − k d r,        1 / D = R = (1 − d) / d × Â,
+
+where Â approximates the row's inverse inertia, J M⁻¹ Jᵀ (MuJoCo's documentation, Modeling: solver parameters).
+"""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -8,62 +15,87 @@ from abreast.geometry.vector import TINY
 from abreast.kernel import Scalar
 from abreast.sim.rigid.tree_matrix import rounding
 
-_LEAST_IMPEDANCE, _GREATEST_IMPEDANCE = 0.0001, 0.9999
+_MIN_IMPEDANCE = 0.0001
+_MAX_IMPEDANCE = 0.9999
 _DEFAULT_SOLREF = (0.02, 1.0)
 
 
-def stiffest() -> float:
-    """The most that a row's weight may be, times the inverse inertia that it acts on.
+def max_relative_weight() -> float:
+    """Return the upper bound on D Â, a row's weight times its inverse inertia.
 
-    Beside a stiffer one, rounding would wipe the inertia out of the Hessian. Such a row is rigid already: in float32
-    the bound changes its force by about one part in 8,000.
+    Beside a stiffer row, rounding would wipe the inertia out of the Hessian. A row at the bound is rigid already: in
+    float32 the bound changes its force by about one part in 8,000.
     """
     return 1.0 / (1024 * rounding())
 
 
-class Softness(NamedTuple):
-    spring: Scalar
-    damper: Scalar
-    # The impedance rises by `rise` from `least`, along two power curves that meet at `midpoint`.
-    least: Scalar
-    rise: Scalar
+class SolverParameters(NamedTuple):
+    """A constraint's `solref` and `solimp`, converted to the coefficients that a kernel evaluates.
+
+    The impedance goes from `dmin` at no violation to `dmin + rise` at a violation of `solimp`'s width. It follows two
+    power curves, which meet at the fraction `midpoint` of that width.
+    """
+
+    stiffness: Scalar  # k, in 1/s²
+    damping: Scalar  # b, in 1/s
+    dmin: Scalar
+    rise: Scalar  # dmax − dmin
     inverse_width: Scalar
     midpoint: Scalar
     power: Scalar
-    below_scale: Scalar
-    above_scale: Scalar
+    lower_scale: Scalar  # midpoint^(1 − power)
+    upper_scale: Scalar  # (1 − midpoint)^(1 − power)
 
     @staticmethod
-    def of(solref: Sequence[float], solimp: Sequence[float], shortest_time: float) -> "Softness":
-        least, greatest, midpoint = (
-            min(max(float(solimp[k]), _LEAST_IMPEDANCE), _GREATEST_IMPEDANCE) for k in (0, 1, 3)
-        )
-        width, power = float(solimp[2]), max(float(solimp[4]), 1.0)
-        time, ratio = map(float, solref if (solref[0] > 0) == (solref[1] > 0) else _DEFAULT_SOLREF)
-        if time > 0:
-            time = max(time, shortest_time)
-            spring, damper = 1 / (greatest * time * ratio) ** 2, 2 / (greatest * time)
-        else:
-            spring, damper = -time / greatest**2, -ratio / greatest
-        if width <= TINY:
-            least = greatest = (least + greatest) / 2
+    def of(solref: Sequence[float], solimp: Sequence[float], min_time_constant: float) -> "SolverParameters":
+        """Convert a file's numbers, with the clamps and defaults that MuJoCo applies."""
+        dmin, dmax, midpoint = (min(max(float(solimp[k]), _MIN_IMPEDANCE), _MAX_IMPEDANCE) for k in (0, 1, 3))
+        width = float(solimp[2])
+        power = max(float(solimp[4]), 1.0)
+        stiffness, damping = _stiffness_and_damping(solref, dmax, min_time_constant)
+        if width <= TINY:  # The curve has no room, so the impedance is constant.
+            dmin = dmax = (dmin + dmax) / 2
             width = 1.0
-        scales = midpoint ** (1 - power), (1 - midpoint) ** (1 - power)
-        return Softness(spring, damper, least, greatest - least, 1 / width, midpoint, power, *scales)
+        return SolverParameters(
+            stiffness=stiffness,
+            damping=damping,
+            dmin=dmin,
+            rise=dmax - dmin,
+            inverse_width=1 / width,
+            midpoint=midpoint,
+            power=power,
+            lower_scale=midpoint ** (1 - power),
+            upper_scale=(1 - midpoint) ** (1 - power),
+        )
 
     def impedance(self, violation: Scalar) -> Scalar:
-        x = K.clip(abs(violation) * self.inverse_width, high=1.0)
-        below = x <= self.midpoint
-        curve = K.power(K.where(below, x, 1.0 - x), self.power)
-        return self.least + self.rise * K.where(below, self.below_scale * curve, 1.0 - self.above_scale * curve)
+        """Return the impedance d at a violation of either sign."""
+        x = K.clip(K.absolute(violation) * self.inverse_width, high=1.0)
+        is_lower = x <= self.midpoint
+        curve = K.power(K.where(is_lower, x, 1.0 - x), self.power)
+        return self.dmin + self.rise * K.where(is_lower, self.lower_scale * curve, 1.0 - self.upper_scale * curve)
 
-    def response(
-        self, violation: Scalar, inverse_inertia: Scalar, scale: Scalar = 1.0, size: Scalar | None = None
+    def weight_and_aref(
+        self, violation: Scalar, inverse_inertia: Scalar, scale: Scalar = 1.0, norm: Scalar | None = None
     ) -> tuple[Scalar, Scalar]:
-        """The weight D of a row with that violation, and its reference acceleration when at rest.
+        """Return a row's weight D, and its reference acceleration at rest, −k d r. The caller subtracts b v.
 
-        `size` is the violation of all the rows that share its impedance.
+        Args:
+            scale: a factor on the regulariser R.
+            norm: for rows that share one impedance, the norm of all their violations.
         """
-        impedance = self.impedance(violation if size is None else size)
-        compliance = K.maximum((1.0 - impedance) * scale, impedance * (1.0 / stiffest()))
-        return impedance / K.clip(compliance * inverse_inertia, TINY), -(self.spring * impedance * violation)
+        impedance = self.impedance(violation if norm is None else norm)
+        compliance = K.maximum((1.0 - impedance) * scale, impedance * (1.0 / max_relative_weight()))
+        weight = impedance / K.clip(compliance * inverse_inertia, TINY)
+        return weight, -(self.stiffness * impedance * violation)
+
+
+def _stiffness_and_damping(solref: Sequence[float], dmax: float, min_time_constant: float) -> tuple[float, float]:
+    """Return k and b. `solref` is either (time constant, damping ratio) or (−stiffness, −damping)."""
+    if (solref[0] > 0) != (solref[1] > 0):
+        solref = _DEFAULT_SOLREF
+    if solref[0] <= 0:
+        return -float(solref[0]) / dmax**2, -float(solref[1]) / dmax
+    time_constant = max(float(solref[0]), min_time_constant)
+    damping_ratio = float(solref[1])
+    return 1 / (dmax * time_constant * damping_ratio) ** 2, 2 / (dmax * time_constant)

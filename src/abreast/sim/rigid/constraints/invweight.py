@@ -1,4 +1,8 @@
-"""MuJoCo scales each constraint's softness by an inverse inertia in the zero pose. These follow varying masses."""
+"""MuJoCo's `invweight0` arrays, kept up to date in worlds whose inertial parameters vary.
+
+They are the diagonal of J M⁻¹ Jᵀ in the pose `qpos0`, for links, degrees of freedom and tendons. Each constraint's
+regulariser is proportional to one of them.
+"""
 
 from collections.abc import Collection
 
@@ -8,69 +12,107 @@ import abreast.kernel as K
 from abreast.geometry.spatial import Spatial
 from abreast.geometry.vector import Vec3, X, Y, Z
 from abreast.kernel.lang.pytree import leaves
+from abreast.model.kinematics.forward_kinematics import Frames
 from abreast.sim.rigid import dynamics
 from abreast.sim.rigid.collision.collision_model import CollisionModel
 from abreast.sim.rigid.model import RigidModel
 from abreast.sim.rigid.motion import Motion
 from abreast.sim.rigid.tendons import tendon_coordinates
+from abreast.sim.rigid.tree_matrix import Factor
 from abreast.sim.state import Parameters, State
 
 INERTIAL_PARAMETERS = ("body_mass", "body_inertia", "body_ipos", "body_iquat", "dof_armature")
 _INVERSE_INERTIAS = ("body_invweight0", "dof_invweight0", "tendon_invweight0")
 
+# Each is a column of `body_invweight0`, a force and a torque.
+_UNIT_FORCES = [(0, axis, Vec3()) for axis in (X, Y, Z)]
+_UNIT_TORQUES = [(1, Vec3(), axis) for axis in (X, Y, Z)]
+
 
 def inverse_inertia_arrays(model: RigidModel, vary: Collection[str]) -> dict[str, np.ndarray]:
     """Return the first values of the inverse inertias, and of the parameters that they were last computed from."""
     sources = {f"from/{name}": model.nominal(name) for name in INERTIAL_PARAMETERS if name in vary}
-    return {name: model.nominal(name) for name in _INVERSE_INERTIAS} | sources if sources else {}
+    if not sources:
+        return {}
+    return {name: model.nominal(name) for name in _INVERSE_INERTIAS} | sources
 
 
 def refresh_inverse_inertias(model: RigidModel, collision: CollisionModel, state: State) -> None:
-    """Do what `mj_setConst` does, in the worlds whose inertial parameters have changed."""
+    """Recompute the inverse inertias as `mj_setConst` does, in the worlds whose inertial parameters have changed."""
     if not state.derived or not model.tree.nv:
         return
     i = K.index()
     changed: K.Condition = False
     sources = {name: state.derived[f"from/{name}"] for name in INERTIAL_PARAMETERS if name in state.params}
-    for name, old in sources.items():
-        for now, before in zip(leaves(state.params[name][i]), leaves(old[i]), strict=True):
+    for name, source in sources.items():
+        for now, before in zip(leaves(state.params[name][i]), leaves(source[i]), strict=True):
             changed = changed | (now != before)
     with K.when(changed):
-        for name, old in sources.items():
-            old[i] = state.params[name][i]
-        _compute(model, collision, Parameters(model, state), state)
+        for name, source in sources.items():
+            source[i] = state.params[name][i]
+        _write_inverse_inertias(model, collision, state)
 
 
-def _compute(model: RigidModel, collision: CollisionModel, parameters: Parameters, state: State) -> None:
-    mj, tree, i = model.mujoco, model.tree, K.index()
-    motion = Motion(tree, mj.qpos0.tolist(), [0.0] * tree.nv)
-    frames = motion.frames
-    inertias = dynamics.link_inertias(model, parameters, frames)
-    factor = dynamics.mass_matrix(parameters, frames, inertias).factor()
-    links, dofs = state.derived["body_invweight0"], state.derived["dof_invweight0"]
+def _write_inverse_inertias(model: RigidModel, collision: CollisionModel, state: State) -> None:
+    parameters = Parameters(model, state)
+    nv = model.tree.nv
+    motion = Motion(model.tree, model.mujoco.qpos0.tolist(), [0.0] * nv)
+    inertias = dynamics.link_inertias(model, parameters, motion.frames)
+    mass_factor = dynamics.mass_matrix(parameters, motion.frames, inertias).factor()
 
-    probes, pushes = [], [*((0, axis, Vec3()) for axis in (X, Y, Z)), *((1, Vec3(), axis) for axis in (X, Y, Z))]
-    for link in range(1, mj.nbody) if mj.neq else sorted({link for pair in collision.pairs for link in pair.links}):
+    _write_links(model, collision, parameters, motion.frames, mass_factor, state.derived["body_invweight0"])
+    tendons = tendon_coordinates(model, parameters, motion)
+    jacobians = [[tendon.gradient.get(dof, 0.0) for dof in range(nv)] for tendon in tendons]
+    state.derived["tendon_invweight0"][K.index()] = K.looped(mass_factor.inverse_form, jacobians)
+    _write_dofs(model, parameters, mass_factor, state)
+
+
+def _write_links(
+    model: RigidModel,
+    collision: CollisionModel,
+    parameters: Parameters,
+    frames: Frames,
+    mass_factor: Factor,
+    body_invweight0: K.Array,
+) -> None:
+    """Write the mean acceleration of each link's centre of mass under a unit force, and likewise under a unit torque.
+
+    Only the entries that a contact or an equality can read are computed.
+    """
+    mj = model.mujoco
+    tree = model.tree
+    i = K.index()
+    links = range(1, mj.nbody) if mj.neq else sorted({link for pair in collision.pairs for link in pair.links})
+    if not links:
+        return
+    rows = []
+    for link in links:
         centre = frames.poses[link].apply(dynamics.centre_of_mass(parameters, link))
-        probes.append((link, centre, [float(dof in tree.chains[link]) for dof in range(tree.nv)]))
-    for link, centre, moves in K.Table(probes) if probes else ():
-        links[i, link] = 0.0
-        for part, force, torque in K.Table(pushes[: 6 if mj.neq or model.contact == "closed_form" else 3]):
-            push = Spatial.along(force, centre) + Spatial(torque)
-            along = [axis.dot(push) * on for axis, on in zip(frames.axes, moves, strict=True)]
-            links[i, link, part] += factor.inverse_form(along) / 3
+        rows.append((link, centre, [float(dof in tree.chains[link]) for dof in range(tree.nv)]))
+    needs_rotation = mj.neq or model.contact == "closed_form"
+    unit_loads = _UNIT_FORCES + _UNIT_TORQUES if needs_rotation else _UNIT_FORCES
+    for link, centre, chain_mask in K.Table(rows):
+        body_invweight0[i, link] = 0.0
+        for column, force, torque in K.Table(unit_loads):
+            wrench = Spatial.along(force, centre) + Spatial(torque)
+            jacobian = [axis.dot(wrench) * in_chain for axis, in_chain in zip(frames.axes, chain_mask, strict=True)]
+            body_invweight0[i, link, column] += mass_factor.inverse_form(jacobian) / 3
 
-    gradients = [
-        [own.gradient.get(dof, 0.0) for dof in range(tree.nv)] for own in tendon_coordinates(model, parameters, motion)
-    ]
-    state.derived["tendon_invweight0"][i] = K.looped(factor.inverse_form, gradients)
 
-    for k in K.loop(tree.nv):
-        dofs[i, k] = factor.inverse_form([K.where(k == other, 1.0, 0.0) for other in range(tree.nv)])
-    for placed in tree.joints:
-        for three in filter(lambda group: len(group) == 3, (placed.dofs[:3], placed.dofs[3:])):
-            shared = sum(dofs[i, dof] for dof in three) / 3
-            for dof in three:
-                dofs[i, dof] = shared
-        if mj.body_simple[placed.link] == 2:  # A lone body on sliders, for which MuJoCo takes the plain mass.
-            links[i, placed.link, 0] = dofs[i, placed.dofs.start] = 1.0 / parameters("body_mass", placed.link)
+def _write_dofs(model: RigidModel, parameters: Parameters, mass_factor: Factor, state: State) -> None:
+    """Write the diagonal of M⁻¹, averaged over each three translations or rotations of a free or ball joint."""
+    nv = model.tree.nv
+    i = K.index()
+    dof_invweight0 = state.derived["dof_invweight0"]
+    for k in K.loop(nv):
+        dof_invweight0[i, k] = mass_factor.inverse_form([K.where(k == dof, 1.0, 0.0) for dof in range(nv)])
+    for placed in model.tree.joints:
+        for dofs in (placed.dofs[:3], placed.dofs[3:]):
+            if len(dofs) == 3:
+                mean = sum(dof_invweight0[i, dof] for dof in dofs) / 3
+                for dof in dofs:
+                    dof_invweight0[i, dof] = mean
+        if model.mujoco.body_simple[placed.link] == 2:  # For a lone body on slides, MuJoCo takes the plain mass.
+            inverse_mass = 1.0 / parameters("body_mass", placed.link)
+            state.derived["body_invweight0"][i, placed.link, 0] = inverse_mass
+            dof_invweight0[i, placed.dofs.start] = inverse_mass

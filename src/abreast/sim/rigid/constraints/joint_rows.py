@@ -1,4 +1,4 @@
-"""Constraints on single joints: dry friction and limits."""
+"""Constraints on single joints: friction loss and limits."""
 
 import math
 from collections.abc import Sequence
@@ -8,93 +8,119 @@ import abreast.kernel as K
 from abreast.geometry.rotation import Quat
 from abreast.geometry.vector import X, dot
 from abreast.kernel import Scalar
-from abreast.sim.rigid.constraints.costs import Block, Bounded, Law, Pushing
-from abreast.sim.rigid.constraints.impedance import Softness
-from abreast.sim.rigid.constraints.rows import Loads, Rates, RowSet
+from abreast.sim.rigid.constraints.costs import ConstraintCost, FrictionLossCost, RowBlock, UnilateralCost
+from abreast.sim.rigid.constraints.impedance import SolverParameters
+from abreast.sim.rigid.constraints.rows import ConstraintSums, MotionTables, RowSet
 from abreast.sim.rigid.model import RigidModel
 from abreast.sim.state import Parameters
 
 
-class _Direction(NamedTuple):
-    """A row's Jacobian: `axis` on the degrees of freedom from `dof` on."""
+class _JointJacobian(NamedTuple):
+    """A row of J whose only nonzero entries are `axis`, in the columns from `first_dof` on."""
 
-    dof: Scalar
+    first_dof: Scalar
     axis: list[Scalar]
 
 
 class JointRows(RowSet):
-    def __init__(self, law: Law, dofs: Sequence[int], capacity: int) -> None:
-        self.law, self.dofs, self.blocks = law, dofs, K.Records(capacity)
+    """Blocks of one row each, which acts on the degrees of freedom of one joint."""
 
-    def measure(self, block: Block, rates: Rates) -> list[Scalar]:
-        dof, axis = block.jacobian
-        return [dot(axis, [rates.joints[dof + k] for k in range(len(axis))])]
+    def __init__(self, cost: ConstraintCost, dofs: Sequence[int], capacity: int) -> None:
+        self.cost = cost
+        self.dofs = dofs
+        self.blocks = K.Records(capacity)
 
-    def push(self, block: Block, forces: list[Scalar], loads: Loads) -> None:
-        dof, axis = block.jacobian
-        for k, component in enumerate(axis):
-            loads.joint_forces.add(dof + k, [component * forces[0]])
+    def jac_times(self, block: RowBlock, vector: MotionTables) -> list[Scalar]:
+        first_dof, axis = block.jacobian
+        return [dot(axis, [vector.joints[first_dof + k] for k in range(len(axis))])]
 
-    def stiffen(self, block: Block, curvatures: list[Scalar], loads: Loads) -> None:
-        dof, axis = block.jacobian
-        for k, component in enumerate(axis):
-            loads.joint_curvatures.add(dof + k, [curvatures[0] * component * other for other in axis[k::-1]])
+    def jac_transpose_times(self, block: RowBlock, forces: Sequence[Scalar], out: ConstraintSums) -> None:
+        first_dof, axis = block.jacobian
+        for k, entry in enumerate(axis):
+            out.joint_forces.add(first_dof + k, [entry * forces[0]])
+
+    def add_hessian(self, block: RowBlock, cost_hessian: Sequence[Scalar], out: ConstraintSums) -> None:
+        first_dof, axis = block.jacobian
+        for k, entry in enumerate(axis):
+            out.joint_hessians.add(first_dof + k, [cost_hessian[0] * entry * other for other in axis[k::-1]])
 
 
-def friction_rows(model: RigidModel, parameters: Parameters, qvel: Sequence[Scalar]) -> list[RowSet]:
+def friction_loss_rows(model: RigidModel, parameters: Parameters, qvel: Sequence[Scalar]) -> list[RowSet]:
+    """Return a row for each degree of freedom that has, or may be given, a `frictionloss`."""
     mj = model.mujoco
     dofs = [dof for dof in range(mj.nv) if mj.dof_frictionloss[dof] > 0 or parameters.varies("dof_frictionloss")]
     if not dofs or not model.enabled("frictionloss"):
         return []
-    rows = JointRows(Bounded(), dofs, len(dofs))
+    rows = JointRows(FrictionLossCost(), dofs, len(dofs))
     for dof in dofs:
-        softness = model.softness(mj.dof_solref[dof], mj.dof_solimp[dof])
-        weight, _ = softness.response(0.0, parameters("dof_invweight0", dof))
+        solver = model.solver_parameters(mj.dof_solref[dof], mj.dof_solimp[dof])
+        weight, _ = solver.weight_and_aref(0.0, parameters("dof_invweight0", dof))
         bound = K.clip(parameters("dof_frictionloss", dof), 0.0) / weight
-        rows.blocks.append(Block(weight, bound, [-softness.damper * qvel[dof]], _Direction(dof, [1.0])))
+        rows.blocks.append(RowBlock(weight, bound, [-solver.damping * qvel[dof]], _JointJacobian(dof, [1.0])))
     return [rows]
 
 
-class _Limit(NamedTuple):
-    dof: int
-    position: list[Scalar]
+class _JointLimit(NamedTuple):
+    """A row of the table of limits. For a ball joint, `high` bounds the angle of rotation and `low` is unused."""
+
+    first_dof: int
+    qpos: list[Scalar]
     low: Scalar
     high: Scalar
     margin: Scalar
-    softness: Softness
+    solver: SolverParameters
     inverse_inertia: Scalar
 
 
-def limit_rows(model: RigidModel, parameters: Parameters, qpos: Sequence[Scalar], velocity: Rates) -> list[RowSet]:
+def limit_rows(
+    model: RigidModel, parameters: Parameters, qpos: Sequence[Scalar], velocity: MotionTables
+) -> list[RowSet]:
+    """Return one set for the limits of hinges and slides, and one for those of ball joints, if the model has them."""
+    if not model.enabled("limit"):
+        return []
     mj = model.mujoco
-    by_width: dict[int, list[_Limit]] = {}
-    for index, placed in enumerate(model.tree.joints if model.enabled("limit") else ()):
-        if mj.jnt_limited[index] and placed.joint.kind != "free":
-            (low, high), margin, dof = placed.joint.limits, float(mj.jnt_margin[index]), placed.dofs.start
-            softness = model.softness(mj.jnt_solref[index], mj.jnt_solimp[index])
-            limit = _Limit(
-                dof, list(qpos[placed.positions]), low, high, margin, softness, parameters("dof_invweight0", dof)
-            )
-            # One row serves the nearer end, unless the range is so narrow that both can act at once.
-            narrow = placed.joint.nv == 1 and high - low < 2 * margin
-            ends = [limit._replace(low=-math.inf), limit._replace(high=math.inf)] if narrow else [limit]
-            by_width.setdefault(placed.joint.nv, []).extend(ends)
-    return [_reached(limits, width, velocity) for width, limits in by_width.items()]
-
-
-def _reached(limits: list[_Limit], width: int, velocity: Rates) -> JointRows:
-    rows = JointRows(Pushing(), [limit.dof + k for limit in limits for k in range(width)], len(limits))
-    for limit in K.Table(limits):
-        if width == 1:
-            above, below = limit.position[0] - limit.low, limit.high - limit.position[0]
-            distance, axis = K.where(above < below, above, below), [K.where(above < below, 1.0, -1.0)]
+    by_dof_count: dict[int, list[_JointLimit]] = {}
+    for index, placed in enumerate(model.tree.joints):
+        if not mj.jnt_limited[index] or placed.joint.kind == "free":
+            continue
+        low, high = placed.joint.limits
+        margin = float(mj.jnt_margin[index])
+        dof = placed.dofs.start
+        solver = model.solver_parameters(mj.jnt_solref[index], mj.jnt_solimp[index])
+        inverse_inertia = parameters("dof_invweight0", dof)
+        limit = _JointLimit(dof, list(qpos[placed.positions]), low, high, margin, solver, inverse_inertia)
+        limits = by_dof_count.setdefault(placed.joint.nv, [])
+        # One row serves the nearer end, unless the range is so narrow that both ends can be active at once.
+        if placed.joint.nv == 1 and high - low < 2 * margin:
+            limits += [limit._replace(low=-math.inf), limit._replace(high=math.inf)]
         else:
-            turn = Quat(*limit.position).log()
-            distance, axis = limit.high - turn.norm(), list(-turn.unit(X))
-        reached = distance < limit.margin
-        with K.when(K.any_lane(reached)):
-            weight, reference = limit.softness.response(distance - limit.margin, limit.inverse_inertia)
-            block = Block(K.where(reached, weight, 0.0), None, [], _Direction(limit.dof, axis))
-            references = [reference - limit.softness.damper * speed for speed in rows.measure(block, velocity)]
-            rows.blocks.append(block._replace(references=references))
+            limits.append(limit)
+    return [_active_limits(limits, dof_count, velocity) for dof_count, limits in by_dof_count.items()]
+
+
+def _active_limits(limits: list[_JointLimit], dof_count: int, velocity: MotionTables) -> JointRows:
+    """Return a row for each limit that is within its margin in any lane."""
+    dofs = [limit.first_dof + k for limit in limits for k in range(dof_count)]
+    rows = JointRows(UnilateralCost(), dofs, len(limits))
+    for limit in K.Table(limits):
+        distance, axis = _distance_to_range_end(limit) if dof_count == 1 else _distance_to_max_angle(limit)
+        is_active = distance < limit.margin
+        with K.when(K.any_lane(is_active)):
+            weight, aref = limit.solver.weight_and_aref(distance - limit.margin, limit.inverse_inertia)
+            block = RowBlock(K.where(is_active, weight, 0.0), 0.0, [], _JointJacobian(limit.first_dof, axis))
+            (speed,) = rows.jac_times(block, velocity)
+            rows.blocks.append(block._replace(aref=[aref - limit.solver.damping * speed]))
     return rows
+
+
+def _distance_to_range_end(limit: _JointLimit) -> tuple[Scalar, list[Scalar]]:
+    """Return the distance of a hinge or a slide from the nearer end of its range, and that distance's Jacobian."""
+    to_low = limit.qpos[0] - limit.low
+    to_high = limit.high - limit.qpos[0]
+    return K.where(to_low < to_high, to_low, to_high), [K.where(to_low < to_high, 1.0, -1.0)]
+
+
+def _distance_to_max_angle(limit: _JointLimit) -> tuple[Scalar, list[Scalar]]:
+    """Return the angle by which a ball joint can still turn, and that angle's Jacobian."""
+    rotation_vector = Quat(*limit.qpos).log()
+    return limit.high - rotation_vector.norm(), list(-rotation_vector.unit(X))

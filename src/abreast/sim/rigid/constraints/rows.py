@@ -1,4 +1,8 @@
-"""What the solver asks of a set of constraints, and the sums through which it reaches the joints."""
+"""`RowSet`, which is all that the solver knows of a kind of constraint, and the values that its methods take.
+
+The Jacobian is never stored as a matrix. A product J v reads the motions of joints and links from tables. The products
+Jᵀ f and Jᵀ D J are summed on joints and on links, and one pass over the tree carries the links' sums to the joints.
+"""
 
 from abc import ABC, abstractmethod
 from collections import defaultdict
@@ -10,126 +14,162 @@ from abreast.geometry.spatial import Spatial
 from abreast.geometry.vector import dot
 from abreast.kernel import Scalar
 from abreast.model.kinematics.forward_kinematics import Frames
-from abreast.sim.rigid.constraints.costs import Block, Law
+from abreast.sim.rigid.constraints.costs import ConstraintCost, RowBlock
 from abreast.sim.rigid.tree_matrix import TreeMatrix
 
-TRIANGLE = tuple((i, j) for i in range(6) for j in range(i + 1))
+RowValues = K.Records[list[Scalar]]  # a number for each row of each block of a set
+
+LOWER_TRIANGLE = tuple((i, j) for i in range(6) for j in range(i + 1))
 
 
-class Places:
-    """The links that contacts can push, numbered so that loops can index them."""
+class SymmetricSpatialMatrix(NamedTuple):
+    """A symmetric 6×6 matrix that maps a motion to a wrench. The entries are in the order of `LOWER_TRIANGLE`."""
+
+    entries: list[Scalar]
+
+    def __add__(self, other: "SymmetricSpatialMatrix") -> "SymmetricSpatialMatrix":  # type: ignore[override]
+        return SymmetricSpatialMatrix([a + b for a, b in zip(self.entries, other.entries, strict=True)])
+
+    def apply(self, motion: Spatial) -> Spatial:
+        entry = dict(zip(LOWER_TRIANGLE, self.entries, strict=True))
+        return Spatial.of([dot([entry[max(i, j), min(i, j)] for j in range(6)], motion.flat) for i in range(6)])
+
+
+class ContactLinks:
+    """The links on which contacts can act. Each has a slot, which is its row in the tables that traced loops index."""
 
     def __init__(self, frames: Frames, links: Iterable[int]) -> None:
         self.frames = frames
         self.slots = {link: slot for slot, link in enumerate(sorted(set(links)))}
 
 
-class Rates:
-    """Joint velocities or accelerations, and the links' motions that follow, as tables."""
+class MotionTables:
+    """A joint-space vector, such as a velocity or an acceleration, prepared for products with Jacobians.
 
-    def __init__(self, places: Places, rates: Sequence[Scalar]) -> None:
-        motions = places.frames.motions(rates)
-        self.joints = K.Table(rates)
-        self.links = K.Table([motions[link] for link in places.slots] or [Spatial()])
+    Attributes:
+        joints: the vector's entries, by degree of freedom.
+        links: the spatial motion that the vector gives to each of the contact links, by slot.
+    """
+
+    def __init__(self, links: ContactLinks, vector: Sequence[Scalar]) -> None:
+        motions = links.frames.motions(vector)
+        self.joints = K.Table(vector)
+        self.links = K.Table([motions[link] for link in links.slots] or [Spatial()])
 
 
-class _Sums:
-    """Rows of sums that a loop adds to. Entries that nothing adds to stay constant zeros."""
+class _SumTable:
+    """Rows of sums, which a traced loop adds to. A column that nothing adds to stays a constant zero."""
 
-    def __init__(self, rows: int, width: int, used: Iterable[int]) -> None:
-        self._used = list(used)
+    def __init__(self, rows: int, width: int, used_rows: Iterable[int]) -> None:
+        self._used_rows = list(used_rows)
         self._columns = [K.Scratch(max(rows, 1)) for _ in range(width)]
-        self._changed = [False] * width
+        self._is_written = [False] * width
         for column in self._columns:
-            for row in self._used:
+            for row in self._used_rows:
                 column[row] = 0.0
 
     def add(self, row: Scalar, *terms: Sequence[Scalar]) -> None:
-        """Add each of `terms` to the start of a row."""
+        """Add each of `terms` to the first columns of a row."""
         for k, addends in enumerate(zip(*terms, strict=True)):
             old = self._columns[k][row]
-            if (new := sum(addends, old)) is not old:
-                self._columns[k][row], self._changed[k] = new, True
+            new = sum(addends, old)
+            if new is not old:
+                self._columns[k][row] = new
+                self._is_written[k] = True
 
     def totals(self) -> dict[int, list[Scalar]]:
-        columns = list(zip(self._columns, self._changed, strict=True))
-        return {row: [column[row] if changed else 0.0 for column, changed in columns] for row in self._used}
+        """Return the sums of each row that is in use."""
+        columns = list(zip(self._columns, self._is_written, strict=True))
+        return {row: [column[row] if written else 0.0 for column, written in columns] for row in self._used_rows}
 
 
-class Stiffness(NamedTuple):
-    """A symmetric 6×6 matrix, by its lower triangle."""
+class ConstraintSums:
+    """Accumulates Jᵀ f and Jᵀ D J over some sets of rows. Each set adds to the attributes that suit its Jacobian.
 
-    entries: list[Scalar]
+    Attributes:
+        joint_forces: the forces on single degrees of freedom.
+        joint_hessians: for each degree of freedom, its diagonal entry and the two entries to the left of that.
+        link_wrenches: by slot, the wrench about the link's origin, in the world's axes.
+        link_hessians: by slot, the entries of a `SymmetricSpatialMatrix` in the same frame.
+        unrolled_forces, unrolled_hessian: the terms of rows that are traced one by one, outside any loop.
+    """
 
-    def __add__(self, other: "Stiffness") -> "Stiffness":  # type: ignore[override]
-        return Stiffness([a + b for a, b in zip(self.entries, other.entries, strict=True)])
-
-    def apply(self, motion: Spatial) -> Spatial:
-        entry = dict(zip(TRIANGLE, self.entries, strict=True))
-        return Spatial.of([dot([entry[max(i, j), min(i, j)] for j in range(6)], motion.flat) for i in range(6)])
-
-
-class Loads:
-    """Jᵀ·force and Jᵀ·D·J, gathered joint by joint and link by link."""
-
-    def __init__(self, places: Places, sets: Sequence["RowSet"]) -> None:
-        self._places = places
-        nv, dofs = places.frames.tree.nv, sorted({dof for rows in sets for dof in rows.dofs})
-        slots = len(places.slots)
-        self.joint_forces = _Sums(nv, 1, dofs)
-        self.joint_curvatures = _Sums(nv, 3, dofs)  # the diagonal and the two entries before it
-        self.link_wrenches = _Sums(slots, 6, range(slots))
-        stiffened = {slot for rows in sets for slot in rows.slots}
-        self.link_stiffnesses = _Sums(slots, len(TRIANGLE), sorted(stiffened))
+    def __init__(self, links: ContactLinks, row_sets: Sequence["RowSet"]) -> None:
+        self._links = links
+        nv = links.frames.tree.nv
+        slot_count = len(links.slots)
+        dofs = sorted({dof for rows in row_sets for dof in rows.dofs})
+        hessian_slots = sorted({slot for rows in row_sets for slot in rows.slots})
+        self.joint_forces = _SumTable(nv, 1, dofs)
+        self.joint_hessians = _SumTable(nv, 3, dofs)
+        self.link_wrenches = _SumTable(slot_count, 6, range(slot_count))
+        self.link_hessians = _SumTable(slot_count, len(LOWER_TRIANGLE), hessian_slots)
         self.unrolled_forces: list[Scalar] = [0.0] * nv
-        self.unrolled_curvatures: dict[tuple[int, int], Scalar] = defaultdict(float)
+        self.unrolled_hessian: dict[tuple[int, int], Scalar] = defaultdict(float)
 
-    def forces(self) -> list[Scalar]:
-        frames, direct, wrenches = self._places.frames, self.joint_forces.totals(), self.link_wrenches.totals()
-        by_link = {link: Spatial.of(wrenches[slot]) for link, slot in self._places.slots.items()}
-        start = [direct.get(dof, [0.0])[0] + own for dof, own in enumerate(self.unrolled_forces)]
-        return frames.joint_forces(by_link, start)
+    def qfrc_constraint(self) -> list[Scalar]:
+        """Return Jᵀ f, the constraints' force on each degree of freedom."""
+        on_joints = self.joint_forces.totals()
+        wrenches = self.link_wrenches.totals()
+        on_links = {link: Spatial.of(wrenches[slot]) for link, slot in self._links.slots.items()}
+        direct = [on_joints.get(dof, [0.0])[0] + force for dof, force in enumerate(self.unrolled_forces)]
+        return self._links.frames.joint_forces(on_links, direct)
 
-    def stiffened(self, mass: TreeMatrix) -> TreeMatrix:
-        bands, stiffnesses = self.joint_curvatures.totals(), self.link_stiffnesses.totals()
-        direct = {
+    def hessian(self, mass: TreeMatrix) -> TreeMatrix:
+        """Return M + Jᵀ D J."""
+        bands = self.joint_hessians.totals()
+        by_slot = self.link_hessians.totals()
+        on_joints = {
             (i, i - k): entry for i, band in bands.items() for k, entry in enumerate(band) if i - k in mass.rows[i]
         }
-        by_link = {
-            link: Stiffness(stiffnesses[slot]) for link, slot in self._places.slots.items() if slot in stiffnesses
+        on_links = {
+            link: SymmetricSpatialMatrix(by_slot[slot]) for link, slot in self._links.slots.items() if slot in by_slot
         }
-        return mass.plus(direct).plus_links(self._places.frames, by_link).plus(self.unrolled_curvatures)
+        return mass.plus(on_joints).plus_links(self._links.frames, on_links).plus(self.unrolled_hessian)
 
 
 class RowSet(ABC):
-    """Constraints of one kind, as a list of blocks that the group shares."""
+    """The constraints of one kind, as one list of blocks that all the lanes of a group share.
 
-    blocks: K.Records[Block]
-    law: Law
-    slots: Iterable[int] = ()  # the links that it holds against the world
-    dofs: Sequence[int] = ()  # those that it pushes directly
-    coupled = False  # whether it joins branches of the tree, so that the Hessian loses its sparsity
+    Attributes:
+        slots: the rows of `ConstraintSums.link_hessians` that the set adds to.
+        dofs: the rows of `ConstraintSums.joint_forces` and `joint_hessians` that the set adds to.
+        coupled: whether the rows join branches of the tree, so that their Hessian lacks the tree's sparsity.
+    """
 
-    def each(self) -> Iterator[tuple[Scalar, Block]]:
-        """A loop over the blocks, with their places."""
+    blocks: K.Records[RowBlock]
+    cost: ConstraintCost
+    slots: Sequence[int] = ()
+    dofs: Sequence[int] = ()
+    coupled = False
+
+    def indexed_blocks(self) -> Iterator[tuple[Scalar, RowBlock]]:
+        """Loop over the blocks, and yield each with its index. The loop is traced, unless a subclass unrolls it."""
         for k in self.blocks.indices():
             yield k, self.blocks[k]
 
     @abstractmethod
-    def measure(self, block: Block, rates: Rates) -> list[Scalar]:
-        """J·rates, for each row."""
-
-    def measure_all(self, rates: Rates, less_references: bool = False) -> K.Records[list[Scalar]]:
-        results = self.blocks.parallel()
-        for k, block in self.each():
-            pairs = zip(self.measure(block, rates), block.references, strict=True)
-            results[k] = [value - reference if less_references else value for value, reference in pairs]
-        return results
+    def jac_times(self, block: RowBlock, vector: MotionTables) -> list[Scalar]:
+        """Return J × vector for one block."""
 
     @abstractmethod
-    def push(self, block: Block, forces: list[Scalar], loads: Loads) -> None:
-        """Add Jᵀ·forces."""
+    def jac_transpose_times(self, block: RowBlock, forces: Sequence[Scalar], out: ConstraintSums) -> None:
+        """Add one block's Jᵀ × forces to `out`."""
 
     @abstractmethod
-    def stiffen(self, block: Block, curvatures: list[Scalar], loads: Loads) -> None:
-        """Add Jᵀ·curvatures·J, if the set is not coupled."""
+    def add_hessian(self, block: RowBlock, cost_hessian: Sequence[Scalar], out: ConstraintSums) -> None:
+        """Add one block's Jᵀ × cost_hessian × J to `out`. The solver does not call this for a `coupled` set."""
+
+    def jac_times_all(self, vector: MotionTables) -> RowValues:
+        """Return J × vector for every block."""
+        products = self.blocks.parallel()
+        for k, block in self.indexed_blocks():
+            products[k] = self.jac_times(block, vector)
+        return products
+
+    def residuals(self, qacc: MotionTables) -> RowValues:
+        """Return J qacc − aref for every block."""
+        residuals = self.blocks.parallel()
+        for k, block in self.indexed_blocks():
+            residuals[k] = [a - aref for a, aref in zip(self.jac_times(block, qacc), block.aref, strict=True)]
+        return residuals

@@ -1,140 +1,223 @@
-"""Contact forces in closed form, after ComFree-Sim (arXiv 2603.12185): predict the velocity without contacts, then let
-each contact correct its own share of it, with no iteration.
+"""Contact forces in closed form, after ComFree-Sim (arXiv 2603.12185).
 
-The original corrects each facet of a friction pyramid, so that friction is viscous and sliding lifts the body. Here the
-facets are those of a box, bounded by the normal force: sliding, spinning and rolling. And each pair of geoms remembers
-how far it has slipped while it stuck, which a spring takes back (Cundall and Strack 1979).
+The velocity at the end of the step is predicted without contacts. Then each contact applies, with no iteration, the
+force that would correct its own velocity if it acted alone on its share of its links' inertia.
+
+The original corrects each facet of a friction pyramid, so that friction is viscous and sliding lifts the body. Here
+the sliding, torsional and rolling friction are each bounded by the normal force instead. And each pair of geoms
+remembers how far it has slipped while it stuck, which a spring takes back (Cundall and Strack 1979).
 """
 
 from collections.abc import Sequence
-from typing import Any
+from typing import NamedTuple
 
 import abreast.kernel as K
 from abreast.geometry.spatial import MassProperties, Spatial
 from abreast.geometry.vector import TINY, Mat3, Vec3, dot, symmetric
 from abreast.kernel import Scalar
-from abreast.sim.rigid.constraints.contact_rows import ContactRows, EllipticRows
-from abreast.sim.rigid.constraints.costs import Block
-from abreast.sim.rigid.constraints.rows import Loads, Rates
+from abreast.sim.rigid.constraints.contact_rows import ContactRegularisation, ContactRows, EllipticRows
+from abreast.sim.rigid.constraints.costs import RowBlock
+from abreast.sim.rigid.constraints.impedance import SolverParameters
+from abreast.sim.rigid.constraints.rows import ConstraintSums, MotionTables, RowValues
 from abreast.sim.rigid.dynamics import centre_of_mass, local_inertias
 from abreast.sim.rigid.free_bodies import lone_bodies
 from abreast.sim.rigid.model import RigidModel
-from abreast.sim.rigid.solver.newton import Problem
+from abreast.sim.rigid.solver.problem import ConstraintProblem
 from abreast.sim.state import Parameters
 
-# The share of its depth that a contact tries to undo in one step grows with the contacts that split its links' masses.
-_STIFFNESS, _STIFFEST, _SLIP_SHARE = 0.2, 2.0, 0.5
-_REBOUND = 0.1  # m/s. A contact that opens this fast has no spring left (Hunt and Crossley 1975).
-_MOST_OVERSHOOT = 1.5
-_LIMB_SHARES = 2.0  # A limb can give way along one direction three times as easily as it does on average.
-_FACETS = slice(1, 3), slice(3, 4), slice(4, 6)
+# In one step, a contact tries to undo this fraction of its depth for each share into which its links' inertia is split.
+_RECOVERY_PER_SHARE = 0.2
+_MAX_RECOVERY = 2.0
+_SLIP_RECOVERY = 0.5  # the spring on the slip, relative to the spring on the depth
+_REBOUND_SPEED = 0.1  # m/s. A contact that opens this fast has no spring left (Hunt and Crossley 1975).
+_MAX_OVERSHOOT = 1.5
+_EXTRA_LIMB_SHARES = 2.0  # A limb can give way along one direction three times as easily as it does on average.
+_FRICTION_GROUPS = slice(1, 3), slice(3, 4), slice(4, 6)  # the basis's sliding, torsional and rolling wrenches
 
 
-class PlainRows(EllipticRows):
-    """Only their bases are used, in which friction is bounded by the normal force."""
+class ClosedFormRows(EllipticRows):
+    """Contacts that ignore `solref` and `solimp`. In their basis, friction is bounded by the normal force itself."""
 
-    def _cone(self, respond: Any, inverse_inertia: Scalar, mu: Scalar, impratio: float) -> tuple[Scalar, ...]:
-        return 1.0, 0.0, 1.0
+    def _regularise(
+        self, solver: SolverParameters, violation: Scalar, inverse_inertia: Scalar, mu: Scalar, impratio: float
+    ) -> ContactRegularisation:
+        return ContactRegularisation(weight=1.0, aref_at_rest=0.0, normal_scale=1.0)
 
 
-class ClosedForm:
-    """Making one traces it. `problem` holds the forces that act without contacts."""
+class _LinkInverseInertia(NamedTuple):
+    """How a link accelerates under a wrench, in the world's axes."""
+
+    centre: Vec3  # of mass
+    translational: Scalar
+    rotational: Mat3  # about the centre
+
+
+class _PairSlip(NamedTuple):
+    """Totals over the active contacts of one pair of geoms."""
+
+    contacts: Scalar = 0.0
+    grip: Scalar = 0.0  # the greatest of their grips
+    velocity: Vec3 = Vec3()  # the sum of their relative velocities
+
+
+class ClosedFormSolver:
+    """Computes the contacts' forces. Constructing it traces the computation, and advances `slip`.
+
+    Args:
+        problem: its smooth forces give the predicted velocity. Its rows are ignored.
+        slip: for each world and candidate pair, the displacement in metres that the friction's spring takes back.
+
+    Attributes:
+        qfrc_contact: the contacts' force on each degree of freedom.
+    """
 
     def __init__(
         self,
         model: RigidModel,
         parameters: Parameters,
-        problem: Problem,
-        sets: list[ContactRows],
+        problem: ConstraintProblem,
+        contact_sets: Sequence[ContactRows],
         qvel: Sequence[Scalar],
         slip: K.Array,
     ) -> None:
-        self._model, self._parameters, self._places, self._slip = model, parameters, problem.places, slip
-        factor, h = problem.mass.factor(), model.timestep
-        self._now = Rates(problem.places, qvel)
-        self._predicted = Rates(
-            problem.places, [v + h * a for v, a in zip(qvel, factor.solve(problem.forces), strict=True)]
-        )
-        self._counts = K.Scratch(len(problem.places.slots), fill=0.0)  # A link's mass is split among its contacts.
-        for link, slot in problem.places.slots.items():
-            if model.tree.weld_roots[model.tree.links[link].parent]:
-                self._counts[slot] = _LIMB_SHARES
-        for rows in sets:
+        self._model = model
+        self._parameters = parameters
+        self._links = links = problem.links
+        self._slip = slip
+        h = model.timestep
+        mass_factor = problem.mass.factor()
+        self._velocity = MotionTables(links, qvel)
+        qacc_smooth = mass_factor.solve(problem.qfrc_smooth)
+        self._predicted_velocity = MotionTables(links, [v + h * a for v, a in zip(qvel, qacc_smooth, strict=True)])
+        self._shares = self._count_shares(contact_sets)
+        self._sums = ConstraintSums(links, [])
+        self._expected_effect: K.Var[Scalar] = K.Var(0.0)  # Σ force × the change in velocity that it asks for
+        self._forces = [self._solve_set(rows) for rows in contact_sets]
+
+        # The contacts on one limb can together change its velocity by more than each expects. Their true effect is
+        # fᵀ (h J M⁻¹ Jᵀ) f, and one factor on all the forces keeps it from overshooting by much.
+        qfrc = self._sums.qfrc_constraint()
+        effect = h * mass_factor.inverse_form(qfrc)
+        self._scale = K.clip(_MAX_OVERSHOOT * self._expected_effect.value / K.clip(effect, TINY), 0.0, 1.0)
+        self.qfrc_contact = [self._scale * force for force in qfrc]
+
+    def forces(self, set_index: int, k: Scalar) -> list[Scalar]:
+        """Return the forces of block k in one of the sets of contacts."""
+        return [self._scale * force for force in self._forces[set_index][k]]
+
+    def _count_shares(self, contact_sets: Sequence[ContactRows]) -> K.Scratch:
+        """Return, by slot, the number of shares into which a link's inertia is split: one for each active contact."""
+        tree = self._model.tree
+        shares = K.Scratch(len(self._links.slots), fill=0.0)
+        for link, slot in self._links.slots.items():
+            if tree.weld_roots[tree.links[link].parent]:  # Its parent moves, so it is part of a limb.
+                shares[slot] = _EXTRA_LIMB_SHARES
+        for rows in contact_sets:
             for block in rows.blocks:
-                for slot in block.jacobian.slots:
-                    self._counts[slot] += K.where(block.weight > 0, 1.0, 0.0)
-        self._loads, self._work = Loads(problem.places, []), K.Var(0.0)
-        self._forces = [self._correct(rows) for rows in sets]
-        # Contacts on one limb can add up to more than each expects. Scaled so, they never overshoot by much.
-        forces = self._loads.forces()
-        effect = h * factor.inverse_form(forces)
-        self._scale = K.clip(_MOST_OVERSHOOT * self._work.value / K.clip(effect, TINY), 0.0, 1.0)
-        self.joint_forces = [self._scale * force for force in forces]
+                for contact_slot in block.jacobian.slots:
+                    shares[contact_slot] += K.where(block.weight > 0, 1.0, 0.0)
+        return shares
 
-    def forces(self, number: int, k: Scalar) -> list[Scalar]:
-        return [self._scale * force for force in self._forces[number][k]]
+    def _solve_set(self, rows: ContactRows) -> RowValues:
+        """Return the forces of one set of contacts before scaling, add them to the sums, and advance the slips."""
+        h = self._model.timestep
+        i = K.index()
+        set_forces = rows.blocks.parallel()
+        inverse_inertias = K.Table([self._inverse_inertia(link) for link in rows.moving_links])
+        slip_rows = K.Table([pair.number for pair in rows.contacts.pairs])
+        pair_slip = K.Var(_PairSlip())
+        for k in set_forces.indices():
+            block = rows.blocks[k]
+            contact = rows.contacts.found[k]
+            pair = rows.pairs[contact.pair]
+            slip_row = slip_rows[contact.pair]
+            is_active = block.weight > 0
+            slip = Vec3(*self._slip[i, slip_row])
+            motion = rows.relative_motion(block, self._velocity)
+            velocity = motion.at(contact.point)
+            depth = K.where(is_active, pair.margin - contact.distance, 0.0)
 
-    def _correct(self, rows: ContactRows) -> K.Records[list[Scalar]]:
-        h, i, results = self._model.timestep, K.index(), rows.blocks.parallel()
-        links = K.Table([self._inverse_inertia(link) for link in rows.links])
-        memories = K.Table([pair.number for pair in rows.contacts.pairs])
-        tally = K.Var((0.0, 0.0, Vec3()))  # of a pair's contacts: their number, the best hold, and their sliding
-        for k in results.indices():
-            block, contact = rows.blocks[k], rows.contacts.found[k]
-            pair, memory, exists = rows.pairs[contact.pair], memories[contact.pair], block.weight > 0
-            slipped, motion = Vec3(*self._slip[i, memory]), rows.relative(block, self._now)
-            basis, sliding = block.jacobian.basis, motion.at(contact.point)
-            depth = K.where(exists, pair.margin - contact.distance, 0.0)
-            crowd = sum(self._counts[slot] for slot in block.jacobian.slots)
-            rate = K.clip(_STIFFNESS * crowd, high=_STIFFEST) / h
-            wanted = [rate * depth * K.clip(2.0 - 2.0 * basis[0].dot(motion) / _REBOUND, 0.0, 1.0)]
-            wanted += [-_SLIP_SHARE * rate * wrench.linear.dot(slipped + sliding * h) for wrench in basis[1:]]
-            errors = [own - speed for own, speed in zip(wanted, rows.in_basis(block, self._predicted), strict=True)]
-            mobilities = [self._mobility(block, [links[link] for link in pair.links], wrench) for wrench in basis]
-            results[k], hold = forces, _ = _forces(errors, [h * own for own in mobilities], exists)
-            rows.push(block, forces, self._loads)
-            self._work.value += dot(forces, errors)
+            targets = self._target_speeds(block, motion, velocity, depth, slip)
+            predicted = rows.basis_times(block, self._predicted_velocity)
+            errors = [target - speed for target, speed in zip(targets, predicted, strict=True)]
+            mobilities = [
+                self._mobility(block, [inverse_inertias[link] for link in pair.links], wrench)
+                for wrench in block.jacobian.basis
+            ]
+            forces, grip = _correcting_forces(errors, [h * mobility for mobility in mobilities], is_active)
+            set_forces[k] = forces
+            rows.jac_transpose_times(block, forces, self._sums)
+            self._expected_effect.value += dot(forces, errors)
 
-            count, best, total = tally.value
-            share = K.where(exists, 1.0, 0.0)
-            tally.value = count, best, total = count + share, K.maximum(best, share * hold), total + sliding * share
-            last = k == results.length - 1
-            with K.when(last | (rows.contacts.found[K.where(last, k, k + 1)].pair != contact.pair)):
-                with K.when(count > 0):
-                    self._slip[i, memory] = (slipped + total * (h / count)) * best
-                tally.value = 0.0, 0.0, Vec3()
-        return results
+            # A pair's contacts are consecutive. After its last, its slip moves on by their mean velocity, and shrinks
+            # to what friction can hold.
+            before = pair_slip.value
+            active = K.where(is_active, 1.0, 0.0)
+            totals = _PairSlip(
+                before.contacts + active, K.maximum(before.grip, active * grip), before.velocity + velocity * active
+            )
+            pair_slip.value = totals
+            is_last = k == set_forces.length - 1
+            with K.when(is_last | (rows.contacts.found[K.where(is_last, k, k + 1)].pair != contact.pair)):
+                with K.when(totals.contacts > 0):
+                    self._slip[i, slip_row] = (slip + totals.velocity * (h / totals.contacts)) * totals.grip
+                pair_slip.value = _PairSlip()
+        return set_forces
 
-    def _inverse_inertia(self, link: int) -> tuple[Vec3, Scalar, Mat3]:
-        """A centre, and the linear and angular parts. They are exact for a lone body, and otherwise an average."""
-        poses, carrier = self._places.frames.poses, self._model.tree.weld_roots[link]
-        if carrier in lone_bodies(self._model.tree):
-            mass, centre, (x, y, z) = local_inertias(self._model, self._parameters)[carrier]
-            inverse = Mat3(*(own / x.dot(y.cross(z)) for own in (y.cross(z), z.cross(x), x.cross(y))))
-            _, centre, inverse = MassProperties(mass, centre, inverse).moved(poses[carrier])
-            return centre, 1.0 / mass, inverse
-        linear, angular = self._parameters("body_invweight0", link)
-        return poses[link].apply(centre_of_mass(self._parameters, link)), linear, symmetric(angular, angular, angular)
+    def _target_speeds(
+        self, block: RowBlock, motion: Spatial, velocity: Vec3, depth: Scalar, slip: Vec3
+    ) -> list[Scalar]:
+        """Return the speeds along the basis that would undo a fraction of the depth and of the slip in one step."""
+        h = self._model.timestep
+        normal, *frictions = block.jacobian.basis
+        shares = sum(self._shares[slot] for slot in block.jacobian.slots)
+        rate = K.clip(_RECOVERY_PER_SHARE * shares, high=_MAX_RECOVERY) / h
+        separating = rate * depth * K.clip(2.0 - 2.0 * normal.dot(motion) / _REBOUND_SPEED, 0.0, 1.0)
+        return [separating, *(-_SLIP_RECOVERY * rate * wrench.linear.dot(slip + velocity * h) for wrench in frictions)]
 
-    def _mobility(self, block: Block, links: list[Any], wrench: Spatial) -> Scalar:
-        """The acceleration along a wrench for a unit of it, with each link's share of its inertia."""
-        _, slots, _, lever, _ = block.jacobian
-        total = 0.0
-        for slot, (centre, linear, angular), shift in zip(slots, links, (Vec3(), lever), strict=False):
-            torque = wrench.angular.plus_cross(shift - centre, wrench.linear)
-            total += self._counts[slot] * (
-                linear * wrench.linear.dot(wrench.linear) + torque.dot(angular.apply(torque))
+    def _inverse_inertia(self, link: int) -> _LinkInverseInertia:
+        """Return the exact inverse inertia of a lone free body. For any other link, return `body_invweight0`."""
+        poses = self._links.frames.poses
+        root = self._model.tree.weld_roots[link]
+        if root in lone_bodies(self._model.tree):
+            mass, centre, (x, y, z) = local_inertias(self._model, self._parameters)[root]
+            inverse = Mat3(*(cofactors / x.dot(y.cross(z)) for cofactors in (y.cross(z), z.cross(x), x.cross(y))))
+            _, centre, inverse = MassProperties(mass, centre, inverse).moved(poses[root])
+            return _LinkInverseInertia(centre, 1.0 / mass, inverse)
+        translational, rotational = self._parameters("body_invweight0", link)
+        centre = poses[link].apply(centre_of_mass(self._parameters, link))
+        return _LinkInverseInertia(centre, translational, symmetric(rotational, rotational, rotational))
+
+    def _mobility(self, block: RowBlock, links: Sequence[_LinkInverseInertia], wrench: Spatial) -> Scalar:
+        """Return the acceleration along a wrench that a unit of it causes, given one share of each link's inertia."""
+        jacobian = block.jacobian
+        total: Scalar = 0.0
+        for slot, link, origin in zip(jacobian.slots, links, (Vec3(), jacobian.lever), strict=False):
+            torque = wrench.angular.plus_cross(origin - link.centre, wrench.linear)
+            total += self._shares[slot] * (
+                link.translational * wrench.linear.dot(wrench.linear) + torque.dot(link.rotational.apply(torque))
             )
         return total
 
 
-def _forces(errors: list[Scalar], mobilities: list[Scalar], exists: Scalar) -> tuple[list[Scalar], Scalar]:
-    """Those that would cancel the errors in speed, within the facets; and the share of its wish that sliding got."""
-    normal = K.where(exists, K.clip(errors[0], 0.0) / K.clip(mobilities[0], TINY), 0.0)
-    forces, holds = [normal], []
-    for facet in filter(lambda facet: errors[facet], _FACETS):
-        gain = len(errors[facet]) / K.clip(sum(mobilities[facet]), 1e-30)
-        needed = K.sqrt(dot(errors[facet], errors[facet])) * gain
-        holds.append(K.where(needed > normal, normal / needed, 1.0))
-        forces += [K.where(exists, error * (gain * holds[-1]), 0.0) for error in errors[facet]]
-    return forces, holds[0] if holds else 0.0
+def _correcting_forces(
+    errors: list[Scalar], mobilities: list[Scalar], is_active: K.Condition
+) -> tuple[list[Scalar], Scalar]:
+    """Return the forces that would cancel the errors in speed, with friction bounded, and the contact's grip.
+
+    Each mobility is the change in speed that a unit force causes in one step. The grip is the fraction of the sliding
+    friction that was asked for which the bound allows. It is zero for a frictionless contact.
+    """
+    normal = K.where(is_active, K.clip(errors[0], 0.0) / K.clip(mobilities[0], TINY), 0.0)
+    forces = [normal]
+    fractions = []
+    for group in _FRICTION_GROUPS:
+        group_errors = errors[group]
+        if not group_errors:  # The contact's `condim` ends before this group.
+            break
+        gain = len(group_errors) / K.clip(sum(mobilities[group]), 1e-30)
+        needed = K.sqrt(dot(group_errors, group_errors)) * gain
+        fraction = K.where(needed > normal, normal / needed, 1.0)
+        forces += [K.where(is_active, error * (gain * fraction), 0.0) for error in group_errors]
+        fractions.append(fraction)
+    return forces, fractions[0] if fractions else 0.0

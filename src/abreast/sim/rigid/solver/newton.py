@@ -1,184 +1,156 @@
-"""Newton's method on MuJoCo's convex problem: the acceleration that minimises
+"""Newton's method on a `ConstraintProblem`. Each iteration solves
 
-    ½ (qacc − free)ᵀ M (qacc − free) + the rows' costs,
+    (M + Jᵀ D s″ J) direction = −(M qacc − qfrc_smooth − Jᵀ f),
 
-where `free` is the acceleration without constraints (MuJoCo's documentation, Computation: constraint solver).
+and then searches the line qacc + step × direction.
 """
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import abreast.kernel as K
 from abreast.geometry.vector import dot
 from abreast.kernel import Scalar
 from abreast.sim.rigid.constraints.contact_rows import ContactRows
-from abreast.sim.rigid.constraints.costs import Cone
-from abreast.sim.rigid.constraints.rows import Loads, Places, Rates, RowSet
+from abreast.sim.rigid.constraints.costs import EllipticConeCost
+from abreast.sim.rigid.constraints.rows import MotionTables, RowSet, RowValues
 from abreast.sim.rigid.model import RigidModel
-from abreast.sim.rigid.solver.line_search import Line, Moving, search
-from abreast.sim.rigid.solver.tiled_cholesky import TiledMatrix
+from abreast.sim.rigid.solver.coupled_contacts import solve_with_coupled_contacts
+from abreast.sim.rigid.solver.line_search import CostAlongLine, RowsAlongLine, line_search
+from abreast.sim.rigid.solver.problem import ConstraintProblem, ConstraintSolution
 from abreast.sim.rigid.tree_matrix import TreeMatrix, rounding
 
-Residuals = list[K.Records[list[Scalar]]]  # by set, block and row
-Forces = Callable[[Scalar], list[Scalar]]  # of a block, from its place
-
-# A solver that may run to convergence gains little from exact line searches: this share of the slope may remain.
-_ROUGH_SEARCH = 0.15
-_MOST_UNROLLED = 20  # degrees of freedom. Beyond this, loops over tiles are about as fast as an unrolled factorisation.
+# A solver that may run to convergence gains little from exact line searches, so this fraction of the slope may remain.
+_INEXACT_SEARCH = 0.15
 
 
-class Solution(NamedTuple):
+class _NewtonIterate(NamedTuple):
+    """An acceleration, with the two linear functions of it that are updated along with it."""
+
     qacc: list[Scalar]
-    forces: Sequence[Forces]  # by set
-    imbalance: list[Scalar]  # M·qacc minus all forces: what an unfinished solve leaves
+    gauss_gradient: list[Scalar]  # M qacc − qfrc_smooth
+    residuals: list[RowValues]  # J qacc − aref
 
 
-class Problem(NamedTuple):
-    mass: TreeMatrix
-    forces: list[Scalar]  # all but the constraints'
-    places: Places
-    sets: list[RowSet]
-
-    def residuals(self, qacc: Sequence[Scalar]) -> Residuals:
-        rates = Rates(self.places, qacc)
-        return [rows.measure_all(rates, less_references=True) for rows in self.sets]
-
-    def unbalanced(self, qacc: Sequence[Scalar]) -> list[Scalar]:
-        """M·qacc − forces: what the constraints would have to supply."""
-        return self.mass.times(qacc, [-force for force in self.forces])
-
-    def cost_of_rows(self, residuals: Residuals) -> Scalar:
-        total = K.Var(0.0)
-        for rows, own in zip(self.sets, residuals, strict=True):
-            for k in own.indices():
-                block, x = rows.blocks[k], own[k]
-                total.value += block.weight * rows.law.cost_between(block, [0.0] * len(x), x)
-        return total.value
-
-    def loads(self, residuals: Residuals) -> Loads:
-        loads = Loads(self.places, self.sets)
-        for rows, own in zip(self.sets, residuals, strict=True):
-            for k, block in rows.each():
-                x = own[k]
-                rows.push(block, rows.law.forces(block, x), loads)
-                if not rows.coupled:
-                    rows.stiffen(block, rows.law.curvatures(block, x), loads)
-        return loads
-
-
-def solve(model: RigidModel, problem: Problem, warm_start: Sequence[Scalar]) -> Solution:
-    balanced: list[Scalar] = [0.0] * len(warm_start)
-    if not problem.sets:
-        return Solution(problem.mass.factor().solve(problem.forces), [], balanced)
-    start, unbalanced, residuals = _start(model, problem, warm_start)
-    forces = [functools.partial(_forces, rows, own) for rows, own in zip(problem.sets, residuals, strict=True)]
-    if model.converges and all(isinstance(rows, ContactRows) for rows in problem.sets):
-        # What only contacts can hold is often in flight.
-        qacc, touching = K.Var(problem.mass.factor().solve(problem.forces)), K.Var(False)
-        for rows in problem.sets:
-            for _, block in rows.each():
-                touching.value = touching.value | (block.weight > 0)
-        with K.when(touching.value):
-            qacc.value = _newton(model, problem, start, unbalanced, residuals)[0]
-        return Solution(qacc.value, forces, balanced)
-    answer, unbalanced = _newton(model, problem, start, unbalanced, residuals)
-    if model.converges:
-        return Solution(answer, forces, balanced)
-    return Solution(answer, forces, [a - b for a, b in zip(unbalanced, problem.loads(residuals).forces(), strict=True)])
-
-
-def _newton(
-    model: RigidModel, problem: Problem, start: list[Scalar], unbalanced_at_start: list[Scalar], residuals: Residuals
-) -> tuple[list[Scalar], list[Scalar]]:
-    """The acceleration and its `unbalanced`. The residuals follow in place."""
-    options = model.solver
-    qacc, unbalanced, unfinished = K.Var(start), K.Var(unbalanced_at_start), K.Var(True)
-    least_gain, curved = (
-        options.tolerance * problem.mass.trace(),
-        any(isinstance(rows.law, Cone) for rows in problem.sets),
-    )
-
-    for _ in K.while_any(lambda: unfinished.value, limit=options.iterations):
-        loads = problem.loads(residuals)
-        downhill = [force - needed for force, needed in zip(loads.forces(), unbalanced.value, strict=True)]
-        direction = _newton_direction(problem, residuals, loads.stiffened(problem.mass), downhill)
-        rates, momentum = Rates(problem.places, direction), problem.mass.times(direction)
-        moving = [Moving(rows, own, rows.measure_all(rates)) for rows, own in zip(problem.sets, residuals, strict=True)]
-        line = Line(dot(unbalanced.value, direction), dot(momentum, direction), moving)
-        slope = -dot(downhill, direction)
-        noise = (
-            16 * rounding() * sum(abs(force * rate) for force, rate in zip(unbalanced.value, direction, strict=True))
-        )
-        flat = K.maximum(
-            options.ls_tolerance * least_gain * K.sqrt(dot(direction, direction)),
-            noise - slope * (_ROUGH_SEARCH if model.converges else 64 * rounding()),
-        )
-        step, exact = search(line, flat + 1e-30, options.ls_iterations)
-
-        qacc.value = [a + step * rate for a, rate in zip(qacc.value, direction, strict=True)]
-        unbalanced.value = [force + step * rate for force, rate in zip(unbalanced.value, momentum, strict=True)]
-        for _rows, own, own_rates in moving:
-            for k in own.indices():
-                own[k] = [x + step * rate for x, rate in zip(own[k], own_rates[k], strict=True)]
-        enough = _curved_floor(problem.mass, unbalanced.value) if curved else 0.0
-        unfinished.value = ~exact & (step > 0) & (-slope > noise + (enough if model.converges else least_gain))
-    return qacc.value, unbalanced.value
-
-
-def _forces(rows: RowSet, residuals: K.Records[list[Scalar]], k: Scalar) -> list[Scalar]:
-    return rows.law.forces(rows.blocks[k], residuals[k])
-
-
-def _curved_floor(mass: TreeMatrix, unbalanced: Sequence[Scalar]) -> Scalar:
-    """A cone is never solved exactly. After a step that gains less than this, the next would be lost in rounding."""
-    energy = sum(force * force / row[dof] for dof, (force, row) in enumerate(zip(unbalanced, mass.rows, strict=True)))
-    return energy * (1e-7 if K.real() is K.float32 else 1e-17)
-
-
-def _start(model: RigidModel, problem: Problem, warm: Sequence[Scalar]) -> tuple[list[Scalar], list[Scalar], Residuals]:
-    """The warm start or the free acceleration, whichever costs less, with its `unbalanced` and residuals."""
-    if model.converges and model.enabled("warmstart"):
-        # The comparison would cost more than the iterations that it saves.
-        return list(warm), problem.unbalanced(warm), problem.residuals(warm)
-    free = problem.mass.factor().solve(problem.forces)
-    residuals = problem.residuals(free)
-    if not model.enabled("warmstart"):
-        return free, [0.0] * len(free), residuals
-    unbalanced, warm_residuals = problem.unbalanced(warm), problem.residuals(warm)
-    warm_cost = 0.5 * dot(unbalanced, [a - b for a, b in zip(warm, free, strict=True)]) + problem.cost_of_rows(
-        warm_residuals
-    )
-    better = warm_cost <= problem.cost_of_rows(residuals)
-    for own, warm_own in zip(residuals, warm_residuals, strict=True):
-        for k in own.indices():
-            own[k] = [K.where(better, a, b) for a, b in zip(warm_own[k], own[k], strict=True)]
-    start = [K.where(better, a, b) for a, b in zip(warm, free, strict=True)]
-    return start, [K.where(better, force, 0.0) for force in unbalanced], residuals
-
-
-def _newton_direction(
-    problem: Problem, residuals: Residuals, hessian: TreeMatrix, downhill: list[Scalar]
-) -> list[Scalar]:
-    """`hessian` lacks the contacts between moving links. Only the lanes where one of these pushes need more."""
-    coupled = [
-        (rows, own)
-        for rows, own in zip(problem.sets, residuals, strict=True)
-        if isinstance(rows, ContactRows) and rows.coupled
+def solve_newton(model: RigidModel, problem: ConstraintProblem, warm_start: Sequence[Scalar]) -> ConstraintSolution:
+    """Solve the problem within the model's limits on iterations and tolerances."""
+    zeros: list[Scalar] = [0.0] * len(warm_start)
+    if not problem.row_sets:
+        return ConstraintSolution(problem.qacc_smooth(), [], zeros)
+    start = _first_iterate(model, problem, warm_start)
+    # The iterations update the residuals in place, so these functions give the final forces.
+    forces = [
+        functools.partial(_block_forces, rows, residuals)
+        for rows, residuals in zip(problem.row_sets, start.residuals, strict=True)
     ]
-    if not coupled:
-        return hessian.factor().solve(downhill)
-    always = len(downhill) > _MOST_UNROLLED
-    direction, coupling = K.Var(downhill), K.Var(always)
-    for rows, own in () if always else coupled:
-        for k, block in rows.each():
-            coupling.value = coupling.value | rows.pushes(block, own[k])
-    if not always:
-        with K.when(K.any_lane(~coupling.value)):
-            direction.value = hessian.factor().solve(downhill)
-    with K.when(coupling.value):
-        tiled = TiledMatrix(problem.places.frames, hessian)
-        for rows, own in coupled:
-            rows.stiffen_between_links(own, tiled)
-        direction.value = tiled.solve(downhill)
-    return direction.value
+    if model.converges and all(isinstance(rows, ContactRows) for rows in problem.row_sets):
+        # A model that only contacts constrain is often in flight, and then needs no iteration.
+        qacc = K.Var(problem.qacc_smooth())
+        with K.when(_any_active(problem)):
+            qacc.value = _iterate(model, problem, start).qacc
+        return ConstraintSolution(qacc.value, forces, zeros)
+    end = _iterate(model, problem, start)
+    if model.converges:
+        return ConstraintSolution(end.qacc, forces, zeros)
+    qfrc_constraint = problem.constraint_sums(end.residuals).qfrc_constraint()
+    return ConstraintSolution(end.qacc, forces, _minus(end.gauss_gradient, qfrc_constraint))
+
+
+def _first_iterate(model: RigidModel, problem: ConstraintProblem, warm_start: Sequence[Scalar]) -> _NewtonIterate:
+    """Start from the warm start or from the unconstrained acceleration, whichever costs less."""
+    if model.converges and model.enabled("warmstart"):
+        # The comparison would take longer than the iterations that it saves.
+        return _NewtonIterate(list(warm_start), problem.gauss_gradient(warm_start), problem.residuals(warm_start))
+    qacc_smooth = problem.qacc_smooth()
+    residuals = problem.residuals(qacc_smooth)
+    if not model.enabled("warmstart"):
+        return _NewtonIterate(qacc_smooth, [0.0] * len(qacc_smooth), residuals)
+
+    warm_gradient = problem.gauss_gradient(warm_start)
+    warm_residuals = problem.residuals(warm_start)
+    warm_cost = 0.5 * dot(warm_gradient, _minus(warm_start, qacc_smooth)) + problem.constraint_cost(warm_residuals)
+    use_warm = warm_cost <= problem.constraint_cost(residuals)
+    for chosen, warm in zip(residuals, warm_residuals, strict=True):
+        for k in chosen.indices():
+            chosen[k] = [K.where(use_warm, a, b) for a, b in zip(warm[k], chosen[k], strict=True)]
+    qacc = [K.where(use_warm, a, b) for a, b in zip(warm_start, qacc_smooth, strict=True)]
+    return _NewtonIterate(qacc, [K.where(use_warm, entry, 0.0) for entry in warm_gradient], residuals)
+
+
+def _iterate(model: RigidModel, problem: ConstraintProblem, start: _NewtonIterate) -> _NewtonIterate:
+    """Take Newton steps until the cost stops falling. The start's residuals are overwritten."""
+    options = model.solver
+    residuals = start.residuals
+    qacc = K.Var(start.qacc)
+    gauss_gradient = K.Var(start.gauss_gradient)
+    improving: K.Var[K.Condition] = K.Var(True)
+    cost_tolerance = options.tolerance * problem.mass.trace()
+    has_elliptic_cones = any(isinstance(rows.cost, EllipticConeCost) for rows in problem.row_sets)
+
+    for _ in K.while_any(lambda: improving.value, limit=options.iterations):
+        sums = problem.constraint_sums(residuals)
+        negative_gradient = _minus(sums.qfrc_constraint(), gauss_gradient.value)
+        direction = solve_with_coupled_contacts(problem, residuals, sums.hessian(problem.mass), negative_gradient)
+
+        # Along the line, the Gauss gradient changes by M × direction, and the residuals by J × direction.
+        tables = MotionTables(problem.links, direction)
+        mass_direction = problem.mass.times(direction)
+        row_lines = [
+            RowsAlongLine(rows, set_residuals, rows.jac_times_all(tables))
+            for rows, set_residuals in zip(problem.row_sets, residuals, strict=True)
+        ]
+        line = CostAlongLine(dot(gauss_gradient.value, direction), dot(mass_direction, direction), row_lines)
+        slope = -dot(negative_gradient, direction)
+
+        # No search can bring the slope below the error that rounding leaves in it.
+        terms = zip(gauss_gradient.value, direction, strict=True)
+        slope_noise = 16 * rounding() * sum(K.absolute(gradient * change) for gradient, change in terms)
+        slope_tolerance = K.maximum(
+            options.ls_tolerance * cost_tolerance * K.sqrt(dot(direction, direction)),
+            slope_noise - slope * (_INEXACT_SEARCH if model.converges else 64 * rounding()),
+        )
+        step, is_minimum = line_search(line, slope_tolerance + 1e-30, options.ls_iterations)
+
+        qacc.value = _plus_scaled(qacc.value, step, direction)
+        gauss_gradient.value = _plus_scaled(gauss_gradient.value, step, mass_direction)
+        for row_line in row_lines:
+            for k in row_line.residuals.indices():
+                row_line.residuals[k] = _plus_scaled(row_line.residuals[k], step, row_line.jac_direction[k])
+
+        # The Newton decrement, −slope, is twice the fall in cost that a full step promised.
+        cone_floor = _elliptic_floor(problem.mass, gauss_gradient.value) if has_elliptic_cones else 0.0
+        min_decrement = cone_floor if model.converges else cost_tolerance
+        improving.value = K.logical_not(is_minimum) & (step > 0) & (-slope > slope_noise + min_decrement)
+    return _NewtonIterate(qacc.value, gauss_gradient.value, residuals)
+
+
+def _any_active(problem: ConstraintProblem) -> K.Condition:
+    """Return whether any block has a weight in this lane."""
+    active: K.Var[K.Condition] = K.Var(False)
+    for rows in problem.row_sets:
+        for _, block in rows.indexed_blocks():
+            active.value = active.value | (block.weight > 0)
+    return active.value
+
+
+def _block_forces(rows: RowSet, residuals: RowValues, k: Scalar) -> list[Scalar]:
+    return rows.cost.forces(rows.blocks[k], residuals[k])
+
+
+def _elliptic_floor(mass: TreeMatrix, gauss_gradient: Sequence[Scalar]) -> Scalar:
+    """Return the Newton decrement below which the next step would be lost in rounding.
+
+    The cost of an elliptic cone is not piecewise quadratic, so no step ends exactly at its minimum.
+    """
+    entries = enumerate(zip(gauss_gradient, mass.rows, strict=True))
+    cost_scale = sum(gradient * gradient / row[dof] for dof, (gradient, row) in entries)
+    return cost_scale * (1e-7 if K.real() is K.float32 else 1e-17)
+
+
+def _minus(a: Sequence[Scalar], b: Sequence[Scalar]) -> list[Scalar]:
+    return [x - y for x, y in zip(a, b, strict=True)]
+
+
+def _plus_scaled(a: Sequence[Scalar], scale: Scalar, b: Sequence[Scalar]) -> list[Scalar]:
+    return [x + scale * y for x, y in zip(a, b, strict=True)]

@@ -1,94 +1,144 @@
-"""MuJoCo's noslip pass: Gauss-Seidel sweeps over the friction forces alone, as hard constraints, after the solve."""
+"""MuJoCo's noslip solver, which removes the slow sliding that soft constraints allow.
+
+It runs after the main solver. Projected Gauss-Seidel sweeps change only the friction forces, and treat them as hard
+constraints: they minimise ½ fᵀ A f + fᵀ (J qacc_smooth − aref), with A = J M⁻¹ Jᵀ and no regulariser.
+"""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import NamedTuple
 
 import abreast.kernel as K
 from abreast.geometry.small_systems import solve_positive
 from abreast.geometry.vector import TINY, dot
 from abreast.kernel import Scalar
 from abreast.kernel.lang.tracing import current
-from abreast.sim.rigid.constraints.costs import Bounded, Friction
-from abreast.sim.rigid.constraints.rows import Loads, RowSet
+from abreast.sim.rigid.constraints.costs import FrictionGroup, FrictionLossCost
+from abreast.sim.rigid.constraints.rows import ConstraintSums, RowSet, RowValues
 from abreast.sim.rigid.model import RigidModel
-from abreast.sim.rigid.solver.newton import Problem, Solution
+from abreast.sim.rigid.solver.problem import BlockForces, ConstraintProblem, ConstraintSolution
+
+_MAX_MULTIPLIER_ITERATIONS = 20
 
 
-def without_slip(model: RigidModel, problem: Problem, solution: Solution) -> Solution:
-    options, factor = model.mujoco.opt, problem.mass.factor()
-    forces = [rows.blocks.parallel() for rows in problem.sets]
-    sticking = []
-    for rows, own, solved in zip(problem.sets, forces, solution.forces, strict=True):
-        for k in own.indices():
-            # The sweeps change these, so none may stay folded to a constant.
-            own[k] = [current().as_value(force, K.real()) for force in solved(k)]
-        if directions := [way for group in rows.law.frictions(rows.blocks[0], own[0]) for way in group.directions]:
-            sticking.append((rows, own, directions))
-    sticking.sort(key=lambda entry: not isinstance(entry[0].law, Bounded))
-    if not sticking:
+class _FrictionSet(NamedTuple):
+    """A set of rows that has friction."""
+
+    rows: RowSet
+    forces: RowValues
+    directions: list[list[float]]  # those of all the friction groups of one block
+
+
+class _FrictionAxis(NamedTuple):
+    """One direction of friction in one block, in joint space."""
+
+    jacobian: list[Scalar]
+    response: list[Scalar]  # M⁻¹ Jᵀ, the acceleration that a unit force causes
+
+
+def solve_noslip(model: RigidModel, problem: ConstraintProblem, solution: ConstraintSolution) -> ConstraintSolution:
+    """Return the solution after the model's `noslip_iterations` sweeps, or fewer if they converge."""
+    options = model.mujoco.opt
+    mass_factor = problem.mass.factor()
+    forces = [rows.blocks.parallel() for rows in problem.row_sets]
+    friction_sets = []
+    for rows, set_forces, solved in zip(problem.row_sets, forces, solution.forces, strict=True):
+        _copy_forces(solved, set_forces)
+        groups = rows.cost.friction_groups(rows.blocks[0], set_forces[0])
+        if directions := [direction for group in groups for direction in group.directions]:
+            friction_sets.append(_FrictionSet(rows, set_forces, directions))
+    if not friction_sets:
         return solution
+    # MuJoCo sweeps over friction loss before contacts.
+    friction_sets.sort(key=lambda friction: not isinstance(friction.rows.cost, FrictionLossCost))
+    jacobians, first_axes = _friction_jacobians(problem, friction_sets)
+    responses = jacobians.map(mass_factor.solve)
 
-    # A row for each direction of friction: its Jacobian, and the acceleration that a unit force along it causes.
-    jacobians: K.Records[list[Scalar]] = K.Records(sum(own.capacity * len(ways) for _, own, ways in sticking))
-    starts = []
-    for rows, _, directions in sticking:
-        starts.append(jacobians.length)
-        for _, block in rows.each():
-            for direction in K.Table(directions):
-                loads = Loads(problem.places, [rows])
-                rows.push(block, direction, loads)
-                jacobians.append(loads.forces())
-    responses = jacobians.map(factor.solve)
-
-    qacc = K.Var([a - b for a, b in zip(solution.qacc, factor.solve(solution.imbalance), strict=True)])
-    gain, least = K.Var(0.0), options.noslip_tolerance * problem.mass.trace()
-    going = K.Var(True)
-    for sweep in K.while_any(lambda: going.value, limit=options.noslip_iterations):
-        gain.value = 0.0
-        for (rows, own, directions), start in zip(sticking, starts, strict=True):
-            for k in own.indices():
-                row = start + k * len(directions)
-                for group in rows.law.frictions(rows.blocks[k], own[k]):
-                    places = [row + j for j in range(len(group.directions))]
-                    columns = [(jacobians[place], responses[place]) for place in places]
+    # The sweeps start from the acceleration that the forces cause, which an unfinished solve has not reached.
+    qacc = K.Var([a - b for a, b in zip(solution.qacc, mass_factor.solve(solution.force_residual), strict=True)])
+    improvement: K.Var[Scalar] = K.Var(0.0)
+    tolerance = options.noslip_tolerance * problem.mass.trace()
+    improving: K.Var[K.Condition] = K.Var(True)
+    for sweep in K.while_any(lambda: improving.value, limit=options.noslip_iterations):
+        improvement.value = 0.0
+        for friction, first_axis in zip(friction_sets, first_axes, strict=True):
+            rows = friction.rows
+            for k in friction.forces.indices():
+                axis = first_axis + k * len(friction.directions)
+                for group in rows.cost.friction_groups(rows.blocks[k], friction.forces[k]):
+                    indices = [axis + j for j in range(len(group.directions))]
+                    axes = [_FrictionAxis(jacobians[index], responses[index]) for index in indices]
                     with K.when(rows.blocks[k].weight > 0):
-                        gain.value += _relax(rows, k, own, group, columns, qacc)
-                    row = row + len(places)
-        going.value = (sweep == 0) | (gain.value >= least)
-    return Solution(qacc.value, [own.__getitem__ for own in forces], [0.0] * len(solution.qacc))
+                        improvement.value += _update_group(friction, k, group, axes, qacc)
+                    axis = axis + len(indices)
+        improving.value = (sweep == 0) | (improvement.value >= tolerance)
+    return ConstraintSolution(qacc.value, [set_forces.__getitem__ for set_forces in forces], [0.0] * len(solution.qacc))
 
 
-def _relax(
-    rows: RowSet, k: Scalar, forces: K.Records[Any], group: Friction, columns: list[Any], qacc: K.Var[Any]
+def _copy_forces(source: BlockForces, out: RowValues) -> None:
+    for k in out.indices():
+        # The sweeps change the forces, so none may stay folded to a constant.
+        out[k] = [current().as_value(force, K.real()) for force in source(k)]
+
+
+def _friction_jacobians(
+    problem: ConstraintProblem, friction_sets: Sequence[_FrictionSet]
+) -> tuple[K.Records[list[Scalar]], list[K.Integer]]:
+    """Return a dense row of J for each direction of friction in each block, and the index of each set's first row."""
+    capacity = sum(friction.forces.capacity * len(friction.directions) for friction in friction_sets)
+    jacobians: K.Records[list[Scalar]] = K.Records(capacity)
+    first_axes = []
+    for rows, _, directions in friction_sets:
+        first_axes.append(jacobians.length)
+        for _, block in rows.indexed_blocks():
+            for direction in K.Table(directions):
+                sums = ConstraintSums(problem.links, [rows])
+                rows.jac_transpose_times(block, direction, sums)
+                jacobians.append(sums.qfrc_constraint())
+    return jacobians, first_axes
+
+
+def _update_group(
+    friction: _FrictionSet, k: Scalar, group: FrictionGroup, axes: Sequence[_FrictionAxis], qacc: K.Var[list[Scalar]]
 ) -> Scalar:
-    """Give one group of directions its best forces. Returns the fall in cost."""
-    old = [dot(way, forces[k]) / dot(way, way) for way in group.directions]
-    pairs = zip(columns, group.directions, strict=True)
-    slips = [dot(jacobian, qacc.value, -dot(way, rows.blocks[k].references)) for (jacobian, _), way in pairs]
-    lower = [[dot(columns[i][0], columns[j][1]) for j in range(i + 1)] for i in range(len(columns))]
-    matrix = [[lower[max(i, j)][min(i, j)] for j in range(len(columns))] for i in range(len(columns))]
-    wanted = [dot(row, old, -slip) for row, slip in zip(matrix, slips, strict=True)]
-    changes = [new - own for new, own in zip(_within_ball(matrix, wanted, group.bound), old, strict=True)]
-    for change, way, (_, response) in zip(changes, group.directions, columns, strict=True):
-        forces[k] = [own + change * part for own, part in zip(forces[k], way, strict=True)]
-        qacc.value = [own + change * part for own, part in zip(qacc.value, response, strict=True)]
+    """Minimise the cost over one group of block k, and update its forces and `qacc`. Return the fall in cost."""
+    rows, forces, _ = friction
+    size = len(axes)
+    old = [dot(direction, forces[k]) / dot(direction, direction) for direction in group.directions]
+    slips = [  # J qacc − aref, which is the cost's gradient
+        dot(axis.jacobian, qacc.value, -dot(direction, rows.blocks[k].aref))
+        for axis, direction in zip(axes, group.directions, strict=True)
+    ]
+    lower = [[dot(axes[i].jacobian, axes[j].response) for j in range(i + 1)] for i in range(size)]
+    matrix = [[lower[max(i, j)][min(i, j)] for j in range(size)] for i in range(size)]
+    b = [dot(row, old, -slip) for row, slip in zip(matrix, slips, strict=True)]
+    new = _minimise_in_ball(matrix, b, group.radius)
+    changes = [after - before for after, before in zip(new, old, strict=True)]
+    for change, direction, axis in zip(changes, group.directions, axes, strict=True):
+        forces[k] = [force + change * entry for force, entry in zip(forces[k], direction, strict=True)]
+        qacc.value = [a + change * entry for a, entry in zip(qacc.value, axis.response, strict=True)]
     return -dot(changes, [slip + 0.5 * dot(row, changes) for slip, row in zip(slips, matrix, strict=True)])
 
 
-def _within_ball(matrix: list[list[Scalar]], b: Sequence[Scalar], radius: Scalar) -> list[Scalar]:
-    """The least of ½ xᵀ A x − bᵀ x within a ball, by Newton's method on the multiplier (Moré and Sorensen 1983)."""
+def _minimise_in_ball(matrix: list[list[Scalar]], b: Sequence[Scalar], radius: Scalar) -> list[Scalar]:
+    """Return the x that minimises ½ xᵀ A x − bᵀ x subject to |x| ≤ radius.
+
+    It is x(λ) = (A + λ I)⁻¹ b, where Newton's method on 1 / |x(λ)| finds the multiplier λ (Moré and Sorensen 1983).
+    """
     if len(b) == 1:
         return [K.clip(b[0] / K.clip(matrix[0][0], TINY), -radius, radius)]
     precision = 1e-6 if K.real() is K.float32 else 1e-13
-    x, multiplier, going = K.Var([0.0] * len(b)), K.Var(0.0), K.Var(radius > TINY)
-    for _ in K.while_any(lambda: going.value, limit=20):
+    feasible: K.Var[list[Scalar]] = K.Var([0.0] * len(b))
+    multiplier: K.Var[Scalar] = K.Var(0.0)
+    outside = K.Var(radius > TINY)
+    for _ in K.while_any(lambda: outside.value, limit=_MAX_MULTIPLIER_ITERATIONS):
+        # The diagonal grows by a little more than λ, since A may be singular.
         shifted = [
-            [own * (1.0 + precision) + multiplier.value + TINY if i == j else own for j, own in enumerate(row)]
+            [entry * (1.0 + precision) + multiplier.value + TINY if i == j else entry for j, entry in enumerate(row)]
             for i, row in enumerate(matrix)
         ]
-        own = solve_positive(shifted, b)
-        length = K.sqrt(dot(own, own))
-        going.value = length > radius * (1.0 + 10 * precision)
-        x.value = [part * K.where(length > radius, radius / length, 1.0) for part in own]
-        multiplier.value += length * length / dot(own, solve_positive(shifted, own)) * (length / radius - 1.0)
-    return x.value
+        x = solve_positive(shifted, b)
+        norm = K.sqrt(dot(x, x))
+        outside.value = norm > radius * (1.0 + 10 * precision)
+        feasible.value = [entry * K.where(norm > radius, radius / norm, 1.0) for entry in x]
+        multiplier.value += norm * norm / dot(x, solve_positive(shifted, x)) * (norm / radius - 1.0)
+    return feasible.value

@@ -1,140 +1,76 @@
-"""The Hessian when contacts join branches of the tree: 3×3 tiles, of which only those in use are worked on.
+"""A sparse Lᵀ D L factorisation in 3×3 tiles, for the Hessian when contacts join branches of the tree.
 
-It is all loops, to keep the code small. A tile that a lane does not need is zero there, and so changes nothing.
+Which tiles are nonzero is known only at run time, and only those are worked on. Everything is a traced loop, to keep
+the code small. A group's lanes share one pattern: a tile that a lane does not need is zero there, and changes nothing.
 """
 
 from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeVar
 
 import abreast.kernel as K
 from abreast.geometry.spatial import Spatial
 from abreast.geometry.vector import Vec3, dot
 from abreast.kernel import Scalar
 from abreast.model.kinematics.forward_kinematics import Frames
+from abreast.sim.rigid.constraints.rows import SymmetricSpatialMatrix
 from abreast.sim.rigid.tree_matrix import TreeMatrix, rounding
 
-Tile = list[list[Scalar]]  # by row
-_THREE = range(3)
+T = TypeVar("T")
+
+Tile = list[list[Scalar]]  # three rows of three entries
+SignedTile = tuple[int, list[float]]  # the index of three consecutive degrees of freedom, and a sign for each
 
 
-def tiles_between(first: Iterable[int], second: Iterable[int]) -> list[tuple[int, list[float]]]:
-    """For two chains of degrees of freedom: each tile's signs, + on the second alone and − on the first alone."""
-    ones, others = set(first), set(second)
+def tiles_between(first_chain: Iterable[int], second_chain: Iterable[int]) -> list[SignedTile]:
+    """Return the tiles whose degrees of freedom move one link relative to another, given each link's chain of them.
+
+    The sign is 1 for a degree of freedom that moves only the second link, −1 for only the first, and otherwise 0.
+    """
+    first = set(first_chain)
+    second = set(second_chain)
     return [
-        (tile, [float((dof in others) - (dof in ones)) for dof in range(3 * tile, 3 * tile + 3)])
-        for tile in sorted({dof // 3 for dof in ones ^ others})
+        (tile, [float((dof in second) - (dof in first)) for dof in range(3 * tile, 3 * tile + 3)])
+        for tile in sorted({dof // 3 for dof in first ^ second})
     ]
 
 
-class _Pivot(NamedTuple):
-    """A diagonal tile as Lᵀ D L."""
+class _PivotTile(NamedTuple):
+    """The factors Lᵀ D L of a tile on the diagonal. L is lower triangular, with ones on its diagonal."""
 
-    ratios: list[Scalar]  # L's entries (2, 1), (2, 0) and (1, 0)
-    inverses: list[Scalar]
+    lower: list[Scalar]  # L's entries (2, 1), (2, 0) and (1, 0)
+    inverse_diagonal: list[Scalar]
 
     @staticmethod
-    def of(tile: Tile, floors: Sequence[Scalar]) -> "_Pivot":
-        last = 1.0 / K.clip(tile[2][2], floors[2])
-        a, b = tile[2][1] * last, tile[2][0] * last
-        middle, across = 1.0 / K.clip(tile[1][1] - a * tile[2][1], floors[1]), tile[1][0] - a * tile[2][0]
-        c = across * middle
-        return _Pivot([a, b, c], [1.0 / K.clip(tile[0][0] - b * tile[2][0] - c * across, floors[0]), middle, last])
+    def factor(tile: Tile, min_pivots: Sequence[Scalar]) -> "_PivotTile":
+        inverse2 = 1.0 / K.clip(tile[2][2], min_pivots[2])
+        l21 = tile[2][1] * inverse2
+        l20 = tile[2][0] * inverse2
+        inverse1 = 1.0 / K.clip(tile[1][1] - l21 * tile[2][1], min_pivots[1])
+        reduced10 = tile[1][0] - l21 * tile[2][0]
+        l10 = reduced10 * inverse1
+        inverse0 = 1.0 / K.clip(tile[0][0] - l20 * tile[2][0] - l10 * reduced10, min_pivots[0])
+        return _PivotTile([l21, l20, l10], [inverse0, inverse1, inverse2])
 
-    def inward(self, x: Sequence[Scalar]) -> list[Scalar]:
-        a, b, c = self.ratios
-        middle = x[1] - a * x[2]
-        return [x[0] - b * x[2] - c * middle, middle, x[2]]
+    def solve_upper(self, b: Sequence[Scalar]) -> list[Scalar]:
+        """Return L⁻ᵀ b."""
+        l21, l20, l10 = self.lower
+        x1 = b[1] - l21 * b[2]
+        return [b[0] - l20 * b[2] - l10 * x1, x1, b[2]]
 
-    def scaled(self, x: Sequence[Scalar]) -> list[Scalar]:
-        return [own * inverse for own, inverse in zip(x, self.inverses, strict=True)]
+    def solve_diagonal(self, b: Sequence[Scalar]) -> list[Scalar]:
+        """Return D⁻¹ b."""
+        return [entry * inverse for entry, inverse in zip(b, self.inverse_diagonal, strict=True)]
 
-    def outward(self, x: Sequence[Scalar]) -> list[Scalar]:
-        a, b, c = self.ratios
-        middle = x[1] - c * x[0]
-        return [x[0], middle, x[2] - b * x[0] - a * middle]
-
-
-class TiledMatrix:
-    """The lower triangle."""
-
-    def __init__(self, frames: Frames, start: TreeMatrix) -> None:
-        self._length = len(start.rows)
-        self._size = size = -(-self._length // 3)
-        self._axes = K.Table(_in_threes(frames.axes, Spatial()))
-        self._entries = _Rows(size * (size + 1) // 2, 9)
-        self._starts = K.Table([i * (i + 1) // 2 for i in range(size)])
-        self._in_use = K.Scratch(size * (size + 1) // 2, K.int32, uniform=True, fill=0)
-        rows = start.rows + [{dof: 1.0} for dof in range(self._length, 3 * size)]
-        for i, j in sorted({(i // 3, j // 3) for i, row in enumerate(rows) for j in row}):
-            self._in_use[self._flat(i, j)] = 1
-            self[i, j] = [[rows[3 * i + r].get(3 * j + c, 0.0) for c in _THREE] for r in _THREE]
-
-    def _flat(self, i: Scalar, j: Scalar) -> Scalar:
-        return self._starts[i] + j
-
-    def __getitem__(self, place: tuple[Scalar, Scalar]) -> Tile:
-        return _in_threes(self._entries[self._flat(*place)], None)
-
-    def __setitem__(self, place: tuple[Scalar, Scalar], tile: Tile) -> None:
-        self._entries[self._flat(*place)] = [entry for row in tile for entry in row]
-
-    def _add_products(self, place: Scalar, left: Sequence[Any], right: Sequence[Any]) -> None:
-        with K.when(self._in_use[place] == 0):
-            self._entries[place], self._in_use[place] = [0.0] * 9, 1
-        for c in _THREE:
-            for r in _THREE:
-                column = self._entries.columns[3 * r + c]
-                column[place] = dot(left[r], right[c], column[place])
-
-    def add_between(self, tiles: K.Table[Any], span: tuple[Scalar, Scalar], lever: Vec3, stiffness: Any) -> None:
-        """Add Jᵀ·stiffness·J, for the motion of one link against another. `span` picks their `tiles_between`."""
-        earlier: K.Records[Any] = K.Records(self._size)
-        for k in K.loop(*span):
-            tile, signs = tiles[k]
-            columns = [
-                Spatial(axis.angular, axis.at(lever * K.clip(-sign, 0.0))) * sign
-                for axis, sign in zip(self._axes[tile], signs, strict=True)
-            ]
-            earlier.append((tile, [column.flat for column in columns]))
-            forces = [stiffness.apply(column).flat for column in columns]
-            start = self._starts[tile]
-            for other, other_columns in earlier:
-                self._add_products(start + other, forces, other_columns)
-
-    def solve(self, b: Sequence[Scalar]) -> list[Scalar]:
-        """By elimination from the leaves inward, which overwrites the matrix."""
-        size = self._size
-        x, floors, pivots = _Rows(size, 3), _Rows(size, 3), _Rows(size, 6)
-        for k, own in enumerate(_in_threes(b, 0.0)):
-            x[k] = own
-        for k in K.loop(size):  # Rounding beside a very stiff contact can take a pivot to zero or below.
-            floors[k] = [own[r] * rounding() for r, own in enumerate(self[k, k])]
-        for k in K.loop(size - 1, -1, -1):
-            pivot = _Pivot.of(self[k, k], floors[k])
-            pivots[k], x[k] = [*pivot.ratios, *pivot.inverses], (rest := pivot.inward(x[k]))
-            row, earlier = self._starts[k], K.Records[Scalar](size)
-            for i in K.loop(0, k):
-                with K.when(self._in_use[self._flat(k, i)] != 0):
-                    # From here on, this tile is kept by columns.
-                    self[k, i] = columns = [pivot.inward(column) for column in zip(*self[k, i], strict=True)]
-                    earlier.append(i)
-                    ratios = [[-own for own in pivot.scaled(column)] for column in columns]
-                    x[i] = [dot(own, rest, old) for own, old in zip(ratios, x[i], strict=True)]
-                    start = self._starts[i]
-                    for j in earlier:
-                        self._add_products(start + j, ratios, _in_threes(self._entries[row + j], None))
-        for k in K.loop(size):
-            left = K.Var(x[k])
-            for j in K.loop(0, k):
-                with K.when(self._in_use[self._flat(k, j)] != 0):
-                    rows, known = zip(*self[k, j], strict=True), [-own for own in x[j]]
-                    left.value = [dot(own, known, old) for own, old in zip(rows, left.value, strict=True)]
-            pivot = _Pivot(pivots[k][:3], pivots[k][3:])
-            x[k] = pivot.outward(pivot.scaled(left.value))
-        return [own for k in range(size) for own in x[k]][: self._length]
+    def solve_lower(self, b: Sequence[Scalar]) -> list[Scalar]:
+        """Return L⁻¹ b."""
+        l21, l20, l10 = self.lower
+        x1 = b[1] - l10 * b[0]
+        return [b[0], x1, b[2] - l20 * b[0] - l21 * x1]
 
 
-class _Rows:
+class _ScratchRows:
+    """Rows of equal width in scratch space, which a traced index can read and write."""
+
     def __init__(self, count: int, width: int) -> None:
         self.columns = [K.Scratch(count) for _ in range(width)]
 
@@ -146,5 +82,121 @@ class _Rows:
             column[k] = value
 
 
-def _in_threes(values: Sequence[Any], padding: Any) -> list[list[Any]]:
+class TiledMatrix:
+    """A symmetric joint-space matrix, stored as the tiles of its lower triangle. It starts as a copy of `initial`."""
+
+    def __init__(self, frames: Frames, initial: TreeMatrix) -> None:
+        self._nv = len(initial.rows)
+        self._size = size = (self._nv + 2) // 3  # the number of tiles along a side
+        tile_count = size * (size + 1) // 2
+        self._axes = K.Table(_in_threes(frames.axes, Spatial()))
+        self._tiles = _ScratchRows(tile_count, 9)
+        self._row_starts = K.Table([i * (i + 1) // 2 for i in range(size)])
+        self._is_nonzero = K.Scratch(tile_count, K.int32, uniform=True, fill=0)
+        # The identity pads the matrix to whole tiles.
+        rows = initial.rows + [{dof: 1.0} for dof in range(self._nv, 3 * size)]
+        for i, j in sorted({(i // 3, j // 3) for i, row in enumerate(rows) for j in row}):
+            self._is_nonzero[self._address(i, j)] = 1
+            self[i, j] = [[rows[3 * i + r].get(3 * j + c, 0.0) for c in range(3)] for r in range(3)]
+
+    def _address(self, i: Scalar, j: Scalar) -> Scalar:
+        return self._row_starts[i] + j
+
+    def _tile_at(self, address: Scalar) -> Tile:
+        return _in_threes(self._tiles[address], 0.0)
+
+    def __getitem__(self, position: tuple[Scalar, Scalar]) -> Tile:
+        return self._tile_at(self._address(*position))
+
+    def __setitem__(self, position: tuple[Scalar, Scalar], tile: Tile) -> None:
+        self._tiles[self._address(*position)] = [entry for row in tile for entry in row]
+
+    def _add_products(
+        self, address: Scalar, left: Sequence[Sequence[Scalar]], right: Sequence[Sequence[Scalar]]
+    ) -> None:
+        """Add left[r] · right[c] to each entry (r, c) of a tile."""
+        with K.when(self._is_nonzero[address] == 0):
+            self._tiles[address] = [0.0] * 9
+            self._is_nonzero[address] = 1
+        for c in range(3):
+            for r in range(3):
+                entries = self._tiles.columns[3 * r + c]
+                entries[address] = dot(left[r], right[c], entries[address])
+
+    def add_between_links(
+        self, tiles: K.Table[SignedTile], span: tuple[K.Integer, K.Integer], lever: Vec3, term: SymmetricSpatialMatrix
+    ) -> None:
+        """Add Jᵀ × term × J, where J gives a second link's motion relative to a first, about the second's origin.
+
+        Args:
+            span: the range of `tiles` that holds the two links' `tiles_between`.
+            lever: the vector from the first link's origin to the second's.
+        """
+        visited: K.Records[tuple[Scalar, list[Sequence[Scalar]]]] = K.Records(self._size)
+        for k in K.loop(*span):
+            tile, signs = tiles[k]
+            # The axes with the sign −1 are about the first link's origin, so only they are shifted by the lever.
+            columns = [
+                Spatial(axis.angular, axis.at(lever * K.clip(-sign, 0.0))) * sign
+                for axis, sign in zip(self._axes[tile], signs, strict=True)
+            ]
+            visited.append((tile, [column.flat for column in columns]))
+            wrenches = [term.apply(column).flat for column in columns]
+            row_start = self._row_starts[tile]
+            for other_tile, other_columns in visited:
+                self._add_products(row_start + other_tile, wrenches, other_columns)
+
+    def solve(self, b: Sequence[Scalar]) -> list[Scalar]:
+        """Return A⁻¹ b. The matrix is overwritten by its factors."""
+        size = self._size
+        x = _ScratchRows(size, 3)
+        min_pivots = _ScratchRows(size, 3)
+        pivots = _ScratchRows(size, 6)
+        for tile, entries in enumerate(_in_threes(b, 0.0)):
+            x[tile] = entries
+        for k in K.loop(size):  # Rounding beside a very stiff contact can take a pivot to zero or below.
+            min_pivots[k] = [row[r] * rounding() for r, row in enumerate(self[k, k])]
+        # Going from the leaves to the root makes no new tiles in the part that is a tree.
+        for k in K.loop(size - 1, -1, -1):
+            pivot = _PivotTile.factor(self[k, k], min_pivots[k])
+            reduced = pivot.solve_upper(x[k])
+            pivots[k] = [*pivot.lower, *pivot.inverse_diagonal]
+            x[k] = reduced
+            self._eliminate(k, pivot, reduced, x)
+        for k in K.loop(size):
+            self._substitute(k, pivots, x)
+        return [entry for tile in range(size) for entry in x[tile]][: self._nv]
+
+    def _eliminate(self, k: K.Integer, pivot: _PivotTile, reduced: Sequence[Scalar], x: _ScratchRows) -> None:
+        """Eliminate tile row k, whose right-hand side is `reduced`, from the rows above it and from their `x`.
+
+        Each tile (k, i) is replaced by the transpose of L⁻ᵀ times that tile, with the pivot's L.
+        """
+        pivot_row_start = self._row_starts[k]
+        visited: K.Records[Scalar] = K.Records(self._size)
+        for i in K.loop(0, k):
+            with K.when(self._is_nonzero[self._address(k, i)] != 0):
+                columns = [pivot.solve_upper(column) for column in zip(*self[k, i], strict=True)]
+                self[k, i] = columns
+                visited.append(i)
+                multipliers = [[-entry for entry in pivot.solve_diagonal(column)] for column in columns]
+                x[i] = [dot(row, reduced, old) for row, old in zip(multipliers, x[i], strict=True)]
+                row_start = self._row_starts[i]
+                for j in visited:
+                    self._add_products(row_start + j, multipliers, self._tile_at(pivot_row_start + j))
+
+    def _substitute(self, k: K.Integer, pivots: _ScratchRows, x: _ScratchRows) -> None:
+        """Replace the right-hand side x[k] by the unknowns of tile row k. The rows before k are already solved."""
+        remainder = K.Var(x[k])
+        for j in K.loop(0, k):
+            with K.when(self._is_nonzero[self._address(k, j)] != 0):
+                rows = zip(*self[k, j], strict=True)  # The elimination left this tile transposed.
+                negated = [-entry for entry in x[j]]
+                remainder.value = [dot(row, negated, old) for row, old in zip(rows, remainder.value, strict=True)]
+        pivot = _PivotTile(pivots[k][:3], pivots[k][3:])
+        x[k] = pivot.solve_lower(pivot.solve_diagonal(remainder.value))
+
+
+def _in_threes(values: Sequence[T], padding: T) -> list[list[T]]:
+    """Split the values into lists of three, and pad the last."""
     return [[*values[k : k + 3], padding, padding][:3] for k in range(0, len(values), 3)]

@@ -1,0 +1,73 @@
+"""MuJoCo's convex problem, whose solution is the acceleration. It minimises
+
+    ½ (qacc − qacc_smooth)ᵀ M (qacc − qacc_smooth) + Σ D s(J qacc − aref),
+
+where qacc_smooth = M⁻¹ qfrc_smooth is the acceleration without constraints (MuJoCo's documentation, Computation:
+constraint solver). The first term is the Gauss cost. The sum has a term for each block of rows.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import abreast.kernel as K
+from abreast.kernel import Scalar
+from abreast.sim.rigid.constraints.rows import ConstraintSums, ContactLinks, MotionTables, RowSet, RowValues
+from abreast.sim.rigid.tree_matrix import TreeMatrix
+
+BlockForces = Callable[[Scalar], list[Scalar]]  # It returns the rows' forces for the index of a block in one set.
+
+
+class ConstraintSolution(NamedTuple):
+    """A solver's answer.
+
+    Attributes:
+        forces: the constraint forces, for each of the problem's sets of rows.
+        force_residual: M qacc − qfrc_smooth − Jᵀ f. It is taken as zero unless the solver may have stopped early.
+    """
+
+    qacc: list[Scalar]
+    forces: Sequence[BlockForces]
+    force_residual: list[Scalar]
+
+
+class ConstraintProblem(NamedTuple):
+    """One world's problem. Wherever its methods take or return residuals, they have an entry for each set of rows."""
+
+    mass: TreeMatrix
+    qfrc_smooth: list[Scalar]  # the sum of all forces but the constraints'
+    links: ContactLinks
+    row_sets: Sequence[RowSet]
+
+    def qacc_smooth(self) -> list[Scalar]:
+        """Return the acceleration without constraints."""
+        return self.mass.factor().solve(self.qfrc_smooth)
+
+    def residuals(self, qacc: Sequence[Scalar]) -> list[RowValues]:
+        """Return J qacc − aref."""
+        tables = MotionTables(self.links, qacc)
+        return [rows.residuals(tables) for rows in self.row_sets]
+
+    def gauss_gradient(self, qacc: Sequence[Scalar]) -> list[Scalar]:
+        """Return M qacc − qfrc_smooth, which is also the force that the constraints would have to supply."""
+        return self.mass.times(qacc, [-force for force in self.qfrc_smooth])
+
+    def constraint_cost(self, residuals: Sequence[RowValues]) -> Scalar:
+        """Return Σ D s(x)."""
+        total: K.Var[Scalar] = K.Var(0.0)
+        for rows, set_residuals in zip(self.row_sets, residuals, strict=True):
+            for k in set_residuals.indices():
+                block = rows.blocks[k]
+                x = set_residuals[k]
+                total.value += block.weight * rows.cost.difference(block, [0.0] * len(x), x)
+        return total.value
+
+    def constraint_sums(self, residuals: Sequence[RowValues]) -> ConstraintSums:
+        """Return Jᵀ f for all the rows, and Jᵀ D s″ J for those that keep the tree's sparsity."""
+        sums = ConstraintSums(self.links, self.row_sets)
+        for rows, set_residuals in zip(self.row_sets, residuals, strict=True):
+            for k, block in rows.indexed_blocks():
+                x = set_residuals[k]
+                rows.jac_transpose_times(block, rows.cost.forces(block, x), sums)
+                if not rows.coupled:
+                    rows.add_hessian(block, rows.cost.hessian(block, x), sums)
+        return sums
