@@ -9,7 +9,7 @@ import abreast.kernel as K
 from abreast.errors import AbreastError
 from abreast.kernel import Scalar
 from abreast.sim.rigid.components import Actuator, Component, ComponentView, Force, JointConstraint
-from abreast.sim.rigid.constraints.rows import Rates, RowSet
+from abreast.sim.rigid.constraints.rows import MotionTables, RowSet
 from abreast.sim.rigid.loads import AppliedLoads
 from abreast.sim.state import Field, checked_fields
 
@@ -63,7 +63,7 @@ class ComponentList:
                 if component.apply(scoped, loads) is not None:
                     raise AbreastError(f"{type(component).__name__}.apply returns a value. Add it to `loads` instead.")
 
-    def row_sets(self, view: ComponentView, velocity: Rates) -> list[RowSet]:
+    def row_sets(self, view: ComponentView, velocity: MotionTables) -> list[RowSet]:
         """Trace the constraints, and return their rows."""
         return [
             rows

@@ -15,8 +15,8 @@ from abreast.geometry.rotation import Quat
 from abreast.geometry.spatial import Spatial, Transform
 from abreast.kernel import Scalar
 from abreast.kernel.lang.vector import read_only
-from abreast.sim.rigid.constraints.costs import Block, Holding, Pushing
-from abreast.sim.rigid.constraints.rows import Rates, RowSet
+from abreast.sim.rigid.constraints.costs import EqualityCost, RowBlock, UnilateralCost
+from abreast.sim.rigid.constraints.rows import MotionTables, RowSet
 from abreast.sim.rigid.constraints.sparse_rows import SparseRows
 from abreast.sim.rigid.loads import AppliedLoads
 from abreast.sim.rigid.model import RigidModel
@@ -196,24 +196,24 @@ class JointConstraint(Component):
         """Return the constraint's rows. It is traced, and runs at each evaluation of the dynamics."""
         raise AbreastError(f"{type(self).__name__} needs a method rows(view) that returns ab.ConstraintRows.")
 
-    def row_sets(self, view: ComponentView, velocity: Rates) -> list[RowSet]:
+    def row_sets(self, view: ComponentView, velocity: MotionTables) -> list[RowSet]:
         """Return the rows in the solver's form. The constraints that come with abreast override this method."""
         rows = list(self.rows(view))
         if not all(isinstance(row, ConstraintRow) and row.jacobian for row in rows):
             raise AbreastError(f"{type(self).__name__}.rows must return ab.ConstraintRows, each with a jacobian.")
         equalities = [_solver_row(view, row) for row in rows if not row.unilateral]
         inequalities = [_solver_row(view, row) for row in rows if row.unilateral]
-        groups = (Holding(), equalities), (Pushing(), inequalities)
-        return [SparseRows(law, blocks) for law, blocks in groups if blocks]
+        groups = (EqualityCost(), equalities), (UnilateralCost(), inequalities)
+        return [SparseRows(cost, blocks) for cost, blocks in groups if blocks]
 
 
-def _solver_row(view: ComponentView, row: ConstraintRow) -> tuple[Block, Wrenches]:
-    """Scale a row's softness by the diagonal approximation of J M⁻¹ Jᵀ in the zero pose."""
+def _solver_row(view: ComponentView, row: ConstraintRow) -> tuple[RowBlock, Wrenches]:
+    """Scale a row's regulariser by the diagonal approximation of J M⁻¹ Jᵀ in the zero pose."""
     gradient = {view.model.dof(joint): entry for joint, entry in row.jacobian.items()}
     inverse_inertia = sum(entry * entry * view.model_parameters("dof_invweight0", k) for k, entry in gradient.items())
-    softness = view.model.softness(row.solref, row.solimp)
-    weight, reference = softness.response(row.value, inverse_inertia)
-    reference = reference - softness.damper * rate_of(gradient, view.motion.qvel) - row.bias
+    solver = view.model.solver_parameters(row.solref, row.solimp)
+    weight, reference = solver.weight_and_aref(row.value, inverse_inertia)
+    reference = reference - solver.damping * rate_of(gradient, view.motion.qvel) - row.bias
     if row.unilateral:
         weight = K.where(row.value < 0, weight, 0.0)
-    return Block(weight, None, [reference], gradient), ()
+    return RowBlock(weight, 0.0, [reference], gradient), ()

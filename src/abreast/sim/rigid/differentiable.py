@@ -16,8 +16,8 @@ from abreast.sim.actuators.vehicle_actuators import actuator_laws
 from abreast.sim.rigid.builtin_components import builtin_components
 from abreast.sim.rigid.component_list import ComponentList
 from abreast.sim.rigid.components import ComponentView
-from abreast.sim.rigid.constraints.costs import Block
-from abreast.sim.rigid.constraints.sparse_rows import equality_blocks
+from abreast.sim.rigid.constraints.costs import RowBlock
+from abreast.sim.rigid.constraints.equalities import equality_blocks
 from abreast.sim.rigid.fleet import Fleet
 from abreast.sim.rigid.model import RigidModel
 from abreast.sim.rigid.motion import Motion, rate_of
@@ -81,7 +81,7 @@ class Dynamics:
         view = ComponentView(self._model, None, motion, act or [0.0] * mj.na)
         return smooth_dynamics(view, self._components, ctrl or [0.0] * mj.nu)
 
-    def _equalities(self, motion: Motion, smooth: SmoothDynamics) -> list[Block]:
+    def _equalities(self, motion: Motion, smooth: SmoothDynamics) -> list[RowBlock]:
         model = self._model
         if not model.enabled("constraint"):
             return []
@@ -98,7 +98,7 @@ class Dynamics:
             entries = row.jacobian.items()
             hessian = hessian.plus({(i, j): row.weight * a * b for i, a in entries for j, b in entries if j <= i})
             for dof, entry in entries:
-                forces[dof] = forces[dof] + row.weight * entry * row.references[0]
+                forces[dof] = forces[dof] + row.weight * entry * row.aref[0]
         return hessian.factor().solve(forces)
 
     def _inverse(self, qpos: Any, qvel: Any, qacc: Any) -> list[Scalar]:
@@ -107,7 +107,7 @@ class Dynamics:
         others = zip(smooth.actuation.joint_forces, smooth.forces, strict=True)
         forces = smooth.mass.times(qacc, [actuated - total for actuated, total in others])
         for row in self._equalities(motion, smooth):
-            row_force = row.weight * (row.references[0] - rate_of(row.jacobian, qacc))
+            row_force = row.weight * (row.aref[0] - rate_of(row.jacobian, qacc))
             for dof, entry in row.jacobian.items():
                 forces[dof] = forces[dof] - entry * row_force
         return forces

@@ -81,18 +81,18 @@ def euler(
 def _implicit_correction(
     model: RigidModel, parameters: Parameters, result: ForwardResult, joint_damping: list[Scalar]
 ) -> list[Scalar]:
-    """Return qacc − a, where (M + hB) a = all forces = M qacc − imbalance, and B is the damping matrix.
+    """Return qacc − a, where (M + hB) a = all forces = M qacc − force_residual, and B is the damping matrix.
 
     Solving for this small difference, and not for a, keeps float32's digits.
     """
     tree, h = model.tree, model.timestep
-    qacc, _, imbalance = result.solution
+    qacc, _, force_residual = result.solution
     is_implicitfast = model.integrator == "implicitfast"
     damping = result.smooth.damping if is_implicitfast else TreeMatrix.zeros(tree)
     damping = damping.plus({(dof, dof): b for dof, b in enumerate(joint_damping)})
     scaled = {(i, j): h * entry for i, row in enumerate(damping.rows) for j, entry in row.items()}
     matrix = result.smooth.mass.plus(scaled)
-    right_side = _plus(imbalance, h, damping.times(qacc))
+    right_side = _plus(force_residual, h, damping.times(qacc))
     correction = matrix.factor().solve(right_side)
     if not is_implicitfast:
         return correction

@@ -8,7 +8,7 @@ import numpy as np
 from abreast.geometry.spatial import Spatial
 from abreast.geometry.vector import Vec3, dot
 from abreast.kernel import Scalar
-from abreast.sim.rigid.constraints.rows import TRIANGLE, Stiffness
+from abreast.sim.rigid.constraints.rows import LOWER_TRIANGLE, SymmetricSpatialMatrix
 from abreast.sim.rigid.model import RigidModel
 from abreast.sim.rigid.motion import Coordinate, Motion, ScalarForce
 from abreast.sim.rigid.tree_matrix import Entries
@@ -65,10 +65,10 @@ class AppliedLoads:
         self.drag_wrenches[link] = self.drag_wrenches.get(link, Spatial()) + wrench
         self._drag_jacobians[link] = self._drag_jacobians.get(link, 0.0) + np.array(jacobian, object)
 
-    def drag_damping(self) -> dict[int, Stiffness]:
+    def drag_damping(self) -> dict[int, SymmetricSpatialMatrix]:
         """Return the symmetric part of each link's negated drag Jacobian."""
         return {
-            link: Stiffness([-0.5 * (jacobian[i, j] + jacobian[j, i]) for i, j in TRIANGLE])
+            link: SymmetricSpatialMatrix([-0.5 * (jacobian[i, j] + jacobian[j, i]) for i, j in LOWER_TRIANGLE])
             for link, jacobian in self._drag_jacobians.items()
         }
 

@@ -15,7 +15,7 @@ from abreast.geometry.spatial import Transform
 from abreast.kernel import Scalar
 from abreast.model.io.from_mujoco import tree_of
 from abreast.model.model import Model
-from abreast.sim.rigid.constraints.impedance import Softness
+from abreast.sim.rigid.constraints.impedance import SolverParameters
 from abreast.sim.rigid.unsupported import member
 from abreast.sim.sensors.sensor import LinkSensor
 
@@ -81,9 +81,9 @@ class RigidModel:
         options = self.solver
         return options.iterations >= 20 and options.ls_iterations >= 10 and options.tolerance <= 1e-6
 
-    def softness(self, solref: Sequence[float], solimp: Sequence[float]) -> Softness:
+    def solver_parameters(self, solref: Sequence[float], solimp: Sequence[float]) -> SolverParameters:
         """Return the spring, damper and impedance that MuJoCo derives from `solref` and `solimp`."""
-        return Softness.of(solref, solimp, self.min_time_constant)
+        return SolverParameters.of(solref, solimp, self.min_time_constant)
 
     def nominal(self, name: str) -> np.ndarray:
         """Return a parameter, by MuJoCo's name, as the model has it."""

@@ -185,8 +185,8 @@ class RigidPhysics(Physics):
         row_of = {geom: row for row, geom in enumerate(self.collision.geoms)}
         for rows, forces in result.contacts:
             sides = K.Table([[row_of[geom] for geom in pair.geoms] for pair in rows.contacts.pairs])
-            for k, block in rows.each():
-                force = rows.force(block, forces(k))
+            for k, block in rows.indexed_blocks():
+                force = rows.world_force(block, forces(k))
                 for side, signed in zip(sides[block.jacobian.pair], (-force, force), strict=True):
                     totals[i, side] = [total + part for total, part in zip(totals[i, side], signed, strict=True)]
 

@@ -197,10 +197,10 @@ class MjcfSensors:
             sign * rate_of(gradient, rates) for rates in (self._motion.qvel, self._result.solution.qacc)
         )
         solver = ("tendon_solref_lim", "tendon_solimp_lim") if placed is None else ("jnt_solref", "jnt_solimp")
-        softness = self._model.softness(*(getattr(mj, name)[index] for name in solver))
+        solver_parameters = self._model.solver_parameters(*(getattr(mj, name)[index] for name in solver))
         inverse = self._parameters(
             *(("tendon_invweight0", index) if placed is None else ("dof_invweight0", placed.dofs.start))
         )
-        weight, reference = softness.response(violation, inverse)
-        force = weight * K.clip(reference - softness.damper * speed - acceleration, 0.0)
+        weight, reference = solver_parameters.weight_and_aref(violation, inverse)
+        force = weight * K.clip(reference - solver_parameters.damping * speed - acceleration, 0.0)
         return K.where(violation < 0, {"pos": violation, "vel": speed, "frc": force}[part], 0.0)

@@ -12,7 +12,7 @@ import numpy as np
 from abreast.kernel import Scalar
 from abreast.sim.messages import listed
 from abreast.sim.rigid.collision.colliders import Collider, collider_for, needs_search
-from abreast.sim.rigid.constraints.impedance import Softness
+from abreast.sim.rigid.constraints.impedance import SolverParameters
 from abreast.sim.rigid.unsupported import label, member, rough_search_options
 
 
@@ -25,7 +25,7 @@ class Pair:
     dimension: int  # condim
     margin: float  # There is force within this distance,
     reach: float  # and sensors find the contact within this one.
-    softness: Softness
+    solver_parameters: SolverParameters
     friction_damper: float
     # The rows of parameters whose friction is mixed: both geoms', the same one twice, or an explicit pair's.
     frictions: tuple[tuple[str, int], tuple[str, int]]
@@ -75,15 +75,15 @@ def _filtered(model: Any, filter_parents: bool) -> Iterator[frozenset[int]]:
             yield frozenset((a, b))
 
 
-Numbers = tuple[int, float, float, Softness, Scalar]
+Numbers = tuple[int, float, float, SolverParameters, Scalar]
 
 
 def _explicit(model: Any, shortest_time: float, k: int) -> Numbers:
     solref, solimp, margin = model.pair_solref[k], model.pair_solimp[k], float(model.pair_margin[k])
     own = model.pair_solreffriction[k].any() and member(mujoco.mjtCone, model.opt.cone) == "elliptic"
-    friction = Softness.of(model.pair_solreffriction[k] if own else solref, solimp, shortest_time)
-    softness = Softness.of(solref, solimp, shortest_time)
-    return int(model.pair_dim[k]), margin, margin + float(model.pair_gap[k]), softness, friction.damper
+    friction = SolverParameters.of(model.pair_solreffriction[k] if own else solref, solimp, shortest_time)
+    solver_parameters = SolverParameters.of(solref, solimp, shortest_time)
+    return int(model.pair_dim[k]), margin, margin + float(model.pair_gap[k]), solver_parameters, friction.damping
 
 
 def _mixed(model: Any, shortest_time: float, a: int, b: int) -> Numbers:
@@ -93,8 +93,8 @@ def _mixed(model: Any, shortest_time: float, a: int, b: int) -> Numbers:
         a = b = a if model.geom_priority[a] > model.geom_priority[b] else b
     series = member(mujoco.mjtSolMix, model.opt.solmix) == "series"
     solref, solimp = (_in_series if series else _averaged)(model.geom_solref[[a, b]], model.geom_solimp[[a, b]])
-    softness = Softness.of(solref, solimp, shortest_time)
-    return int(model.geom_condim[[a, b]].max()), margin, margin + gap, softness, softness.damper
+    solver_parameters = SolverParameters.of(solref, solimp, shortest_time)
+    return int(model.geom_condim[[a, b]].max()), margin, margin + gap, solver_parameters, solver_parameters.damping
 
 
 def _averaged(solrefs: np.ndarray, solimps: np.ndarray) -> tuple[Any, Any]:
