@@ -1,6 +1,7 @@
 """A user's own physics and components, written with public names and compared with closed forms."""
 
 import dataclasses
+import pydoc
 
 import mujoco
 import numpy as np
@@ -138,6 +139,54 @@ def test_any_physics_makes_a_task():
         ab.make(task, 2, engine="mujoco")
     with pytest.raises(ab.AbreastError, match="go with a Model"):
         dataclasses.replace(task, contact="closed_form")
+
+
+@dataclasses.dataclass(frozen=True)
+class Altimeter(ab.Sensor):
+    """It reads the light slider's height, with an error of scale."""
+
+    @property
+    def fields(self):
+        return {"height": ab.Field()}
+
+    @property
+    def parameters(self):
+        return {"gain": 2.0}
+
+    def sample(self, world, reading):
+        reading.height = world.param("altimeter/gain") * world.qpos[0]
+
+
+@pytest.mark.parametrize("varies", [False, True])
+def test_a_sensors_parameter_scales_its_reading(varies):
+    sim = ab.Sim(sliders(), 2, sensors={"altimeter": Altimeter()}, vary=["altimeter/gain"] if varies else [])
+    sim.qpos[:, 0] = [3.0, 5.0]
+    if varies:
+        sim.params["altimeter/gain"][1] = 0.5
+    assert sim.read("altimeter").height.tolist() == [6.0, 2.5 if varies else 10.0]
+
+
+def test_dir_help_and_hasattr_lead_to_the_members_that_a_physics_brings():
+    rigid, walk = ab.Sim(sliders()), ab.Sim(RandomWalk())
+    manual = pydoc.render_doc(ab.Sim)
+    for name in ("qpos", "qvel", "sensordata", "model", "pose", "velocity", "contacts", "contact_force", "sensor"):
+        assert name in dir(rigid) and hasattr(rigid, name) and not hasattr(walk, name)
+        assert f" {name}(" in manual or f" {name}," in manual
+    assert "link, site or geom" in pydoc.render_doc(rigid.pose)
+
+    def cost(world):
+        assert {"pose", "qpos", "last"} <= set(dir(world))
+        assert hasattr(world, "pose") and not hasattr(world, "poze")
+        return world.qvel[0]
+
+    components = {"jet": Thruster()}
+    ab.MPC(sliders(), cost, 0.01, samples=2, components=components).act(ab.Sim(sliders(), components=components))
+
+
+@pytest.mark.parametrize("show", [ab.render, lambda sim: ab.Viewer(sim, port=0)])
+def test_a_physics_with_no_model_cannot_be_drawn(show):
+    with pytest.raises(ab.AbreastError, match=r"RandomWalk\(\) has no Model"):
+        show(ab.Sim(RandomWalk()))
 
 
 def test_mistakes_in_a_physics_or_a_component_are_named():

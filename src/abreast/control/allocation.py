@@ -78,7 +78,7 @@ class Allocator:
         for part in self._priorities:
             changes = [dot(row, [wanted[k] for k in part]) for row in self._inverse[:, part].tolist()]
             fitting_shares = [
-                K.clip(K.where(change > 0, high - thrust, thrust - low), 0.0) / (abs(change) + 1e-20)
+                K.clip(K.where(change > 0, high - thrust, thrust - low), 0.0) / (K.absolute(change) + 1e-20)
                 for change, thrust, low, high in zip(changes, thrusts, self._low, self._high, strict=True)
                 if isinstance(change, K.Value) or change
             ]

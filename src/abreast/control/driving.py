@@ -146,5 +146,6 @@ class DrivingController:
 
 def _feasible(robot: _CommandedRobot) -> tuple[Scalar, Scalar]:
     """Return the speed and turn rate of the commanded arc, slowed to what the faster wheel can do."""
-    scale = robot.top_speed / K.clip(abs(robot.speed) + 0.5 * robot.track * abs(robot.turn_rate), robot.top_speed)
+    faster_wheel = K.absolute(robot.speed) + 0.5 * robot.track * K.absolute(robot.turn_rate)
+    scale = robot.top_speed / K.clip(faster_wheel, robot.top_speed)
     return robot.speed * scale, robot.turn_rate * scale

@@ -172,7 +172,7 @@ class FlightController:
         airspeed = body.axes.apply_transposed(body.velocity)
         coefficients = self._airframe.drag * airspeed.norm()
         for rotor, speed in zip(self._airframe.rotors, speeds, strict=True):
-            coefficients += rotor.drag * abs(speed)
+            coefficients += rotor.drag * K.absolute(speed)
         return body.axes.apply(Vec3(*(c * v for c, v in zip(coefficients, airspeed, strict=True))))
 
     def _attitude_along(self, force: Vec3, yaw: Scalar, force_rate: Vec3) -> tuple[Mat3, Vec3]:

@@ -31,8 +31,16 @@ class Sim:
     """`worlds` independent copies of a model or of a `Physics`, stepped together. A model starts in its zero pose.
 
     Each field of the physics is an attribute: a writable view with the worlds first. Assigning to it copies into it.
-    A model's fields have MuJoCo's names, such as `qpos` and `qvel`. A model also brings the methods `pose`,
-    `velocity`, `contact_force`, `contacts` and `sensor`.
+
+    A `Sim` of a `Model` also has the members below. They come from the physics, so they are on the instance and not on
+    this class. `dir(sim)` lists them, and `help(sim.pose)` describes one.
+
+        qpos, qvel, act, mocap_pos, mocap_quat, qacc_warmstart: the state, under MuJoCo's names.
+        sensordata, actuator_force, lost_contacts: what the last step found.
+        model, geom_names, mocap_names: the model, and the names of the arrays' columns.
+        pose(name), velocity(name, frame="world"): where a link, site or geom is, and how it moves.
+        contacts(), contact_force(name): all present contacts, and the last step's net force on a link or geom.
+        sensor(name): the columns of `sensordata` for one of the file's sensors.
 
     Args:
         device: where to run.
@@ -175,6 +183,14 @@ class Sim:
     def _check_parameters(self) -> None:
         if not self.device.asynchronous:  # A GPU is not waited for, so there a bad value fails its world instead.
             self.physics.check_parameters(self.params)
+
+    def _add_viewer(self) -> None:
+        """Note that a viewer now reads the worlds from its own threads. Calls then take turns and are not refused."""
+        self._guard.viewers += 1
+
+    def _remove_viewer(self) -> None:
+        """Undo one call of `_add_viewer`."""
+        self._guard.viewers -= 1
 
     def read(self, name: str) -> Reading:
         """Return a mounted sensor's reading. In worlds where the next reading is not yet due, that is the last one."""

@@ -56,6 +56,9 @@ class TracedFields:
         else:
             self._writable(name)[K.index()] = value
 
+    def __dir__(self) -> list[str]:
+        return [*super().__dir__(), *filter(str.isidentifier, self._arrays)]
+
     def array(self, name: str) -> WorldArray:
         """Return a field for reading and writing by element, as in `world.array("cells")[row, column] = 1`."""
         return WorldArray(self._array(name), lambda: self._writable(name))
@@ -146,6 +149,9 @@ class WorldWrapper:
         if name.startswith("_"):
             raise AttributeError(name)
         return getattr(self._world, name)
+
+    def __dir__(self) -> list[str]:
+        return list({*super().__dir__(), *dir(self._world)})
 
     def __setattr__(self, name: str, value: Any) -> None:
         if hasattr(type(self), name):

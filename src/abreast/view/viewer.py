@@ -82,7 +82,7 @@ class Viewer:
         self.server = start_server(host, port)
         self.url = page_url(host, self.server.get_port())
         if isinstance(source, Sim):
-            source._guard.viewers += 1  # While a viewer is open, threads take turns on a Sim instead of being refused.
+            source._add_viewer()
 
         self._set_up_page(bounds)
         self._links = LinkLayers(self.server.scene, self.model, self._model_size, shared_terrain)
@@ -122,7 +122,7 @@ class Viewer:
         with self.lock:
             self._closed.set()
             if isinstance(self._source, Sim):
-                self._source._guard.viewers -= 1
+                self._source._remove_viewer()
         with contextlib.redirect_stdout(io.StringIO()):
             self.server.stop()
 

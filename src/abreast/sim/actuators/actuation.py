@@ -10,11 +10,11 @@ from abreast.kernel import Scalar
 from abreast.sim.actuators.commands import VehicleCommands
 from abreast.sim.actuators.delays import ControlDelays
 from abreast.sim.actuators.laws import ActuatorLaws
+from abreast.sim.mjcf_names import member
 from abreast.sim.rigid.components import Actuator, ComponentView
+from abreast.sim.rigid.coordinates import ScalarForce, joint_loads, rate_of
 from abreast.sim.rigid.loads import Actuation, AppliedLoads
 from abreast.sim.rigid.model import RigidModel
-from abreast.sim.rigid.motion import ScalarForce, joint_loads, rate_of
-from abreast.sim.rigid.unsupported import member
 from abreast.sim.state import Field, Parameters, State
 
 
@@ -82,7 +82,7 @@ class ModelActuators(Actuator):
             dof = tree.joints[joint].dofs.start
             joint_forces[dof], unsaturated = _saturated(joint_forces[dof], 1.0, *mj.jnt_actfrcrange[joint].tolist())
             for k in actuators_on(self._model, "joint", joint):
-                forces[k] = forces[k]._replace(slope=forces[k].slope * unsaturated)
+                forces[k] = forces[k]._replace(velocity_derivative=forces[k].velocity_derivative * unsaturated)
         _, damping = joint_loads(tree, forces, start)
         return Actuation(forces, velocities, act_rates, joint_forces, damping)
 

@@ -12,10 +12,10 @@ from abreast.control.flight import LEVELS, ControlledAirframe, ControlledRotor, 
 from abreast.errors import AbreastError, unknown_name
 from abreast.geometry.vector import Mat3, Vec3
 from abreast.kernel import Scalar
+from abreast.sim.mjcf_names import label
 from abreast.sim.rigid.fleet import Airframe, Fleet, WheeledBase
 from abreast.sim.rigid.model import RigidModel
 from abreast.sim.rigid.motion import Motion
-from abreast.sim.rigid.unsupported import label
 
 _NAMED_CONTROLLERS = {
     **{level: Flight(level) for level in LEVELS},

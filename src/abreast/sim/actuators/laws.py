@@ -12,10 +12,10 @@ from abreast.geometry.vector import TINY, dot
 from abreast.kernel import Scalar
 from abreast.sim.actuators.muscles import Muscle, muscle_activation_rate
 from abreast.sim.actuators.transmissions import servo_period, transmission
+from abreast.sim.mjcf_names import member
 from abreast.sim.rigid.components import ComponentView
+from abreast.sim.rigid.coordinates import Coordinate
 from abreast.sim.rigid.model import RigidModel
-from abreast.sim.rigid.motion import Coordinate
-from abreast.sim.rigid.unsupported import member
 
 ReadParameter = Callable[..., Any]  # It takes a parameter's name and indices, and returns this world's value.
 

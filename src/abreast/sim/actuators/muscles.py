@@ -1,4 +1,9 @@
-"""MuJoCo's muscle (its documentation, Modeling: muscles), with the activation dynamics of Millard et al. (2013)."""
+"""This module holds MuJoCo's muscle model, which its documentation describes under "Modeling: Muscles".
+
+The force is −F₀ (F_L(L) F_V(V) activation + F_P(L)), where F₀ is the peak active force. The length L is in units of the
+muscle's optimal length, and the velocity V is in units of its fastest shortening. The activation dynamics are those of
+Millard et al. (2013).
+"""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -9,52 +14,69 @@ from abreast.kernel import Scalar
 
 
 class Muscle(NamedTuple):
-    """A muscle's force-length and force-velocity curves. Lengths and speeds are in units of its optimal length."""
+    """A muscle's force-length and force-velocity curves. The last five attributes have MJCF's names."""
 
-    force: Scalar
-    unit: Scalar
-    offset: Scalar  # the scaled length when the transmission's is zero
-    shortest: Scalar
-    longest: Scalar
-    fastest: Scalar
-    passive_force: Scalar  # at the longest
-    eccentric_force: Scalar
+    peak_force: Scalar  # F₀
+    optimal_length: Scalar  # in the units of the transmission's length
+    length_offset: Scalar  # L when the transmission's length is zero
+    lmin: Scalar  # the least L at which there is an active force
+    lmax: Scalar  # the greatest such L
+    vmax: Scalar  # the shortening velocity at which the active force vanishes, in optimal lengths per second
+    fpmax: Scalar  # F_P at lmax
+    fvmax: Scalar  # F_V during fast lengthening
 
     @staticmethod
-    def of(parameters: Sequence[Scalar], lengths: Sequence[float], unit_acceleration: float) -> "Muscle":
-        """Read MuJoCo's `gainprm` or `biasprm`, with the actuator's `lengthrange` and `acc0`."""
-        low, high, force, scale, *shape = parameters[:9]
-        unit = K.clip((lengths[1] - lengths[0]) / K.clip(high - low, TINY), TINY)
-        force = K.where(force < 0, scale / max(unit_acceleration, TINY), force)
-        return Muscle(force, unit, low - lengths[0] / unit, *shape)
+    def of(parameters: Sequence[Scalar], length_range: Sequence[float], acc0: float) -> "Muscle":
+        """Return the muscle for an actuator's `gainprm` or `biasprm`, its `lengthrange` and its `acc0`."""
+        range_low, range_high, force, scale, *curve_shape = parameters[:9]
+        shortest, longest = length_range
+        optimal_length = K.clip((longest - shortest) / K.clip(range_high - range_low, TINY), TINY)
+        # A negative force asks for the one that gives the acceleration `scale`.
+        peak_force = K.where(force < 0, scale / max(acc0, TINY), force)
+        return Muscle(peak_force, optimal_length, range_low - shortest / optimal_length, *curve_shape)
 
     def gain(self, length: Scalar, velocity: Scalar) -> tuple[Scalar, Scalar]:
-        """Return the active force at full activation, and its derivative by the velocity."""
-        stretch = length / self.unit + self.offset - 1.0
-        out = K.clip(stretch / K.where(stretch < 0, self.shortest - 1.0, self.longest - 1.0), high=1.0)
-        peak = -self.force * K.where(out < 0.5, 1.0 - 2.0 * out * out, 2.0 * (1.0 - out) ** 2)
-        scale = 1.0 / K.clip(self.unit * self.fastest, TINY)
-        extra = K.clip(self.eccentric_force - 1.0, TINY)
-        speed = velocity * scale
-        left = K.clip(K.where(speed <= 0, speed + 1.0, extra - speed), 0.0)
-        factor = K.where(speed <= 0, left * left, self.eccentric_force - left * left / extra)
-        return peak * factor, peak * scale * 2.0 * K.where(speed <= 0, left, left / extra)
+        """Return −F₀ F_L F_V, the active force at full activation, and its derivative by `velocity`."""
+        # F_L is a bump of quadratic pieces, which is 1 at the optimal length and 0 at lmin and lmax.
+        strain = self._strain(length)
+        x = K.clip(strain / K.where(strain < 0, self.lmin - 1.0, self.lmax - 1.0), high=1.0)
+        isometric_force = -self.peak_force * K.where(x < 0.5, 1.0 - 2.0 * x * x, 2.0 * (1.0 - x) ** 2)
+
+        # F_V is two parabolas. It rises from 0 at V = −1, through 1 at rest, to fvmax at V = fvmax − 1.
+        velocity_scale = 1.0 / K.clip(self.optimal_length * self.vmax, TINY)
+        saturation = K.clip(self.fvmax - 1.0, TINY)
+        v = velocity * velocity_scale
+        is_shortening = v <= 0
+        to_vertex = K.clip(K.where(is_shortening, v + 1.0, saturation - v), 0.0)
+        factor = K.where(is_shortening, to_vertex * to_vertex, self.fvmax - to_vertex * to_vertex / saturation)
+        force = isometric_force * factor
+        derivative = isometric_force * velocity_scale * 2.0 * K.where(is_shortening, to_vertex, to_vertex / saturation)
+        return force, derivative
 
     def bias(self, length: Scalar) -> Scalar:
-        """Return the passive force of a stretched muscle."""
-        out = K.clip((length / self.unit + self.offset - 1.0) / K.clip(0.5 * (self.longest - 1.0), TINY), 0.0)
-        return -self.force * self.passive_force * K.where(out <= 1.0, 0.5 * out * out, out - 0.5)
+        """Return the passive force −F₀ F_P. Beyond the optimal length, it grows quadratically and then linearly."""
+        x = K.clip(self._strain(length) / K.clip(0.5 * (self.lmax - 1.0), TINY), 0.0)
+        return -self.peak_force * self.fpmax * K.where(x <= 1.0, 0.5 * x * x, x - 0.5)
+
+    def _strain(self, length: Scalar) -> Scalar:
+        """Return L − 1 for a length of the transmission."""
+        return length / self.optimal_length + self.length_offset - 1.0
 
 
 def muscle_activation_rate(
-    control: Scalar, activation: Scalar, rising: float, falling: float, smoothing: float
+    control: Scalar, activation: Scalar, activation_time: float, deactivation_time: float, smoothing: float
 ) -> Scalar:
-    """Return the activation's derivative. `rising` and `falling` are time constants, blended over `smoothing`."""
+    """Return the activation's time derivative, (control − activation) / τ.
+
+    τ is activation_time × (0.5 + 1.5 activation) while the activation rises, and deactivation_time divided by the same
+    factor while it falls. A quintic step of width `smoothing` blends the two.
+    """
     excess = K.clip(control, 0.0, 1.0) - activation
-    scale = 0.5 + 1.5 * K.clip(activation, 0.0, 1.0)
+    factor = 0.5 + 1.5 * K.clip(activation, 0.0, 1.0)
     if smoothing < TINY:
-        share = K.where(excess > 0, 1.0, 0.0)
+        rising = K.where(excess > 0, 1.0, 0.0)
     else:
         x = K.clip(excess / smoothing + 0.5, 0.0, 1.0)
-        share = x**3 * (10.0 + x * (6.0 * x - 15.0))
-    return excess / K.clip(share * (rising * scale) + (1.0 - share) * (falling / scale), TINY)
+        rising = x**3 * (10.0 + x * (6.0 * x - 15.0))
+    time_constant = rising * (activation_time * factor) + (1.0 - rising) * (deactivation_time / factor)
+    return excess / K.clip(time_constant, TINY)

@@ -1,4 +1,4 @@
-"""What an actuator acts on: a joint, a tendon, or a site."""
+"""A transmission connects an actuator to a joint, a tendon or a site, and gives it a length and moment arms."""
 
 import math
 
@@ -7,63 +7,83 @@ import mujoco
 from abreast.geometry.rotation import Quat
 from abreast.geometry.spatial import Spatial
 from abreast.geometry.vector import Vec3, dot
+from abreast.sim.mjcf_names import member
+from abreast.sim.rigid.coordinates import Coordinate, combined, scaled
 from abreast.sim.rigid.model import RigidModel
-from abreast.sim.rigid.motion import Coordinate, Motion, combined, scaled
-from abreast.sim.rigid.unsupported import member
+from abreast.sim.rigid.motion import Motion
 
 
-def transmission(model: RigidModel, k: int, motion: Motion, tendons: list[Coordinate]) -> Coordinate:
-    """Return actuator k's length and its gradient: MuJoCo's `actuator_length` and `actuator_moment`."""
+def transmission(model: RigidModel, actuator: int, motion: Motion, tendons: list[Coordinate]) -> Coordinate:
+    """Return an actuator's length and its gradient, which are MuJoCo's `actuator_length` and `actuator_moment`."""
     mj = model.mujoco
-    kind = member(mujoco.mjtTrn, mj.actuator_trntype[k])
-    gear = mj.actuator_gear[k].tolist()
-    target, reference = mj.actuator_trnid[k].tolist()
+    kind = member(mujoco.mjtTrn, mj.actuator_trntype[actuator])
+    gear = mj.actuator_gear[actuator].tolist()
+    target, reference_site = mj.actuator_trnid[actuator].tolist()
     if kind == "tendon":
         length, gradient, wrenches = tendons[target]
         return Coordinate(gear[0] * length, combined((gear[0], gradient)), scaled(wrenches, gear[0]))
     if kind == "site":
-        return _on_site(model, motion, target, reference, Vec3(*gear[:3]), Vec3(*gear[3:]))
-    placed = model.tree.joints[target]
-    gear = gear[: len(placed.dofs)]
-    q = motion.qpos[placed.positions]
-    if kind == "jointinparent" and len(q) >= 4:
+        return _site_transmission(model, motion, target, reference_site, Vec3(*gear[:3]), Vec3(*gear[3:]))
+    joint = model.tree.joints[target]
+    gear = gear[: len(joint.dofs)]
+    q = motion.qpos[joint.positions]
+    if kind == "jointinparent" and len(q) >= 4:  # The gear's axis is in the parent's frame, but qvel is in the child's.
         gear[-3:] = Quat(*q[-4:]).normalised().matrix().apply_transposed(Vec3(*gear[-3:]))
-    length = 0.0 if placed.joint.kind == "free" else dot(gear, Quat(*q).log() if len(q) == 4 else q)
-    return Coordinate(length, dict(zip(placed.dofs, gear, strict=True)))
+    if joint.joint.kind == "free":
+        length = 0.0
+    elif joint.joint.kind == "ball":
+        length = dot(gear, Quat(*q).log())
+    else:
+        length = dot(gear, q)
+    return Coordinate(length, dict(zip(joint.dofs, gear, strict=True)))
 
 
-def _on_site(model: RigidModel, motion: Motion, site: int, reference: int, force: Vec3, torque: Vec3) -> Coordinate:
-    """The gear is a force and a torque, in the axes of the reference site if there is one, or else of the site."""
-    target_site = model.marker("site", site)
-    base = target_site if reference < 0 else model.marker("site", reference)
-    axes = motion.pose(base).rotation
-    wrenches = [
-        motion.wrench_at(marker, axes.apply(force)) + Spatial(axes.apply(torque)) for marker in (target_site, base)
-    ]
-    if reference < 0:
-        return Coordinate(0.0, motion.gradient(target_site.link, wrenches[0]))
-    turn = (motion.orientation(base).inverse() @ motion.orientation(target_site)).log()
-    return Coordinate(
-        force.dot(axes.apply_transposed(motion.separation(target_site, base))) + torque.dot(turn),
-        combined(
-            (1.0, motion.gradient(target_site.link, wrenches[0], apart_from=base.link)),
-            (-1.0, motion.gradient(base.link, wrenches[1], apart_from=target_site.link)),
-        ),
+def _site_transmission(
+    model: RigidModel, motion: Motion, site: int, reference_site: int, force: Vec3, torque: Vec3
+) -> Coordinate:
+    """Return the transmission whose gear is a force and a torque at a site.
+
+    With no reference site (−1), the gear is in the site's axes and the length is zero. Otherwise the gear is in the
+    reference site's axes, and the length is the gear's dot product with the site's pose in that frame.
+    """
+    target = model.marker("site", site)
+    base = target if reference_site < 0 else model.marker("site", reference_site)
+    R_world_base = motion.pose(base).rotation
+    on_target, on_base = (
+        motion.wrench_at(marker, R_world_base.apply(force)) + Spatial(R_world_base.apply(torque))
+        for marker in (target, base)
     )
+    if reference_site < 0:
+        return Coordinate(0.0, motion.gradient(target.link, on_target))
+    rotation_vector = (motion.orientation(base).inverse() @ motion.orientation(target)).log()
+    translation = R_world_base.apply_transposed(motion.separation(target, base))
+    length = force.dot(translation) + torque.dot(rotation_vector)
+    gradient = combined(
+        (1.0, motion.gradient(target.link, on_target, apart_from=base.link)),
+        (-1.0, motion.gradient(base.link, on_base, apart_from=target.link)),
+    )
+    return Coordinate(length, gradient)
 
 
-def servo_period(model: RigidModel, k: int) -> float:
-    """Return the length of one turn, for a position servo on a ball joint or between two sites; otherwise zero."""
+def servo_period(model: RigidModel, actuator: int) -> float:
+    """Return the change of length over one full turn, for a position servo whose length wraps around. Otherwise, zero.
+
+    The length wraps on a ball joint, and between two sites if the gear is a pure torque.
+    """
     mj = model.mujoco
-    kind = member(mujoco.mjtTrn, mj.actuator_trntype[k])
-    gear = mj.actuator_gear[k].tolist()
-    servo = (
-        member(mujoco.mjtGain, mj.actuator_gaintype[k]) == "fixed"
-        and member(mujoco.mjtBias, mj.actuator_biastype[k]) == "affine"
-        and member(mujoco.mjtDyn, mj.actuator_dyntype[k]) in ("none", "integrator")
-        and mj.actuator_gainprm[k, 0] == -mj.actuator_biasprm[k, 1]
+    is_position_servo = (
+        member(mujoco.mjtGain, mj.actuator_gaintype[actuator]) == "fixed"
+        and member(mujoco.mjtBias, mj.actuator_biastype[actuator]) == "affine"
+        and member(mujoco.mjtDyn, mj.actuator_dyntype[actuator]) in ("none", "integrator")
+        and mj.actuator_gainprm[actuator, 0] == -mj.actuator_biasprm[actuator, 1]
     )
-    if servo and kind == "site" and mj.actuator_trnid[k, 1] >= 0 and not any(gear[:3]):
+    if not is_position_servo:
+        return 0.0
+    kind = member(mujoco.mjtTrn, mj.actuator_trntype[actuator])
+    gear = mj.actuator_gear[actuator].tolist()
+    target, reference_site = mj.actuator_trnid[actuator].tolist()
+    if kind == "site" and reference_site >= 0 and not any(gear[:3]):
         return 2 * math.pi * math.hypot(*gear[3:])
-    ball = kind.startswith("joint") and model.tree.joints[mj.actuator_trnid[k, 0]].joint.kind == "ball"
-    return 2 * math.pi * math.hypot(*gear[:3]) if servo and ball else 0.0
+    if kind in ("joint", "jointinparent") and model.tree.joints[target].joint.kind == "ball":
+        return 2 * math.pi * math.hypot(*gear[:3])
+    return 0.0

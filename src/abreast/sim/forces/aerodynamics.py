@@ -93,7 +93,7 @@ def _airframe_wrench(view: ComponentView, airframe: Airframe, wind: Vec3, actuat
         torque = torque_curve(speed) + rotor.inertia * actuation.act_rates[act_index]
         total += Spatial.along(axis, mount.offset.position) * thrust + Spatial(axis * (-rotor.spin * torque))
         rotor_momentum += axis * (rotor.spin * rotor.inertia * speed)
-        drag_coefficients += Vec3(*view.param("rotor_drag", number)) * abs(speed)
+        drag_coefficients += Vec3(*view.param("rotor_drag", number)) * K.absolute(speed)
     drag = Vec3(*(coefficient * speed for coefficient, speed in zip(drag_coefficients, airspeed, strict=True)))
     force = total.linear - drag
     return Spatial(total.angular.plus_cross(rotor_momentum, angular_velocity), force), total.linear

@@ -1,6 +1,7 @@
-"""Drag and lift in a fluid (MuJoCo's documentation, Computation: fluid forces).
+"""This module holds MuJoCo's two models of fluid forces, from its documentation's "Computation: Fluid forces".
 
-A link is taken as the box of the same inertia, unless some of its geoms ask to be taken as ellipsoids.
+In the inertia model, a link is the box that has the link's mass and inertia. The ellipsoid model replaces that for a
+link with geoms that have `fluidshape="ellipsoid"`. It adds lift and added mass to the drag.
 """
 
 import functools
@@ -11,112 +12,134 @@ from typing import Any
 import numpy as np
 
 import abreast.kernel as K
-from abreast.geometry.spatial import Spatial
+from abreast.geometry.spatial import Spatial, Transform
 from abreast.geometry.vector import TINY, Vec3, X, dot
 from abreast.kernel import Scalar
 from abreast.sim.forces.wind import WindForce
 from abreast.sim.rigid.components import ComponentView
-from abreast.sim.rigid.dynamics import principal_frame
+from abreast.sim.rigid.inertia import principal_frame
 from abreast.sim.rigid.loads import AppliedLoads
-from abreast.sim.rigid.model import RigidModel
+from abreast.sim.rigid.model import Marker, RigidModel
 from abreast.sim.state import Parameters
 
-_CYCLE = ((0, 1, 2), (1, 2, 0), (2, 0, 1))
+_CYCLIC_AXES = ((0, 1, 2), (1, 2, 0), (2, 0, 1))
+
+_ShapeArguments = tuple[Any, ...]  # the last arguments of `_box_wrench` or of `_ellipsoid_wrench`
+_FluidShape = tuple[Marker, _ShapeArguments]
 
 
 class FluidDrag(WindForce):
-    """The forces of a medium with the model's `density` and `viscosity`, with their Jacobians by the velocity."""
+    """The forces of a medium that has the model's `density` and `viscosity`, and that moves with the wind.
+
+    Each wrench comes with its Jacobian by the link's velocity, which the implicitfast integrator needs.
+    """
 
     def apply(self, view: ComponentView, loads: AppliedLoads) -> None:
-        model, motion = view.model, view.motion
-        density, viscosity = float(model.mujoco.opt.density), float(model.mujoco.opt.viscosity)
+        model = view.model
+        motion = view.motion
+        density = float(model.mujoco.opt.density)
+        viscosity = float(model.mujoco.opt.viscosity)
+        # MuJoCo skips all passive forces, these included, when both springs and dampers are disabled.
         if not (density or viscosity) or not (model.enabled("spring") or model.enabled("damper")):
             return
         wind = self.wind(view)
-        laws: list[Callable[..., Spatial]] = [_on_box, _on_ellipsoid]
-        for law, bodies in zip(laws, _bodies(model, view.model_parameters), strict=True):
-            rows = [(motion.from_origin(marker), motion.velocities[marker.link], shape) for marker, shape in bodies]
-            wrench_of = functools.partial(_wrench_and_jacobian, functools.partial(law, density, viscosity), wind)
-            for (marker, _), (wrench, jacobian) in zip(bodies, K.looped(wrench_of, rows), strict=True):
+        laws: list[Callable[..., Spatial]] = [_box_wrench, _ellipsoid_wrench]
+        for law, shapes in zip(laws, _boxes_and_ellipsoids(model, view.model_parameters), strict=True):
+            rows = [(motion.from_origin(marker), motion.velocities[marker.link], shape) for marker, shape in shapes]
+            evaluate = functools.partial(_wrench_and_jacobian, functools.partial(law, density, viscosity), wind)
+            for (marker, _), (wrench, jacobian) in zip(shapes, K.looped(evaluate, rows), strict=True):
                 loads.add_drag(model.tree.weld_roots[marker.link], Spatial.of(wrench), jacobian)
 
 
-def _bodies(model: RigidModel, parameters: Parameters) -> tuple[list[Any], list[Any]]:
-    """Return the boxes and the ellipsoids that the fluid acts on, each as a marker and its law's last arguments."""
+def _boxes_and_ellipsoids(model: RigidModel, parameters: Parameters) -> tuple[list[_FluidShape], list[_FluidShape]]:
+    """Return the shapes that the fluid acts on. Links that cannot move, or that have no mass, are left out."""
     mj = model.mujoco
-    boxes, ellipsoids = [], []
+    boxes: list[_FluidShape] = []
+    ellipsoids: list[_FluidShape] = []
     for link in range(mj.nbody):
         if not model.tree.weld_roots[link] or mj.body_mass[link] < TINY:
             continue
         geoms = np.flatnonzero((mj.geom_bodyid == link) & (mj.geom_fluid[:, 0] > 0)).tolist()
         for geom in geoms:
-            radii = _semi_axes(model.shapes[geom], *parameters("geom_size", geom))
-            ellipsoids.append((model.marker("geom", geom), (radii, mj.geom_fluid[geom].tolist())))
+            semi_axes = _semi_axes(model.shapes[geom], *parameters("geom_size", geom))
+            ellipsoids.append((model.marker("geom", geom), (semi_axes, mj.geom_fluid[geom].tolist())))
         if not geoms:
-            inertia, mass = parameters("body_inertia", link), parameters("body_mass", link)
-            radii = [K.sqrt(K.clip(inertia[j] + inertia[k] - inertia[i], TINY) * 1.5 / mass) for i, j, k in _CYCLE]
-            boxes.append((principal_frame(parameters, link), (radii,)))
+            inertia = parameters("body_inertia", link)
+            mass = parameters("body_mass", link)
+            half_sizes = [
+                K.sqrt(K.clip(inertia[j] + inertia[k] - inertia[i], TINY) * 1.5 / mass) for i, j, k in _CYCLIC_AXES
+            ]
+            boxes.append((principal_frame(parameters, link), (half_sizes,)))
     return boxes, ellipsoids
 
 
-def _wrench_and_jacobian(law: Callable[..., Spatial], wind: Vec3, row: Any) -> tuple[list[Scalar], list[list[Scalar]]]:
-    """Return a shape's wrench about its link's origin, and the Jacobian by the link's spatial velocity."""
-    (centre, axes), velocity, shape = row
+def _wrench_and_jacobian(
+    law: Callable[..., Spatial], wind: Vec3, row: tuple[Transform, Spatial, _ShapeArguments]
+) -> tuple[list[Scalar], list[list[Scalar]]]:
+    """Return the wrench on a shape, about its tree's origin, and the Jacobian by its link's spatial velocity."""
+    (centre, R_world_shape), link_velocity, shape = row
 
-    def wrench(six: list[Scalar]) -> list[Scalar]:
-        motion = Spatial.of(six)
-        torque, force = law(*map(axes.apply_transposed, (motion.angular, motion.at(centre) - wind)), *shape)
-        return (Spatial.along(axes.apply(force), centre) + Spatial(axes.apply(torque))).flat
+    def wrench(flat_velocity: list[Scalar]) -> list[Scalar]:
+        velocity = Spatial.of(flat_velocity)
+        through_fluid = velocity.angular, velocity.at(centre) - wind
+        torque, force = law(*map(R_world_shape.apply_transposed, through_fluid), *shape)
+        return (Spatial.along(R_world_shape.apply(force), centre) + Spatial(R_world_shape.apply(torque))).flat
 
-    return K.jacobian(wrench, velocity.flat)
+    return K.jacobian(wrench, link_velocity.flat)
 
 
 def _semi_axes(shape: str, a: Scalar, b: Scalar, c: Scalar) -> list[Scalar]:
+    """Return the semi-axes of the ellipsoid that stands for a geom whose `size` is (a, b, c)."""
     return {"sphere": [a, a, a], "capsule": [a, a, a + b], "cylinder": [a, a, b]}.get(shape, [a, b, c])
 
 
-def _viscous(viscosity: float, spin: Vec3, velocity: Vec3, r: list[Scalar]) -> Spatial:
-    """Return Stokes's drag on the sphere of the mean of the semi-axes `r`."""
+def _stokes_drag(viscosity: float, omega: Vec3, velocity: Vec3, r: list[Scalar]) -> Spatial:
+    """Return the torque −8 π μ R³ ω and the force −6 π μ R v on a sphere whose radius R is the mean of `r`."""
     radius = sum(r) / 3
-    return Spatial(spin * (-8 * math.pi * viscosity * radius**3), velocity * (-6 * math.pi * viscosity * radius))
+    return Spatial(omega * (-8 * math.pi * viscosity * radius**3), velocity * (-6 * math.pi * viscosity * radius))
 
 
-def _on_box(density: float, viscosity: float, spin: Vec3, velocity: Vec3, r: list[Scalar]) -> Spatial:
-    """Return the wrench on a box with the half-sizes `r`, in the box's axes."""
-    force = Vec3(*(-2 * density * r[j] * r[k] * abs(velocity[i]) * velocity[i] for i, j, k in _CYCLE))
-    torque = Vec3(*(-0.5 * density * r[i] * (r[j] ** 4 + r[k] ** 4) * abs(spin[i]) * spin[i] for i, j, k in _CYCLE))
-    return _viscous(viscosity, spin, velocity, r) + Spatial(torque, force)
+def _box_wrench(density: float, viscosity: float, omega: Vec3, velocity: Vec3, r: list[Scalar]) -> Spatial:
+    """Return the quadratic and viscous drag on a box with the half-sizes `r`. All vectors are in the box's axes."""
+    force = [-2 * density * r[j] * r[k] * K.absolute(velocity[i]) * velocity[i] for i, j, k in _CYCLIC_AXES]
+    torque = [
+        -0.5 * density * r[i] * (r[j] ** 4 + r[k] ** 4) * K.absolute(omega[i]) * omega[i] for i, j, k in _CYCLIC_AXES
+    ]
+    return _stokes_drag(viscosity, omega, velocity, r) + Spatial(Vec3(*torque), Vec3(*force))
 
 
-def _on_ellipsoid(
-    density: float, viscosity: float, spin: Vec3, velocity: Vec3, r: list[Scalar], coefficients: list[Scalar]
+def _ellipsoid_wrench(
+    density: float, viscosity: float, omega: Vec3, velocity: Vec3, r: list[Scalar], geom_fluid: list[Scalar]
 ) -> Spatial:
-    """Return the wrench on an ellipsoid with the semi-axes `r`, in its axes. `coefficients` is `geom_fluid`."""
-    # Added mass, and the Magnus force.
-    scale, blunt, slender, angular, kutta, magnus, *virtual = coefficients
-    momentum = Vec3(*(mass * component for mass, component in zip(virtual[:3], velocity, strict=True)))
-    angular_momentum = Vec3(*(inertia * component for inertia, component in zip(virtual[3:], spin, strict=True)))
-    force = momentum.cross(spin) + spin.cross(velocity) * (magnus * 4 / 3 * math.pi * r[0] * r[1] * r[2])
-    torque = momentum.cross(velocity).plus_cross(angular_momentum, spin)
+    """Return the wrench on an ellipsoid with the semi-axes `r`. All vectors are in the ellipsoid's axes."""
+    scale, blunt_drag, slender_drag, angular_drag, kutta_lift, magnus_lift = geom_fluid[:6]
+    added_mass = geom_fluid[6:9]
+    added_inertia = geom_fluid[9:]
 
-    # Kutta lift and quadratic drag, from the area that faces the flow.
-    faces = [r[j] * r[k] for _, j, k in _CYCLE]
-    widest = functools.reduce(K.maximum, faces)
+    # The fluid that moves with the body has momentum, and a spinning body feels the Magnus force.
+    momentum = Vec3(*(mass * component for mass, component in zip(added_mass, velocity, strict=True)))
+    angular_momentum = Vec3(*(inertia * component for inertia, component in zip(added_inertia, omega, strict=True)))
+    force = momentum.cross(omega) + omega.cross(velocity) * (magnus_lift * 4 / 3 * math.pi * r[0] * r[1] * r[2])
+    torque = momentum.cross(velocity).plus_cross(angular_momentum, omega)
+
+    # Kutta lift and quadratic drag depend on the ellipsoid's area as projected along the flow.
+    sections = [r[j] * r[k] for _, j, k in _CYCLIC_AXES]  # the areas of the principal cross-sections, divided by π
+    widest = functools.reduce(K.maximum, sections)
     direction = velocity.unit(X)
-    normal = Vec3(*((face / widest) ** 2 * component for face, component in zip(faces, direction, strict=True)))
+    normal = Vec3(*((section / widest) ** 2 * cosine for section, cosine in zip(sections, direction, strict=True)))
     area = math.pi * widest * normal.norm() / K.sqrt(normal.dot(direction))
-    across = normal / normal.norm()
-    force = force + across.cross(velocity).cross(velocity) * (kutta * area * across.dot(direction))
-    force = force - velocity * (velocity.norm() * (blunt * area + slender * (math.pi * widest - area)))
+    unit_normal = normal / normal.norm()
+    force = force + unit_normal.cross(velocity).cross(velocity) * (kutta_lift * area * unit_normal.dot(direction))
+    force = force - velocity * (velocity.norm() * (blunt_drag * area + slender_drag * (math.pi * widest - area)))
 
-    # Angular drag.
-    swept = [8 / 15 * math.pi * r[i] * K.maximum(r[j], r[k]) ** 4 for i, j, k in _CYCLE]
+    # Angular drag depends on the moment of the volume that a rotation about each axis sweeps.
+    swept_moments = [8 / 15 * math.pi * r[i] * K.maximum(r[j], r[k]) ** 4 for i, j, k in _CYCLIC_AXES]
     longest = functools.reduce(K.maximum, r)
     middle = sum(r) - longest - functools.reduce(K.minimum, r)
     largest_moment = 8 / 15 * math.pi * middle * longest**4
     drags = [
-        component * (angular * moment + slender * (largest_moment - moment))
-        for component, moment in zip(spin, swept, strict=True)
+        component * (angular_drag * moment + slender_drag * (largest_moment - moment))
+        for component, moment in zip(omega, swept_moments, strict=True)
     ]
-    torque = torque - spin * K.sqrt(dot(drags, drags))
-    return (Spatial(torque, force) * density + _viscous(viscosity, spin, velocity, r)) * scale
+    torque = torque - omega * K.sqrt(dot(drags, drags))
+    return (Spatial(torque, force) * density + _stokes_drag(viscosity, omega, velocity, r)) * scale

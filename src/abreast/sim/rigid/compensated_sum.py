@@ -1,10 +1,11 @@
-"""Compensated summation (Kahan 1965) for the coordinates that can go far from zero.
+"""This module applies compensated summation (Kahan 1965) to the coordinates that can grow far from zero.
 
-At 100 m, float32's numbers are 8 µm apart, so a step of 2 µm would be rounded away every time. What rounding takes is
-therefore carried over to the next step. It is kept beside the sum that it belongs to, and dropped if anything has
-written another value there since.
+At 100 m, float32's numbers are 8 µm apart, so a step of 2 µm would be rounded away every time. The rounding error of
+each step is therefore carried over to the next. The field `carry` stores that error with the sum that it belongs to, so
+the error is dropped if anything else, such as a reset, has since changed the coordinate.
 """
 
+import itertools
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -16,35 +17,40 @@ from abreast.kernel import Scalar
 from abreast.sim.rigid.model import RigidModel
 from abreast.sim.state import State
 
-# Below these norms, a step rounds too little to be worth the work.
-_FAR = {"qpos": 2.0, "qvel": 16.0, "act": 2.0}
-_SHORT_RANGE = 4.0  # A joint that is limited to within this of zero is never far, nor fast for long.
-_SHORT_STEP = 1e-3  # A shorter step moves less, so both limits shrink in proportion.
+# While a field's norm is below its threshold, a step rounds too little for compensation to be worth the work.
+_NORM_THRESHOLDS = {"qpos": 2.0, "qvel": 16.0, "act": 2.0}
+_SHORT_RANGE = 4.0  # A joint that is limited to within this distance of zero is never far out, nor fast for long.
+_SHORT_TIMESTEP = 1e-3  # A shorter step than this moves less, so the thresholds and the range shrink in proportion.
 
 
 class CompensatedCoordinate(NamedTuple):
-    column: int  # in its array of the state
-    rate: int  # the place of its time derivative
-    row: int  # in the field `carry`
+    """One element of `qpos`, `qvel` or `act` that is summed with compensation."""
+
+    column: int  # its index in its field
+    rate_column: int  # the index of its time derivative
+    carry_row: int  # its row in the field `carry`
 
 
-def _scale(model: RigidModel) -> float:
-    return min(1.0, model.timestep / _SHORT_STEP)
+def _threshold_scale(model: RigidModel) -> float:
+    return min(1.0, model.timestep / _SHORT_TIMESTEP)
 
 
 def compensated_coordinates(model: RigidModel) -> dict[str, list[CompensatedCoordinate]]:
-    """Return the coordinates of `qpos`, `qvel` and `act` that no range keeps near zero."""
+    """Return the coordinates of `qpos`, `qvel` and `act` that may grow far from zero, by field."""
     mj = model.mujoco
-    places: dict[str, list[tuple[int, int]]] = {name: [] for name in _FAR}
-    for placed in model.tree.joints:
-        if max(map(abs, placed.joint.limits)) > _SHORT_RANGE * _scale(model):
-            straight = placed.joint.nq % 4  # how many of the coordinates are not a quaternion's
-            places["qpos"] += [(placed.positions.start + k, placed.dofs[k]) for k in range(straight)]
-            places["qvel"] += [(dof, dof) for dof in placed.dofs]
-    integrating = np.flatnonzero(mj.actuator_dyntype == int(mujoco.mjtDyn.mjDYN_INTEGRATOR))
-    places["act"] = [(place, place) for place in mj.actuator_actadr[integrating].tolist()]
-    rows = iter(range(sum(map(len, places.values()))))
-    return {name: [CompensatedCoordinate(*place, next(rows)) for place in group] for name, group in places.items()}
+    columns: dict[str, list[tuple[int, int]]] = {name: [] for name in _NORM_THRESHOLDS}
+    for joint in model.tree.joints:
+        if max(map(abs, joint.joint.limits)) > _SHORT_RANGE * _threshold_scale(model):
+            scalars = joint.joint.nq % 4  # A quaternion stays small, so only the coordinates before it count.
+            columns["qpos"] += [(joint.positions.start + k, joint.dofs[k]) for k in range(scalars)]
+            columns["qvel"] += [(dof, dof) for dof in joint.dofs]
+    integrators = np.flatnonzero(mj.actuator_dyntype == int(mujoco.mjtDyn.mjDYN_INTEGRATOR))
+    columns["act"] = [(column, column) for column in mj.actuator_actadr[integrators].tolist()]
+    carry_rows = itertools.count()
+    return {
+        name: [CompensatedCoordinate(column, rate_column, next(carry_rows)) for column, rate_column in pairs]
+        for name, pairs in columns.items()
+    }
 
 
 def compensate(
@@ -54,23 +60,27 @@ def compensate(
     after: Mapping[str, Sequence[Scalar]],
     rates: Mapping[str, Sequence[Scalar]],
 ) -> None:
-    """Correct the state, in which a step has just turned `before` into `after` at those `rates`."""
+    """Replace the plain sums in `state` by compensated ones. A step has just taken `before` to `after` at `rates`."""
     i = K.index()
     h = model.timestep
     for name, coordinates in compensated_coordinates(model).items():
         if not coordinates:
             continue
-        far = sum(before[name][c.column] ** 2 for c in coordinates) > (_FAR[name] * _scale(model)) ** 2
-        # The lanes are chosen by hand. Under `when(far)` these would be masked stores, which are slow with AVX2.
-        with K.when(K.any_lane(far)):
-            for column, rate, row in coordinates:
-                old, plain = before[name][column], after[name][column]
-                last_sum, carried = state.carry[i, row]
-                change = h * rates[name][rate] + K.where(old == last_sum, carried, 0.0)
-                new = old + change
-                lost = change - (new - old)
-                if name == "act":  # Its range may have stopped it.
-                    free = plain == old + h * rates[name][rate]
-                    new, lost = K.where(free, new, plain), K.where(free, lost, 0.0)
-                state.arrays[name][i, column] = K.where(far, new, plain)
-                state.carry[i, row] = K.where(far, new, last_sum), K.where(far, lost, carried)
+        squared_norm = sum(before[name][coordinate.column] ** 2 for coordinate in coordinates)
+        is_far = squared_norm > (_NORM_THRESHOLDS[name] * _threshold_scale(model)) ** 2
+        # K.where picks the lanes, because K.when(is_far) would make masked stores, which are slow with AVX2.
+        with K.when(K.any_lane(is_far)):
+            for column, rate_column, carry_row in coordinates:
+                old = before[name][column]
+                plain_sum = after[name][column]
+                rate = rates[name][rate_column]
+                last_sum, last_error = state.carry[i, carry_row]
+                increment = h * rate + K.where(old == last_sum, last_error, 0.0)
+                new = old + increment
+                error = increment - (new - old)
+                if name == "act":  # An activation that was clamped to its range keeps the clamped value.
+                    is_unclamped = plain_sum == old + h * rate
+                    new = K.where(is_unclamped, new, plain_sum)
+                    error = K.where(is_unclamped, error, 0.0)
+                state.arrays[name][i, column] = K.where(is_far, new, plain_sum)
+                state.carry[i, carry_row] = K.where(is_far, new, last_sum), K.where(is_far, error, last_error)

@@ -18,9 +18,10 @@ from abreast.kernel.lang.vector import read_only
 from abreast.sim.rigid.constraints.costs import Block, Holding, Pushing
 from abreast.sim.rigid.constraints.rows import Rates, RowSet
 from abreast.sim.rigid.constraints.sparse_rows import SparseRows
+from abreast.sim.rigid.coordinates import Coordinate, Wrenches, rate_of
 from abreast.sim.rigid.loads import AppliedLoads
 from abreast.sim.rigid.model import RigidModel
-from abreast.sim.rigid.motion import Coordinate, Motion, Velocity, Wrenches, rate_of
+from abreast.sim.rigid.motion import Motion, Velocity
 from abreast.sim.state import Field, Parameters, State
 from abreast.sim.world import TracedFields, as_traced
 

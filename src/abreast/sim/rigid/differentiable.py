@@ -1,6 +1,6 @@
-"""`ab.Dynamics`: a model's dynamics without contacts or limits, as functions that can be differentiated."""
+"""This module defines `ab.Dynamics`, which gives a model's smooth dynamics as differentiable functions."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -18,18 +18,20 @@ from abreast.sim.rigid.component_list import ComponentList
 from abreast.sim.rigid.components import ComponentView
 from abreast.sim.rigid.constraints.costs import Block
 from abreast.sim.rigid.constraints.sparse_rows import equality_blocks
+from abreast.sim.rigid.coordinates import rate_of
 from abreast.sim.rigid.fleet import Fleet
 from abreast.sim.rigid.model import RigidModel
-from abreast.sim.rigid.motion import Motion, rate_of
+from abreast.sim.rigid.motion import Motion
 from abreast.sim.rigid.smooth import SmoothDynamics, smooth_dynamics
-from abreast.sim.rigid.unsupported import refusal, unsupported
+from abreast.sim.rigid.unsupported import refusal, unsupported_features
 from abreast.sim.state import Parameters
 
 
 class Dynamics:
-    """All of a model's physics but contacts, limits and dry friction. Equalities hold as softly as in `Sim`.
+    """A model's forward and inverse dynamics, without contacts, limits or friction loss.
 
-    Each method takes arrays with or without a first axis of rows, PyTorch tensors, or traced lists inside a kernel.
+    Equality constraints are included, and are as soft as in `Sim`. Each method takes one state or a batch with the
+    states first, as NumPy arrays or PyTorch tensors. Inside a kernel, it takes lists of traced values.
     """
 
     def __init__(
@@ -38,23 +40,23 @@ class Dynamics:
         self.model = require_model("Dynamics", model)
         self.device = K.get_device(device, threads)
         self._dtype = dtype
-        self._model = rigid = RigidModel(model)
+        self._rigid = rigid = RigidModel(model)
         mj = rigid.mujoco
-        if problems := list(unsupported(mj)):
+        if problems := list(unsupported_features(mj)):
             raise refusal(model.name, problems)
         fleet = Fleet(rigid)
         commands = VehicleCommands(rigid, fleet, None, model.actuator_names)
         actuators = ModelActuators(rigid, actuator_laws(rigid, fleet), commands, delayed=False)
         self._components = ComponentList(builtin_components(rigid, fleet, actuators))
-        self._lengths = {"qpos": mj.nq, "qvel": mj.nv, "qacc": mj.nv, "force": mj.nv, "ctrl": mj.nu, "act": mj.na}
-        self._functions: dict[str, K.Rowwise] = {}
+        self._input_sizes = {"qpos": mj.nq, "qvel": mj.nv, "qacc": mj.nv, "force": mj.nv, "ctrl": mj.nu, "act": mj.na}
+        self._compiled: dict[str, K.Rowwise] = {}
 
     def forward(self, qpos: Any, qvel: Any, ctrl: Any = None, act: Any = None, force: Any = None) -> Any:
-        """Return the acceleration. `force` acts on the joints. An input that is left out is zero."""
+        """Return the acceleration `qacc`. `force` is an extra force on the joints. An omitted input is zero."""
         return self._call(self._forward, qpos=qpos, qvel=qvel, ctrl=ctrl, act=act, force=force)
 
     def inverse(self, qpos: Any, qvel: Any, qacc: Any) -> Any:
-        """Return the joint forces that the actuators would have to supply for that acceleration."""
+        """Return the joint forces that the actuators would have to supply to cause the acceleration `qacc`."""
         return self._call(self._inverse, qpos=qpos, qvel=qvel, qacc=qacc)
 
     def mass_matrix(self, qpos: Any) -> Any:
@@ -63,34 +65,41 @@ class Dynamics:
         matrix = self._call(self._mass_matrix, qpos=qpos)
         return matrix if isinstance(matrix, list) else matrix.reshape((*matrix.shape[:-1], nv, nv))
 
-    def _call(self, function: Callable[..., Any], **given: Any) -> Any:
-        """Trace `function` if any input is traced. Otherwise run it as a kernel over the inputs' rows."""
-        lengths = {name: self._lengths[name] for name in given}
-        inputs = [[0.0] * lengths[name] if values is None else values for name, values in given.items()]
-        if any(isinstance(values, K.Value) for values in leaves(inputs)):
-            for (name, length), values in zip(lengths.items(), inputs, strict=True):
-                if len(values) != length:
-                    raise AbreastError(f"{name} needs {length} numbers, not {len(values)}.")
+    def _call(self, function: Callable[..., Any], **arguments: Any) -> Any:
+        """Trace `function` if any argument is traced. Otherwise, run it as a kernel over the arguments' rows."""
+        sizes = {name: self._input_sizes[name] for name in arguments}
+        inputs = [[0.0] * sizes[name] if values is None else values for name, values in arguments.items()]
+        if any(isinstance(value, K.Value) for value in leaves(inputs)):
+            for (name, size), values in zip(sizes.items(), inputs, strict=True):
+                if len(values) != size:
+                    raise AbreastError(f"{name} needs {size} numbers, not {len(values)}.")
             return function(*map(list, inputs))
-        if function.__name__ not in self._functions:
-            self._functions[function.__name__] = K.Rowwise(function, lengths, self.device, self._dtype)
-        return self._functions[function.__name__](*inputs)
+        if function.__name__ not in self._compiled:
+            self._compiled[function.__name__] = K.Rowwise(function, sizes, self.device, self._dtype)
+        return self._compiled[function.__name__](*inputs)
 
-    def _smooth(self, motion: Motion, ctrl: Any = None, act: Any = None) -> SmoothDynamics:
-        mj = self._model.mujoco
-        view = ComponentView(self._model, None, motion, act or [0.0] * mj.na)
+    def _smooth(self, motion: Motion, ctrl: Sequence[Scalar] = (), act: Sequence[Scalar] = ()) -> SmoothDynamics:
+        """Trace the mass matrix and the forces. Controls and activations that are left out are zero."""
+        mj = self._rigid.mujoco
+        view = ComponentView(self._rigid, None, motion, list(act) or [0.0] * mj.na)
         return smooth_dynamics(view, self._components, ctrl or [0.0] * mj.nu)
 
     def _equalities(self, motion: Motion, smooth: SmoothDynamics) -> list[Block]:
-        model = self._model
+        """Return the rows of the equality constraints."""
+        model = self._rigid
         if not model.enabled("constraint"):
             return []
         rows = equality_blocks(model, Parameters(model, None), motion, smooth.bias_accelerations, smooth.tendons)
         return [block for block, _ in rows]
 
-    def _forward(self, qpos: Any, qvel: Any, ctrl: Any, act: Any, force: Any) -> list[Scalar]:
-        """An equality's force is linear in the acceleration, so (M + Jᵀ D J) qacc = forces + Jᵀ D reference."""
-        motion = Motion(self._model.tree, qpos, qvel)
+    def _forward(
+        self, qpos: list[Scalar], qvel: list[Scalar], ctrl: list[Scalar], act: list[Scalar], force: list[Scalar]
+    ) -> list[Scalar]:
+        """Solve (M + Jᵀ D J) qacc = forces + Jᵀ D aref.
+
+        An equality's force is D (aref − J qacc), which is linear in qacc, so no iteration is needed.
+        """
+        motion = Motion(self._rigid.tree, qpos, qvel)
         smooth = self._smooth(motion, ctrl, act)
         hessian = smooth.mass
         forces = [a + b for a, b in zip(smooth.forces, force, strict=True)]
@@ -101,17 +110,18 @@ class Dynamics:
                 forces[dof] = forces[dof] + row.weight * entry * row.references[0]
         return hessian.factor().solve(forces)
 
-    def _inverse(self, qpos: Any, qvel: Any, qacc: Any) -> list[Scalar]:
-        motion = Motion(self._model.tree, qpos, qvel)
+    def _inverse(self, qpos: list[Scalar], qvel: list[Scalar], qacc: list[Scalar]) -> list[Scalar]:
+        """Return M qacc minus the equalities' forces and all smooth forces other than the actuators'."""
+        motion = Motion(self._rigid.tree, qpos, qvel)
         smooth = self._smooth(motion)
-        others = zip(smooth.actuation.joint_forces, smooth.forces, strict=True)
-        forces = smooth.mass.times(qacc, [actuated - total for actuated, total in others])
+        actuated_and_total = zip(smooth.actuation.joint_forces, smooth.forces, strict=True)
+        forces = smooth.mass.times(qacc, [actuated - total for actuated, total in actuated_and_total])
         for row in self._equalities(motion, smooth):
             row_force = row.weight * (row.references[0] - rate_of(row.jacobian, qacc))
             for dof, entry in row.jacobian.items():
                 forces[dof] = forces[dof] - entry * row_force
         return forces
 
-    def _mass_matrix(self, qpos: Any) -> list[list[Scalar]]:
-        mass = self._smooth(Motion(self._model.tree, qpos, [0.0] * self.model.nv)).mass
+    def _mass_matrix(self, qpos: list[Scalar]) -> list[list[Scalar]]:
+        mass = self._smooth(Motion(self._rigid.tree, qpos, [0.0] * self.model.nv)).mass
         return [mass.times(unit) for unit in np.eye(self.model.nv).tolist()]

@@ -8,8 +8,8 @@ from abreast.errors import AbreastError
 from abreast.geometry.vector import Vec3
 from abreast.model.robots import extensions as ext
 from abreast.model.robots.rotors import ThrustCurve
+from abreast.sim.mjcf_names import label, member
 from abreast.sim.rigid.model import RigidModel
-from abreast.sim.rigid.unsupported import label, member
 
 
 class MountedRotor(NamedTuple):

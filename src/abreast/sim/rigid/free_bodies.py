@@ -1,7 +1,7 @@
-"""A shortcut for lone free bodies, which carry no other joint.
+"""These functions are a shortcut through CRBA and RNEA for lone bodies, which are free and carry no other joint.
 
-A free joint measures turning in the body's axes, where a lone body's inertia is a constant. The general algorithms
-give the same result, by turning everything into the world's axes and back.
+A free joint's angular velocity is in the body's axes, where a lone body's inertia is a constant. The general algorithms
+give the same result, but they rotate that inertia into the world's axes and back.
 """
 
 from collections.abc import Mapping, Sequence
@@ -15,23 +15,29 @@ from abreast.sim.rigid.tree_matrix import Entries
 
 
 def lone_bodies(tree: KinematicTree) -> dict[int, range]:
-    """Return the degrees of freedom of each link that is free and carries no joint."""
+    """Return the six degrees of freedom of each lone body, by link."""
     return {
-        placed.link: placed.dofs
-        for placed in tree.joints
-        if placed.joint.kind == "free" and all(len(chain) == 6 for chain in tree.chains if placed.dofs.start in chain)
+        joint.link: joint.dofs
+        for joint in tree.joints
+        if joint.joint.kind == "free" and all(len(chain) == 6 for chain in tree.chains if joint.dofs.start in chain)
     }
 
 
 def lone_mass_entries(motion: Motion, bodies: Mapping[int, MassProperties]) -> Entries:
-    """Return the lone bodies' entries in the lower triangle of the mass matrix."""
+    """Return the lone bodies' entries in the lower triangle of the mass matrix.
+
+    A body's block is [[m 1, Cᵀ], [C, I]], with C = [h]× Rᵀ. Its first moment of mass h and its rotational inertia I are
+    about its origin and in its axes, and R is its orientation.
+    """
     entries: dict[tuple[int, int], Scalar] = {}
     for link, dofs in lone_bodies(motion.frames.tree).items():
-        mass, moment, rotational = bodies[link].about_origin()
-        axes = motion.frames.poses[link].rotation
+        mass, first_moment, rotational_inertia = bodies[link].about_origin()
+        R_world_body = motion.frames.poses[link].rotation
         for k, axis in enumerate((X, Y, Z)):
-            row = [*axes.apply(axis.cross(moment)), *rotational[k]]
-            entries |= {(dofs[k], dofs[k]): mass} | {(dofs[3 + k], dofs[j]): row[j] for j in range(4 + k)}
+            entries[dofs[k], dofs[k]] = mass
+            angular_row = [*R_world_body.apply(axis.cross(first_moment)), *rotational_inertia[k]]
+            for j in range(4 + k):
+                entries[dofs[3 + k], dofs[j]] = angular_row[j]
     return entries
 
 
@@ -42,17 +48,20 @@ def plus_lone_forces(
     gravity: Vec3,
     local_wrenches: Mapping[int, Spatial],
 ) -> list[Scalar]:
-    """Return `forces` plus the lone bodies' weight, centrifugal and gyroscopic forces, and wrenches in their frames."""
-    result = list(forces)
+    """Return `forces` plus the lone bodies' weights, their centrifugal and gyroscopic forces, and `local_wrenches`.
+
+    For a wrench (τ, f) in a body's frame, the force is R (f − ω × (ω × h)) + m g, and the torque is
+    τ + h × Rᵀ g − ω × I ω. The symbols are those of `lone_mass_entries`.
+    """
+    totals = list(forces)
     for link, dofs in lone_bodies(motion.frames.tree).items():
-        mass, moment, rotational = bodies[link].about_origin()
-        axes = motion.frames.poses[link].rotation
-        spin = Vec3(*(motion.qvel[dof] for dof in dofs[3:]))
+        mass, first_moment, rotational_inertia = bodies[link].about_origin()
+        R_world_body = motion.frames.poses[link].rotation
+        omega = Vec3(*(motion.qvel[dof] for dof in dofs[3:]))
         wrench = local_wrenches.get(link, Spatial())
-        force = axes.apply(wrench.linear.plus_cross(spin.cross(moment), spin), gravity * mass)
-        torque = wrench.angular.plus_cross(moment, axes.apply_transposed(gravity)).plus_cross(
-            rotational.apply(spin), spin
-        )
+        force = R_world_body.apply(wrench.linear.plus_cross(omega.cross(first_moment), omega), gravity * mass)
+        torque = wrench.angular.plus_cross(first_moment, R_world_body.apply_transposed(gravity))
+        torque = torque.plus_cross(rotational_inertia.apply(omega), omega)
         for dof, component in zip(dofs, (*force, *torque), strict=True):
-            result[dof] = result[dof] + component
-    return result
+            totals[dof] = totals[dof] + component
+    return totals

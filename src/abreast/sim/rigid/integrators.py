@@ -9,9 +9,10 @@ from abreast.geometry.spatial import MassProperties
 from abreast.geometry.vector import Vec3, X, Y, Z
 from abreast.kernel import Scalar
 from abreast.model.kinematics.tree import KinematicTree
-from abreast.sim.rigid import dynamics
+from abreast.sim.forces.passive import damping_coefficients
 from abreast.sim.rigid.forward import ForwardResult, StageInput
 from abreast.sim.rigid.free_bodies import lone_bodies
+from abreast.sim.rigid.inertia import local_inertias
 from abreast.sim.rigid.model import RigidModel
 from abreast.sim.rigid.tree_matrix import TreeMatrix
 from abreast.sim.state import Parameters
@@ -66,7 +67,7 @@ def euler(
     result = evaluate(load(), 0.0)
     qacc = result.solution.qacc
     start = load()
-    joint_damping = dynamics.damping(model, parameters)
+    joint_damping = damping_coefficients(model, parameters)
     is_damped = any(isinstance(b, K.Value) or b > 0 for b in joint_damping)
     acceleration = qacc
     if model.integrator == "implicitfast" or (model.enabled("eulerdamp") and is_damped):
@@ -98,7 +99,7 @@ def _implicit_correction(
         return correction
 
     # A lone free body's block also takes the derivatives that are not symmetric.
-    bodies = dynamics.local_inertias(model, parameters)
+    bodies = local_inertias(model, parameters)
     for link, dofs in lone_bodies(tree).items():
         block = [[matrix.rows[max(i, j)][min(i, j)] for j in dofs] for i in dofs]
         block_side = [right_side[dof] for dof in dofs]

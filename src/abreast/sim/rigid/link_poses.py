@@ -1,28 +1,32 @@
-"""A table of the links' poses, which a traced loop can index."""
+"""This module puts the links' poses in a table, so that a traced loop over geoms can look them up."""
 
 from collections.abc import Iterable
 
 import abreast.kernel as K
 from abreast.geometry.spatial import Transform
 from abreast.geometry.vector import Vec3
-from abreast.kernel import Scalar
 from abreast.model.kinematics.forward_kinematics import Frames
 from abreast.sim.rigid.model import RigidModel
 from abreast.sim.rigid.motion import mocap_pose
 from abreast.sim.state import State
 
-_MOST_UNROLLED = 8  # mocap bodies: more are read in a loop, so that a field of obstacles adds no code
+# With more mocap bodies than this, they are read in a traced loop, so that a field of obstacles adds no code.
+_MAX_UNROLLED_MOCAP_BODIES = 8
 
 
 class LinkPoses:
-    """`poses[poses.rows[link]]` is the origin of that link's tree, and the link's pose measured from that origin."""
+    """The poses of some links, which a traced index can read.
+
+    `poses[poses.rows[link]]` is a pair: the origin of the link's tree, and the link's pose measured from that origin.
+    Both are in the world's axes.
+    """
 
     def __init__(self, model: RigidModel, state: State, frames: Frames, links: Iterable[int]) -> None:
-        mocap_of = {link: int(model.mujoco.body_mocapid[link]) for link in links}
-        looped = {link: body for link, body in mocap_of.items() if body >= 0}
-        if len(looped) <= _MOST_UNROLLED:
+        mocap_ids = {link: int(model.mujoco.body_mocapid[link]) for link in links}
+        looped = {link: body for link, body in mocap_ids.items() if body >= 0}
+        if len(looped) <= _MAX_UNROLLED_MOCAP_BODIES:
             looped = {}
-        unrolled = [link for link in mocap_of if link not in looped]
+        unrolled = [link for link in mocap_ids if link not in looped]
         self.rows = {link: row for row, link in enumerate([*unrolled, *looped])}
         poses = [(frames.origins[link], frames.poses[link]) for link in unrolled]
         self._poses: K.Table[tuple[Vec3, Transform]] | K.Records[tuple[Vec3, Transform]]
@@ -33,8 +37,8 @@ class LinkPoses:
         for pose in poses:
             self._poses.append(pose)
         for body in K.Table(list(looped.values())):
-            position, turn = mocap_pose(state, body)
-            self._poses.append((Vec3(), Transform(position, turn.matrix())))
+            position, orientation = mocap_pose(state, body)
+            self._poses.append((Vec3(), Transform(position, orientation.matrix())))
 
-    def __getitem__(self, row: Scalar) -> tuple[Vec3, Transform]:
+    def __getitem__(self, row: K.Scalar) -> tuple[Vec3, Transform]:
         return self._poses[row]

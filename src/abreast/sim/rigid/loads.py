@@ -9,8 +9,9 @@ from abreast.geometry.spatial import Spatial
 from abreast.geometry.vector import Vec3, dot
 from abreast.kernel import Scalar
 from abreast.sim.rigid.constraints.rows import TRIANGLE, Stiffness
+from abreast.sim.rigid.coordinates import Coordinate, ScalarForce
 from abreast.sim.rigid.model import RigidModel
-from abreast.sim.rigid.motion import Coordinate, Motion, ScalarForce
+from abreast.sim.rigid.motion import Motion
 from abreast.sim.rigid.tree_matrix import Entries
 
 _ZERO = (0.0, 0.0, 0.0)
@@ -27,7 +28,7 @@ class Actuation(NamedTuple):
 
     @property
     def lengths(self) -> list[Scalar]:
-        return [force.along.value for force in self.scalar_forces]
+        return [force.coordinate.value for force in self.scalar_forces]
 
     @property
     def forces(self) -> list[Scalar]:

@@ -15,8 +15,8 @@ from abreast.geometry.spatial import Transform
 from abreast.kernel import Scalar
 from abreast.model.io.from_mujoco import tree_of
 from abreast.model.model import Model
+from abreast.sim.mjcf_names import member
 from abreast.sim.rigid.constraints.impedance import Softness
-from abreast.sim.rigid.unsupported import member
 from abreast.sim.sensors.sensor import LinkSensor
 
 CONTACT_MODELS = ("soft", "closed_form")

@@ -34,7 +34,7 @@ from abreast.sim.rigid.model import RigidModel
 from abreast.sim.rigid.motion import motion_of
 from abreast.sim.rigid.queries import RigidQueries
 from abreast.sim.rigid.traced_world import RigidWorld, SolvedRigidWorld
-from abreast.sim.rigid.unsupported import refusal, unsupported
+from abreast.sim.rigid.unsupported import refusal, unsupported_features
 from abreast.sim.sensors.mjcf_sensors import MjcfSensors
 from abreast.sim.sensors.rays.rangefinder import Rangefinders
 from abreast.sim.sensors.rays.sampler import RaySampler
@@ -84,7 +84,7 @@ class RigidPhysics(Physics):
         self.model = require_model("RigidPhysics", model)
         self.rigid_model = rigid = RigidModel(model, contact)
         self.collision = CollisionModel(rigid, max_contacts)
-        if problems := [*unsupported(rigid.mujoco), *unsupported_pairs(rigid.mujoco, self.collision.pairs)]:
+        if problems := [*unsupported_features(rigid.mujoco), *unsupported_pairs(rigid.mujoco, self.collision.pairs)]:
             raise refusal(model.name, problems)
         self.fleet = Fleet(rigid)
         self.sensors = checked_sensors(sensors)

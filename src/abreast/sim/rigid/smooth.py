@@ -5,12 +5,14 @@ from typing import NamedTuple
 
 from abreast.geometry.spatial import Spatial
 from abreast.kernel import Scalar
-from abreast.sim.rigid import dynamics
+from abreast.sim.forces.passive import gravity, gravity_compensation, passive_joint_forces
 from abreast.sim.rigid.component_list import ComponentList
 from abreast.sim.rigid.components import ComponentView
+from abreast.sim.rigid.coordinates import Coordinate, ScalarForce, joint_loads
 from abreast.sim.rigid.free_bodies import lone_bodies, lone_mass_entries, plus_lone_forces
+from abreast.sim.rigid.inertia import local_inertias, mass_matrix
 from abreast.sim.rigid.loads import Actuation, AppliedLoads
-from abreast.sim.rigid.motion import Coordinate, ScalarForce, joint_loads
+from abreast.sim.rigid.rnea import bias_accelerations, inertial_and_applied_forces
 from abreast.sim.rigid.tendons import passive_tendon_forces, tendon_coordinates
 from abreast.sim.rigid.tree_matrix import TreeMatrix
 
@@ -40,18 +42,16 @@ def smooth_dynamics(view: ComponentView, components: ComponentList, ctrl: Sequen
 
     # Inertia. A lone free body's is a constant in its own axes, so it takes a shorter way.
     lone = lone_bodies(tree)
-    bodies = dynamics.local_inertias(model, parameters)
+    bodies = local_inertias(model, parameters)
     inertias = {
         link: body.moved(frames.poses[link]).about_origin() for link, body in bodies.items() if link not in lone
     }
-    mass = dynamics.mass_matrix(parameters, frames, inertias).plus(lone_mass_entries(motion, bodies))
-    view.bias_accelerations = bias = dynamics.bias_accelerations(
-        frames, motion.qvel, dynamics.gravity(model, parameters)
-    )
+    mass = mass_matrix(parameters, frames, inertias).plus(lone_mass_entries(motion, bodies))
+    view.bias_accelerations = bias = bias_accelerations(frames, motion.qvel, gravity(model, parameters))
 
     # Passive forces.
-    passive_lift, actuated_lift = dynamics.gravity_compensation(model, parameters, frames)
-    springs = dynamics.passive_forces(model, parameters, motion.qpos, motion.qvel)
+    passive_lift, actuated_lift = gravity_compensation(model, parameters, frames)
+    springs = passive_joint_forces(model, parameters, motion.qpos, motion.qvel)
     tendon_forces = passive_tendon_forces(model, parameters, tendons, motion.qvel)
     passive, tendon_damping = joint_loads(tree, tendon_forces, springs)
 
@@ -63,7 +63,7 @@ def smooth_dynamics(view: ComponentView, components: ComponentList, ctrl: Sequen
     applied = [*loads.drag_wrenches.items(), *loads.wrenches, *(pair for pair in turned if pair[0] not in lone)]
 
     # Gravity, Coriolis and centrifugal forces, together with the wrenches.
-    inertial = dynamics.inertial_and_applied_forces(parameters, motion, inertias, bias, applied)
+    inertial = inertial_and_applied_forces(parameters, motion, inertias, bias, applied)
     inertial = plus_lone_forces(inertial, motion, bodies, -bias[0].linear, loads.local_wrenches)
 
     forces = [sum(terms) for terms in zip(inertial, passive, passive_lift, loads.actuation.joint_forces, strict=True)]

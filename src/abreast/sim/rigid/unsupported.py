@@ -1,20 +1,21 @@
-"""What the simulator does not model. A file that uses any of it is refused, by name."""
+"""This module finds the features of MJCF that the simulator does not model, so that it can refuse them by name."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import mujoco
 import numpy as np
 
 from abreast.errors import AbreastError
 from abreast.sim.messages import listed
+from abreast.sim.mjcf_names import label, member
 
-_MOST_SIMULATED_DOFS = 256
+_MAX_DOFS = 256
 
-_COUNTS = {"nflex": "flex", "nplugin": "plugin"}
+# These counts of `MjModel` must be zero. Each maps to the kind of element that it counts.
+_ZERO_COUNTS = {"nflex": "flex", "nplugin": "plugin"}
 
-# Model fields that must be zero: the kind of element, and the attribute's name in MJCF.
-_FIELDS = {
+# These arrays of `MjModel` must be zero. Each maps to its kind of element, and to the feature's name in a message.
+_ZERO_ARRAYS = {
     "tendon_armature": ("tendon", "armature"),
     "tendon_capnum": ("tendon", "capstan friction"),
     "tendon_stiffnesspoly": ("tendon", "polynomial stiffness"),
@@ -33,7 +34,7 @@ _FIELDS = {
     "sensor_interval": ("sensor", "interval"),
 }
 
-# Fields that hold a choice: the enum, and the members that are modelled.
+# These attributes hold a member of an enum. Each maps to the enum, and to the members that are modelled.
 _ACTUATOR_CHOICES = {
     "trntype": (mujoco.mjtTrn, ("joint", "jointinparent", "tendon", "site")),
     "dyntype": (mujoco.mjtDyn, ("none", "integrator", "filter", "filterexact", "muscle")),
@@ -52,71 +53,95 @@ SENSORS = frozenset(
 )
 _HARMLESS_FLAGS = ("energy", "fwdinv", "invdiscrete")  # They add diagnostics, and change no motion.
 
-# Every other option, and every other flag that is on by default, must stay at its default.
+# An option, or a flag that is on by default, may be changed only if it is in one of the next three sets.
+# The simulator follows these as MuJoCo does.
 HONOURED_OPTIONS = frozenset(
     """timestep integrator gravity wind magnetic density viscosity cone impratio solmix fricmix solver iterations
     tolerance ls_iterations ls_tolerance noslip_iterations noslip_tolerance disableactuator disableflags enableflags
     constraint equality frictionloss limit contact spring damper clampctrl warmstart filterparent actuation refsafe
     sensor eulerdamp multiccd""".split()  # noqa: SIM905
 )
-# These choose how MuJoCo computes the same answer, or tune a feature that is refused. A failed world is never reset.
+# These only choose how MuJoCo computes the same answer, or tune a feature that is refused. `autoreset` is ignored,
+# because the simulator flags a failed world and never resets it.
 HARMLESS_OPTIONS = frozenset(
     """jacobian midphase island autoreset o_friction o_margin o_solimp o_solref sdf_initpoints sdf_iterations
     sleep_tolerance""".split()  # noqa: SIM905
 )
-# These steer MuJoCo's convex search. abreast's own runs to convergence, as MuJoCo's does within these bounds.
-SEARCH_OPTIONS = frozenset(("nativeccd", "ccd_iterations", "ccd_tolerance"))
-_LEAST_CCD_ITERATIONS, _MOST_CCD_TOLERANCE = 20, 1e-6
+# These tune MuJoCo's convex collision detection. abreast's always runs to convergence, and so does MuJoCo's within
+# the two bounds below.
+CCD_OPTIONS = frozenset(("nativeccd", "ccd_iterations", "ccd_tolerance"))
+_MIN_CCD_ITERATIONS = 20
+_MAX_CCD_TOLERANCE = 1e-6
 
 
-def member(enum: Any, value: int) -> str:
-    """Return an enum member's name as MJCF spells it: mjINT_RK4 is "rk4"."""
-    return enum(int(value)).name.partition("_")[2].lower()
+def unsupported_features(model: mujoco.MjModel) -> Iterator[str]:
+    """Yield a line for each feature that cannot be simulated. Pairs of geoms are checked by `unsupported_pairs`."""
+    yield from _unsupported_elements(model)
+    yield from _unsupported_actuators(model)
+    yield from _unsupported_sensors(model)
+    yield from _unsupported_options(model)
+    if model.nv > _MAX_DOFS:
+        yield f"{model.nv} degrees of freedom: the limit is {_MAX_DOFS}"
 
 
-def label(model: Any, kind: str, index: Any) -> str:
-    """Return an element's kind and its name or index, for a message."""
-    if kind == "dof":
-        kind, index = "joint", model.dof_jntid[index]
-    name = mujoco.mj_id2name(model, mujoco.mju_str2Type(kind), int(index))
-    return f"{kind} {name!r}" if name else f"{kind} {index}"
-
-
-def unsupported(model: Any) -> Iterator[str]:
-    """Yield a line for each feature of the bodies, actuators and options that cannot be simulated."""
-    for count, kind in _COUNTS.items():
-        if number := getattr(model, count):
-            yield f"<{kind}> elements: {listed([label(model, kind, k) for k in range(number)])}"
+def _unsupported_elements(model: mujoco.MjModel) -> Iterator[str]:
+    for count_name, kind in _ZERO_COUNTS.items():
+        if count := getattr(model, count_name):
+            yield f"<{kind}> elements: {listed([label(model, kind, k) for k in range(count)])}"
     for k, (start, count) in enumerate(zip(model.tendon_adr, model.tendon_num, strict=True)):
         path = " ".join(member(mujoco.mjtWrap, kind) for kind in model.wrap_type[start : start + count])
         if "spool" in path or "cylinder cylinder" in path:
             yield f"a spool or a chain of wrapping geoms on {label(model, 'tendon', k)}"
-    for field, (kind, attribute) in _FIELDS.items():
-        if users := [label(model, kind, k) for k, row in enumerate(getattr(model, field)) if np.any(row)]:
-            yield f"{attribute} on {listed(users)}"
-    for field, (enum, modelled) in _ACTUATOR_CHOICES.items():
-        chosen = [member(enum, value) for value in getattr(model, f"actuator_{field}")]
-        for choice in sorted(set(chosen) - set(modelled)):
-            users = [label(model, "actuator", k) for k, used in enumerate(chosen) if used == choice]
-            yield f'{field}="{choice}" on {listed(users)}'
+    for array_name, (kind, feature) in _ZERO_ARRAYS.items():
+        if elements := [label(model, kind, k) for k, row in enumerate(getattr(model, array_name)) if np.any(row)]:
+            yield f"{feature} on {listed(elements)}"
+
+
+def _unsupported_actuators(model: mujoco.MjModel) -> Iterator[str]:
+    for attribute, (enum, modelled) in _ACTUATOR_CHOICES.items():
+        choices = [member(enum, value) for value in getattr(model, f"actuator_{attribute}")]
+        for refused in sorted(set(choices) - set(modelled)):
+            actuators = [label(model, "actuator", k) for k, choice in enumerate(choices) if choice == refused]
+            yield f'{attribute}="{refused}" on {listed(actuators)}'
     for k in np.flatnonzero((model.actuator_ctrlnum != 1) | (model.actuator_outnum != 1)).tolist():
         yield f"an actuator with other than one input and one output: {label(model, 'actuator', k)}"
     for k in np.flatnonzero(model.actuator_actnum > 1).tolist():
         yield f"an actuator with several activations: {label(model, 'actuator', k)}"
-    yield from _unsupported_sensors(model)
+
+
+def _unsupported_sensors(model: mujoco.MjModel) -> Iterator[str]:
+    for k in range(model.nsensor):
+        kind = member(mujoco.mjtSensor, model.sensor_type[k])
+        name = label(model, "sensor", k)
+        object_kind = member(mujoco.mjtObj, model.sensor_objtype[k])
+        reference_kind = member(mujoco.mjtObj, model.sensor_reftype[k])
+        attachments = (object_kind, model.sensor_objid[k]), (reference_kind, model.sensor_refid[k])
+        camera_modes = [model.cam_mode[index] for element, index in attachments if element == "camera"]
+        site_shapes = [
+            member(mujoco.mjtGeom, model.site_type[index]) for element, index in attachments if element == "site"
+        ]
+        if kind not in SENSORS:
+            yield f"a <{kind}> sensor: {name}"
+        elif kind == "rangefinder" and (object_kind != "site" or model.sensor_intprm[k, 0] != 1):
+            yield f'a <rangefinder> on a camera, or with data other than "dist": {name}'
+        elif any(camera_modes):
+            yield f"a sensor on a camera that tracks or targets: {name}"
+        elif kind in ("touch", "contact") and "mesh" in site_shapes:
+            yield f"a <{kind}> sensor on a mesh site: {name}"
+
+
+def _unsupported_options(model: mujoco.MjModel) -> Iterator[str]:
     for option, (enum, modelled) in _OPTION_CHOICES.items():
         if (choice := member(enum, getattr(model.opt, option))) not in modelled:
             yield f'option {option}="{choice}": choose {" or ".join(modelled)}'
     for bit in range(32):
         if model.opt.enableflags & 1 << bit and (flag := member(mujoco.mjtEnableBit, 1 << bit)) not in _HARMLESS_FLAGS:
             yield f'flag {flag}="enable"'
-    for name in sorted(set(changed_options(model)) - HONOURED_OPTIONS - HARMLESS_OPTIONS - SEARCH_OPTIONS):
+    for name in sorted(set(changed_options(model)) - HONOURED_OPTIONS - HARMLESS_OPTIONS - CCD_OPTIONS):
         yield f"option {name}: leave it at its default"
-    if model.nv > _MOST_SIMULATED_DOFS:
-        yield f"{model.nv} degrees of freedom: the limit is {_MOST_SIMULATED_DOFS}"
 
 
-def changed_options(model: Any) -> Iterator[str]:
+def changed_options(model: mujoco.MjModel) -> Iterator[str]:
     """Yield the names of the options that are not at MuJoCo's default, and of the flags that are disabled."""
     defaults = mujoco.MjOption()
     for name in dir(defaults):
@@ -127,31 +152,14 @@ def changed_options(model: Any) -> Iterator[str]:
             yield member(mujoco.mjtDisableBit, 1 << bit)
 
 
-def rough_search_options(model: Any) -> Iterator[str]:
-    """Yield the options under which MuJoCo's convex search would find other contacts than abreast's."""
+def rough_search_options(model: mujoco.MjModel) -> Iterator[str]:
+    """Yield the options under which MuJoCo's convex collision detection would find other contacts than abreast's."""
     if model.opt.disableflags & int(mujoco.mjtDisableBit.mjDSBL_NATIVECCD):
         yield 'flag nativeccd="disable"'
-    if model.opt.ccd_iterations < _LEAST_CCD_ITERATIONS:
-        yield f"option ccd_iterations below {_LEAST_CCD_ITERATIONS}"
-    if model.opt.ccd_tolerance > _MOST_CCD_TOLERANCE:
-        yield f"option ccd_tolerance above {_MOST_CCD_TOLERANCE:g}"
-
-
-def _unsupported_sensors(model: Any) -> Iterator[str]:
-    for k, code in enumerate(model.sensor_type):
-        kind, name = member(mujoco.mjtSensor, code), label(model, "sensor", k)
-        ends = (model.sensor_objtype[k], model.sensor_objid[k]), (model.sensor_reftype[k], model.sensor_refid[k])
-        attached = [(member(mujoco.mjtObj, code), index) for code, index in ends]
-        if kind not in SENSORS:
-            yield f"a <{kind}> sensor: {name}"
-        elif kind == "rangefinder" and (attached[0][0] != "site" or model.sensor_intprm[k, 0] != 1):
-            yield f'a <rangefinder> on a camera, or with data other than "dist": {name}'
-        elif any(end == "camera" and model.cam_mode[index] for end, index in attached):
-            yield f"a sensor on a camera that tracks or targets: {name}"
-        elif kind in ("touch", "contact") and any(
-            end == "site" and member(mujoco.mjtGeom, model.site_type[index]) == "mesh" for end, index in attached
-        ):
-            yield f"a <{kind}> sensor on a mesh site: {name}"
+    if model.opt.ccd_iterations < _MIN_CCD_ITERATIONS:
+        yield f"option ccd_iterations below {_MIN_CCD_ITERATIONS}"
+    if model.opt.ccd_tolerance > _MAX_CCD_TOLERANCE:
+        yield f"option ccd_tolerance above {_MAX_CCD_TOLERANCE:g}"
 
 
 def refusal(name: str, problems: list[str]) -> AbreastError:

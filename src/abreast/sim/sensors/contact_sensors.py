@@ -1,9 +1,8 @@
-"""The sensors that feel contacts: touch, contact, and force and torque."""
+"""This module computes the MJCF sensors that depend on contact forces: touch, contact, force and torque."""
 
 import functools
 import math
 from collections.abc import Callable, Iterator
-from typing import Any
 
 import mujoco
 
@@ -13,22 +12,27 @@ from abreast.geometry.spatial import Spatial
 from abreast.geometry.vector import TINY, Vec3, X, Y, chosen
 from abreast.kernel import Scalar
 from abreast.kernel.lang.pytree import leaves
-from abreast.sim.rigid import dynamics
+from abreast.sim.mjcf_names import member
 from abreast.sim.rigid.collision.collision_model import CollisionModel
 from abreast.sim.rigid.constraints.contact_forces import ContactReading, read_contacts
 from abreast.sim.rigid.constraints.sparse_rows import SparseRows
+from abreast.sim.rigid.coordinates import scaled
 from abreast.sim.rigid.forward import ForwardResult
+from abreast.sim.rigid.inertia import link_inertias
 from abreast.sim.rigid.model import Marker, RigidModel
-from abreast.sim.rigid.motion import scaled
-from abreast.sim.rigid.unsupported import member
+from abreast.sim.rigid.rnea import applied_wrenches, inertial_wrenches
 from abreast.sim.state import Parameters
 
-_FIELDS = ("found", "force", "torque", "dist", "pos", "normal", "tangent", "linvel", "angvel")
+# These are the values of a <contact> sensor's `data` and `reduce`, in the order of MuJoCo's enums.
+_DATA_FIELDS = ("found", "force", "torque", "dist", "pos", "normal", "tangent", "linvel", "angvel")
 _REDUCTIONS = ("none", "mindist", "maxforce", "netforce")
+
+_MatchedContact = tuple[Scalar, ContactReading, Scalar]  # a contact's index, the contact, and a sign of ±1
+_ContactData = dict[str, Scalar | Vec3]  # by the names in _DATA_FIELDS
 
 
 class ContactSensors:
-    """Traces the sensors that depend on the solver's contact forces."""
+    """This class traces the sensors that read the solver's contact forces."""
 
     def __init__(
         self, model: RigidModel, collision: CollisionModel, parameters: Parameters, result: ForwardResult
@@ -40,153 +44,188 @@ class ContactSensors:
         self._result = result
         self._motion = result.motion
 
+    def touch(self, site: int) -> Scalar:
+        """Return the value of a <touch> sensor, in newtons.
+
+        It sums the normal forces on the site's link, over the contacts from which a ray along the normal hits the site.
+        """
+        link = self._mj.site_bodyid[site]
+        geom_links = self._mj.geom_bodyid
+        total = K.Var(0.0)
+        for _, reading, sign in self._matching(lambda a, b: _sign(geom_links[a] == link, geom_links[b] == link)):
+            near, far = self._site_interval(site, reading, reading.frame.x * sign)
+            total.value += K.where((near <= far) & (far >= 0), reading.force.x, 0.0)
+        return total.value
+
+    def joint_wrench(self, marker: Marker, accelerations: list[Spatial]) -> Spatial:
+        """Return the wrench that a link's parent applies to the link, about a marker on it and in the marker's axes.
+
+        This is the net wrench that the link's subtree needs for its motion, less all the external wrenches on it.
+        """
+        model = self._model
+        frames = self._motion.frames
+        in_subtree = [model.tree.is_within(link, marker.link) for link in range(self._mj.nbody)]
+        external = self._external_wrenches()
+        inertias = link_inertias(model, self._parameters, frames, marker.link)
+        wrenches = list(inertial_wrenches(inertias, self._motion.velocities, accelerations).items())
+        position, R_world_marker = self._motion.from_origin(marker)
+        wrenches += [(link, wrench * -1.0) for link, wrench in external if in_subtree[link]]
+        without_contacts = Spatial()
+        for link, (torque, force) in wrenches:
+            lever = frames.origins[link] - frames.origins[marker.link] - position
+            without_contacts += Spatial(torque.plus_cross(lever, force), force)
+
+        total = K.Var(without_contacts)
+        geom_in_subtree = [in_subtree[link] for link in self._mj.geom_bodyid]
+        for _, reading, sign in self._matching(lambda a, b: _sign(geom_in_subtree[a], geom_in_subtree[b])):
+            force = reading.frame.apply(reading.force)
+            torque = reading.frame.apply(reading.torque)
+            total.value += (Spatial.along(force, self._to_contact(marker, reading)) + Spatial(torque)) * sign
+        return Spatial(*map(R_world_marker.apply_transposed, total.value))
+
+    def _external_wrenches(self) -> list[tuple[int, Spatial]]:
+        """Return the wrenches that reach links other than through their joints or contacts."""
+        smooth = self._result.smooth
+        wrenches = [*applied_wrenches(self._parameters, self._motion.frames).items(), *smooth.external]
+        for scalar_force in (*smooth.tendon_forces, *smooth.actuation.scalar_forces):
+            wrenches += scaled(scalar_force.coordinate.wrenches, scalar_force.force)
+        for rows, forces in self._result.constraints:
+            if isinstance(rows, SparseRows):
+                for k, unit_wrenches in enumerate(rows.wrenches):
+                    wrenches += scaled(unit_wrenches, forces(k)[0])
+        return wrenches
+
+    def contact(self, sensor: int) -> list[Scalar]:
+        """Return the values of a <contact> sensor, which are its data fields for each of its slots."""
+        field_bits, reduction_index, slots = self._mj.sensor_intprm[sensor, :3].tolist()
+        fields = [name for bit, name in enumerate(_DATA_FIELDS) if field_bits >> bit & 1]
+        reduction = _REDUCTIONS[reduction_index]
+        count = K.Var(0.0)
+        for _ in self._sensed(sensor):
+            count.value += 1.0
+        if reduction == "netforce":  # Only the first slot is filled.
+            net = {} if fields == ["found"] else self._net_contact(sensor)
+            values = [K.where(count.value > 0, value, 0.0) for value in _flattened(fields, count.value, net)]
+            return values + [0.0] * (self._mj.sensor_dim[sensor] - len(values))
+        if fields == ["found"]:  # The order of the contacts does not matter.
+            return [K.where(count.value > slot, count.value, 0.0) for slot in range(slots)]
+        return self._sorted_slots(sensor, fields, reduction, slots, count)
+
+    def _sorted_slots(
+        self, sensor: int, fields: list[str], reduction: str, slots: int, count: K.Var[Scalar]
+    ) -> list[Scalar]:
+        """Return the data of a sensor's first `slots` contacts, in the order that `reduction` asks for.
+
+        This is a selection sort. Each slot takes the least (key, index) that is greater than the previous slot's.
+        """
+        previous: K.Var[tuple[Scalar, Scalar]] = K.Var((-math.inf, -1))
+        slot_size = self._mj.sensor_dim[sensor] // slots
+        filled: K.Records[list[Scalar]] = K.Records(slots)
+        for _ in K.loop(slots):
+            best: K.Var[tuple[Scalar, Scalar, list[Scalar]]] = K.Var((math.inf, -1, [0.0] * slot_size))
+            for index, reading, sign in self._sensed(sensor):
+                keys = {"none": 1.0 * reading.pair, "mindist": reading.distance, "maxforce": -reading.force.norm()}
+                key = keys[reduction]
+                is_later = (key > previous.value[0]) | ((key == previous.value[0]) & (index > previous.value[1]))
+                values = _flattened(fields, count.value, _contact_data(reading, sign))
+                best.value = chosen(is_later & (key < best.value[0]), (key, index, values), best.value)
+            previous.value = best.value[:2]
+            filled.append(best.value[2])
+        return [value for slot in range(slots) for value in filled[slot]]
+
+    def _net_contact(self, sensor: int) -> _ContactData:
+        """Return the sum of a sensor's contacts in the world's axes, at the mean of their points weighted by force."""
+        sums: K.Var[tuple[Spatial, Vec3, Scalar]] = K.Var((Spatial(), Vec3(), 0.0))
+        for _, reading, sign in self._sensed(sensor):
+            force = reading.frame.apply(reading.force) * sign
+            torque = reading.frame.apply(reading.torque) * sign
+            wrench, weighted_points, total_weight = sums.value
+            point = reading.origin + reading.point
+            wrench += Spatial.along(force, point) + Spatial(torque)
+            sums.value = wrench, weighted_points + point * force.norm(), total_weight + force.norm()
+        (torque, force), weighted_points, total_weight = sums.value
+        centre = weighted_points / K.clip(total_weight, TINY)
+        torque = torque - centre.cross(force)
+        return {"force": force, "torque": torque, "dist": 0.0, "pos": centre, "normal": X, "tangent": Y}
+
     @functools.cached_property
     def _readings(self) -> K.Records[ContactReading]:
         return read_contacts(self._result)
 
-    def _matching(self, sign_of: Callable[[int, int], float]) -> Iterator[tuple[Scalar, ContactReading, Scalar]]:
-        """Loop, traced, over the contacts whose two geoms have a nonzero sign. Yield each index, contact and sign."""
+    def _matching(self, sign_of: Callable[[int, int], float]) -> Iterator[_MatchedContact]:
+        """Trace a loop over the contacts for whose two geoms `sign_of` is not zero."""
         signs = [sign_of(*pair.geoms) for pair in self._pairs]
-        if any(signs):
-            table, readings = K.Table(signs), self._readings
-            for k in readings.indices():
-                sign = table[readings[k].pair]
-                with K.when(sign != 0), K.when(readings[k].exists):
-                    yield k, readings[k], sign
+        if not any(signs):
+            return
+        sign_table = K.Table(signs)
+        readings = self._readings
+        for k in readings.indices():
+            sign = sign_table[readings[k].pair]
+            with K.when(sign != 0), K.when(readings[k].exists):
+                yield k, readings[k], sign
 
-    def _from(self, marker: Marker, reading: ContactReading) -> Vec3:
-        """Return the vector from a marker to a contact's point."""
-        origins = reading.origin - self._motion.frames.origins[marker.link]
-        return reading.point + origins - self._motion.from_origin(marker).position
+    def _sensed(self, sensor: int) -> Iterator[_MatchedContact]:
+        """Trace a loop over a <contact> sensor's contacts. The sign is −1 if the sensor has the geoms in reverse."""
+        mj = self._mj
+        first = member(mujoco.mjtObj, mj.sensor_objtype[sensor]), int(mj.sensor_objid[sensor])
+        second = member(mujoco.mjtObj, mj.sensor_reftype[sensor]), int(mj.sensor_refid[sensor])
 
-    def _span(self, site: int, reading: ContactReading, direction: Vec3) -> tuple[Scalar, Scalar]:
-        """Return where a line through a contact's point enters and leaves a site's volume."""
+        def sign_of(a: int, b: int) -> float:
+            if self._geom_matches(a, *first) and self._geom_matches(b, *second):
+                return 1.0
+            if self._geom_matches(b, *first) and self._geom_matches(a, *second):
+                return -1.0
+            return 0.0
+
+        for index, reading, sign in self._matching(sign_of):
+            is_inside: K.Condition = True
+            if first[0] == "site":
+                near, far = self._site_interval(first[1], reading, X)
+                is_inside = (near <= 0) & (far >= 0)
+            with K.when(is_inside):
+                yield index, reading, sign
+
+    def _geom_matches(self, geom: int, kind: str, index: int) -> bool:
+        """Return whether a geom belongs to the object that one side of a <contact> sensor names."""
+        link = int(self._mj.geom_bodyid[geom])
+        match kind:
+            case "geom":
+                return geom == index
+            case "body":
+                return link == index
+            case "xbody":
+                return self._model.tree.is_within(link, index)
+        return True  # The side names nothing, or it names a site, which selects contacts by their points.
+
+    def _to_contact(self, marker: Marker, reading: ContactReading) -> Vec3:
+        """Return the vector from a marker to a contact's point, in the world's axes."""
+        between_origins = reading.origin - self._motion.frames.origins[marker.link]
+        return reading.point + between_origins - self._motion.from_origin(marker).position
+
+    def _site_interval(self, site: int, reading: ContactReading, direction: Vec3) -> tuple[Scalar, Scalar]:
+        """Return the distances from a contact's point, along `direction`, at which a line enters and leaves a site."""
         marker = self._model.marker("site", site)
         shape = member(mujoco.mjtGeom, self._mj.site_type[site])
-        local = map(
-            self._motion.from_origin(marker).rotation.apply_transposed, (self._from(marker, reading), direction)
-        )
-        return primitive_interval(shape, Vec3(*self._mj.site_size[site].tolist()), *local)
-
-    def touch(self, site: int) -> Scalar:
-        """Return the sum of the normal forces of those contacts of a site's link whose normal meets the site."""
-        link = self._mj.site_bodyid[site]
-        links = self._mj.geom_bodyid
-        total = K.Var(0.0)
-        for _, reading, sign in self._matching(lambda a, b: float(links[a] == link) - float(links[b] == link)):
-            enters, leaves_at = self._span(site, reading, reading.frame.x * sign)
-            total.value += K.where((enters <= leaves_at) & (leaves_at >= 0), reading.force.x, 0.0)
-        return total.value
-
-    def joint_wrench(self, marker: Marker, accelerations: list[Spatial]) -> Spatial:
-        """Return the wrench on a marker's link from its parent, about the marker and in its axes."""
-        model, motion, frames = self._model, self._motion, self._motion.frames
-        within = [model.tree.is_within(link, marker.link) for link in range(self._mj.nbody)]
-        external = [*dynamics.applied_wrenches(self._parameters, frames).items(), *self._result.smooth.external]
-        for scalar in (*self._result.smooth.tendon_forces, *self._result.smooth.actuation.scalar_forces):
-            external += scaled(scalar.along.wrenches, scalar.force)
-        for rows, forces in self._result.constraints:
-            if isinstance(rows, SparseRows):
-                for k, wrenches in enumerate(rows.wrenches):
-                    external += scaled(wrenches, forces(k)[0])
-        inertias = dynamics.link_inertias(model, self._parameters, frames, marker.link)
-        needed = dynamics.inertial_wrenches(inertias, motion.velocities, accelerations)
-        position, axes = motion.from_origin(marker)
-        total = Spatial()
-        for link, (torque, force) in [*needed.items(), *((k, wrench * -1.0) for k, wrench in external if within[k])]:
-            lever = frames.origins[link] - frames.origins[marker.link] - position
-            total += Spatial(torque.plus_cross(lever, force), force)
-        whole = K.Var(total)
-        links = self._mj.geom_bodyid
-        for _, reading, sign in self._matching(lambda a, b: float(within[links[a]]) - float(within[links[b]])):
-            force, torque = map(reading.frame.apply, (reading.force, reading.torque))
-            whole.value += (Spatial.along(force, self._from(marker, reading)) + Spatial(torque)) * sign
-        return Spatial(*map(axes.apply_transposed, whole.value))
-
-    def contact(self, k: int) -> list[Scalar]:
-        """Return the values of the <contact> sensor k: its fields for each of its slots."""
-        mj = self._mj
-        fields = [name for bit, name in enumerate(_FIELDS) if mj.sensor_intprm[k, 0] >> bit & 1]
-        reduction = _REDUCTIONS[mj.sensor_intprm[k, 1]]
-        slots = int(mj.sensor_intprm[k, 2])
-        count = K.Var(0.0)
-        for _ in self._sensed(k):
-            count.value += 1.0
-        if fields == ["found"]:
-            return [
-                K.where(count.value > slot * (reduction != "netforce" or math.inf), count.value, 0.0)
-                for slot in range(slots)
-            ]
-        if reduction == "netforce":
-            values = leaves([({"found": count.value} | self._net(k))[name] for name in fields])
-            return [K.where(count.value > 0, x, 0.0) for x in values] + [0.0] * (mj.sensor_dim[k] - len(values))
-        # A selection sort: each slot takes the contact with the least key that is above the last slot's.
-        last: K.Var[tuple[Scalar, Scalar]] = K.Var((-math.inf, -1))
-        width = mj.sensor_dim[k] // slots
-        filled: K.Records[list[Scalar]] = K.Records(slots)
-        for _ in K.loop(slots):
-            best: K.Var[tuple[Scalar, Scalar, list[Scalar]]] = K.Var((math.inf, -1, [0.0] * width))
-            for place, reading, sign in self._sensed(k):
-                key = {"none": 1.0 * reading.pair, "mindist": reading.distance, "maxforce": -reading.force.norm()}[
-                    reduction
-                ]
-                later = (key > last.value[0]) | ((key == last.value[0]) & (place > last.value[1]))
-                values = leaves([({"found": count.value} | _described(reading, sign))[name] for name in fields])
-                best.value = chosen(later & (key < best.value[0]), (key, place, values), best.value)
-            last.value = best.value[:2]
-            filled.append(best.value[2])
-        return [value for slot in range(slots) for value in filled[slot]]
-
-    def _sensed(self, k: int) -> Iterator[tuple[Scalar, ContactReading, Scalar]]:
-        """Loop over the contacts that sensor k matches. The sign is −1 where it names the geoms in reverse."""
-        mj = self._mj
-        wanted = (mj.sensor_objtype[k], mj.sensor_objid[k]), (mj.sensor_reftype[k], mj.sensor_refid[k])
-
-        def sign_of(*geoms: int) -> float:
-            same, swapped = (all(map(self._is_part_of, order, wanted)) for order in (geoms, geoms[::-1]))
-            return 1.0 if same else -1.0 if swapped else 0.0
-
-        for place, reading, sign in self._matching(sign_of):
-            inside: K.Condition = True
-            if member(mujoco.mjtObj, wanted[0][0]) == "site":
-                enters, leaves_at = self._span(int(wanted[0][1]), reading, X)
-                inside = (enters <= 0) & (leaves_at >= 0)
-            with K.when(inside):
-                yield place, reading, sign
-
-    def _is_part_of(self, geom: int, wanted: tuple[Any, Any]) -> bool:
-        kind = member(mujoco.mjtObj, wanted[0])
-        index = wanted[1]
-        link = self._mj.geom_bodyid[geom]
-        if kind == "xbody":
-            return self._model.tree.is_within(link, index)
-        return kind in ("unknown", "site") or bool(index == (geom if kind == "geom" else link))
-
-    def _net(self, k: int) -> dict[str, Any]:
-        """Return the net contact in the world's axes, at the mean of the points weighted by their forces."""
-        sums: K.Var[tuple[Spatial, Vec3, Scalar]] = K.Var((Spatial(), Vec3(), 0.0))
-        for _, reading, sign in self._sensed(k):
-            force, torque = (reading.frame.apply(vector) * sign for vector in (reading.force, reading.torque))
-            wrench, moment, weight = sums.value
-            point = reading.origin + reading.point
-            wrench += Spatial.along(force, point) + Spatial(torque)
-            sums.value = wrench, moment + point * force.norm(), weight + force.norm()
-        (torque, force), moment, weight = sums.value
-        centre = moment / K.clip(weight, TINY)
-        return {
-            "force": force,
-            "torque": torque - centre.cross(force),
-            "dist": 0.0,
-            "pos": centre,
-            "normal": X,
-            "tangent": Y,
-        }
+        size = Vec3(*self._mj.site_size[site].tolist())
+        to_site_axes = self._motion.from_origin(marker).rotation.apply_transposed
+        return primitive_interval(shape, size, to_site_axes(self._to_contact(marker, reading)), to_site_axes(direction))
 
 
-def _described(reading: ContactReading, sign: Scalar) -> dict[str, Any]:
-    """Return a contact's fields by name. Swapping the geoms reverses the normal and the first tangent."""
+def _sign(has_first_geom: bool, has_second_geom: bool) -> float:
+    """Return 1 if a set of geoms has only a contact's first geom, −1 if it has only the second, and otherwise 0."""
+    return float(has_first_geom) - float(has_second_geom)
+
+
+def _flattened(fields: list[str], count: Scalar, data: _ContactData) -> list[Scalar]:
+    """Return the numbers of one slot of a <contact> sensor that has found `count` contacts."""
+    return leaves([count if name == "found" else data[name] for name in fields])
+
+
+def _contact_data(reading: ContactReading, sign: Scalar) -> _ContactData:
+    """Return a contact's data fields. A sign of −1 swaps the geoms, which reverses the normal and the first tangent."""
 
     def signed(vector: Vec3) -> Vec3:
+        # The vector and two of the frame's axes are reversed together, so only the third component changes.
         return vector._replace(z=vector.z * sign)
 
     return {

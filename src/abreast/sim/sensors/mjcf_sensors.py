@@ -1,4 +1,4 @@
-"""The sensors that an MJCF file declares, as MuJoCo defines them."""
+"""This module computes `sensordata`, the values of the sensors that an MJCF file declares, as MuJoCo does."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -11,12 +11,12 @@ from abreast.geometry.rotation import Quat
 from abreast.geometry.vector import TINY, Vec3, X
 from abreast.kernel import Scalar
 from abreast.sim.actuators.actuation import actuators_on
+from abreast.sim.mjcf_names import member
 from abreast.sim.rigid.collision.collision_model import CollisionModel
-from abreast.sim.rigid.dynamics import link_inertias, principal_frame
+from abreast.sim.rigid.coordinates import Coordinate, rate_of
 from abreast.sim.rigid.forward import ForwardResult
+from abreast.sim.rigid.inertia import link_inertias, principal_frame
 from abreast.sim.rigid.model import Marker, RigidModel
-from abreast.sim.rigid.motion import rate_of
-from abreast.sim.rigid.unsupported import member
 from abreast.sim.sensors.contact_sensors import ContactSensors
 from abreast.sim.state import Parameters, State
 
@@ -29,8 +29,18 @@ class SensorFrame(NamedTuple):
     linear_velocity: Vec3
 
 
+class _SensedLimit(NamedTuple):
+    """The limit of a joint or a tendon, with MJCF's attributes."""
+
+    low: float
+    high: float
+    margin: float
+    solref: Sequence[float]
+    solimp: Sequence[float]
+
+
 class MjcfSensors:
-    """Traces the sensors of the model's file, from one evaluation of the forward dynamics."""
+    """This class traces the sensors of a model's file, given one evaluation of the forward dynamics."""
 
     def __init__(self, model: RigidModel, collision: CollisionModel, state: State, result: ForwardResult) -> None:
         self._model = model
@@ -41,6 +51,7 @@ class MjcfSensors:
         self._motion = result.motion
         self._contact_sensors = ContactSensors(model, collision, self._parameters, result)
         from_qacc = result.motion.frames.motions(result.solution.qacc)
+        # These spatial accelerations include −gravity, so they are what an accelerometer feels.
         self._accelerations = [a + b for a, b in zip(result.smooth.bias_accelerations, from_qacc, strict=True)]
 
     def frame(self, marker: Marker) -> SensorFrame:
@@ -48,21 +59,22 @@ class MjcfSensors:
         return SensorFrame(*(self._inertial(kind, marker) for kind in ("gyro", "accelerometer", "velocimeter")))
 
     def read(self, distances: Mapping[int, Scalar]) -> list[Scalar]:
-        """Return all of `sensordata`. `distances` has the rangefinders' values, by sensor."""
+        """Return all of `sensordata`. `distances` has the rangefinders' values, by the sensors' indices."""
         data: list[Scalar] = []
-        for k, cutoff in enumerate(self._mj.sensor_cutoff.tolist()):
-            kind = member(mujoco.mjtSensor, self._mj.sensor_type[k])
-            values = [distances[k]] if k in distances else self._values(kind, k)
-            numbers = member(mujoco.mjtDataType, self._mj.sensor_datatype[k])
-            clipped = cutoff > 0 and kind != "contact" and numbers in ("real", "positive")
-            data += [K.clip(value, -cutoff, cutoff) for value in values] if clipped else values
+        for sensor, cutoff in enumerate(self._mj.sensor_cutoff.tolist()):
+            kind = member(mujoco.mjtSensor, self._mj.sensor_type[sensor])
+            values = [distances[sensor]] if sensor in distances else self._values(kind, sensor)
+            data_type = member(mujoco.mjtDataType, self._mj.sensor_datatype[sensor])
+            if cutoff > 0 and kind != "contact" and data_type in ("real", "positive"):
+                values = [K.clip(value, -cutoff, cutoff) for value in values]
+            data += values
         return data
 
-    def _values(self, kind: str, k: int) -> Sequence[Scalar]:
-        """Return the values of sensor k, before its cutoff."""
+    def _values(self, kind: str, sensor: int) -> Sequence[Scalar]:
+        """Return the values of a sensor, before its cutoff. `kind` is its tag in MJCF."""
         result = self._result
         joints = self._model.tree.joints
-        index = int(self._mj.sensor_objid[k])
+        index = int(self._mj.sensor_objid[sensor])
         match kind:
             case "jointpos":
                 return result.motion.qpos[joints[index].positions]
@@ -81,7 +93,7 @@ class MjcfSensors:
             case "clock":
                 return [self._time]
             case "subtreecom" | "subtreelinvel":
-                return self._subtree_mean(index, velocity=kind == "subtreelinvel")
+                return self._subtree_centre(index, velocity=kind == "subtreelinvel")
             case "subtreeangmom":
                 return self._angular_momentum(index)
             case "tendonpos":
@@ -93,114 +105,138 @@ class MjcfSensors:
             case "touch":
                 return [self._contact_sensors.touch(index)]
             case "contact":
-                return self._contact_sensors.contact(k)
+                return self._contact_sensors.contact(sensor)
             case "force" | "torque":
                 wrench = self._contact_sensors.joint_wrench(self._model.marker("site", index), self._accelerations)
                 return wrench.linear if kind == "force" else wrench.angular
-        if "limit" in kind:
-            return [self._limit(kind.startswith("tendon"), index, kind[-3:])]
-        marker = self._marker(self._mj.sensor_objtype[k], index)
-        if kind.startswith("frame") and not kind.endswith("acc"):
-            relative = self._mj.sensor_refid[k] >= 0
-            base = (
-                self._marker(self._mj.sensor_reftype[k], self._mj.sensor_refid[k])
-                if relative
-                else self._model.marker("link", 0)
-            )
-            return self._relative(kind, marker, base)
-        return self._inertial(kind, marker)
+            case "jointlimitpos" | "jointlimitvel" | "jointlimitfrc":
+                return [self._joint_limit(index, quantity=kind.removeprefix("jointlimit"))]
+            case "tendonlimitpos" | "tendonlimitvel" | "tendonlimitfrc":
+                return [self._tendon_limit(index, quantity=kind.removeprefix("tendonlimit"))]
+        marker = self._marker(self._mj.sensor_objtype[sensor], index)
+        if kind in ("gyro", "velocimeter", "accelerometer", "magnetometer", "framelinacc", "frameangacc"):
+            return self._inertial(kind, marker)
+        if self._mj.sensor_refid[sensor] >= 0:
+            reference = self._marker(self._mj.sensor_reftype[sensor], self._mj.sensor_refid[sensor])
+        else:
+            reference = self._model.marker("link", 0)
+        return self._relative(kind, marker, reference)
 
     def _marker(self, object_type: int, index: int) -> Marker:
+        """Return the frame of a sensor's object. In MJCF, "body" is the inertial frame and "xbody" is the link's."""
         kind = member(mujoco.mjtObj, object_type)
         if kind == "body":
             return principal_frame(self._parameters, int(index))
         return self._model.marker({"xbody": "link", "camera": "cam"}.get(kind, kind), int(index))
 
-    def _relative(self, kind: str, marker: Marker, base: Marker) -> Sequence[Scalar]:
-        """Return the value of a frame sensor: the marker's pose or velocity, as seen from `base`."""
+    def _relative(self, kind: str, marker: Marker, reference: Marker) -> Sequence[Scalar]:
+        """Return the value of a frame sensor, which is the marker's pose or velocity in the frame of `reference`."""
         motion = self._motion
         if kind == "framequat":
-            return motion.orientation(base).inverse() @ motion.orientation(marker)
-        velocity, other = motion.velocity(marker), motion.velocity(base)
-        apart = motion.separation(marker, base)
-        in_world = {
-            "framepos": apart,
-            "framelinvel": (velocity.linear - other.linear).plus_cross(apart, other.angular),
-            "frameangvel": velocity.angular - other.angular,
+            return motion.orientation(reference).inverse() @ motion.orientation(marker)
+        velocity = motion.velocity(marker)
+        reference_velocity = motion.velocity(reference)
+        separation = motion.separation(marker, reference)
+        in_world_axes = {
+            "framepos": separation,
+            "framelinvel": (velocity.linear - reference_velocity.linear).plus_cross(
+                separation, reference_velocity.angular
+            ),
+            "frameangvel": velocity.angular - reference_velocity.angular,
             **dict(zip(("framexaxis", "frameyaxis", "framezaxis"), motion.pose(marker).rotation, strict=True)),
         }
-        return motion.pose(base).rotation.apply_transposed(in_world[kind])
+        return motion.pose(reference).rotation.apply_transposed(in_world_axes[kind])
 
     def _inertial(self, kind: str, marker: Marker) -> Vec3:
-        """Return the value of a sensor that measures one frame against an inertial one."""
-        motion = self._motion
-        acceleration = self._accelerations[marker.link]
-        in_world = {
-            "gyro": motion.velocity(marker).angular,
-            "velocimeter": motion.velocity(marker).linear,
-            "magnetometer": Vec3(*self._mj.opt.magnetic.tolist()),
-            "frameangacc": acceleration.angular,
-            **dict.fromkeys(("accelerometer", "framelinacc"), motion.acceleration(marker, acceleration)),
-        }[kind]
-        return in_world if kind.startswith("frame") else motion.pose(marker).rotation.apply_transposed(in_world)
+        """Return the value of a sensor that measures against the world.
 
-    def _subtree_mean(self, root: int, velocity: bool) -> Vec3:
-        """Return the position or the velocity of a subtree's centre of mass."""
+        `framelinacc` and `frameangacc` are in the world's axes, and the others are in the marker's.
+        """
+        motion = self._motion
+        link_acceleration = self._accelerations[marker.link]
+        velocity = motion.velocity(marker)
+        acceleration = motion.acceleration(marker, link_acceleration)
+        if kind == "framelinacc":
+            return acceleration
+        if kind == "frameangacc":
+            return link_acceleration.angular
+        in_world_axes = {
+            "gyro": velocity.angular,
+            "velocimeter": velocity.linear,
+            "accelerometer": acceleration,
+            "magnetometer": Vec3(*self._mj.opt.magnetic.tolist()),
+        }
+        return motion.pose(marker).rotation.apply_transposed(in_world_axes[kind])
+
+    def _subtree_centre(self, root: int, velocity: bool) -> Vec3:
+        """Return the position or the velocity of a subtree's centre of mass, in the world's frame."""
         tree = self._model.tree
-        total: Scalar = 0.0
-        weighted = Vec3()
+        total_mass: Scalar = 0.0
+        weighted_sum = Vec3()
         for link in range(root, len(tree.links)):
             if tree.is_within(link, root):
-                marker = self._marker(mujoco.mjtObj.mjOBJ_BODY, link)
+                marker = principal_frame(self._parameters, link)
                 mass = self._parameters("body_mass", link)
                 value = self._motion.velocity(marker).linear if velocity else self._motion.pose(marker).position
-                # A subtree with no mass has its root's centre.
-                share = mass + TINY * (link == root)
-                total = total + share
-                weighted = weighted + value * share
-        return weighted / total
+                if link == root:
+                    mass = mass + TINY  # A subtree with no mass then has the centre of its root.
+                total_mass = total_mass + mass
+                weighted_sum = weighted_sum + value * mass
+        return weighted_sum / total_mass
 
     def _angular_momentum(self, root: int) -> Vec3:
-        """Return a subtree's angular momentum about its centre of mass."""
+        """Return a subtree's angular momentum about its centre of mass, in the world's axes."""
         frames = self._motion.frames
-        centre = self._subtree_mean(root, velocity=False)
+        centre = self._subtree_centre(root, velocity=False)
         total = Vec3()
         for link, inertia in link_inertias(self._model, self._parameters, frames, root).items():
             angular, linear = inertia.apply(self._motion.velocities[link])
             total += angular.plus_cross(frames.origins[link] - centre, linear)
         return total
 
-    def _limit(self, on_tendon: bool, index: int, part: str) -> Scalar:
-        """Return the "pos", "vel" or "frc" of a limit's row where the limit is reached, and otherwise zero."""
+    def _joint_limit(self, index: int, quantity: str) -> Scalar:
+        """Return the value of a sensor on a joint's limit. A ball joint's limit bounds its angle from above."""
         mj = self._mj
-        placed = None if on_tendon else self._model.tree.joints[index]
-        prefix = "tendon" if placed is None else "jnt"
-        low, high = getattr(mj, f"{prefix}_range")[index].tolist()
-        margin = float(getattr(mj, f"{prefix}_margin")[index])
-        if not (
-            getattr(mj, f"{prefix}_limited")[index]
-            and self._model.enabled("limit")
-            and self._model.enabled("constraint")
-        ):
+        if not (mj.jnt_limited[index] and self._limits_enabled()):
             return 0.0
-        if placed is None:
-            value, gradient, _ = self._result.smooth.tendons[index]
-        elif placed.joint.kind == "ball":
-            turn = Quat(*self._motion.qpos[placed.positions]).log()
+        joint = self._model.tree.joints[index]
+        low, high = mj.jnt_range[index].tolist()
+        if joint.joint.kind == "ball":
+            rotation = Quat(*self._motion.qpos[joint.positions]).log()
+            coordinate = Coordinate(rotation.norm(), dict(zip(joint.dofs, rotation.unit(X), strict=True)))
             low = -math.inf
-            value, gradient = turn.norm(), dict(zip(placed.dofs, turn.unit(X), strict=True))
         else:
-            value, gradient = self._motion.qpos[placed.positions.start], {placed.dofs.start: 1.0}
-        sign = K.where(value - low < margin, 1.0, -1.0)
-        violation = K.where(sign > 0, value - low, high - value) - margin
-        speed, acceleration = (
-            sign * rate_of(gradient, rates) for rates in (self._motion.qvel, self._result.solution.qacc)
-        )
-        solver = ("tendon_solref_lim", "tendon_solimp_lim") if placed is None else ("jnt_solref", "jnt_solimp")
-        softness = self._model.softness(*(getattr(mj, name)[index] for name in solver))
-        inverse = self._parameters(
-            *(("tendon_invweight0", index) if placed is None else ("dof_invweight0", placed.dofs.start))
-        )
-        weight, reference = softness.response(violation, inverse)
+            coordinate = Coordinate(self._motion.qpos[joint.positions.start], {joint.dofs.start: 1.0})
+        margin = float(mj.jnt_margin[index])
+        limit = _SensedLimit(low, high, margin, mj.jnt_solref[index], mj.jnt_solimp[index])
+        return self._limit_row(coordinate, limit, ("dof_invweight0", joint.dofs.start))[quantity]
+
+    def _tendon_limit(self, index: int, quantity: str) -> Scalar:
+        """Return the value of a sensor on a tendon's limit."""
+        mj = self._mj
+        if not (mj.tendon_limited[index] and self._limits_enabled()):
+            return 0.0
+        low, high = mj.tendon_range[index].tolist()
+        margin = float(mj.tendon_margin[index])
+        limit = _SensedLimit(low, high, margin, mj.tendon_solref_lim[index], mj.tendon_solimp_lim[index])
+        return self._limit_row(self._result.smooth.tendons[index], limit, ("tendon_invweight0", index))[quantity]
+
+    def _limits_enabled(self) -> bool:
+        return self._model.enabled("limit") and self._model.enabled("constraint")
+
+    def _limit_row(self, coordinate: Coordinate, limit: _SensedLimit, invweight: tuple[str, int]) -> dict[str, Scalar]:
+        """Return the "pos", "vel" and "frc" of a limit's constraint row. They are zero while the limit is inactive.
+
+        The force is recomputed from the solved acceleration, as D max(aref − J qacc, 0). `invweight` is the name and
+        the index of the parameter that holds the row's inverse inertia.
+        """
+        value, gradient, _ = coordinate
+        sign = K.where(value - limit.low < limit.margin, 1.0, -1.0)
+        violation = K.where(sign > 0, value - limit.low, limit.high - value) - limit.margin
+        speed = sign * rate_of(gradient, self._motion.qvel)
+        acceleration = sign * rate_of(gradient, self._result.solution.qacc)
+        softness = self._model.softness(limit.solref, limit.solimp)
+        weight, reference = softness.response(violation, self._parameters(*invweight))
         force = weight * K.clip(reference - softness.damper * speed - acceleration, 0.0)
-        return K.where(violation < 0, {"pos": violation, "vel": speed, "frc": force}[part], 0.0)
+        quantities = {"pos": violation, "vel": speed, "frc": force}
+        return {name: K.where(violation < 0, quantity, 0.0) for name, quantity in quantities.items()}
