@@ -19,8 +19,8 @@ from abreast.model.robots.extensions import RotorConstants, extensions
 from abreast.plan.collision.bounds.tightness import tightness
 from abreast.plan.collision.parts import parts_of
 from abreast.plan.collision.self_collision import ignored_pairs
+from abreast.sim.mjcf_names import member
 from abreast.sim.rigid.physics import RigidPhysics
-from abreast.sim.rigid.unsupported import member
 from abreast.sim.sim import Sim
 
 _Cells = Sequence[object]  # one row of a table

@@ -13,7 +13,7 @@ from abreast.model.kinematics.forward_kinematics import Frames
 from abreast.model.kinematics.joint_set import JointSet
 from abreast.model.model import Model
 from abreast.plan.trajopt.curves import Curve
-from abreast.sim.rigid.dynamics import bias_accelerations, inertial_wrenches
+from abreast.sim.rigid.rnea import bias_accelerations, inertial_wrenches
 
 USABLE = 0.999  # of a limit, since torques are checked only at samples
 _SAMPLES_PER_PIECE = 16

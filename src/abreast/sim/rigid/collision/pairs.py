@@ -11,9 +11,10 @@ import numpy as np
 
 from abreast.kernel import Scalar
 from abreast.sim.messages import listed
+from abreast.sim.mjcf_names import label, member
 from abreast.sim.rigid.collision.colliders import Collider, collider_for, needs_search
 from abreast.sim.rigid.constraints.impedance import Softness
-from abreast.sim.rigid.unsupported import label, member, rough_search_options
+from abreast.sim.rigid.unsupported import rough_search_options
 
 
 @dataclass(frozen=True)

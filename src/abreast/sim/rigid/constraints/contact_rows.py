@@ -15,6 +15,7 @@ import abreast.kernel as K
 from abreast.geometry.spatial import Spatial
 from abreast.geometry.vector import TINY, Vec3, dot
 from abreast.kernel import Scalar
+from abreast.sim.mjcf_names import member
 from abreast.sim.rigid.collision.detection import Contact, ContactList
 from abreast.sim.rigid.collision.pairs import Pair
 from abreast.sim.rigid.constraints.costs import Block, Cone, Pushing
@@ -22,7 +23,6 @@ from abreast.sim.rigid.constraints.impedance import Softness, stiffest
 from abreast.sim.rigid.constraints.rows import TRIANGLE, Loads, Places, Rates, RowSet, Stiffness
 from abreast.sim.rigid.model import RigidModel
 from abreast.sim.rigid.solver.tiled_cholesky import TiledMatrix, tiles_between
-from abreast.sim.rigid.unsupported import member
 from abreast.sim.state import Parameters
 
 _LEAST_FRICTION = 1e-5

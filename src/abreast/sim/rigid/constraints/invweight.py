@@ -8,8 +8,8 @@ import abreast.kernel as K
 from abreast.geometry.spatial import Spatial
 from abreast.geometry.vector import Vec3, X, Y, Z
 from abreast.kernel.lang.pytree import leaves
-from abreast.sim.rigid import dynamics
 from abreast.sim.rigid.collision.collision_model import CollisionModel
+from abreast.sim.rigid.inertia import centre_of_mass, link_inertias, mass_matrix
 from abreast.sim.rigid.model import RigidModel
 from abreast.sim.rigid.motion import Motion
 from abreast.sim.rigid.tendons import tendon_coordinates
@@ -45,13 +45,13 @@ def _compute(model: RigidModel, collision: CollisionModel, parameters: Parameter
     mj, tree, i = model.mujoco, model.tree, K.index()
     motion = Motion(tree, mj.qpos0.tolist(), [0.0] * tree.nv)
     frames = motion.frames
-    inertias = dynamics.link_inertias(model, parameters, frames)
-    factor = dynamics.mass_matrix(parameters, frames, inertias).factor()
+    inertias = link_inertias(model, parameters, frames)
+    factor = mass_matrix(parameters, frames, inertias).factor()
     links, dofs = state.derived["body_invweight0"], state.derived["dof_invweight0"]
 
     probes, pushes = [], [*((0, axis, Vec3()) for axis in (X, Y, Z)), *((1, Vec3(), axis) for axis in (X, Y, Z))]
     for link in range(1, mj.nbody) if mj.neq else sorted({link for pair in collision.pairs for link in pair.links}):
-        centre = frames.poses[link].apply(dynamics.centre_of_mass(parameters, link))
+        centre = frames.poses[link].apply(centre_of_mass(parameters, link))
         probes.append((link, centre, [float(dof in tree.chains[link]) for dof in range(tree.nv)]))
     for link, centre, moves in K.Table(probes) if probes else ():
         links[i, link] = 0.0

@@ -10,11 +10,12 @@ from abreast.geometry.rotation import Quat
 from abreast.geometry.spatial import Spatial, Transform
 from abreast.geometry.vector import Vec3, X, Y, Z
 from abreast.kernel import Scalar
+from abreast.sim.mjcf_names import member
 from abreast.sim.rigid.constraints.costs import Block, Bounded, Holding, Law, Pushing
 from abreast.sim.rigid.constraints.rows import Loads, Rates, RowSet
+from abreast.sim.rigid.coordinates import Coordinate, Gradient, Wrenches, combined, rate_of, scaled
 from abreast.sim.rigid.model import Marker, RigidModel
-from abreast.sim.rigid.motion import Coordinate, Gradient, Motion, Wrenches, combined, rate_of, scaled
-from abreast.sim.rigid.unsupported import member
+from abreast.sim.rigid.motion import Motion
 from abreast.sim.state import Parameters
 
 

@@ -16,8 +16,8 @@ from abreast.kernel import Scalar
 from abreast.sim.rigid.constraints.contact_rows import ContactRows, EllipticRows
 from abreast.sim.rigid.constraints.costs import Block
 from abreast.sim.rigid.constraints.rows import Loads, Rates
-from abreast.sim.rigid.dynamics import centre_of_mass, local_inertias
 from abreast.sim.rigid.free_bodies import lone_bodies
+from abreast.sim.rigid.inertia import centre_of_mass, local_inertias
 from abreast.sim.rigid.model import RigidModel
 from abreast.sim.rigid.solver.newton import Problem
 from abreast.sim.state import Parameters

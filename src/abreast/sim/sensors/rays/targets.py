@@ -14,8 +14,8 @@ from abreast.geometry.vector import Mat3, Vec3
 from abreast.kernel import Scalar
 from abreast.model.io.from_mujoco import mesh_of
 from abreast.model.scenes.objects import is_marker
+from abreast.sim.mjcf_names import label
 from abreast.sim.rigid.model import RigidModel
-from abreast.sim.rigid.unsupported import label
 
 
 class Target(NamedTuple):
