@@ -7,6 +7,7 @@ from abreast.errors import AbreastError
 from abreast.geometry.pose import Pose
 from abreast.model.model import Model
 from abreast.rendering.visual_model import VisualModel
+from abreast.sim.rigid.physics import RigidPhysics
 from abreast.sim.sim import Sim
 
 Simulation = Sim | TaskEnv
@@ -17,11 +18,14 @@ def model_of(source: Viewable) -> Model:
     """Return the source's model. Anything that cannot be shown raises an error."""
     if isinstance(source, Model):
         return source
-    if isinstance(source, Sim):
-        return source.model
-    if isinstance(source, TaskEnv):
-        return source.task.model
-    raise AbreastError(f"Expected a Model, a Sim or an environment of ab.make, not {type(source).__name__}.")
+    if not isinstance(source, Simulation):
+        raise AbreastError(f"Expected a Model, a Sim or an environment of ab.make, not {type(source).__name__}.")
+    simulated = source.physics if isinstance(source, Sim) else source.task.model
+    if isinstance(simulated, RigidPhysics):
+        return simulated.model
+    if not isinstance(simulated, Model):
+        raise AbreastError(f"{simulated!r} has no Model, so there are no shapes to draw. Plot its fields instead.")
+    return simulated
 
 
 def world_count(source: Viewable) -> int:
