@@ -103,7 +103,7 @@ def test_every_option_of_mujoco_is_accounted_for():
     model = mujoco.MjModel.from_xml_string(BALL)
     model.opt.disableflags = 2 ** int(mujoco.mjtDisableBit.mjNDISABLE) - 1
     names = {name for name in dir(model.opt) if not name.startswith("_")} | set(unsupported.changed_options(model))
-    assert names == unsupported.HONOURED_OPTIONS | unsupported.HARMLESS_OPTIONS | unsupported.SEARCH_OPTIONS
+    assert names == unsupported.HONOURED_OPTIONS | unsupported.HARMLESS_OPTIONS | unsupported.CCD_OPTIONS
 
 
 def pile(shapes):

@@ -162,7 +162,7 @@ FEELERS = f"""<touch site="heel"/><touch site="toe"/><touch site="skin"/><touch 
 <force site="cell"/><torque site="cell"/><force site="rim"/><torque site="all"/>
 <contact body1="ball" {FIELDS} reduce="mindist" num="3"/><contact subtree2="foot" {FIELDS} reduce="mindist" num="2"/>
 <contact geom1="ball" geom2="floor" {FIELDS}/><contact data="force dist" reduce="maxforce"/><contact site="zone" num="2"/>
-<contact subtree1="foot" data="found force torque dist pos normal tangent" reduce="netforce"/>"""
+<contact subtree1="foot" data="found force torque dist pos normal tangent" reduce="netforce"/><contact body1="ball" reduce="netforce"/>"""
 
 
 @pytest.mark.parametrize("cone", [0, 1], ids=["pyramidal", "elliptic"])
