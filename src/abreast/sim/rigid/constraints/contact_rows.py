@@ -20,7 +20,7 @@ from abreast.sim.rigid.constraints.costs import EllipticConeCost, RowBlock, Unil
 from abreast.sim.rigid.constraints.impedance import SolverParameters, max_relative_weight
 from abreast.sim.rigid.constraints.rows import LOWER_TRIANGLE, ConstraintSums, ContactLinks, MotionTables, RowSet
 from abreast.sim.rigid.model import RigidModel
-from abreast.sim.rigid.unsupported import member
+from abreast.sim.mjcf_names import member
 from abreast.sim.state import Parameters
 
 _MIN_FRICTION = 1e-5

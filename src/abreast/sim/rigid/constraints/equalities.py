@@ -13,8 +13,14 @@ from abreast.sim.rigid.constraints.costs import EqualityCost, RowBlock
 from abreast.sim.rigid.constraints.rows import RowSet
 from abreast.sim.rigid.constraints.sparse_rows import SparseRow, SparseRows
 from abreast.sim.rigid.model import Marker, RigidModel
-from abreast.sim.rigid.motion import Coordinate, Gradient, Motion, Wrenches, combined, rate_of, scaled
-from abreast.sim.rigid.unsupported import member
+from abreast.sim.rigid.coordinates import Coordinate
+from abreast.sim.rigid.coordinates import Gradient
+from abreast.sim.rigid.motion import Motion
+from abreast.sim.rigid.coordinates import Wrenches
+from abreast.sim.rigid.coordinates import combined
+from abreast.sim.rigid.coordinates import rate_of
+from abreast.sim.rigid.coordinates import scaled
+from abreast.sim.mjcf_names import member
 from abreast.sim.state import Parameters
 
 

@@ -13,7 +13,9 @@ from abreast.geometry.spatial import Spatial
 from abreast.geometry.vector import Vec3, X, Y, Z
 from abreast.kernel.lang.pytree import leaves
 from abreast.model.kinematics.forward_kinematics import Frames
-from abreast.sim.rigid import dynamics
+from abreast.sim.rigid.inertia import centre_of_mass
+from abreast.sim.rigid.inertia import link_inertias
+from abreast.sim.rigid.inertia import mass_matrix
 from abreast.sim.rigid.collision.collision_model import CollisionModel
 from abreast.sim.rigid.model import RigidModel
 from abreast.sim.rigid.motion import Motion
@@ -57,8 +59,8 @@ def _write_inverse_inertias(model: RigidModel, collision: CollisionModel, state:
     parameters = Parameters(model, state)
     nv = model.tree.nv
     motion = Motion(model.tree, model.mujoco.qpos0.tolist(), [0.0] * nv)
-    inertias = dynamics.link_inertias(model, parameters, motion.frames)
-    mass_factor = dynamics.mass_matrix(parameters, motion.frames, inertias).factor()
+    inertias = link_inertias(model, parameters, motion.frames)
+    mass_factor = mass_matrix(parameters, motion.frames, inertias).factor()
 
     _write_links(model, collision, parameters, motion.frames, mass_factor, state.derived["body_invweight0"])
     tendons = tendon_coordinates(model, parameters, motion)
@@ -87,7 +89,7 @@ def _write_links(
         return
     rows = []
     for link in links:
-        centre = frames.poses[link].apply(dynamics.centre_of_mass(parameters, link))
+        centre = frames.poses[link].apply(centre_of_mass(parameters, link))
         rows.append((link, centre, [float(dof in tree.chains[link]) for dof in range(tree.nv)]))
     needs_rotation = mj.neq or model.contact == "closed_form"
     unit_loads = _UNIT_FORCES + _UNIT_TORQUES if needs_rotation else _UNIT_FORCES

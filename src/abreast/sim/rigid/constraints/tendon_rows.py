@@ -8,7 +8,10 @@ from abreast.sim.rigid.constraints.costs import FrictionLossCost, RowBlock, Unil
 from abreast.sim.rigid.constraints.rows import RowSet
 from abreast.sim.rigid.constraints.sparse_rows import SparseRow, SparseRows
 from abreast.sim.rigid.model import RigidModel
-from abreast.sim.rigid.motion import Coordinate, combined, rate_of, scaled
+from abreast.sim.rigid.coordinates import Coordinate
+from abreast.sim.rigid.coordinates import combined
+from abreast.sim.rigid.coordinates import rate_of
+from abreast.sim.rigid.coordinates import scaled
 from abreast.sim.state import Parameters
 
 
