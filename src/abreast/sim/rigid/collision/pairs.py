@@ -11,10 +11,9 @@ import numpy as np
 
 from abreast.kernel import Scalar
 from abreast.sim.messages import listed
+from abreast.sim.mjcf_names import label, member
 from abreast.sim.rigid.collision.colliders import Collider, collider_for, needs_search
 from abreast.sim.rigid.constraints.impedance import SolverParameters
-from abreast.sim.mjcf_names import label
-from abreast.sim.mjcf_names import member
 from abreast.sim.rigid.unsupported import rough_search_options
 
 

@@ -14,13 +14,13 @@ import abreast.kernel as K
 from abreast.geometry.spatial import Spatial
 from abreast.geometry.vector import TINY, Vec3, dot
 from abreast.kernel import Scalar
+from abreast.sim.mjcf_names import member
 from abreast.sim.rigid.collision.detection import Contact, ContactList
 from abreast.sim.rigid.collision.pairs import Pair
 from abreast.sim.rigid.constraints.costs import EllipticConeCost, RowBlock, UnilateralCost
 from abreast.sim.rigid.constraints.impedance import SolverParameters, max_relative_weight
 from abreast.sim.rigid.constraints.rows import LOWER_TRIANGLE, ConstraintSums, ContactLinks, MotionTables, RowSet
 from abreast.sim.rigid.model import RigidModel
-from abreast.sim.mjcf_names import member
 from abreast.sim.state import Parameters
 
 _MIN_FRICTION = 1e-5

@@ -9,18 +9,13 @@ from abreast.geometry.rotation import Quat
 from abreast.geometry.spatial import Spatial, Transform
 from abreast.geometry.vector import Vec3, X, Y, Z
 from abreast.kernel import Scalar
+from abreast.sim.mjcf_names import member
 from abreast.sim.rigid.constraints.costs import EqualityCost, RowBlock
 from abreast.sim.rigid.constraints.rows import RowSet
 from abreast.sim.rigid.constraints.sparse_rows import SparseRow, SparseRows
+from abreast.sim.rigid.coordinates import Coordinate, Gradient, Wrenches, combined, rate_of, scaled
 from abreast.sim.rigid.model import Marker, RigidModel
-from abreast.sim.rigid.coordinates import Coordinate
-from abreast.sim.rigid.coordinates import Gradient
 from abreast.sim.rigid.motion import Motion
-from abreast.sim.rigid.coordinates import Wrenches
-from abreast.sim.rigid.coordinates import combined
-from abreast.sim.rigid.coordinates import rate_of
-from abreast.sim.rigid.coordinates import scaled
-from abreast.sim.mjcf_names import member
 from abreast.sim.state import Parameters
 
 

@@ -13,10 +13,8 @@ from abreast.geometry.spatial import Spatial
 from abreast.geometry.vector import Vec3, X, Y, Z
 from abreast.kernel.lang.pytree import leaves
 from abreast.model.kinematics.forward_kinematics import Frames
-from abreast.sim.rigid.inertia import centre_of_mass
-from abreast.sim.rigid.inertia import link_inertias
-from abreast.sim.rigid.inertia import mass_matrix
 from abreast.sim.rigid.collision.collision_model import CollisionModel
+from abreast.sim.rigid.inertia import centre_of_mass, link_inertias, mass_matrix
 from abreast.sim.rigid.model import RigidModel
 from abreast.sim.rigid.motion import Motion
 from abreast.sim.rigid.tendons import tendon_coordinates

@@ -7,11 +7,8 @@ from abreast.kernel import Scalar
 from abreast.sim.rigid.constraints.costs import FrictionLossCost, RowBlock, UnilateralCost
 from abreast.sim.rigid.constraints.rows import RowSet
 from abreast.sim.rigid.constraints.sparse_rows import SparseRow, SparseRows
+from abreast.sim.rigid.coordinates import Coordinate, combined, rate_of, scaled
 from abreast.sim.rigid.model import RigidModel
-from abreast.sim.rigid.coordinates import Coordinate
-from abreast.sim.rigid.coordinates import combined
-from abreast.sim.rigid.coordinates import rate_of
-from abreast.sim.rigid.coordinates import scaled
 from abreast.sim.state import Parameters
 
 

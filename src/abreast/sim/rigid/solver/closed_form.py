@@ -19,9 +19,8 @@ from abreast.sim.rigid.constraints.contact_rows import ContactRegularisation, Co
 from abreast.sim.rigid.constraints.costs import RowBlock
 from abreast.sim.rigid.constraints.impedance import SolverParameters
 from abreast.sim.rigid.constraints.rows import ConstraintSums, MotionTables, RowValues
-from abreast.sim.rigid.inertia import centre_of_mass
-from abreast.sim.rigid.inertia import local_inertias
 from abreast.sim.rigid.free_bodies import lone_bodies
+from abreast.sim.rigid.inertia import centre_of_mass, local_inertias
 from abreast.sim.rigid.model import RigidModel
 from abreast.sim.rigid.solver.problem import ConstraintProblem
 from abreast.sim.state import Parameters
