@@ -13,6 +13,21 @@ from abreast.geometry.vector import Vec3
 SIZE = Vec3(0.2, 0.35, 0.5)
 
 
+@pytest.mark.parametrize(
+    ("kind", "lengths"),
+    [
+        ("box", (0.4, 0.7, 1.0)),
+        ("sphere", (0.2,)),
+        ("ellipsoid", (0.2, 0.35, 0.5)),
+        ("cylinder", (0.2, 0.7)),
+        ("capsule", (0.2, 0.7)),
+    ],
+)
+def test_lengths_double_half_lengths_and_keep_radii(kind, lengths):
+    assert PRIMITIVES[kind](SIZE).lengths() == lengths
+    assert PRIMITIVES[kind].from_lengths(lengths).size[: len(lengths)] == SIZE[: len(lengths)]
+
+
 @pytest.mark.parametrize("kind", PRIMITIVES)
 def test_rays_supports_distances_and_triangles_describe_one_shape(kind, rng):
     shape = PRIMITIVES[kind](SIZE)
@@ -53,7 +68,7 @@ def test_rays_supports_distances_and_triangles_describe_one_shape(kind, rng):
 def test_halving_points_on_a_line_sorts_their_runs(rng):
     points = rng.permutation(21)[:, None] * [1.0, 0.1, 0.0]
     bounds = (4 * np.arange(9)).clip(max=21)  # The last two runs are empty.
-    np.testing.assert_array_equal(points[compact_order(points, 3, bounds), 0] // 4, np.arange(21) // 4)
+    np.testing.assert_array_equal(points[compact_order(points, bounds), 0] // 4, np.arange(21) // 4)
 
 
 def test_each_oriented_box_holds_its_pieces_and_each_piece_has_one_leaf(rng):

@@ -9,7 +9,8 @@ from oracle import assert_same_step, compiled, mujoco_steps, random_states, sim_
 
 import abreast as ab
 from abreast import kernel as K
-from abreast.geometry.shapes.hull import Hull, StoreBuilder
+from abreast.geometry.shapes.hull import Hull
+from abreast.geometry.store import StoreBuilder
 from abreast.geometry.vector import Vec3
 
 SIZES = {
@@ -249,3 +250,12 @@ def test_a_field_of_mocap_bodies(count, rng, device):
     _, expected = assert_same_step(model, states, device)
     touched = {model.geom_bodyid[geom] for data in expected for geom in data.contact.geom.ravel()}
     assert len(touched) > 0.7 * count and any(data.sensordata[0] > 0 for data in expected)
+
+
+def test_a_pair_of_shapes_without_a_collider_is_refused_by_name(tmp_path):
+    path = tmp_path / "raft.xml"
+    path.write_text("""<mujoco><asset><hfield name="waves" size="1 1 0.1 0.1" nrow="2" ncol="2"/></asset><worldbody>
+    <geom name="floor" type="plane" size="0 0 1"/>
+    <body pos="0 0 1"><freejoint/><geom name="raft" type="hfield" hfield="waves"/></body></worldbody></mujoco>""")
+    with pytest.raises(ab.AbreastError, match=r"contacts of a plane with a hfield: .*floor.*raft"):
+        ab.Sim(ab.load(path), 1)

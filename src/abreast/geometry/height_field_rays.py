@@ -18,26 +18,27 @@ def hit_on_height_field(terrain: HeightField, top: Scalar, store: Store, ray: Ra
     `top` is its greatest height.
     """
     half = Vec3(terrain.half_x * 1.000001, terrain.half_y * 1.000001, 0.5 * (top + terrain.base) + 1e-4)
-    origin = ray.start - Z * (0.5 * (top - terrain.base))
-    direction = ray.way
-    box = BoxShape(half).ray_interval(origin, direction)
+    origin_in_box = ray.origin - Z * (0.5 * (top - terrain.base))
+    direction = ray.direction
+    box = BoxShape(half).ray_interval(origin_in_box, direction)
     enters, leaves = intersection([box, (ray.near, ray.far)])
     best = K.Var(Hit(ray.far, Z))
     t = K.Var(enters)
     marching = K.Var(enters < leaves)
     with K.when(marching.value & (box.enters >= ray.near)):
-        x, y, z = ray.start + direction * enters
+        x, y, z = ray.origin + direction * enters
         ground = terrain.height(
             store, K.clip(x, -terrain.half_x, terrain.half_x), K.clip(y, -terrain.half_y, terrain.half_y)
         )
         with K.when(z < ground):
-            best.value, marching.value = Hit(enters, BoxShape(half).normal(origin + direction * enters)), False
+            best.value = Hit(enters, BoxShape(half).normal(origin_in_box + direction * enters))
+            marching.value = False
     crossings = [
         spacing / (K.absolute(rate) + 1e-20) for spacing, rate in zip(terrain.spacing, direction, strict=False)
     ]
     crossing = K.clip(crossings[0], high=crossings[1])  # the least change of t across a cell
     for _ in K.while_any(lambda: marching.value, limit=12 * (terrain.rows + terrain.columns)):
-        here = ray.start + direction * t.value
+        here = ray.origin + direction * t.value
         column, row = terrain.cell(here.x, here.y)
         ceiling = terrain.point(store, column, row, _LEAP_LEVEL).z
         leap = K.clip((here.z - ceiling) / K.clip(-direction.z, 1e-20), high=(2**_LEAP_LEVEL - 1) * crossing)

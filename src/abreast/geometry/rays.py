@@ -3,17 +3,16 @@
 from typing import NamedTuple
 
 import abreast.kernel as K
-from abreast.geometry.intervals import LineInterval
 from abreast.geometry.shapes.primitives import PRIMITIVES
 from abreast.geometry.vector import Vec3, Z, chosen
 from abreast.kernel import Scalar
 
 
 class Ray(NamedTuple):
-    """The points start + t·way, for t from `near` to `far`. The direction `way` may have any length."""
+    """The points origin + t·direction, for t from `near` to `far`. The direction may have any length."""
 
-    start: Vec3
-    way: Vec3
+    origin: Vec3
+    direction: Vec3
     near: Scalar
     far: Scalar
 
@@ -25,28 +24,23 @@ class Hit(NamedTuple):
     normal: Vec3  # of any length
 
 
-def primitive_interval(kind: str, size: Vec3, origin: Vec3, direction: Vec3) -> LineInterval:
-    """Returns the interval of t in which origin + t·direction is inside a primitive with MuJoCo's `size`."""
-    return PRIMITIVES[kind](size).ray_interval(origin, direction)
-
-
 def hit_on_primitive(kind: str, size: Vec3, ray: Ray) -> Hit:
     """Returns the hit on a primitive or a plane. As in MuJoCo, a ray that starts inside meets the far side."""
     if kind == "plane":
         return _hit_on_plane(size, ray)
     shape = PRIMITIVES[kind](size)
-    enters, leaves = shape.ray_interval(ray.start, ray.way)
+    enters, leaves = shape.ray_interval(ray.origin, ray.direction)
     distance = K.where(enters >= ray.near, enters, leaves)
     hits = (enters <= leaves) & (distance >= ray.near) & (distance < ray.far)
-    return Hit(K.where(hits, distance, ray.far), shape.normal(ray.start + ray.way * distance))
+    return Hit(K.where(hits, distance, ray.far), shape.normal(ray.origin + ray.direction * distance))
 
 
 def _hit_on_plane(size: Vec3, ray: Ray) -> Hit:
     """As in MuJoCo, the plane z = 0 is seen only from above, and ends at each half size that is positive."""
-    distance = -ray.start.z / ray.way.z
-    point = ray.start + ray.way * distance
+    distance = -ray.origin.z / ray.direction.z
+    point = ray.origin + ray.direction * distance
     within_x, within_y = ((size[k] <= 0) | (K.absolute(point[k]) <= size[k]) for k in (0, 1))
-    hits = (ray.way.z < 0) & within_x & within_y & (distance >= ray.near) & (distance < ray.far)
+    hits = (ray.direction.z < 0) & within_x & within_y & (distance >= ray.near) & (distance < ray.far)
     return Hit(K.where(hits, distance, ray.far), Z)
 
 
@@ -56,9 +50,9 @@ def hit_on_triangle(corner: Vec3, first: Vec3, second: Vec3, ray: Ray, best: Hit
     `first` and `second` are the triangle's edges from `corner`.
     """
     normal = first.cross(second)
-    offset = ray.start - corner
-    scale = -1.0 / ray.way.dot(normal)
-    moment = offset.cross(ray.way)
+    offset = ray.origin - corner
+    scale = -1.0 / ray.direction.dot(normal)
+    moment = offset.cross(ray.direction)
     u = second.dot(moment) * scale
     v = -first.dot(moment) * scale
     distance = offset.dot(normal) * scale

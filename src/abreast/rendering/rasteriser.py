@@ -243,6 +243,7 @@ def _sun_visibility(sun: Viewport, p_scene: Vec3) -> Scalar:
     is_in_map = (p_sun.z > 0) & (row > 1) & (row < height - 2) & (column > 1) & (column < width - 2)
     visibility = K.Var(1.0)
     with K.when(is_in_map):
-        i, j = K.rint(row).astype(K.int32), K.rint(column).astype(K.int32)
+        i = K.astype(K.rint(row), K.int32)
+        j = K.astype(K.rint(column), K.int32)
         visibility.value = sum(sun.depths[i + di, j + dj] >= code for di in (-1, 0, 1) for dj in (-1, 0, 1)) / 9.0
     return visibility.value

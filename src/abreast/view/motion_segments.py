@@ -20,7 +20,7 @@ from abreast.plan.trajopt.move import Move
 Replayable = Move | Schedule | Sequence[ArrayLike]  # The sequence is a pair of times and rows of qpos.
 
 
-class MotionSegment(NamedTuple):
+class ReplaySegment(NamedTuple):
     """This is a part of a motion during which no object is picked up or put down."""
 
     duration: float  # in seconds
@@ -29,7 +29,7 @@ class MotionSegment(NamedTuple):
     qpos_at: Callable[[float], np.ndarray]  # It interpolates, given seconds from the start of the segment.
 
 
-def split_into_segments(model: Model, motion: Replayable, scene: Scene, hold: Hold) -> list[MotionSegment]:
+def split_into_segments(model: Model, motion: Replayable, scene: Scene, hold: Hold) -> list[ReplaySegment]:
     """Return a segment for each step of a schedule, or one segment for any other motion."""
     if isinstance(motion, (Move, Schedule)) and not (motion.solved and motion.duration):
         raise AbreastError(f"There is no motion to play. {motion.reason}")
@@ -42,11 +42,11 @@ def split_into_segments(model: Model, motion: Replayable, scene: Scene, hold: Ho
         qpos = finite_array("qpos", motion[1])
         if times.ndim == 1 and len(times) and qpos.shape == (len(times), model.nq) and (np.diff(times) >= 0).all():
             times = times - times[0]
-            return [MotionSegment(times[-1], qpos, scene, functools.partial(_interpolate_rows, model, times, qpos))]
+            return [ReplaySegment(times[-1], qpos, scene, functools.partial(_interpolate_rows, model, times, qpos))]
     raise AbreastError(f"Replay takes a Move, a Schedule, or rising times and as many rows of {model.nq} positions.")
 
 
-def _segment_of_move(model: Model, move: Move, scene: Scene, hold: Hold) -> MotionSegment:
+def _segment_of_move(model: Model, move: Move, scene: Scene, hold: Hold) -> ReplaySegment:
     """Return a segment that follows the cubic Hermite spline through the move's positions and velocities."""
     joints = JointSet(model, move.joint_names)
     held_values = joints.held_values(hold)
@@ -56,7 +56,7 @@ def _segment_of_move(model: Model, move: Move, scene: Scene, hold: Hold) -> Moti
         return np.array(joints.qpos(spline(seconds).tolist(), held_values), float)
 
     columns = joints.qpos(list(move.q.T), held_values)  # A held joint's column is a single number.
-    return MotionSegment(
+    return ReplaySegment(
         move.duration, np.stack(np.broadcast_arrays(*map(np.asarray, columns)), axis=1), scene, qpos_at
     )
 

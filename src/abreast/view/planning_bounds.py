@@ -3,22 +3,23 @@
 import numpy as np
 from scipy.spatial import ConvexHull
 
-from abreast.geometry.pose import Pose
-from abreast.model.description import LinkShape
+from abreast.geometry.shapes.primitives import SphereShape
+from abreast.geometry.shapes.rounded_box import RoundedBox
+from abreast.geometry.vector import Vec3
 from abreast.model.io.meshes import concatenate_meshes
 from abreast.model.model import Model
-from abreast.model.tessellation import tessellate
 from abreast.plan.collision.bounds.tightness import root_points, tightness
 from abreast.plan.collision.parts import parts_of
 from abreast.plan.collision.tables import NODE
 from abreast.rendering.visual_model import LinkMesh
 
 _SLACK_OF_FULL_RED = 0.02  # metres
+_DISC_SIDES = 24
 
 
 def planning_bound_meshes(model: Model) -> list[LinkMesh]:
     """Return each shape's outermost convex bound, coloured from green if it is tight to red if it has 2 cm of slack."""
-    sphere_vertices, sphere_faces, _ = tessellate(LinkShape("sphere", (1.0,), Pose()))[0]
+    sphere_vertices, sphere_faces = SphereShape(Vec3(1.0)).triangles()
     meshes = []
     for part in parts_of(model):
         root = part.bounds.nodes[0]
@@ -40,10 +41,5 @@ def planning_bound_meshes(model: Model) -> list[LinkMesh]:
 
 def _rounded_box_points(node: np.ndarray) -> np.ndarray:
     """Return points whose hull is a node's box, with its edges along z rounded to the radius of the node's disc."""
-    radius = node[NODE.disc]
-    signs = np.array(list(np.ndindex(2, 2, 2))) * 2 - 1
-    disc_centres = signs * (node[NODE.half] - [radius, radius, 0])
-    angles = np.linspace(0, 2 * np.pi, 24)
-    circle = np.c_[np.cos(angles), np.sin(angles), np.zeros_like(angles)]
-    points = (disc_centres[:, None] + radius * circle).reshape(-1, 3)
+    points = RoundedBox(Vec3(*node[NODE.half]), node[NODE.disc], 0.0).core_vertices(_DISC_SIDES)
     return points @ node[NODE.axes].reshape(3, 3) + node[NODE.centre]

@@ -1,7 +1,7 @@
 """Builds bounding-volume hierarchies on the host, a whole level at a time, for ray casting and for planning.
 
-`split_levels` is the top-down builder. Rays use it with axis-aligned splits (`halved`), and the planner with oriented
-boxes (`oriented_box_levels`). Point clouds change with every camera frame, so they get one sort (`z_order`) instead.
+`split_levels` is the top-down builder. Rays use it with axis-aligned splits (`compact_order`), and the planner with
+oriented boxes (`oriented_box_levels`). Point clouds change with every camera frame, so they get one sort (`z_order`).
 """
 
 from collections.abc import Callable
@@ -45,9 +45,8 @@ def split_levels(leaf_bounds: np.ndarray, sort: Callable[[BvhLevel], np.ndarray]
     return order
 
 
-def compact_order(points: np.ndarray, levels: int, bounds: np.ndarray) -> np.ndarray:
-    """Returns an order of points (n, d) in which each of the 2**levels runs between `bounds` is compact."""
-    assert len(bounds) == 2**levels + 1
+def compact_order(points: np.ndarray, bounds: np.ndarray) -> np.ndarray:
+    """Returns an order of points (n, d) in which each run between two consecutive `bounds` is compact."""
 
     def along_longest_axis(level: BvhLevel) -> np.ndarray:
         if level.is_leaf.all():

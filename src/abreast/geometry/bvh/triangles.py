@@ -40,7 +40,7 @@ class TriangleBvh(NamedTuple):
         corners = np.resize(corners, (max(len(corners), 2**halvings), 3, 3))
         bounds = np.arange(2**halvings + 1) * len(corners) // 2**halvings
         members = np.minimum(bounds[:-1, None] + np.arange(lanes), bounds[1:, None] - 1)
-        corners = corners[compact_order(corners.mean(1), halvings, bounds)[members]]
+        corners = corners[compact_order(corners.mean(1), bounds)[members]]
         levels: list[np.ndarray] = []
         low = corners.min((1, 2))
         high = corners.max((1, 2))
@@ -105,7 +105,7 @@ class TriangleBvh(NamedTuple):
         hits = K.Var(0)
         for k in each_bit(K.astype(bits, K.uint32)):
             ray, inverses, rates = rays[k]
-            middles = [x * inverse for x, inverse in zip(centre - ray.start, inverses, strict=True)]
+            middles = [x * inverse for x, inverse in zip(centre - ray.origin, inverses, strict=True)]
             slabs = [
                 (x - extent * rate, x + extent * rate) for x, extent, rate in zip(middles, half, rates, strict=True)
             ]
@@ -129,7 +129,7 @@ class _RayPacket:
     """Holds the group's rays where every lane can read each. `triangle` is the offset of a ray's nearest hit, or −1."""
 
     def __init__(self, ray: Ray) -> None:
-        inverses = [1.0 / K.copysign(K.absolute(x) + 1e-20, x) for x in ray.way]
+        inverses = [1.0 / K.copysign(K.absolute(x) + 1e-20, x) for x in ray.direction]
         values = ray, inverses, list(map(K.absolute, inverses))
         self._columns = rebuild(values, (K.Scratch(K.lanes(), uniform=True) for _ in leaves(values)))
         self.far = self._columns[0].far

@@ -33,6 +33,7 @@ class PrimitiveShape:
     __slots__ = ("size",)
 
     kind: ClassVar[str]  # the name in MJCF and URDF
+    length_factors: ClassVar[tuple[int, ...]]  # for each entry of the size, 1 if a radius and 2 if a half length
     form: ClassVar[int] = BOX  # the unit form of the core
     smooth: ClassVar[bool] = False  # True if the surface has no flat or straight part, so that a contact is one point
     is_rounded_box: ClassVar[bool] = True  # True if `bounds()` is the shape itself
@@ -42,8 +43,12 @@ class PrimitiveShape:
 
     @classmethod
     def from_lengths(cls, lengths: Sequence[float]) -> Self:
-        """Makes the shape from the sizes that users give. Here they are radii, and subclasses halve full lengths."""
-        return cls(Vec3(*lengths))
+        """Makes the shape from the sizes that users give, which are radii and full lengths."""
+        return cls(Vec3(*(length / factor for length, factor in zip(lengths, cls.length_factors, strict=True))))
+
+    def lengths(self) -> tuple[float, ...]:
+        """Returns the radii and full lengths that `from_lengths` takes. The size must be plain."""
+        return tuple(float(entry) * factor for entry, factor in zip(self.size, self.length_factors, strict=False))
 
     def bounds(self) -> RoundedBox:
         """Returns the least rounded box that contains the shape."""
@@ -94,11 +99,7 @@ class BoxShape(PrimitiveShape):
     """A box, whose size is its three half edges."""
 
     kind = "box"
-
-    @classmethod
-    def from_lengths(cls, lengths: Sequence[float]) -> Self:
-        x, y, z = lengths
-        return cls(Vec3(x / 2, y / 2, z / 2))
+    length_factors = (2, 2, 2)
 
     def bounds(self) -> RoundedBox:
         return RoundedBox(self.size, 0.0, 0.0)
@@ -126,6 +127,7 @@ class SphereShape(PrimitiveShape):
     """A sphere, whose size is its radius. Its core is a point."""
 
     kind = "sphere"
+    length_factors = (1,)
     smooth = True
 
     def bounds(self) -> RoundedBox:
@@ -149,6 +151,7 @@ class EllipsoidShape(PrimitiveShape):
     """An ellipsoid, whose size is its three radii."""
 
     kind = "ellipsoid"
+    length_factors = (1, 1, 1)
     form = ELLIPSOID
     smooth = True
     is_rounded_box = False
@@ -187,12 +190,8 @@ class CylinderShape(PrimitiveShape):
     """A cylinder with flat ends, whose size is its radius and half its length."""
 
     kind = "cylinder"
+    length_factors = (1, 2)
     form = CYLINDER
-
-    @classmethod
-    def from_lengths(cls, lengths: Sequence[float]) -> Self:
-        radius, length = lengths
-        return cls(Vec3(radius, length / 2))
 
     def bounds(self) -> RoundedBox:
         radius, half_length, _ = self.size
@@ -227,10 +226,7 @@ class CapsuleShape(PrimitiveShape):
     """A capsule, whose size is its radius and half its length without the caps. Its core is a segment."""
 
     kind = "capsule"
-
-    @classmethod
-    def from_lengths(cls, lengths: Sequence[float]) -> Self:
-        return cls(CylinderShape.from_lengths(lengths).size)
+    length_factors = (1, 2)
 
     def bounds(self) -> RoundedBox:
         return RoundedBox(Vec3(0.0, 0.0, self.size.y), 0.0, self.size.x)

@@ -7,6 +7,7 @@ import mujoco
 import numpy as np
 
 from abreast.geometry.pose import Pose
+from abreast.geometry.shapes.primitives import PRIMITIVES
 from abreast.geometry.spatial import MassProperties
 from abreast.geometry.vector import Vec3, symmetric, tidy
 from abreast.model.description import Body, LinkShape, Semantics
@@ -16,15 +17,6 @@ from abreast.model.kinematics.tree import JOINT_KINDS, UNBOUNDED, Joint, Kinemat
 
 _VISIBLE_GEOM_GROUPS = (0, 1, 2)  # MuJoCo's viewer shows these by default.
 _DEFAULT_RGBA = (0.5, 0.5, 0.5, 1.0)
-# These factors turn MuJoCo's radii and half lengths into the size of a Shape.
-_SIZE_FACTORS = {
-    "sphere": (1,),
-    "capsule": (1, 2),
-    "cylinder": (1, 2),
-    "box": (2, 2, 2),
-    "ellipsoid": (1, 1, 1),
-    "plane": (),
-}
 
 
 def tree_of(model: mujoco.MjModel) -> KinematicTree:
@@ -157,9 +149,11 @@ def _shape_of(model: mujoco.MjModel, geom: int) -> LinkShape:
     rgba = tuple(model.geom_rgba[geom].tolist())
     if rgba == _DEFAULT_RGBA and model.geom_matid[geom] >= 0:
         rgba = _material_colour(model, model.geom_matid[geom])
-    if kind in _SIZE_FACTORS:
-        entries = zip(model.geom_size[geom].tolist(), _SIZE_FACTORS[kind], strict=False)
-        return LinkShape(kind, tuple(entry * factor for entry, factor in entries), pose, None, rgba)
+    if kind == "plane":
+        return LinkShape(kind, (), pose, None, rgba)
+    if kind in PRIMITIVES:
+        primitive = PRIMITIVES[kind](Vec3(*model.geom_size[geom].tolist()))
+        return LinkShape(kind, primitive.lengths(), pose, None, rgba)
     asset = model.geom_dataid[geom]
     mesh = _height_field_mesh(model, asset) if kind == "hfield" else mesh_of(model, asset)
     return LinkShape("mesh", (), pose, mesh, rgba)

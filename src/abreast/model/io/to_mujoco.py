@@ -127,10 +127,9 @@ def add_shape_geom(spec: mujoco.MjSpec, body: mujoco.MjsBody, name: str, shape: 
         mesh = spec.add_mesh(name=name, uservert=vertices.ravel(), userface=faces.ravel())
         mesh.inertia = mujoco.mjtMeshInertia.mjMESH_INERTIA_SHELL  # It is defined for open and flat meshes too.
         geom.meshname = name
-    else:
-        # MuJoCo takes radii as they are, and half of every length.
-        factors = [0.5, 0.5, 0.5] if shape.kind == "box" else [1.0, 0.5][: len(shape.size)]
-        geom.size[: len(shape.size)] = np.maximum(np.multiply(shape.size, factors), 1e-9)
+    elif shape.kind != "plane":
+        count = len(shape.size)
+        geom.size[:count] = np.maximum(np.array(shape.primitive().size)[:count], 1e-9)  # MuJoCo refuses a size of zero.
     return geom
 
 

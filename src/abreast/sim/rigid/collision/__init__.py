@@ -1,1 +1,1 @@
-"""Collision detection: which geoms may touch, and where they do."""
+"""The simulator's collision detection: which pairs of geoms may collide, and where their contacts are."""

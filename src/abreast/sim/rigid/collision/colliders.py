@@ -1,86 +1,125 @@
-"""Which routine finds the contacts between two kinds of shape."""
+"""Chooses the collider, the narrow-phase routine, for each pair of kinds of geom.
+
+A pair that has a closed form in MuJoCo uses one here too. Any other convex shape needs only its support function, so
+a class in `PRIMITIVES` collides with planes, height fields and the other shapes without an entry of its own.
+"""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import abreast.kernel as K
 from abreast.geometry.manifold import primitives
 from abreast.geometry.manifold.boxes import MAX_BOX_CONTACTS, box_box, capsule_box
 from abreast.geometry.manifold.convex import PlacedConvex, convex_convex, plane_convex
 from abreast.geometry.manifold.primitives import ContactPoint, PlacedPrimitive, any_tangent
 from abreast.geometry.manifold.terrain import terrain_convex
+from abreast.geometry.shapes.primitives import PRIMITIVES
 from abreast.geometry.vector import Mat3, Vec3
 from abreast.kernel import Scalar
+from abreast.sim.rigid.collision.geoms import PlacedGeom
 
-SOLIDS = ("sphere", "capsule", "ellipsoid", "cylinder", "box", "mesh")
-SMOOTH = ("sphere", "ellipsoid")
+_CONVEX_KINDS = frozenset([*PRIMITIVES, "mesh"])
+_PATCH_CORNERS = 4
 
 
 class Collider(NamedTuple):
-    touches: Callable[[Any, Any, Scalar], list[ContactPoint]]  # of two placed geoms, within a reach
-    most: int  # how many it returns
-    costly: bool = False  # so that it is worth testing boxes around the two first
+    """A routine that returns the contacts of two geoms, given the greatest distance at which a contact is wanted."""
+
+    contacts: Callable[[PlacedGeom, PlacedGeom, Scalar], list[ContactPoint]]
+    max_contacts: int  # the length of the list, in which a contact that does not exist is beyond that distance
+    costly: bool = False  # True if it pays to test the geoms' bounding boxes first
 
 
-def _simple(
-    function: Callable[[PlacedPrimitive, PlacedPrimitive], list[ContactPoint]], most: int, costly: bool = False
+# This stands for a pair of kinds that cannot be simulated. A model with such a pair is refused before it is traced.
+UNSUPPORTED_COLLIDER = Collider(lambda a, b, reach: [], 0)
+
+
+def _closed_form(
+    function: Callable[[PlacedPrimitive, PlacedPrimitive], list[ContactPoint]], max_contacts: int, costly: bool = False
 ) -> Collider:
-    return Collider(lambda a, b, reach: function(a.solid, b.solid), most, costly)
+    return Collider(lambda a, b, reach: function(a.primitive, b.primitive), max_contacts, costly)
 
 
-def _seen_from(
-    frame: PlacedPrimitive, shape: PlacedConvex, find: Callable[[PlacedConvex], list[ContactPoint]]
-) -> list[ContactPoint]:
-    axes = frame.axes
-    own = shape._replace(centre=axes.apply_transposed(shape.centre - frame.centre), axes=axes.T @ shape.axes)
-    touches = [(own.distance, axes.apply(own.point, frame.centre), axes.apply(own.normal)) for own in find(own)]
-    return [ContactPoint(distance, point, normal, any_tangent(normal)) for distance, point, normal in touches]
+def _box_box_contacts(a: PlacedGeom, b: PlacedGeom, reach: Scalar) -> list[ContactPoint]:
+    return box_box(a.primitive, b.primitive, reach)
 
 
-def _convex(patches: bool) -> Collider:
-    def touches(a: Any, b: Any, reach: Scalar) -> list[ContactPoint]:
-        first = a.convex._replace(centre=Vec3(), axes=Mat3())
-        return _seen_from(a.solid, b.convex, lambda second: convex_convex(first, second, reach, patches))
+def _convex_collider(patches: bool) -> Collider:
+    """Return the GJK collider of any two convex shapes. With `patches` it finds the corners of a flat contact."""
 
-    return Collider(touches, 4 if patches else 1, costly=True)
+    def contacts(a: PlacedGeom, b: PlacedGeom, reach: Scalar) -> list[ContactPoint]:
+        local_a = a.convex._replace(centre=Vec3(), axes=Mat3())
+        local_b = _in_frame(a.primitive, b.convex)
+        return _out_of_frame(a.primitive, convex_convex(local_a, local_b, reach, patches))
 
-
-def _on_plane(patches: bool) -> Collider:
-    return Collider(lambda a, b, reach: plane_convex(a.solid, b.convex, reach, patches), 4 if patches else 1)
-
-
-def _on_terrain(spheres: bool) -> Collider:
-    def touches(a: Any, b: Any, reach: K.Scalar) -> list[ContactPoint]:
-        return _seen_from(a.solid, b.convex, lambda shape: terrain_convex(a.terrain, shape, reach, spheres))
-
-    return Collider(touches, 5)
+    return Collider(contacts, _PATCH_CORNERS if patches else 1, costly=True)
 
 
-_BY_SHAPES = {
-    ("plane", "sphere"): _simple(primitives.plane_sphere, 1),
-    ("plane", "capsule"): _simple(primitives.plane_capsule, 2),
-    ("plane", "ellipsoid"): _on_plane(patches=False),
-    ("plane", "cylinder"): _simple(primitives.plane_cylinder, 4),
-    ("plane", "box"): _simple(primitives.plane_box, 4),
-    ("plane", "mesh"): _on_plane(patches=True),
-    ("hfield", "sphere"): _on_terrain(spheres=True),
-    **dict.fromkeys((("hfield", shape) for shape in SOLIDS[1:]), _on_terrain(spheres=False)),
-    ("sphere", "sphere"): _simple(primitives.sphere_sphere, 1),
-    ("sphere", "capsule"): _simple(primitives.sphere_capsule, 1),
-    ("sphere", "cylinder"): _simple(primitives.sphere_cylinder, 1),
-    ("sphere", "box"): _simple(primitives.sphere_box, 1),
-    ("capsule", "capsule"): _simple(primitives.capsule_capsule, 2),
-    ("capsule", "box"): _simple(capsule_box, 2, costly=True),
-    ("box", "box"): Collider(lambda a, b, reach: box_box(a.solid, b.solid, reach), MAX_BOX_CONTACTS, costly=True),
+def _plane_collider(kind: str) -> Collider:
+    """Return the collider of a plane with a convex shape. A smooth shape has one contact, and any other a patch."""
+    patches = kind == "mesh" or not PRIMITIVES[kind].smooth
+
+    def contacts(plane: PlacedGeom, geom: PlacedGeom, reach: Scalar) -> list[ContactPoint]:
+        return plane_convex(plane.primitive, geom.convex, reach, patches)
+
+    return Collider(contacts, _PATCH_CORNERS if patches else 1)
+
+
+def _height_field_collider(is_sphere: bool) -> Collider:
+    """Return the collider of a height field with spheres, which need no GJK, or with any convex shape."""
+
+    def contacts(ground: PlacedGeom, geom: PlacedGeom, reach: Scalar) -> list[ContactPoint]:
+        assert ground.height_field is not None
+        local = _in_frame(ground.primitive, geom.convex)
+        return _out_of_frame(ground.primitive, terrain_convex(ground.height_field, local, reach, is_sphere))
+
+    return Collider(contacts, 1 + _PATCH_CORNERS)
+
+
+def _in_frame(frame: PlacedPrimitive, shape: PlacedConvex) -> PlacedConvex:
+    """Return a shape with its pose expressed in the frame of another geom."""
+    centre = frame.axes.apply_transposed(shape.centre - frame.centre)
+    return shape._replace(centre=centre, axes=frame.axes.T @ shape.axes)
+
+
+def _out_of_frame(frame: PlacedPrimitive, contacts: list[ContactPoint]) -> list[ContactPoint]:
+    """Return contacts that were found in a geom's frame in the world's axes, with MuJoCo's choice of tangent."""
+    transformed = [
+        contact._replace(point=frame.axes.apply(contact.point, frame.centre), normal=frame.axes.apply(contact.normal))
+        for contact in contacts
+    ]
+    return [contact._replace(tangent=any_tangent(contact.normal)) for contact in transformed]
+
+
+# A key lists its kinds in MuJoCo's order of geom types, and a later entry replaces an earlier one. Each collider is
+# traced once for all its pairs, so kinds that share an object also share its code.
+_SPECIAL_COLLIDERS = {
+    **{("plane", kind): _plane_collider(kind) for kind in _CONVEX_KINDS},
+    ("plane", "sphere"): _closed_form(primitives.plane_sphere, 1),
+    ("plane", "capsule"): _closed_form(primitives.plane_capsule, 2),
+    ("plane", "cylinder"): _closed_form(primitives.plane_cylinder, 4),
+    ("plane", "box"): _closed_form(primitives.plane_box, 4),
+    **dict.fromkeys((("hfield", kind) for kind in _CONVEX_KINDS), _height_field_collider(is_sphere=False)),
+    ("hfield", "sphere"): _height_field_collider(is_sphere=True),
+    ("sphere", "sphere"): _closed_form(primitives.sphere_sphere, 1),
+    ("sphere", "capsule"): _closed_form(primitives.sphere_capsule, 1),
+    ("sphere", "cylinder"): _closed_form(primitives.sphere_cylinder, 1),
+    ("sphere", "box"): _closed_form(primitives.sphere_box, 1),
+    ("capsule", "capsule"): _closed_form(primitives.capsule_capsule, 2),
+    ("capsule", "box"): _closed_form(capsule_box, 2, costly=True),
+    ("box", "box"): Collider(_box_box_contacts, MAX_BOX_CONTACTS, costly=True),
 }
-_ANY = {patches: _convex(patches) for patches in (False, True)}
+_CONVEX_COLLIDERS = {multiccd: _convex_collider(patches=multiccd) for multiccd in (False, True)}
 
 
-def needs_search(shapes: tuple[str, str]) -> bool:
-    """Whether MuJoCo has no closed form for the pair, so that its `ccd` options count."""
-    return shapes not in _BY_SHAPES or shapes[0] == "hfield"
+def collider_for(kinds: tuple[str, str], multiccd: bool) -> Collider:
+    """Return the collider for two kinds of geom. `multiccd` is MJCF's flag, which asks for contact patches."""
+    if kinds in _SPECIAL_COLLIDERS:
+        return _SPECIAL_COLLIDERS[kinds]
+    if _CONVEX_KINDS.issuperset(kinds):
+        return _CONVEX_COLLIDERS[multiccd]
+    return UNSUPPORTED_COLLIDER
 
 
-def collider_for(shapes: tuple[str, str], patches: bool) -> Collider | None:
-    """`patches` is MJCF's multiccd flag."""
-    return _BY_SHAPES.get(shapes) or (_ANY[patches] if set(shapes) <= set(SOLIDS) else None)
+def uses_ccd(kinds: tuple[str, str]) -> bool:
+    """Return whether MuJoCo has no closed form for two kinds of geom, so that its `ccd` options affect them."""
+    return kinds not in _SPECIAL_COLLIDERS or kinds[0] == "hfield"

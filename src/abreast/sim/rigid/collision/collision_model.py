@@ -1,22 +1,23 @@
-"""Which of a model's geoms can collide, and the hulls and height fields that they need."""
+"""The part of collision detection that is fixed for a model: its candidate pairs, hulls and height fields."""
 
 import functools
 
 import numpy as np
 
 from abreast.errors import whole_number
-from abreast.sim.rigid.collision.geoms import Assets
+from abreast.sim.rigid.collision.assets import CollisionAssets
 from abreast.sim.rigid.collision.pairs import Pair, find_pairs
 from abreast.sim.rigid.model import RigidModel
 
 
 class CollisionModel:
-    """The candidate pairs of a model.
+    """The candidate pairs of a model, and the room that their contacts get.
 
     Attributes:
-        max_contacts: the room for contacts of one kind, which a group of neighbouring worlds shares.
-        geoms: the geoms that are in any pair, in the order of the rows of the contact forces.
-        may_lose_contacts: whether the pairs can make more contacts than there is room for.
+        pairs: the candidate pairs, in order of their numbers. There are none if the model disables contacts.
+        max_contacts: the greatest length of one contact list, which the worlds in a group of lanes share.
+        geoms: the geoms that are in any pair. Row k of the geoms' contact forces belongs to `geoms[k]`.
+        may_lose_contacts: whether the pairs can make more than `max_contacts` contacts.
     """
 
     def __init__(self, model: RigidModel, max_contacts: int) -> None:
@@ -24,14 +25,19 @@ class CollisionModel:
         self.max_contacts = whole_number("max_contacts", max_contacts, 1, 2**16)
         self.pairs: list[Pair] = []
         if model.enabled("constraint") and model.enabled("contact"):
-            flags = model.enabled("filterparent"), model.enabled("multiccd")
-            self.pairs = find_pairs(model.mujoco, model.min_time_constant, *flags)
+            self.pairs = find_pairs(
+                model.mujoco,
+                model.min_time_constant,
+                filter_parent=model.enabled("filterparent"),
+                multiccd=model.enabled("multiccd"),
+            )
         self.geoms = sorted({geom for pair in self.pairs for geom in pair.geoms})
-        self.may_lose_contacts = sum(pair.collider.most for pair in self.pairs) > self.max_contacts
+        self.may_lose_contacts = sum(pair.collider.max_contacts for pair in self.pairs) > self.max_contacts
 
     @functools.cached_property
-    def assets(self) -> Assets:
-        return Assets(self._model.mujoco, {geom: self._model.shapes[geom] for geom in self.geoms})
+    def assets(self) -> CollisionAssets:
+        """The hulls and height fields of the colliding geoms, which are built on first use."""
+        return CollisionAssets(self._model.mujoco, {geom: self._model.shapes[geom] for geom in self.geoms})
 
     def force_rows(self, name: str) -> list[int]:
         """Return the rows of the contact forces that belong to one geom, or to the geoms of one link."""

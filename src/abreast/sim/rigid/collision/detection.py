@@ -1,9 +1,9 @@
-"""Finding contacts: a loop over the candidate pairs of each collider, which lists those that touch in any lane.
+"""Traces collision detection, as one loop over the candidate pairs of each collider.
 
-A pair goes through spheres around its two bodies, then spheres and boxes around its two geoms.
+A pair is culled by spheres around its two rigid groups, then by spheres around its geoms, and then, if its collider is
+costly, by their boxes. All lanes test the same pair, and a contact is listed if it exists in any lane.
 """
 
-import contextlib
 import itertools
 from collections import defaultdict
 from collections.abc import Iterator
@@ -13,155 +13,225 @@ import abreast.kernel as K
 from abreast.geometry.manifold.boxes import boxes_within
 from abreast.geometry.manifold.primitives import NO_CONTACT, ContactPoint
 from abreast.geometry.vector import Vec3, chosen
-from abreast.kernel import Scalar
+from abreast.kernel import Condition, Integer, Scalar
 from abreast.model.kinematics.forward_kinematics import Frames
+from abreast.sim.rigid.collision.colliders import Collider
 from abreast.sim.rigid.collision.collision_model import CollisionModel
-from abreast.sim.rigid.collision.geoms import BoundingSphere, Geoms
+from abreast.sim.rigid.collision.geoms import BoundingSphere, GeomTable, PlacedGeom
 from abreast.sim.rigid.collision.pairs import Pair
 from abreast.sim.rigid.link_poses import LinkPoses
 from abreast.sim.rigid.model import RigidModel
 from abreast.sim.state import Parameters, State
 
-_WORTH_BUNDLING = 3  # pairs of geoms, for each pair of bodies
-_SLACK = 1.001  # keeps rounding in a rough test from hiding a contact that the exact one would find
+_MIN_PAIRS_PER_GROUP_TEST = 3  # Testing rigid groups first pays only if a test stands for this many pairs on average.
+# These enlarge the bounds, so that rounding cannot cull a contact that the collider would find.
+_SPHERE_SLACK = 1.001  # a factor
+_BOX_SLACK = 1e-6  # metres
 
 
 class Contact(NamedTuple):
-    pair: Scalar  # in its list's `pairs`
-    distance: Scalar  # beyond the pair's reach in the lanes where it does not exist
-    point: Vec3  # from `origin`
-    origin: Vec3  # of the moving geom's link; of the second, if both move
-    lever: Vec3  # to that origin from the first geom's, if both move
-    normal: Vec3
+    """One entry of a contact list. Its vectors are in the world's axes."""
+
+    pair: Integer  # the index in the list's `pairs`
+    distance: Scalar  # negative for penetration, and beyond the pair's reach in the lanes that lack this contact
+    point: Vec3  # measured from `origin`
+    origin: Vec3  # of the moving geom's kinematic tree, or of the second geom's if both move
+    lever: Vec3  # from the origin of the first geom's tree to `origin` if both geoms move, and otherwise zero
+    normal: Vec3  # from the first geom to the second
     tangent: Vec3
 
 
 class ContactList(NamedTuple):
-    """Those that the solver treats alike: of one dimension, and all with the world or all between moving links."""
+    """The contacts that the solver treats alike, because they agree in `dimension` and in `coupled`."""
 
-    pairs: list[Pair]
+    pairs: list[Pair]  # in the order in which they are tested
     found: K.Records[Contact]
-    capacity: int | None  # None if every candidate has room
+    capacity: int | None  # None if there is room for every contact that the pairs can make
 
     @property
     def dimension(self) -> int:
+        """The contacts' condim."""
         return self.pairs[0].dimension
 
     @property
     def coupled(self) -> bool:
+        """Whether both geoms of each pair move. Otherwise one geom of each pair has no degree of freedom."""
         return all(self.pairs[0].moving)
 
 
-class _Candidate(NamedTuple):
-    rows: tuple[Scalar, Scalar]
+class _CandidateRow(NamedTuple):
+    """What the traced loop reads about one candidate pair."""
+
+    geom_rows: tuple[Integer, Integer]  # in the two geoms' tables
     reach: Scalar
-    first_alone_moves: Scalar  # 0 or 1
-    list_number: int
-    place: Scalar  # in that list's pairs
+    only_first_moves: Scalar  # 1 or 0
+    list_index: Integer  # which contact list gets the pair's contacts
+    index_in_list: Integer  # in that list's `pairs`
 
 
 class Collision:
-    """Making one traces it. `lists` then hold the contacts, and `lost` says in which lanes one found no room."""
+    """Finds the contacts of the traced world. The constructor traces the whole search.
 
-    def __init__(self, model: RigidModel, candidates: CollisionModel, state: State, frames: Frames) -> None:
-        members, alike, by_collider = defaultdict(set), defaultdict(list), defaultdict(list)
+    Attributes:
+        lists: the contacts, in one list for each combination of `coupled` and `dimension`.
+        lost: true in the lanes that have a contact for which its list had no room.
+    """
+
+    def __init__(self, model: RigidModel, collision_model: CollisionModel, state: State, frames: Frames) -> None:
+        # This order makes the pairs between two rigid groups consecutive, so that one test can skip them all.
         weld_roots = model.tree.weld_roots
-        for pair in sorted(candidates.pairs, key=lambda pair: [weld_roots[link] for link in pair.links]):
-            alike[all(pair.moving), pair.dimension].append(pair)
-            by_collider[pair.collider].append(pair)
-            for geom, shape in zip(pair.geoms, pair.shapes, strict=True):
-                members[_kind(shape)].add(geom)
-        self._geoms, parameters = {}, Parameters(model, state)
-        for kind, own in members.items():
-            links = LinkPoses(model, state, frames, (model.mount(geom)[0] for geom in sorted(own)))
-            self._geoms[kind] = Geoms(model, candidates.assets, parameters, state.shared, links, sorted(own))
-        self.lists, self.lost = [], K.Var(False)
-        self._places: dict[int, tuple[int, int]] = {}
-        order = {collider: rank for rank, collider in enumerate(by_collider)}
-        for number, (_, pairs) in enumerate(sorted(alike.items())):
-            pairs.sort(key=lambda pair: order[pair.collider])  # as they will be found
-            most, limit = sum(pair.collider.most for pair in pairs), candidates.max_contacts
-            self.lists.append(ContactList(pairs, K.Records(min(most, limit)), None if most <= limit else limit))
-            self._places |= {pair.number: (number, place) for place, pair in enumerate(pairs)}
-        for pairs in by_collider.values():
-            self._collide(pairs)
+        pairs = sorted(collision_model.pairs, key=lambda pair: [weld_roots[link] for link in pair.links])
+        pairs_by_collider = defaultdict(list)
+        for pair in pairs:
+            pairs_by_collider[pair.collider].append(pair)
 
-    def _collide(self, pairs: list[Pair]) -> None:
-        first, second = (self._geoms[_kind(shape)] for shape in pairs[0].shapes)
-        rows = [
-            _Candidate(
-                (first.rows[pair.geoms[0]], second.rows[pair.geoms[1]]),
-                pair.reach,
-                float(not pair.moving[1]),
-                *self._places[pair.number],
-            )
-            for pair in pairs
-        ]
-        table, collider, numbers = K.Table(rows), pairs[0].collider, sorted({row.list_number for row in rows})
-        for k in self._near_bodies(pairs):
-            (row_a, row_b), reach = table[k][:2]
-            a, b = first.sphere(row_a), second.sphere(row_b)
-            a_from_b = a.origin - b.origin
-            near: K.Condition = True
-            if pairs[0].shapes[0] == "plane":
-                plane = first.placed(row_a, a_from_b).solid
-                near = plane.axes.z.dot(b.centre - plane.centre) <= (b.radius + reach) * _SLACK
-            elif pairs[0].shapes[0] != "hfield":
-                near = _within(a, b, reach)
-            with K.when(K.any_lane(near)), contextlib.ExitStack() as blocks:
-                # Reading the shapes again keeps the loads of their axes out of the common case.
-                one, other = first.placed(row_a, a_from_b), second.placed(row_b, Vec3())
-                if collider.costly:
-                    near = near & boxes_within(one.box, other.box, reach + 1e-6)
-                    blocks.enter_context(K.when(K.any_lane(near)))
-                    found = K.Var([NO_CONTACT] * collider.most)
-                    with K.when(near):
-                        touches = collider.touches(one, other, reach)
-                        found.value = [chosen(touch.distance <= reach, touch, NO_CONTACT) for touch in touches]
-                    touches = found.value
-                else:
-                    touches = collider.touches(one, other, reach)
-                for touch in touches:
-                    with K.when(K.any_lane(touch.distance <= reach)):
-                        self._list(table[k], numbers, touch, b.origin, a_from_b)
+        self._tables = _geom_tables(model, collision_model, state, frames, pairs)
+        self.lost = K.Var(False)
+        tested_pairs = list(itertools.chain.from_iterable(pairs_by_collider.values()))
+        self.lists = _empty_contact_lists(tested_pairs, collision_model.max_contacts)
+        self._list_positions = {
+            pair.number: (list_index, index_in_list)
+            for list_index, contacts in enumerate(self.lists)
+            for index_in_list, pair in enumerate(contacts.pairs)
+        }
+        for collider, collider_pairs in pairs_by_collider.items():
+            self._collide(collider, collider_pairs)
 
-    def _near_bodies(self, pairs: list[Pair]) -> Iterator[Scalar]:
-        """A traced loop over the pairs, which skips the runs of them whose bodies are apart."""
-        geoms = self._geoms["solid"]
-        solid = _kind(pairs[0].shapes[0]) == "solid"
-        runs = itertools.groupby(pairs, lambda pair: sorted(map(geoms.bundle, pair.geoms))) if solid else ()
-        bundled = [(bundles, list(run)) for bundles, run in runs]
-        if not solid or len(pairs) < _WORTH_BUNDLING * len(bundled):
+    def _collide(self, collider: Collider, pairs: list[Pair]) -> None:
+        """Trace the loop over one collider's pairs. Positions are measured from the origin of the second geom, b."""
+        first_kind, second_kind = pairs[0].kinds
+        table_a = self._tables[_table_name(first_kind)]
+        table_b = self._tables[_table_name(second_kind)]
+        pair_rows = K.Table([self._candidate_row(pair, table_a, table_b) for pair in pairs])
+        list_indices = sorted({self._list_positions[pair.number][0] for pair in pairs})
+
+        for k in self._pairs_of_nearby_groups(pairs):
+            (row_a, row_b), reach, *_ = pair_rows[k]
+            sphere_a = table_a.bounding_sphere(row_a)
+            sphere_b = table_b.bounding_sphere(row_b)
+            a_from_b = sphere_a.origin - sphere_b.origin
+            near: Condition
+            if first_kind == "plane":
+                plane = table_a.placed(row_a, a_from_b).primitive
+                near = plane.axes.z.dot(sphere_b.centre - plane.centre) <= (sphere_b.radius + reach) * _SPHERE_SLACK
+            elif first_kind == "hfield":
+                near = True  # The collider culls by the field's own levels of maximum heights.
+            else:
+                near = _spheres_within(sphere_a, sphere_b, reach)
+            with K.when(K.any_lane(near)):
+                # Most pairs are culled above, so the geoms' axes and sizes are loaded only here.
+                a = table_a.placed(row_a, a_from_b)
+                b = table_b.placed(row_b, Vec3())
+                for point in _narrow_phase(collider, a, b, reach, near):
+                    with K.when(K.any_lane(point.distance <= reach)):
+                        self._append(pair_rows[k], list_indices, point, sphere_b.origin, a_from_b)
+
+    def _candidate_row(self, pair: Pair, table_a: GeomTable, table_b: GeomTable) -> _CandidateRow:
+        a, b = pair.geoms
+        geom_rows = table_a.rows[a], table_b.rows[b]
+        return _CandidateRow(geom_rows, pair.reach, float(not pair.moving[1]), *self._list_positions[pair.number])
+
+    def _pairs_of_nearby_groups(self, pairs: list[Pair]) -> Iterator[Integer]:
+        """Loop, traced, over the indices of the pairs, and skip each run of pairs whose rigid groups are apart."""
+        if _table_name(pairs[0].kinds[0]) != "convex":
             yield from K.loop(len(pairs))
             return
-        (rows, spheres), ends = geoms.bundles, itertools.accumulate(len(run) for _, run in bundled)
-        table = [
-            (rows[a], rows[b], max(pair.reach for pair in run), end - len(run), end)
-            for ((a, b), run), end in zip(bundled, ends, strict=True)
+        geoms = self._tables["convex"]
+        by_groups = itertools.groupby(pairs, lambda pair: sorted(map(geoms.rigid_group, pair.geoms)))
+        runs = [(groups, list(run)) for groups, run in by_groups]
+        if len(pairs) < _MIN_PAIRS_PER_GROUP_TEST * len(runs):
+            yield from K.loop(len(pairs))
+            return
+        group_rows, spheres = geoms.group_spheres
+        ends = itertools.accumulate(len(run) for _, run in runs)
+        run_rows = [
+            (group_rows[a], group_rows[b], max(pair.reach for pair in run), end - len(run), end)
+            for ((a, b), run), end in zip(runs, ends, strict=True)
         ]
-        for a, b, reach, start, end in K.Table(table):
-            with K.when(K.any_lane(_within(spheres[a], spheres[b], reach))):
+        for a, b, reach, start, end in K.Table(run_rows):
+            with K.when(K.any_lane(_spheres_within(spheres[a], spheres[b], reach))):
                 yield from K.loop(start, end)
 
-    def _list(
-        self, candidate: _Candidate, numbers: list[int], touch: ContactPoint, origin: Vec3, a_from_b: Vec3
+    def _append(
+        self, pair: _CandidateRow, list_indices: list[int], point: ContactPoint, origin_b: Vec3, a_from_b: Vec3
     ) -> None:
-        for number in numbers:
-            contacts = self.lists[number]
-            shift = Vec3() if contacts.coupled else a_from_b * candidate.first_alone_moves
-            lever = -a_from_b if contacts.coupled else Vec3()
-            contact = Contact(candidate.place, touch.distance, touch.point - shift, origin + shift, lever, *touch[2:])
-            with K.when(candidate.list_number == number):
+        """Append a contact to its pair's list, which is one of `list_indices` and is known only at run time."""
+        for list_index in list_indices:
+            contacts = self.lists[list_index]
+            if contacts.coupled:
+                shift = Vec3()
+                lever = -a_from_b
+            else:
+                shift = a_from_b * pair.only_first_moves
+                lever = Vec3()
+            contact = Contact(
+                pair=pair.index_in_list,
+                distance=point.distance,
+                point=point.point - shift,
+                origin=origin_b + shift,
+                lever=lever,
+                normal=point.normal,
+                tangent=point.tangent,
+            )
+            with K.when(pair.list_index == list_index):
                 has_room = True if contacts.capacity is None else contacts.found.length < contacts.capacity
                 with K.when(has_room):
                     contacts.found.append(contact)
-                self.lost.value = self.lost.value | (K.logical_not(has_room) & (touch.distance <= candidate.reach))
+                self.lost.value = self.lost.value | (K.logical_not(has_room) & (point.distance <= pair.reach))
 
 
-def _kind(shape: str) -> str:
-    return shape if shape in ("plane", "hfield") else "solid"
+def _narrow_phase(
+    collider: Collider, a: PlacedGeom, b: PlacedGeom, reach: Scalar, near: Condition
+) -> Iterator[ContactPoint]:
+    """Yield the collider's contact points. For a costly collider, the caller's loop runs only if the boxes are near."""
+    if not collider.costly:
+        yield from collider.contacts(a, b, reach)
+        return
+    near = near & boxes_within(a.bounding_box, b.bounding_box, reach + _BOX_SLACK)
+    with K.when(K.any_lane(near)):
+        points = K.Var([NO_CONTACT] * collider.max_contacts)
+        with K.when(near):  # The other lanes are switched off, so that they cannot prolong the collider's loops.
+            candidates = collider.contacts(a, b, reach)
+            points.value = [chosen(point.distance <= reach, point, NO_CONTACT) for point in candidates]
+        yield from points.value
 
 
-def _within(a: BoundingSphere, b: BoundingSphere, reach: Scalar) -> K.Condition:
-    apart = b.centre - (a.centre + (a.origin - b.origin))
-    return apart.dot(apart) <= ((a.radius + b.radius + reach) * _SLACK) ** 2
+def _table_name(kind: str) -> str:
+    """Return which table holds a kind of geom. With planes and height fields apart, more columns are constant."""
+    return kind if kind in ("plane", "hfield") else "convex"
+
+
+def _geom_tables(
+    model: RigidModel, collision_model: CollisionModel, state: State, frames: Frames, pairs: list[Pair]
+) -> dict[str, GeomTable]:
+    """Trace the poses of the pairs' geoms, and return their tables by name."""
+    members = defaultdict(set)
+    for pair in pairs:
+        for geom, kind in zip(pair.geoms, pair.kinds, strict=True):
+            members[_table_name(kind)].add(geom)
+    parameters = Parameters(model, state)
+    tables = {}
+    for name, unordered in members.items():
+        geoms = sorted(unordered)
+        links = LinkPoses(model, state, frames, (model.mount(geom)[0] for geom in geoms))
+        tables[name] = GeomTable(model, collision_model.assets, parameters, state.shared, links, geoms)
+    return tables
+
+
+def _empty_contact_lists(pairs: list[Pair], max_contacts: int) -> list[ContactList]:
+    """Divide the pairs among contact lists, and give each list room for at most `max_contacts` contacts."""
+    members = defaultdict(list)
+    for pair in pairs:
+        members[all(pair.moving), pair.dimension].append(pair)
+    lists = []
+    for _, list_pairs in sorted(members.items()):
+        possible = sum(pair.collider.max_contacts for pair in list_pairs)
+        capacity = None if possible <= max_contacts else max_contacts
+        lists.append(ContactList(list_pairs, K.Records(min(possible, max_contacts)), capacity))
+    return lists
+
+
+def _spheres_within(a: BoundingSphere, b: BoundingSphere, reach: Scalar) -> Condition:
+    """Return whether the gap between two spheres may be at most `reach`."""
+    offset = b.centre - (a.centre + (a.origin - b.origin))
+    return offset.dot(offset) <= ((a.radius + b.radius + reach) * _SPHERE_SLACK) ** 2

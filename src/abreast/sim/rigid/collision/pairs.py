@@ -1,129 +1,125 @@
-"""Which geoms may touch, and with what contact parameters. Decided once, by MuJoCo's rules."""
+"""Lists the candidate pairs, the pairs of geoms that MuJoCo's filters let collide. This is done once for a model."""
 
-import functools
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass
 
 import mujoco
 import numpy as np
 
 from abreast.kernel import Scalar
 from abreast.sim.messages import listed
-from abreast.sim.rigid.collision.colliders import Collider, collider_for, needs_search
+from abreast.sim.rigid.collision.colliders import UNSUPPORTED_COLLIDER, Collider, collider_for, uses_ccd
+from abreast.sim.rigid.collision.contact_parameters import ParameterMixer, explicit_parameters
 from abreast.sim.rigid.constraints.impedance import Softness
 from abreast.sim.rigid.unsupported import label, member, rough_search_options
 
 
 @dataclass(frozen=True)
 class Pair:
-    geoms: tuple[int, int]  # in the order that their collider takes
+    """Two geoms that may collide. `ContactParameters` describes the fields from `dimension` to `friction_damper`."""
+
+    number: int  # the pair's position in the order in which MuJoCo lists contacts
+    geoms: tuple[int, int]  # in MuJoCo's order of geom types, which is the order that the collider takes
     links: tuple[int, int]
-    shapes: tuple[str, str]
-    moving: tuple[bool, bool]
-    dimension: int  # condim
-    margin: float  # There is force within this distance,
-    reach: float  # and sensors find the contact within this one.
-    softness: Softness
-    friction_damper: float
-    # The rows of parameters whose friction is mixed: both geoms', the same one twice, or an explicit pair's.
-    frictions: tuple[tuple[str, int], tuple[str, int]]
+    kinds: tuple[str, str]  # such as "plane" and "sphere"
+    moving: tuple[bool, bool]  # whether each geom has a degree of freedom
     collider: Collider
-    number: int = 0  # its place in the order of MuJoCo's contacts
+    # Friction is the mixture of two rows of the model's parameters, each given by the array's name and an index.
+    frictions: tuple[tuple[str, int], tuple[str, int]]
+    dimension: int
+    margin: float
+    reach: float
+    softness: Softness
+    friction_damper: Scalar
 
 
-def find_pairs(model: Any, shortest_time: float, filter_parents: bool, patches: bool) -> list[Pair]:
-    """By their numbers."""
-    shapes, links, types = (
-        [member(mujoco.mjtGeom, kind) for kind in model.geom_type],
-        model.geom_bodyid.tolist(),
-        model.geom_type.tolist(),
-    )
+def find_pairs(model: mujoco.MjModel, min_time_constant: float, filter_parent: bool, multiccd: bool) -> list[Pair]:
+    """Return the candidate pairs in order of their numbers. `filter_parent` and `multiccd` are MJCF's flags."""
+    types = model.geom_type.tolist()
+    kinds = [member(mujoco.mjtGeom, geom_type) for geom_type in types]
+    links = model.geom_bodyid.tolist()
     moving = (model.body_dofnum[model.body_weldid] > 0)[model.geom_bodyid].tolist()
-    explicit = [frozenset(geoms) for geoms in zip(model.pair_geom1.tolist(), model.pair_geom2.tolist(), strict=True)]
-    overridden = set(explicit)
-    automatic = [(None, geoms) for geoms in _filtered(model, filter_parents) if geoms not in overridden]
-    # Geoms with the same numbers mix alike, so the first of them stands for all.
-    fields = ("priority", "condim", "solref", "solimp", "margin", "gap")
-    table = np.column_stack([getattr(model, f"geom_{field}") for field in fields])
-    _, firsts, kinds = np.unique(table, axis=0, return_index=True, return_inverse=True)
-    stand_ins, priorities, pairs = firsts[kinds.ravel()].tolist(), model.geom_priority.tolist(), []
-    mixed = functools.cache(functools.partial(_mixed, model, shortest_time))
-    for k, geoms in [*enumerate(explicit), *automatic]:
+
+    candidates = [
+        (geoms, explicit)
+        for geoms, explicit in _explicit_and_filtered_pairs(model, filter_parent)
+        if any(moving[geom] for geom in geoms)
+    ]
+    candidates.sort(key=lambda candidate: sorted(links[geom] for geom in candidate[0]))
+
+    mixer = ParameterMixer(model, min_time_constant)
+    pairs = []
+    for number, (geoms, explicit) in enumerate(candidates):
         a, b = sorted(geoms, key=lambda geom: (types[geom], geom))
-        if moving[a] or moving[b]:
-            numbers = mixed(stand_ins[a], stand_ins[b]) if k is None else _explicit(model, shortest_time, k)
-            leaders = [geom for geom in (a, b) if priorities[geom] == max(priorities[a], priorities[b])]
-            frictions = [("geom_friction", geom) for geom in leaders] if k is None else [("pair_friction", k)]
-            sides = (a, b), (links[a], links[b]), (shapes[a], shapes[b]), (moving[a], moving[b])
-            pairs.append(Pair(*sides, *numbers, (frictions[0], frictions[-1]), collider_for(sides[2], patches)))  # type: ignore[arg-type]
-    pairs.sort(key=lambda pair: sorted(pair.links))
-    return [replace(pair, number=number) for number, pair in enumerate(pairs)]
+        if explicit is None:
+            parameters = mixer.parameters(a, b)
+            first, second = mixer.deciding_geoms(a, b)
+            frictions = ("geom_friction", first), ("geom_friction", second)
+        else:
+            parameters = explicit_parameters(model, min_time_constant, explicit)
+            frictions = ("pair_friction", explicit), ("pair_friction", explicit)
+        pair = Pair(
+            number=number,
+            geoms=(a, b),
+            links=(links[a], links[b]),
+            kinds=(kinds[a], kinds[b]),
+            moving=(moving[a], moving[b]),
+            collider=collider_for((kinds[a], kinds[b]), multiccd),
+            frictions=frictions,
+            **parameters._asdict(),
+        )
+        pairs.append(pair)
+    return pairs
 
 
-def _filtered(model: Any, filter_parents: bool) -> Iterator[frozenset[int]]:
+def _explicit_and_filtered_pairs(
+    model: mujoco.MjModel, filter_parent: bool
+) -> Iterator[tuple[frozenset[int], int | None]]:
+    """Yield each pair's geoms with the index of its <pair>, or with None. A <pair> replaces the automatic pair."""
+    explicit = [frozenset(geoms) for geoms in zip(model.pair_geom1.tolist(), model.pair_geom2.tolist(), strict=True)]
+    for index, geoms in enumerate(explicit):
+        yield geoms, index
+    replaced = set(explicit)
+    for geoms in _filtered_pairs(model, filter_parent):
+        if geoms not in replaced:
+            yield geoms, None
+
+
+def _filtered_pairs(model: mujoco.MjModel, filter_parent: bool) -> Iterator[frozenset[int]]:
+    """Yield the pairs whose contype and conaffinity match, unless their bodies are welded, adjacent or excluded."""
     geoms = np.flatnonzero(model.geom_contype | model.geom_conaffinity)
-    body, types, affinities = model.geom_bodyid[geoms], model.geom_contype[geoms], model.geom_conaffinity[geoms]
-    carrier = model.body_weldid[body]
-    above = model.body_weldid[model.body_parentid[carrier]]
-    attracted, child = (types[:, None] & affinities) != 0, (carrier[:, None] == above) & (above != 0) & filter_parents
-    first, second = np.nonzero(np.triu((attracted | attracted.T) & (carrier[:, None] != carrier) & ~(child | child.T)))
+    bodies = model.geom_bodyid[geoms]
+    weld_roots = model.body_weldid[bodies]
+    parents = model.body_weldid[model.body_parentid[weld_roots]]
+
+    matches = (model.geom_contype[geoms, None] & model.geom_conaffinity[geoms]) != 0
+    allowed = (matches | matches.T) & (weld_roots[:, None] != weld_roots)
+    if filter_parent:
+        is_parent = (weld_roots[:, None] == parents) & (parents != 0)  # The world collides with its children.
+        allowed &= ~(is_parent | is_parent.T)
+    first, second = np.nonzero(np.triu(allowed))
+
+    # The signature of an <exclude> holds one body's index in each half of its 32 bits.
     excluded = {frozenset(divmod(signature, 1 << 16)) for signature in model.exclude_signature.tolist()}
-    for a, b, *bodies in np.c_[geoms[first], geoms[second], body[first], body[second]].tolist():
-        if frozenset(bodies) not in excluded:
+    for a, b, body_a, body_b in np.c_[geoms[first], geoms[second], bodies[first], bodies[second]].tolist():
+        if frozenset((body_a, body_b)) not in excluded:
             yield frozenset((a, b))
 
 
-Numbers = tuple[int, float, float, Softness, Scalar]
+def unsupported_pairs(model: mujoco.MjModel, pairs: list[Pair]) -> Iterator[str]:
+    """Yield a description of each kind of contact that cannot be simulated as MuJoCo would simulate it."""
 
+    def describe(pair: Pair) -> str:
+        return " with ".join(label(model, "geom", geom) for geom in pair.geoms)
 
-def _explicit(model: Any, shortest_time: float, k: int) -> Numbers:
-    solref, solimp, margin = model.pair_solref[k], model.pair_solimp[k], float(model.pair_margin[k])
-    own = model.pair_solreffriction[k].any() and member(mujoco.mjtCone, model.opt.cone) == "elliptic"
-    friction = Softness.of(model.pair_solreffriction[k] if own else solref, solimp, shortest_time)
-    softness = Softness.of(solref, solimp, shortest_time)
-    return int(model.pair_dim[k]), margin, margin + float(model.pair_gap[k]), softness, friction.damper
-
-
-def _mixed(model: Any, shortest_time: float, a: int, b: int) -> Numbers:
-    """Margins and gaps add up. Of the rest, a geom of higher priority decides alone."""
-    margin, gap = float(model.geom_margin[[a, b]].sum()), float(model.geom_gap[[a, b]].sum())
-    if model.geom_priority[a] != model.geom_priority[b]:
-        a = b = a if model.geom_priority[a] > model.geom_priority[b] else b
-    series = member(mujoco.mjtSolMix, model.opt.solmix) == "series"
-    solref, solimp = (_in_series if series else _averaged)(model.geom_solref[[a, b]], model.geom_solimp[[a, b]])
-    softness = Softness.of(solref, solimp, shortest_time)
-    return int(model.geom_condim[[a, b]].max()), margin, margin + gap, softness, softness.damper
-
-
-def _averaged(solrefs: np.ndarray, solimps: np.ndarray) -> tuple[Any, Any]:
-    return solrefs.mean(0) if (solrefs[:, 0] > 0).all() else solrefs.min(0), solimps.mean(0)
-
-
-def _in_series(solrefs: np.ndarray, solimps: np.ndarray) -> tuple[Any, Any]:
-    def harmonic(values: np.ndarray) -> float:
-        return float(2 * values.prod() / values.sum()) if values.all() else 0.0
-
-    springs, dampers = np.array([((t * z) ** -2, 2 / t) if t > 0 else (-t, -z) for t, z in solrefs]).T
-    if spring := harmonic(springs):
-        damper = np.sqrt(spring) * (springs[::-1] * dampers / np.sqrt(springs)).sum() / springs.sum()
-    else:
-        damper = dampers[springs.argmin()] if springs.any() else harmonic(dampers)
-    standard = (solrefs[:, 0] > 0).all() and spring and damper
-    solref = (2 / damper, damper / (2 * np.sqrt(spring))) if standard else (-spring, -damper)
-    return solref, [harmonic(solimps[:, 0]), harmonic(solimps[:, 1]), *solimps[:, 2:].mean(0)]
-
-
-def unsupported_pairs(model: Any, pairs: list[Pair]) -> Iterator[str]:
-    missing: dict[tuple[str, str], list[Pair]] = defaultdict(list)
+    without_collider = defaultdict(list)
     for pair in pairs:
-        if pair.collider is None:
-            missing[pair.shapes].append(pair)
-    for shapes, found in missing.items():
-        examples = listed([" with ".join(label(model, "geom", geom) for geom in pair.geoms) for pair in found])
-        yield f"contacts of a {shapes[0]} with a {shapes[1]}: {examples}"
-    if searched := next((pair for pair in pairs if needs_search(pair.shapes)), None):
-        example = " with ".join(label(model, "geom", geom) for geom in searched.geoms)
+        if pair.collider is UNSUPPORTED_COLLIDER:
+            without_collider[pair.kinds].append(describe(pair))
+    for (first_kind, second_kind), descriptions in without_collider.items():
+        yield f"contacts of a {first_kind} with a {second_kind}: {listed(descriptions)}"
+
+    if example := next((pair for pair in pairs if uses_ccd(pair.kinds)), None):
         for option in rough_search_options(model):
-            yield f"{option}, which changes contacts such as those of {example}"
+            yield f"{option}, which changes contacts such as those of {describe(example)}"

@@ -1,1 +1,1 @@
-"""Ray casting, for cameras, lidars and range finders."""
+"""Ray casting against the geoms of a simulation, for cameras, lidars, height scans and rangefinders."""

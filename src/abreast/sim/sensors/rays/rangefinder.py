@@ -1,6 +1,8 @@
-"""MJCF's own <rangefinder>, which is read inside the step, with a world in each lane."""
+"""MJCF's <rangefinder> sensors. Unlike the other ray sensors, they are read inside the step, with a world per lane."""
 
+import functools
 import math
+from typing import NamedTuple
 
 import mujoco
 import numpy as np
@@ -8,14 +10,33 @@ import numpy as np
 import abreast.kernel as K
 from abreast.geometry.rays import Ray
 from abreast.geometry.spatial import Transform
+from abreast.geometry.store import Store
 from abreast.geometry.vector import Vec3
-from abreast.kernel import Scalar
+from abreast.kernel import Integer, Scalar
 from abreast.sim.rigid.collision.collision_model import CollisionModel
 from abreast.sim.rigid.model import RigidModel
 from abreast.sim.rigid.motion import Motion
-from abreast.sim.sensors.rays.placing import placed_geoms
-from abreast.sim.sensors.rays.targets import Placed, Targets, hit_on, in_reach
+from abreast.sim.sensors.rays.placement import place_targets
+from abreast.sim.sensors.rays.targets import (
+    RayAssets,
+    RayTarget,
+    RayTargets,
+    TargetPlacement,
+    hit_on_target,
+    meets_bounding_sphere,
+)
 from abreast.sim.state import State
+
+_NO_HIT = -1.0  # the reading that MuJoCo gives
+
+
+class _MountedRay(NamedTuple):
+    """A rangefinder's ray in the frame of its link."""
+
+    link: Integer
+    pose_row: Integer  # the link's row in the table of poses
+    origin: Vec3
+    direction: Vec3
 
 
 class Rangefinders:
@@ -25,43 +46,58 @@ class Rangefinders:
         self._model = model
         self._collision = collision
         self._sensors = np.flatnonzero(model.mujoco.sensor_type == int(mujoco.mjtSensor.mjSENS_RANGEFINDER)).tolist()
-        self._targets: dict[int, Targets] = {}
+        self._targets_by_lanes: dict[int, RayTargets] = {}
 
-    def targets(self, lanes: int) -> Targets:
-        """Return what the rays can meet. The first call for a number of lanes adds meshes to the collision assets."""
-        if lanes not in self._targets:
-            geoms = list(range(self._model.mujoco.ngeom if self._sensors else 0))
-            self._targets[lanes] = Targets(self._model, geoms, lanes, self._collision.assets.builder, {})
-        return self._targets[lanes]
+    def targets(self, lanes: int) -> RayTargets:
+        """Return the geoms that the rays can hit.
+
+        The step has one store, so the first call for a number of lanes adds their meshes to the collision assets.
+        """
+        if lanes not in self._targets_by_lanes:
+            geoms = list(range(self._model.mujoco.ngeom)) if self._sensors else []
+            assets = RayAssets(self._collision.assets.builder)
+            self._targets_by_lanes[lanes] = RayTargets(self._model, geoms, lanes, assets)
+        return self._targets_by_lanes[lanes]
 
     def distances(self, state: State, motion: Motion) -> dict[int, Scalar]:
-        """Return, by sensor, the distance along its site's z to anything but its own link, or −1."""
-        return _distances(self._model, self.targets(K.lanes()), self._sensors, state, motion)
+        """Return, by sensor, the distance along its site's z axis to the nearest geom of another link, or −1."""
+        model = self._model
+        frames = motion.frames
+        targets = self.targets(K.lanes())
+        if not targets.geoms:
+            return dict.fromkeys(self._sensors, _NO_HIT)
+        sites = [model.marker("site", model.mujoco.sensor_objid[sensor]) for sensor in self._sensors]
+
+        # All positions are measured from the origin of the first sensor's tree, in the world's axes.
+        origin = frames.origins[sites[0].link]
+        table = targets.table()
+        placements: K.Records[TargetPlacement] = K.Records(len(table))
+        for _, placement in place_targets(model, targets.geoms, state, frames, origin, Transform()):
+            placements.append(placement)
+        links = list(dict.fromkeys(site.link for site in sites))
+        link_poses = K.Table([(frames.origins[link] - origin, frames.poses[link]) for link in links])
+
+        rays = [_MountedRay(link, links.index(link), offset.position, offset.rotation.z) for link, offset, _ in sites]
+        cast = functools.partial(_cast, targets, table, placements, link_poses, state.shared)
+        return dict(zip(self._sensors, K.looped(cast, rays), strict=True))
 
 
-def _distances(
-    model: RigidModel, targets: Targets, sensors: list[int], state: State, motion: Motion
-) -> dict[int, Scalar]:
-    if not targets.geoms:
-        return dict.fromkeys(sensors, -1.0)
-    markers = [model.marker("site", model.mujoco.sensor_objid[k]) for k in sensors]
-    origin, table = motion.frames.origins[markers[0].link], targets.table()
-    places: K.Records[Placed] = K.Records(len(table))
-    for _, placed in placed_geoms(model, targets.geoms, state, motion.frames, origin, Transform()):
-        places.append(placed)
-    links = list(dict.fromkeys(marker.link for marker in markers))
-    poses = K.Table([(motion.frames.origins[link] - origin, motion.frames.poses[link]) for link in links])
-
-    def cast(mount: tuple[Scalar, Scalar, Vec3, Vec3]) -> Scalar:
-        (link, row, start, way), best = mount, K.Var(math.inf)
-        shift, pose = poses[row]
-        start, way = pose.apply(start) + shift, pose.rotation.apply(way)
-        for k in places.indices():
-            ray = Ray(start, way, 0.0, best.value)
-            with K.when((table[k].link != link) & in_reach(places[k], ray)):
-                for shape in targets.kinds_of(table[k]):
-                    best.value = hit_on(shape, table[k], places[k], state.shared, ray).distance
-        return K.where(best.value < math.inf, best.value, -1.0)
-
-    mounts = [(link, links.index(link), offset.position, offset.rotation.z) for link, offset, _ in markers]
-    return dict(zip(sensors, K.looped(cast, mounts), strict=True))
+def _cast(
+    targets: RayTargets,
+    table: K.Table[RayTarget],
+    placements: K.Records[TargetPlacement],
+    link_poses: K.Table[tuple[Vec3, Transform]],
+    store: Store,
+    mounted: _MountedRay,
+) -> Scalar:
+    """Return one rangefinder's reading, by testing its ray against every target."""
+    nearest = K.Var(math.inf)
+    tree_origin, T_tree_link = link_poses[mounted.pose_row]
+    origin = T_tree_link.apply(mounted.origin) + tree_origin
+    direction = T_tree_link.rotation.apply(mounted.direction)
+    for row in placements.indices():
+        ray = Ray(origin, direction, 0.0, nearest.value)
+        with K.when((table[row].link != mounted.link) & meets_bounding_sphere(placements[row], ray)):
+            for kind in targets.switch_on_kind(table[row]):
+                nearest.value = hit_on_target(kind, table[row], placements[row], store, ray).distance
+    return K.where(nearest.value < math.inf, nearest.value, _NO_HIT)

@@ -1,102 +1,146 @@
-"""The geoms that rays can meet."""
+"""The geoms that rays can hit, and the intersection of a ray with one of them."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
+
+import mujoco
+import numpy as np
 
 import abreast.kernel as K
 from abreast.errors import AbreastError
 from abreast.geometry.bvh.triangles import TriangleBvh
 from abreast.geometry.height_field_rays import hit_on_height_field
-from abreast.geometry.manifold.terrain import HeightField
 from abreast.geometry.rays import Hit, Ray, hit_on_primitive
-from abreast.geometry.shapes.hull import Store, StoreBuilder
+from abreast.geometry.shapes.height_field import HeightField
+from abreast.geometry.store import Store, StoreBuilder
 from abreast.geometry.vector import Mat3, Vec3
-from abreast.kernel import Scalar
+from abreast.kernel import Condition, Integer, Scalar
 from abreast.model.io.from_mujoco import mesh_of
 from abreast.model.scenes.objects import is_marker
 from abreast.sim.rigid.model import RigidModel
 from abreast.sim.rigid.unsupported import label
 
+_DEFAULT_RGBA = (0.5, 0.5, 0.5, 1.0)  # MuJoCo's
+_NO_HEIGHT_FIELD = HeightField(0, 2, 2, 1.0, 1.0, 0.0)  # It fills the rows of other kinds, and has a valid spacing.
 
-class Target(NamedTuple):
-    """What is the same in every world."""
 
-    geom: Scalar
-    link: Scalar
-    kind: Scalar
+class RayTarget(NamedTuple):
+    """What rays need to know about a geom that is the same in every world."""
+
+    geom: Integer
+    link: Integer
+    kind: Integer  # an index into `RayTargets.kinds`
     bvh: TriangleBvh
-    terrain: HeightField
+    height_field: HeightField
     colour: Vec3
 
 
-class Placed(NamedTuple):
+class TargetPlacement(NamedTuple):
+    """The pose and size of a geom in one world, in the frame in which the rays are given."""
+
     centre: Vec3
-    radius: Scalar  # of a sphere around it
+    radius: Scalar  # of the bounding sphere
     axes: Mat3
-    size: Vec3  # a mesh's scale
+    size: Vec3  # MuJoCo's `geom_size`. For a mesh it is the scale, and for a height field z is the greatest height.
 
 
-class Targets:
-    """As in MuJoCo, a geom with no opacity is not one. Nor is a marker. `assets` keeps what is in `builder`."""
+class RayAssets:
+    """Adds the meshes' hierarchies and the height fields of one model to a store, once each however many use them."""
 
-    def __init__(self, model: RigidModel, geoms: list[int], lanes: int, builder: StoreBuilder, assets: dict) -> None:
-        mj, self._rows = model.mujoco, list[Target]()
-        colours = {k: mj.geom_rgba[k] if mj.geom_matid[k] < 0 else mj.mat_rgba[mj.geom_matid[k]] for k in geoms}
-        self.geoms = sorted(
-            (k for k in geoms if colours[k][3] > 0 and not is_marker(mj, k)),
-            key=lambda k: model.shapes[k] in ("mesh", "hfield"),
+    def __init__(self, builder: StoreBuilder | None = None) -> None:
+        self.builder = builder or StoreBuilder()
+        self._bvhs: dict[tuple[int, int], TriangleBvh] = {}
+        self._height_fields: dict[int, HeightField] = {}
+
+    def bvh(self, model: mujoco.MjModel, mesh: int, lanes: int) -> TriangleBvh:
+        """Return the hierarchy over a mesh's triangles, for groups of so many lanes."""
+        if (mesh, lanes) not in self._bvhs:
+            vertices, faces = mesh_of(model, mesh).read()
+            self._bvhs[mesh, lanes] = TriangleBvh.of(vertices[faces], lanes, self.builder)
+        return self._bvhs[mesh, lanes]
+
+    def height_field(self, model: mujoco.MjModel, hfield: int) -> HeightField:
+        """Return the height field that has this index in the model."""
+        if hfield not in self._height_fields:
+            self._height_fields[hfield] = HeightField.in_model(model, hfield, self.builder)
+        return self._height_fields[hfield]
+
+
+class RayTargets:
+    """Those of the given geoms that rays can hit. Rays pass through markers and, as in MuJoCo, transparent geoms.
+
+    Attributes:
+        geoms: the geom of each row. Meshes and height fields come last, so that cheaper hits shorten the rays first.
+        kinds: the kinds of shape among these geoms. Only their intersection routines are compiled.
+    """
+
+    def __init__(self, model: RigidModel, geoms: list[int], lanes: int, assets: RayAssets) -> None:
+        mj = model.mujoco
+        visible = [geom for geom in geoms if _material_rgba(mj, geom)[3] > 0 and not is_marker(mj, geom)]
+        self.geoms = sorted(visible, key=lambda geom: model.shapes[geom] in ("mesh", "hfield"))
+        self.kinds = sorted({model.shapes[geom] for geom in self.geoms})
+        self._rows = [self._target(mj, geom, model.shapes[geom], lanes, assets) for geom in self.geoms]
+
+    def _target(self, mj: mujoco.MjModel, geom: int, kind: str, lanes: int, assets: RayAssets) -> RayTarget:
+        if kind == "sdf":
+            raise AbreastError(f"Rays cannot meet the SDF {label(mj, 'geom', geom)}. Make it a mesh.")
+        asset = int(mj.geom_dataid[geom])
+        # As in MuJoCo's renderer, a geom's colour overrides its material's unless it is the default.
+        rgba = mj.geom_rgba[geom] if (mj.geom_rgba[geom] != _DEFAULT_RGBA).any() else _material_rgba(mj, geom)
+        return RayTarget(
+            geom=geom,
+            link=int(mj.geom_bodyid[geom]),
+            kind=self.kinds.index(kind),
+            bvh=assets.bvh(mj, asset, lanes) if kind == "mesh" else TriangleBvh(),
+            height_field=assets.height_field(mj, asset) if kind == "hfield" else _NO_HEIGHT_FIELD,
+            colour=Vec3(*rgba[:3].tolist()),
         )
-        self.kinds = sorted({model.shapes[k] for k in self.geoms})
-        for k in self.geoms:
-            shape, data = key = model.shapes[k], int(mj.geom_dataid[k])
-            if shape == "sdf":
-                raise AbreastError(f"Rays cannot meet the SDF {label(mj, 'geom', k)}. Make it a mesh.")
-            if shape == "mesh" and key not in assets:
-                vertices, faces = mesh_of(mj, data).read()
-                assets[key] = TriangleBvh.of(vertices[faces], lanes, builder)
-            elif shape == "hfield" and key not in assets:
-                assets[key] = HeightField.in_model(mj, data, builder)
-            bvh, terrain = (
-                assets[key] if shape == "mesh" else TriangleBvh(),
-                assets[key] if shape == "hfield" else HeightField(0, 2, 2, 1.0, 1.0, 0.0),
-            )
-            own = mj.geom_rgba[k] if (mj.geom_rgba[k] != [0.5, 0.5, 0.5, 1]).any() else colours[k]
-            self._rows.append(
-                Target(k, int(mj.geom_bodyid[k]), self.kinds.index(shape), bvh, terrain, Vec3(*own[:3].tolist()))
-            )
 
-    def table(self) -> K.Table[Target]:
+    def table(self) -> K.Table[RayTarget]:
+        """Return the targets as a table that a traced index can read. There must be at least one."""
         return K.Table(self._rows)
 
-    def kinds_of(self, target: Target) -> Iterator[str]:
-        """Traces the loop's body once for each kind, of which only the target's runs."""
-        for number, shape in enumerate(self.kinds):
-            with K.when(target.kind == number):
-                yield shape
+    def switch_on_kind(self, target: RayTarget) -> Iterator[str]:
+        """Yield each kind's name, so that the caller's loop is traced for each. Only the target's kind then runs."""
+        for index, kind in enumerate(self.kinds):
+            with K.when(target.kind == index):
+                yield kind
 
 
-def hit_on(shape: str, target: Target, placed: Placed, store: Store, ray: Ray) -> Hit:
-    """The ray and the normal are in the frame that the target is placed in."""
-    axes, size = placed.axes, placed.size
-    own = ray._replace(start=axes.apply_transposed(ray.start - placed.centre), way=axes.apply_transposed(ray.way))
+def _material_rgba(mj: mujoco.MjModel, geom: int) -> np.ndarray:
+    """Return the colour of a geom's material, or the geom's colour if it has no material."""
+    material = mj.geom_matid[geom]
+    return mj.geom_rgba[geom] if material < 0 else mj.mat_rgba[material]
+
+
+def hit_on_target(kind: str, target: RayTarget, placement: TargetPlacement, store: Store, ray: Ray) -> Hit:
+    """Return a ray's first hit on a target. The ray and the normal are in the same frame as the placement."""
+    centre, _, axes, size = placement
+    local_ray = ray._replace(
+        origin=axes.apply_transposed(ray.origin - centre), direction=axes.apply_transposed(ray.direction)
+    )
+    if kind == "mesh":
+        hit = _hit_on_scaled_mesh(target.bvh, size, store, local_ray)
+    elif kind == "hfield":
+        hit = hit_on_height_field(target.height_field, size.z, store, local_ray)
+    else:
+        hit = hit_on_primitive(kind, size, local_ray)
+    return Hit(hit.distance, axes.apply(hit.normal))
+
+
+def _hit_on_scaled_mesh(bvh: TriangleBvh, scale: Vec3, store: Store, ray: Ray) -> Hit:
+    """Return the hit on a stretched mesh. The ray is shrunk instead, which leaves its parameter t unchanged."""
 
     def unscaled(vector: Vec3) -> Vec3:
-        return Vec3(*(x * (1.0 / scale) for x, scale in zip(vector, size, strict=True)))
+        return Vec3(*(x * (1.0 / factor) for x, factor in zip(vector, scale, strict=True)))
 
-    if shape == "mesh":
-        distance, normal = target.bvh.first_hit(store, own._replace(start=unscaled(own.start), way=unscaled(own.way)))
-        return Hit(distance, axes.apply(unscaled(normal)))
-    distance, normal = (
-        hit_on_height_field(target.terrain, size.z, store, own)
-        if shape == "hfield"
-        else hit_on_primitive(shape, size, own)
-    )
-    return Hit(distance, axes.apply(normal))
+    hit = bvh.first_hit(store, ray._replace(origin=unscaled(ray.origin), direction=unscaled(ray.direction)))
+    return Hit(hit.distance, unscaled(hit.normal))  # Normals transform by the inverse transpose.
 
 
-def in_reach(placed: Placed, ray: Ray) -> K.Condition:
-    """Whether the ray, of unit speed, may meet the sphere around a target."""
-    offset = placed.centre - ray.start
-    along = K.clip(offset.dot(ray.way), 0.0, ray.far)
-    miss = offset - ray.way * along
-    return miss.dot(miss) <= placed.radius * placed.radius
+def meets_bounding_sphere(placement: TargetPlacement, ray: Ray) -> Condition:
+    """Return whether a ray, whose direction must be a unit vector, meets the sphere around a target."""
+    offset = placement.centre - ray.origin
+    nearest = K.clip(offset.dot(ray.direction), 0.0, ray.far)
+    miss = offset - ray.direction * nearest
+    return miss.dot(miss) <= placement.radius * placement.radius
