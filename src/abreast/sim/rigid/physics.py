@@ -38,6 +38,7 @@ from abreast.sim.rigid.unsupported import refusal, unsupported
 from abreast.sim.sensors.mjcf_sensors import MjcfSensors
 from abreast.sim.sensors.rays.rangefinder import Rangefinders
 from abreast.sim.sensors.rays.sampler import RaySampler
+from abreast.sim.sensors.rays.targets import RayAssets
 from abreast.sim.sensors.sampler import Sampler, TracedSampler
 from abreast.sim.sensors.sensor import LinkSensor, Sensor, checked_sensors
 from abreast.sim.sensors.settings import RaySensor
@@ -258,7 +259,7 @@ class RigidPhysics(Physics):
             )
 
     def samplers(self, state: State, real: K.DType) -> dict[str, Sampler]:
-        ray_assets: dict[Any, Any] = {}
+        ray_assets = RayAssets()
         return {
             name: RaySampler(name, sensor, state, self.rigid_model, ray_assets)
             if isinstance(sensor, RaySensor)

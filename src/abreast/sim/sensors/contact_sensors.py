@@ -8,7 +8,7 @@ from typing import Any
 import mujoco
 
 import abreast.kernel as K
-from abreast.geometry.rays import primitive_interval
+from abreast.geometry.shapes.primitives import PRIMITIVES
 from abreast.geometry.spatial import Spatial
 from abreast.geometry.vector import TINY, Vec3, X, Y, chosen
 from abreast.kernel import Scalar
@@ -66,7 +66,7 @@ class ContactSensors:
         local = map(
             self._motion.from_origin(marker).rotation.apply_transposed, (self._from(marker, reading), direction)
         )
-        return primitive_interval(shape, Vec3(*self._mj.site_size[site].tolist()), *local)
+        return PRIMITIVES[shape](Vec3(*self._mj.site_size[site].tolist())).ray_interval(*local)
 
     def touch(self, site: int) -> Scalar:
         """Return the sum of the normal forces of those contacts of a site's link whose normal meets the site."""
