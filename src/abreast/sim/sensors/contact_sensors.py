@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 import mujoco
 
 import abreast.kernel as K
-from abreast.geometry.rays import primitive_interval
+from abreast.geometry.shapes.primitives import PRIMITIVES
 from abreast.geometry.spatial import Spatial
 from abreast.geometry.vector import TINY, Vec3, X, Y, chosen
 from abreast.kernel import Scalar
@@ -208,7 +208,7 @@ class ContactSensors:
         shape = member(mujoco.mjtGeom, self._mj.site_type[site])
         size = Vec3(*self._mj.site_size[site].tolist())
         to_site_axes = self._motion.from_origin(marker).rotation.apply_transposed
-        return primitive_interval(shape, size, to_site_axes(self._to_contact(marker, reading)), to_site_axes(direction))
+        return PRIMITIVES[shape](size).ray_interval(to_site_axes(self._to_contact(marker, reading)), to_site_axes(direction))
 
 
 def _sign(has_first_geom: bool, has_second_geom: bool) -> float:

@@ -114,7 +114,7 @@ class ContactRows(RowSet):
                 sign=1.0 if pair.moving[1] else -1.0,
                 margin=pair.margin,
                 solver=pair.solver_parameters,
-                friction_damping=pair.friction_damper,
+                friction_damping=pair.friction_damping,
                 links=[link_rows.setdefault(link, len(link_rows)) for link in moving],
                 frictions=[friction_rows.setdefault(source, len(friction_rows)) for source in pair.frictions],
                 extra_inverse_inertia=_extra_inverse_inertia(model, pair),
