@@ -13,8 +13,8 @@ from abreast import cli
 from abreast.cli.dispatch import COMMANDS
 from abreast.learn.adapters import rsl_rl, sb3
 from abreast.plan import kinodynamic, tamp
-from abreast.sim.rigid.components import ComponentView
-from abreast.sim.rigid.loads import AppliedLoads
+from abreast.sim.rigid.components.base import ComponentView
+from abreast.sim.rigid.components.loads import AppliedLoads
 from abreast.sim.rigid.queries import RigidQueries
 from abreast.sim.rigid.traced_world import RigidWorld
 from abreast.tasks import catalogue, terms, transfer

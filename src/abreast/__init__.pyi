@@ -57,7 +57,7 @@ from .plan.tamp.problem import Grasp as Grasp, Gripper as Gripper, Item as Item,
 from .plan.trajopt.move import Move as Move
 from .rendering.camera import Camera as Camera
 from .sim.physics import Physics as Physics
-from .sim.rigid.components import (
+from .sim.rigid.components.base import (
     Actuator as Actuator,
     ConstraintRow as ConstraintRow,
     Force as Force,
@@ -66,13 +66,13 @@ from .sim.rigid.components import (
 from .sim.rigid.differentiable import Dynamics as Dynamics
 from .sim.rigid.physics import RigidPhysics as RigidPhysics
 from .sim.sensors.imu import Imu as Imu
-from .sim.sensors.sensor import LinkSensor as LinkSensor, Sensor as Sensor
-from .sim.sensors.settings import (
+from .sim.sensors.ray_sensors import (
     HeightScan as HeightScan,
     Lidar as Lidar,
     RangeFinder as RangeFinder,
     RayCamera as RayCamera,
 )
+from .sim.sensors.sensor import LinkSensor as LinkSensor, Sensor as Sensor
 from .sim.sim import Sim as Sim
 from .sim.snapshot import Snapshot as Snapshot
 from .sim.state import Field as Field

@@ -19,7 +19,7 @@ from abreast.model.robots.extensions import RotorConstants, extensions
 from abreast.plan.collision.bounds.tightness import tightness
 from abreast.plan.collision.parts import parts_of
 from abreast.plan.collision.self_collision import ignored_pairs
-from abreast.sim.mjcf_names import member
+from abreast.sim.mjcf_names import enum_name
 from abreast.sim.rigid.physics import RigidPhysics
 from abreast.sim.sim import Sim
 
@@ -88,7 +88,7 @@ def _print_actuators_and_sensors(model: Model, mj_model: mujoco.MjModel) -> None
         ["Rotor", "Spin", "Thrust: a, k", "Torque: a, k", "Lag, s", "Speeds, rad/s"], _rotor_rows(model, mj_model)
     )
     sensors = [mj_model.sensor(index) for index in range(mj_model.nsensor)]
-    sensor_rows = [[sensor.name, member(mujoco.mjtSensor, sensor.type[0]), sensor.dim[0]] for sensor in sensors]
+    sensor_rows = [[sensor.name, enum_name(mujoco.mjtSensor, sensor.type[0]), sensor.dim[0]] for sensor in sensors]
     _print_table(["Sensor", "Kind", "Size"], sensor_rows)
 
 

@@ -16,10 +16,10 @@ from abreast.env.world import ProbedWorld, World
 from abreast.errors import AbreastError, unknown_name, whole_number
 from abreast.model.model import Model
 from abreast.sim.physics import Physics
-from abreast.sim.rigid.components import Component
+from abreast.sim.rigid.components.base import Component
 from abreast.sim.rigid.physics import MAX_CONTACTS, as_physics
+from abreast.sim.sensors.ray_sensors import RaySensor
 from abreast.sim.sensors.sensor import Sensor, checked_sensors
-from abreast.sim.sensors.settings import RaySensor
 
 Term = Callable[[World], Any]
 Range = tuple[float, float]  # the lower end first

@@ -21,7 +21,7 @@ from abreast.plan.collision.signed_distance_field import SignedDistanceField
 from abreast.plan.scene import Scene, checked_scene
 from abreast.sim.batch import WorldBatch
 from abreast.sim.physics import Physics
-from abreast.sim.rigid.components import Component
+from abreast.sim.rigid.components.base import Component
 from abreast.sim.rigid.physics import MAX_CONTACTS, as_physics
 from abreast.sim.sim import Sim
 from abreast.sim.state import State

@@ -14,7 +14,7 @@ from abreast.kernel.lang.dtypes import as_real
 from abreast.model.model import Model
 from abreast.sim.batch import WorldBatch
 from abreast.sim.physics import Physics
-from abreast.sim.rigid.components import Component
+from abreast.sim.rigid.components.base import Component
 from abreast.sim.rigid.physics import MAX_CONTACTS, as_physics
 from abreast.sim.sensors.mounted import Reading
 from abreast.sim.sensors.sensor import Sensor

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from abreast.sim.sensors.settings import RayCamera, RaySensor
+from abreast.sim.sensors.ray_sensors import RayCamera, RaySensor
 from abreast.view.sources import Simulation
 
 if TYPE_CHECKING:

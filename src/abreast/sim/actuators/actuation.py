@@ -10,10 +10,10 @@ from abreast.kernel import Scalar
 from abreast.sim.actuators.commands import VehicleCommands
 from abreast.sim.actuators.delays import ControlDelays
 from abreast.sim.actuators.laws import ActuatorLaws
-from abreast.sim.mjcf_names import member
-from abreast.sim.rigid.components import Actuator, ComponentView
-from abreast.sim.rigid.coordinates import ScalarForce, joint_loads, rate_of
-from abreast.sim.rigid.loads import Actuation, AppliedLoads
+from abreast.sim.mjcf_names import enum_name
+from abreast.sim.rigid.components.base import Actuator, ComponentView
+from abreast.sim.rigid.components.loads import Actuation, AppliedLoads
+from abreast.sim.rigid.kinematics.coordinates import ScalarForce, joint_loads, rate_of
 from abreast.sim.rigid.model import RigidModel
 from abreast.sim.state import Field, Parameters, State
 
@@ -106,7 +106,7 @@ def actuators_on(model: RigidModel, kind: str, target: int) -> list[int]:
     return [
         k
         for k in range(mj.nu)
-        if mj.actuator_trnid[k, 0] == target and member(mujoco.mjtTrn, mj.actuator_trntype[k]).startswith(kind)
+        if mj.actuator_trnid[k, 0] == target and enum_name(mujoco.mjtTrn, mj.actuator_trntype[k]).startswith(kind)
     ]
 
 

@@ -12,10 +12,10 @@ from abreast.control.flight import LEVELS, ControlledAirframe, ControlledRotor, 
 from abreast.errors import AbreastError, unknown_name
 from abreast.geometry.vector import Mat3, Vec3
 from abreast.kernel import Scalar
-from abreast.sim.mjcf_names import label
-from abreast.sim.rigid.fleet import Airframe, Fleet, WheeledBase
+from abreast.sim.mjcf_names import element_label
+from abreast.sim.rigid.components.fleet import Airframe, Fleet, WheeledBase
+from abreast.sim.rigid.kinematics.motion import Motion
 from abreast.sim.rigid.model import RigidModel
-from abreast.sim.rigid.motion import Motion
 
 _NAMED_CONTROLLERS = {
     **{level: Flight(level) for level in LEVELS},
@@ -50,7 +50,7 @@ class VehicleCommands:
         self._commanded += [wheel for drive in self._drives for wheel in drive.wheels]
         self._direct = [k for k in range(len(actuator_names)) if k not in self._commanded]
         if self._commanded and model.mujoco.actuator_delay.any():
-            delayed = label(model.mujoco, "actuator", np.flatnonzero(model.mujoco.actuator_delay)[0])
+            delayed = element_label(model.mujoco, "actuator", np.flatnonzero(model.mujoco.actuator_delay)[0])
             raise AbreastError(f"control= cannot go with the delay on {delayed}. Drop one.")
 
         columns: list[tuple[int, Sequence[str]]] = [

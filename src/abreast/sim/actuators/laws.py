@@ -12,9 +12,9 @@ from abreast.geometry.vector import TINY, dot
 from abreast.kernel import Scalar
 from abreast.sim.actuators.muscles import Muscle, muscle_activation_rate
 from abreast.sim.actuators.transmissions import servo_period, transmission
-from abreast.sim.mjcf_names import member
-from abreast.sim.rigid.components import ComponentView
-from abreast.sim.rigid.coordinates import Coordinate
+from abreast.sim.mjcf_names import enum_name
+from abreast.sim.rigid.components.base import ComponentView
+from abreast.sim.rigid.kinematics.coordinates import Coordinate
 from abreast.sim.rigid.model import RigidModel
 
 ReadParameter = Callable[..., Any]  # It takes a parameter's name and indices, and returns this world's value.
@@ -35,7 +35,7 @@ class ActuatorLaw:
         self.act_index = int(mj.actuator_actadr[index])
         group = int(mj.actuator_group[index])
         self.disabled = 0 <= group <= 30 and bool(mj.opt.disableactuator >> group & 1)
-        self._dynamics = member(mujoco.mjtDyn, mj.actuator_dyntype[index])
+        self._dynamics = enum_name(mujoco.mjtDyn, mj.actuator_dyntype[index])
         self._period = servo_period(model, index)
 
     def coordinate(self, view: ComponentView) -> Coordinate:
@@ -86,7 +86,7 @@ class ActuatorLaw:
         return gain * signal + bias, gain_slope * signal + bias_slope
 
     def _gain(self, gainprm: Sequence[Scalar], length: Scalar, velocity: Scalar) -> tuple[Scalar, Scalar]:
-        match member(mujoco.mjtGain, self._model.mujoco.actuator_gaintype[self.index]):
+        match enum_name(mujoco.mjtGain, self._model.mujoco.actuator_gaintype[self.index]):
             case "muscle":
                 return self._muscle(gainprm).gain(length, velocity)
             case "affine":
@@ -94,7 +94,7 @@ class ActuatorLaw:
         return gainprm[0], 0.0
 
     def _bias(self, biasprm: Sequence[Scalar], length: Scalar, velocity: Scalar) -> tuple[Scalar, Scalar]:
-        match member(mujoco.mjtBias, self._model.mujoco.actuator_biastype[self.index]):
+        match enum_name(mujoco.mjtBias, self._model.mujoco.actuator_biastype[self.index]):
             case "muscle":
                 return self._muscle(biasprm).bias(length), 0.0
             case "affine":

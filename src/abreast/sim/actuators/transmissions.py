@@ -7,21 +7,21 @@ import mujoco
 from abreast.geometry.rotation import Quat
 from abreast.geometry.spatial import Spatial
 from abreast.geometry.vector import Vec3, dot
-from abreast.sim.mjcf_names import member
-from abreast.sim.rigid.coordinates import Coordinate, combined, scaled
+from abreast.sim.mjcf_names import enum_name
+from abreast.sim.rigid.kinematics.coordinates import Coordinate, linear_combination, scaled_wrenches
+from abreast.sim.rigid.kinematics.motion import Motion
 from abreast.sim.rigid.model import RigidModel
-from abreast.sim.rigid.motion import Motion
 
 
 def transmission(model: RigidModel, actuator: int, motion: Motion, tendons: list[Coordinate]) -> Coordinate:
     """Return an actuator's length and its gradient, which are MuJoCo's `actuator_length` and `actuator_moment`."""
     mj = model.mujoco
-    kind = member(mujoco.mjtTrn, mj.actuator_trntype[actuator])
+    kind = enum_name(mujoco.mjtTrn, mj.actuator_trntype[actuator])
     gear = mj.actuator_gear[actuator].tolist()
     target, reference_site = mj.actuator_trnid[actuator].tolist()
     if kind == "tendon":
         length, gradient, wrenches = tendons[target]
-        return Coordinate(gear[0] * length, combined((gear[0], gradient)), scaled(wrenches, gear[0]))
+        return Coordinate(gear[0] * length, linear_combination((gear[0], gradient)), scaled_wrenches(wrenches, gear[0]))
     if kind == "site":
         return _site_transmission(model, motion, target, reference_site, Vec3(*gear[:3]), Vec3(*gear[3:]))
     joint = model.tree.joints[target]
@@ -58,7 +58,7 @@ def _site_transmission(
     rotation_vector = (motion.orientation(base).inverse() @ motion.orientation(target)).log()
     translation = R_world_base.apply_transposed(motion.separation(target, base))
     length = force.dot(translation) + torque.dot(rotation_vector)
-    gradient = combined(
+    gradient = linear_combination(
         (1.0, motion.gradient(target.link, on_target, apart_from=base.link)),
         (-1.0, motion.gradient(base.link, on_base, apart_from=target.link)),
     )
@@ -72,14 +72,14 @@ def servo_period(model: RigidModel, actuator: int) -> float:
     """
     mj = model.mujoco
     is_position_servo = (
-        member(mujoco.mjtGain, mj.actuator_gaintype[actuator]) == "fixed"
-        and member(mujoco.mjtBias, mj.actuator_biastype[actuator]) == "affine"
-        and member(mujoco.mjtDyn, mj.actuator_dyntype[actuator]) in ("none", "integrator")
+        enum_name(mujoco.mjtGain, mj.actuator_gaintype[actuator]) == "fixed"
+        and enum_name(mujoco.mjtBias, mj.actuator_biastype[actuator]) == "affine"
+        and enum_name(mujoco.mjtDyn, mj.actuator_dyntype[actuator]) in ("none", "integrator")
         and mj.actuator_gainprm[actuator, 0] == -mj.actuator_biasprm[actuator, 1]
     )
     if not is_position_servo:
         return 0.0
-    kind = member(mujoco.mjtTrn, mj.actuator_trntype[actuator])
+    kind = enum_name(mujoco.mjtTrn, mj.actuator_trntype[actuator])
     gear = mj.actuator_gear[actuator].tolist()
     target, reference_site = mj.actuator_trnid[actuator].tolist()
     if kind == "site" and reference_site >= 0 and not any(gear[:3]):

@@ -7,9 +7,9 @@ from abreast.geometry.vector import TINY
 from abreast.kernel import Scalar
 from abreast.model.robots.rotors import ThrustCurve
 from abreast.sim.actuators.laws import ActuatorLaw, ActuatorLaws, ReadParameter
-from abreast.sim.rigid.components import ComponentView
-from abreast.sim.rigid.coordinates import Coordinate
-from abreast.sim.rigid.fleet import Fleet, MountedRotor
+from abreast.sim.rigid.components.base import ComponentView
+from abreast.sim.rigid.components.fleet import Fleet, MountedRotor
+from abreast.sim.rigid.kinematics.coordinates import Coordinate
 from abreast.sim.rigid.model import RigidModel
 
 

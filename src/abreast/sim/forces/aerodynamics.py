@@ -14,9 +14,9 @@ from abreast.geometry.vector import Vec3
 from abreast.kernel import Scalar
 from abreast.model.robots.rotors import ThrustCurve
 from abreast.sim.forces.wind import WindForce
-from abreast.sim.rigid.components import ComponentView
-from abreast.sim.rigid.fleet import Airframe, Fleet
-from abreast.sim.rigid.loads import Actuation, AppliedLoads
+from abreast.sim.rigid.components.base import ComponentView
+from abreast.sim.rigid.components.fleet import Airframe, Fleet
+from abreast.sim.rigid.components.loads import Actuation, AppliedLoads
 from abreast.sim.rigid.model import Marker, RigidModel
 
 _LOWEST_HEIGHT = 0.038 / 0.0231  # in rotor radii above the floor. Below it, ground effect grows no more.

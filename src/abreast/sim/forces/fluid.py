@@ -16,9 +16,9 @@ from abreast.geometry.spatial import Spatial, Transform
 from abreast.geometry.vector import TINY, Vec3, X, dot
 from abreast.kernel import Scalar
 from abreast.sim.forces.wind import WindForce
-from abreast.sim.rigid.components import ComponentView
+from abreast.sim.rigid.components.base import ComponentView
+from abreast.sim.rigid.components.loads import AppliedLoads
 from abreast.sim.rigid.inertia import principal_frame
-from abreast.sim.rigid.loads import AppliedLoads
 from abreast.sim.rigid.model import Marker, RigidModel
 from abreast.sim.state import Parameters
 

@@ -2,9 +2,9 @@
 
 from abreast.geometry.spatial import Spatial
 from abreast.geometry.vector import Vec3, X, Z
-from abreast.sim.rigid.components import ComponentView, Force
+from abreast.sim.rigid.components.base import ComponentView, Force
+from abreast.sim.rigid.components.loads import AppliedLoads
 from abreast.sim.rigid.inertia import local_inertias
-from abreast.sim.rigid.loads import AppliedLoads
 
 
 class OrbitalForces(Force):

@@ -1,9 +1,9 @@
 """The sideways grip of a wheeled robot's tyres."""
 
 import abreast.kernel as K
-from abreast.sim.rigid.components import ComponentView, Force
-from abreast.sim.rigid.fleet import Fleet
-from abreast.sim.rigid.loads import AppliedLoads
+from abreast.sim.rigid.components.base import ComponentView, Force
+from abreast.sim.rigid.components.fleet import Fleet
+from abreast.sim.rigid.components.loads import AppliedLoads
 
 _GRAVITY = 9.81
 

@@ -6,7 +6,7 @@ import numpy as np
 
 import abreast.kernel as K
 from abreast.geometry.vector import Vec3
-from abreast.sim.rigid.components import ComponentView, Force
+from abreast.sim.rigid.components.base import ComponentView, Force
 from abreast.sim.rigid.model import RigidModel
 
 _NO_GUST = (0.0, 0.0, 0.0, 1.0, 0.0)  # three standard deviations in m/s, a correlation time in seconds, and a seed

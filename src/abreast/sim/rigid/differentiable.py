@@ -13,15 +13,15 @@ from abreast.model.model import Model, require_model
 from abreast.sim.actuators.actuation import ModelActuators
 from abreast.sim.actuators.commands import VehicleCommands
 from abreast.sim.actuators.vehicle_actuators import actuator_laws
-from abreast.sim.rigid.builtin_components import builtin_components
-from abreast.sim.rigid.component_list import ComponentList
-from abreast.sim.rigid.components import ComponentView
+from abreast.sim.rigid.components.base import ComponentView
+from abreast.sim.rigid.components.builtin import builtin_components
+from abreast.sim.rigid.components.component_list import ComponentList
+from abreast.sim.rigid.components.fleet import Fleet
 from abreast.sim.rigid.constraints.costs import RowBlock
 from abreast.sim.rigid.constraints.equalities import equality_blocks
-from abreast.sim.rigid.coordinates import rate_of
-from abreast.sim.rigid.fleet import Fleet
+from abreast.sim.rigid.kinematics.coordinates import rate_of
+from abreast.sim.rigid.kinematics.motion import Motion
 from abreast.sim.rigid.model import RigidModel
-from abreast.sim.rigid.motion import Motion
 from abreast.sim.rigid.smooth import SmoothDynamics, smooth_dynamics
 from abreast.sim.rigid.unsupported import refusal, unsupported_features
 from abreast.sim.state import Parameters

@@ -6,13 +6,13 @@ from typing import NamedTuple
 import abreast.kernel as K
 from abreast.kernel import Scalar
 from abreast.sim.rigid.collision.collision_model import CollisionModel
-from abreast.sim.rigid.collision.detection import Collision, ContactList
-from abreast.sim.rigid.component_list import ComponentList
-from abreast.sim.rigid.components import ComponentView
+from abreast.sim.rigid.collision.detection import CollisionDetection, ContactList
+from abreast.sim.rigid.components.base import ComponentView
+from abreast.sim.rigid.components.component_list import ComponentList
 from abreast.sim.rigid.constraints.contact_rows import ContactRows, EllipticRows, PyramidalRows, moving_links
 from abreast.sim.rigid.constraints.rows import ContactLinks, MotionTables, RowSet
+from abreast.sim.rigid.kinematics.motion import Motion, motion_of
 from abreast.sim.rigid.model import RigidModel
-from abreast.sim.rigid.motion import Motion, motion_of
 from abreast.sim.rigid.smooth import SmoothDynamics, smooth_dynamics
 from abreast.sim.rigid.solver.closed_form import ClosedFormRows, ClosedFormSolver
 from abreast.sim.rigid.solver.newton import solve_newton
@@ -67,7 +67,7 @@ class ForwardDynamics(NamedTuple):
         smooth = smooth_dynamics(view, self.components, state.ctrl[K.index()])
 
         # Collision detection.
-        collision = Collision(model, self.collision, state, motion.frames)
+        collision = CollisionDetection(model, self.collision, state, motion.frames)
 
         # The constraints' rows.
         weld_roots = (model.tree.weld_roots[link] for pair in self.collision.pairs for link in moving_links(pair))

@@ -10,7 +10,7 @@ from abreast.geometry.spatial import MassProperties, Spatial
 from abreast.geometry.vector import Vec3, X, Y, Z
 from abreast.kernel import Scalar
 from abreast.model.kinematics.tree import KinematicTree
-from abreast.sim.rigid.motion import Motion
+from abreast.sim.rigid.kinematics.motion import Motion
 from abreast.sim.rigid.tree_matrix import Entries
 
 

@@ -15,7 +15,7 @@ from abreast.geometry.spatial import Transform
 from abreast.kernel import Scalar
 from abreast.model.io.from_mujoco import tree_of
 from abreast.model.model import Model
-from abreast.sim.mjcf_names import member
+from abreast.sim.mjcf_names import enum_name
 from abreast.sim.rigid.constraints.impedance import SolverParameters
 from abreast.sim.sensors.sensor import LinkSensor
 
@@ -57,16 +57,16 @@ class RigidModel:
         self.mujoco = mj = copy.copy(model.source.compiled)
         self.tree = tree_of(mj)
         self.timestep = float(mj.opt.timestep)
-        self.cone = member(mujoco.mjtCone, mj.opt.cone)
-        self.integrator = member(mujoco.mjtIntegrator, mj.opt.integrator)
+        self.cone = enum_name(mujoco.mjtCone, mj.opt.cone)
+        self.integrator = enum_name(mujoco.mjtIntegrator, mj.opt.integrator)
         if contact == "closed_form" and self.integrator == "rk4":
             self.integrator = "euler"  # Closed-form contact forces are impulses over one whole step.
         # PGS and CG seek the same optimum as Newton's method, but their limits would mean something else to it.
         self.solver = SolverOptions()
-        if member(mujoco.mjtSolver, mj.opt.solver) == "newton":
+        if enum_name(mujoco.mjtSolver, mj.opt.solver) == "newton":
             self.solver = SolverOptions(*(getattr(mj.opt, name) for name in SolverOptions._fields))
         self.min_time_constant = 2 * self.timestep if self.enabled("refsafe") else 0.0
-        self.shapes = [member(mujoco.mjtGeom, kind) for kind in mj.geom_type]
+        self.shapes = [enum_name(mujoco.mjtGeom, kind) for kind in mj.geom_type]
         self.mocap_links = np.flatnonzero(mj.body_mocapid >= 0).tolist()
         self.mocap_names = tuple(self.tree.links[link].name for link in self.mocap_links)
         self.geom_names = tuple(mj.geom(k).name or f"geom{k}" for k in range(mj.ngeom))

@@ -16,32 +16,32 @@ from abreast.sim.actuators.actuation import ModelActuators
 from abreast.sim.actuators.commands import VehicleCommands
 from abreast.sim.actuators.vehicle_actuators import actuator_laws
 from abreast.sim.physics import Physics, checksum, common_fields
-from abreast.sim.rigid.builtin_components import builtin_components
 from abreast.sim.rigid.collision.collision_model import CollisionModel
 from abreast.sim.rigid.collision.pairs import unsupported_pairs
 from abreast.sim.rigid.compensated_sum import compensate, compensated_coordinates
-from abreast.sim.rigid.component_list import ComponentList
-from abreast.sim.rigid.components import Component, ComponentView
+from abreast.sim.rigid.components.base import Component, ComponentView
+from abreast.sim.rigid.components.builtin import builtin_components
+from abreast.sim.rigid.components.component_list import ComponentList
+from abreast.sim.rigid.components.fleet import Fleet
 from abreast.sim.rigid.constraints.invweight import (
     INERTIAL_PARAMETERS,
     inverse_inertia_arrays,
     refresh_inverse_inertias,
 )
-from abreast.sim.rigid.fleet import Fleet
 from abreast.sim.rigid.forward import ForwardDynamics, ForwardResult, StageInput
 from abreast.sim.rigid.integrators import euler, runge_kutta
+from abreast.sim.rigid.kinematics.motion import motion_of
 from abreast.sim.rigid.model import RigidModel
-from abreast.sim.rigid.motion import motion_of
 from abreast.sim.rigid.queries import RigidQueries
 from abreast.sim.rigid.traced_world import RigidWorld, SolvedRigidWorld
 from abreast.sim.rigid.unsupported import refusal, unsupported_features
 from abreast.sim.sensors.mjcf_sensors import MjcfSensors
+from abreast.sim.sensors.ray_sensors import RaySensor
 from abreast.sim.sensors.rays.rangefinder import Rangefinders
 from abreast.sim.sensors.rays.sampler import RaySampler
 from abreast.sim.sensors.rays.targets import RayAssets
 from abreast.sim.sensors.sampler import Sampler, TracedSampler
 from abreast.sim.sensors.sensor import LinkSensor, Sensor, checked_sensors
-from abreast.sim.sensors.settings import RaySensor
 from abreast.sim.state import Field, Parameters, State
 from abreast.sim.views import ThreadGuard
 

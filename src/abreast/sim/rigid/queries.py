@@ -8,7 +8,7 @@ from abreast.geometry.pose import Pose
 from abreast.model.model import Model
 from abreast.sim.rigid.constraints.contact_forces import ContactLister, Contacts
 from abreast.sim.rigid.forward import ForwardDynamics
-from abreast.sim.rigid.motion import Motion, Velocity, motion_of
+from abreast.sim.rigid.kinematics.motion import Motion, Velocity, motion_of
 from abreast.sim.rigid.traced_world import net_contact_force
 from abreast.sim.state import State
 from abreast.sim.views import ThreadGuard

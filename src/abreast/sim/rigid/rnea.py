@@ -11,7 +11,7 @@ from abreast.geometry.vector import Vec3
 from abreast.kernel import Scalar
 from abreast.model.kinematics.forward_kinematics import Frames
 from abreast.sim.rigid.inertia import centre_of_mass
-from abreast.sim.rigid.motion import Motion
+from abreast.sim.rigid.kinematics.motion import Motion
 from abreast.sim.state import Parameters
 
 

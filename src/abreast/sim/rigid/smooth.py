@@ -6,14 +6,14 @@ from typing import NamedTuple
 from abreast.geometry.spatial import Spatial
 from abreast.kernel import Scalar
 from abreast.sim.forces.passive import gravity, gravity_compensation, passive_joint_forces
-from abreast.sim.rigid.component_list import ComponentList
-from abreast.sim.rigid.components import ComponentView
-from abreast.sim.rigid.coordinates import Coordinate, ScalarForce, joint_loads
+from abreast.sim.rigid.components.base import ComponentView
+from abreast.sim.rigid.components.component_list import ComponentList
+from abreast.sim.rigid.components.loads import Actuation, AppliedLoads
 from abreast.sim.rigid.free_bodies import lone_bodies, lone_mass_entries, plus_lone_forces
 from abreast.sim.rigid.inertia import local_inertias, mass_matrix
-from abreast.sim.rigid.loads import Actuation, AppliedLoads
+from abreast.sim.rigid.kinematics.coordinates import Coordinate, ScalarForce, joint_loads
+from abreast.sim.rigid.kinematics.tendons import passive_tendon_forces, tendon_coordinates
 from abreast.sim.rigid.rnea import bias_accelerations, inertial_and_applied_forces
-from abreast.sim.rigid.tendons import passive_tendon_forces, tendon_coordinates
 from abreast.sim.rigid.tree_matrix import TreeMatrix
 
 

@@ -18,8 +18,8 @@ from abreast.sim.rigid.collision.collision_model import CollisionModel
 from abreast.sim.rigid.constraints.contact_forces import read_contacts
 from abreast.sim.rigid.forward import ForwardResult
 from abreast.sim.rigid.inertia import principal_frame
+from abreast.sim.rigid.kinematics.motion import Motion, Velocity, motion_of
 from abreast.sim.rigid.model import RigidModel
-from abreast.sim.rigid.motion import Motion, Velocity, motion_of
 from abreast.sim.state import Parameters, State
 from abreast.sim.world import DeclaresParameters, TracedWorld
 

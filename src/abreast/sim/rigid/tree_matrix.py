@@ -16,7 +16,7 @@ from abreast.sim.rigid.crba import LinkMatrix, crba
 Entries = Mapping[tuple[int, int], Scalar]  # The keys are (row, column), with column ≤ row.
 
 
-def rounding() -> float:
+def machine_epsilon() -> float:
     """Return the machine epsilon of the kernel's floats, which is the gap between 1 and the next number."""
     return 2.0**-23 if K.real() is K.float32 else 2.0**-52
 
@@ -61,7 +61,7 @@ class TreeMatrix:
         """Return the sum of the diagonal."""
         return sum(row[i] for i, row in enumerate(self.rows))
 
-    def factor(self) -> "Factor":
+    def factor(self) -> "TreeFactors":
         """Return the factors Lᵀ D L (Featherstone 2008, section 6.5).
 
         Elimination runs from the leaves to the root, which causes no fill-in where the sparsity is a tree's.
@@ -70,17 +70,17 @@ class TreeMatrix:
         inverse_pivots: list[Scalar] = [0.0] * len(rows)
         for k in reversed(range(len(rows))):
             # Beside a very stiff contact, rounding can take a pivot to zero or below, so each pivot has a floor.
-            inverse_pivots[k] = 1.0 / K.clip(rows[k].pop(k), self.rows[k][k] * rounding())
+            inverse_pivots[k] = 1.0 / K.clip(rows[k].pop(k), self.rows[k][k] * machine_epsilon())
             multipliers = {i: entry * inverse_pivots[k] for i, entry in rows[k].items()}
             for i, multiplier in multipliers.items():
                 for j in multipliers:
                     if j <= i:
                         rows[i][j] = rows[i].get(j, 0.0) - multiplier * rows[k][j]
             rows[k] = multipliers
-        return Factor(rows, inverse_pivots)
+        return TreeFactors(rows, inverse_pivots)
 
 
-class Factor:
+class TreeFactors:
     """The factors of a `TreeMatrix` A = Lᵀ D L, where L is unit lower triangular and D is diagonal."""
 
     def __init__(self, lower: list[dict[int, Scalar]], inverse_pivots: list[Scalar]) -> None:

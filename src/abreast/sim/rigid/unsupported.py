@@ -7,7 +7,7 @@ import numpy as np
 
 from abreast.errors import AbreastError
 from abreast.sim.messages import listed
-from abreast.sim.mjcf_names import label, member
+from abreast.sim.mjcf_names import element_label, enum_name
 
 _MAX_DOFS = 256
 
@@ -87,38 +87,40 @@ def unsupported_features(model: mujoco.MjModel) -> Iterator[str]:
 def _unsupported_elements(model: mujoco.MjModel) -> Iterator[str]:
     for count_name, kind in _ZERO_COUNTS.items():
         if count := getattr(model, count_name):
-            yield f"<{kind}> elements: {listed([label(model, kind, k) for k in range(count)])}"
+            yield f"<{kind}> elements: {listed([element_label(model, kind, k) for k in range(count)])}"
     for k, (start, count) in enumerate(zip(model.tendon_adr, model.tendon_num, strict=True)):
-        path = " ".join(member(mujoco.mjtWrap, kind) for kind in model.wrap_type[start : start + count])
+        path = " ".join(enum_name(mujoco.mjtWrap, kind) for kind in model.wrap_type[start : start + count])
         if "spool" in path or "cylinder cylinder" in path:
-            yield f"a spool or a chain of wrapping geoms on {label(model, 'tendon', k)}"
+            yield f"a spool or a chain of wrapping geoms on {element_label(model, 'tendon', k)}"
     for array_name, (kind, feature) in _ZERO_ARRAYS.items():
-        if elements := [label(model, kind, k) for k, row in enumerate(getattr(model, array_name)) if np.any(row)]:
+        if elements := [
+            element_label(model, kind, k) for k, row in enumerate(getattr(model, array_name)) if np.any(row)
+        ]:
             yield f"{feature} on {listed(elements)}"
 
 
 def _unsupported_actuators(model: mujoco.MjModel) -> Iterator[str]:
     for attribute, (enum, modelled) in _ACTUATOR_CHOICES.items():
-        choices = [member(enum, value) for value in getattr(model, f"actuator_{attribute}")]
+        choices = [enum_name(enum, value) for value in getattr(model, f"actuator_{attribute}")]
         for refused in sorted(set(choices) - set(modelled)):
-            actuators = [label(model, "actuator", k) for k, choice in enumerate(choices) if choice == refused]
+            actuators = [element_label(model, "actuator", k) for k, choice in enumerate(choices) if choice == refused]
             yield f'{attribute}="{refused}" on {listed(actuators)}'
     for k in np.flatnonzero((model.actuator_ctrlnum != 1) | (model.actuator_outnum != 1)).tolist():
-        yield f"an actuator with other than one input and one output: {label(model, 'actuator', k)}"
+        yield f"an actuator with other than one input and one output: {element_label(model, 'actuator', k)}"
     for k in np.flatnonzero(model.actuator_actnum > 1).tolist():
-        yield f"an actuator with several activations: {label(model, 'actuator', k)}"
+        yield f"an actuator with several activations: {element_label(model, 'actuator', k)}"
 
 
 def _unsupported_sensors(model: mujoco.MjModel) -> Iterator[str]:
     for k in range(model.nsensor):
-        kind = member(mujoco.mjtSensor, model.sensor_type[k])
-        name = label(model, "sensor", k)
-        object_kind = member(mujoco.mjtObj, model.sensor_objtype[k])
-        reference_kind = member(mujoco.mjtObj, model.sensor_reftype[k])
+        kind = enum_name(mujoco.mjtSensor, model.sensor_type[k])
+        name = element_label(model, "sensor", k)
+        object_kind = enum_name(mujoco.mjtObj, model.sensor_objtype[k])
+        reference_kind = enum_name(mujoco.mjtObj, model.sensor_reftype[k])
         attachments = (object_kind, model.sensor_objid[k]), (reference_kind, model.sensor_refid[k])
         camera_modes = [model.cam_mode[index] for element, index in attachments if element == "camera"]
         site_shapes = [
-            member(mujoco.mjtGeom, model.site_type[index]) for element, index in attachments if element == "site"
+            enum_name(mujoco.mjtGeom, model.site_type[index]) for element, index in attachments if element == "site"
         ]
         if kind not in SENSORS:
             yield f"a <{kind}> sensor: {name}"
@@ -132,10 +134,13 @@ def _unsupported_sensors(model: mujoco.MjModel) -> Iterator[str]:
 
 def _unsupported_options(model: mujoco.MjModel) -> Iterator[str]:
     for option, (enum, modelled) in _OPTION_CHOICES.items():
-        if (choice := member(enum, getattr(model.opt, option))) not in modelled:
+        if (choice := enum_name(enum, getattr(model.opt, option))) not in modelled:
             yield f'option {option}="{choice}": choose {" or ".join(modelled)}'
     for bit in range(32):
-        if model.opt.enableflags & 1 << bit and (flag := member(mujoco.mjtEnableBit, 1 << bit)) not in _HARMLESS_FLAGS:
+        if (
+            model.opt.enableflags & 1 << bit
+            and (flag := enum_name(mujoco.mjtEnableBit, 1 << bit)) not in _HARMLESS_FLAGS
+        ):
             yield f'flag {flag}="enable"'
     for name in sorted(set(changed_options(model)) - HONOURED_OPTIONS - HARMLESS_OPTIONS - CCD_OPTIONS):
         yield f"option {name}: leave it at its default"
@@ -149,10 +154,10 @@ def changed_options(model: mujoco.MjModel) -> Iterator[str]:
             yield name
     for bit in range(int(mujoco.mjtDisableBit.mjNDISABLE)):
         if model.opt.disableflags & 1 << bit:
-            yield member(mujoco.mjtDisableBit, 1 << bit)
+            yield enum_name(mujoco.mjtDisableBit, 1 << bit)
 
 
-def rough_search_options(model: mujoco.MjModel) -> Iterator[str]:
+def loose_ccd_options(model: mujoco.MjModel) -> Iterator[str]:
     """Yield the options under which MuJoCo's convex collision detection would find other contacts than abreast's."""
     if model.opt.disableflags & int(mujoco.mjtDisableBit.mjDSBL_NATIVECCD):
         yield 'flag nativeccd="disable"'

@@ -12,13 +12,13 @@ from abreast.geometry.spatial import Spatial
 from abreast.geometry.vector import TINY, Vec3, X, Y, chosen
 from abreast.kernel import Scalar
 from abreast.kernel.lang.pytree import leaves
-from abreast.sim.mjcf_names import member
+from abreast.sim.mjcf_names import enum_name
 from abreast.sim.rigid.collision.collision_model import CollisionModel
 from abreast.sim.rigid.constraints.contact_forces import ContactReading, read_contacts
 from abreast.sim.rigid.constraints.sparse_rows import SparseRows
-from abreast.sim.rigid.coordinates import scaled
 from abreast.sim.rigid.forward import ForwardResult
 from abreast.sim.rigid.inertia import link_inertias
+from abreast.sim.rigid.kinematics.coordinates import scaled_wrenches
 from abreast.sim.rigid.model import Marker, RigidModel
 from abreast.sim.rigid.rnea import applied_wrenches, inertial_wrenches
 from abreast.sim.state import Parameters
@@ -88,11 +88,11 @@ class ContactSensors:
         smooth = self._result.smooth
         wrenches = [*applied_wrenches(self._parameters, self._motion.frames).items(), *smooth.external]
         for scalar_force in (*smooth.tendon_forces, *smooth.actuation.scalar_forces):
-            wrenches += scaled(scalar_force.coordinate.wrenches, scalar_force.force)
+            wrenches += scaled_wrenches(scalar_force.coordinate.wrenches, scalar_force.force)
         for rows, forces in self._result.constraints:
             if isinstance(rows, SparseRows):
                 for k, unit_wrenches in enumerate(rows.wrenches):
-                    wrenches += scaled(unit_wrenches, forces(k)[0])
+                    wrenches += scaled_wrenches(unit_wrenches, forces(k)[0])
         return wrenches
 
     def contact(self, sensor: int) -> list[Scalar]:
@@ -167,8 +167,8 @@ class ContactSensors:
     def _sensed(self, sensor: int) -> Iterator[_MatchedContact]:
         """Trace a loop over a <contact> sensor's contacts. The sign is −1 if the sensor has the geoms in reverse."""
         mj = self._mj
-        first = member(mujoco.mjtObj, mj.sensor_objtype[sensor]), int(mj.sensor_objid[sensor])
-        second = member(mujoco.mjtObj, mj.sensor_reftype[sensor]), int(mj.sensor_refid[sensor])
+        first = enum_name(mujoco.mjtObj, mj.sensor_objtype[sensor]), int(mj.sensor_objid[sensor])
+        second = enum_name(mujoco.mjtObj, mj.sensor_reftype[sensor]), int(mj.sensor_refid[sensor])
 
         def sign_of(a: int, b: int) -> float:
             if self._geom_matches(a, *first) and self._geom_matches(b, *second):
@@ -205,10 +205,12 @@ class ContactSensors:
     def _site_interval(self, site: int, reading: ContactReading, direction: Vec3) -> tuple[Scalar, Scalar]:
         """Return the distances from a contact's point, along `direction`, at which a line enters and leaves a site."""
         marker = self._model.marker("site", site)
-        shape = member(mujoco.mjtGeom, self._mj.site_type[site])
+        shape = enum_name(mujoco.mjtGeom, self._mj.site_type[site])
         size = Vec3(*self._mj.site_size[site].tolist())
         to_site_axes = self._motion.from_origin(marker).rotation.apply_transposed
-        return PRIMITIVES[shape](size).ray_interval(to_site_axes(self._to_contact(marker, reading)), to_site_axes(direction))
+        return PRIMITIVES[shape](size).ray_interval(
+            to_site_axes(self._to_contact(marker, reading)), to_site_axes(direction)
+        )
 
 
 def _sign(has_first_geom: bool, has_second_geom: bool) -> float:

@@ -11,11 +11,11 @@ from abreast.geometry.rotation import Quat
 from abreast.geometry.vector import TINY, Vec3, X
 from abreast.kernel import Scalar
 from abreast.sim.actuators.actuation import actuators_on
-from abreast.sim.mjcf_names import member
+from abreast.sim.mjcf_names import enum_name
 from abreast.sim.rigid.collision.collision_model import CollisionModel
-from abreast.sim.rigid.coordinates import Coordinate, rate_of
 from abreast.sim.rigid.forward import ForwardResult
 from abreast.sim.rigid.inertia import link_inertias, principal_frame
+from abreast.sim.rigid.kinematics.coordinates import Coordinate, rate_of
 from abreast.sim.rigid.model import Marker, RigidModel
 from abreast.sim.sensors.contact_sensors import ContactSensors
 from abreast.sim.state import Parameters, State
@@ -62,9 +62,9 @@ class MjcfSensors:
         """Return all of `sensordata`. `distances` has the rangefinders' values, by the sensors' indices."""
         data: list[Scalar] = []
         for sensor, cutoff in enumerate(self._mj.sensor_cutoff.tolist()):
-            kind = member(mujoco.mjtSensor, self._mj.sensor_type[sensor])
+            kind = enum_name(mujoco.mjtSensor, self._mj.sensor_type[sensor])
             values = [distances[sensor]] if sensor in distances else self._values(kind, sensor)
-            data_type = member(mujoco.mjtDataType, self._mj.sensor_datatype[sensor])
+            data_type = enum_name(mujoco.mjtDataType, self._mj.sensor_datatype[sensor])
             if cutoff > 0 and kind != "contact" and data_type in ("real", "positive"):
                 values = [K.clip(value, -cutoff, cutoff) for value in values]
             data += values
@@ -124,7 +124,7 @@ class MjcfSensors:
 
     def _marker(self, object_type: int, index: int) -> Marker:
         """Return the frame of a sensor's object. In MJCF, "body" is the inertial frame and "xbody" is the link's."""
-        kind = member(mujoco.mjtObj, object_type)
+        kind = enum_name(mujoco.mjtObj, object_type)
         if kind == "body":
             return principal_frame(self._parameters, int(index))
         return self._model.marker({"xbody": "link", "camera": "cam"}.get(kind, kind), int(index))

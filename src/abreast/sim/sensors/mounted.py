@@ -9,9 +9,9 @@ from typing import Any
 import abreast.kernel as K
 from abreast.errors import AbreastError, unknown_name
 from abreast.sim.physics import Physics
+from abreast.sim.sensors.ray_sensors import RaySensor
 from abreast.sim.sensors.sampler import WorldSeeds
 from abreast.sim.sensors.sensor import Sensor
-from abreast.sim.sensors.settings import RaySensor
 from abreast.sim.state import State
 from abreast.sim.views import view_of
 

@@ -13,7 +13,7 @@ from abreast.geometry.vector import Z
 from abreast.kernel import Scalar
 from abreast.plan.obstacles import Box
 from abreast.settings import require
-from abreast.sim.sensors.settings import RayCamera
+from abreast.sim.sensors.ray_sensors import RayCamera
 from abreast.tasks.arms.arm import ArmConfig, panda, pointing_down
 from abreast.tasks.arms.lift_expert import LiftExpert
 from abreast.tasks.definition import define_task

@@ -13,7 +13,7 @@ from abreast.env.world import World
 from abreast.geometry.pose import Pose
 from abreast.kernel import Condition
 from abreast.model.io.load import load
-from abreast.sim.sensors.settings import RayCamera
+from abreast.sim.sensors.ray_sensors import RayCamera
 from abreast.tasks.definition import define_task
 
 # The green capsule is a sloping backdrop, from which a camera on the cart can tell where the cart is.

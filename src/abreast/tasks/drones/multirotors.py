@@ -18,7 +18,7 @@ from abreast.kernel import Scalar
 from abreast.model.io.load import load, name_or_absolute_path
 from abreast.model.model import Model
 from abreast.settings import require
-from abreast.sim.rigid.motion import Velocity
+from abreast.sim.rigid.kinematics.motion import Velocity
 from abreast.sim.rigid.physics import RigidPhysics
 from abreast.tasks.terms import action_change, clip_norm, for_agent, random_in_cube
 

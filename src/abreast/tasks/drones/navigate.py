@@ -10,7 +10,7 @@ from abreast.model.model import Model
 from abreast.model.scenes import objects
 from abreast.model.scenes.obstacle_field import Obstacles
 from abreast.settings import require
-from abreast.sim.sensors.settings import RayCamera
+from abreast.sim.sensors.ray_sensors import RayCamera
 from abreast.tasks.definition import define_task
 from abreast.tasks.drones.multirotors import DroneConfig, Drones, load_multirotor
 from abreast.tasks.terms import SMALL_PPO, indicator, progress, with_crashes, with_marker

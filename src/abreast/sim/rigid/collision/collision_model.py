@@ -6,7 +6,7 @@ import numpy as np
 
 from abreast.errors import whole_number
 from abreast.sim.rigid.collision.assets import CollisionAssets
-from abreast.sim.rigid.collision.pairs import Pair, find_pairs
+from abreast.sim.rigid.collision.pairs import GeomPair, find_pairs
 from abreast.sim.rigid.model import RigidModel
 
 
@@ -23,7 +23,7 @@ class CollisionModel:
     def __init__(self, model: RigidModel, max_contacts: int) -> None:
         self._model = model
         self.max_contacts = whole_number("max_contacts", max_contacts, 1, 2**16)
-        self.pairs: list[Pair] = []
+        self.pairs: list[GeomPair] = []
         if model.enabled("constraint") and model.enabled("contact"):
             self.pairs = find_pairs(
                 model.mujoco,

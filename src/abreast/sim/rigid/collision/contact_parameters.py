@@ -7,8 +7,8 @@ import mujoco
 import numpy as np
 
 from abreast.kernel import Scalar
+from abreast.sim.mjcf_names import enum_name
 from abreast.sim.rigid.constraints.impedance import SolverParameters
-from abreast.sim.mjcf_names import member
 
 # The mixed parameters depend on these fields of the two geoms, and on no others.
 _MIXED_FIELDS = ("geom_priority", "geom_condim", "geom_solref", "geom_solimp", "geom_margin", "geom_gap")
@@ -29,7 +29,7 @@ def explicit_parameters(model: mujoco.MjModel, min_time_constant: float, pair: i
     solref = model.pair_solref[pair]
     solimp = model.pair_solimp[pair]
     friction_solref = model.pair_solreffriction[pair]
-    if not friction_solref.any() or member(mujoco.mjtCone, model.opt.cone) != "elliptic":
+    if not friction_solref.any() or enum_name(mujoco.mjtCone, model.opt.cone) != "elliptic":
         friction_solref = solref
     margin = float(model.pair_margin[pair])
     return ContactParameters(
@@ -70,7 +70,7 @@ class ParameterMixer:
         margin = float(model.geom_margin[[a, b]].sum())
         gap = float(model.geom_gap[[a, b]].sum())
         deciding = list(self.deciding_geoms(a, b))
-        mix = _mix_in_series if member(mujoco.mjtSolMix, model.opt.solmix) == "series" else _mix_by_average
+        mix = _mix_in_series if enum_name(mujoco.mjtSolMix, model.opt.solmix) == "series" else _mix_by_average
         solref, solimp = mix(model.geom_solref[deciding], model.geom_solimp[deciding])
         solver_parameters = SolverParameters.of(solref, solimp, self._min_time_constant)
         dimension = int(model.geom_condim[deciding].max())

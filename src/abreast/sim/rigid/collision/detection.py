@@ -18,8 +18,8 @@ from abreast.model.kinematics.forward_kinematics import Frames
 from abreast.sim.rigid.collision.colliders import Collider
 from abreast.sim.rigid.collision.collision_model import CollisionModel
 from abreast.sim.rigid.collision.geoms import BoundingSphere, GeomTable, PlacedGeom
-from abreast.sim.rigid.collision.pairs import Pair
-from abreast.sim.rigid.link_poses import LinkPoses
+from abreast.sim.rigid.collision.pairs import GeomPair
+from abreast.sim.rigid.kinematics.link_poses import LinkPoses
 from abreast.sim.rigid.model import RigidModel
 from abreast.sim.state import Parameters, State
 
@@ -44,7 +44,7 @@ class Contact(NamedTuple):
 class ContactList(NamedTuple):
     """The contacts that the solver treats alike, because they agree in `dimension` and in `coupled`."""
 
-    pairs: list[Pair]  # in the order in which they are tested
+    pairs: list[GeomPair]  # in the order in which they are tested
     found: K.Records[Contact]
     capacity: int | None  # None if there is room for every contact that the pairs can make
 
@@ -69,7 +69,7 @@ class _CandidateRow(NamedTuple):
     index_in_list: Integer  # in that list's `pairs`
 
 
-class Collision:
+class CollisionDetection:
     """Finds the contacts of the traced world. The constructor traces the whole search.
 
     Attributes:
@@ -97,7 +97,7 @@ class Collision:
         for collider, collider_pairs in pairs_by_collider.items():
             self._collide(collider, collider_pairs)
 
-    def _collide(self, collider: Collider, pairs: list[Pair]) -> None:
+    def _collide(self, collider: Collider, pairs: list[GeomPair]) -> None:
         """Trace the loop over one collider's pairs. Positions are measured from the origin of the second geom, b."""
         first_kind, second_kind = pairs[0].kinds
         table_a = self._tables[_table_name(first_kind)]
@@ -126,12 +126,12 @@ class Collision:
                     with K.when(K.any_lane(point.distance <= reach)):
                         self._append(pair_rows[k], list_indices, point, sphere_b.origin, a_from_b)
 
-    def _candidate_row(self, pair: Pair, table_a: GeomTable, table_b: GeomTable) -> _CandidateRow:
+    def _candidate_row(self, pair: GeomPair, table_a: GeomTable, table_b: GeomTable) -> _CandidateRow:
         a, b = pair.geoms
         geom_rows = table_a.rows[a], table_b.rows[b]
         return _CandidateRow(geom_rows, pair.reach, float(not pair.moving[1]), *self._list_positions[pair.number])
 
-    def _pairs_of_nearby_groups(self, pairs: list[Pair]) -> Iterator[Integer]:
+    def _pairs_of_nearby_groups(self, pairs: list[GeomPair]) -> Iterator[Integer]:
         """Loop, traced, over the indices of the pairs, and skip each run of pairs whose rigid groups are apart."""
         if _table_name(pairs[0].kinds[0]) != "convex":
             yield from K.loop(len(pairs))
@@ -202,7 +202,7 @@ def _table_name(kind: str) -> str:
 
 
 def _geom_tables(
-    model: RigidModel, collision_model: CollisionModel, state: State, frames: Frames, pairs: list[Pair]
+    model: RigidModel, collision_model: CollisionModel, state: State, frames: Frames, pairs: list[GeomPair]
 ) -> dict[str, GeomTable]:
     """Trace the poses of the pairs' geoms, and return their tables by name."""
     members = defaultdict(set)
@@ -218,7 +218,7 @@ def _geom_tables(
     return tables
 
 
-def _empty_contact_lists(pairs: list[Pair], max_contacts: int) -> list[ContactList]:
+def _empty_contact_lists(pairs: list[GeomPair], max_contacts: int) -> list[ContactList]:
     """Divide the pairs among contact lists, and give each list room for at most `max_contacts` contacts."""
     members = defaultdict(list)
     for pair in pairs:

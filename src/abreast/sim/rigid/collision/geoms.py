@@ -21,7 +21,7 @@ from abreast.geometry.store import Store
 from abreast.geometry.vector import Mat3, Vec3
 from abreast.kernel import Condition, Integer, Scalar
 from abreast.sim.rigid.collision.assets import CollisionAssets, MeshHull
-from abreast.sim.rigid.link_poses import LinkPoses
+from abreast.sim.rigid.kinematics.link_poses import LinkPoses
 from abreast.sim.rigid.model import RigidModel
 from abreast.sim.state import Parameters
 

@@ -9,16 +9,15 @@ import numpy as np
 
 from abreast.kernel import Scalar
 from abreast.sim.messages import listed
+from abreast.sim.mjcf_names import element_label, enum_name
 from abreast.sim.rigid.collision.colliders import UNSUPPORTED_COLLIDER, Collider, collider_for, uses_ccd
 from abreast.sim.rigid.collision.contact_parameters import ParameterMixer, explicit_parameters
 from abreast.sim.rigid.constraints.impedance import SolverParameters
-from abreast.sim.mjcf_names import label
-from abreast.sim.mjcf_names import member
-from abreast.sim.rigid.unsupported import rough_search_options
+from abreast.sim.rigid.unsupported import loose_ccd_options
 
 
 @dataclass(frozen=True)
-class Pair:
+class GeomPair:
     """Two geoms that may collide. `ContactParameters` describes the fields from `dimension` to `friction_damping`."""
 
     number: int  # the pair's position in the order in which MuJoCo lists contacts
@@ -36,10 +35,10 @@ class Pair:
     friction_damping: Scalar
 
 
-def find_pairs(model: mujoco.MjModel, min_time_constant: float, filter_parent: bool, multiccd: bool) -> list[Pair]:
+def find_pairs(model: mujoco.MjModel, min_time_constant: float, filter_parent: bool, multiccd: bool) -> list[GeomPair]:
     """Return the candidate pairs in order of their numbers. `filter_parent` and `multiccd` are MJCF's flags."""
     types = model.geom_type.tolist()
-    kinds = [member(mujoco.mjtGeom, geom_type) for geom_type in types]
+    kinds = [enum_name(mujoco.mjtGeom, geom_type) for geom_type in types]
     links = model.geom_bodyid.tolist()
     moving = (model.body_dofnum[model.body_weldid] > 0)[model.geom_bodyid].tolist()
 
@@ -61,7 +60,7 @@ def find_pairs(model: mujoco.MjModel, min_time_constant: float, filter_parent: b
         else:
             parameters = explicit_parameters(model, min_time_constant, explicit)
             frictions = ("pair_friction", explicit), ("pair_friction", explicit)
-        pair = Pair(
+        pair = GeomPair(
             number=number,
             geoms=(a, b),
             links=(links[a], links[b]),
@@ -109,11 +108,11 @@ def _filtered_pairs(model: mujoco.MjModel, filter_parent: bool) -> Iterator[froz
             yield frozenset((a, b))
 
 
-def unsupported_pairs(model: mujoco.MjModel, pairs: list[Pair]) -> Iterator[str]:
+def unsupported_pairs(model: mujoco.MjModel, pairs: list[GeomPair]) -> Iterator[str]:
     """Yield a description of each kind of contact that cannot be simulated as MuJoCo would simulate it."""
 
-    def describe(pair: Pair) -> str:
-        return " with ".join(label(model, "geom", geom) for geom in pair.geoms)
+    def describe(pair: GeomPair) -> str:
+        return " with ".join(element_label(model, "geom", geom) for geom in pair.geoms)
 
     without_collider = defaultdict(list)
     for pair in pairs:
@@ -123,5 +122,5 @@ def unsupported_pairs(model: mujoco.MjModel, pairs: list[Pair]) -> Iterator[str]
         yield f"contacts of a {first_kind} with a {second_kind}: {listed(descriptions)}"
 
     if example := next((pair for pair in pairs if uses_ccd(pair.kinds)), None):
-        for option in rough_search_options(model):
+        for option in loose_ccd_options(model):
             yield f"{option}, which changes contacts such as those of {describe(example)}"

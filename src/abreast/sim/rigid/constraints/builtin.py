@@ -1,6 +1,6 @@
 """The constraints that a model's file declares, as components. Contacts are a separate stage of the step."""
 
-from abreast.sim.rigid.components import ComponentView, JointConstraint
+from abreast.sim.rigid.components.base import ComponentView, JointConstraint
 from abreast.sim.rigid.constraints.equalities import equality_rows
 from abreast.sim.rigid.constraints.joint_rows import friction_loss_rows, limit_rows
 from abreast.sim.rigid.constraints.rows import MotionTables, RowSet

@@ -14,9 +14,9 @@ import abreast.kernel as K
 from abreast.geometry.spatial import Spatial
 from abreast.geometry.vector import TINY, Vec3, dot
 from abreast.kernel import Scalar
-from abreast.sim.mjcf_names import member
+from abreast.sim.mjcf_names import enum_name
 from abreast.sim.rigid.collision.detection import Contact, ContactList
-from abreast.sim.rigid.collision.pairs import Pair
+from abreast.sim.rigid.collision.pairs import GeomPair
 from abreast.sim.rigid.constraints.costs import EllipticConeCost, RowBlock, UnilateralCost
 from abreast.sim.rigid.constraints.impedance import SolverParameters, max_relative_weight
 from abreast.sim.rigid.constraints.rows import LOWER_TRIANGLE, ConstraintSums, ContactLinks, MotionTables, RowSet
@@ -62,12 +62,12 @@ class ContactRegularisation(NamedTuple):
     normal_scale: Scalar  # the length of b₀, which is also an elliptic cone's slope μ
 
 
-def moving_links(pair: Pair) -> list[int]:
+def moving_links(pair: GeomPair) -> list[int]:
     """Return the links of a pair that can move, with the second geom's first."""
     return [link for link, moves in zip(pair.links[::-1], pair.moving[::-1], strict=True) if moves]
 
 
-def _extra_inverse_inertia(model: RigidModel, pair: Pair) -> float:
+def _extra_inverse_inertia(model: RigidModel, pair: GeomPair) -> float:
     """Return zero, unless neither link's centre of mass can move, as when a file puts each at its joint.
 
     MuJoCo's contact is then infinitely stiff, and its solver stalls. The result in that case is the inverse inertia of
@@ -107,7 +107,7 @@ class ContactRows(RowSet):
         link_rows: dict[int, int] = {}
         friction_rows: dict[tuple[str, int], int] = {}
 
-        def constants(pair: Pair) -> _PairConstants:
+        def constants(pair: GeomPair) -> _PairConstants:
             moving = moving_links(pair)
             return _PairConstants(
                 slots=[links.slots[model.tree.weld_roots[link]] for link in moving],
@@ -149,7 +149,7 @@ class ContactRows(RowSet):
     def _block(self, contact: Contact, velocity: MotionTables) -> RowBlock:
         condim = self.contacts.dimension
         pair = self.pairs[contact.pair]
-        mix = _MIX_FRICTION[member(mujoco.mjtFricMix, self._options.fricmix)]
+        mix = _MIX_FRICTION[enum_name(mujoco.mjtFricMix, self._options.fricmix)]
         first, second = (self._frictions[row] for row in pair.frictions)
         mu = [K.clip(mix(a, b), _MIN_FRICTION) for a, b in zip(first, second, strict=True)]
         inverse_inertia = sum(self._inverse_inertias[link] for link in pair.links) + pair.extra_inverse_inertia

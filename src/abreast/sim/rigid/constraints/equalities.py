@@ -9,13 +9,20 @@ from abreast.geometry.rotation import Quat
 from abreast.geometry.spatial import Spatial, Transform
 from abreast.geometry.vector import Vec3, X, Y, Z
 from abreast.kernel import Scalar
-from abreast.sim.mjcf_names import member
+from abreast.sim.mjcf_names import enum_name
 from abreast.sim.rigid.constraints.costs import EqualityCost, RowBlock
 from abreast.sim.rigid.constraints.rows import RowSet
 from abreast.sim.rigid.constraints.sparse_rows import SparseRow, SparseRows
-from abreast.sim.rigid.coordinates import Coordinate, Gradient, Wrenches, combined, rate_of, scaled
+from abreast.sim.rigid.kinematics.coordinates import (
+    Coordinate,
+    Gradient,
+    Wrenches,
+    linear_combination,
+    rate_of,
+    scaled_wrenches,
+)
+from abreast.sim.rigid.kinematics.motion import Motion
 from abreast.sim.rigid.model import Marker, RigidModel
-from abreast.sim.rigid.motion import Motion
 from abreast.sim.state import Parameters
 
 
@@ -48,7 +55,7 @@ def equality_blocks(
     for index in range(mj.neq):
         if not (mj.eq_active0[index] or parameters.varies("eq_active")):
             continue
-        kind = member(mujoco.mjtEq, mj.eq_type[index])
+        kind = enum_name(mujoco.mjtEq, mj.eq_type[index])
         solver = model.solver_parameters(mj.eq_solref[index], mj.eq_solimp[index])
         if kind in ("joint", "tendon"):
             scalars = [_polynomial_coupling(model, parameters, index, kind, motion, tendons)]
@@ -99,8 +106,8 @@ def _polynomial_coupling(
     slope: Scalar = 0.0
     for coefficient in parameters("eq_data", index)[4::-1]:
         value, slope = value * x.violation + coefficient, slope * x.violation + value
-    jacobian = combined((1.0, y.jacobian), (-slope, x.jacobian))
-    wrenches = y.wrenches + scaled(x.wrenches, -slope)
+    jacobian = linear_combination((1.0, y.jacobian), (-slope, x.jacobian))
+    wrenches = y.wrenches + scaled_wrenches(x.wrenches, -slope)
     return _ScalarEquality(y.violation - value, jacobian, y.inverse_inertia + x.inverse_inertia, wrenches=wrenches)
 
 
@@ -118,7 +125,7 @@ def _connect_or_weld(
         violation: Scalar, on_a: Spatial, on_b: Spatial, inverse_inertia: Scalar, row_bias: Scalar
     ) -> _ScalarEquality:
         wrenches = (a.link, on_a), (b.link, on_b * -1.0)
-        jacobian = combined(*((1.0, motion.gradient(link, wrench)) for link, wrench in wrenches))
+        jacobian = linear_combination(*((1.0, motion.gradient(link, wrench)) for link, wrench in wrenches))
         return _ScalarEquality(violation, jacobian, inverse_inertia, row_bias, wrenches)
 
     linear_bias = motion.acceleration(a, bias[a.link]) - motion.acceleration(b, bias[b.link])
@@ -137,7 +144,7 @@ def _anchors(model: RigidModel, index: int, is_weld: bool, data: list[Scalar]) -
     mj = model.mujoco
     first = int(mj.eq_obj1id[index])
     second = int(mj.eq_obj2id[index])
-    if member(mujoco.mjtObj, mj.eq_objtype[index]) == "site":
+    if enum_name(mujoco.mjtObj, mj.eq_objtype[index]) == "site":
         return model.marker("site", first), model.marker("site", second)
     on_first, on_second = (data[3:6], data[:3]) if is_weld else (data[:3], data[3:6])
     relative = Quat(*data[6:10]) if is_weld else Quat()

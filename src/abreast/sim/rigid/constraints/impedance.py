@@ -13,7 +13,7 @@ from typing import NamedTuple
 import abreast.kernel as K
 from abreast.geometry.vector import TINY
 from abreast.kernel import Scalar
-from abreast.sim.rigid.tree_matrix import rounding
+from abreast.sim.rigid.tree_matrix import machine_epsilon
 
 _MIN_IMPEDANCE = 0.0001
 _MAX_IMPEDANCE = 0.9999
@@ -26,7 +26,7 @@ def max_relative_weight() -> float:
     Beside a stiffer row, rounding would wipe the inertia out of the Hessian. A row at the bound is rigid already: in
     float32 the bound changes its force by about one part in 8,000.
     """
-    return 1.0 / (1024 * rounding())
+    return 1.0 / (1024 * machine_epsilon())
 
 
 class SolverParameters(NamedTuple):

@@ -15,10 +15,10 @@ from abreast.kernel.lang.pytree import leaves
 from abreast.model.kinematics.forward_kinematics import Frames
 from abreast.sim.rigid.collision.collision_model import CollisionModel
 from abreast.sim.rigid.inertia import centre_of_mass, link_inertias, mass_matrix
+from abreast.sim.rigid.kinematics.motion import Motion
+from abreast.sim.rigid.kinematics.tendons import tendon_coordinates
 from abreast.sim.rigid.model import RigidModel
-from abreast.sim.rigid.motion import Motion
-from abreast.sim.rigid.tendons import tendon_coordinates
-from abreast.sim.rigid.tree_matrix import Factor
+from abreast.sim.rigid.tree_matrix import TreeFactors
 from abreast.sim.state import Parameters, State
 
 INERTIAL_PARAMETERS = ("body_mass", "body_inertia", "body_ipos", "body_iquat", "dof_armature")
@@ -72,7 +72,7 @@ def _write_links(
     collision: CollisionModel,
     parameters: Parameters,
     frames: Frames,
-    mass_factor: Factor,
+    mass_factor: TreeFactors,
     body_invweight0: K.Array,
 ) -> None:
     """Write the mean acceleration of each link's centre of mass under a unit force, and likewise under a unit torque.
@@ -99,7 +99,7 @@ def _write_links(
             body_invweight0[i, link, column] += mass_factor.inverse_form(jacobian) / 3
 
 
-def _write_dofs(model: RigidModel, parameters: Parameters, mass_factor: Factor, state: State) -> None:
+def _write_dofs(model: RigidModel, parameters: Parameters, mass_factor: TreeFactors, state: State) -> None:
     """Write the diagonal of M⁻¹, averaged over each three translations or rotations of a free or ball joint."""
     nv = model.tree.nv
     i = K.index()

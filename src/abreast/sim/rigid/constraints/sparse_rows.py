@@ -6,7 +6,7 @@ import abreast.kernel as K
 from abreast.kernel import Scalar
 from abreast.sim.rigid.constraints.costs import ConstraintCost, RowBlock
 from abreast.sim.rigid.constraints.rows import ConstraintSums, MotionTables, RowSet
-from abreast.sim.rigid.coordinates import Wrenches
+from abreast.sim.rigid.kinematics.coordinates import Wrenches
 
 # A block of one row, whose Jacobian is a dict by degree of freedom; and the wrenches that a unit force in that row
 # applies straight to links, which force and torque sensors need.

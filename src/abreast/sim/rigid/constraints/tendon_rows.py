@@ -7,7 +7,7 @@ from abreast.kernel import Scalar
 from abreast.sim.rigid.constraints.costs import FrictionLossCost, RowBlock, UnilateralCost
 from abreast.sim.rigid.constraints.rows import RowSet
 from abreast.sim.rigid.constraints.sparse_rows import SparseRow, SparseRows
-from abreast.sim.rigid.coordinates import Coordinate, combined, rate_of, scaled
+from abreast.sim.rigid.kinematics.coordinates import Coordinate, linear_combination, rate_of, scaled_wrenches
 from abreast.sim.rigid.model import RigidModel
 from abreast.sim.state import Parameters
 
@@ -58,6 +58,6 @@ def _limit_rows(
         violation = K.where(sign > 0, length - low, high - length) - margin
         weight, aref = solver.weight_and_aref(violation, inverse_inertia)
         aref = aref - solver.damping * sign * speed
-        block = RowBlock(K.where(violation < 0, weight, 0.0), 0.0, [aref], combined((sign, tendon.gradient)))
-        rows.append((block, scaled(tendon.wrenches, sign)))
+        block = RowBlock(K.where(violation < 0, weight, 0.0), 0.0, [aref], linear_combination((sign, tendon.gradient)))
+        rows.append((block, scaled_wrenches(tendon.wrenches, sign)))
     return rows

@@ -19,7 +19,7 @@ from abreast.sim.rigid.model import RigidModel
 from abreast.sim.rigid.solver.coupled_contacts import solve_with_coupled_contacts
 from abreast.sim.rigid.solver.line_search import CostAlongLine, RowsAlongLine, line_search
 from abreast.sim.rigid.solver.problem import ConstraintProblem, ConstraintSolution
-from abreast.sim.rigid.tree_matrix import TreeMatrix, rounding
+from abreast.sim.rigid.tree_matrix import TreeMatrix, machine_epsilon
 
 # A solver that may run to convergence gains little from exact line searches, so this fraction of the slope may remain.
 _INEXACT_SEARCH = 0.15
@@ -105,10 +105,10 @@ def _iterate(model: RigidModel, problem: ConstraintProblem, start: _NewtonIterat
 
         # No search can bring the slope below the error that rounding leaves in it.
         terms = zip(gauss_gradient.value, direction, strict=True)
-        slope_noise = 16 * rounding() * sum(K.absolute(gradient * change) for gradient, change in terms)
+        slope_noise = 16 * machine_epsilon() * sum(K.absolute(gradient * change) for gradient, change in terms)
         slope_tolerance = K.maximum(
             options.ls_tolerance * cost_tolerance * K.sqrt(dot(direction, direction)),
-            slope_noise - slope * (_INEXACT_SEARCH if model.converges else 64 * rounding()),
+            slope_noise - slope * (_INEXACT_SEARCH if model.converges else 64 * machine_epsilon()),
         )
         step, is_minimum = line_search(line, slope_tolerance + 1e-30, options.ls_iterations)
 

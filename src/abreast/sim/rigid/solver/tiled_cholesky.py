@@ -13,7 +13,7 @@ from abreast.geometry.vector import Vec3, dot
 from abreast.kernel import Scalar
 from abreast.model.kinematics.forward_kinematics import Frames
 from abreast.sim.rigid.constraints.rows import SymmetricSpatialMatrix
-from abreast.sim.rigid.tree_matrix import TreeMatrix, rounding
+from abreast.sim.rigid.tree_matrix import TreeMatrix, machine_epsilon
 
 T = TypeVar("T")
 
@@ -155,7 +155,7 @@ class TiledMatrix:
         for tile, entries in enumerate(_in_threes(b, 0.0)):
             x[tile] = entries
         for k in K.loop(size):  # Rounding beside a very stiff contact can take a pivot to zero or below.
-            min_pivots[k] = [row[r] * rounding() for r, row in enumerate(self[k, k])]
+            min_pivots[k] = [row[r] * machine_epsilon() for r, row in enumerate(self[k, k])]
         # Going from the leaves to the root makes no new tiles in the part that is a tree.
         for k in K.loop(size - 1, -1, -1):
             pivot = _PivotTile.factor(self[k, k], min_pivots[k])

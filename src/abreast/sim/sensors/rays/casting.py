@@ -18,8 +18,9 @@ from abreast.geometry.store import Store
 from abreast.geometry.vector import Mat3, Vec3, X, Z, choose
 from abreast.kernel import Integer
 from abreast.kernel.lang.pytree import leaves, rebuild
+from abreast.sim.rigid.kinematics.motion import motion_of
 from abreast.sim.rigid.model import Marker, RigidModel
-from abreast.sim.rigid.motion import motion_of
+from abreast.sim.sensors.ray_sensors import HeightScan, RaySensor
 from abreast.sim.sensors.rays.blocks import BoundingCone, divide_into_blocks
 from abreast.sim.sensors.rays.placement import place_targets
 from abreast.sim.sensors.rays.readings import ray_reading
@@ -31,7 +32,6 @@ from abreast.sim.sensors.rays.targets import (
     hit_on_target,
     meets_bounding_sphere,
 )
-from abreast.sim.sensors.settings import HeightScan, RaySensor
 from abreast.sim.state import State
 
 # These give `rebuild` the structure of the values that are stored as flat runs of numbers.

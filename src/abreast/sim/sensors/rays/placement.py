@@ -9,7 +9,7 @@ from abreast.geometry.spatial import Transform
 from abreast.geometry.vector import Vec3, choose
 from abreast.kernel import Condition, Integer, Scalar
 from abreast.model.kinematics.forward_kinematics import Frames
-from abreast.sim.rigid.link_poses import LinkPoses
+from abreast.sim.rigid.kinematics.link_poses import LinkPoses
 from abreast.sim.rigid.model import RigidModel
 from abreast.sim.sensors.rays.targets import TargetPlacement
 from abreast.sim.state import Parameters, State

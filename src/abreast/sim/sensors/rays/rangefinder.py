@@ -14,8 +14,8 @@ from abreast.geometry.store import Store
 from abreast.geometry.vector import Vec3
 from abreast.kernel import Integer, Scalar
 from abreast.sim.rigid.collision.collision_model import CollisionModel
+from abreast.sim.rigid.kinematics.motion import Motion
 from abreast.sim.rigid.model import RigidModel
-from abreast.sim.rigid.motion import Motion
 from abreast.sim.sensors.rays.placement import place_targets
 from abreast.sim.sensors.rays.targets import (
     RayAssets,

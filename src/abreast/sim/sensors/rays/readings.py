@@ -4,8 +4,8 @@ import abreast.kernel as K
 from abreast.geometry.rays import Ray
 from abreast.geometry.vector import Vec3, choose
 from abreast.kernel import Condition, Scalar
+from abreast.sim.sensors.ray_sensors import RaySensor
 from abreast.sim.sensors.rays.targets import RayTarget
-from abreast.sim.sensors.settings import RaySensor
 
 _TOWARDS_LIGHT = Vec3(0.36, 0.48, 0.8)  # a unit vector in the world's axes
 _AMBIENT = 0.45  # the brightness of a surface that faces away from the light

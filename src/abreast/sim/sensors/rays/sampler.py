@@ -4,10 +4,10 @@ from typing import Any
 
 import abreast.kernel as K
 from abreast.sim.rigid.model import RigidModel
+from abreast.sim.sensors.ray_sensors import RaySensor
 from abreast.sim.sensors.rays.casting import RayCaster, RayWorkspace
 from abreast.sim.sensors.rays.targets import RayAssets
 from abreast.sim.sensors.sampler import Sampler, WorldSeeds
-from abreast.sim.sensors.settings import RaySensor
 from abreast.sim.state import State
 from abreast.sim.views import view_of
 

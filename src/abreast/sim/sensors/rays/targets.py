@@ -17,7 +17,7 @@ from abreast.geometry.vector import Mat3, Vec3
 from abreast.kernel import Condition, Integer, Scalar
 from abreast.model.io.from_mujoco import mesh_of
 from abreast.model.scenes.objects import is_marker
-from abreast.sim.mjcf_names import label
+from abreast.sim.mjcf_names import element_label
 from abreast.sim.rigid.model import RigidModel
 
 _DEFAULT_RGBA = (0.5, 0.5, 0.5, 1.0)  # MuJoCo's
@@ -83,7 +83,7 @@ class RayTargets:
 
     def _target(self, mj: mujoco.MjModel, geom: int, kind: str, lanes: int, assets: RayAssets) -> RayTarget:
         if kind == "sdf":
-            raise AbreastError(f"Rays cannot meet the SDF {label(mj, 'geom', geom)}. Make it a mesh.")
+            raise AbreastError(f"Rays cannot meet the SDF {element_label(mj, 'geom', geom)}. Make it a mesh.")
         asset = int(mj.geom_dataid[geom])
         # As in MuJoCo's renderer, a geom's colour overrides its material's unless it is the default.
         rgba = mj.geom_rgba[geom] if (mj.geom_rgba[geom] != _DEFAULT_RGBA).any() else _material_rgba(mj, geom)

@@ -8,9 +8,9 @@ import numpy as np
 import abreast.kernel as K
 from abreast.errors import AbreastError
 from abreast.kernel import Scalar
-from abreast.sim.rigid.components import Actuator, Component, ComponentView, Force, JointConstraint
+from abreast.sim.rigid.components.base import Actuator, Component, ComponentView, Force, JointConstraint
+from abreast.sim.rigid.components.loads import AppliedLoads
 from abreast.sim.rigid.constraints.rows import MotionTables, RowSet
-from abreast.sim.rigid.loads import AppliedLoads
 from abreast.sim.state import Field, checked_fields
 
 

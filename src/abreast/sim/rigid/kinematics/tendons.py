@@ -10,10 +10,16 @@ from abreast.geometry.spatial import Spatial, Transform
 from abreast.geometry.tendon_wrapping import wrap
 from abreast.geometry.vector import Vec3, X
 from abreast.kernel import Scalar
-from abreast.sim.mjcf_names import member
-from abreast.sim.rigid.coordinates import Coordinate, ScalarForce, combined, rate_of, scaled
+from abreast.sim.mjcf_names import enum_name
+from abreast.sim.rigid.kinematics.coordinates import (
+    Coordinate,
+    ScalarForce,
+    linear_combination,
+    rate_of,
+    scaled_wrenches,
+)
+from abreast.sim.rigid.kinematics.motion import Motion
 from abreast.sim.rigid.model import RigidModel
-from abreast.sim.rigid.motion import Motion
 from abreast.sim.state import Parameters
 
 
@@ -44,8 +50,8 @@ def tendon_coordinates(model: RigidModel, parameters: Parameters, motion: Motion
     for start, count in zip(model.mujoco.tendon_adr.tolist(), model.mujoco.tendon_num.tolist(), strict=True):
         terms = _length_terms(model, motion, range(start, start + count), arcs)
         length = sum(scale * term.value for scale, term in terms)
-        wrenches = tuple(wrench for scale, term in terms for wrench in scaled(term.wrenches, scale))
-        gradient = combined(*((scale, term.gradient) for scale, term in terms))
+        wrenches = tuple(wrench for scale, term in terms for wrench in scaled_wrenches(term.wrenches, scale))
+        gradient = linear_combination(*((scale, term.gradient) for scale, term in terms))
         tendons.append(Coordinate(length, gradient, wrenches))
     return tendons
 
@@ -62,7 +68,7 @@ def _length_terms(
     scale = 1.0
     previous: _PathPoint | None = None
     for k in path:
-        kind = member(mujoco.mjtWrap, mj.wrap_type[k])
+        kind = enum_name(mujoco.mjtWrap, mj.wrap_type[k])
         if kind == "joint":
             joint = model.tree.joints[mj.wrap_objid[k]]
             position = Coordinate(motion.qpos[joint.positions.start], {joint.dofs.start: 1.0})
@@ -110,7 +116,7 @@ def _arcs(model: RigidModel, parameters: Parameters, motion: Motion) -> dict[int
     links: dict[int, int] = {}
     geoms: list[_WrappingGeom] = []
     for k, kind in enumerate(mj.wrap_type):
-        if member(mujoco.mjtWrap, kind) not in ("sphere", "cylinder"):
+        if enum_name(mujoco.mjtWrap, kind) not in ("sphere", "cylinder"):
             continue
         geom = int(mj.wrap_objid[k])
         marker = model.marker("geom", geom)

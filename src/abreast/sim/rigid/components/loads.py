@@ -9,9 +9,9 @@ from abreast.geometry.spatial import Spatial
 from abreast.geometry.vector import Vec3, dot
 from abreast.kernel import Scalar
 from abreast.sim.rigid.constraints.rows import LOWER_TRIANGLE, SymmetricSpatialMatrix
-from abreast.sim.rigid.coordinates import Coordinate, ScalarForce
+from abreast.sim.rigid.kinematics.coordinates import Coordinate, ScalarForce
+from abreast.sim.rigid.kinematics.motion import Motion
 from abreast.sim.rigid.model import RigidModel
-from abreast.sim.rigid.motion import Motion
 from abreast.sim.rigid.tree_matrix import Entries
 
 _ZERO = (0.0, 0.0, 0.0)

@@ -15,13 +15,13 @@ from abreast.geometry.rotation import Quat
 from abreast.geometry.spatial import Spatial, Transform
 from abreast.kernel import Scalar
 from abreast.kernel.lang.vector import read_only
+from abreast.sim.rigid.components.loads import AppliedLoads
 from abreast.sim.rigid.constraints.costs import EqualityCost, RowBlock, UnilateralCost
 from abreast.sim.rigid.constraints.rows import MotionTables, RowSet
 from abreast.sim.rigid.constraints.sparse_rows import SparseRows
-from abreast.sim.rigid.coordinates import Coordinate, Wrenches, rate_of
-from abreast.sim.rigid.loads import AppliedLoads
+from abreast.sim.rigid.kinematics.coordinates import Coordinate, Wrenches, rate_of
+from abreast.sim.rigid.kinematics.motion import Motion, Velocity
 from abreast.sim.rigid.model import RigidModel
-from abreast.sim.rigid.motion import Motion, Velocity
 from abreast.sim.state import Field, Parameters, State
 from abreast.sim.world import TracedFields, as_traced
 

@@ -7,14 +7,14 @@ from abreast.sim.forces.aerodynamics import RotorAerodynamics
 from abreast.sim.forces.fluid import FluidDrag
 from abreast.sim.forces.orbit import OrbitalForces
 from abreast.sim.forces.tyres import TyreGrip
-from abreast.sim.rigid.components import Component
+from abreast.sim.rigid.components.base import Component
+from abreast.sim.rigid.components.fleet import Fleet
 from abreast.sim.rigid.constraints.builtin import (
     EqualityConstraints,
     FrictionLossConstraints,
     JointLimitConstraints,
     TendonConstraints,
 )
-from abreast.sim.rigid.fleet import Fleet
 from abreast.sim.rigid.model import RigidModel
 
 

@@ -6,8 +6,8 @@ import abreast.kernel as K
 from abreast.geometry.spatial import Transform
 from abreast.geometry.vector import Vec3
 from abreast.model.kinematics.forward_kinematics import Frames
+from abreast.sim.rigid.kinematics.motion import mocap_pose
 from abreast.sim.rigid.model import RigidModel
-from abreast.sim.rigid.motion import mocap_pose
 from abreast.sim.state import State
 
 # With more mocap bodies than this, they are read in a traced loop, so that a field of obstacles adds no code.

@@ -8,7 +8,7 @@ from abreast.errors import AbreastError
 from abreast.geometry.vector import Vec3
 from abreast.model.robots import extensions as ext
 from abreast.model.robots.rotors import ThrustCurve
-from abreast.sim.mjcf_names import label, member
+from abreast.sim.mjcf_names import element_label, enum_name
 from abreast.sim.rigid.model import RigidModel
 
 
@@ -92,16 +92,16 @@ class Fleet:
         mounted = {rotor.actuator for airframe in self.airframes for rotor in airframe.rotors}
         for k in self.rotors:
             if k not in mounted or mj.actuator_actadr[k] < 0:
-                name = label(mj, "actuator", k)
+                name = element_label(mj, "actuator", k)
                 raise AbreastError(f"The rotor {name} needs an activation, and a site on an airframe.")
         for drive in self.drives:
             if len(drive.wheels) != 2:
-                name = label(mj, "body", drive.link)
+                name = element_label(mj, "body", drive.link)
                 raise AbreastError(f"The wheeled {name} needs an actuator on each of two sites.")
 
     def _site_actuators(self, link: int) -> list[int]:
         mj = self._model.mujoco
-        at_sites = (k for k, kind in enumerate(mj.actuator_trntype) if member(mujoco.mjtTrn, kind) == "site")
+        at_sites = (k for k, kind in enumerate(mj.actuator_trntype) if enum_name(mujoco.mjtTrn, kind) == "site")
         return [k for k in at_sites if mj.site_bodyid[mj.actuator_trnid[k, 0]] == link]
 
     def carried_mass(self, link: int) -> float:

@@ -37,12 +37,12 @@ class ScalarForce(NamedTuple):
     velocity_derivative: Scalar  # ∂ force / ∂ the coordinate's velocity
 
 
-def scaled(wrenches: Wrenches, scale: Scalar) -> Wrenches:
+def scaled_wrenches(wrenches: Wrenches, scale: Scalar) -> Wrenches:
     """Return the wrenches, each multiplied by `scale`."""
     return tuple((link, wrench * scale) for link, wrench in wrenches)
 
 
-def combined(*terms: tuple[Scalar, Gradient]) -> Gradient:
+def linear_combination(*terms: tuple[Scalar, Gradient]) -> Gradient:
     """Return the sum of scale × gradient over the terms."""
     total: Gradient = {}
     for scale, gradient in terms:

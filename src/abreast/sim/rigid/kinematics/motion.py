@@ -11,7 +11,7 @@ from abreast.geometry.vector import Vec3
 from abreast.kernel import Scalar
 from abreast.model.kinematics.forward_kinematics import Frames
 from abreast.model.kinematics.tree import KinematicTree
-from abreast.sim.rigid.coordinates import Gradient
+from abreast.sim.rigid.kinematics.coordinates import Gradient
 from abreast.sim.rigid.model import Marker, RigidModel
 from abreast.sim.state import State
 

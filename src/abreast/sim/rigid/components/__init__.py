@@ -1,0 +1,1 @@
+"""The base classes of forces, actuators and constraints, and what runs them during a step."""
