@@ -129,6 +129,7 @@ def test_a_planner_refuses_by_name_what_it_cannot_honour(panda):
 @pytest.mark.parametrize(
     ("make", "message"),
     [
+        (lambda: ab.Planner(ab.load("panda"), "arm").plan(START, [ab.JointGoal(GOAL)]), "ab.GoalSet"),
         (lambda: ab.StateConstraint(elbow_y), "has no bound"),
         (lambda: ab.StateConstraint(elbow_y, 1, 0), "low <= high"),
         (lambda: ab.StateConstraint(elbow_y, np.nan), "low <= high"),

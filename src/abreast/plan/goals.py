@@ -40,7 +40,7 @@ class PoseGoal(Goal):
 
     def __post_init__(self) -> None:
         if not isinstance(self.poses, Mapping) or not self.poses:
-            raise AbreastError(f'A pose goal needs at least one link, as in {{"tool0": pose}}, not {self.poses!r}.')
+            raise AbreastError(f'A pose goal needs at least one link, as in {{"tool0": pose}}, not {self.poses!r:.80}.')
 
 
 @dataclass(eq=False)
@@ -61,6 +61,8 @@ GoalLike = Goal | Mapping[str, ToolTarget] | ArrayLike
 def as_goal(goal: GoalLike) -> Goal:
     """Returns the `Goal` that a planner's argument stands for: a dict gives poses, and numbers give joints."""
     if type(goal) is list or type(goal) is np.ndarray:  # This comes first, since a whole plan may take only 30 µs.
+        if type(goal) is list and goal and isinstance(goal[0], (Goal, dict)):
+            raise AbreastError("To reach any one of several goals, pass ab.GoalSet([ab.PoseGoal(...), ...]).")
         return JointGoal(goal)
     if isinstance(goal, (JointGoal, PoseGoal, GoalSet)):
         return goal
