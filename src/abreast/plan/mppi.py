@@ -152,13 +152,17 @@ class MPC:
         return result
 
     def _checked_limits(self, limits: Any) -> np.ndarray:
+        name = "limits"
         if limits is None:
-            return np.asarray(self.physics.ctrl_range(), float)
+            name = f"{type(self.physics).__name__}.ctrl_range()"
+            if not callable(self.physics.ctrl_range):
+                raise AbreastError(f"{name} must be a method that returns the least controls and the greatest.")
+            limits = self.physics.ctrl_range()
         if not hasattr(limits, "__len__") or len(limits) != 2:
-            raise AbreastError(f"limits is the least controls and the greatest, not {limits!r}.")
-        low, high = (self._per_control("limits", end) for end in limits)
+            raise AbreastError(f"{name} is the least controls and the greatest, not {limits!r}.")
+        low, high = (self._per_control(name, end) for end in limits)
         if not (low <= high).all():
-            raise AbreastError("limits takes the least controls first.")
+            raise AbreastError(f"{name} takes the least controls first.")
         return np.array([low, high])
 
     def _checked_noise(self, noise: Any) -> np.ndarray:
