@@ -18,6 +18,8 @@ def model_of(source: Viewable) -> Model:
     if isinstance(source, Model):
         return source
     if isinstance(source, Sim):
+        if not hasattr(source, "model"):
+            raise AbreastError(f"Only a simulation of a Model can be shown, and this one is of {source.physics!r}.")
         return source.model
     if isinstance(source, TaskEnv):
         return source.task.model
