@@ -162,3 +162,58 @@ def test_mistakes_in_a_physics_or_a_component_are_named():
     ]:
         with pytest.raises(ab.AbreastError, match=message):
             call()
+
+
+class Lookup(ab.Physics):
+    ctrl_names = ("u",)
+
+    def __init__(self):
+        self.fields = {"row": ab.Field(dtype="int32"), "x": ab.Field()}
+        self.parameters = {"table": [[1.0, 2.0], [30.0, 40.0]]}
+
+    def step(self, world):
+        world.x += world.param("table", world.row, 1) + world.param("table", world.row)[0] + world.ctrl[0]
+
+
+def subclass(base, **members):
+    return type("Mine", (base,), members)()
+
+
+@pytest.mark.parametrize("vary", [[], ["table"]])
+def test_a_parameter_takes_a_traced_index_whether_or_not_it_varies(vary):
+    sim = ab.Sim(Lookup(), worlds=2, vary=vary)
+    sim.row = [0, 1]
+    sim.step()
+    assert sim.x.tolist() == [3.0, 70.0]
+
+
+def test_mpc_takes_one_range_for_all_of_a_physics_controls():
+    physics = subclass(Lookup, ctrl_range=lambda self: (-1.0, 1.0))
+    mpc = ab.MPC(physics, lambda world: world.x, horizon=2.0, knots=2, samples=64)
+    assert -1.0 <= mpc.act(ab.Sim(physics), iterations=20)[0] < -0.8
+
+
+@pytest.mark.parametrize(
+    ("base", "members", "message"),
+    [
+        (Thruster, {"ctrl_names": "thrust"}, "bare string"),
+        (Thruster, {"ctrl_range": (1.0, -1.0)}, "one pair"),
+        (Thruster, {"apply": lambda self, view, loads: loads.add_force("light", (0.0, 1.0))}, "three numbers"),
+        (ab.Force, {"ctrl_names": ("u",), "apply": lambda self, view, loads: None}, "ab.Actuator"),
+        (ab.JointConstraint, {"rows": lambda self, view: None}, "a list of"),
+        (ab.JointConstraint, {"rows": lambda self, view: [ab.ConstraintRow(view.qpos[0], [1.0, 0.0])]}, "by joint"),
+    ],
+)
+def test_a_misdeclared_component_is_refused(base, members, message):
+    with pytest.raises(ab.AbreastError, match=message):
+        ab.Sim(sliders(), components={"mine": subclass(base, **members)}).step()
+
+
+def test_a_misused_physics_or_sensor_is_refused():
+    with pytest.raises(ab.AbreastError, match="bare string"):
+        ab.Sim(subclass(Lookup, ctrl_names="push"))
+    with pytest.raises(ab.AbreastError, match="simulation of a Model"):
+        ab.render(ab.Sim(Lookup()))
+    sensor = subclass(ab.Sensor, fields={"x": ab.Field()}, sample=lambda self, world, reading: world.qpos[0])
+    with pytest.raises(ab.AbreastError, match="would be lost"):
+        ab.Sim(sliders(), sensors={"mine": sensor}).read("mine")

@@ -13,7 +13,7 @@ from abreast.arrays import finite_array
 from abreast.errors import AbreastError, unknown_name
 from abreast.sim.sensors.sampler import Sampler, TracedSampler
 from abreast.sim.sensors.sensor import Sensor, checked_sensors
-from abreast.sim.state import Field, State, checked_fields
+from abreast.sim.state import Field, State, checked_ctrl_names, checked_fields
 from abreast.sim.views import ThreadGuard
 from abreast.sim.world import TracedWorld
 
@@ -140,7 +140,8 @@ class Physics(ABC):
     def all_fields(self) -> dict[str, Field]:
         """Return `fields`, followed by those that every physics has and this one has not declared itself."""
         fields = checked_fields(type(self).__name__, self.fields)
-        for name, field in common_fields(len(self.ctrl_names), len(self.sensors)).items():
+        ctrl_names = checked_ctrl_names(type(self).__name__, self.ctrl_names)
+        for name, field in common_fields(len(ctrl_names), len(self.sensors)).items():
             fields.setdefault(name, field)
         if self.stochastic:
             fields[RANDOM_KEY] = Field((3,), K.uint32)

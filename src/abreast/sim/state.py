@@ -1,6 +1,6 @@
 """The arrays that hold a batch of worlds, and how a physics or a component declares them."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
@@ -75,6 +75,13 @@ def checked_fields(owner: str, fields: object) -> dict[str, Field]:
     return dict(fields)
 
 
+def checked_ctrl_names(owner: str, names: Sequence[str]) -> tuple[str, ...]:
+    """Return the `ctrl_names` that a user's class declares. A bare string would make a control of each letter."""
+    if isinstance(names, str):
+        raise AbreastError(f"{owner}.ctrl_names takes a name for each control, as in ({names!r},), not a bare string.")
+    return tuple(names)
+
+
 class State(NamedTuple):
     """Every array of a batch of worlds, in the form that kernels take. `state.qpos` is `state.arrays["qpos"]`.
 
@@ -120,10 +127,20 @@ class Parameters:
     def __call__(self, name: str, *index: Any) -> Any:
         if name in self._arrays:
             return self._arrays[name][K.index(), *index]
-        return self._source.nominal(name)[index].tolist()
+        return constant_part(self._source.nominal(name), index)
 
     def varies(self, name: str) -> bool:
         return name in self._arrays
+
+
+def constant_part(values: np.ndarray, index: tuple[Any, ...]) -> Any:
+    """Return `values[index]` as a number or nested lists. The index may be traced."""
+    if not any(isinstance(k, K.Value) for k in index):
+        return values[index].tolist()
+    part: Any = K.Vector(values.tolist())
+    for k in index:
+        part = part[k]
+    return part.tolist() if isinstance(part, np.ndarray) else part
 
 
 def parameter_not_varied(name: str, declared: Mapping[str, object]) -> AbreastError:

@@ -11,7 +11,7 @@ from abreast.kernel import Scalar
 from abreast.sim.rigid.components import Actuator, Component, ComponentView, Force, JointConstraint
 from abreast.sim.rigid.constraints.rows import Rates, RowSet
 from abreast.sim.rigid.loads import AppliedLoads
-from abreast.sim.state import Field, checked_fields
+from abreast.sim.state import Field, checked_ctrl_names, checked_fields
 
 
 class ComponentList:
@@ -34,7 +34,7 @@ class ComponentList:
             self.parameters |= {prefix + name: value for name, value in component.parameters.items()}
             first_column = len(self.ctrl_names)
             if isinstance(component, Actuator):
-                self.ctrl_names += tuple(prefix + name for name in component.ctrl_names)
+                self.ctrl_names += tuple(prefix + name for name in _checked_controls(component))
             self._columns.append(slice(first_column, len(self.ctrl_names)))
 
     def initial_parameter(self, name: str, worlds: int) -> np.ndarray:
@@ -78,6 +78,15 @@ class ComponentList:
             component.update(view.scoped(prefix, component, _clipped(component, ctrl[columns]), writable=True))
 
 
+def _checked_controls(actuator: Actuator) -> tuple[str, ...]:
+    """Return the names of an actuator's controls, once they and their range have been checked."""
+    owner = type(actuator).__name__
+    limits = actuator.ctrl_range
+    if limits is not None and (np.shape(limits) != (2,) or not limits[0] <= limits[1]):
+        raise AbreastError(f"{owner}.ctrl_range is one pair (low, high) for all its controls, or None, not {limits!r}.")
+    return checked_ctrl_names(owner, actuator.ctrl_names)
+
+
 def _clipped(component: Component, ctrl: Sequence[Scalar]) -> list[Scalar]:
     if isinstance(component, Actuator) and component.ctrl_range is not None:
         return [K.clip(control, *component.ctrl_range) for control in ctrl]
@@ -94,6 +103,9 @@ def _checked(components: object) -> dict[str, Component]:
             'components= takes forces, actuators and constraints by plain names, as in {"friction": MyForce()}, '
             f"not {components!r:.80}. Sensors go in sensors=."
         )
+    for component in given.values():
+        if hasattr(component, "ctrl_names") and not isinstance(component, Actuator):
+            raise AbreastError(f"{type(component).__name__} has ctrl_names, so it must be a subclass of ab.Actuator.")
     if reserved := sorted({"params", "derived", "derived_from", "measured", "memory", "imus", "random"} & set(given)):
         raise AbreastError(f"Snapshots use the names {reserved} themselves. Give the component another name.")
     return dict(given)

@@ -21,7 +21,7 @@ from abreast.sim.rigid.constraints.sparse_rows import SparseRows
 from abreast.sim.rigid.loads import AppliedLoads
 from abreast.sim.rigid.model import RigidModel
 from abreast.sim.rigid.motion import Coordinate, Motion, Velocity, Wrenches, rate_of
-from abreast.sim.state import Field, Parameters, State
+from abreast.sim.state import Field, Parameters, State, constant_part
 from abreast.sim.world import TracedFields, as_traced
 
 
@@ -144,7 +144,7 @@ class ComponentView:
             raise unknown_name("parameter of this component", name, self._component.parameters)
         if self._batch is not None and self.varies(name):
             return as_traced(self._batch.params[self._prefix + name][K.index(), *index])
-        return as_traced(np.asarray(self._component.parameters[name], float)[index].tolist())
+        return as_traced(constant_part(np.asarray(self._component.parameters[name], float), index))
 
 
 class Force(Component, ABC):
@@ -198,13 +198,23 @@ class JointConstraint(Component):
 
     def row_sets(self, view: ComponentView, velocity: Rates) -> list[RowSet]:
         """Return the rows in the solver's form. The constraints that come with abreast override this method."""
-        rows = list(self.rows(view))
-        if not all(isinstance(row, ConstraintRow) and row.jacobian for row in rows):
-            raise AbreastError(f"{type(self).__name__}.rows must return ab.ConstraintRows, each with a jacobian.")
+        returned = self.rows(view)
+        rows = list(returned) if isinstance(returned, Iterable) else [returned]
+        if not all(map(_is_row, rows)):
+            raise AbreastError(
+                f"{type(self).__name__}.rows must return a list of ab.ConstraintRows, each with a jacobian by joint "
+                'and one number as its value, as in [ab.ConstraintRow(view.joint("knee")[0], {"knee": 1.0})].'
+            )
         equalities = [_solver_row(view, row) for row in rows if not row.unilateral]
         inequalities = [_solver_row(view, row) for row in rows if row.unilateral]
         groups = (Holding(), equalities), (Pushing(), inequalities)
         return [SparseRows(law, blocks) for law, blocks in groups if blocks]
+
+
+def _is_row(row: object) -> bool:
+    if not isinstance(row, ConstraintRow) or isinstance(row.value, (tuple, list, np.ndarray)):
+        return False
+    return isinstance(row.jacobian, Mapping) and len(row.jacobian) > 0
 
 
 def _solver_row(view: ComponentView, row: ConstraintRow) -> tuple[Block, Wrenches]:

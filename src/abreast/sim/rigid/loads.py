@@ -1,10 +1,11 @@
 """What forces and actuators apply to the bodies in one evaluation of the dynamics."""
 
-from collections.abc import Sequence
+from collections.abc import Sequence, Sized
 from typing import NamedTuple
 
 import numpy as np
 
+from abreast.errors import AbreastError
 from abreast.geometry.spatial import Spatial
 from abreast.geometry.vector import Vec3, dot
 from abreast.kernel import Scalar
@@ -57,6 +58,9 @@ class AppliedLoads:
 
     def add_force(self, name: str, force: Sequence[Scalar] = _ZERO, torque: Sequence[Scalar] = _ZERO) -> None:
         """Apply a force at the origin of a link, site or geom, and a torque. Both are in the world's axes."""
+        for what, vector in (("force", force), ("torque", torque)):
+            if not isinstance(vector, Sized) or len(vector) != 3:
+                raise AbreastError(f"add_force takes a {what} of three numbers, along x, y and z, not {vector!r:.80}.")
         marker = self._model.named_marker(name)
         self.wrenches.append((marker.link, self._motion.wrench_at(marker, Vec3(*force)) + Spatial(Vec3(*torque))))
 

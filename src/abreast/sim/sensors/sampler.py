@@ -89,4 +89,7 @@ class TracedSampler(Sampler):
         reading.elapsed = (state.time[i] - arrays["time"][i]).astype(K.real())
         if f"measured/{self.name}" in state.arrays:
             reading.measured = as_traced(state.arrays[f"measured/{self.name}"][i])
-        self.sensor.sample(self._traced_world(state), reading)
+        returned: object = self.sensor.sample(self._traced_world(state), reading)  # type: ignore[func-returns-value]
+        if returned is not None:
+            owner = type(self.sensor).__name__
+            raise AbreastError(f"{owner}.sample returns a value, which would be lost. Assign it: reading.x = ...")
