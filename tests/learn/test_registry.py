@@ -80,6 +80,16 @@ def test_mistakes_are_named(reach, tmp_path):
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.parametrize(
+    ("members", "message"),
+    [({"checkpointed": "policy"}, "tuple of names"), ({"iterate": lambda self, progress: None}, "must return a dict")],
+)
+def test_a_misdeclared_learner_is_refused(reach, tmp_path, members, message):
+    ab.learn.register_algorithm("careless", type("Careless", (Wander,), members), WanderConfig)
+    with pytest.raises(ab.AbreastError, match=message):
+        ab.train(reach, tmp_path, algo="careless")
+
+
 def test_weights_for_each_world_act_as_separate_policies_do():
     generator = torch.Generator().manual_seed(0)
     policy = ab.learn.Policy(NetworkConfig(67, 2, (5,), image_shape=(1, 8, 8), memory=3), generator)

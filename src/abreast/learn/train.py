@@ -8,7 +8,7 @@ import signal
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -206,6 +206,9 @@ def _timed_iteration(learner: "Learner", history: History) -> dict[str, float]:
     started_at = time.perf_counter()
     statistics = learner.iterate(len(history) / learner.config.iterations)
     seconds = time.perf_counter() - started_at
+    if not isinstance(statistics, Mapping):
+        owner = type(learner).__name__
+        raise AbreastError(f"{owner}.iterate must return a dict of numbers to log, or {{}}, not {statistics!r:.80}.")
     iteration = len(history) + 1
     samples = learner.config.samples_per_iteration
     return {

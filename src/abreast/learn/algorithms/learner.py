@@ -143,6 +143,8 @@ class Learner(ABC):
             raise AbreastError(
                 f'{name} must set self.policy = self.new_policy(...), and list "policy" in checkpointed.'
             )
+        if isinstance(self.checkpointed, str):
+            raise AbreastError(f'{name}.checkpointed is a tuple of names. For one name, write ("policy",).')
         for attribute in self.checkpointed:
             if not isinstance(getattr(self, attribute, None), (Tensor, torch.nn.Module, Adam)):
                 raise AbreastError(
