@@ -34,6 +34,7 @@ SCENES = {
 
 
 def step_task(name):
+    """Takes one step of a task, which compiles its kernels."""
     env = ab.make(name, 4)
     env.reset(seed=0)
     env.step(np.zeros(env.action_space.shape, np.float32))
@@ -44,19 +45,23 @@ def step_scene(file):
 
 
 def run_example(name):
+    """Runs an example as a program without arguments."""
     sys.argv = [name]
     runpy.run_path(str(ROOT / "examples" / f"{name}.py"), run_name="__main__")
 
 
 def workloads(models):
-    found = {f"task/{name}": functools.partial(step_task, name) for name in ab.tasks.names() if name != "walk"}
-    found |= {f"sim/{name}": functools.partial(step_scene, models / file) for name, file in SCENES.items()}
-    found |= {f"example/{name}": functools.partial(run_example, name) for name in EXAMPLES.split()}
-    found["render/go1"] = lambda: ab.render(ab.Sim(ab.load("go1")))
-    return found
+    """Returns the functions whose kernels are compared, by name."""
+    return {
+        **{f"task/{name}": functools.partial(step_task, name) for name in ab.tasks.names() if name != "walk"},
+        **{f"sim/{name}": functools.partial(step_scene, models / file) for name, file in SCENES.items()},
+        **{f"example/{name}": functools.partial(run_example, name) for name in EXAMPLES.split()},
+        "render/go1": lambda: ab.render(ab.Sim(ab.load("go1"))),
+    }
 
 
 def send_digest(workload, pipe):
+    """Runs a workload, and sends the number of kernel files that it opened and a hash of their names."""
     keys = set()
 
     def note(event, arguments):
@@ -70,6 +75,7 @@ def send_digest(workload, pipe):
 
 
 def digest(workload):
+    """Returns a workload's digest from a forked process, or "failed" if the workload raises an error."""
     receiver, sender = multiprocessing.Pipe(duplex=False)
     process = multiprocessing.get_context("fork").Process(target=send_digest, args=(workload, sender))
     process.start()
@@ -80,15 +86,15 @@ def digest(workload):
 def main(
     only: tuple[str, ...] = (), /, against: Path | None = None, models: Path = ROOT.parent / "shared/data/models"
 ) -> None:
-    """`only` picks the workloads whose names contain any of its words. `models` holds MuJoCo Menagerie's robots."""
+    """Digest the workloads whose names contain any of `only`. `models` holds MuJoCo Menagerie's robots."""
     before = dict(line.split(" ", 1) for line in against.read_text().splitlines()) if against else {}
     differing = []
     for name, workload in workloads(models).items():
         if only and not any(word in name for word in only):
             continue
-        found = digest(workload)
-        print(name, found, flush=True)
-        if found == "failed" or (against and found != before.get(name)):
+        result = digest(workload)
+        print(name, result, flush=True)
+        if result == "failed" or (against and result != before.get(name)):
             differing.append(name)
     if differing:
         raise SystemExit(f"These differ or failed: {', '.join(differing)}")

@@ -17,51 +17,65 @@ from chart import ELSEWHERE, draw
 from abreast import kernel as K
 
 ROOT = Path(__file__).parents[1]
-PAGE, CHART = ROOT / "docs/performance.md", ROOT / "docs/images/speed.png"
+PAGE = ROOT / "docs/performance.md"
+CHART = ROOT / "docs/images/speed.png"
 BLOCK = re.compile(r"<!-- (?!end)(.+?) -->\n(.*?)<!-- end -->", re.DOTALL)
 PACKAGES = "llvmlite torch mujoco-core pin mink crazyflow jax embreex envpool ompl rsl-rl-lib stable-baselines3 ruckig"
 
 
 def blocks(page):
+    """Returns the text of each of the page's blocks, by its command."""
     return {command: text.strip() for command, text in BLOCK.findall(page)}
 
 
 def replaced(page, command, text):
-    def own(block):
+    """Returns the page with `text` in the block of `command`."""
+
+    def substitute(block):
         return f"<!-- {command} -->\n\n{text.strip()}\n\n<!-- end -->" if block[1] == command else block[0]
 
-    return BLOCK.sub(own, page)
+    return BLOCK.sub(substitute, page)
 
 
 def hardware():
-    cpu, described = K.Cpu(), Path("/proc/cpuinfo")
-    name = re.search(r"model name\s*: (.*)", described.read_text()) if described.exists() else None
+    """Returns a sentence that names this machine's system and processor."""
+    cpu = K.Cpu()
+    cpuinfo = Path("/proc/cpuinfo")
+    name = re.search(r"model name\s*: (.*)", cpuinfo.read_text()) if cpuinfo.exists() else None
     processor = f"{name[1] if name else platform.machine()} ({cpu.target.processor})"
     return f"{platform.system()}, {cpu.threads} cores of {processor}, {cpu.lanes(K.float32)} lanes."
 
 
 def software():
-    installed = {own.name.lower().replace("_", "-"): own.version for own in importlib.metadata.distributions()}
+    """Returns a sentence with the versions of Python and of the installed PACKAGES."""
+    installed = {
+        package.name.lower().replace("_", "-"): package.version for package in importlib.metadata.distributions()
+    }
     versions = (f"{name} {installed[name]}" for name in PACKAGES.split() if name in installed)
     return f"Python {platform.python_version()}, {', '.join(versions)}."
 
 
 def output_of(command):
-    """None if it fails. It is also shown as it comes."""
+    """Runs a benchmark and echoes its output. Returns that output, or None if the benchmark fails."""
     script, *arguments = shlex.split(command)
     call = [sys.executable, "-u", ROOT / "benchmarks" / script, *arguments]
     with subprocess.Popen(call, cwd=ROOT, stdout=subprocess.PIPE, text=True) as process:
-        lines = [print(line, end="", flush=True) or line for line in process.stdout]
+        lines = []
+        for line in process.stdout:
+            print(line, end="", flush=True)
+            lines.append(line)
     return None if process.returncode else "".join(lines)
 
 
 def main(only: tuple[str, ...] = (), /) -> None:
-    """Run all, or those whose commands contain any of `only`. The page is saved after each.
+    """Run every benchmark, or those whose commands contain any of `only`, and save the page after each.
 
-    A table that is remade on another machine than the page's says so.
+    If the page was measured on another machine, each new table gets a note that names this one.
     """
     known = blocks(PAGE.read_text())
-    commands = [own for own in known if own != "machine" and (not only or any(part in own for part in only))]
+    commands = [command for command in known if command != "machine"]
+    if only:
+        commands = [command for command in commands if any(part in command for part in only)]
     if not commands:
         raise SystemExit(f"No benchmark matches. The page has: {', '.join(list(known)[1:])}.")
     if not only:

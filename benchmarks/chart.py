@@ -1,4 +1,4 @@
-"""The performance page's chart, from the ratios in its tables."""
+"""Draws the performance page's chart from the speed ratios in the page's tables."""
 
 import re
 
@@ -6,7 +6,7 @@ from matplotlib.figure import Figure
 
 ELSEWHERE = "Measured on another machine: "
 ARMS = "Panda", "UR5", "Fetch", "Baxter"
-# For each group of bars: the script, a pattern for the start of the table's row, and the label.
+# The bars are listed by group. Each is (script, pattern for the start of a row in its table, label).
 BARS = {
     "Simulation": [
         ("simulation", "Go1, feet only", "Go1, feet only · MuJoCo"),
@@ -35,20 +35,22 @@ BARS = {
 
 
 def tables_of(tables, script):
-    return [own for command, own in tables.items() if command.startswith(f"{script}.py")]
+    """Returns the tables that a script printed. `tables` maps commands to their output."""
+    return [table for command, table in tables.items() if command.startswith(f"{script}.py")]
 
 
 def ratios_of(tables, bars):
-    """The first ratio in each bar's row, by its label. A row whose peer was missing has none."""
+    """Returns the first ratio in each bar's row, by the bar's label. Rows without a ratio are left out."""
     ratios = {}
     for script, row, label in bars:
         text = "\n".join(tables_of(tables, script))
-        if found := re.search(rf"^\| {row}.*? ([\d,.]+)× ", text, re.MULTILINE):
-            ratios[label + " *" * (ELSEWHERE in text)] = float(found[1].replace(",", ""))
+        if match := re.search(rf"^\| {row}.*? ([\d,.]+)× ", text, re.MULTILINE):
+            ratios[f"{label} *" if ELSEWHERE in text else label] = float(match[1].replace(",", ""))
     return ratios
 
 
 def draw(tables, file):
+    """Saves the chart to `file`. A star marks each bar that was measured on another machine."""
     figure = Figure(figsize=(9, 6.4), layout="constrained")
     axes = figure.subplots()
     for group, bars in BARS.items():
@@ -56,8 +58,8 @@ def draw(tables, file):
             drawn = axes.barh(list(ratios), [ratio - 1 for ratio in ratios.values()], left=1, label=group)
             axes.bar_label(drawn, [f"{ratio:,g}×" for ratio in ratios.values()], padding=3)
     machines = [tables["machine"].partition(" Python")[0]]
-    charted = (own for bars in BARS.values() for script, *_ in bars for own in tables_of(tables, script))
-    machines += sorted({f"* {own.partition(ELSEWHERE)[2]}" for own in charted if ELSEWHERE in own})
+    charted = (table for bars in BARS.values() for script, *_ in bars for table in tables_of(tables, script))
+    machines += sorted({f"* {table.partition(ELSEWHERE)[2]}" for table in charted if ELSEWHERE in table})
     axes.set(xscale="log", xlabel="\n".join(["times the peer's speed, in the same run", *machines]))
     axes.xaxis.set_major_formatter("{x:,g}×")
     axes.margins(x=0.13, y=0.02)

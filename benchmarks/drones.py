@@ -1,4 +1,4 @@
-"""Steps per second of Crazyflies in flight, beside Crazyflow if it can be imported."""
+"""Measures the steps per second of Crazyflies in flight, beside Crazyflow if it can be imported."""
 
 import contextlib
 import importlib.util
@@ -14,11 +14,14 @@ from simulation import best_rate
 
 import abreast as ab
 
-HOLD, CALLS = 10, 20
+HOLD = 10  # steps for each command
+CALLS = 20  # commands in an episode
 
 
 def abreast_rate(worlds, threads, control):
-    sim, rng = ab.Sim(ab.load("crazyflie"), worlds, threads=threads, control=control), np.random.default_rng(0)
+    """Returns the steps per second under random commands near those of a hover."""
+    sim = ab.Sim(ab.load("crazyflie"), worlds, threads=threads, control=control)
+    rng = np.random.default_rng(0)
     sim.reset("hover")
     shape = (CALLS, *sim.ctrl.shape[::-1])
     commands = sim.ctrl.T * rng.uniform(0.98, 1.02, shape) + rng.uniform(-0.1, 0.1, shape) * (sim.ctrl.T == 0)
@@ -36,19 +39,20 @@ def abreast_rate(worlds, threads, control):
 
 
 def crazyflow_rate(worlds, control):
+    """Returns Crazyflow's steps per second under a constant command."""
     import jax
 
-    with contextlib.redirect_stdout(sys.stderr):  # It prints which of MJX's back ends are missing.
+    with contextlib.redirect_stdout(sys.stderr):  # Crazyflow prints which of MJX's back ends are missing.
         from crazyflow.sim import Sim
 
     sim = Sim(n_worlds=worlds, freq=500, control="rotor_vel" if control == "rotors" else "attitude", device="cpu")
-    command = (
-        np.full((worlds, 1, 4), 18_000.0) if control == "rotors" else np.tile([0.05, -0.05, 0, 0.35], (worlds, 1, 1))
-    )
-    command, send = (
-        jax.numpy.asarray(command, "float32"),
-        sim.rotor_vel_control if control == "rotors" else sim.attitude_control,
-    )
+    if control == "rotors":
+        command = np.full((worlds, 1, 4), 18_000.0)
+        send = sim.rotor_vel_control
+    else:
+        command = np.tile([0.05, -0.05, 0, 0.35], (worlds, 1, 1))
+        send = sim.attitude_control
+    command = jax.numpy.asarray(command, "float32")
 
     def run():
         for _ in range(CALLS):
@@ -61,7 +65,7 @@ def crazyflow_rate(worlds, control):
 
 
 def main(worlds: int = 4096, threads: int = 2) -> None:
-    """Crazyflow uses every core that the process may."""
+    """Time both modes of control. `threads` is for abreast: Crazyflow uses every core that it is allowed."""
     print("| Control | abreast, steps/s | Crazyflow, steps/s | Ratio |\n|---|---|---|---|")
     for control in ("rotors", "attitude"):
         ours = abreast_rate(worlds, threads, control)

@@ -1,4 +1,4 @@
-"""Steps per second of Gymnasium's tasks under random actions, beside EnvPool's."""
+"""Measures the steps per second of Gymnasium's tasks under random actions, beside EnvPool."""
 
 import time
 
@@ -12,11 +12,14 @@ import abreast as ab
 TASKS = ("half-cheetah", "hopper", "walker2d", "ant", "humanoid")
 
 
-def rate(env, worlds, limit, width, seconds=1.5):
-    actions, steps = np.random.default_rng(0).uniform(-limit, limit, (20, worlds, width)).astype(np.float32), 0
+def rate(env, worlds, task, seconds=1.5):
+    """Returns the steps per second, summed over the worlds, under uniform random actions."""
+    limit = task.action_limit
+    actions = np.random.default_rng(0).uniform(-limit, limit, (20, worlds, task.actions)).astype(np.float32)
     env.reset()
-    for own in actions:  # until the robots are on the ground
-        env.step(own)
+    for action in actions:  # The timing starts once the robots are on the ground.
+        env.step(action)
+    steps = 0
     start = time.perf_counter()
     while time.perf_counter() - start < seconds:
         env.step(actions[steps % 20])
@@ -25,15 +28,13 @@ def rate(env, worlds, limit, width, seconds=1.5):
 
 
 def main(tasks: tuple[str, ...] = TASKS, worlds: int = 1024, threads: int = 2, peer_worlds: int = 256) -> None:
-    """Both hand out new NumPy arrays at each step."""
+    """Print the better of two runs of each library. Both return new NumPy arrays at each step."""
     print("| Task | abreast, steps/s | EnvPool, steps/s | Ratio |\n|---|---|---|---|")
     for name in tasks:
         env = ab.make(name, worlds, threads=threads)
-        pool, shape = (
-            envpool.make_gymnasium(env.task.gymnasium, num_envs=peer_worlds, num_threads=threads),
-            (env.task.action_limit, env.task.actions),
-        )
-        ours, theirs = np.max([[rate(env, worlds, *shape), rate(pool, peer_worlds, *shape)] for _ in range(2)], axis=0)
+        pool = envpool.make_gymnasium(env.task.gymnasium, num_envs=peer_worlds, num_threads=threads)
+        rates = [[rate(env, worlds, env.task), rate(pool, peer_worlds, env.task)] for _ in range(2)]
+        ours, theirs = np.max(rates, axis=0)
         print(f"| {name} | {rounded(ours)} | {rounded(theirs)} | {ours / theirs:.1f}× |", flush=True)
 
 

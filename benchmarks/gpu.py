@@ -1,4 +1,7 @@
-"""Physics steps per second on a GPU, beside MJX and MuJoCo Warp on the same one."""
+"""Measures physics steps per second on a GPU, beside MJX and MuJoCo Warp on the same GPU.
+
+Each engine has a function that compiles the workload and returns two more: one prepares an episode, and one runs it.
+"""
 
 import contextlib
 import importlib.metadata
@@ -21,29 +24,35 @@ from simulation import abreast_episode
 
 import abreast as ab
 
-_SECONDS, _REPEATS = 1.5, 10  # Episodes are repeated until either is reached.
-_episode = None  # of a worker: its functions that prepare and run one
+# Episodes are repeated until either of these two limits is reached.
+_SECONDS = 1.5
+_REPEATS = 10
+_episode = None  # In a worker process, this holds the functions that prepare and run an episode.
 
 
 def first_state(mj):
+    """Returns an MjData at the model's first keyframe, or at its default state if it has none."""
     data = mujoco.MjData(mj)
     mujoco.mj_resetDataKeyframe(mj, data, 0 if mj.nkey else -1)
     return data
 
 
 def mjx_episode(model, worlds, device):
+    """Compiles the whole episode as one JAX function, mapped over the worlds."""
     import jax
     from mujoco import mjx
 
-    mj, place = model.to_mujoco(), jax.devices("cpu" if device == "cpu" else "gpu")[0]
+    mj = model.to_mujoco()
+    place = jax.devices("cpu" if device == "cpu" else "gpu")[0]
     controls, hold = workload(mj, worlds)
-    mx, start = mjx.put_model(mj, place, impl="jax"), mjx.put_data(mj, first_state(mj), place, impl="jax")
+    mx = mjx.put_model(mj, place, impl="jax")
+    start = mjx.put_data(mj, first_state(mj), place, impl="jax")
 
     def period(state, ctrl):
-        return jax.lax.fori_loop(0, hold, lambda _, own: mjx.step(mx, own), state.replace(ctrl=ctrl)), None
+        return jax.lax.fori_loop(0, hold, lambda _, data: mjx.step(mx, data), state.replace(ctrl=ctrl)), None
 
-    def episode(own_controls):
-        last = jax.lax.scan(period, start, own_controls)[0]
+    def episode(world_controls):
+        last = jax.lax.scan(period, start, world_controls)[0]
         return last.qpos, last.sensordata
 
     controls = jax.device_put(controls.astype("float32"), place)
@@ -52,27 +61,33 @@ def mjx_episode(model, worlds, device):
 
 
 def most_contacts_and_rows(mj):
-    """In MuJoCo's own run of some of the worlds. MuJoCo Warp is fastest with no more room than it needs."""
-    (controls, hold), most = workload(mj, 64), np.ones(2, int)
-    for own in controls.transpose(1, 0, 2):
+    """Returns the most contacts and constraint rows that MuJoCo needs in 64 worlds of the workload."""
+    controls, hold = workload(mj, 64)
+    most = np.ones(2, int)
+    for world_controls in controls.transpose(1, 0, 2):
         data = first_state(mj)
-        for data.ctrl in own.repeat(hold, axis=0):
+        for ctrl in world_controls.repeat(hold, axis=0):
+            data.ctrl = ctrl
             mujoco.mj_step(mj, data)
             most = np.maximum(most, [data.ncon, data.nefc])
     return most.tolist()
 
 
 def warp_episode(model, worlds, device):
+    """Compiles MuJoCo Warp's step. On a GPU, the step is replayed as a CUDA graph."""
     import mujoco_warp as mjw
     import warp as wp
 
     wp.config.log_level = wp.LOG_WARNING
     wp.set_device(device)
     mj = model.to_mujoco()
-    (controls, hold), (contacts, rows), start = workload(mj, worlds), most_contacts_and_rows(mj), first_state(mj)
-    m, d = mjw.put_model(mj), mjw.put_data(mj, start, nworld=worlds, nconmax=contacts, njmax=-(-rows // 16) * 16)
+    controls, hold = workload(mj, worlds)
+    contacts, rows = most_contacts_and_rows(mj)  # MuJoCo Warp is fastest with no more room than it needs.
+    m = mjw.put_model(mj)
+    d = mjw.put_data(mj, first_state(mj), nworld=worlds, nconmax=contacts, njmax=-(-rows // 16) * 16)
     m.opt.warn_overflow = False  # The files allow the solver few iterations on purpose.
-    controls, qpos = [wp.array(own, wp.float32) for own in controls], wp.clone(d.qpos)
+    controls = [wp.array(ctrl, wp.float32) for ctrl in controls]
+    qpos = wp.clone(d.qpos)
     mjw.step(m, d)
     if device != "cpu":
         with wp.ScopedCapture() as capture:
@@ -87,14 +102,17 @@ def warp_episode(model, worlds, device):
         for ctrl in controls:
             wp.copy(d.ctrl, ctrl)
             for _ in range(hold):
-                mjw.step(m, d) if device == "cpu" else wp.capture_launch(capture.graph)
+                if device == "cpu":
+                    mjw.step(m, d)
+                else:
+                    wp.capture_launch(capture.graph)
         wp.synchronize()
 
-    prepare()  # It compiles too.
+    prepare()  # The first reset compiles kernels too.
     return prepare, run
 
 
-# Each with the module and the package that it needs.
+# Each engine is (episode function, module that it needs, package whose version is printed).
 ENGINES = {
     "abreast": (abreast_episode, "abreast", "llvmlite"),
     "MJX": (mjx_episode, "mujoco.mjx", "jax"),
@@ -103,13 +121,16 @@ ENGINES = {
 
 
 def compile_episode(engine, scene, worlds, device):
+    """Compiles an engine's episode in a worker process, and keeps it for `best_seconds`."""
     global _episode
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # The peers' greetings would land in the table.
     _episode = ENGINES[engine][0](dict(available([scene]))[scene], worlds, device)
 
 
 def best_seconds():
-    (prepare, run), times = _episode, []
+    """Returns the shortest time of this worker's episode."""
+    prepare, run = _episode
+    times = []
     while sum(times) < _SECONDS and len(times) < _REPEATS:
         prepare()
         start = time.perf_counter()
@@ -124,14 +145,15 @@ def main(
     engines: tuple[str, ...] = tuple(ENGINES),
     device: str = "cuda",
 ) -> None:
-    """Each engine and size has its own process. All compile at once, and are then timed one after another.
+    """Give each engine, scene and size a process. All compile at once, and are then timed one after another.
 
-    `--device cpu` runs all on the CPU. A peer that is not installed is left out.
+    `--device cpu` runs every engine on the CPU. A peer that is not installed is left out.
     """
     try:
         ours = ab.kernel.get_device(device)
     except ab.AbreastError:
-        return print(NO_GPU)
+        print(NO_GPU)
+        return
     engines = [name for name in engines if importlib.util.find_spec(ENGINES[name][1])]
     cases = list(itertools.product([name for name, _ in available(scenes)], worlds))
     packages = ["mujoco-core", *(ENGINES[name][2] for name in engines)]
@@ -140,16 +162,17 @@ def main(
     columns = [f"{name}, steps/s" for name in engines] + [f"{engines[0]} ÷ {name}" for name in engines[1:]]
     print(f"| Scene | Worlds | {' | '.join(columns)} |\n{'|---' * (2 + len(columns))}|")
     with contextlib.ExitStack() as stack:
-        workers, compiling = {}, {}
+        workers = {}
+        compiling = {}
         for job in itertools.product(engines, cases):
             workers[job] = stack.enter_context(ProcessPoolExecutor(1, multiprocessing.get_context("spawn")))
             compiling[job] = workers[job].submit(compile_episode, job[0], *job[1], device)
-        errors = {job: error for job, own in compiling.items() if (error := own.exception())}
+        errors = {job: error for job, future in compiling.items() if (error := future.exception())}
         for case in cases:
             jobs = [(name, case) for name in engines]
             seconds = [np.nan if job in errors else workers[job].submit(best_seconds).result() for job in jobs]
-            cells = [rounded(case[1] * STEPS / own) for own in seconds]
-            cells += [f"{own / seconds[0]:.1f}×" for own in seconds[1:]]
+            cells = [rounded(case[1] * STEPS / duration) for duration in seconds]
+            cells += [f"{duration / seconds[0]:.1f}×" for duration in seconds[1:]]
             print(f"| {case[0]} | {case[1]:,} | {' | '.join(cells)} |", flush=True)
     if errors:
         raise ExceptionGroup(f"These did not compile: {list(errors)}", list(errors.values()))

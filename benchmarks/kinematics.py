@@ -1,4 +1,4 @@
-"""The Panda hand's pose for each configuration, beside Pinocchio's Python call."""
+"""Times the pose and the Jacobian of the Panda's hand on one thread, beside Pinocchio called from Python."""
 
 import timeit
 
@@ -11,19 +11,21 @@ from abreast.model.robots.catalogue import find_robot
 
 
 def main(count: int = 100_000) -> None:
+    """Print the best time for one configuration. abreast gets a batch of `count`, and Pinocchio loops over 5,000."""
     oracle = pinocchio.buildModelFromUrdf(str(find_robot("panda").path))
-    data, hand = oracle.createData(), oracle.getFrameId("panda_hand")
+    data = oracle.createData()
+    hand = oracle.getFrameId("panda_hand")
     q = np.random.default_rng(0).uniform(-2, 2, (count, oracle.nq))
     kinematics = ab.Kinematics(ab.load("panda"), list(oracle.names)[1:], threads=1)
 
     def poses():
-        for own in q[:5000]:
-            pinocchio.forwardKinematics(oracle, data, own)
+        for configuration in q[:5000]:
+            pinocchio.forwardKinematics(oracle, data, configuration)
             pinocchio.updateFramePlacement(oracle, data, hand)
 
     def jacobians():
-        for own in q[:5000]:
-            pinocchio.computeFrameJacobian(oracle, data, own, hand, pinocchio.LOCAL_WORLD_ALIGNED)
+        for configuration in q[:5000]:
+            pinocchio.computeFrameJacobian(oracle, data, configuration, hand, pinocchio.LOCAL_WORLD_ALIGNED)
 
     print("| | abreast, ns | Pinocchio, ns | Ratio |\n|---|---|---|---|")
     for name, peer in (("pose", poses), ("jacobian", jacobians)):

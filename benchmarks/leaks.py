@@ -1,4 +1,4 @@
-"""Resident memory, as the same work is done over and over. It reads /proc, so it needs Linux."""
+"""Measures resident memory while the same work is repeated. It reads /proc, so it needs Linux."""
 
 import gc
 import re
@@ -9,16 +9,18 @@ import tyro
 
 import abreast as ab
 
-START, GOAL = [0.9, 0.1, 0, -2.0, 0, 2.1, 0.8], [-0.9, 0.1, 0, -2.0, 0, 2.1, 0.8]
+START = [0.9, 0.1, 0, -2.0, 0, 2.1, 0.8]
+GOAL = [-0.9, 0.1, 0, -2.0, 0, 2.1, 0.8]
 
 
 def megabytes():
-    """Without the pages of libraries, which the system drops when it likes."""
+    """Returns the process's anonymous and swapped memory. Libraries' pages come and go, so they are left out."""
     gc.collect()
     return sum(map(int, re.findall(r"(?:RssAnon|VmSwap):\s*(\d+)", Path("/proc/self/status").read_text()))) / 1024
 
 
 def report(name, count, work):
+    """Calls `work(k)` `count` times, and prints the memory after a tenth, half and all of the calls."""
     sizes = []
     for first, last in ((0, count // 10), (count // 10, count // 2), (count // 2, count)):
         for k in range(first, last):
@@ -28,9 +30,12 @@ def report(name, count, work):
 
 
 def main(steps: int = 1_000_000, plans: int = 100_000) -> None:
+    """Repeat steps, plans and the creation of simulations. A leak shows as memory that keeps growing."""
     print("| Work | Times | MB after a tenth | After half | At the end |\n|---|---|---|---|---|")
-    rng, robot = np.random.default_rng(0), ab.load("go1", self_collision=False)
-    sim, env = ab.Sim(robot, 8), ab.make("cartpole", 16)
+    rng = np.random.default_rng(0)
+    robot = ab.load("go1", self_collision=False)
+    sim = ab.Sim(robot, 8)
+    env = ab.make("cartpole", 16)
     planner = ab.Planner(ab.load("panda"), joints="arm")
     env.reset(seed=0)
 

@@ -1,4 +1,4 @@
-"""Samples per second of a whole training run, beside rsl_rl on an environment that costs nothing."""
+"""Measures the samples per second of a whole training run, beside rsl_rl on an environment that costs nothing."""
 
 import contextlib
 import io
@@ -18,16 +18,20 @@ from abreast.learn.algorithms.ppo import PPO
 
 
 class FreeEnv(VecEnv):
-    """Returns the same arrays at every step."""
+    """An environment for rsl_rl that has the spaces of `like`, and returns the same arrays at every step."""
 
     def __init__(self, like):
-        self.num_envs, (self.num_actions,) = like.num_envs, like.single_action_space.shape
-        self.max_episode_length, self.device, self.cfg = 1000, "cpu", {}
+        self.num_envs = like.num_envs
+        (self.num_actions,) = like.single_action_space.shape
+        self.max_episode_length = 1000
+        self.device = "cpu"
+        self.cfg = {}
         self.episode_length_buf = torch.zeros(self.num_envs, dtype=torch.long)
         spaces = {"actor": like.single_observation_space, "critic": like.single_critic_space}
         observations = {name: torch.randn(self.num_envs, *space.shape) for name, space in spaces.items()}
         self._observations = TensorDict(observations, batch_size=[self.num_envs])
-        self._rewards, self._dones = torch.randn(self.num_envs), torch.zeros(self.num_envs, dtype=torch.bool)
+        self._rewards = torch.randn(self.num_envs)
+        self._dones = torch.zeros(self.num_envs, dtype=torch.bool)
 
     def get_observations(self):
         return self._observations
@@ -37,6 +41,7 @@ class FreeEnv(VecEnv):
 
 
 def rsl_rl_rate(config, threads, iterations=8):
+    """Returns the samples per second of rsl_rl's PPO on a free environment, with the sizes in `config`."""
     torch.set_num_threads(threads)
     network = {"class_name": "MLPModel", "hidden_dims": config.hidden, "activation": "elu", "obs_normalization": True}
     settings = {
@@ -60,24 +65,26 @@ def rsl_rl_rate(config, threads, iterations=8):
 
 
 class FreeWorlds:
-    """The same, for abreast's learner."""
+    """An environment for abreast's learner that repeats the results of one reset and one step of `env`."""
 
     def __init__(self, env):
-        self._results = env.reset(seed=0), env.step(env.action_space.sample())
+        self._reset_result = env.reset(seed=0)
+        self._step_result = env.step(env.action_space.sample())
         self.env_spec = env.env_spec
         self.device = env.device
         self.num_envs = env.num_envs
 
     def reset(self, **_):
-        return self._results[0]
+        return self._reset_result
 
     observe = reset
 
     def step(self, actions):
-        return self._results[1]
+        return self._step_result
 
 
 def abreast_rate(config, threads, iterations=12):
+    """Returns the samples per second of abreast's PPO on a free environment."""
     torch.set_num_threads(1)
     learner = PPO(LearnerSetup(FreeWorlds(ab.make("go1-walk", config.worlds)), config, cpu=ab.kernel.Cpu(threads)))
     learner.iterate(0.0)
@@ -88,39 +95,27 @@ def abreast_rate(config, threads, iterations=12):
 
 
 def main(seeds: tuple[int, ...] = (0, 1, 2), threads: int = 2) -> None:
-    """Each run compiles from an empty cache, and its time includes that."""
+    """Train go1-walk from each seed. Each run compiles from an empty cache, and its time includes that."""
     config = PPOConfig(**ab.tasks.build("go1-walk").ppo)
-    ours, theirs = (
-        max(own)
-        for own in zip(*[(abreast_rate(config, threads), rsl_rl_rate(config, threads)) for _ in range(2)], strict=True)
-    )
-    print(
-        f"On a free environment: {rounded(ours)} samples/s, and rsl_rl {rounded(theirs)}: {ours / theirs:.2f}×.\n",
-        flush=True,
-    )
-    print(
-        "| Seed | Seconds | Samples/s | rsl_rl | Ratio | Engine | m/s error | rad/s error | Falls | Foot lift |\n"
-        + "|---" * 10
-        + "|"
-    )
+    rates = [(abreast_rate(config, threads), rsl_rl_rate(config, threads)) for _ in range(2)]
+    ours, theirs = map(max, zip(*rates, strict=True))
+    comparison = f"{rounded(ours)} samples/s, and rsl_rl {rounded(theirs)}: {ours / theirs:.2f}×"
+    print(f"On a free environment: {comparison}.\n", flush=True)
+    print("| Seed | Seconds | Samples/s | rsl_rl | Ratio | Engine | m/s error | rad/s error | Falls | Foot lift |")
+    print("|---" * 10 + "|")
     for seed in seeds:
-        before = rsl_rl_rate(config, threads)
+        before = rsl_rl_rate(config, threads)  # rsl_rl is timed on both sides of the run, as the machine's load drifts.
         with tempfile.TemporaryDirectory() as folder:
-            seconds = command_seconds(
-                ["train", "go1-walk", f"--out={folder}/run", f"--seed={seed}", f"--threads={threads}"], folder
-            )
-            ours, theirs = (
-                config.iterations * config.worlds * config.steps / seconds,
-                (before + rsl_rl_rate(config, threads)) / 2,
-            )
+            arguments = ["train", "go1-walk", f"--out={folder}/run", f"--seed={seed}", f"--threads={threads}"]
+            seconds = command_seconds(arguments, folder)
+            ours = config.iterations * config.worlds * config.steps / seconds
+            theirs = (before + rsl_rl_rate(config, threads)) / 2
             speed = f"| {seed} | {seconds:.0f} | {rounded(ours)} | {rounded(theirs)} | {ours / theirs:.2f}× "
             for engine in ("abreast", "mujoco"):
                 score = ab.evaluate(f"{folder}/run", engine=engine)
                 errors = f"{score['velocity_error']:.3f} | {score['yaw_error']:.3f}"
-                print(
-                    f"{speed}| {engine} | {errors} | {score['fall_rate']:.1%} | {100 * score['foot_lift']:.1f} cm |",
-                    flush=True,
-                )
+                gait = f"{score['fall_rate']:.1%} | {100 * score['foot_lift']:.1f} cm"
+                print(f"{speed}| {engine} | {errors} | {gait} |", flush=True)
                 speed = "| " * 5
 
 

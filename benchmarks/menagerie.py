@@ -1,4 +1,4 @@
-"""MuJoCo Menagerie's robots under random controls: whether they stay finite, and how they agree with MuJoCo."""
+"""Checks that MuJoCo Menagerie's robots stay finite under random controls, and how well they agree with MuJoCo."""
 
 import sys
 import time
@@ -15,20 +15,26 @@ sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
 from oracle import mujoco_steps, sim_at, velocity_errors
 
-STEPS, HOLD = 1000, 20
+STEPS = 1000
+HOLD = 20  # steps for each control
 
 
 def controls(mj, worlds):
+    """Returns uniform random controls within the actuators' ranges, as (periods, worlds, nu)."""
     low, high = np.where(mj.actuator_ctrllimited, mj.actuator_ctrlrange.T, [[-1], [1]])
     return np.random.default_rng(0).uniform(low, high, (STEPS // HOLD, worlds, mj.nu))
 
 
 def run_mujoco(mj, ctrl):
-    """Steps/s, which worlds blew up, and some states on the way."""
-    data, failed, states, start = mujoco.MjData(mj), [], [], time.perf_counter()
-    for own in ctrl.transpose(1, 0, 2):
+    """Returns MuJoCo's steps per second, which worlds diverged, and a sample of the states that it visited."""
+    data = mujoco.MjData(mj)
+    failed = []
+    states = []
+    start = time.perf_counter()
+    for world_controls in ctrl.transpose(1, 0, 2):
         mujoco.mj_resetDataKeyframe(mj, data, 0 if mj.nkey else -1)
-        for data.ctrl in own:
+        for control in world_controls:
+            data.ctrl = control
             mujoco.mj_step(mj, data, HOLD)
             states.append(
                 {name: getattr(data, name).copy() for name in ("qpos", "qvel", "act", "ctrl", "qacc_warmstart")}
@@ -39,19 +45,23 @@ def run_mujoco(mj, ctrl):
 
 
 def report(model, worlds):
-    mj, start = model.to_mujoco(), time.perf_counter()
-    sim, ctrl = ab.Sim(model, worlds, threads=1), controls(mj, worlds)
+    """Runs a model in both engines, and returns the cells of its row."""
+    mj = model.to_mujoco()
+    start = time.perf_counter()
+    sim = ab.Sim(model, worlds, threads=1)
+    ctrl = controls(mj, worlds)
     sim.step()
     compiling = time.perf_counter() - start
     sim.reset(0 if mj.nkey else None)
     start = time.perf_counter()
-    for sim.ctrl in ctrl:
+    for control in ctrl:
+        sim.ctrl = control
         sim.step(HOLD)
     ours = STEPS * worlds / (time.perf_counter() - start)
     theirs, failed, states = run_mujoco(mj, ctrl[:, : max(4, worlds // 4)])
-    one = sim_at(mj, states)
-    one.step()
-    error = np.median(velocity_errors(one, mujoco_steps(mj, states), states))
+    single_step = sim_at(mj, states)
+    single_step.step()
+    error = np.median(velocity_errors(single_step, mujoco_steps(mj, states), states))
     finite = (
         f"{np.mean(~sim.failed):.0%}{' (contacts lost)' if sim.lost_contacts.any() else ''} | {np.mean(~failed):.0%}"
     )
@@ -59,20 +69,19 @@ def report(model, worlds):
 
 
 def main(folder: Path, /, robots: tuple[str, ...] = (), worlds: int = 16) -> None:
-    """`folder` is a checkout of Menagerie. Each robot's scene is its shortest-named scene*.xml."""
+    """Try the robots in `folder`, a checkout of Menagerie. A robot's scene is its shortest-named scene*.xml."""
     warnings.simplefilter("ignore")
     mujoco.set_mju_user_warning(lambda _: None)
     print("| Robot | nv | Finite | In MuJoCo | One step's median error | Speed | Compiling |\n" + "|---" * 7 + "|")
-    for robot in sorted(path for path in folder.iterdir() if not robots or any(own in path.name for own in robots)):
+    for robot in sorted(folder.iterdir()):
         files = sorted(robot.glob("scene*.xml")) or sorted(robot.glob("*.xml"))
+        if not files or (robots and not any(part in robot.name for part in robots)):
+            continue
         try:
-            if files:
-                print(
-                    f"| {robot.name} | {report(ab.load(min(files, key=lambda path: len(path.name))), worlds)} |",
-                    flush=True,
-                )
+            cells = report(ab.load(min(files, key=lambda path: len(path.name))), worlds)
         except ab.AbreastError as error:
-            print(f"| {robot.name} | {' '.join(str(error).split())[:160]} |", flush=True)
+            cells = " ".join(str(error).split())[:160]
+        print(f"| {robot.name} | {cells} |", flush=True)
 
 
 if __name__ == "__main__":

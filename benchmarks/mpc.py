@@ -1,4 +1,4 @@
-"""The three examples of sampling MPC: how long a control takes, and how well it does."""
+"""Runs the three examples of sampling MPC, and measures how long a control takes and how well the robot does."""
 
 import runpy
 from pathlib import Path
@@ -10,14 +10,18 @@ EXAMPLES = Path(__file__).parents[1] / "examples"
 
 
 def main(seeds: int = 10, hand_seconds: float = 60.0) -> None:
+    """Fly the drone through `seeds` forests, follow a target with the arm, and turn a cube for `hand_seconds`."""
     drone, arm, hand = (runpy.run_path(str(path)) for path in sorted(EXAMPLES.glob("*_mpc_*.py")))
     print("| Example | Period, ms | A control, ms | Result |\n|---|---|---|---|")
-    reached, nearest, times = 0, np.inf, []
+    reached = 0
+    nearest = np.inf
+    times = []
     for _, scene, goal, qpos, seconds in map(drone["fly"], range(seeds)):
         gaps = [
-            np.linalg.norm(qpos[:, :2] - own.pose.position[:2], axis=1).min() - own.radius for own in scene.values()
+            np.linalg.norm(qpos[:, :2] - tree.pose.position[:2], axis=1).min() - tree.radius for tree in scene.values()
         ]
-        reached, nearest = reached + (np.linalg.norm(qpos[-1, :3] - goal) < 0.2), min(nearest, *gaps)
+        reached += np.linalg.norm(qpos[-1, :3] - goal) < 0.2
+        nearest = min(nearest, *gaps)
         times.append(seconds)
     result = f"{reached} of {seeds} forests crossed, at least {100 * (nearest - drone['RADIUS']):.0f} cm from any tree"
     print(f"| Drone | {1000 * drone['PERIOD']:.0f} | {1000 * np.mean(times):.1f} | {result} |")

@@ -1,4 +1,7 @@
-"""Wall time until HalfCheetah's last 20 or more training episodes average 3,000, beside Stable-Baselines3's PPO."""
+"""Measures the wall time until HalfCheetah's last 20 or more training episodes average a return of 3,000.
+
+The peer is Stable-Baselines3's PPO.
+"""
 
 import os
 import tempfile
@@ -11,16 +14,19 @@ GOAL = 3000
 
 
 class Reached(Exception):
-    pass
+    """Stops training at the goal. Its argument is the number of samples so far."""
 
 
 def abreast_seconds(seed):
+    """Returns the seconds, the samples and the return at the goal. The seconds are infinite if it is missed."""
     import abreast as ab
 
-    start, returns = time.perf_counter(), []
+    start = time.perf_counter()
+    returns = []
 
     def watch(record, _):
-        returns.extend([record["episode/return"]] if record.get("episode/length") == 1000 else [])
+        if record.get("episode/length") == 1000:
+            returns.append(record["episode/return"])
         if len(returns) >= 2 and np.mean(returns[-2:]) >= GOAL:  # About 16 episodes end in each iteration.
             raise Reached(record["samples"])
 
@@ -34,14 +40,16 @@ def abreast_seconds(seed):
 
 
 def sb3_seconds(seed, limit):
-    """With many environments, large minibatches and normalised inputs and rewards, which make it fastest on a CPU."""
+    """Returns Stable-Baselines3's seconds, samples and return, at the goal or after `limit` seconds."""
     import torch
     from stable_baselines3 import PPO
     from stable_baselines3.common.env_util import make_vec_env
     from stable_baselines3.common.vec_env import VecNormalize
 
     torch.set_num_threads(1)  # With two, it is slower.
-    start, env = time.perf_counter(), VecNormalize(make_vec_env("HalfCheetah-v5", 32, seed), gamma=0.98)
+    start = time.perf_counter()
+    # Many environments, large minibatches and normalised inputs and rewards make it fastest on a CPU.
+    env = VecNormalize(make_vec_env("HalfCheetah-v5", 32, seed), gamma=0.98)
     network = {"net_arch": [64, 64], "log_std_init": -0.5}
     model = PPO(
         "MlpPolicy",
@@ -64,10 +72,11 @@ def sb3_seconds(seed, limit):
 
 
 def main(seeds: tuple[int, ...] = (0,), limit: float = 600.0) -> None:
-    """abreast's time includes compiling and importing PyTorch. The peer stops after `limit` seconds."""
+    """Race from each seed. abreast's time includes compiling and importing PyTorch. The peer stops at `limit`."""
     print("| Learner | Seed | Seconds | Samples | Return | Ratio |\n" + "|---" * 6 + "|")
     for seed in seeds:
-        ours, theirs = abreast_seconds(seed), sb3_seconds(seed, limit)
+        ours = abreast_seconds(seed)
+        theirs = sb3_seconds(seed, limit)
         for name, run, ratio in (("abreast", ours, f"{theirs[0] / ours[0]:.1f}×"), ("Stable-Baselines3", theirs, "")):
             print("| {} | {} | {:.0f} | {:,} | {:,.0f} | {} |".format(name, seed, *run, ratio), flush=True)
 

@@ -1,4 +1,4 @@
-"""Rays per second of a 64×64 camera on one thread: among primitives beside MuJoCo, and on a mesh beside Embree."""
+"""Measures a 64×64 camera's rays per second on one thread: on primitives beside MuJoCo, on meshes beside Embree."""
 
 import timeit
 
@@ -14,62 +14,61 @@ CAMERA = ab.RayCamera("eye", far=100.0, groups=(0,))
 
 
 def cameras(model, worlds, places):
-    """Each looks at the origin."""
+    """Returns a simulation in which each world's camera is at its row of `places`, and looks at the origin."""
     sim = ab.Sim(model.with_object(ab.Sphere(0.01, name="eye"), "mocap"), worlds, threads=1, sensors={"camera": CAMERA})
-    yaw, pitch = (
-        np.arctan2(-places[:, 1], -places[:, 0]) / 2,
-        np.arcsin(places[:, 2] / np.linalg.norm(places, axis=1)) / 2,
-    )
-    turns = [
-        np.cos(yaw) * np.cos(pitch),
-        -np.sin(yaw) * np.sin(pitch),
-        np.cos(yaw) * np.sin(pitch),
-        np.sin(yaw) * np.cos(pitch),
+    half_yaw = np.arctan2(-places[:, 1], -places[:, 0]) / 2
+    half_pitch = np.arcsin(places[:, 2] / np.linalg.norm(places, axis=1)) / 2
+    wxyz = [
+        np.cos(half_yaw) * np.cos(half_pitch),
+        -np.sin(half_yaw) * np.sin(half_pitch),
+        np.cos(half_yaw) * np.sin(half_pitch),
+        np.sin(half_yaw) * np.cos(half_pitch),
     ]
-    sim.mocap_pos[:, -1], sim.mocap_quat[:, -1] = places, np.transpose(turns)
+    sim.mocap_pos[:, -1] = places
+    sim.mocap_quat[:, -1] = np.transpose(wxyz)
     return sim
 
 
 def rays_of(reading):
-    """The starts and the directions, in the world."""
+    """Returns the rays' origins (worlds, 3) and directions (worlds, rays, 3), in the world frame."""
     frames = reading.frame.astype(float)
     return frames[:, :, 3].copy(), CAMERA.pattern().directions.reshape(-1, 3) @ frames[:, :, :3].transpose(0, 2, 1)
 
 
 def report(label, sim, peer, distances, geoms=None):
+    """Times the camera and `peer` in turn, and prints how many rays agree with the peer's `distances` and `geoms`."""
     reading = sim.read("camera")
-    ours, theirs = np.min(
-        [[timeit.timeit(own, number=1) for own in (lambda: sim.read("camera"), peer)] for _ in range(9)], 0
-    )
-    agree = (
-        abs(reading.distance.reshape(distances.shape) - np.where((distances < 0) | (distances > 100), 100, distances))
-        < 1e-4
-    )
-    agree &= True if geoms is None else (reading.geom.reshape(geoms.shape) == geoms) | (distances > 100)
+    calls = [lambda: sim.read("camera"), peer]
+    ours, theirs = np.min([[timeit.timeit(call, number=1) for call in calls] for _ in range(9)], 0)
+    expected = np.where((distances < 0) | (distances > CAMERA.far), CAMERA.far, distances)
+    agree = abs(reading.distance.reshape(distances.shape) - expected) < 1e-4
+    if geoms is not None:
+        agree &= (reading.geom.reshape(geoms.shape) == geoms) | (distances > CAMERA.far)
     rates = f"{distances.size / ours / 1e6:.1f}M | {distances.size / theirs / 1e6:.1f}M | {theirs / ours:.1f}×"
     print(f"| {label} | {np.mean(reading.geom >= 0):.0%} | {rates} | {agree.mean():.3%} |", flush=True)
 
 
 def among_primitives(count, worlds, rng):
+    """Prints the row for `count` scattered primitives, beside `mj_multiRay`."""
     obstacles = ab.Obstacles(count, (-5, -5, 0), (5, 5, 3))
-    sim = cameras(
-        ab.empty_model().with_robot(obstacles.model()), worlds, rng.uniform((-6, -6, 1), (6, 6, 2), (worlds, 3))
-    )
+    places = rng.uniform((-6, -6, 1), (6, 6, 2), (worlds, 3))
+    sim = cameras(ab.empty_model().with_robot(obstacles.model()), worlds, places)
     obstacles.scatter(sim)
-    mj, (starts, ways) = sim.model.to_mujoco(), rays_of(sim.read("camera"))
-    datas, geoms, distances = (
-        [mujoco.MjData(mj) for _ in starts],
-        np.empty(ways.shape[:2], np.int32),
-        np.empty(ways.shape[:2]),
-    )
-    for data, positions, turns in zip(datas, sim.mocap_pos, sim.mocap_quat, strict=True):
-        data.mocap_pos, data.mocap_quat = positions, turns
+    mj = sim.model.to_mujoco()
+    origins, directions = rays_of(sim.read("camera"))
+    datas = [mujoco.MjData(mj) for _ in origins]
+    geoms = np.empty(directions.shape[:2], np.int32)
+    distances = np.empty(directions.shape[:2])
+    for data, positions, quaternions in zip(datas, sim.mocap_pos, sim.mocap_quat, strict=True):
+        data.mocap_pos = positions
+        data.mocap_quat = quaternions
         mujoco.mj_forward(mj, data)
+    eye = mj.nbody - 1  # The rays start inside this body, so it is excluded.
 
     def peer():
         for k, data in enumerate(datas):
             mujoco.mj_multiRay(
-                mj, data, starts[k], ways[k].ravel(), None, True, mj.nbody - 1, geoms[k], distances[k], None, 4096, 1e3
+                mj, data, origins[k], directions[k].ravel(), None, True, eye, geoms[k], distances[k], None, 4096, 1e3
             )
 
     peer()
@@ -77,23 +76,23 @@ def among_primitives(count, worlds, rng):
 
 
 def on_mesh(label, mesh, places):
-    sim = cameras(
-        ab.empty_model(floor=False).with_object(ab.Mesh((mesh.vertices, mesh.faces)), "fixed"), len(places), places
-    )
-    (starts, ways), scene = rays_of(sim.read("camera")), rtcore_scene.EmbreeScene()
+    """Prints the row for a mesh that is seen from `places`, beside Embree."""
+    model = ab.empty_model(floor=False).with_object(ab.Mesh((mesh.vertices, mesh.faces)), "fixed")
+    sim = cameras(model, len(places), places)
+    origins, directions = rays_of(sim.read("camera"))
+    origins = origins.repeat(4096, 0).astype(np.float32)
+    directions = directions.reshape(-1, 3).astype(np.float32)
+    scene = rtcore_scene.EmbreeScene()
     mesh_construction.TriangleMesh(scene, mesh.vertices.astype(np.float32), mesh.faces.astype(np.int32))
-    starts, ways = starts.repeat(4096, 0).astype(np.float32), ways.reshape(-1, 3).astype(np.float32)
-    distances = scene.run(starts, ways, query="DISTANCE")
-    report(
-        f"{label}, {len(mesh.faces):,} triangles, embreex",
-        sim,
-        lambda: scene.run(starts, ways, query="DISTANCE"),
-        distances,
-    )
+
+    def peer():
+        return scene.run(origins, directions, query="DISTANCE")
+
+    report(f"{label}, {len(mesh.faces):,} triangles, embreex", sim, peer, peer())
 
 
 def main(worlds: int = 32, primitives: tuple[int, ...] = (50, 200, 1000)) -> None:
-    """abreast's time includes placing the geoms and the camera. The peers' does not."""
+    """Time each scene. abreast's time includes placing the geoms and the camera, and the peers' does not."""
     rng = np.random.default_rng(0)
     print("| Scene and peer | Rays that hit | abreast, rays/s | Peer | Ratio | Agree to 0.1 mm |\n" + "|---" * 6 + "|")
     for count in primitives:

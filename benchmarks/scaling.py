@@ -1,4 +1,4 @@
-"""Go1: the time from `import` to the first step, and how time and memory grow with the number of worlds."""
+"""Measures the time from `import` to the Go1's first step, and how time and memory grow with the number of worlds."""
 
 import compileall
 import os
@@ -23,16 +23,17 @@ print(time.perf_counter() - start)
 
 
 def start_up(source):
-    """Seconds with an empty cache, and the best of three with a full one."""
-    compileall.compile_dir(ab.__path__[0], quiet=1)  # As pip does, though not for an editable install.
+    """Returns the seconds to the first step with an empty cache, and the best of three with a full cache."""
+    compileall.compile_dir(ab.__path__[0], quiet=1)  # pip does this too, except in an editable install.
     with tempfile.TemporaryDirectory() as cache:
-        command, environment = [sys.executable, "-c", FIRST_STEP, str(source)], os.environ | {"ABREAST_CACHE": cache}
+        command = [sys.executable, "-c", FIRST_STEP, str(source)]
+        environment = os.environ | {"ABREAST_CACHE": cache}
         cold, *cached = (float(subprocess.check_output(command, env=environment)) for _ in range(4))
     return cold, min(cached)
 
 
 def allocated(model, worlds, **options):
-    """The bytes that a simulation holds after a step. NumPy reports its arrays to tracemalloc."""
+    """Returns the bytes of a simulation's arrays after a step, which NumPy reports to tracemalloc."""
     tracemalloc.start()
     sim = ab.Sim(model, worlds, **options)
     sim.step()
@@ -42,6 +43,7 @@ def allocated(model, worlds, **options):
 
 
 def main(threads: int = 2) -> None:
+    """Time the start of every Go1 scene, and then grow the first of them."""
     scenes = list(available(["Go1"]))
     print("| Scene | First step, cold | Cached |\n|---|---|---|")
     for name, _ in scenes:

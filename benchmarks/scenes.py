@@ -1,4 +1,4 @@
-"""The benchmark scenes and their workload."""
+"""The scenes, the workload and the helpers that the benchmarks share."""
 
 import os
 import subprocess
@@ -28,11 +28,12 @@ SCENES = {
     "Panda with cube": MODELS / "franka_emika_panda/mjx_single_cube.xml",
 }
 NO_GPU = "Not measured: this machine has no GPU that abreast can use."
-STEPS, CONTROL_PERIOD = 200, 0.02
+STEPS = 200  # physics steps in an episode
+CONTROL_PERIOD = 0.02  # seconds
 
 
 def available(wanted=()):
-    """The scenes whose names contain any of `wanted`, or all, as (name, model)."""
+    """Yields (name, model) for the scenes whose names contain any of `wanted`, or for all if it is empty."""
     for name, source in SCENES.items():
         if wanted and not any(part.lower() in name.lower() for part in wanted):
             continue
@@ -46,18 +47,20 @@ def available(wanted=()):
 
 
 def workload(mj, worlds):
-    """Controls (periods, worlds, nu), and the steps in a period: targets within 0.3 rad of home, or any torque."""
+    """Returns an episode's random controls, as (periods, worlds, nu), and the number of steps in a period."""
     hold = round(CONTROL_PERIOD / mj.opt.timestep)
+    # Controls are targets within 0.3 rad of the first keyframe's, or anywhere in range if there is no keyframe.
     low, high = (mj.key_ctrl[0] - 0.3, mj.key_ctrl[0] + 0.3) if mj.nkey else mj.actuator_ctrlrange.T
     return np.random.default_rng(0).uniform(low, high, (STEPS // hold, worlds, mj.nu)), hold
 
 
 def rounded(rate):
-    """To three figures."""
+    """Formats a rate to three significant figures."""
     return f"{float(f'{rate:.3g}'):,.0f}"
 
 
 def command_seconds(arguments, cache):
+    """Returns the wall time of an `abreast` command that keeps its kernels in the folder `cache`."""
     start = time.perf_counter()
     environment = os.environ | {"ABREAST_CACHE": cache}
     subprocess.run(

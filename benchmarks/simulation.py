@@ -1,4 +1,4 @@
-"""Physics steps per second, beside the faster of MuJoCo's two batch steppers."""
+"""Measures physics steps per second, beside the faster of MuJoCo's two batch steppers."""
 
 import time
 
@@ -13,6 +13,7 @@ import abreast as ab
 
 
 def best_rate(worlds, prepare, run, repeats):
+    """Returns the steps per second of the fastest of `repeats` episodes. `prepare` is not timed."""
     times = []
     for _ in range(repeats):
         prepare()
@@ -23,10 +24,11 @@ def best_rate(worlds, prepare, run, repeats):
 
 
 def abreast_episode(model, worlds, device):
-    """Functions that prepare the workload and run it."""
-    mj, sim = model.to_mujoco(), ab.Sim(model, worlds, device)
+    """Compiles the step, and returns two functions: one prepares an episode, and one runs it."""
+    mj = model.to_mujoco()
+    sim = ab.Sim(model, worlds, device)
     controls, hold = workload(mj, worlds)
-    # Like MuJoCo, it is given controls in its own type and layout.
+    # Each engine gets its controls in the type and layout that it uses, so that no conversion is timed.
     controls = [sim.device.asarray(np.ascontiguousarray(ctrl.T, np.float32)).transpose(1, 0) for ctrl in controls]
 
     def run():
@@ -48,13 +50,15 @@ def abreast_rate(model, worlds, device, repeats=10):
 
 
 def mujoco_rate(model, worlds, threads, repeats=2):
+    """Returns the steps per second of `mujoco.batch` or `mujoco.rollout`, whichever is faster."""
     mj = model.to_mujoco()
     controls, hold = workload(mj, worlds)
     data = mujoco.MjData(mj)
     mujoco.mj_resetDataKeyframe(mj, data, 0 if mj.nkey else -1)
 
     batch = mujoco.batch.Batch(mj, worlds, threads)
-    ctrl, qpos = batch.bind("ctrl"), batch.bind("qpos")
+    ctrl = batch.bind("ctrl")
+    qpos = batch.bind("qpos")
 
     def reset():
         batch.reset()
@@ -68,7 +72,8 @@ def mujoco_rate(model, worlds, threads, repeats=2):
     start = np.empty(mujoco.mj_stateSize(mj, mujoco.mjtState.mjSTATE_FULLPHYSICS))
     mujoco.mj_getState(mj, data, start, mujoco.mjtState.mjSTATE_FULLPHYSICS)
     sequences = np.ascontiguousarray(controls.repeat(hold, axis=0).transpose(1, 0, 2))
-    states, sensors = np.empty((worlds, STEPS, len(start))), np.empty((worlds, STEPS, mj.nsensordata))
+    states = np.empty((worlds, STEPS, len(start)))
+    sensors = np.empty((worlds, STEPS, mj.nsensordata))
     datas = [mujoco.MjData(mj) for _ in range(threads)]
     with mujoco.rollout.Rollout(nthread=threads) as pool:
 
@@ -79,17 +84,18 @@ def mujoco_rate(model, worlds, threads, repeats=2):
 
 
 def main(scenes: tuple[str, ...] = (), worlds: int = 4096, threads: int = 2, peer_worlds: int = 256) -> None:
-    """MuJoCo's rate does not depend on the number of worlds, so it gets fewer."""
+    """Time each scene. MuJoCo's rate does not depend on the number of worlds, so it gets only `peer_worlds`."""
     print("| Scene | abreast, steps/s | MuJoCo, steps/s | Ratio | Gain over one thread |\n|---|---|---|---|---|")
     devices = ab.kernel.Cpu(1), ab.kernel.Cpu(threads)
     for name, model in available(scenes):
         rates = [
-            [*(abreast_rate(model, worlds, own, 2) for own in devices), mujoco_rate(model, peer_worlds, threads, 1)]
-            for _ in range(3)  # They take turns, so that each meets the machine at its best.
+            [*(abreast_rate(model, worlds, cpu, 2) for cpu in devices), mujoco_rate(model, peer_worlds, threads, 1)]
+            for _ in range(3)  # The engines take turns, so that each meets the machine at its best.
         ]
-        one, ours, theirs = np.max(rates, axis=0)
+        one_thread, ours, theirs = np.max(rates, axis=0)
         print(
-            f"| {name} | {rounded(ours)} | {rounded(theirs)} | {ours / theirs:.1f}× | {ours / one:.2f}× |", flush=True
+            f"| {name} | {rounded(ours)} | {rounded(theirs)} | {ours / theirs:.1f}× | {ours / one_thread:.2f}× |",
+            flush=True,
         )
 
 

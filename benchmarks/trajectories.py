@@ -1,4 +1,7 @@
-"""`Planner.move` on MotionBenchMaker's problems, beside Ruckig stopping at each waypoint of the simplified path."""
+"""Measures `Planner.move` on MotionBenchMaker's problems, beside Ruckig stopping at each waypoint of the path.
+
+Durations are given as ratios to Ruckig's along the simplified path. The bound is Ruckig's straight to the goal.
+"""
 
 import sys
 import time
@@ -14,17 +17,20 @@ sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from problems import Coal, files, load, problems, scene_of
 from timing import as_path, ruckig_seconds, shares_of_limits
 
-ACCELERATION, JERK = 8.0, 300.0
+ACCELERATION = 8.0  # rad/s²
+JERK = 300.0  # rad/s³
 
 
 def row(robot, velocity, every, check):
+    """Returns the table's row for one problem in `every`. With `check`, coal tests each trajectory for collisions."""
     chosen = problems(robot, "valid_mesh")[::every]
-    planner, runs = ab.Planner(load(*files(robot)), chosen[0]["joint_names"]), []
-    speeds = {placed.joint.name: placed.joint.max_velocity for placed in planner.model.tree.joints}
+    planner = ab.Planner(load(*files(robot)), chosen[0]["joint_names"])
+    speeds = {entry.joint.name: entry.joint.max_velocity for entry in planner.model.tree.joints}
     limits = velocity or [speeds[name] for name in planner.joint_names], ACCELERATION, JERK
     options = dict(zip(("max_velocity", "max_acceleration", "max_jerk"), limits, strict=True))
-    queries = [(own["start"], own["goals"][0], scene_of(own)) for own in chosen]
-    planner.move(*queries[0])
+    queries = [(problem["start"], problem["goals"][0], scene_of(problem)) for problem in chosen]
+    planner.move(*queries[0])  # The first move compiles.
+    runs = []
     for query in queries:
         began = time.perf_counter()
         runs.append((planner.move(*query, **options), time.perf_counter() - began, query))
@@ -33,18 +39,22 @@ def row(robot, velocity, every, check):
     ratio = np.median([move.duration for move, _ in solved] / stopping)
     bound = np.median([ruckig_seconds(query[:2], *limits) for _, query in solved] / stopping)
     share = max(max(shares_of_limits(move, *limits)) for move, _ in solved)
-    coal, touching = Coal(files(robot)[0], planner.joint_names, files(robot)[1]), 0
-    for move, query in solved if check else ():
-        coal.set_scene(query[2])
-        touching += coal.touches(as_path(move), 0.005)
-    times = " | ".join(f"{1000 * own:.0f}" for own in np.quantile([seconds for _, seconds, _ in runs], [0.5, 0.95]))
+    urdf, srdf = files(robot)
+    coal = Coal(urdf, planner.joint_names, srdf)
+    colliding = 0
+    if check:
+        for move, query in solved:
+            coal.set_scene(query[2])
+            colliding += coal.touches(as_path(move), 0.005)
+    quantiles = np.quantile([seconds for _, seconds, _ in runs], [0.5, 0.95])
+    times = " | ".join(f"{1000 * quantile:.0f}" for quantile in quantiles)
     counts = f"{len(solved)}/{len(runs)} | {sum(move.optimised for move, _ in solved)}"
-    name = robot + f", at {velocity} rad/s" * bool(velocity)
-    return f"| {name} | {counts} | {times} | {ratio:.2f} | {bound:.2f} | {share:.6f} | {touching if check else ''} |"
+    name = f"{robot}, at {velocity} rad/s" if velocity else robot
+    return f"| {name} | {counts} | {times} | {ratio:.2f} | {bound:.2f} | {share:.6f} | {colliding if check else ''} |"
 
 
 def main(robots: tuple[str, ...] = ("panda", "ur5", "ur5:3.15"), every: int = 1, check: bool = True) -> None:
-    """A robot may be NAME:VELOCITY, in place of its file's. The bound is Ruckig straight to the goal."""
+    """Measure each robot. NAME:VELOCITY replaces the file's velocity limits with one in rad/s."""
     print("| Robot | Solved | Optimised | Median, ms | 95%, ms | Duration | Bound | Share of limits | Touch |")
     print("|---" * 9 + "|")
     for name, _, velocity in (robot.partition(":") for robot in robots):

@@ -1,4 +1,7 @@
-"""The trust report, after GPUSimBench: physics whose answer is known, scaling and repeatability, beside MuJoCo."""
+"""Reports on physics with known answers, on scaling and on repeatability, beside MuJoCo, after GPUSimBench.
+
+An engine is MuJoCo, or abreast with one of its two contact models.
+"""
 
 import sys
 import time
@@ -21,33 +24,50 @@ STYLES = {"MuJoCo": {"color": "0.7", "linewidth": 5}, "soft": {"color": "C0"}, "
 
 
 def trajectories(engine, model, steps, qvel=0.0, gravities=((0, 0, -GRAVITY),)):
-    """qpos and qvel, (worlds, steps, n), with a world for each gravity."""
+    """Returns qpos and qvel as (worlds, steps, n), with one world for each gravity vector."""
     if engine != "MuJoCo":
         sim = ab.Sim(model, len(gravities), vary=["gravity"], contact=engine)
-        sim.params["gravity"], sim.qvel = gravities, qvel
+        sim.params["gravity"] = gravities
+        sim.qvel = qvel
         return [array.astype(float) for array in sim.rollout(np.zeros((1, steps, 0)))[:2]]
-    mj, states = model.to_mujoco(), []
+    mj = model.to_mujoco()
     start = np.r_[0.0, mj.qpos0, np.broadcast_to(qvel, mj.nv)]
-    for mj.opt.gravity in gravities:
+    states = []
+    for gravity in gravities:
+        mj.opt.gravity = gravity
         states.append(mujoco.rollout.rollout(mj, mujoco.MjData(mj), start, nstep=steps)[0][0])
     return np.split(np.array(states)[..., 1:], [mj.nq], axis=2)
 
 
 def row(name, values, form):
+    """Prints a row of values in the format `form`. None leaves its cell empty."""
     print(f"| {name} | " + " | ".join("" if value is None else format(value, form) for value in values) + " |")
 
 
+def engine_header(first_column, quantities):
+    """Starts a table with a column for each engine."""
+    columns = " | ".join(f"{engine}: {quantities}" for engine in STYLES)
+    print(f"\n| {first_column} | {columns} |\n" + "|---" * 4 + "|")
+
+
 def slopes(sliding, creeping, rolling):
-    degrees, models = np.arange(5, 45, 5), {shape: on_slope(shape, 0) for shape in ("box", "sphere")}
-    sine, cosine = np.sin(np.radians(degrees)), np.cos(np.radians(degrees))
+    """Compares a box and a ball on slopes with theory. Each slope is a world whose gravity is tilted."""
+    degrees = np.arange(5, 45, 5)
+    models = {shape: on_slope(shape, 0) for shape in ("box", "sphere")}
+    sine = np.sin(np.radians(degrees))
+    cosine = np.cos(np.radians(degrees))
     theory = {"box": GRAVITY * (sine - FRICTION * cosine).clip(0), "sphere": 5 / 7 * GRAVITY * sine}
-    gravities, stuck, creeps, rates = GRAVITY * np.c_[sine, 0 * sine, -cosine], theory["box"] == 0, {}, {}
+    gravities = GRAVITY * np.c_[sine, 0 * sine, -cosine]
+    stuck = theory["box"] == 0
+    creeps = {}
+    accelerations = {}
     for engine, style in STYLES.items():
         for shape, axes in (("box", sliding), ("sphere", rolling)):
             x = trajectories(engine, models[shape], 1000, gravities=gravities)[0][..., 0]
-            rates[engine, shape] = 2 * np.polyfit(TIMESTEP * np.arange(1000), x.T, 2)[0]
-            axes.plot(degrees, rates[engine, shape], label=engine, **style)
-            creeps.setdefault(engine, 1e3 * abs(x[:, 999] - x[:, 499]))
+            accelerations[engine, shape] = 2 * np.polyfit(TIMESTEP * np.arange(1000), x.T, 2)[0]
+            axes.plot(degrees, accelerations[engine, shape], label=engine, **style)
+            if shape == "box":
+                creeps[engine] = 1e3 * abs(x[:, 999] - x[:, 499])  # mm in the last second
         creeping.plot(degrees[stuck], creeps[engine][stuck], **style)
     for shape, axes, title in (("box", sliding, "A box slides"), ("sphere", rolling, "A ball rolls")):
         axes.plot(degrees, theory[shape], "k.", label="theory")
@@ -55,67 +75,90 @@ def slopes(sliding, creeping, rolling):
     creeping.set(title="A box should stick", xlabel="slope, degrees", ylabel="creep, mm/s")
     sliding.legend()
     for k in (1, 3):
-        row(f"Creep at {degrees[k]}°, mm/s", [0, *(own[k] for own in creeps.values())], ".2f")
+        row(f"Creep at {degrees[k]}°, mm/s", [0, *(creep[k] for creep in creeps.values())], ".2f")
     for shape, name in (("box", "Sliding"), ("sphere", "Rolling")):
-        row(f"{name} at 35°, m/s²", [theory[shape][6], *(rates[engine, shape][6] for engine in STYLES)], ".3f")
+        row(f"{name} at 35°, m/s²", [theory[shape][6], *(accelerations[engine, shape][6] for engine in STYLES)], ".3f")
+
+
+def conserved_quantities(model, qpos, qvel):
+    """Returns the kinetic energy, the centre of mass's velocity and the angular momentum, each as (states, n)."""
+    mj = model.to_mujoco()
+    data = mujoco.MjData(mj)
+    samples = []
+    for position, velocity in zip(qpos, qvel, strict=True):
+        data.qpos = position
+        data.qvel = velocity
+        mujoco.mj_forward(mj, data)
+        mujoco.mj_energyVel(mj, data)
+        mujoco.mj_subtreeVel(mj, data)
+        samples.append((data.energy[1:].copy(), data.subtree_linvel[1].copy(), data.subtree_angmom[1].copy()))
+    return [np.array(series) for series in zip(*samples, strict=True)]
 
 
 def drift(energy_axes, momentum_axes):
-    """Nothing touches, so the contact model makes no difference."""
-    model, steps, drifts = tumbler(), 5000, []
-    data, qvel = mujoco.MjData(mj := model.to_mujoco()), np.random.default_rng(0).normal(size=model.nv)
+    """Reports how a weightless chain's conserved quantities drift. It has no contacts, so one contact model is run."""
+    model = tumbler()
+    start_qvel = np.random.default_rng(0).normal(size=model.nv)
+    worst = []
     for engine in ("MuJoCo", "soft"):
-        totals, states = [], trajectories(engine, model, steps, qvel, [(0, 0, 0)])
-        for data.qpos, data.qvel in zip(*(own[0, ::10] for own in states), strict=True):
-            mujoco.mj_forward(mj, data)
-            mujoco.mj_energyVel(mj, data)
-            mujoco.mj_subtreeVel(mj, data)
-            totals.append((data.energy[1:].copy(), data.subtree_linvel[1].copy(), data.subtree_angmom[1].copy()))
-        changes = [np.array(own) for own in zip(*totals, strict=True)]
-        changes = [100 * np.linalg.norm(own - own[0], axis=1) / np.linalg.norm(own[0]) for own in changes]
-        drifts.append([own.max() for own in changes])
-        for axes, own in ((energy_axes, changes[0]), (momentum_axes, changes[2])):
-            axes.plot(10 * TIMESTEP * np.arange(len(own)), own, **STYLES[engine])
+        qpos, qvel = trajectories(engine, model, 5000, start_qvel, [(0, 0, 0)])
+        energy, momentum, angular_momentum = (
+            100 * np.linalg.norm(series - series[0], axis=1) / np.linalg.norm(series[0])
+            for series in conserved_quantities(model, qpos[0, ::10], qvel[0, ::10])
+        )
+        worst.append([energy.max(), momentum.max(), angular_momentum.max()])
+        seconds = 10 * TIMESTEP * np.arange(len(energy))
+        energy_axes.plot(seconds, energy, **STYLES[engine])
+        momentum_axes.plot(seconds, angular_momentum, **STYLES[engine])
     energy_axes.set(title="A tumbling chain's energy", xlabel="s", ylabel="drift, %")
     momentum_axes.set(title="Its angular momentum", xlabel="s", ylabel="drift, %")
-    for name, own in zip(("energy", "momentum", "angular momentum"), zip(*drifts, strict=True), strict=True):
-        row(f"Drift of {name} in 10 s, %", [0, *own, None], ".2f")
+    for name, by_engine in zip(("energy", "momentum", "angular momentum"), zip(*worst, strict=True), strict=True):
+        row(f"Drift of {name} in 10 s, %", [0, *by_engine, None], ".2f")
 
 
 def resting(axes):
-    model, ends = stack(), []
+    """Reports how far the top of a stack of boxes sinks and wanders."""
+    model = stack()
+    ends = []
     for engine, style in STYLES.items():
         top = 1e3 * (trajectories(engine, model, 5000)[0][0, :, -7:-4] - model.to_mujoco().qpos0[-7:-4])
         axes.plot(TIMESTEP * np.arange(len(top)), top[:, 2], **style)
         ends.append((-top[-1, 2], np.linalg.norm(top[-1, :2])))
     axes.set(title="The top of five boxes", xlabel="s", ylabel="height, mm")
-    for name, own in zip(("sinks", "wanders"), zip(*ends, strict=True), strict=True):
-        row(f"The top of five boxes {name} in 10 s, mm", [0, *own], ".2f")
+    for name, by_engine in zip(("sinks", "wanders"), zip(*ends, strict=True), strict=True):
+        row(f"The top of five boxes {name} in 10 s, mm", [0, *by_engine], ".2f")
 
 
 def repeatability():
-    """The greatest difference in qpos after a pile has fallen."""
-    model, differences = pile(20), []
+    """Reports the greatest difference in qpos after a pile has fallen, between runs and between worlds."""
+    model = pile(20)
+    differences = []
     for engine in STYLES:
         runs = [trajectories(engine, model, 500, gravities=[(0, 0, -GRAVITY)] * n)[0][:, -1] for n in (19, 2)]
         differences.append((abs(runs[0][0] - runs[1][0]).max(), np.ptp(runs[0], axis=0).max()))
-    for name, own in zip(("run to run", "world to world"), zip(*differences, strict=True), strict=True):
-        row(f"A fallen pile, {name}", [0, *own], "g")
+    for name, by_engine in zip(("run to run", "world to world"), zip(*differences, strict=True), strict=True):
+        row(f"A fallen pile, {name}", [0, *by_engine], "g")
 
 
 def pile_cost(engine, model, worlds, steps=100):
-    """Microseconds for a step of one world on one thread, and its contacts, after each world's own fall."""
-    qvel, times = np.random.default_rng(0).normal(0, 0.2, (worlds, model.nv)), []
+    """Returns the microseconds for one world's step on one thread, and its mean contacts, after a random fall."""
+    qvel = np.random.default_rng(0).normal(0, 0.2, (worlds, model.nv))
     if engine == "MuJoCo":
         mj = model.to_mujoco()
-        datas = [mujoco.MjData(mj) for _ in range(min(worlds, 8))]
-        for data, own in zip(datas, qvel, strict=False):
-            data.qvel = own
-        worlds, step = len(datas), lambda count: [mujoco.mj_step(mj, data, count) for data in datas]
+        worlds = min(worlds, 8)
+        datas = [mujoco.MjData(mj) for _ in range(worlds)]
+        for data, velocity in zip(datas, qvel, strict=False):
+            data.qvel = velocity
+
+        def step(count):
+            for data in datas:
+                mujoco.mj_step(mj, data, count)
     else:
         sim = ab.Sim(model, worlds, threads=1, contact=engine)
-        sim.qvel, step = qvel, sim.step
+        sim.qvel = qvel
+        step = sim.step
     step(200)
+    times = []
     for _ in range(3):
         start = time.perf_counter()
         step(steps)
@@ -125,13 +168,8 @@ def pile_cost(engine, model, worlds, steps=100):
 
 
 def by_contacts(axes):
-    print(
-        "\n| Bodies in a pile | "
-        + " | ".join(f"{engine}: contacts, µs" for engine in STYLES)
-        + " |\n"
-        + "|---" * 4
-        + "|"
-    )
+    """Reports how the time of a step grows with the number of contacts."""
+    engine_header("Bodies in a pile", "contacts, µs")
     costs = []
     for count in (5, 10, 20, 30, 40):
         costs.append([pile_cost(engine, pile(count), 32) for engine in STYLES])
@@ -142,25 +180,29 @@ def by_contacts(axes):
 
 
 def by_worlds(time_axes, memory_axes):
-    model, counts = pile(5), [1, 8, 64, 512, 4096]
-    print(
-        "\n| Worlds of 5 bodies | " + " | ".join(f"{engine}: µs, kB" for engine in STYLES) + " |\n" + "|---" * 4 + "|"
-    )
+    """Reports how the time and the memory of each world change with the number of worlds."""
+    model = pile(5)
+    counts = [1, 8, 64, 512, 4096]
+    engine_header("Worlds of 5 bodies", "µs, kB")
+    mujoco_kilobytes = 8e-3 * mujoco.mj_stateSize(model.to_mujoco(), mujoco.mjtState.mjSTATE_INTEGRATION)
     costs = {}
     for engine, style in STYLES.items():
         times = [pile_cost(engine, model, worlds)[0] for worlds in counts]
-        state = 8e-3 * mujoco.mj_stateSize(model.to_mujoco(), mujoco.mjtState.mjSTATE_INTEGRATION)
-        sizes = [state if engine == "MuJoCo" else allocated(model, n, contact=engine) / n / 1e3 for n in counts]
+        if engine == "MuJoCo":
+            sizes = [mujoco_kilobytes] * len(counts)
+        else:
+            sizes = [allocated(model, worlds, contact=engine) / worlds / 1e3 for worlds in counts]
         costs[engine] = [f"{cost:.2f}, {size:.2f}" for cost, size in zip(times, sizes, strict=True)]
         time_axes.loglog(counts, times, marker=".", **style)
         memory_axes.loglog(counts, sizes, marker=".", **style)
-    for worlds, *own in zip(counts, *costs.values(), strict=True):
-        row(f"{worlds:,}", own, "")
+    for worlds, *cells in zip(counts, *costs.values(), strict=True):
+        row(f"{worlds:,}", cells, "")
     time_axes.set(title="Time and worlds", xlabel="worlds", ylabel="µs a step of each, one core")
     memory_axes.set(title="Memory and worlds", xlabel="worlds", ylabel="kB for each (MuJoCo: its state alone)")
 
 
 def main(plot: Path = Path(__file__).parents[1] / "docs/images/trust.png") -> None:
+    """Print the report's tables, and save its figure to `plot`."""
     print(f"| | Theory | {' | '.join(STYLES)} |\n" + "|---" * 5 + "|")
     figure = Figure(figsize=(12, 10), layout="constrained")
     axes = figure.subplots(3, 3)

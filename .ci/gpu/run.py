@@ -16,14 +16,16 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
-KIT, RECEIVED, SITE = (ROOT / "build" / name for name in ("gpu-kit", "gpu-received", "gpu-site"))
+KIT = ROOT / "build/gpu-kit"  # the parcels that came with this command
+RECEIVED = ROOT / "build/gpu-received"  # the files of all parcels so far
+SITE = ROOT / "build/gpu-site"  # the unpacked packages and robots
 OLDEST_LLVMLITE = (0, 50)
 STAGES = ("first", "tests", "sanitizer", "benchmarks")
 SANITIZER = "compute-sanitizer --error-exitcode 1 --report-api-errors no --print-limit 20"
 
 
 def commands(stage, rehearsal):
-    """A stage's commands by name, in rounds. Those of one round run at the same time.
+    """Returns a stage's rounds, each a dict of commands by name. The commands of one round run at the same time.
 
     `python` is this interpreter, and `python-emulated` is the same with the emulator in place of a driver.
     """
@@ -68,12 +70,14 @@ def commands(stage, rehearsal):
 
 
 def unpack_parcels():
+    """Keeps each parcel's files, joins the wheels whose pieces have all arrived, and unpacks new archives."""
     RECEIVED.mkdir(parents=True, exist_ok=True)
     for file in KIT.glob("*/*"):
         if not (RECEIVED / file.name).exists():
             shutil.copy(file, RECEIVED)
     for first in RECEIVED.glob("*.1-of-*"):
-        pieces, whole = sorted(RECEIVED.glob(f"{first.stem}.*-of-*")), first.with_suffix("")
+        pieces = sorted(RECEIVED.glob(f"{first.stem}.*-of-*"))
+        whole = first.with_suffix("")
         if len(pieces) == int(first.suffix.rpartition("-")[2]) and not whole.exists():
             whole.write_bytes(b"".join(piece.read_bytes() for piece in pieces))
     for archive in [*RECEIVED.glob("*.whl"), *RECEIVED.glob("*.zip")]:
@@ -84,16 +88,17 @@ def unpack_parcels():
 
 
 def check_parcels():
+    """Exits with the name of the parcel to bring, if the stages need one that has not arrived."""
     if not (SITE / "models").exists():
         raise SystemExit("The main parcel is missing. Bring build/gpu-kit/main, which `make gpu-kit` packs.")
     sys.path.insert(0, str(SITE))
-    found = next(iter(importlib.metadata.distributions(name="llvmlite")), None)
-    if found is None or tuple(map(int, found.version.split(".")[:2])) < OLDEST_LLVMLITE:
+    llvmlite = next(iter(importlib.metadata.distributions(name="llvmlite")), None)
+    if llvmlite is None or tuple(map(int, llvmlite.version.split(".")[:2])) < OLDEST_LLVMLITE:
         raise SystemExit("This machine's llvmlite is too old. Bring build/gpu-kit/llvmlite, and run this again.")
 
 
 def run(name, command, log, seconds):
-    """Its exit status and its lines. They go to `log` as they come, so a command that is cut short leaves them."""
+    """Returns a command's exit status and lines. Each line is logged at once, in case the command is cut short."""
     paths = [ROOT / "src", SITE]
     if command.startswith("python-emulated"):
         paths += [ROOT / ".ci/gpu/emulated", ROOT / "tests"]
@@ -108,27 +113,30 @@ def run(name, command, log, seconds):
     words = ["timeout", "--signal=INT", "--kill-after=5", f"{seconds:.0f}", *words]
     output = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True, "errors": "replace"}
     with subprocess.Popen(words, cwd=ROOT, env=environment, **output) as process:
-        lines = [log.write(f"[{name}] {line}") and line for line in process.stdout]
+        lines = []
+        for line in process.stdout:
+            log.write(f"[{name}] {line}")
+            lines.append(line)
     return process.returncode, lines
 
 
 def run_stage(stage, rehearsal, out, deadline):
-    """Whether all of it passed. Each command adds its last lines to summary.txt as it ends."""
+    """Returns whether all of a stage's commands passed. Each adds its last lines to summary.txt as it ends."""
     shutil.rmtree(ROOT / "build/gpu-run", ignore_errors=True)
 
     def report(name, command):
         start = time.monotonic()
         status, lines = run(name, command, log, max(deadline - start, 1))
-        verdict = {0: "passed", 124: "ran out of time"}.get(status, "FAILED")
+        result = {0: "passed", 124: "ran out of time"}.get(status, "FAILED")
         shown = 30 if status or stage == "benchmarks" else 1
-        text = f"== {stage}, {name}: {verdict} in {time.monotonic() - start:.0f} s\n{''.join(lines[-shown:])}"
+        text = f"== {stage}, {name}: {result} in {time.monotonic() - start:.0f} s\n{''.join(lines[-shown:])}"
         print(text, end="", flush=True)
         with open(out / "summary.txt", "a") as summary:
             summary.write(text)
         return status == 0
 
     with open(out / f"{stage}.log", "w", buffering=1) as log, ThreadPoolExecutor() as executor:
-        rounds = [list(executor.map(report, own, own.values())) for own in commands(stage, rehearsal)]
+        rounds = [list(executor.map(report, by_name, by_name.values())) for by_name in commands(stage, rehearsal)]
     return all(map(all, rounds))
 
 
