@@ -125,7 +125,7 @@ def test_a_file_is_replaced_once_its_reader_has_closed_it(tmp_path, monkeypatch)
     (path := tmp_path / "run.json").write_text("1")
     with path.open() as reader:
         monkeypatch.setattr(time, "sleep", lambda _: reader.close())
-        files.write_for_user(path, b"2")
+        files.write_user_file(path, b"2")
     assert json.loads(path.read_text()) == 2 and list(tmp_path.iterdir()) == [path]
 
 

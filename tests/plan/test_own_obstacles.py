@@ -150,7 +150,7 @@ def test_the_viewer_draws_its_pieces(voxels):
         def add_mesh_simple(self, path, vertices, faces, **_):
             return trimesh.Trimesh(vertices, faces, process=False)
 
-    assert draw_obstacle(Stage(), "/map", voxels).volume == pytest.approx(25 * 0.08**3, rel=0.01)
+    assert draw_obstacle(Stage(), "/map", voxels, (0, 0, 0), 1.0).volume == pytest.approx(25 * 0.08**3, rel=0.01)
 
 
 @pytest.mark.parametrize(
