@@ -261,7 +261,7 @@ def test_a_misdeclared_component_is_refused(base, members, message):
 def test_a_misused_physics_or_sensor_is_refused():
     with pytest.raises(ab.AbreastError, match="bare string"):
         ab.Sim(subclass(Lookup, ctrl_names="push"))
-    with pytest.raises(ab.AbreastError, match="simulation of a Model"):
+    with pytest.raises(ab.AbreastError, match="has no Model"):
         ab.render(ab.Sim(Lookup()))
     sensor = subclass(ab.Sensor, fields={"x": ab.Field()}, sample=lambda self, world, reading: world.qpos[0])
     with pytest.raises(ab.AbreastError, match="would be lost"):

@@ -27,8 +27,8 @@ class Torques:
         self._gravity = model.source.gravity
         tree = joints.tree
         carried: dict[int, list[MassProperties]] = {}
-        for body, carrier, pose in zip(model.bodies, tree.weld_roots, tree.fixed_poses, strict=True):
-            carried.setdefault(carrier, []).append(body.inertia.moved(pose))
+        for body, weld_root, pose in zip(model.bodies, tree.weld_roots, tree.fixed_poses, strict=True):
+            carried.setdefault(weld_root, []).append(body.inertia.moved(pose))
         self._inertias = {link: MassProperties.joined(bodies) for link, bodies in carried.items() if link}
         if not any(inertia.has_inertia for inertia in self._inertias.values()):
             raise AbreastError(f"max_torque needs the links' masses, and the file of {model.name!r} gives none.")
