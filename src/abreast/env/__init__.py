@@ -1,1 +1,1 @@
-"""A task, its fused control step, and its vector environment. Nothing here knows a particular task."""
+"""`Task`, its fused control step, and the vector environment. This package knows no particular task."""

@@ -1,101 +1,146 @@
 """One world, as a task's terms see it while they are traced."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Mapping
+from typing import Any
 
 import abreast.kernel as K
+from abreast.env.episode import EpisodeState
+from abreast.env.traced_arrays import TracedArray, per_world
 from abreast.errors import AbreastError, unknown_name
-from abreast.kernel import Scalar
-from abreast.kernel.lang.pytree import leaves
+from abreast.kernel import Integer
 from abreast.kernel.lang.vector import read_only
 from abreast.sim.sensors.mounted import TracedReading
 from abreast.sim.sensors.sensor import Sensor
+from abreast.sim.sensors.settings import RaySensor
 from abreast.sim.world import TracedWorld, WorldWrapper
 
 
-class Episode(NamedTuple):
-    """What a task keeps for each world, beside the physics."""
+class TracedMemory:
+    """One world's memory. `memory[name]` is a read-only `K.Vector`, or a number if it has no axes; assign it whole."""
 
-    seed: Any
-    own_seed: Any  # whether it has a seed of its own. Worlds that share one are told apart by their indices.
-    tick: Any  # counts every step and reset: with the seed, it keys the random numbers
-    step: Any  # within the episode
-    ended: Any  # and not yet reset
-    restarted: Any  # in the latest step or reset
-    blame: Any  # where it was last not finite: a place in `ControlStep.suspects`
-    action: Any
-    previous_action: Any
-    memory: dict[str, Any]
-    readings: dict[str, dict[str, Any]]  # the mounted sensors'
-    observation: Any = None  # for each agent: the images, the policy's terms, then the privileged
-
-
-class Memory:
-    """`memory[name]` is a vector of floats that lasts until the episode ends. Assign the whole of it to change it."""
-
-    def __init__(self, arrays: dict[str, K.Array]) -> None:
+    def __init__(self, arrays: Mapping[str, K.Array]) -> None:
         self._arrays = arrays
 
-    def _array(self, name: str) -> K.Array:
+    def array(self, name: str) -> TracedArray:
+        """Return a memory for reading and writing by element, as in `memory.array("visits")[row, column] += 1`."""
         if name not in self._arrays:
             error = unknown_name("memory", name, self._arrays)
             raise AbreastError(f"{error} Declare it with its length: memory={{{name!r}: 1}}.")
+        return per_world(self._arrays[name])
+
+    def __getitem__(self, name: str) -> Any:
+        return self.array(name).load()
+
+    def __setitem__(self, name: str, values: Any) -> None:
+        self.array(name).store(values)
+
+
+class TracedData:
+    """The task's data. `data[name]` is a read-only `TracedArray`."""
+
+    def __init__(self, arrays: Mapping[str, TracedArray]) -> None:
+        self._arrays = arrays
+
+    def __getitem__(self, name: str) -> TracedArray:
+        if name not in self._arrays:
+            error = unknown_name("data", name, self._arrays)
+            raise AbreastError(f"{error} Give it to the task: data={{{name!r}: array}}.")
         return self._arrays[name]
 
-    def __getitem__(self, name: str) -> K.Vector:
-        return read_only(self._array(name)[K.index()])
 
-    def __setitem__(self, name: str, values: Sequence[Scalar] | K.Vector | Scalar) -> None:
-        self._array(name)[K.index()] = values
+class TaskReading(TracedReading):
+    """A sensor's latest reading. Each part is an attribute, as a flat vector, and `array` gives it unloaded."""
+
+    def array(self, part: str) -> TracedArray:
+        """Return a part, of any size and with its own axes, to index or to return whole."""
+        if part not in self._arrays:
+            raise unknown_name("part of this reading", part, self._arrays)
+        shape = self._arrays[part].shape[1:]
+        if isinstance(self._sensor, RaySensor) and not all(isinstance(length, int) for length in shape):
+            shape = (*self._sensor.grid, 3)[: len(shape)]
+        return per_world(self._arrays[part], shape, writable=False)
 
 
 class World(WorldWrapper):
-    """What a term gets. It also has every field and method of its physics's world, such as `qpos` and `pose`."""
+    """The argument of every term. It also has every field and method of its physics's world, such as `qpos` and `pose`.
 
-    __slots__ = ("_agent", "_episode", "_sensors", "dt", "memory", "random", "substep")
+    Attributes:
+        dt: the seconds that a control step lasts.
+        substep: in a drive, the number of the physics step that comes next within the control step.
+        memory: this world's arrays that last until the episode ends.
+        data: the arrays that all worlds share.
+        random: this term's stream of random numbers.
+    """
 
-    random: K.Random  # Each term has a stream of its own.
+    __slots__ = ("_agent", "_episode", "_sensors", "data", "dt", "memory", "random", "substep")
 
-    def __init__(self, world: TracedWorld, sensors: Mapping[str, Sensor], episode: Episode, dt: float) -> None:
+    random: K.Random
+
+    def __init__(
+        self,
+        world: TracedWorld,
+        sensors: Mapping[str, Sensor],
+        episode: EpisodeState,
+        data: Mapping[str, TracedArray],
+        dt: float,
+    ) -> None:
         super().__init__(world)
         self._sensors = sensors
-        self._episode, self.dt = episode, dt
-        self._agent: int | None = None
-        self.substep: Scalar = 0  # in a drive term, which of the control step's physics steps comes next
-        self.memory = Memory(episode.memory)
+        self._episode = episode
+        self._agent: Integer | None = None
+        self.dt = dt
+        self.substep: Integer = 0
+        self.memory = TracedMemory(episode.memory)
+        self.data = TracedData(data)
 
     @property
-    def agent(self) -> int:
-        """The number of the one that this term is run for. Without a team, 0."""
-        if self._agent is None and self._episode.action.shape[1] > 1:
+    def agent(self) -> Integer:
+        """The number of the agent that this term runs for, or 0 without a team. With `agents=64`, it is traced."""
+        if self._agent is not None:
+            return self._agent
+        if self._episode.action.shape[1] > 1:
             raise AbreastError("it runs once for the whole team, so it has no world.agent. Loop over the agents.")
-        return self._agent or 0
+        return 0
 
     @agent.setter
-    def agent(self, number: int | None) -> None:
+    def agent(self, number: Integer | None) -> None:
         self._agent = number
 
     @property
     def action(self) -> K.Vector:
-        """The latest, after clipping; zeros at the start of an episode. It is `agent`'s, or else all in turn."""
-        return self._own(self._episode.action)
+        """The latest action after clipping, or zeros at the start of an episode. Discrete actions are integers.
+
+        It is flat. In a term that runs for the whole team, it holds every agent's action in turn.
+        """
+        return self._action_in(self._episode.action)
 
     @property
     def previous_action(self) -> K.Vector:
-        return self._own(self._episode.previous_action)
+        """The action before the latest one, in the same form."""
+        return self._action_in(self._episode.previous_action)
 
-    def _own(self, actions: K.Array) -> K.Vector:
-        rows = actions[K.index()]
-        return read_only(leaves(rows if self._agent is None else rows[self._agent]))
+    @property
+    def team_actions(self) -> TracedArray:
+        """Every agent's latest action, with shape (agents, entries), for a traced index to pick from."""
+        return per_world(self._episode.action, writable=False)
 
-    def read(self, name: str) -> TracedReading:
-        """A mounted sensor's latest reading, as in `Sim.read`. Each array is a flat vector."""
+    def _action_in(self, actions: K.Array) -> K.Vector:
+        index = () if self._agent is None else (self._agent,)
+        return read_only(per_world(actions)[index].ravel())
+
+    def array(self, name: str) -> TracedArray:
+        """Return a field of the physics, to read and write by element or to return whole."""
+        elements = self._world.array(name)
+        return TracedArray(elements, self._world.state.arrays[name].shape[1:])
+
+    def read(self, name: str) -> TaskReading:
+        """Return a mounted sensor's latest reading, as in `Sim.read`. Each part is a flat vector."""
         if name not in self._episode.readings:
             raise unknown_name("mounted sensor", name, self._episode.readings)
-        return TracedReading(self._sensors[name], self._episode.readings[name])
+        return TaskReading(self._sensors[name], self._episode.readings[name])
 
 
 class ProbedWorld(World):
-    """What a probe gets: the world as the last physics step last evaluated it. For a model, see `SolvedRigidWorld`."""
+    """The argument of a probe: the world as the last physics step evaluated it. For a model, see `SolvedRigidWorld`."""
 
     __slots__ = ()

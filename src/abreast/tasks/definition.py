@@ -1,6 +1,5 @@
 """What the catalogue knows of a task before it is built."""
 
-import dataclasses
 import inspect
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
@@ -39,7 +38,7 @@ def define_task(
 
     def build(name: str, settings: Any) -> Task:
         task = function(name) if config is None else function(name, settings)
-        return task if ppo is None else dataclasses.replace(task, ppo=ppo)
+        return task if ppo is None else task.with_arguments(ppo=ppo)
 
     first_line = (inspect.getdoc(function) or "").partition("\n")[0]
     return TaskDefinition(summary or first_line, config, build)

@@ -1,6 +1,5 @@
 """The environments that `gymnasium.make` and `gymnasium.make_vec` return for the ids abreast/NAME-v0."""
 
-import dataclasses
 from typing import Any
 
 import gymnasium
@@ -56,6 +55,6 @@ def make_vector_env(
     if max_episode_steps is not None:
         steps = _NO_STEP_LIMIT if max_episode_steps == -1 else whole_number("max_episode_steps", max_episode_steps, 1)
         task = build(task, options.pop("config", None))
-        task = dataclasses.replace(task, episode_seconds=steps * task.dt)
+        task = task.with_arguments(episode_seconds=steps * task.dt)
     options.setdefault("autoreset_mode", "NextStep")
     return make(task, num_envs, **options)

@@ -42,7 +42,7 @@ def definition_in_file(name: str) -> TaskDefinition:
         if not isinstance(task, Task):
             raise AbreastError(not_a_task)
         # A run stores the task's settings, so they are attached here if the function has not done so.
-        return task if type(task.config) is type(config) else dataclasses.replace(task, config=config)
+        return task if type(task.config) is type(config) else task.with_arguments(config=config)
 
     if isinstance(source, (Task, GymnasiumTask)):
         return TaskDefinition("", None, build)

@@ -5,7 +5,8 @@ from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 import abreast.kernel as K
-from abreast.env.task import Reward, Task
+from abreast.env.parts.terms import Reward
+from abreast.env.task import Task
 from abreast.env.world import World
 from abreast.geometry.vector import Vec3
 from abreast.kernel import Condition, Integer, Scalar

@@ -4,12 +4,14 @@ import math
 from collections.abc import Mapping, Sequence
 
 import abreast.kernel as K
-from abreast.env.task import Range, Task, Term
+from abreast.env.parts.storage import Range
+from abreast.env.parts.terms import Term
+from abreast.env.task import Task
+from abreast.env.traced_arrays import TermValues
 from abreast.env.world import World
 from abreast.errors import AbreastError
 from abreast.geometry.vector import dot
 from abreast.kernel import Scalar
-from abreast.kernel.lang.pytree import leaves
 
 
 def with_action_latency(task: Task, seconds: Range) -> Task:
@@ -58,7 +60,7 @@ def with_observation_latency(task: Task, seconds: Range, sizes: Mapping[str, int
 
     def delayed(name: str) -> Term:
         def term(world: World) -> list[Scalar]:
-            present = leaves(task.observations[name](world))
+            present = TermValues(task.observations[name](world)).unrolled()
             # At the start of an episode there is no past, so the present stands in for all of it.
             older = zip(present * (queue_length - 1), world.memory[f"past_{name}"], strict=False)
             queue = present + [K.where(world.time == 0, new, old) for new, old in older]
@@ -81,7 +83,7 @@ def with_observation_noise(task: Task, amplitudes: Mapping[str, float]) -> Task:
 
     def noisy(name: str) -> Term:
         def term(world: World) -> list[Scalar]:
-            values = leaves(task.observations[name](world))
+            values = TermValues(task.observations[name](world)).unrolled()
             errors = world.random.uniforms(len(values), -amplitudes[name], amplitudes[name])
             return [value + error for value, error in zip(values, errors, strict=True)]
 
@@ -96,7 +98,7 @@ def with_torque_speed_limits(task: Task, no_load_speeds: Sequence[float], stall_
     The line falls from `stall_torque` × the force limit at rest to zero at the actuator's no-load speed, in rad/s. The
     force limit itself still holds. The actuators must have force limits, and the task must vary `actuator_forcerange`.
     """
-    mj_model = task.model.source.compiled
+    mj_model = task.system.require_rigid_model("A torque-speed curve").source.compiled
     dofs = mj_model.jnt_dofadr[mj_model.actuator_trnid[:, 0]].tolist()
     force_limits = mj_model.actuator_forcerange[:, 1].tolist()
 

@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import hashlib
 import json
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import mujoco
@@ -13,9 +14,9 @@ import abreast.kernel as K
 from abreast.env.adapters.factory import BatchPolicy, EnvFactory
 from abreast.env.adapters.gymnasium_task import GymnasiumTask, gymnasium_env
 from abreast.env.adapters.gymnasium_worlds import GymnasiumWorlds
-from abreast.env.layout import env_spec_of, observation_layouts
 from abreast.env.spec import EnvSpec, LearnerEnv, describe_discrete
 from abreast.env.task import Task
+from abreast.env.task_worlds import TaskWorlds
 from abreast.env.vector_env import TaskEnv
 from abreast.errors import AbreastError
 
@@ -73,13 +74,13 @@ class TaskFactory(EnvFactory):
         self.expert = task.expert
 
     @functools.cached_property
-    def _layouts(self) -> tuple[dict[str, slice], dict[str, slice]]:
-        """Each term's columns, for the policy and for the critic. Finding them traces the terms."""
-        return observation_layouts(self._task)
+    def _one_world(self) -> TaskWorlds:
+        """The arrays of one world, whose making finds the observation's layout."""
+        return TaskWorlds(self._task, 1, K.Cpu())
 
-    @functools.cached_property
+    @property
     def env_spec(self) -> EnvSpec:
-        return env_spec_of(self._task, *self._layouts)
+        return self._one_world.spec
 
     def make(self, worlds: int, device: K.Device, engine: str = "abreast") -> LearnerEnv:
         if engine != "gymnasium":
@@ -92,19 +93,20 @@ class TaskFactory(EnvFactory):
 
     def interface(self) -> dict[str, Any]:
         task = self._task
+        model = task.system.rigid_model
         terms = [
             {"name": name, "start": columns.start, "size": (columns.stop - columns.start) // task.history}
-            for name, columns in self._layouts[0].items()
+            for name, columns in self._one_world.layout.policy_columns.items()
         ]
         interface = super().interface() | {
             "rate_hz": 1 / task.dt,
-            "physics_timestep": task.model.timestep,
+            "physics_timestep": task.system.model.timestep,
             "history": task.history,
             "observations": terms,
-            "actuator_names": task.model.actuator_names,
+            "actuator_names": () if model is None else model.actuator_names,
             "ctrl_names": task.ctrl_names,
             "agents": task.agents,
-            "sensors": {name: sensor.described() for name, sensor in task.sensors.items()},
+            "sensors": {name: sensor.described() for name, sensor in task.system.mounted_sensors.items()},
             "commands": dict(task.commands),
         }
         if self.env_spec.is_discrete:
@@ -116,29 +118,34 @@ class TaskFactory(EnvFactory):
         script = self._task.scripted
         if script is None:
             return None
-        layout = self._layouts[0]
+        layout = self._one_world.layout.policy_columns
         return lambda observations: script({name: observations[..., columns] for name, columns in layout.items()})
 
     def robot_digest(self) -> str:
-        model = self._task.model
-        # The numbers are rounded so that every processor agrees on them. Adding 0.0 turns -0.0 into 0.0.
-        numbers = [(np.round(getattr(model.source.compiled, name) + 1e-9, 4) + 0.0).tolist() for name in _ROBOT_FIELDS]
-        return hashlib.sha256(json.dumps([model.joint_names, numbers]).encode()).hexdigest()[:16]
+        model = self._task.system.rigid_model
+        if model is None:
+            fingerprint = self._task.physics.fingerprint()
+            return _digest(list(fingerprint), fingerprint.values())
+        return _digest(model.joint_names, (getattr(model.source.compiled, name) for name in _ROBOT_FIELDS))
 
     def joint_names(self) -> list[str]:
-        return list(self._task.model.joint_names)
+        model = self._task.system.rigid_model
+        return [] if model is None else list(model.joint_names)
 
     def export_files(self) -> dict[str, bytes]:
-        model = self._task.model.to_mujoco()
+        if self._task.system.rigid_model is None:
+            return {}
+        model = self._task.system.rigid_model.to_mujoco()
         scene = np.empty(mujoco.mj_sizeModel(model), np.uint8)
         mujoco.mj_saveModel(model, None, scene)
         return {"scene.mjb": scene.tobytes()}
 
     def recorded_state(self, env: LearnerEnv) -> dict[str, np.ndarray]:
-        """Return the positions, the velocities, and each camera's colours as bytes and depths as float16 metres."""
+        """Return the physics's state, and each camera's colours as bytes and depths as float16 metres."""
         assert isinstance(env, TaskEnv)
         to_numpy = env.device.to_numpy
-        state = {"qpos": np.array(to_numpy(env.qpos)), "qvel": np.array(to_numpy(env.qvel))}
+        fields = self._task.physics.recorded if self._task.system.rigid_model is None else ("qpos", "qvel")
+        state = {name: np.array(to_numpy(env.arrays[name])) for name in fields}
         for name, sensor in env.sensors.items():
             pictures = getattr(sensor, "pictures", ())
             if "rgb" in pictures:
@@ -146,3 +153,10 @@ class TaskFactory(EnvFactory):
             if "depth" in pictures:
                 state[f"{name}.depth"] = to_numpy(env.read(name).depth).astype(np.float16)
         return state
+
+
+def _digest(names: Sequence[str], arrays: Iterable[np.ndarray | float]) -> str:
+    """Return a short hash of some names and arrays."""
+    # The numbers are rounded so that every processor agrees on them. Adding 0.0 turns -0.0 into 0.0.
+    numbers = [(np.round(array + 1e-9, 4) + 0.0).tolist() for array in arrays]
+    return hashlib.sha256(json.dumps([names, numbers]).encode()).hexdigest()[:16]

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from typing import Any
 
 import abreast.kernel as K
-from abreast.env.task import Reward, Task
+from abreast.env.parts.terms import Reward
+from abreast.env.task import Task
 from abreast.env.world import World
 from abreast.geometry.small_systems import damped_step
 from abreast.geometry.vector import Vec3, Z

@@ -5,7 +5,9 @@ import math
 from dataclasses import dataclass
 
 import abreast.kernel as K
-from abreast.env.task import Range, Reward, Task
+from abreast.env.parts.storage import Range
+from abreast.env.parts.terms import Reward
+from abreast.env.task import Task
 from abreast.env.world import World
 from abreast.geometry.pose import Pose
 from abreast.geometry.rotation import Quat

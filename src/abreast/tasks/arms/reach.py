@@ -2,7 +2,9 @@
 
 from dataclasses import dataclass
 
-from abreast.env.task import Range, Reward, Task
+from abreast.env.parts.storage import Range
+from abreast.env.parts.terms import Reward
+from abreast.env.task import Task
 from abreast.env.world import World
 from abreast.kernel import Scalar
 from abreast.settings import require

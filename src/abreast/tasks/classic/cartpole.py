@@ -8,7 +8,8 @@ from typing import Any
 
 import mujoco
 
-from abreast.env.task import Reward, Task, Term
+from abreast.env.parts.terms import Reward, Term
+from abreast.env.task import Task
 from abreast.env.world import World
 from abreast.geometry.pose import Pose
 from abreast.kernel import Condition

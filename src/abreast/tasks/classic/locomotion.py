@@ -10,7 +10,8 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import abreast.kernel as K
-from abreast.env.task import Reward, Task, Term
+from abreast.env.parts.terms import Reward, Term
+from abreast.env.task import Task
 from abreast.env.world import ProbedWorld, World
 from abreast.geometry.spatial import Transform
 from abreast.geometry.vector import Vec3, dot

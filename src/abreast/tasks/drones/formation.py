@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 import abreast.kernel as K
-from abreast.env.task import Reward, Task
+from abreast.env.parts.terms import Reward
+from abreast.env.task import Task
 from abreast.env.world import World
 from abreast.geometry.pose import Pose
 from abreast.geometry.vector import Vec3

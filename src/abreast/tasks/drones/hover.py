@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass
 
-from abreast.env.task import Reward, Task
+from abreast.env.parts.terms import Reward
+from abreast.env.task import Task
 from abreast.env.world import World
 from abreast.geometry.vector import Vec3
 from abreast.tasks.definition import define_task

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 import abreast.kernel as K
-from abreast.env.task import Reward, Task, Term
+from abreast.env.parts.terms import Reward, Term
+from abreast.env.task import Task
 from abreast.env.world import World
 from abreast.errors import AbreastError
 from abreast.geometry.rotation import Quat

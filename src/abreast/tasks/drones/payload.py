@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 import mujoco
 
-from abreast.env.task import Reward, Task
+from abreast.env.parts.terms import Reward
+from abreast.env.task import Task
 from abreast.env.world import World
 from abreast.geometry.rotation import Quat
 from abreast.geometry.vector import Vec3

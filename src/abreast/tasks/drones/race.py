@@ -7,7 +7,8 @@ import mujoco
 import numpy as np
 
 import abreast.kernel as K
-from abreast.env.task import Reward, Task
+from abreast.env.parts.terms import Reward
+from abreast.env.task import Task
 from abreast.env.world import World
 from abreast.geometry.vector import Vec3, Z
 from abreast.kernel import Condition, Scalar

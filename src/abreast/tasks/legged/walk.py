@@ -1,11 +1,11 @@
 """The walking task: a legged robot tracks a commanded velocity, with observations that a real robot has."""
 
-import dataclasses
 import math
 from typing import Any
 
 import abreast.kernel as K
-from abreast.env.task import Reward, Task, Term
+from abreast.env.parts.terms import Reward, Term
+from abreast.env.task import Task
 from abreast.env.world import World
 from abreast.errors import AbreastError
 from abreast.tasks.legged.robot import LeggedRobot
@@ -119,7 +119,7 @@ def _with_curriculum(task: Task, terms: WalkTerms, terrain: TiledTerrain) -> Tas
     )
     scan = {"height_scan": terms.height_scan}
     task = task.with_terms(observations=scan) if terms.config.height_scan else task.with_terms(privileged=scan)
-    return dataclasses.replace(task, curriculum={"level": (0.0, terrain.levels - 1.0)}, ppo=_TERRAIN_PPO)
+    return task.with_arguments(curriculum={"level": (0.0, terrain.levels - 1.0)}, ppo=_TERRAIN_PPO)
 
 
 def _with_hardware_effects(task: Task, robot: LeggedRobot) -> Task:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from abreast.env.task import Range
+from abreast.env.parts.storage import Range
 from abreast.settings import require
 
 _POSITIVE_SETTINGS = (

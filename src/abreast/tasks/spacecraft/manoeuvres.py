@@ -8,7 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 import abreast.kernel as K
-from abreast.env.task import Reward, Task
+from abreast.env.parts.terms import Reward
+from abreast.env.task import Task
 from abreast.env.world import World
 from abreast.errors import AbreastError
 from abreast.geometry.rotation import Quat

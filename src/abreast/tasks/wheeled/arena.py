@@ -10,7 +10,8 @@ import numpy as np
 
 import abreast.kernel as K
 from abreast.control.driving import Driving
-from abreast.env.task import Task, Term
+from abreast.env.parts.terms import Term
+from abreast.env.task import Task
 from abreast.env.world import World
 from abreast.geometry.pose import Pose
 from abreast.geometry.spatial import Transform

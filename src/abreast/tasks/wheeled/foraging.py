@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 
 import abreast.kernel as K
-from abreast.env.task import Reward, Task
+from abreast.env.parts.terms import Reward
+from abreast.env.task import Task
 from abreast.env.world import World
 from abreast.geometry.vector import Vec3, X
 from abreast.kernel import Integer, Scalar

@@ -1,7 +1,8 @@
 """The task wheeled-navigation, in which each robot of a team drives to goals of its own."""
 
 import abreast.kernel as K
-from abreast.env.task import Reward, Task
+from abreast.env.parts.terms import Reward
+from abreast.env.task import Task
 from abreast.env.world import World
 from abreast.kernel import Condition, Integer, Scalar
 from abreast.tasks.definition import define_task

@@ -1,0 +1,1 @@
+"""The small values that a `Task` is made of. Each checks its own arguments."""

@@ -1,0 +1,1 @@
+"""The kernels of an environment, which fuse a task's terms with its physics."""
