@@ -18,7 +18,7 @@ import abreast as ab
 from abreast import kernel as K
 from abreast.kernel.compiler.emit_cuda import CudaEmitter
 from abreast.kernel.runtime import cuda_array, launch
-from abreast.plan.sampling.queries import Queries
+from abreast.plan.sampling.path_finder import Queries
 
 SIDE, OTHER = 0x500, 0x600  # stream handles; 1 is the default stream
 PATHS = {"PYTHONPATH": os.pathsep.join([str(Path(__file__).parents[1]), *sys.path])}

@@ -4,9 +4,9 @@ import numpy as np
 
 from abreast.plan.collision.results import NO_COLLISION
 from abreast.plan.collision.world import CollisionWorld
-from abreast.plan.lift_off import DEEPEST
-from abreast.plan.sampling.buffers import BEYOND_LIMITS, FURTHEST, MAX_ENDS
-from abreast.plan.sampling.launch import Searches
+from abreast.plan.lift_off import MAX_RESTING_DEPTH
+from abreast.plan.sampling.buffers import BEYOND_LIMITS, MAX_ENDS, MAX_JOINT_VALUE
+from abreast.plan.sampling.launch import SearchLauncher
 
 TIME_RAN_OUT = "Time ran out"
 
@@ -14,7 +14,7 @@ TIME_RAN_OUT = "Time ran out"
 class FailureReasons:
     """Explains failures in the scene that `collisions` has loaded. A fault is a colliding pair, or BEYOND_LIMITS."""
 
-    def __init__(self, collisions: CollisionWorld, searches: Searches) -> None:
+    def __init__(self, collisions: CollisionWorld, searches: SearchLauncher) -> None:
         self._collisions = collisions
         self._searches = searches
 
@@ -30,7 +30,9 @@ class FailureReasons:
         """Names the joint that is beyond its limit at `q`, or the two things that collide."""
         collisions = self._collisions
         if part == BEYOND_LIMITS:
-            low, high = np.clip([placed.joint.limits for placed in collisions.joints.joints], -FURTHEST, FURTHEST).T
+            low, high = np.clip(
+                [placed.joint.limits for placed in collisions.joints.joints], -MAX_JOINT_VALUE, MAX_JOINT_VALUE
+            ).T
             k = int(np.maximum(low - q, q - high).argmax())
             return f"{collisions.joints.names[k]!r} is at {q[k]:.5g}, and ranges from {low[k]:.5g} to {high[k]:.5g}."
         first, second = collisions.names(part, other) or ("", "")
@@ -49,7 +51,7 @@ class FailureReasons:
             return f"If it stands there, call scene.allow({second!r}, [{first!r}])."
         if collisions.resting(part, other):
             return (
-                f"A held object may rest {1000 * DEEPEST:g} mm deep at most, "
+                f"A held object may rest {1000 * MAX_RESTING_DEPTH:g} mm deep at most, "
                 "and a stroke there must lead away from all that it touches."
             )
         if other >= 0 and robot_part.visual:
@@ -76,12 +78,14 @@ class FailureReasons:
         blocked = self.along(np.r_[ends[:1], valid[:1]])
         where = ""
         if blocked:
-            where = f" The straight way is blocked {blocked[0]:.0%} along, at {listed(blocked[1])}: {blocked[2]}"
+            where = (
+                f" The straight way is blocked {blocked[0]:.0%} along, at {format_numbers(blocked[1])}: {blocked[2]}"
+            )
         return (
             f"{TIME_RAN_OUT} after {timeout:g} s.{where} There may be no path: allow more time, or move the obstacles."
         )
 
 
-def listed(values: np.ndarray) -> str:
+def format_numbers(values: np.ndarray) -> str:
     """Formats numbers to three decimals, without negative zeros."""
     return str((np.round(values, 3) + 0.0).tolist())
