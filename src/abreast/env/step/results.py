@@ -149,9 +149,6 @@ class LoopedResults(StepResults):
     def add_rewards(self, agent: Integer, rewards: list[Scalar]) -> None:
         _store_row(self._outputs, agent, self._reward_column, [sum(rewards), *rewards])
 
-    def _load_rewards(self, agent: Integer) -> list[Scalar]:
-        return [self._outputs[K.index(), agent, self._reward_column + 1 + k] for k in range(self._reward_count)]
-
     def add_metrics(self, agent: Integer, metrics: list[Scalar]) -> None:
         _store_row(self._outputs, agent, self._reward_column + 1 + self._reward_count, metrics)
 
@@ -176,8 +173,8 @@ class LoopedResults(StepResults):
                 start = self._layout.critic_columns[name].start
                 for column in K.loop(start, start + size):
                     term_totals[name].value += abs(self._observation[K.index(), agent, column])
-            for total, reward in zip(reward_totals, self._load_rewards(agent), strict=True):
-                total.value += abs(reward)
+            for column, total in enumerate(reward_totals, self._reward_column + 1):
+                total.value += abs(self._outputs[K.index(), agent, column])
         return [total.value for total in (*term_totals.values(), *reward_totals)]
 
     def zero_if(self, condition: Condition) -> None:

@@ -61,7 +61,7 @@ class WalkTerms:
     def randomise_friction(self, world: World) -> None:
         friction = world.random.uniform(*self.config.friction)
         for geom in K.loop(len(world.nominal("geom_friction"))):
-            world.set_param("geom_friction", (geom, 0), friction)  # type: ignore[arg-type]
+            world.set_param("geom_friction", (geom, 0), friction)
 
     def randomise_masses(self, world: World) -> None:
         for link, mass in K.Table(list(enumerate(world.nominal("body_mass")))):
