@@ -28,6 +28,7 @@ class PolicyRunner:
         if not isinstance(task, Task):
             raise AbreastError(f"{task.name} has no model to show. Use its own render_mode, with run.policy().")
         self.task = task
+        self.model = task.system.require_rigid_model("Drawing")
         self.command = None if command is None else finite_array("command", command)
         if self.command is not None and self.command.shape != (len(task.commands),):
             raise AbreastError(f"This task's command has {len(task.commands)} numbers: {', '.join(task.commands)}.")
@@ -54,7 +55,7 @@ class PolicyRunner:
 
     def push(self) -> None:
         """Add a velocity in a random direction: horizontally to a floating base, and otherwise to all joints."""
-        model = self.task.model
+        model = self.model
         pushed_dofs = 2 if model.tree.joints[0].joint.kind == "free" else model.nv
         directions = self._rng.normal(size=(self.env.num_envs, pushed_dofs))
         self.env.qvel[:, :pushed_dofs] += _PUSH_SPEED * directions / np.linalg.norm(directions, axis=1, keepdims=True)

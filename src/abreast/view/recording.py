@@ -54,7 +54,7 @@ def record(
     def frames() -> Iterator[np.ndarray]:
         # This runs only once `write_video` has checked the path, so a mistyped path costs no compiling.
         runner = PolicyRunner(Run.given(run, task), 1, command, seed)
-        tracker = _TrackingCamera(runner.task.model, runner.env.qpos[0], camera or Camera(), width / height)
+        tracker = _TrackingCamera(runner.model, runner.env.qpos[0], camera or Camera(), width / height)
         steps = 0
         for frame in range(max(1, round(seconds / _FRAME_SECONDS))):
             while (steps + 0.5) * runner.task.dt < frame * _FRAME_SECONDS:  # A frame shows the nearest control step.

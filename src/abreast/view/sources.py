@@ -7,6 +7,7 @@ from abreast.errors import AbreastError
 from abreast.geometry.pose import Pose
 from abreast.model.model import Model
 from abreast.rendering.visual_model import VisualModel
+from abreast.sim.rigid.physics import RigidPhysics
 from abreast.sim.sim import Sim
 
 Simulation = Sim | TaskEnv
@@ -18,9 +19,11 @@ def model_of(source: Viewable) -> Model:
     if isinstance(source, Model):
         return source
     if isinstance(source, Sim):
+        if not isinstance(source.physics, RigidPhysics):
+            raise AbreastError(f"Drawing needs a Model of rigid bodies, but this Sim simulates {source.physics!r}.")
         return source.model
     if isinstance(source, TaskEnv):
-        return source.task.model
+        return source.task.system.require_rigid_model("Drawing")
     raise AbreastError(f"Expected a Model, a Sim or an environment of ab.make, not {type(source).__name__}.")
 
 
