@@ -71,6 +71,10 @@ def wide_task(term, history=1):
     )
 
 
+def scaled_rows(first):
+    return lambda world: [0.5 * world.array("position")[k] for k in range(first, first + 20)]
+
+
 def cpu_seconds(task):
     start = time.perf_counter()
     ab.make(task, 64)
@@ -89,11 +93,14 @@ def main() -> None:
         "`agents=2`": team_task(2),
         "`agents=64`": team_task(64),
         "2 named agents": team_task(("a", "b")),
-        "16 named agents": team_task(tuple("abcdefghijklmnop")),
+        "8 named agents": team_task(tuple("abcdefgh")),
         "1,000 observations, as an array": wide_task(lambda world: world.array("position")),
         "1,000 observations, as an array, `history=10`": wide_task(lambda world: world.array("position"), 10),
         "1,000 observations, each computed": wide_task(lambda world: 0.5 * world.position),
         "1,000 observations, each computed, `history=10`": wide_task(lambda world: 0.5 * world.position, 10),
+        "1,000 observations, computed by 25 terms, `history=10`": wide_task(scaled_rows(0), 10).with_arguments(
+            observations={f"from {first}": scaled_rows(first) for first in range(0, 500, 20)}
+        ),
     }
     with tempfile.TemporaryDirectory() as cache, mock.patch.dict(os.environ, ABREAST_CACHE=cache):
         cpu_seconds(team_task(3))  # The first compilation also loads the compiler.

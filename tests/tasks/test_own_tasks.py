@@ -40,7 +40,7 @@ def idle(env):
     return env.step(np.zeros(env.action_space.shape, env.action_space.dtype))
 
 
-def operations(task, monkeypatch):
+def code_lines(task, monkeypatch):
     """Return the number of lines of code in the task's kernels, which are not compiled."""
     sources = []
     with monkeypatch.context() as patch:
@@ -155,9 +155,14 @@ def test_a_reset_copies_a_level_from_data_into_memory():
     memory = {"level": ab.Field((), "int32"), "grid": ab.Field((9, 9), "uint8")}
     observations = {"grid": lambda w: w.memory.array("grid")}
     task = points_task(data={"levels": levels}, memory=memory, resets={"load": load_level}, observations=observations)
-    env = started(transfer.with_observation_noise(task, {"grid": 0.1}), 20)
+    env = started(task, 20)
     assert len(set(env.memory["level"])) == 4
-    assert_allclose(env.observe()[0], levels[env.memory["level"]].reshape(20, 81), atol=0.101)
+    assert_array_equal(env.observe()[0], levels[env.memory["level"]].reshape(20, 81))
+
+
+def test_noise_is_added_to_an_array_that_a_term_returns():
+    observations = started(transfer.with_observation_noise(points_task(2), {"x": 0.1}), 50).observe()[0]
+    assert observations.shape == (50, 2) and 0.09 < abs(observations).max() <= 0.1
 
 
 def team_task(agents):
@@ -199,7 +204,7 @@ def test_a_looped_team_gives_what_a_named_team_does(mode):
 
 
 def test_the_code_of_a_looped_team_does_not_grow_with_it(monkeypatch):
-    assert operations(team_task(64), monkeypatch) < 1.15 * operations(team_task(2), monkeypatch)
+    assert code_lines(team_task(64), monkeypatch) < 1.15 * code_lines(team_task(2), monkeypatch)
 
 
 def wide_task(size):
@@ -222,6 +227,20 @@ def test_a_large_array_is_observed_with_its_history(device):
     assert_allclose(env.device.to_numpy(info["final_obs"])[2], row(4, 3, 2), rtol=1e-6)
 
 
+def test_many_computed_observations_of_mixed_types_keep_their_order():
+    def term(first):
+        return lambda w: (w.x[0] * np.arange(first, first + 30), w.x[0] > 1, w.x[0].astype(K.int32), 7)
+
+    def values(first, x):
+        return [*(x * np.arange(first, first + 30)), x > 1, x, 7]
+
+    firsts = range(0, 210, 30)
+    env = started(points_task(history=2, observations={f"from {first}": term(first) for first in firsts}))
+    env.step(np.ones((3, 1)))
+    expected = np.concatenate([values(first, x) for first in firsts for x in (2, 1)])
+    assert_array_equal(env.step(np.ones((3, 1)))[0][1], expected)
+
+
 def test_a_large_array_that_is_not_finite_is_named_and_zeroed():
     env = started(wide_task(1000))
     with pytest.warns(ab.AbreastWarning, match=r"world 1, it arose in observations\['wide'\]"):
@@ -231,7 +250,7 @@ def test_a_large_array_that_is_not_finite_is_named_and_zeroed():
 
 
 def test_the_code_does_not_grow_with_an_observed_array(monkeypatch):
-    assert operations(wide_task(5000), monkeypatch) < 1.05 * operations(wide_task(100), monkeypatch)
+    assert code_lines(wide_task(5000), monkeypatch) < 1.05 * code_lines(wide_task(100), monkeypatch)
 
 
 def test_a_reading_is_handed_over_whole():

@@ -145,13 +145,23 @@ class TermValues:
         """Return all the numbers, with a load for each element of each array."""
         return leaves([piece.load() if isinstance(piece, TracedArray) else piece for piece in self.pieces])
 
-    def store(self, row: TracedArray, start: int = 0) -> None:
-        """Store the numbers in an array with one axis, from the position `start` on."""
+    def store(self, row: TracedArray) -> None:
+        """Store all the numbers at the start of an array with one axis."""
+        for position, number in self.store_arrays(row, 0):
+            row[position] = number
+
+    def store_arrays(self, row: TracedArray, start: int) -> list[tuple[int, Scalar]]:
+        """Copy the large arrays into their places in `row`, counted from `start`.
+
+        Return the single numbers, each with its position, for the caller to store.
+        """
+        numbers = []
         for piece in self.pieces:
             if isinstance(piece, TracedArray):
                 for index, position in looped_indices(piece.constant_shape):
                     row[start + position] = piece[index]
                 start += piece.size
             else:
-                row[start] = piece
+                numbers.append((start, piece))
                 start += 1
+        return numbers

@@ -165,8 +165,7 @@ class ControlStep:
 
     def _observe(self, world: World, episode: EpisodeState, results: StepResults, at_reset: bool) -> None:
         for agent in self.runner.team.each():
-            for name, values in self.runner.observe(world, episode, agent, at_reset):
-                results.add_observation(agent, name, values)
+            results.add_observation(agent, self.runner.observe(world, episode, agent, at_reset))
 
     def finish_resets(self, arrays: EnvArrays, outputs: StepOutputs) -> None:
         """Complete the outputs of `finish`, once the mounted sensors have seen the new episodes."""

@@ -6,6 +6,7 @@ the number of agents or observations.
 """
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterable
 
 import abreast.kernel as K
 from abreast.env.episode import EpisodeState
@@ -41,8 +42,8 @@ class StepResults(ABC):
         """Take an agent's measures, followed by its outcomes."""
 
     @abstractmethod
-    def add_observation(self, agent: Integer, name: str, values: TermValues) -> None:
-        """Take the values of one of an agent's observation terms."""
+    def add_observation(self, agent: Integer, terms: Iterable[tuple[str, TermValues]]) -> None:
+        """Take the name and the values of each of an agent's observation terms, as `TermRunner.observe` yields them."""
 
     def load_history(self) -> None:  # noqa: B027
         """Fetch the past observations, if they are not shifted in place."""
@@ -90,8 +91,8 @@ class UnrolledResults(StepResults):
     def add_metrics(self, agent: Integer, metrics: list[Scalar]) -> None:
         self._metrics[agent] = metrics
 
-    def add_observation(self, agent: Integer, name: str, values: TermValues) -> None:
-        self._terms[agent][name] = values.unrolled()
+    def add_observation(self, agent: Integer, terms: Iterable[tuple[str, TermValues]]) -> None:
+        self._terms[agent] = {name: values.unrolled() for name, values in terms}
 
     def load_history(self) -> None:
         for agent, terms in self._terms.items():
@@ -132,7 +133,7 @@ class UnrolledResults(StepResults):
 
 
 class LoopedResults(StepResults):
-    """Stores each value as soon as its term has returned it, and works on the stored arrays in traced loops."""
+    """Stores an agent's values as soon as its terms have run, and works on the stored arrays in traced loops."""
 
     def __init__(
         self,
@@ -152,30 +153,47 @@ class LoopedResults(StepResults):
     def add_metrics(self, agent: Integer, metrics: list[Scalar]) -> None:
         _store_row(self._outputs, agent, self._reward_column + 1 + self._reward_count, metrics)
 
-    def add_observation(self, agent: Integer, name: str, values: TermValues) -> None:
+    def add_observation(self, agent: Integer, terms: Iterable[tuple[str, TermValues]]) -> None:
         row = per_world(self._observation).row(agent)
-        columns = self._layout.critic_columns[name]
-        size = len(values)
-        past_start = columns.start + size
-        if self._numbers is not None:
-            for column in K.loop(columns.stop - 1, past_start - 1, -1):  # The oldest frame is overwritten first.
-                row[column] = row[column - size]
-        values.store(row, columns.start)
-        if self._numbers is None:
-            for column in K.loop(past_start, columns.stop):  # The present stands in for the past.
-                row[column] = row[column - size]
+        has_history = self._layout.settings.history > 1
+        if has_history and self._numbers is not None:
+            for start, size, stop in self._term_columns():
+                for column in K.loop(stop - 1, start + size - 1, -1):  # The oldest frame is overwritten first.
+                    row[column] = row[column - size]
+        numbers = []
+        for name, values in terms:
+            numbers += values.store_arrays(row, self._layout.critic_columns[name].start)
+        # LLVM's time grows with the square of the accesses to arguments, whose strides it does not know. A table is
+        # scratch space with constant offsets, so the numbers pass through one, and a single store in a loop follows.
+        if numbers:
+            for position, number in K.Table(numbers):
+                row[position] = number
+        if has_history and self._numbers is None:
+            for start, size, stop in self._term_columns():
+                for column in K.loop(start + size, stop):  # The present stands in for the past.
+                    row[column] = row[column - size]
+
+    def _term_columns(self) -> K.Table[tuple[Integer, Integer, Integer]]:
+        """Return each term's first column, the number of its present values, and the column after its history."""
+        columns = self._layout.critic_columns
+        sizes = self._layout.term_sizes
+        return K.Table((columns[name].start, size, columns[name].stop) for name, size in sizes.items())
 
     def magnitudes(self) -> list[Scalar]:
-        term_totals = {name: K.Var(0.0) for name in self._layout.term_sizes}
-        reward_totals = [K.Var(0.0) for _ in range(self._reward_count)]
+        i = K.index()
+        term_count = len(self._layout.term_sizes)
+        totals = K.Scratch(term_count + self._reward_count, fill=0.0)
+        columns = self._term_columns()
         for agent in K.loop(self._team.size):
-            for name, size in self._layout.term_sizes.items():
-                start = self._layout.critic_columns[name].start
+            for term in K.loop(term_count):
+                start, size, _ = columns[term]
+                total = K.Var(totals[term])
                 for column in K.loop(start, start + size):
-                    term_totals[name].value += abs(self._observation[K.index(), agent, column])
-            for column, total in enumerate(reward_totals, self._reward_column + 1):
-                total.value += abs(self._outputs[K.index(), agent, column])
-        return [total.value for total in (*term_totals.values(), *reward_totals)]
+                    total.value += abs(self._observation[i, agent, column])
+                totals[term] = total.value
+            for k in K.loop(self._reward_count):
+                totals[term_count + k] += abs(self._outputs[i, agent, self._reward_column + 1 + k])
+        return [totals[k] for k in range(term_count + self._reward_count)]
 
     def zero_if(self, condition: Condition) -> None:
         with K.when(condition):

@@ -44,7 +44,7 @@ class _DeployedPolicy(torch.nn.Module):
 
 
 def checked_onnx(policy: Policy, spec: EnvSpec | None) -> bytes:
-    """Return the file's content. Given a spec, it clips or decodes the actions, and otherwise it is the network alone."""
+    """Return the file's content. Given a spec, it clips or decodes the actions. Otherwise it is the bare network."""
     import_extra("onnx", "learn")
     module = _DeployedPolicy(policy, spec).eval()
     content = _export(module)
