@@ -250,7 +250,7 @@ def test_a_large_array_that_is_not_finite_is_named_and_zeroed():
 
 
 def test_the_code_does_not_grow_with_an_observed_array(monkeypatch):
-    assert code_lines(wide_task(5000), monkeypatch) < 1.05 * code_lines(wide_task(100), monkeypatch)
+    assert code_lines(wide_task(5000), monkeypatch) < 1.05 * code_lines(wide_task(200), monkeypatch)
 
 
 def test_a_reading_is_handed_over_whole():

@@ -15,7 +15,7 @@ from abreast.sim.world import WorldArray
 
 Index = tuple[Integer, ...]
 
-MOST_UNROLLED = 48  # An array with more elements than this is copied and cleared in loops.
+MOST_UNROLLED = 48  # An array with more elements than this is copied and filled in loops.
 
 
 class TracedArray:

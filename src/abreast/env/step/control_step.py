@@ -1,6 +1,7 @@
 """An environment's kernels: a task's terms, in order, around its physics."""
 
 import functools
+import math
 import operator
 from dataclasses import dataclass
 
@@ -23,6 +24,8 @@ from abreast.kernel import Condition, Integer, Scalar
 from abreast.sim.state import Field
 from abreast.sim.stepping import advance_world, flag_failure, reset_world
 from abreast.sim.world import TracedWorld
+
+_MOST_UNROLLED_ZEROS = 160  # A memory with more elements than this is cleared in loops.
 
 
 @dataclass(frozen=True, eq=False)
@@ -234,10 +237,10 @@ def _as_termination(name: str, value: object) -> Condition:
 
 def _clear_memory(field: Field, array: K.Array) -> None:
     """Give this world's part of a memory its initial value. Unlike `Field.clear`, this unrolls a small array."""
-    if np.any(field.initial):
+    if np.any(field.initial) or math.prod(field.shape) > _MOST_UNROLLED_ZEROS:
         field.clear(array)
     else:
-        per_world(array).store(False if array.dtype is K.bool_ else 0)
+        array[K.index()] = False if array.dtype is K.bool_ else 0
 
 
 def _flag_non_finite(arrays: EnvArrays, magnitudes: list[Scalar]) -> Condition:
