@@ -73,5 +73,5 @@ def test_an_expert_is_cloned_and_nothing_can_be_drawn(tmp_path):
         lambda: ab.play(run, task=task),
         lambda: ab.record(run, tmp_path / "dice.gif", task=task),
     ):
-        with pytest.raises(ab.AbreastError, match="needs a Model of rigid bodies, but this task simulates Dice"):
+        with pytest.raises(ab.AbreastError, match=r"Dice\(\) has no Model"):
             show()

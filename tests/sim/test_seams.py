@@ -1,6 +1,7 @@
 """A user's own physics and components, written with public names and compared with closed forms."""
 
 import dataclasses
+import pydoc
 
 import mujoco
 import numpy as np
@@ -140,6 +141,54 @@ def test_any_physics_makes_a_task():
         dataclasses.replace(task, contact="closed_form")
 
 
+@dataclasses.dataclass(frozen=True)
+class Altimeter(ab.Sensor):
+    """It reads the light slider's height, with an error of scale."""
+
+    @property
+    def fields(self):
+        return {"height": ab.Field()}
+
+    @property
+    def parameters(self):
+        return {"gain": 2.0}
+
+    def sample(self, world, reading):
+        reading.height = world.param("altimeter/gain") * world.qpos[0]
+
+
+@pytest.mark.parametrize("varies", [False, True])
+def test_a_sensors_parameter_scales_its_reading(varies):
+    sim = ab.Sim(sliders(), 2, sensors={"altimeter": Altimeter()}, vary=["altimeter/gain"] if varies else [])
+    sim.qpos[:, 0] = [3.0, 5.0]
+    if varies:
+        sim.params["altimeter/gain"][1] = 0.5
+    assert sim.read("altimeter").height.tolist() == [6.0, 2.5 if varies else 10.0]
+
+
+def test_dir_help_and_hasattr_lead_to_the_members_that_a_physics_brings():
+    rigid, walk = ab.Sim(sliders()), ab.Sim(RandomWalk())
+    manual = pydoc.render_doc(ab.Sim)
+    for name in ("qpos", "qvel", "sensordata", "model", "pose", "velocity", "contacts", "contact_force", "sensor"):
+        assert name in dir(rigid) and hasattr(rigid, name) and not hasattr(walk, name)
+        assert f" {name}(" in manual or f" {name}," in manual
+    assert "link, site or geom" in pydoc.render_doc(rigid.pose)
+
+    def cost(world):
+        assert {"pose", "qpos", "last"} <= set(dir(world))
+        assert hasattr(world, "pose") and not hasattr(world, "poze")
+        return world.qvel[0]
+
+    components = {"jet": Thruster()}
+    ab.MPC(sliders(), cost, 0.01, samples=2, components=components).act(ab.Sim(sliders(), components=components))
+
+
+@pytest.mark.parametrize("show", [ab.render, lambda sim: ab.Viewer(sim, port=0)])
+def test_a_physics_with_no_model_cannot_be_drawn(show):
+    with pytest.raises(ab.AbreastError, match=r"RandomWalk\(\) has no Model"):
+        show(ab.Sim(RandomWalk()))
+
+
 def test_mistakes_in_a_physics_or_a_component_are_named():
     def walk(**members):
         physics = RandomWalk()
@@ -162,3 +211,58 @@ def test_mistakes_in_a_physics_or_a_component_are_named():
     ]:
         with pytest.raises(ab.AbreastError, match=message):
             call()
+
+
+class Lookup(ab.Physics):
+    ctrl_names = ("u",)
+
+    def __init__(self):
+        self.fields = {"row": ab.Field(dtype="int32"), "x": ab.Field()}
+        self.parameters = {"table": [[1.0, 2.0], [30.0, 40.0]]}
+
+    def step(self, world):
+        world.x += world.param("table", world.row, 1) + world.param("table", world.row)[0] + world.ctrl[0]
+
+
+def subclass(base, **members):
+    return type("Mine", (base,), members)()
+
+
+@pytest.mark.parametrize("vary", [[], ["table"]])
+def test_a_parameter_takes_a_traced_index_whether_or_not_it_varies(vary):
+    sim = ab.Sim(Lookup(), worlds=2, vary=vary)
+    sim.row = [0, 1]
+    sim.step()
+    assert sim.x.tolist() == [3.0, 70.0]
+
+
+def test_mpc_takes_one_range_for_all_of_a_physics_controls():
+    physics = subclass(Lookup, ctrl_range=lambda self: (-1.0, 1.0))
+    mpc = ab.MPC(physics, lambda world: world.x, horizon=2.0, knots=2, samples=64)
+    assert -1.0 <= mpc.act(ab.Sim(physics), iterations=20)[0] < -0.8
+
+
+@pytest.mark.parametrize(
+    ("base", "members", "message"),
+    [
+        (Thruster, {"ctrl_names": "thrust"}, "bare string"),
+        (Thruster, {"ctrl_range": (1.0, -1.0)}, "one pair"),
+        (Thruster, {"apply": lambda self, view, loads: loads.add_force("light", (0.0, 1.0))}, "three numbers"),
+        (ab.Force, {"ctrl_names": ("u",), "apply": lambda self, view, loads: None}, "ab.Actuator"),
+        (ab.JointConstraint, {"rows": lambda self, view: None}, "a list of"),
+        (ab.JointConstraint, {"rows": lambda self, view: [ab.ConstraintRow(view.qpos[0], [1.0, 0.0])]}, "by joint"),
+    ],
+)
+def test_a_misdeclared_component_is_refused(base, members, message):
+    with pytest.raises(ab.AbreastError, match=message):
+        ab.Sim(sliders(), components={"mine": subclass(base, **members)}).step()
+
+
+def test_a_misused_physics_or_sensor_is_refused():
+    with pytest.raises(ab.AbreastError, match="bare string"):
+        ab.Sim(subclass(Lookup, ctrl_names="push"))
+    with pytest.raises(ab.AbreastError, match="simulation of a Model"):
+        ab.render(ab.Sim(Lookup()))
+    sensor = subclass(ab.Sensor, fields={"x": ab.Field()}, sample=lambda self, world, reading: world.qpos[0])
+    with pytest.raises(ab.AbreastError, match="would be lost"):
+        ab.Sim(sliders(), sensors={"mine": sensor}).read("mine")

@@ -10,8 +10,8 @@ from abreast.errors import AbreastError, unknown_name
 from abreast.kernel import Integer
 from abreast.kernel.lang.vector import read_only
 from abreast.sim.sensors.mounted import TracedReading
+from abreast.sim.sensors.ray_sensors import RaySensor
 from abreast.sim.sensors.sensor import Sensor
-from abreast.sim.sensors.settings import RaySensor
 from abreast.sim.world import TracedWorld, WorldWrapper
 
 

@@ -18,13 +18,14 @@ def model_of(source: Viewable) -> Model:
     """Return the source's model. Anything that cannot be shown raises an error."""
     if isinstance(source, Model):
         return source
-    if isinstance(source, Sim):
-        if not isinstance(source.physics, RigidPhysics):
-            raise AbreastError(f"Drawing needs a Model of rigid bodies, but this Sim simulates {source.physics!r}.")
-        return source.model
-    if isinstance(source, TaskEnv):
-        return source.task.system.require_rigid_model("Drawing")
-    raise AbreastError(f"Expected a Model, a Sim or an environment of ab.make, not {type(source).__name__}.")
+    if not isinstance(source, Simulation):
+        raise AbreastError(f"Expected a Model, a Sim or an environment of ab.make, not {type(source).__name__}.")
+    simulated = source.physics if isinstance(source, Sim) else source.task.model
+    if isinstance(simulated, RigidPhysics):
+        return simulated.model
+    if not isinstance(simulated, Model):
+        raise AbreastError(f"{simulated!r} has no Model, so there are no shapes to draw. Plot its fields instead.")
+    return simulated
 
 
 def world_count(source: Viewable) -> int:

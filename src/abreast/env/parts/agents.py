@@ -14,8 +14,8 @@ from abreast.arrays import positive_number
 from abreast.env.parts.storage import Range
 from abreast.env.spec import ActionSpace
 from abreast.errors import AbreastError, whole_number
+from abreast.sim.sensors.ray_sensors import RaySensor
 from abreast.sim.sensors.sensor import Sensor
-from abreast.sim.sensors.settings import RaySensor
 
 DiscreteSpace = spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary
 

@@ -10,7 +10,7 @@ from abreast.arrays import positive_number
 from abreast.errors import AbreastError, whole_number
 from abreast.model.model import Model
 from abreast.sim.physics import Physics
-from abreast.sim.rigid.components import Component
+from abreast.sim.rigid.components.base import Component
 from abreast.sim.rigid.physics import MAX_CONTACTS, RigidPhysics, as_physics
 from abreast.sim.sensors.sensor import Sensor, checked_sensors
 
@@ -72,7 +72,7 @@ class SimulatedSystem:
         """Return `rigid_model`, or raise an error that says that `purpose`, such as "Drawing", needs one."""
         if self.rigid_model is None:
             raise AbreastError(
-                f"{purpose} needs a Model of rigid bodies, but this task simulates {self.model!r}. "
+                f"{purpose} needs rigid bodies, but {self.model!r} has no Model. "
                 "Step it with ab.make(task), and read its fields from env.arrays."
             )
         return self.rigid_model

@@ -10,11 +10,11 @@ from abreast.kernel import Scalar
 from abreast.sim.actuators.commands import VehicleCommands
 from abreast.sim.actuators.delays import ControlDelays
 from abreast.sim.actuators.laws import ActuatorLaws
-from abreast.sim.rigid.components import Actuator, ComponentView
-from abreast.sim.rigid.loads import Actuation, AppliedLoads
+from abreast.sim.mjcf_names import enum_name
+from abreast.sim.rigid.components.base import Actuator, ComponentView
+from abreast.sim.rigid.components.loads import Actuation, AppliedLoads
+from abreast.sim.rigid.kinematics.coordinates import ScalarForce, joint_loads, rate_of
 from abreast.sim.rigid.model import RigidModel
-from abreast.sim.rigid.motion import ScalarForce, joint_loads, rate_of
-from abreast.sim.rigid.unsupported import member
 from abreast.sim.state import Field, Parameters, State
 
 
@@ -82,7 +82,7 @@ class ModelActuators(Actuator):
             dof = tree.joints[joint].dofs.start
             joint_forces[dof], unsaturated = _saturated(joint_forces[dof], 1.0, *mj.jnt_actfrcrange[joint].tolist())
             for k in actuators_on(self._model, "joint", joint):
-                forces[k] = forces[k]._replace(slope=forces[k].slope * unsaturated)
+                forces[k] = forces[k]._replace(velocity_derivative=forces[k].velocity_derivative * unsaturated)
         _, damping = joint_loads(tree, forces, start)
         return Actuation(forces, velocities, act_rates, joint_forces, damping)
 
@@ -106,7 +106,7 @@ def actuators_on(model: RigidModel, kind: str, target: int) -> list[int]:
     return [
         k
         for k in range(mj.nu)
-        if mj.actuator_trnid[k, 0] == target and member(mujoco.mjtTrn, mj.actuator_trntype[k]).startswith(kind)
+        if mj.actuator_trnid[k, 0] == target and enum_name(mujoco.mjtTrn, mj.actuator_trntype[k]).startswith(kind)
     ]
 
 

@@ -14,9 +14,9 @@ from abreast.geometry.vector import Vec3
 from abreast.kernel import Scalar
 from abreast.model.robots.rotors import ThrustCurve
 from abreast.sim.forces.wind import WindForce
-from abreast.sim.rigid.components import ComponentView
-from abreast.sim.rigid.fleet import Airframe, Fleet
-from abreast.sim.rigid.loads import Actuation, AppliedLoads
+from abreast.sim.rigid.components.base import ComponentView
+from abreast.sim.rigid.components.fleet import Airframe, Fleet
+from abreast.sim.rigid.components.loads import Actuation, AppliedLoads
 from abreast.sim.rigid.model import Marker, RigidModel
 
 _LOWEST_HEIGHT = 0.038 / 0.0231  # in rotor radii above the floor. Below it, ground effect grows no more.
@@ -93,7 +93,7 @@ def _airframe_wrench(view: ComponentView, airframe: Airframe, wind: Vec3, actuat
         torque = torque_curve(speed) + rotor.inertia * actuation.act_rates[act_index]
         total += Spatial.along(axis, mount.offset.position) * thrust + Spatial(axis * (-rotor.spin * torque))
         rotor_momentum += axis * (rotor.spin * rotor.inertia * speed)
-        drag_coefficients += Vec3(*view.param("rotor_drag", number)) * abs(speed)
+        drag_coefficients += Vec3(*view.param("rotor_drag", number)) * K.absolute(speed)
     drag = Vec3(*(coefficient * speed for coefficient, speed in zip(drag_coefficients, airspeed, strict=True)))
     force = total.linear - drag
     return Spatial(total.angular.plus_cross(rotor_momentum, angular_velocity), force), total.linear

@@ -1,16 +1,18 @@
 """What forces and actuators apply to the bodies in one evaluation of the dynamics."""
 
-from collections.abc import Sequence
+from collections.abc import Sequence, Sized
 from typing import NamedTuple
 
 import numpy as np
 
+from abreast.errors import AbreastError
 from abreast.geometry.spatial import Spatial
 from abreast.geometry.vector import Vec3, dot
 from abreast.kernel import Scalar
-from abreast.sim.rigid.constraints.rows import TRIANGLE, Stiffness
+from abreast.sim.rigid.constraints.rows import LOWER_TRIANGLE, SymmetricSpatialMatrix
+from abreast.sim.rigid.kinematics.coordinates import Coordinate, ScalarForce
+from abreast.sim.rigid.kinematics.motion import Motion
 from abreast.sim.rigid.model import RigidModel
-from abreast.sim.rigid.motion import Coordinate, Motion, ScalarForce
 from abreast.sim.rigid.tree_matrix import Entries
 
 _ZERO = (0.0, 0.0, 0.0)
@@ -27,7 +29,7 @@ class Actuation(NamedTuple):
 
     @property
     def lengths(self) -> list[Scalar]:
-        return [force.along.value for force in self.scalar_forces]
+        return [force.coordinate.value for force in self.scalar_forces]
 
     @property
     def forces(self) -> list[Scalar]:
@@ -57,6 +59,9 @@ class AppliedLoads:
 
     def add_force(self, name: str, force: Sequence[Scalar] = _ZERO, torque: Sequence[Scalar] = _ZERO) -> None:
         """Apply a force at the origin of a link, site or geom, and a torque. Both are in the world's axes."""
+        for what, vector in (("force", force), ("torque", torque)):
+            if not isinstance(vector, Sized) or len(vector) != 3:
+                raise AbreastError(f"add_force takes a {what} of three numbers, along x, y and z, not {vector!r:.80}.")
         marker = self._model.named_marker(name)
         self.wrenches.append((marker.link, self._motion.wrench_at(marker, Vec3(*force)) + Spatial(Vec3(*torque))))
 
@@ -65,10 +70,10 @@ class AppliedLoads:
         self.drag_wrenches[link] = self.drag_wrenches.get(link, Spatial()) + wrench
         self._drag_jacobians[link] = self._drag_jacobians.get(link, 0.0) + np.array(jacobian, object)
 
-    def drag_damping(self) -> dict[int, Stiffness]:
+    def drag_damping(self) -> dict[int, SymmetricSpatialMatrix]:
         """Return the symmetric part of each link's negated drag Jacobian."""
         return {
-            link: Stiffness([-0.5 * (jacobian[i, j] + jacobian[j, i]) for i, j in TRIANGLE])
+            link: SymmetricSpatialMatrix([-0.5 * (jacobian[i, j] + jacobian[j, i]) for i, j in LOWER_TRIANGLE])
             for link, jacobian in self._drag_jacobians.items()
         }
 
