@@ -8,7 +8,7 @@ import trimesh
 from PIL import Image
 
 import abreast as ab
-from abreast.model.io.meshes import MeshFile
+from abreast.model.io.mesh.meshes import MeshFile
 
 PARTS = [trimesh.creation.box((2, 3, 0.5)), trimesh.creation.icosahedron().apply_translation([5, 0, 1])]
 WHOLE = trimesh.util.concatenate(PARTS)

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import abreast as ab
-from abreast.model.io.meshes import MeshFile
+from abreast.model.io.mesh.meshes import MeshFile
 
 TETRAHEDRON = np.array([[0, 0, 0], [1, 0, 0], [0, 2, 0], [0, 0, 3]], float)
 FACES = [[0, 2, 1], [0, 1, 3], [0, 3, 2], [1, 2, 3]]

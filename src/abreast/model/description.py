@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from abreast.geometry.pose import Pose
 from abreast.geometry.shapes.primitives import PRIMITIVES, PrimitiveShape
 from abreast.geometry.spatial import MassProperties
-from abreast.model.io.meshes import MeshData, MeshFile
+from abreast.model.io.mesh.meshes import MeshData, MeshFile
 from abreast.model.kinematics.tree import KinematicTree
 
 

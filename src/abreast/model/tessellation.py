@@ -1,7 +1,7 @@
 """Turns a link's shapes into triangles, for drawing and measuring."""
 
 from abreast.model.description import LinkShape
-from abreast.model.io.mesh_formats import MeshPiece
+from abreast.model.io.mesh.mesh_formats import MeshPiece
 
 
 def tessellate(shape: LinkShape, coloured: bool = True) -> list[MeshPiece]:

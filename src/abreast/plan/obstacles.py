@@ -17,8 +17,8 @@ from abreast.geometry.shapes.primitives import PRIMITIVES, Triangles
 from abreast.geometry.shapes.rounded_box import RoundedBox
 from abreast.geometry.vector import Vec3
 from abreast.model.description import LinkShape
-from abreast.model.io.mesh_formats import MAX_TRIANGLES
-from abreast.model.io.meshes import MeshData, MeshFile
+from abreast.model.io.mesh.mesh_formats import MAX_TRIANGLES
+from abreast.model.io.mesh.meshes import MeshData, MeshFile
 from abreast.plan.collision.bounds.cloud_bounds import cloud_bounds
 from abreast.plan.collision.bounds.mesh_bounds import mesh_bounds
 from abreast.plan.collision.bounds.piece_bounds import piece_bounds

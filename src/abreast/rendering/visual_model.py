@@ -11,8 +11,8 @@ import numpy as np
 
 from abreast.errors import AbreastError, AbreastWarning, unknown_name
 from abreast.geometry.pose import Pose
-from abreast.model.io.mesh_formats import Colour
-from abreast.model.io.meshes import concatenate_meshes
+from abreast.model.io.mesh.mesh_formats import Colour
+from abreast.model.io.mesh.meshes import concatenate_meshes
 from abreast.model.kinematics.batched import Kinematics
 from abreast.model.kinematics.joint_set import JointSet, rest_position
 from abreast.model.model import Model

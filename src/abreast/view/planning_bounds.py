@@ -6,7 +6,7 @@ from scipy.spatial import ConvexHull
 from abreast.geometry.shapes.primitives import SphereShape
 from abreast.geometry.shapes.rounded_box import RoundedBox
 from abreast.geometry.vector import Vec3
-from abreast.model.io.meshes import concatenate_meshes
+from abreast.model.io.mesh.meshes import concatenate_meshes
 from abreast.model.model import Model
 from abreast.plan.collision.bounds.tightness import root_points, tightness
 from abreast.plan.collision.parts import parts_of

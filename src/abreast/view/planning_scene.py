@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from abreast.geometry.pose import Pose
-from abreast.model.io.meshes import concatenate_meshes
+from abreast.model.io.mesh.meshes import concatenate_meshes
 from abreast.model.tessellation import tessellate
 from abreast.plan.obstacles import Obstacle, PointCloud
 

@@ -12,7 +12,7 @@ from abreast.geometry.spatial import MassProperties
 from abreast.geometry.vector import Vec3, symmetric, tidy
 from abreast.model.description import Body, LinkShape, Semantics
 from abreast.model.io.height_fields import triangulate_height_field
-from abreast.model.io.meshes import MeshData
+from abreast.model.io.mesh.meshes import MeshData
 from abreast.model.kinematics.tree import JOINT_KINDS, UNBOUNDED, Joint, KinematicTree, Link, Mimic, Site
 
 _VISIBLE_GEOM_GROUPS = (0, 1, 2)  # MuJoCo's viewer shows these by default.

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from abreast.model.io.meshes import MeshData
+from abreast.model.io.mesh.meshes import MeshData
 
 _COPLANAR_TOLERANCE = 1e-6  # Neighbouring cells that differ from one plane by less, in metres, may be merged.
 _RUN_TOLERANCE = 1e-5  # A run of merged cells must stay this near to one plane, in metres.

@@ -10,12 +10,13 @@ import mujoco
 from lxml.etree import Element
 
 from abreast.errors import AbreastError, unknown_name
-from abreast.model.io import xacro, xml
+from abreast.model.io import xml
 from abreast.model.io.mjcf import compile_spec
 from abreast.model.io.mjcf_files import read_mjcf
 from abreast.model.io.mjcf_options import apply_options_to_spec, copy_with_options
-from abreast.model.io.srdf import find_srdf, read_srdf
-from abreast.model.io.urdf import read_urdf
+from abreast.model.io.ros import xacro
+from abreast.model.io.ros.srdf import find_srdf, read_srdf
+from abreast.model.io.ros.urdf import read_urdf
 from abreast.model.kinematics.tree import KinematicTree
 from abreast.model.model import Model
 from abreast.model.options import LoadOptions, Servo

@@ -11,7 +11,7 @@ import mujoco
 
 from abreast.errors import AbreastError, AbreastWarning
 from abreast.files import read_user_file
-from abreast.model.io.mesh_integrity import MAX_MESH_BYTES, read_complete_mesh
+from abreast.model.io.mesh.mesh_integrity import MAX_MESH_BYTES, read_complete_mesh
 
 ALL_COLLISION_BITS = 2**31 - 1  # A geom with this contype and conaffinity collides with any geom that has either.
 

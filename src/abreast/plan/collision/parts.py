@@ -13,7 +13,7 @@ from abreast.geometry.pose import Pose
 from abreast.geometry.shapes.primitives import BoxShape
 from abreast.geometry.vector import Vec3
 from abreast.model.description import LinkShape
-from abreast.model.io.meshes import MeshData
+from abreast.model.io.mesh.meshes import MeshData
 from abreast.model.kinematics.joint_set import JointSet
 from abreast.model.kinematics.tree import KinematicTree
 from abreast.model.model import Model

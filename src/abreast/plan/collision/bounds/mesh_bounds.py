@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from abreast.kernel.compiler.cache import cached
-from abreast.model.io.meshes import MeshData, MeshFile
+from abreast.model.io.mesh.meshes import MeshData, MeshFile
 from abreast.plan.collision.bounds.closed_meshes import MeshComponents, mesh_components
 from abreast.plan.collision.bounds.piece_bounds import piece_bounds
 from abreast.plan.collision.bounds.tree import NO_SPHERES, UNKNOWN_SLACK, BoundsTree, enclosing_sphere

@@ -6,7 +6,7 @@ import io
 import numpy as np
 
 from abreast.kernel.compiler.cache import cached
-from abreast.model.io.meshes import sample_surface
+from abreast.model.io.mesh.meshes import sample_surface
 from abreast.plan.collision.parts import RobotPart
 from abreast.plan.collision.tables import NODE
 

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from abreast.model.io.meshes import sample_surface
+from abreast.model.io.mesh.meshes import sample_surface
 from abreast.plan.collision.bounds.tree import UNKNOWN_SLACK
 from abreast.plan.collision.parts import RobotPart
 from abreast.plan.collision.tables import NODE

@@ -11,9 +11,9 @@ from abreast.geometry.spatial import MassProperties
 from abreast.geometry.vector import Vec3, symmetric
 from abreast.model.description import Body, LinkShape
 from abreast.model.io import xml
-from abreast.model.io.mesh_formats import Colour
-from abreast.model.io.meshes import MeshFile, find_mesh
-from abreast.model.io.urdf_values import quantities, quantity, read_origin
+from abreast.model.io.mesh.mesh_formats import Colour
+from abreast.model.io.mesh.meshes import MeshFile, find_mesh
+from abreast.model.io.ros.urdf_values import quantities, quantity, read_origin
 
 _SHAPE_TAGS = ("box", "sphere", "cylinder", "capsule", "mesh")
 

@@ -16,7 +16,7 @@ from abreast.errors import AbreastError, AbreastWarning
 from abreast.model.io import xml
 
 MAX_SECONDS = 20
-_PROGRAM = "import sys; sys.path[:] = sys.argv[1:]; from abreast.model.io.xacro_process import main; main()"
+_PROGRAM = "import sys; sys.path[:] = sys.argv[1:]; from abreast.model.io.ros.xacro_process import main; main()"
 
 
 def is_xacro(root: Element) -> bool:

@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 
 from abreast.errors import AbreastError
-from abreast.model.io.mesh_formats import READERS_VERSION, MeshPiece, read_pieces
-from abreast.model.io.mesh_integrity import MAX_MESH_BYTES
-from abreast.model.io.packages import package_folders
+from abreast.model.io.mesh.mesh_formats import READERS_VERSION, MeshPiece, read_pieces
+from abreast.model.io.mesh.mesh_integrity import MAX_MESH_BYTES
+from abreast.model.io.ros.packages import package_folders
 
 
 @dataclass(frozen=True, eq=False)

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from abreast.errors import AbreastError
 from abreast.files import read_user_file
-from abreast.model.io.obj import obj_truncation
+from abreast.model.io.mesh.obj import obj_truncation
 from abreast.model.io.text import decode
 
 MAX_MESH_BYTES = 512 * 2**20

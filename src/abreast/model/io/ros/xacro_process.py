@@ -22,7 +22,7 @@ from xacro import substitution_args
 
 from abreast.errors import AbreastError, unknown_name
 from abreast.model.io import xml
-from abreast.model.io.packages import package_folders
+from abreast.model.io.ros.packages import package_folders
 from abreast.model.io.text import MAX_FILE_BYTES
 from abreast.model.io.tinyxml import to_standard_xml
 

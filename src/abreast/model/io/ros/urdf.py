@@ -10,9 +10,9 @@ from abreast.errors import unknown_name
 from abreast.geometry.pose import Pose
 from abreast.model.description import Body, Description
 from abreast.model.io import xml
-from abreast.model.io.urdf_joints import Range, read_joints, resolve_mimics, unused_name
-from abreast.model.io.urdf_links import read_body, read_material_colours
-from abreast.model.io.urdf_values import read_origin
+from abreast.model.io.ros.urdf_joints import Range, read_joints, resolve_mimics, unused_name
+from abreast.model.io.ros.urdf_links import read_body, read_material_colours
+from abreast.model.io.ros.urdf_values import read_origin
 from abreast.model.kinematics.tree import Joint, KinematicTree, Link
 
 MAX_LINKS = 10_000

@@ -9,7 +9,7 @@ from lxml.etree import Element
 from abreast.errors import unknown_name
 from abreast.geometry.vector import Vec3, X, Y, Z, tidy
 from abreast.model.io import xml
-from abreast.model.io.urdf_values import quantities, quantity
+from abreast.model.io.ros.urdf_values import quantities, quantity
 from abreast.model.kinematics.tree import UNBOUNDED, Joint, KinematicTree, Mimic
 
 Range = tuple[float, float]

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from abreast.errors import AbreastError
-from abreast.model.io.mesh_integrity import (
+from abreast.model.io.mesh.mesh_integrity import (
     MAX_TRIANGLES,
     STL_HEADER_BYTES,
     STL_TRIANGLE_BYTES,
@@ -18,7 +18,7 @@ from abreast.model.io.mesh_integrity import (
     read_complete_mesh,
     stl_triangle_count,
 )
-from abreast.model.io.obj import read_materials, read_obj
+from abreast.model.io.mesh.obj import read_materials, read_obj
 from abreast.model.io.text import decode
 from abreast.model.io.tinyxml import decode_xml, to_standard_xml
 

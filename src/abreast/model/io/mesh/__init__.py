@@ -1,0 +1,1 @@
+"""Triangle meshes, and the readers of their files."""

@@ -1,0 +1,1 @@
+"""The readers of ROS's robot files: URDF, SRDF and xacro."""
