@@ -29,6 +29,16 @@ class Batch(PaddedArray):
         self.worlds = whole_number("worlds", worlds, 1, 2**30)
         self.dtype = as_dtype(dtype)
         self.shape = tuple(whole_number("An axis's length", length, 0) for length in shape)
+        self._allocate(zeroed)
+
+    def empty_like(self) -> "Batch":
+        """Return a new batch of the same kind, with unspecified contents. It is quicker than the constructor."""
+        batch = object.__new__(Batch)
+        vars(batch).update(vars(self))
+        batch._allocate(zeroed=False)
+        return batch
+
+    def _allocate(self, zeroed: bool) -> None:
         # An odd multiple spreads a group's rows over the cache's sets. A power of two would put them all in one.
         multiple = self.device.row_multiple
         padded_worlds = (-(-self.worlds // multiple) | 1) * multiple

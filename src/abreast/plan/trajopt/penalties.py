@@ -32,7 +32,8 @@ class PointLayout:
     def __init__(self, basis: SplineBasis, joints: int) -> None:
         self.basis = basis
         self.joints = joints
-        self.points = basis.initial_gains.shape[0]
+        # The clip changes nothing, but lets the compiler prove the indices to be in range, so that it clamps none.
+        self.points = K.clip(basis.initial_gains.shape[0], 0, MAX_SPANS + 3)
         self.length = (MAX_SPANS + 3 + _PADDING_BEFORE + _PADDING_AFTER + 1) * joints
         self.first = self.offset(FIXED_POINTS)
         self.end = self.offset(self.points - FIXED_POINTS)
@@ -46,6 +47,10 @@ class PointLayout:
     def offset(self, point: Integer) -> Integer:
         """Returns the index of a control point's first joint."""
         return (point + _PADDING_BEFORE) * self.joints
+
+    def window_offset(self, sample: Integer) -> Integer:
+        """Returns the index of the first of the four control points that bear on a sample."""
+        return self.offset(K.clip(self.basis.spans[sample], 0, MAX_SPANS - 1))
 
     def unknowns(self) -> Iterator[Integer]:
         """Traces a loop over the indices of the unknowns."""
@@ -63,7 +68,7 @@ class PointLayout:
 
     def evaluate(self, x: K.Scratch, sample: Integer, orders: int) -> SplineState:
         """Returns the value of the spline with control points `x` at a sample, and `orders` − 1 derivatives."""
-        offset = self.offset(self.basis.spans[sample])
+        offset = self.window_offset(sample)
         windows = [[x[offset + (k * self.joints + j)] for k in range(4)] for j in range(self.joints)]
         state = []
         for order in range(orders):
@@ -163,7 +168,7 @@ class SampleResiduals:
                     for point_weights in zip(*by_order, strict=True)
                     for joint_gradient in zip(*residual.gradient, strict=True)
                 ]
-                offset = layout.offset(layout.basis.spans[residual.sample])
+                offset = layout.window_offset(residual.sample)
                 for i, partial in enumerate(partials):
                     equations.gradient[offset + i] += derivative * partial
                     for j in range(i + 1):
