@@ -34,7 +34,8 @@ def spline_seeds(
     to_full_acceleration = float(np.median(max_acceleration / max_jerk))
     paths = [route.path for route in routes]
     # Distance along a path is measured in the seconds that it takes at full speed.
-    distances = [np.cumsum(np.r_[0, (abs(np.diff(path, axis=0)) / max_velocity).max(1) + 1e-9]) for path in paths]
+    segments = [(abs(path[1:] - path[:-1]) / max_velocity).max(1) + 1e-9 for path in paths]
+    distances = [np.concatenate([[0.0], seconds]).cumsum() for seconds in segments]
     lengths = np.array([distance[-1] for distance in distances])
     rise_times = np.minimum(to_full_speed, np.sqrt(lengths * to_full_speed))
     trapezoid_times = lengths * to_full_speed / rise_times + rise_times
@@ -54,7 +55,7 @@ def spline_seeds(
     for k, (route, path, distance) in enumerate(zip(routes, paths, distances, strict=True)):
         covered = progress[k] * (distance[-1] / progress[k, -1])
         indices = np.interp(np.interp(point_times, grid, covered), distance, np.arange(len(path)))
-        before = indices.astype(int).clip(max=len(path) - 2)
+        before = np.minimum(indices.astype(int), len(path) - 2)
         points[k] = path[before] + (indices - before)[:, None] * (path[before + 1] - path[before])
         points[k, :FIXED_POINTS] = path[0]
         points[k, -FIXED_POINTS:] = path[-1]
