@@ -34,7 +34,13 @@ class EnvData(Mapping[str, Any]):
     def traced(self, arrays: Mapping[str, K.Array]) -> dict[str, TracedArray]:
         """Return what terms see of `self.arrays`, given those as a kernel received them."""
         return {
-            name: TracedArray(array, array.shape, functools.partial(self._constant_length, name), writable=False)
+            name: TracedArray(
+                array,
+                array.shape,
+                constant_length=functools.partial(self._constant_length, name),
+                present_lengths=self.arrays[name].shape,
+                writable=False,
+            )
             for name, array in arrays.items()
         }
 

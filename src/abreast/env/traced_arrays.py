@@ -1,8 +1,9 @@
 """Arrays that a term indexes, copies or returns whole, in code whose size does not depend on theirs."""
 
+import copy
 import math
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -30,7 +31,7 @@ class TracedArray:
         elements: loads and stores one element, given all its indices.
         lengths: those of all the axes of `elements`.
         constant_length: returns the length of an axis as a Python int, if `lengths` are traced.
-        prefix: the leading indices of the row that this array is.
+        present_lengths: what traced `lengths` are now, to check constant indices against.
     """
 
     def __init__(
@@ -38,13 +39,14 @@ class TracedArray:
         elements: WorldArray | K.Array,
         lengths: Sequence[Any],
         constant_length: Callable[[int], int] | None = None,
-        prefix: Index = (),
+        present_lengths: Sequence[int] = (),
         writable: bool = True,
     ) -> None:
         self._elements = elements
         self._lengths = tuple(lengths)
         self._constant_length: Callable[[int], int] = constant_length or self._lengths.__getitem__
-        self._prefix = prefix
+        self._present_lengths = present_lengths
+        self._prefix: Index = ()  # the leading indices of the row that this array is
         self._writable = writable
 
     @property
@@ -66,7 +68,12 @@ class TracedArray:
         """Return the part of this array that has these leading indices. Nothing is loaded yet."""
         if len(index) > len(self.shape):
             raise AbreastError(f"An array with {len(self.shape)} axes cannot take {len(index)} indices.")
-        return TracedArray(self._elements, self._lengths, self._constant_length, self._prefix + index, self._writable)
+        row = copy.copy(self)
+        row._prefix = self._prefix + index
+        for axis, (position, length) in enumerate(zip(row._prefix, self._present_lengths, strict=False)):
+            if isinstance(position, (int, np.integer)) and position >= length:
+                raise AbreastError(f"Index {position} is out of range for axis {axis}, whose length is {length}.")
+        return row
 
     def load(self) -> Any:
         """Return all the elements as a read-only `K.Vector`, or the only one if there are no axes."""
@@ -84,6 +91,14 @@ class TracedArray:
     def __iter__(self) -> Iterator[Any]:
         # Without this, Python would iterate by index until an IndexError, which clamped indices never raise.
         return iter(self.load())
+
+    def _refuse_as_number(self, *_: object, **__: object) -> NoReturn:
+        raise AbreastError("This array is not loaded yet. To compute with it, index it or call its load().")
+
+    # By default, any object is true and unequal to every number, and `np.sum` returns it unchanged.
+    __bool__ = __array__ = __eq__ = __ne__ = __lt__ = __le__ = __gt__ = __ge__ = _refuse_as_number
+    __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __truediv__ = __rtruediv__ = _refuse_as_number
+    __hash__ = object.__hash__
 
     def store(self, values: Any) -> None:
         """Assign all the elements, from one number, from nested sequences, or from another array of this shape."""

@@ -34,6 +34,9 @@ class TracedMemory:
     def __setitem__(self, name: str, values: Any) -> None:
         self.array(name).store(values)
 
+    def __contains__(self, name: object) -> bool:
+        return name in self._arrays
+
 
 class TracedData:
     """The task's data. `data[name]` is a read-only `TracedArray`."""
@@ -46,6 +49,9 @@ class TracedData:
             error = unknown_name("data", name, self._arrays)
             raise AbreastError(f"{error} Give it to the task: data={{{name!r}: array}}.")
         return self._arrays[name]
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._arrays
 
 
 class TaskReading(TracedReading):

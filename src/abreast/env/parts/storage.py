@@ -40,10 +40,13 @@ class TaskStorage:
         data = {name: as_data(name, values) for name, values in frozen_mapping("data", self.data).items()}
         object.__setattr__(self, "data", MappingProxyType(data))
         shapes = {name: declared.shape for name, declared in self.memory_fields.items()}
+        for name, declared in self.memory_fields.items():
+            _check_fits(f"The initial value of memory[{name!r}]", declared.initial, declared)
         for name, starts in self.curriculum.items():
             finite_vector(f"curriculum[{name!r}]", starts, 2)
             if shapes.get(name) not in ((), (1,)):
                 raise AbreastError(f"A task with this curriculum needs memory={{{name!r}: 1}}.")
+            _check_fits(f"curriculum[{name!r}]", starts, self.memory_fields[name])
         if self.commands and shapes.get("command") != (len(self.commands),):
             raise AbreastError(f'A task with these commands needs memory={{"command": {len(self.commands)}}}.')
 
@@ -54,6 +57,16 @@ class TaskStorage:
             name: declared if isinstance(declared, Field) else Field((whole_number(f"memory[{name!r}]", declared, 1),))
             for name, declared in self.memory.items()
         }
+
+
+def _check_fits(what: str, values: ArrayLike, memory: Field) -> None:
+    """Raise an error if a memory of integers or bools would round or wrap these values."""
+    if memory.dtype is None or memory.dtype.kind == "f":
+        return
+    with np.errstate(invalid="ignore"):
+        kept = np.asarray(values).astype(memory.dtype.name)
+    if not np.array_equal(kept, values):
+        raise AbreastError(f"{what} is {values!r:.80}, which a memory of {kept.dtype} cannot hold exactly.")
 
 
 def as_data(name: str, values: ArrayLike, dtype: np.dtype | None = None) -> np.ndarray:
@@ -67,10 +80,12 @@ def as_data(name: str, values: ArrayLike, dtype: np.dtype | None = None) -> np.n
             f"data[{name!r}] must be an array of numbers with at least one axis and one element, "
             f"not {given.dtype} of shape {given.shape}."
         )
-    with np.errstate(invalid="ignore"):
+    with np.errstate(invalid="ignore", over="ignore"):
         array = given.astype(_kernel_type(given.dtype) if dtype is None else dtype, order="C")
     if array.dtype.kind != "f" and not np.array_equal(array, given):
         raise AbreastError(f"data[{name!r}] is kept as {array.dtype}, which cannot hold these values exactly.")
+    if not np.array_equal(np.isfinite(array), np.isfinite(given)):
+        raise AbreastError(f"data[{name!r}] is kept as {array.dtype}, and these values are too large for that.")
     array.flags.writeable = False
     return array
 

@@ -52,6 +52,11 @@ class TaskTerms:
     resets: Mapping[str, Term] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
+        if self.action is not None and not callable(self.action):
+            raise AbreastError(
+                f"A task's action is a function of a World that returns ctrl, not {self.action!r}. "
+                "Describe the actions themselves with action_size or action_space."
+            )
         for section in TERM_SECTIONS:
             terms = frozen_mapping(section, getattr(self, section))
             for name, term in terms.items():
