@@ -49,3 +49,11 @@ def finite_vector(name: str, values: Any, length: int, least: float = -math.inf)
 
 def _is_number(value: object) -> bool:
     return isinstance(value, numbers.Real) and not isinstance(value, bool)
+
+
+def require_exact(name: str, values: Any, dtype: str) -> None:
+    """Raise an error if storing `values` as integers or bools of that type would round or wrap them."""
+    with np.errstate(invalid="ignore"):
+        stored = np.asarray(values).astype(dtype)
+    if not np.array_equal(stored, values):
+        raise AbreastError(f"{name} is kept as {dtype}, which cannot hold {values!r:.80} exactly.")

@@ -266,3 +266,14 @@ def test_a_misused_physics_or_sensor_is_refused():
     sensor = subclass(ab.Sensor, fields={"x": ab.Field()}, sample=lambda self, world, reading: world.qpos[0])
     with pytest.raises(ab.AbreastError, match="would be lost"):
         ab.Sim(sliders(), sensors={"mine": sensor}).read("mine")
+
+
+def test_an_integer_field_refuses_values_that_it_would_round_or_wrap():
+    sim = ab.Sim(subclass(Lookup, fields={"cell": ab.Field(dtype="uint8")}), worlds=2)
+    sim.cell = [255.0, 3]
+    for wrong in (np.array([300, 1]), 1.5, -1, 300.5):
+        with pytest.raises(ab.AbreastError, match="cannot hold"):
+            sim.cell = wrong
+    assert sim.cell.tolist() == [255, 3]
+    with pytest.raises(ab.AbreastError, match="cannot hold"):
+        ab.Field(dtype="int8", initial=200)

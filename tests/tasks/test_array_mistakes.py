@@ -58,9 +58,10 @@ def test_a_constant_index_past_the_data_names_the_term() -> None:
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ({"memory": {"m": ab.Field((3,), "uint8", 300)}}, "uint8 cannot hold"),
-        ({"memory": {"m": ab.Field((), "int32", 0.5)}}, "int32 cannot hold"),
-        ({"memory": {"m": ab.Field((), "int32")}, "curriculum": {"m": (0.5, 1)}}, "curriculum.*int32 cannot hold"),
+        (
+            {"memory": {"m": ab.Field((), "int32")}, "curriculum": {"m": (0.5, 1)}},
+            "curriculum.*int32, which cannot hold",
+        ),
         ({"data": {"row": [1e300]}}, "too large"),
         ({"action": 3}, "action_size or action_space"),
     ],

@@ -198,7 +198,7 @@ class TaskEnv(VectorEnv):
         shape = shape_of(actions)
         if shape != self.action_space.shape:
             raise AbreastError(f"step() takes actions of shape {self.action_space.shape}, not {shape}.")
-        outputs = self._new_outputs() if self._copy else self._outputs
+        outputs = StepOutputs(*(batch.empty_like() for batch in self._outputs)) if self._copy else self._outputs
         with self._guard:
             self._launches.step(self._kernel_actions(actions), outputs)
         observation, reward, terminated, truncated, info = self._views_of(outputs) if self._copy else self._reused_views
@@ -215,7 +215,7 @@ class TaskEnv(VectorEnv):
         return self._actions
 
     def _is_readable_in_place(self, actions: Any) -> bool:
-        is_float32_on_device = self.device.holds(actions) and _dtype_name(actions) == "float32"
+        is_float32_on_device = self.device.holds(actions) and _dtype_name(actions.dtype) == "float32"
         return is_float32_on_device and self.device.memory(actions).strides[-1] == 1
 
     def _new_outputs(self) -> StepOutputs:
@@ -323,14 +323,15 @@ def _checked_reset_options(options: Mapping[str, Any]) -> tuple[Any, bool, Any]:
     return options.get("reset_mask"), bool(options.get("stagger", False)), curriculum
 
 
-def _dtype_name(array: Any) -> str:
-    return str(array.dtype).removeprefix("torch.")
+@functools.cache  # NumPy takes microseconds to print a type.
+def _dtype_name(dtype: object) -> str:
+    return str(dtype).removeprefix("torch.")
 
 
 def _as_int32(actions: Any) -> Any:
     """Return discrete actions as int32, on the device that has them. Larger integers saturate instead of wrapping."""
     actions = actions if hasattr(actions, "dtype") else np.asarray(actions)
-    name = _dtype_name(actions)
+    name = _dtype_name(actions.dtype)
     if not name.startswith(("int", "uint", "bool")):
         raise AbreastError(f"This task's actions are discrete, so step() takes integers, not {name}.")
     if isinstance(actions, np.ndarray):

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 import abreast.kernel as K
+from abreast.arrays import require_exact
 from abreast.errors import AbreastError, UnknownName, unknown_name, whole_number
 from abreast.kernel.lang.dtypes import as_dtype
 
@@ -36,6 +37,8 @@ class Field:
             raise AbreastError(
                 f"A field's initial value must be numbers that broadcast to {self.shape}, not {self.initial!r:.80}."
             ) from None
+        if self.dtype is not None and self.dtype.kind != "f":
+            require_exact("A field's initial value", self.initial, self.dtype.name)
 
     def allocate(self, worlds: int, real: K.DType, device: K.Device) -> K.Batch:
         """Return a new array that holds the initial value in every world."""

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 import abreast.kernel as K
+from abreast.arrays import require_exact
 from abreast.errors import AbreastError, AbreastWarning
 from abreast.sim.state import State
 
@@ -27,8 +28,10 @@ def assign(name: str, array: Any, values: Any) -> None:
     try:
         if values is None:  # NumPy would store NaN.
             raise TypeError("got None")
+        if array.dtype.kind in "iu" and isinstance(values, (np.ndarray, np.generic, list, tuple, int, float)):
+            require_exact(name, values, array.dtype.name)
         array[...] = values
-    except (TypeError, ValueError, RuntimeError) as error:
+    except (TypeError, ValueError, OverflowError, RuntimeError) as error:
         raise AbreastError(f"{name} takes numbers of shape {array.shape}, or that broadcast to it: {error}") from None
 
 

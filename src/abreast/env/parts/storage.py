@@ -8,7 +8,7 @@ from types import MappingProxyType
 import numpy as np
 from numpy.typing import ArrayLike
 
-from abreast.arrays import finite_vector
+from abreast.arrays import finite_vector, require_exact
 from abreast.env.parts.terms import frozen_mapping
 from abreast.errors import AbreastError, whole_number
 from abreast.sim.state import Field
@@ -40,13 +40,13 @@ class TaskStorage:
         data = {name: as_data(name, values) for name, values in frozen_mapping("data", self.data).items()}
         object.__setattr__(self, "data", MappingProxyType(data))
         shapes = {name: declared.shape for name, declared in self.memory_fields.items()}
-        for name, declared in self.memory_fields.items():
-            _check_fits(f"The initial value of memory[{name!r}]", declared.initial, declared)
         for name, starts in self.curriculum.items():
             finite_vector(f"curriculum[{name!r}]", starts, 2)
             if shapes.get(name) not in ((), (1,)):
                 raise AbreastError(f"A task with this curriculum needs memory={{{name!r}: 1}}.")
-            _check_fits(f"curriculum[{name!r}]", starts, self.memory_fields[name])
+            dtype = self.memory_fields[name].dtype
+            if dtype is not None and dtype.kind != "f":
+                require_exact(f"curriculum[{name!r}]", starts, dtype.name)
         if self.commands and shapes.get("command") != (len(self.commands),):
             raise AbreastError(f'A task with these commands needs memory={{"command": {len(self.commands)}}}.')
 
@@ -57,16 +57,6 @@ class TaskStorage:
             name: declared if isinstance(declared, Field) else Field((whole_number(f"memory[{name!r}]", declared, 1),))
             for name, declared in self.memory.items()
         }
-
-
-def _check_fits(what: str, values: ArrayLike, memory: Field) -> None:
-    """Raise an error if a memory of integers or bools would round or wrap these values."""
-    if memory.dtype is None or memory.dtype.kind == "f":
-        return
-    with np.errstate(invalid="ignore"):
-        kept = np.asarray(values).astype(memory.dtype.name)
-    if not np.array_equal(kept, values):
-        raise AbreastError(f"{what} is {values!r:.80}, which a memory of {kept.dtype} cannot hold exactly.")
 
 
 def as_data(name: str, values: ArrayLike, dtype: np.dtype | None = None) -> np.ndarray:
