@@ -269,7 +269,8 @@ def test_a_misused_physics_or_sensor_is_refused():
 
 
 def test_an_integer_field_refuses_values_that_it_would_round_or_wrap():
-    sim = ab.Sim(subclass(Lookup, fields={"cell": ab.Field(dtype="uint8")}), worlds=2)
+    physics = subclass(ab.Physics, fields={"cell": ab.Field(dtype="uint8")}, step=lambda self, world: None)
+    sim = ab.Sim(physics, worlds=2)
     sim.cell = [255.0, 3]
     for wrong in (np.array([300, 1]), 1.5, -1, 300.5):
         with pytest.raises(ab.AbreastError, match="cannot hold"):
