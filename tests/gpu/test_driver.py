@@ -4,6 +4,7 @@ import gc
 import os
 import subprocess
 import sys
+import threading
 import warnings
 import weakref
 from pathlib import Path
@@ -234,3 +235,15 @@ gpu.lag()
 sim.step()"""
     result = subprocess.run([sys.executable, "-c", code], env=os.environ | PATHS, capture_output=True, text=True)
     assert result.returncode == 0 and "1 of 3 worlds are not finite, among them [1]" in result.stderr
+
+
+def test_an_array_can_be_dropped_in_a_thread_that_the_cards_user_waits_for(emulated_gpu):
+    device = K.Cuda()
+    arrays = [device.zeros((4,), K.float32) for _ in range(2)]
+    collector = threading.Thread(target=arrays.pop, daemon=True)
+    with device.gpu.working("load a kernel"):
+        collector.start()
+        collector.join(timeout=60)
+        assert not collector.is_alive() and device.gpu._released
+    arrays.pop()
+    assert not device.gpu._released

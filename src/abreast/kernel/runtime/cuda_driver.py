@@ -199,20 +199,29 @@ class Gpu:
     def release(self, buffer: Any) -> None:
         """Free a buffer after the work of abreast and of the caller, who may be reading it by DLPack.
 
-        Freeing would break a capture, so then the buffer waits for the next one to be released.
+        The garbage collector may call this in any thread, even one that the lock's holder is waiting for. So this
+        never waits for the lock. If the card is busy, or freeing would break a capture, the buffer is freed with the
+        next one to be released.
         """
-        with self._lock:
-            self._released.append(buffer)
-            context = self._driver.cuCtxGetCurrent()[1]  # The garbage collector may call this from anywhere.
+        self._released.append(buffer)
+        if self._lock.acquire(blocking=False):
             try:
-                self._device.set_current()
-                callers_stream = self._stream_of(stream_handle(self._callers_stream()))
-                if not self.is_capturing(self.last_stream) and not self.is_capturing(callers_stream):
-                    with self.working("free memory") as stream:
-                        while self._released:
-                            self._released.pop().close(stream)
+                self._free_released()
             finally:
-                self._driver.cuCtxSetCurrent(context)
+                self._lock.release()
+
+    def _free_released(self) -> None:
+        """Free the waiting buffers, and leave the thread's context as it was."""
+        context = self._driver.cuCtxGetCurrent()[1]
+        try:
+            self._device.set_current()
+            callers_stream = self._stream_of(stream_handle(self._callers_stream()))
+            if not self.is_capturing(self.last_stream) and not self.is_capturing(callers_stream):
+                with self.working("free memory") as stream:
+                    while self._released:
+                        self._released.pop().close(stream)
+        finally:
+            self._driver.cuCtxSetCurrent(context)
 
     def upload(self, address: int, values: np.ndarray) -> None:
         """Copy a host array to `address`, in C order and in the stream's order."""
