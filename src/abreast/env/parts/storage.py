@@ -72,8 +72,8 @@ def as_data(name: str, values: ArrayLike, dtype: np.dtype | None = None) -> np.n
         )
     with np.errstate(invalid="ignore", over="ignore"):
         array = given.astype(_kernel_type(given.dtype) if dtype is None else dtype, order="C")
-    if array.dtype.kind != "f" and not np.array_equal(array, given):
-        raise AbreastError(f"data[{name!r}] is kept as {array.dtype}, which cannot hold these values exactly.")
+    if array.dtype.kind != "f":
+        require_exact(f"data[{name!r}]", given, array.dtype.name)
     if not np.array_equal(np.isfinite(array), np.isfinite(given)):
         raise AbreastError(f"data[{name!r}] is kept as {array.dtype}, and these values are too large for that.")
     array.flags.writeable = False
