@@ -1,5 +1,8 @@
 """`Planner.follow`, judged by Pinocchio and coal."""
 
+import re
+from pathlib import Path
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -265,8 +268,18 @@ def test_torque_limits_soften_the_ramps_and_keep_the_speed(ur5):
     torques = [ur5.coal.pin.rnea(model, data, *state)[0] for state in zip(move.q, move.qd, move.qdd, strict=True)]
     assert 0.7 < np.abs(torques).max() <= 1.0 and not move.slowdowns
     assert "against gravity" in ur5.follow(line(), max_torque=20.0).reason
+    circle = ab.Pose(around_pipe(radius=0.1).position, DOWN)
+    assert [slowdown.cause for slowdown in ur5.checked(circle, **options | {"speed": 0.5}).slowdowns] == ["max_torque"]
 
 
+def test_a_load_that_is_too_heavy_is_refused_without_using_up_the_time(ur5):
+    scene = ab.Scene()
+    scene.attach(ab.Sphere(0.02, ab.Pose([0, 0, 0.05])), "tool0", mass=60.0)
+    reason = ur5.follow(line(), scene, speed=0.1, max_torque=True, timeout=60.0).reason
+    assert reason.startswith("No way") and "against gravity" in reason
+
+
+@pytest.mark.thorough
 def test_two_tools_of_an_arm_with_a_slide_and_a_continuous_joint(arm, arm_file):
     judge = SeamJudge(arm, arm_file, "tip")
     states = np.linspace([6.0, -0.5, 0.8, 0.02, 0.3], [10.0, -0.8, 1.2, 0.12, -0.4], 300)
@@ -317,6 +330,7 @@ def test_whatever_the_tool_can_trace_is_followed(cell, rng, count):
         ({"path": {"tool0": [[0, 0, np.nan], [0, 0, 1]]}}, "not finite"),
         ({"path": {"tool0": line(), "wrist_1_link": line(7)}}, "in step"),
         ({"path": {"tool0": [[0, 0, 0], [2000, 0, 0]]}}, "mm"),
+        ({"path": {"tool0": [ab.Pose([0.4, 0, 0.2], np.eye(4)[k % 2]) for k in range(700)]}}, "2000 rad"),
         ({"speed": 0}, "speed"),
         ({"speed": 1e-9}, "Raise speed"),
         ({"min_speed": 0.1}, "min_speed"),
@@ -340,3 +354,11 @@ def test_bad_starts_and_arcs_are_explained(ur5):
     assert "The start is in collision" in ur5.follow(line(), start=[0, 0, 3.1, 0, 0, 0]).reason
     with pytest.raises(ab.AbreastError, match="not in line"):
         ab.ToolPath(ab.Pose()).arc_to([1, 0, 0], [0, 0, 0])
+
+
+def test_the_tutorial_quotes_the_example():
+    """The manual's test does not run those blocks, since the torch needs kernels of its own."""
+    root = Path(__file__).parents[2]
+    blocks = re.findall(r"```py\n(.*?)```", (root / "docs/tool-paths.md").read_text("utf-8"), re.DOTALL)
+    example = (root / "examples/26_weld.py").read_text("utf-8")
+    assert len(blocks) == 5 and [block for block in blocks if block not in example] == []

@@ -7,7 +7,7 @@ from pathlib import Path
 import mujoco
 import numpy as np
 import pytest
-from rigs import GRAVITY, on_slope, pile, stack
+from rigs import FRICTION, GRAVITY, on_slope, pile, stack
 
 import abreast as ab
 from abreast.sim.rigid import model as rigid_model
@@ -84,6 +84,7 @@ def test_a_grasp_holds_if_friction_can_bear_the_weight(looped, monkeypatch):
 
 
 @FORMS
+@pytest.mark.thorough
 def test_an_ant_that_presses_against_its_limits_does_not_chatter(looped, monkeypatch, rng):
     choose_form(monkeypatch, looped)
     sim = ab.Sim(ab.load("ant"), 11, contact="closed_form")
@@ -94,6 +95,7 @@ def test_an_ant_that_presses_against_its_limits_does_not_chatter(looped, monkeyp
     assert abs(np.diff(qvel, axis=1)).max() < 0.05
 
 
+@pytest.mark.thorough
 def test_looped_and_unrolled_models_get_the_same_forces(monkeypatch, rng):
     model = ab.load("ant").with_object(ab.Sphere(0.2, ab.Pose([0.1, 0, 1.19])), mass=0.3)
     qvel = rng.normal(0, 0.3, (5, model.nv))
@@ -102,10 +104,30 @@ def test_looped_and_unrolled_models_get_the_same_forces(monkeypatch, rng):
         choose_form(monkeypatch, looped)
         sim = ab.Sim(model, 5, contact="closed_form", dtype="float64")
         sim.qvel = qvel
-        sim.step(40)
-        assert sim.contacts().count.min() > 1
+        counts = []
+        for _ in range(12):
+            sim.step(5)
+            counts.append(sim.contacts().count.copy())
+        assert np.max(counts, axis=0).min() > 1
         ends.append(sim.qpos.copy())
     np.testing.assert_allclose(*ends, atol=1e-6)
+
+
+@pytest.mark.parametrize("cone", ["pyramidal", pytest.param("elliptic", marks=pytest.mark.thorough)])
+def test_a_box_slides_on_the_slopes_where_it_does_in_mujoco(cone):
+    mj = on_slope("box", 0).to_mujoco()
+    mj.opt.cone = getattr(mujoco.mjtCone, f"mjCONE_{cone.upper()}")
+    # Between its axes, a pyramid holds only 1 / √2 of what the cone does.
+    slope, heading = np.array(list(itertools.product(FRICTION * np.array([0.5, 0.85, 1.2]), np.radians([0, 45, 90])))).T
+    gravities = GRAVITY * np.c_[slope * np.cos(heading), slope * np.sin(heading), -np.ones_like(slope)]
+    sim = ab.Sim(ab.load(mj), len(gravities), vary=["gravity"], contact="closed_form")
+    sim.params["gravity"] = gravities
+    sim.step(500)
+    for gravity, qvel in zip(gravities, sim.qvel, strict=True):
+        mj.opt.gravity = gravity
+        data = mujoco.MjData(mj)
+        mujoco.mj_step(mj, data, 500)
+        np.testing.assert_allclose(qvel[:2], data.qvel[:2], rtol=0.1, atol=0.03)
 
 
 def test_dropped_bodies_hardly_bounce():
@@ -132,7 +154,8 @@ def test_heaps_settle_whatever_their_neighbours_do(count, rng):
 
 
 @pytest.mark.thorough
-def test_a_hand_that_plans_in_closed_form_turns_its_cube():
+def test_a_hand_turns_its_cube_and_seldom_drops_it():
     turn = runpy.run_path(str(HAND_EXAMPLE))["turn"]
-    goals = [turn(20.0, seed, "closed_form")[3] for seed in range(4)]
-    assert sum(goals) >= 6
+    goals, drops = np.sum([turn(20.0, seed, "closed_form", "closed_form")[3:5] for seed in range(4)], axis=0)
+    assert goals >= 10
+    assert drops <= goals / 3

@@ -73,8 +73,8 @@ def follow_request(
     curve = PoseCurve(samples, accuracy[0]).blended()
     if curve.length > MAX_LENGTH or curve.turns[-1] > MAX_TURNING:
         raise AbreastError(
-            f"The path is {curve.length:.0f} m long and turns the tool by {curve.turns[-1]:.0f} rad, and the limits are "
-            f"{MAX_LENGTH:g} m and {MAX_TURNING:g} rad. Give it in metres and not mm, or split it."
+            f"The path is {curve.length:.0f} m long and turns the tool by {curve.turns[-1]:.0f} rad. "
+            f"The limits are {MAX_LENGTH:g} m and {MAX_TURNING:g} rad. Give it in metres and not mm, or split it."
         )
     return FollowRequest(tools, curve, is_oriented, axes, max_angles.ravel(), accuracy, speed, least)
 
@@ -91,7 +91,7 @@ def _samples(paths: PathsByTool, blend: float) -> tuple[PathSamples, np.ndarray]
     if not 2 <= count <= MAX_POSES:
         raise AbreastError(f"A tool path takes from 2 to {MAX_POSES:,} poses, not {count}. For one pose, call move().")
     poses = np.stack(np.broadcast_arrays(*rows), axis=1)
-    is_oriented = poses[0, :, 3:].any(1)
+    is_oriented = np.asarray(poses[0, :, 3:].any(1))
     poses[:, ~is_oriented, 3] = 1.0
     is_join = np.zeros(count, bool)
     blends = np.full(count, blend)

@@ -17,6 +17,7 @@ from abreast.plan.kinodynamic.kino_pax import (
     GOAL_NODE,
     NODE_COUNT,
     NODES_PER_REGION,
+    REGION_NODE_COUNT,
     STATUS_WIDTH,
     VISIT_TABLE_SIZE,
     ControlTree,
@@ -211,6 +212,7 @@ class KinodynamicPlanner:
         tree.nodes[0, : len(start)] = start
         tree.status[NODE_COUNT] = 1
         tree.region_scores[region] = 1.0
+        tree.region_counts[region, REGION_NODE_COUNT] = 1
 
     def _replayed(self, start: np.ndarray, node: int) -> ControlPlan:
         """Returns the plan that leads to a node, with its states integrated again in float64 and with finer steps."""

@@ -16,6 +16,7 @@ import abreast.kernel as K
 from abreast.errors import AbreastError, whole_number
 from abreast.model.kinematics.joint_set import Hold
 from abreast.model.model import Model
+from abreast.plan.collision.edge_checker import CERTIFIED, UNCERTIFIED, UNKNOWN, EdgeChecker
 from abreast.plan.collision.results import NO_COLLISION
 from abreast.plan.collision.world import CollisionWorld, LinkPair
 from abreast.plan.failure_reasons import TIME_RAN_OUT
@@ -25,7 +26,6 @@ from abreast.plan.plan import Plan
 from abreast.plan.query import PlanningQuery
 from abreast.plan.roadmap.astar import RouteFinder, astar_kernel
 from abreast.plan.roadmap.builder import SEARCH_SLOTS, RoadmapBuilder
-from abreast.plan.roadmap.edge_checker import CERTIFIED, UNCERTIFIED, UNKNOWN, EdgeChecker
 from abreast.plan.roadmap.graph import JointSpace, RoadmapGraph
 from abreast.plan.roadmap.status_cache import KnownStatuses, StatusCache
 from abreast.plan.roadmap.storage import (
@@ -90,7 +90,8 @@ class RoadmapPlanner:
     ) -> "Roadmap":
         nodes = whole_number("nodes", nodes, 1, MAX_NODES)
         neighbours = whole_number("neighbours", neighbours, 1, _MAX_NEIGHBOURS)
-        if isinstance(visits, (Mapping, str)) or not isinstance(visits, Iterable):
+        is_list = isinstance(visits, Iterable) and not isinstance(visits, (Mapping, str))
+        if not is_list or any(map(np.isscalar, visits := list(visits))):
             raise AbreastError('visits takes a list of goals, as in [home, {"tool0": pose}].')
         ranges = np.array([placed.joint.limits for placed in self.collisions.joints.joints])
         reference = np.clip(0.0, *ranges.T)
@@ -122,11 +123,13 @@ class RoadmapPlanner:
         raise AbreastError(f"The robot cannot be at visits[{number}] in this scene. {ends}")
 
     def read(self, file: str | os.PathLike[str], scene: Scene | None, hold: Hold) -> "Roadmap":
-        if not isinstance(file, (str, os.PathLike)):
-            raise AbreastError(f"load_roadmap() takes the name of a file, not {file!r:.80}.")
-        nodes, edges, condition, known = read_roadmap(Path(file).expanduser(), self.signature)
-        graph = RoadmapGraph(nodes, edges, JointSpace(self.paths.single.is_continuous))
-        roadmap = Roadmap(self, graph, scene, hold, condition.untested - self.ignored)
+        nodes, edges, condition, known = read_roadmap(_checked_path(file), self.signature)
+        space = JointSpace(self.paths.single.is_continuous)
+        if abs(nodes[:, space.is_continuous]).max(initial=0.0) > np.pi + 1e-4:  # A*'s estimate needs wrapped angles.
+            nodes = space.wrapped(nodes)
+        # The planner that saved it may have ignored other pairs of links than this one.
+        excused = condition.untested.intersection(self.collisions.excusable)
+        roadmap = Roadmap(self, RoadmapGraph(nodes, edges, space), scene, hold, excused)
         roadmap._cache.restore(condition, known)
         return roadmap
 
@@ -208,7 +211,7 @@ class Roadmap:
         Queries are right without this. They then check what they need, and the first few take longer.
         """
         graph, statuses = self._graph, self._cache.statuses
-        query = self._query(graph.nodes[0], graph.nodes[0], scene, hold, True, 1.0, 0)
+        query = self._query(graph.nodes[0], graph.nodes[0], scene, hold)
         with self._planner.lock:
             self._planner.load(query)
             self._planner.collisions.excuse(self._excused)
@@ -226,13 +229,21 @@ class Roadmap:
         with self._planner.lock:
             known = KnownStatuses(cache.obstacles, cache.statuses)
             stored = StoredRoadmap(self._graph.nodes, self._graph.edges, cache.condition, known)
-            write_roadmap(Path(file).expanduser(), self._planner.signature, stored)
+            write_roadmap(_checked_path(file), self._planner.signature, stored)
 
     def _query(
-        self, start: ArrayLike, goal: GoalLike, scene: Scene | None, hold: Hold, *options: object
+        self,
+        start: ArrayLike,
+        goal: GoalLike,
+        scene: Scene | None,
+        hold: Hold,
+        simplify: bool = True,
+        timeout: float = 1.0,
+        seed: int = 0,
     ) -> PlanningQuery:
         scene = self.scene if scene is None else scene
-        return self._planner.query(start, goal, scene, self.hold if hold is None else hold, *options)
+        hold = self.hold if hold is None else hold
+        return self._planner.query(start, goal, scene, hold, simplify, timeout, seed)
 
     def _update(self, query: PlanningQuery) -> None:
         planner = self._planner
@@ -302,3 +313,9 @@ class Roadmap:
                     own = links.start + end * per_end + np.arange(per_end)
                     self._check(own[statuses[own] == UNKNOWN], certify=False)
         return None
+
+
+def _checked_path(file: str | os.PathLike[str]) -> Path:
+    if not isinstance(file, (str, os.PathLike)):
+        raise AbreastError(f"A roadmap's file is given by its name, not by {file!r:.80}.")
+    return Path(file).expanduser()

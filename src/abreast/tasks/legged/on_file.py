@@ -16,7 +16,16 @@ from abreast.model.model import Model
 from abreast.tasks.legged.robot import load_robot
 from abreast.tasks.legged.walk_config import WalkConfig
 
-OBSERVATIONS = "gyro gravity command joint_positions joint_velocities last_action clock height_scan".split()
+OBSERVATIONS = [
+    "gyro",
+    "gravity",
+    "command",
+    "joint_positions",
+    "joint_velocities",
+    "last_action",
+    "clock",
+    "height_scan",
+]
 _DROP = 0.01  # metres above the floor at the start
 _PROPORTIONAL = int(mujoco.mjtGain.mjGAIN_FIXED), int(mujoco.mjtDyn.mjDYN_NONE), int(mujoco.mjtTrn.mjTRN_JOINT)
 

@@ -23,8 +23,8 @@ from abreast.model.options import first_match
 from abreast.model.robots.catalogue import find_robot
 from abreast.settings import assignments, require
 from abreast.tasks.legged.crouch import fit_crouch, has_straight_legs, joints_in_linkages
-from abreast.tasks.legged.motors import driven_joints
 from abreast.tasks.legged.leg_geometry import LegGeometry
+from abreast.tasks.legged.motors import driven_joints
 from abreast.tasks.legged.servos import Servo, derived_kd, derived_kp, servo_in_file
 from abreast.tasks.legged.walk_config import WalkConfig
 
