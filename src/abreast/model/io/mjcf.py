@@ -4,7 +4,7 @@ import codecs
 import contextlib
 import itertools
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import mujoco
@@ -76,8 +76,9 @@ def add_floor(spec: mujoco.MjSpec) -> None:
 
 
 def add_imu(spec: mujoco.MjSpec, body: mujoco.MjsBody, group: int = 0) -> None:
-    """Add a site named `imu` at the body's origin, with sensors named `gyro` and `accelerometer` on it."""
-    body.add_site(name="imu", group=group)
+    """Add sensors named `gyro` and `accelerometer` on the site `imu`, which is added at the body's origin if absent."""
+    if spec.site("imu") is None:
+        body.add_site(name="imu", group=group)
     kinds = {"gyro": mujoco.mjtSensor.mjSENS_GYRO, "accelerometer": mujoco.mjtSensor.mjSENS_ACCELEROMETER}
     for name, kind in kinds.items():
         spec.add_sensor(name=name, type=kind, objtype=mujoco.mjtObj.mjOBJ_SITE, objname="imu")
@@ -101,3 +102,21 @@ def exclude_self_collisions(spec: mujoco.MjSpec, keep_pairs: bool = False) -> No
             for pair in list(spec.pairs):
                 if {pair.geomname1, pair.geomname2} <= geoms:
                     spec.delete(pair)
+
+
+def exclude_overlaps(spec: mujoco.MjSpec, model: mujoco.MjModel, qpos: Sequence[float], names: Sequence[str]) -> int:
+    """Exclude the pairs of links that overlap at `qpos`, which would push each other for ever, and return how many.
+
+    `model` is compiled from `spec`, and `names` has a name for each of its bodies.
+    """
+    data = mujoco.MjData(model)
+    data.qpos = qpos
+    mujoco.mj_kinematics(model, data)
+    mujoco.mj_collision(model, data)
+    colliding_links = model.geom_bodyid[data.contact.geom].tolist()
+    pairs = sorted({tuple(sorted(links)) for links in colliding_links if 0 not in links})  # Link 0 is the world.
+    for first, second in pairs:
+        spec.bodies[first].name = names[first]  # An exclusion names its bodies, which may be unnamed.
+        spec.bodies[second].name = names[second]
+        spec.add_exclude(bodyname1=names[first], bodyname2=names[second])
+    return len(pairs)

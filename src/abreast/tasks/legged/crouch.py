@@ -85,7 +85,8 @@ def _with_bent_knees(
     """Return a first guess with slightly bent legs, because a straight leg could bend either way.
 
     A knee bends the way that its limits favour. If they are symmetric, `forward` says for each leg which way it points:
-    a biped's point forward, and a quadruped's toward each other, in an X. `axis_signs` says whether each joint's axis points along +y or −y.
+    a biped's point forward, and a quadruped's toward each other, in an X. `axis_signs` says whether each joint's axis
+    points along +y or −y.
     """
     pose = rest.copy()
     for joints, default_direction in zip(pitch_joints, np.where(forward, 1.0, -1.0), strict=True):

@@ -4,19 +4,16 @@ import dataclasses
 import functools
 import glob
 import math
-import os
 import warnings
 from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
-from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
 
 from abreast.errors import AbreastError, AbreastWarning, unknown_name
 from abreast.kernel import Scalar
-from abreast.model.io import xml
-from abreast.model.io.load import is_robot_name, load, name_or_absolute_path
+from abreast.model.io.load import is_robot_name, load
 from abreast.model.kinematics.tree import UNBOUNDED, Joint
 from abreast.model.model import Model
 from abreast.model.options import first_match
@@ -181,11 +178,8 @@ class LeggedRobot:
         # A motor in a linkage may move a leg without being one of its joints.
         in_legs = {*self.leg_joints, *joints_in_linkages(self.geometry)}
         others = tuple(glob.escape(self.joints[k].name) for k in self.driven if k not in in_legs)
-        folders = assignments("packages", config.packages)
         return dataclasses.replace(
-            config,
-            robot=name_or_absolute_path(config.robot),
-            packages=tuple(f"{name}={os.path.abspath(os.path.expanduser(path))}" for name, path in folders.items()),
+            config.with_absolute_paths(),
             feet=feet,
             pose=self.pose,
             still=self._given_or("still", config.still, others),
@@ -266,16 +260,9 @@ class LeggedRobot:
 
 
 def load_robot(config: WalkConfig, robot: str, floor: bool | None = None) -> Model:
-    """Load a robot's file with the settings' options. A URDF gets a floating base, which MJCF must have already."""
-    if not robot:
-        raise AbreastError('The walk task needs a robot: --robot FILE, or config={"robot": FILE}.')
-    path = find_robot(robot).path if is_robot_name(robot) else robot
-    options: dict[str, Any] = {"repair_inertia": config.repair_inertia or None, "floor": floor}
-    if xml.parse(Path(os.path.expanduser(path))).tag != "mujoco":
-        options["packages"] = assignments("packages", config.packages)
-        options["xacro_args"] = assignments("xacro_args", config.xacro_args)
-        options["floating"] = True
-    return load(path, **options)
+    """Load a robot with a floating base. A named one is read from its file, so that its gains are derived too."""
+    is_named = robot and is_robot_name(robot)
+    return config.load(str(find_robot(robot).path) if is_named else robot, floating=True, floor=floor)
 
 
 def _check_pose(pose: Sequence[float], joints: list[Joint]) -> None:

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 from abreast.env.parts.storage import Range
 from abreast.settings import added_later, require
+from abreast.tasks.robot_file import RobotFileConfig
 
 _POSITIVE_SETTINGS = (
     "command_seconds",
@@ -53,17 +54,9 @@ class WalkNoise:
 
 
 @dataclass(frozen=True)
-class WalkConfig:
+class WalkConfig(RobotFileConfig):
     """The walking task's settings. One that is None is derived from the robot's file, and ranges are uniform."""
 
-    robot: str = ""
-    """A robot's name, or a URDF, xacro or MJCF file. --robot is short for this."""
-    packages: tuple[str, ...] = ()
-    """NAME=FOLDER for ROS packages that are not found by themselves."""
-    xacro_args: tuple[str, ...] = ()
-    """NAME=VALUE for a xacro file's arguments."""
-    repair_inertia: bool = False
-    """Replace impossible inertias by the nearest possible ones."""
     self_collision: bool = True
     """Whether the robot's links touch each other, where its file lets them."""
     simple_shapes: bool = added_later(False, before=True)
@@ -168,7 +161,7 @@ class WalkConfig:
         for name in ("step_height", "roughness"):
             require(0 <= getattr(self, name) <= 1, name, getattr(self, name), "in metres, from 0 to 1")
         for name, value in vars(self).items():
-            if WalkConfig.__annotations__[name] is Range:
+            if WalkConfig.__annotations__.get(name) is Range:
                 require(value[0] <= value[1], name, value, "a range with its lower end first")
         for name in ("friction", "mass_scale", "gain_scale"):
             require(getattr(self, name)[0] > 0, name, getattr(self, name), "above zero")
