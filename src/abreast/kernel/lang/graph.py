@@ -162,7 +162,7 @@ class Graph(Generic[N]):
         # These tables are indexed by a node's number.
         self.custom_partials: dict[int, list[tuple[N, N | float]]] = {}  # derivatives that replace the chain rule
         self.intervals: dict[int, IntegerInterval] = {}  # the known bounds of an integer
-        self.loop_stops: dict[int, N] = {}  # the value that a loop's counter stays below
+        self.strict_bounds: dict[int, N] = {}  # the length that an index is known to stay below
 
         self._node_type: Callable[..., N] = node_type
         self._node_count = 0

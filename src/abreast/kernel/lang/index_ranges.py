@@ -33,8 +33,14 @@ def assume_counter(counter: Value, start: Scalar, stop: Scalar, step: int) -> No
     low, high = (first.low, end.high - 1) if step > 0 else (end.low + 1, first.high)
     if low <= high and low + step >= -_INT32_MAX - 1 and high + step <= _INT32_MAX:  # Otherwise the counter may wrap.
         assume(counter, low, high)
-    if step > 0 and isinstance(stop, Value):
-        counter.region.graph.loop_stops[counter.number] = stop
+    if step > 0:
+        assume_below(counter, stop)
+
+
+def assume_below(index: Value, length: Scalar) -> None:
+    """Record that `index` < `length`, which intervals cannot say of a length that is known only at run time."""
+    if isinstance(length, Value):
+        index.region.graph.strict_bounds[index.number] = length
 
 
 def interval(value: Scalar, depth: int = _PROOF_DEPTH) -> IntegerInterval:
@@ -110,8 +116,8 @@ def _of_select(node: Value, depth: int) -> IntegerInterval:
 
 
 def _may_be_beyond(index: Value, length: Scalar) -> bool:
-    counts_to_length = index.region.graph.loop_stops.get(index.number) is length
-    return not counts_to_length and interval(index).high >= interval(length).low
+    is_below_length = index.region.graph.strict_bounds.get(index.number) is length
+    return not is_below_length and interval(index).high >= interval(length).low
 
 
 def is_inside(index: Value, length: Integer) -> Condition:

@@ -12,7 +12,7 @@ from abreast.kernel.lang.checks import check
 from abreast.kernel.lang.dtypes import DType
 from abreast.kernel.lang.flow import Var, assignable, loop, when
 from abreast.kernel.lang.graph import AccessPattern, Graph, MemoryAccess, RowAccess, Storage
-from abreast.kernel.lang.index_ranges import assume, byte_range, clamped, is_inside
+from abreast.kernel.lang.index_ranges import assume, assume_below, byte_range, clamped, is_inside
 from abreast.kernel.lang.side_effects import refuse_lost_assignment
 from abreast.kernel.lang.tracing import current
 from abreast.kernel.lang.value import Condition, Integer, Scalar, Value, where
@@ -195,6 +195,14 @@ class Array:
         """Make each launch check that the axis has at least this length. Indices below it then need no check."""
         self.requirements.least_shape[axis] = max(self.requirements.least_shape[axis], least)
         assume(self.shape[axis], least, 2**31 - 1)
+
+    def nearest_index(self, axis: int, index: Scalar) -> Integer:
+        """Return the nearest index that is inside an axis, which must not be empty. Using it then costs no check."""
+        self.require_length(axis, 1)
+        length = self.shape[axis]
+        nearest = self._graph.as_value(clamped(self._graph.as_value(_as_index(self._graph, index, length)), length))
+        assume_below(nearest, length)
+        return nearest
 
     def atomic_add(self, key: Key, value: Scalar) -> Value:
         """Add `value`, and return the old element. With a uniform index and value, this acts once for the group."""

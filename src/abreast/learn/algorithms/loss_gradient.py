@@ -15,7 +15,8 @@ from torch import Tensor
 import abreast.kernel as K
 from abreast.learn.algorithms.adam import flat_gradient
 from abreast.learn.networks import dense
-from abreast.learn.networks.fused import BACKWARD_GROUP_SAMPLES, GradientBuffers
+from abreast.learn.networks.dense import BACKWARD_GROUP_SAMPLES
+from abreast.learn.networks.fused import GradientBuffers
 from abreast.learn.networks.layers import MLP
 from abreast.learn.networks.network import Network
 from abreast.learn.networks.ops import TENSOR_OPS, TRACED_OPS, LossOps, Operand, traced_vector
@@ -71,7 +72,8 @@ class LossGradient:
         layers = [layer.detach().numpy() for layer in self._mlp.layers]
         gradients = GradientBuffers(layers, groups, cpu, sum(map(len, parameters)), self._statistics)
         samples = groups * BACKWARD_GROUP_SAMPLES
-        activations = [dense.Activations.allocate(samples, width, cpu).array for width in self._mlp.widths]
+        memory = [dense.ActivationBuffer(samples, width, cpu) for width in self._mlp.widths]
+        activations = [buffer.by_group(BACKWARD_GROUP_SAMPLES) for buffer in memory]
         buffers = gradients.transposed, gradients.by_layer, gradients.leading, gradients.trailing
         launch = self._kernel.bind(groups, activations, parameters, layers, *buffers, inputs, data, device=cpu)
         return launch, gradients
@@ -90,13 +92,19 @@ class LossGradient:
     ) -> None:
         """The kernel, in which a group takes its samples forward, through the loss, and backward."""
         assert self._mlp
-        activations = list(map(dense.Activations, arrays, self._mlp.widths))
-        samples = dense.samples_of_group(inputs.shape[0], BACKWARD_GROUP_SAMPLES)
-        for sample in K.loop(*samples):
-            for first_unit in K.loop(0, activations[0].width, K.lanes()):
-                unit = first_unit + K.lane()
-                with K.when(unit < activations[0].width):
-                    activations[0].store(sample, unit, inputs[sample, unit])
+        activations = dense.activations(arrays, self._mlp.widths, BACKWARD_GROUP_SAMPLES)
+        samples = dense.samples_in_group(inputs.shape[0], BACKWARD_GROUP_SAMPLES)
+        width = activations[0].width
+        inputs.require_length(1, width)
+        for sample in K.loop(samples):
+
+            def copy(unit: K.Integer) -> None:
+                activations[0].store(sample, unit, inputs[_first_sample() + sample, unit])
+
+            for vector in K.loop(width // K.lanes()):
+                copy(vector * K.lanes() + K.lane())
+            with K.when(K.lane() < width % K.lanes()):
+                copy(width - width % K.lanes() + K.lane())
         K.fence()
         dense.forward(samples, activations, layers)
         lane_sums = self._differentiate_loss(samples, activations[-1], parameters, data, 1.0 / inputs.shape[0])
@@ -108,7 +116,7 @@ class LossGradient:
 
     def _differentiate_loss(
         self,
-        samples: dense.IndexRange,
+        samples: K.Integer,
         outputs: dense.Activations,
         parameter_arrays: list[K.Array],
         data: list[Any],
@@ -121,10 +129,11 @@ class LossGradient:
         pairs = zip(parameter_arrays, self._parameters, strict=True)
         parameters = [[array[k] for k in range(len(parameter))] for array, parameter in pairs]
         sums = K.Var[tuple[list[K.Scalar], ...]](([0.0] * sum(map(len, parameters)), [0.0] * self._statistics))
-        for first_sample in K.loop(*samples, K.lanes()):
+        for first_sample in K.loop(0, samples, K.lanes()):
             sample = first_sample + K.lane()
-            with K.when(sample < samples[1]):
-                row = [_load(item, sample, width) for item, width in zip(data, self._data_widths, strict=True)]
+            with K.when(sample < samples):
+                items = zip(data, self._data_widths, strict=True)
+                row = [_load(item, _first_sample() + sample, width) for item, width in items]
 
                 def sample_loss(variables: list[list[K.Scalar]]) -> list[K.Scalar]:
                     output_vector, *parameter_vectors = map(traced_vector, variables)
@@ -142,6 +151,10 @@ class LossGradient:
                     for totals, terms in zip(sums.value, (gradient, statistics), strict=True)
                 )
         return sums.value
+
+
+def _first_sample() -> K.Integer:
+    return K.group() * BACKWARD_GROUP_SAMPLES
 
 
 def _load(item: Any, sample: K.Integer, width: int | None) -> Operand:

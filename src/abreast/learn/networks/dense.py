@@ -7,7 +7,7 @@ A layer is a matrix of shape (inputs + 1, outputs), whose last row is the bias.
 import itertools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, cast
+from typing import cast
 
 import numpy as np
 
@@ -17,30 +17,49 @@ from abreast.kernel import Integer, Scalar
 TILE_ROWS = 6  # A matrix product keeps the sums of so many rows in registers.
 _CACHE_LINE = 16  # floats
 
-IndexRange = tuple[Integer, Integer]  # the first index, and the one after the last
+FORWARD_GROUP_SAMPLES = 4 * TILE_ROWS
+BACKWARD_GROUP_SAMPLES = 43 * TILE_ROWS
+
 Matrix = Callable[[Integer, Integer], Scalar]  # from a row and a column to the element there
 
 
-class Activations(NamedTuple):
-    """A layer's values, with a row for each sample. The array is flat, so that the row pitch is compiled in."""
+class ActivationBuffer:
+    """The memory for a layer's values, with a row for each sample and room to fill the last group."""
 
-    array: Any  # NumPy's outside a kernel, and a `K.Array` inside one
-    width: int
+    def __init__(self, samples: int, width: int, cpu: K.Cpu) -> None:
+        self._samples = samples
+        self._rows = cpu.zeros(((samples + BACKWARD_GROUP_SAMPLES) * _row_pitch(width),), K.float32)
+        self._rows = self._rows.reshape(-1, _row_pitch(width))
+        self.matrix = self._rows[:samples, :width]
 
-    @staticmethod
-    def allocate(samples: int, width: int, cpu: K.Cpu) -> "Activations":
-        """Return zeros, with room for a last tile that overruns the samples."""
-        return Activations(cpu.zeros(((samples + TILE_ROWS) * _row_pitch(width),), K.float32), width)
+    def by_group(self, per_group: int) -> np.ndarray:
+        """Return a view with each group's samples in one flat row, which is what `Activations` takes."""
+        groups = math.ceil(self._samples / per_group)
+        return self._rows[: groups * per_group].reshape(groups, -1)
 
-    def matrix(self, samples: int) -> np.ndarray:
-        """Return a view of shape (samples, width)."""
-        return self.array.reshape(-1, _row_pitch(self.width))[:samples, : self.width]
+
+class Activations:
+    """A layer's values for the samples of this group, which are counted from 0.
+
+    The sizes are compiled in, so that tracing can prove every index to be in range. Clamping the indices at run time
+    would halve the speed of a matrix product.
+    """
+
+    def __init__(self, array: K.Array, width: int, per_group: int) -> None:
+        array.require_length(1, per_group * _row_pitch(width))
+        self._array = array
+        self._group = array.nearest_index(0, K.group())
+        self.width = width
 
     def load(self, sample: Integer, unit: Integer) -> Scalar:
-        return self.array[sample * _row_pitch(self.width) + unit]
+        return self._array[self._group, sample * _row_pitch(self.width) + unit]
 
     def store(self, sample: Integer, unit: Integer, value: Scalar) -> None:
-        self.array[sample * _row_pitch(self.width) + unit] = value
+        self._array[self._group, sample * _row_pitch(self.width) + unit] = value
+
+
+def activations(arrays: Sequence[K.Array], widths: Sequence[int], per_group: int) -> list[Activations]:
+    return [Activations(array, width, per_group) for array, width in zip(arrays, widths, strict=True)]
 
 
 def _row_pitch(width: int) -> int:
@@ -49,29 +68,32 @@ def _row_pitch(width: int) -> int:
     return (cache_lines | 1) * _CACHE_LINE  # An odd number of lines spreads a column over the cache's sets.
 
 
-def samples_of_group(count: Integer, per_group: int) -> IndexRange:
-    """Return which of `count` samples this group takes.
-
-    `per_group` must be a multiple of `TILE_ROWS`, so that a group's last tile does not overrun into another's samples.
-    """
-    first = K.group() * per_group
-    return first, cast(Integer, K.minimum(first + per_group, count))
+def samples_in_group(count: Integer, per_group: int) -> Integer:
+    """Return how many of `count` samples this group takes. `per_group` must be a multiple of `TILE_ROWS`."""
+    return cast(Integer, K.clip(count - K.group() * per_group, 0, per_group))
 
 
-def forward(samples: IndexRange, activations: Sequence[Activations], layers: Sequence[K.Array]) -> None:
+def _require_shape(matrix: K.Array, rows: int, columns: int) -> None:
+    """Have each launch check the last two axes, so that the kernel need not."""
+    matrix.require_length(len(matrix.shape) - 2, rows)
+    matrix.require_length(len(matrix.shape) - 1, columns)
+
+
+def forward(samples: Integer, activations: Sequence[Activations], layers: Sequence[K.Array]) -> None:
     """Fill each of `activations` from the one before it. The first holds the network's inputs."""
     for layer, (inputs, outputs) in zip(layers, itertools.pairwise(activations), strict=True):
+        _require_shape(layer, inputs.width + 1, outputs.width)
 
         def write(sample: Integer, unit: Integer, total: Scalar) -> None:
             biased = total + layer[inputs.width, unit]
             outputs.store(sample, unit, biased if outputs is activations[-1] else _elu(biased))
 
-        _matmul(samples, (0, inputs.width), outputs.width, inputs.load, lambda k, unit: layer[k, unit], write)
+        _matmul(samples, inputs.width, outputs.width, inputs.load, lambda k, unit: layer[k, unit], write)
         K.fence()
 
 
 def backward(
-    samples: IndexRange,
+    samples: Integer,
     activations: Sequence[Activations],
     transposed: Sequence[K.Array],
     layer_gradients: Sequence[K.Array],
@@ -86,49 +108,49 @@ def backward(
     for depth, (inputs, deltas) in reversed(list(enumerate(itertools.pairwise(activations)))):
 
         def write_gradient(row: Integer, unit: Integer, total: Scalar) -> None:
-            with K.when(row <= inputs.width):
-                layer_gradients[depth][K.group(), row, unit] = total
+            with K.when(row < inputs.width):  # The minimum tells tracing so, which spares the store a mask.
+                layer_gradients[depth][group, K.minimum(row, inputs.width - 1), unit] = total
+
+        def write_bias_gradient(_: Integer, unit: Integer, total: Scalar) -> None:
+            layer_gradients[depth][group, inputs.width, unit] = total
 
         def write_delta(sample: Integer, unit: Integer, total: Scalar) -> None:
             elu_derivative = K.clip(inputs.load(sample, unit) + 1.0, high=1.0)  # It follows from ELU's value.
             inputs.store(sample, unit, total * elu_derivative)
 
         if layer_gradients:
-            # The bias comes second, since the weights' last tile may overrun into its row.
-            weight_rows = (0, inputs.width)
-            bias_row = (inputs.width, inputs.width + 1)
-            _matmul(weight_rows, samples, deltas.width, lambda row, k: inputs.load(k, row), deltas.load, write_gradient)
-            _matmul(bias_row, samples, deltas.width, lambda *_: 1.0, deltas.load, write_gradient)
+            group = layer_gradients[depth].nearest_index(0, K.group())
+            _require_shape(layer_gradients[depth], inputs.width + 1, deltas.width)
+            _matmul(inputs.width, samples, deltas.width, lambda i, k: inputs.load(k, i), deltas.load, write_gradient)
+            _matmul(1, samples, deltas.width, lambda *_: 1.0, deltas.load, write_bias_gradient)
         if depth > 0:
             K.fence()
             back = transposed[depth - 1]
-            _matmul(samples, (0, deltas.width), inputs.width, deltas.load, lambda k, unit: back[k, unit], write_delta)
+            _require_shape(back, deltas.width, inputs.width)
+            _matmul(samples, deltas.width, inputs.width, deltas.load, lambda k, unit: back[k, unit], write_delta)
             K.fence()
 
 
 def _matmul(
-    rows: IndexRange,
-    inner: IndexRange,
+    rows: Integer,
+    inner: Integer,
     columns: int,
     left: Matrix,
     right: Matrix,
     write: Callable[[Integer, Integer, Scalar], None],
 ) -> None:
-    """Call write(row, column, Σₖ left(row, k)·right(k, column)), for k in `inner`.
+    """Call write(row, column, Σₖ left(row, k)·right(k, column)), for k below `inner`.
 
     It works in tiles that fit the registers. The last tile may overrun `rows`.
     """
-    first_row, end_row = rows
-    tile_rows = TILE_ROWS
-    if isinstance(first_row, int) and isinstance(end_row, int):
-        tile_rows = min(TILE_ROWS, end_row - first_row)
+    tile_rows = min(TILE_ROWS, rows) if isinstance(rows, int) else TILE_ROWS
 
     def column_of_tiles(first_column: Integer, vectors: int) -> None:
         tile_columns = [first_column + vector * K.lanes() + K.lane() for vector in range(vectors)]
-        for top in K.loop(first_row, end_row, tile_rows):
-            row_indices = [top + offset for offset in range(tile_rows)]
+        for tile in K.loop((rows + tile_rows - 1) // tile_rows):
+            row_indices = [tile * tile_rows + offset for offset in range(tile_rows)]
             sums = K.Var[list[list[Scalar]]]([[0.0] * vectors] * tile_rows)
-            for k in K.loop(*inner):
+            for k in K.loop(inner):
                 rights = [right(k, column) for column in tile_columns]
                 lefts = (left(row, k) for row in row_indices)  # Loaded one by one, they need only one register.
                 sums.value = [
@@ -142,8 +164,8 @@ def _matmul(
     vectors_per_tile = 2 if K.lanes() == 8 else 4  # Processors with 8 lanes have half as many registers.
     whole_vectors, spare_columns = divmod(columns, K.lanes())
     tiled_vectors = whole_vectors - whole_vectors % vectors_per_tile
-    for first_column in K.loop(0, tiled_vectors * K.lanes(), vectors_per_tile * K.lanes()):
-        column_of_tiles(first_column, vectors_per_tile)
+    for column in K.loop(tiled_vectors // vectors_per_tile):
+        column_of_tiles(column * (vectors_per_tile * K.lanes()), vectors_per_tile)
     if whole_vectors > tiled_vectors:
         column_of_tiles(tiled_vectors * K.lanes(), whole_vectors - tiled_vectors)
     if spare_columns:

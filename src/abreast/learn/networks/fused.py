@@ -15,10 +15,9 @@ from torch import Tensor
 
 import abreast.kernel as K
 from abreast.learn.networks import dense
+from abreast.learn.networks.dense import BACKWARD_GROUP_SAMPLES, FORWARD_GROUP_SAMPLES
 
 _MOST_POOLS = 16  # Buffers are kept for so many combinations of batch size, device and layers.
-_FORWARD_GROUP_SAMPLES = 4 * dense.TILE_ROWS
-BACKWARD_GROUP_SAMPLES = 43 * dense.TILE_ROWS
 
 
 class GradientBuffers:
@@ -79,14 +78,14 @@ class FusedPasses:
         return self
 
     def _forward(self, count: K.Integer, arrays: list[K.Array], layers: list[K.Array]) -> None:
-        samples = dense.samples_of_group(count, _FORWARD_GROUP_SAMPLES)
-        dense.forward(samples, list(map(dense.Activations, arrays, self.widths)), layers)
+        activations = dense.activations(arrays, self.widths, FORWARD_GROUP_SAMPLES)
+        dense.forward(dense.samples_in_group(count, FORWARD_GROUP_SAMPLES), activations, layers)
 
     def _backward(
         self, count: K.Integer, arrays: list[K.Array], transposed: list[K.Array], layer_gradients: list[K.Array]
     ) -> None:
-        samples = dense.samples_of_group(count, BACKWARD_GROUP_SAMPLES)
-        dense.backward(samples, list(map(dense.Activations, arrays, self.widths)), transposed, layer_gradients)
+        activations = dense.activations(arrays, self.widths, BACKWARD_GROUP_SAMPLES)
+        dense.backward(dense.samples_in_group(count, BACKWARD_GROUP_SAMPLES), activations, transposed, layer_gradients)
 
 
 class _PassBuffers:
@@ -104,11 +103,11 @@ class _PassBuffers:
         self._pool = pool
         self._trainable = any(layer.requires_grad for layer in layers)
         self._layers = [layer.detach().numpy() for layer in layers]
-        activations = [dense.Activations.allocate(count, width, cpu) for width in passes.widths]
-        self._arrays = [layer.array for layer in activations]
-        self._tensors = [torch.from_numpy(layer.matrix(count)) for layer in activations]
-        groups = math.ceil(count / _FORWARD_GROUP_SAMPLES)
-        self._launch_forward = passes.forward.bind(groups, count, self._arrays, self._layers, device=cpu)
+        self._buffers = [dense.ActivationBuffer(count, width, cpu) for width in passes.widths]
+        self._tensors = [torch.from_numpy(buffer.matrix) for buffer in self._buffers]
+        arrays = [buffer.by_group(FORWARD_GROUP_SAMPLES) for buffer in self._buffers]
+        groups = math.ceil(count / FORWARD_GROUP_SAMPLES)
+        self._launch_forward = passes.forward.bind(groups, count, arrays, self._layers, device=cpu)
 
     def forward(self, inputs: Tensor) -> Tensor:
         self._tensors[0].copy_(inputs)
@@ -119,7 +118,8 @@ class _PassBuffers:
     def _bound_backward(self) -> tuple[K.Launch, GradientBuffers]:
         groups = math.ceil(self._count / BACKWARD_GROUP_SAMPLES)
         gradients = GradientBuffers(self._layers, groups, self._cpu)
-        arguments = self._count, self._arrays, gradients.transposed, gradients.by_layer if self._trainable else []
+        arrays = [buffer.by_group(BACKWARD_GROUP_SAMPLES) for buffer in self._buffers]
+        arguments = self._count, arrays, gradients.transposed, gradients.by_layer if self._trainable else []
         return self._passes.backward.bind(groups, *arguments, device=self._cpu), gradients
 
     def backward(self, output_gradient: Tensor, needs_input_gradient: bool) -> list[Tensor | None]:

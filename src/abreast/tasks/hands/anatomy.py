@@ -22,7 +22,7 @@ class Anatomy(NamedTuple):
         flexion: the change of `qpos` that closes each finger's joints to their limits.
         knuckles: the middle of the row of knuckles.
         axes: the columns point along the open fingers, to their left, and out of the palm.
-        span: the distance across the fingers, from the middle of the first to that of the last, in metres.
+        span: the length of that row, from the middle of the first knuckle to that of the last, in metres.
     """
 
     palm: int
@@ -65,7 +65,7 @@ def find_anatomy(hand: Model) -> Anatomy:
     axes = np.c_[forward, np.cross(normal, forward), normal]
     # A little finger may have a joint far back in the palm, so its base is no knuckle.
     along, _, height = np.median(bases @ axes, 0)
-    sideways = open_tips @ axes[:, 1]
+    sideways = bases @ axes[:, 1]
     knuckles = axes @ [along, (sideways.min() + sideways.max()) / 2, height]
     return Anatomy(palm, open_qpos, flexion, knuckles, axes, float(np.ptp(sideways)))
 
