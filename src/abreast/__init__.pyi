@@ -3,6 +3,7 @@ from .control.driving import Driving as Driving
 from .control.flight import Flight as Flight
 from .env.recipe import Recipe as Recipe
 from .env.spec import EnvSpec as EnvSpec
+from .env.symmetry import Mirror as Mirror, Symmetry as Symmetry
 from .errors import AbreastError as AbreastError, AbreastWarning as AbreastWarning
 from .geometry.pose import Pose as Pose
 from .geometry.rotation import Quat as Quat
@@ -96,6 +97,7 @@ from .sim.sim import Sim as Sim
 from .sim.snapshot import Snapshot as Snapshot
 from .sim.state import Field as Field
 from .tasks.catalogue import make as make
+from .tasks.robot_mirror import RobotMirror as RobotMirror
 from .version import __version__ as __version__
 from .view.picture import render as render
 from .view.plan_viewer import PlanViewer as PlanViewer

@@ -49,7 +49,7 @@ class Task:
         team: agents.
         action_settings: action_size, action_limit and action_space.
         observation_settings: images and history.
-        metadata: deployment, gymnasium, scripted, expert, notes and config.
+        metadata: deployment, gymnasium, scripted, expert, symmetry, notes and config.
         recipe: the learner's settings that suit the task. The arguments ppo, sac and network set parts of it.
     """
 

@@ -72,6 +72,7 @@ class TaskFactory(EnvFactory):
         self.config = task.config
         self.notes = task.notes
         self.expert = task.expert
+        self.symmetry = task.symmetry
 
     @functools.cached_property
     def _one_world(self) -> TaskWorlds:
@@ -113,6 +114,19 @@ class TaskFactory(EnvFactory):
             interface["action_space"] = describe_discrete(self.env_spec.action_space)
         # Tuples become lists, so that the result compares equal to one that was read from a file.
         return json.loads(json.dumps(interface | dict(task.deployment)))
+
+    def privileged_columns(self) -> dict[str, slice]:
+        layout = self._one_world.layout
+        return {name: layout.critic_columns[name] for name in layout.privileged_sizes}
+
+    def difficulty(self, env: LearnerEnv) -> float | None:
+        assert isinstance(env, TaskEnv)
+        shares = [
+            (env.device.to_numpy(env.memory[name]).mean() - first) / (last - first)
+            for name, (first, last) in self._task.storage.curriculum.items()
+            if first != last
+        ]
+        return float(np.mean(shares)) if shares else None
 
     def scripted_policy(self) -> BatchPolicy | None:
         script = self._task.scripted

@@ -9,6 +9,7 @@ import numpy as np
 import abreast.kernel as K
 from abreast.env.recipe import Recipe
 from abreast.env.spec import EnvSpec, LearnerEnv
+from abreast.env.symmetry import Symmetry
 
 BatchPolicy = Callable[[Any], Any]  # from a batch of observations to a batch of actions
 
@@ -25,6 +26,8 @@ class EnvFactory(ABC):
     """The settings that the task was built from, if it has any."""
     notes: tuple[str, ...] = ()
     """What the user should be told of how the task was set up."""
+    symmetry: Symmetry | None = None
+    """How observations and actions look in a mirror, if the task is the same there."""
     fixed_worlds: int | None = None
     """The number of worlds, if the task is one environment that exists already."""
     expert: Callable[[LearnerEnv], BatchPolicy] | None = None
@@ -50,6 +53,14 @@ class EnvFactory(ABC):
             "own_network": self.recipe.network is not None,
             "observation_size": spec.observation_size,
         }
+
+    def privileged_columns(self) -> dict[str, slice]:
+        """Return the columns of each term that only the critic sees."""
+        return {}
+
+    def difficulty(self, env: LearnerEnv) -> float | None:
+        """Return how far the worlds' curriculum has come, from 0 at its start to 1 where evaluation has it."""
+        return None
 
     def scripted_policy(self) -> BatchPolicy | None:
         """Return the policy that trained ones are compared with, if the task has one."""

@@ -11,6 +11,7 @@ from abreast.env.world import World
 from abreast.tasks.legged.robot import LeggedRobot
 from abreast.tasks.legged.terrain import TiledTerrain
 from abreast.tasks.legged.walk_config import WalkConfig
+from abreast.tasks.legged.walk_symmetry import with_symmetry
 from abreast.tasks.legged.walk_terms import SCAN_GRID, WalkTerms, scan_spacing, sum_of_squares
 from abreast.tasks.legged.walking_model import WalkingModel
 from abreast.tasks.transfer import (
@@ -87,6 +88,7 @@ def walk(name: str, config: WalkConfig) -> Task:
             "foot_lift": terms.foot_lift,
         },
     )
+    task = with_symmetry(task, robot)
     ppo = dict(_BIPED_PPO if len(robot.feet) == 2 else _PPO)
     if terrain:
         task = _with_curriculum(task, terms, terrain)
