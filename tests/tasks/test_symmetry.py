@@ -32,7 +32,9 @@ def scrambled_robot(rng):
 
     def joint(kind, axis):
         axis = np.array(axis) * rng.choice([-1, 1])
-        return f'<joint name="j{next(names)}" type="{kind}" axis="{text(axis)}" pos="{text(axis * rng.uniform(0, 0.1))}"/>'
+        return (
+            f'<joint name="j{next(names)}" type="{kind}" axis="{text(axis)}" pos="{text(axis * rng.uniform(0, 0.1))}"/>'
+        )
 
     def text(vector):
         return " ".join(map(str, vector))
@@ -47,7 +49,9 @@ def scrambled_robot(rng):
             sides.append(f'<body pos="{text(points[0] * flip)}">{hip}{shape}{tip}</body>')
         return "".join(sides)
 
-    waist = f'<body pos="0 0 0.2">{joint("hinge", [0, 0, 1])}{joint("hinge", [0, 1, 0])}<geom size="0.1"/>{limbs()}</body>'
+    waist = (
+        f'<body pos="0 0 0.2">{joint("hinge", [0, 0, 1])}{joint("hinge", [0, 1, 0])}<geom size="0.1"/>{limbs()}</body>'
+    )
     return mujoco.MjModel.from_xml_string(
         f'<mujoco><default><geom contype="0"/><joint armature="0.01"/></default><worldbody><body pos="1 2 3" euler="10 20 30">'
         f'<freejoint/><geom size="0.1"/>{limbs()}{waist}</body></worldbody></mujoco>'
@@ -80,7 +84,9 @@ def mirror_errors(config, engine, steps, rng):
     env = ab.make(task, 2 * pairs, engine=engine)
     env.reset(seed=0)
     # Each world starts from the standing pose, which is its own image, and actions take it to a general state.
-    base = np.c_[rng.uniform(-0.3, 0.3, (pairs, 2)), np.full(pairs, 0.01), np.ones(pairs), rng.normal(0, 0.02, (pairs, 3))]
+    base = np.c_[
+        rng.uniform(-0.3, 0.3, (pairs, 2)), np.full(pairs, 0.01), np.ones(pairs), rng.normal(0, 0.02, (pairs, 3))
+    ]
     base[:, 2] += model.key_qpos[0, 2]
     env.qpos[:] = model.key_qpos[0]
     env.qpos[:, :7] = np.r_[base, (robot.vector + Mirror([1]) + robot.axial_vector)(base)]
@@ -129,7 +135,12 @@ def test_the_height_scan_is_mirrored_with_the_ground():
     [
         ('pos="0.2 0.1 0"', 'pos="0.2 0.2 0"', {}, "'fl_hip' has no mirror image"),
         ('name="fl_knee"', 'name="fl_knee" axis="0.4 1 0"', {}, "has no mirror image"),
-        ("", "", {"pose": (0.7, -1.4, 0.3, -0.6, 0.7, -1.4, 0.7, -1.4), "feet": ("fl_shin", "fr_shin")}, "no mirror image"),
+        (
+            "",
+            "",
+            {"pose": (0.7, -1.4, 0.3, -0.6, 0.7, -1.4, 0.7, -1.4), "feet": ("fl_shin", "fr_shin")},
+            "no mirror image",
+        ),
         ("", "", {"still": ("fl_knee",)}, "'fl_knee', which is left out"),
         ("", "", {"stiffness": ("fl_*=0.5",)}, "softer than that of 'fr_hip'"),
     ],

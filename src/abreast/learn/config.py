@@ -1,6 +1,7 @@
 """The settings of the algorithms that come with abreast. docs/algorithms.md explains how to choose them."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 from abreast.settings import require
 
@@ -64,10 +65,14 @@ class PPOConfig(LearnerConfig):
     max_grad_norm: float = 1.0
     group: int = 8
     """For GRPO: how many worlds start from one state."""
+    symmetry: Literal["none", "augment", "loss", "both"] = "none"
+    """How to use the task's symmetry: learn from each sample's mirror image too, penalise asymmetry, or do both."""
+    symmetry_weight: float = 1.0
+    """The weight of that penalty, which is the mean squared difference between an action and its mirrored twin."""
 
     def __post_init__(self) -> None:
         fractions = ("discount", "gae_lambda", "entropy")
-        _require_positive(self, besides=(*fractions, "memory"))
+        _require_positive(self, besides=(*fractions, "memory", "symmetry"))
         for name in fractions:
             require(0 <= getattr(self, name) <= 1, name, getattr(self, name), "from 0 to 1")
         require(

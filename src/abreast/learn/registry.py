@@ -66,11 +66,11 @@ class _GRPOAlgorithm(Algorithm):
             raise AbreastError(
                 f"GRPO needs groups of 2 or more that divide the worlds, not {settings.group} and {settings.worlds}."
             )
-        return dataclasses.replace(settings, steps=spec.episode_steps)
+        return dataclasses.replace(settings, steps=spec.episode_steps, symmetry="none")
 
     def ignored_settings(self, starts_from_run: bool) -> set[str]:
-        of_the_critic = {"steps", "discount", "gae_lambda", "reward_scale"}
-        return of_the_critic | {"learning_rate"} if starts_from_run else of_the_critic
+        unused = {"steps", "discount", "gae_lambda", "reward_scale", "symmetry", "symmetry_weight"}
+        return unused | {"learning_rate"} if starts_from_run else unused
 
     def indivisible_worlds(self, settings: Any) -> int:
         return settings.group

@@ -10,6 +10,7 @@ from torch import Tensor
 from abreast.learn.algorithms.adam import Adam
 from abreast.learn.algorithms.learner import Learner, LearnerSetup, mean_statistics, require_finite
 from abreast.learn.algorithms.loss_gradient import LossGradient, SampleData
+from abreast.learn.algorithms.mirroring import Mirroring
 from abreast.learn.config import PPOConfig
 from abreast.learn.data.rollouts import RolloutBatch
 from abreast.learn.networks.distributions import DiagonalGaussian
@@ -70,6 +71,16 @@ def actor_loss(
     return surrogate - entropy_weight * distribution.entropy(), surrogate, distribution.kl_from(old_outputs)
 
 
+def symmetric_actor_loss(
+    kind: DistributionConfig, ops: LossOps, outputs: Operand, parameters: Sequence[Operand], data: Sequence[Operand]
+) -> tuple[Operand, Operand, Operand]:
+    """Return what `actor_loss` does, with the mirror loss of Yu, Turk and Liu (2018) added to the first."""
+    *plain_data, partner_outputs, weight = data
+    loss, surrogate, kl = actor_loss(kind, ops, outputs, parameters, plain_data)
+    asymmetry = outputs - partner_outputs
+    return loss + weight * (asymmetry * asymmetry).sum(-1), surrogate, kl
+
+
 def critic_loss(
     ops: LossOps, values: Operand, parameters: Sequence[Operand], data: Sequence[Operand]
 ) -> tuple[Operand, Operand]:
@@ -97,7 +108,16 @@ class PPO(Learner):
         self._pretrained = False
         kind = self.policy.distribution_config
         fuse = not kind.is_discrete or self.env_spec.action_size <= _MOST_FUSED_LOGITS
-        self._actor_gradient = LossGradient(self.policy, functools.partial(actor_loss, kind), statistics=2, fuse=fuse)
+        self._augments = config.symmetry in ("augment", "both")
+        self._has_mirror_loss = config.symmetry in ("loss", "both")
+        self._mirroring = None
+        if config.symmetry != "none":
+            assert setup.factory
+            self._mirroring = Mirroring(setup.factory, self.env.num_envs, self.device)
+        # What the actor would remember, had it seen each world in a mirror.
+        self._image_memories = torch.zeros(self.env.num_envs, config.memory, device=self.device)
+        loss = functools.partial(symmetric_actor_loss if self._has_mirror_loss else actor_loss, kind)
+        self._actor_gradient = LossGradient(self.policy, loss, statistics=2, fuse=fuse)
         self._critic_gradient = LossGradient(self.critic, critic_loss, statistics=1)
 
     @torch.no_grad()
@@ -115,6 +135,11 @@ class PPO(Learner):
 
     def learn(self, rollout: RolloutBatch, progress: float) -> dict[str, float]:
         """Update both networks on a rollout, and return their statistics."""
+        first_memories = rollout.memories[0]
+        ended = rollout.ended
+        if self._mirroring:
+            first_memories = torch.cat([first_memories, self._image_memories])
+            ended = ended.repeat(1, 2)
         actor_samples, critic_samples = self.samples(rollout)
         steps, worlds = rollout.rewards.shape
         row_sets = self._shuffled_minibatches(steps * worlds)
@@ -122,12 +147,15 @@ class PPO(Learner):
             actor_minibatches = [
                 ActorMinibatch(
                     ActorSamples(*(values[:, chosen] for values in actor_samples)),
-                    (rollout.memories[0, chosen], rollout.ended[:, chosen]),
+                    (first_memories[chosen], ended[:, chosen]),
                 )
-                for chosen in self._shuffled_minibatches(worlds)
+                for chosen in self._with_images(self._shuffled_minibatches(worlds))
             ]
         else:
-            actor_minibatches = [ActorMinibatch(ActorSamples(*_select(actor_samples, rows))) for rows in row_sets]
+            selections = (_select(actor_samples, rows) for rows in self._with_images(row_sets))
+            actor_minibatches = [ActorMinibatch(ActorSamples(*selection)) for selection in selections]
+        if self._augments:
+            row_sets = self._with_images(row_sets)
         # These are gathered lazily, so that the critic's thread does that work.
         critic_minibatches = (CriticSamples(*_select(critic_samples, rows)) for rows in row_sets)
 
@@ -139,11 +167,17 @@ class PPO(Learner):
         # With half of the cores each, neither network waits on the other's small operations.
         concurrently = self.device.type == "cpu" and self.cpu.threads > 1
         actor_statistics, critic_statistics = self._run_jobs([update_actor, update_critic], concurrently)
+        if self._mirroring:
+            asymmetry = actor_samples.outputs - self._mirroring.partner_outputs(actor_samples.outputs)
+            actor_statistics["policy/asymmetry"] = asymmetry.square().mean().sqrt().item()
         return actor_statistics | critic_statistics
 
     @torch.no_grad()
     def samples(self, rollout: RolloutBatch) -> tuple[ActorSamples, CriticSamples]:
-        """Update the normalisers, and return each step's inputs, normalised advantage and return."""
+        """Update the normalisers, and return each step's inputs, normalised advantage and return.
+
+        With symmetry, the actor's samples are doubled as `Mirroring` says. With augmentation, so are the critic's.
+        """
         config = self.config
         policy = self.policy
         critic = self.critic
@@ -151,8 +185,13 @@ class PPO(Learner):
 
         # The actor must learn on inputs that are scaled as they were when it acted, so its normaliser is updated last.
         critic.normaliser.update(observations[1:].flatten(0, 1), self.ranks)
+        policy_columns = slice(self.env_spec.observation_size)
+        inputs = policy.normaliser(observations[:-1, :, policy_columns])
+        if self._mirroring:
+            images = self._mirroring.observations(observations)
+            critic.normaliser.update(images[1:].flatten(0, 1), self.ranks)
+            image_inputs = policy.normaliser(images[:-1, :, policy_columns])
         critic_inputs = critic.normaliser(observations)
-        inputs = policy.normaliser(observations[:-1, :, : self.env_spec.observation_size])
         if not self._pretrained:
             policy.normaliser.copy_from(critic.normaliser)
 
@@ -170,7 +209,43 @@ class PPO(Learner):
         advantages /= self.ranks.mean(advantages.square().mean()).sqrt() + 1e-8
         log_probs = policy.distribution(outputs).unnormalised_log_prob(rollout.actions)
         actor_samples = ActorSamples(inputs, rollout.actions, outputs, log_probs, advantages)
-        return actor_samples, CriticSamples(critic_inputs[:-1], returns)
+        critic_samples = CriticSamples(critic_inputs[:-1], returns)
+        if self._mirroring:
+            actor_samples = self._doubled(actor_samples, image_inputs, rollout.ended)
+        if self._augments:
+            both_inputs = torch.cat([critic_samples.inputs, critic.normaliser(images[:-1])], 1)
+            critic_samples = CriticSamples(both_inputs, returns.repeat(1, 2))
+        return actor_samples, critic_samples
+
+    def _doubled(self, samples: ActorSamples, image_inputs: Tensor, ended: Tensor) -> ActorSamples:
+        """Return the samples beside their mirror images.
+
+        An image keeps its original's probability, since that is how likely it was to be drawn (Mittal et al. 2024).
+        Its outputs are the policy's own, so that the KL divergence measures the update and not the asymmetry.
+        """
+        assert self._mirroring
+        image_outputs = []
+        for inputs, ends in zip(image_inputs, ended, strict=True):
+            outputs, memories = self.policy.step(inputs, self._image_memories, self.cpu)
+            self._image_memories = memories * ~ends[:, None]
+            image_outputs.append(outputs)
+        images = samples._replace(
+            inputs=image_inputs, actions=self._mirroring.actions(samples.actions), outputs=torch.stack(image_outputs)
+        )
+        if not self._augments:
+            # The images then serve only the mirror loss, and the originals carry all of the surrogate's weight.
+            samples = samples._replace(advantages=2.0 * samples.advantages)
+            own_log_probs = self.policy.distribution(images.outputs).unnormalised_log_prob(images.actions)
+            images = images._replace(advantages=torch.zeros_like(samples.advantages), log_probs=own_log_probs)
+        return ActorSamples(*(torch.cat(pair, 1) for pair in zip(samples, images, strict=True)))
+
+    def _with_images(self, row_sets: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
+        """With symmetry, put each sample's mirror image in its minibatch."""
+        return tuple(map(self._mirroring.paired, row_sets)) if self._mirroring else row_sets
+
+    def _per_world_tensors(self) -> dict[str, Tensor]:
+        own = {"image_memories": self._image_memories} if self._mirroring else {}
+        return super()._per_world_tensors() | own
 
     def _outputs_and_importance(self, rollout: RolloutBatch, inputs: Tensor) -> tuple[Tensor, Tensor | None]:
         """Return the present policy's outputs, and the samples' importance weights if an older policy acted."""
@@ -186,9 +261,14 @@ class PPO(Learner):
             inputs = samples.inputs
             data: SampleData = [*samples[1:], float(config.clip), float(config.entropy)]
             if recurrence is None:
+                if self._has_mirror_loss:
+                    with torch.no_grad():
+                        data = [*data, *self._mirror_loss_data(self.policy.outputs(inputs, self._half_cpu))]
                 gradient, (loss, kl) = self._actor_gradient(inputs, data, self._half_cpu)
             else:
                 outputs = self.policy.unroll(inputs, *recurrence, self._half_cpu)
+                if self._has_mirror_loss:
+                    data = [*data, *self._mirror_loss_data(outputs.detach())]
                 gradient, (loss, kl) = self._actor_gradient.from_outputs(outputs, data)
             if log_std is not None and old_log_std is not None:
                 kl = kl + DiagonalGaussian.kl_of_rescaling(log_std, old_log_std)
@@ -204,6 +284,15 @@ class PPO(Learner):
         else:
             series["policy/noise"] = [log_std.exp()]
         return mean_statistics(series | {"policy/learning_rate": [self.actor_rate]})
+
+    def _mirror_loss_data(self, outputs: Tensor) -> SampleData:
+        """Return the outputs that each row is drawn toward, and the weight.
+
+        The targets are constants, but both rows of a pair have one. Twice the weight then gives the exact gradient.
+        """
+        assert self._mirroring
+        by_column = self._mirroring.partner_outputs(outputs).mT.contiguous().mT
+        return [by_column, 2.0 * self.config.symmetry_weight / outputs.shape[-1]]
 
     def _steer_actor_rate(self, kl_over_target: Tensor) -> None:
         """Raise the rate below half of the target, and lower it above twice that. No `if` waits for a GPU here."""

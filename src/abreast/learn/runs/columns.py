@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from abreast.env.adapters.factory import EnvFactory
+from abreast.env.symmetry import Mirror
 from abreast.errors import AbreastError
 
 Frames = dict[str, np.ndarray]  # Each term's columns, of shape (steps of history, size), with the newest step first.
@@ -13,7 +14,9 @@ Frames = dict[str, np.ndarray]  # Each term's columns, of shape (steps of histor
 def policy_frames(interface: dict[str, Any]) -> Frames:
     """Return the columns of the policy that has this interface. One of Gymnasium's environments has a single term."""
     history = interface.get("history", 1)
-    terms = interface.get("observations") or [{"name": "observation", "start": 0, "size": interface["observation_size"]}]
+    terms = interface.get("observations") or [
+        {"name": "observation", "start": 0, "size": interface["observation_size"]}
+    ]
     return {term["name"]: term["start"] + np.arange(history * term["size"]).reshape(history, -1) for term in terms}
 
 
@@ -21,6 +24,24 @@ def critic_frames(factory: EnvFactory) -> Frames:
     """Return the columns of all that a task's critic sees."""
     privileged = {name: np.arange(own.start, own.stop)[None] for name, own in factory.privileged_columns().items()}
     return policy_frames(factory.interface()) | privileged
+
+
+def task_mirrors(factory: EnvFactory) -> tuple[Mirror, Mirror]:
+    """Return what reflects the critic's observation, and what reflects the action. A team's are for all its agents."""
+    symmetry = factory.symmetry
+    if symmetry is None:
+        reason = "".join(f" {note}" for note in factory.notes if "not symmetric" in note)
+        remedy = "" if reason else ", or give the task a symmetry="
+        raise AbreastError(f"The task {factory.name!r} has no symmetry.{reason} Use --ppo.symmetry none{remedy}.")
+    spec = factory.env_spec
+    if len(symmetry.action) != spec.action_size or (spec.is_discrete and (symmetry.action.signs < 0).any()):
+        kind = "that only reorders" if spec.is_discrete else "for"
+        raise AbreastError(
+            f"The task's symmetry needs a Mirror {kind} the action's {spec.action_size} entries, "
+            f"not {symmetry.action!r:.80}."
+        )
+    one_agent = symmetry.of_columns(critic_frames(factory))
+    return sum([one_agent] * (spec.team_size - 1), one_agent), symmetry.action
 
 
 def find_columns(wanted: Frames, available: Frames, subject: str) -> np.ndarray:

@@ -9,6 +9,7 @@ from typing import Any
 import mujoco
 
 from abreast.env.parts.terms import Reward, Term
+from abreast.env.symmetry import Mirror, Symmetry
 from abreast.env.task import Task
 from abreast.env.world import World
 from abreast.geometry.pose import Pose
@@ -60,16 +61,17 @@ _SAC = {
 }
 _POSITIONS: dict[str, Term] = {"positions": lambda world: world.qpos}
 _VELOCITIES: dict[str, Term] = {"velocities": lambda world: world.qvel}
+_SYMMETRY = Symmetry(Mirror([-1]), {"positions": Mirror([-1, -1]), "velocities": Mirror([-1, -1])})
 
 
 def from_state(name: str) -> Task:
     """A cart keeps a pole upright for 500 steps."""
-    return _cartpole(name, observations=_POSITIONS | _VELOCITIES)
+    return _cartpole(name, observations=_POSITIONS | _VELOCITIES, symmetry=_SYMMETRY)
 
 
 def without_velocity(name: str) -> Task:
     """The same, from positions alone, so that the policy needs a memory."""
-    return _cartpole(name, observations=_POSITIONS, privileged=_VELOCITIES)
+    return _cartpole(name, observations=_POSITIONS, privileged=_VELOCITIES, symmetry=_SYMMETRY)
 
 
 def from_pixels(name: str) -> Task:
