@@ -7,12 +7,13 @@ import mujoco
 import numpy as np
 
 from abreast.model.io.from_mujoco import collidable_geoms
-from abreast.model.io.mjcf import add_floor, compile_spec, exclude_self_collisions
+from abreast.model.io.mjcf import add_floor, compile_spec, exclude_overlaps, exclude_self_collisions
 from abreast.model.model import Model
 from abreast.model.scenes.objects import add_terrain
 from abreast.model.source import MujocoSource
 from abreast.tasks.legged.robot import LeggedRobot
 from abreast.tasks.legged.terrain import TiledTerrain
+from abreast.tasks.robot_file import use_training_options
 
 _NOT_PRIMITIVE = (int(mujoco.mjtGeom.mjGEOM_MESH), int(mujoco.mjtGeom.mjGEOM_ELLIPSOID))
 _GROUND_BIT = 1 << 30  # The ground has every bit, and robots use only the low ones.
@@ -66,9 +67,10 @@ class WalkingModel:
         self.riser_geoms = self._add_risers(terrain.risers if terrain else np.zeros((0, 2, 3)))
         self._add_servos()
         self._add_sites()
-        self._set_options()
+        self.notes += use_training_options(spec, robot.timestep)
         spec.add_key(name="standing", qpos=robot.qpos, ctrl=[robot.pose[k] for k in robot.driven])
-        self._exclude_overlaps()
+        if count := exclude_overlaps(spec, self._compile(), robot.qpos, robot.original.link_names):
+            self.notes.append(f"{count} pairs of links overlap in the standing pose, so they never touch.")
         self.model = Model(MujocoSource(self._compile(), spec, looks=robot.original.source))
 
     def _compile(self) -> mujoco.MjModel:
@@ -195,38 +197,6 @@ class WalkingModel:
             self._spec.bodies[sole.link].add_site(name=name, pos=sole.centre)
         base = self._spec.bodies[robot.original.tree.joints[0].link]
         base.add_site(name=self.body_site, pos=[0, 0, robot.standing_height - robot.root_height])
-
-    def _set_options(self) -> None:
-        """Use pyramidal friction cones, the implicitfast integrator, and a solver that runs to convergence."""
-        options = self._spec.option
-        if int(options.cone) != int(mujoco.mjtCone.mjCONE_PYRAMIDAL) or options.noslip_iterations:
-            self.notes.append("Friction uses pyramidal cones, in place of the file's elliptic cones or noslip.")
-            options.cone = mujoco.mjtCone.mjCONE_PYRAMIDAL
-            options.impratio = 1.0
-            options.noslip_iterations = 0
-        defaults = mujoco.MjOption()
-        options.solver = defaults.solver
-        options.iterations = defaults.iterations
-        options.ls_iterations = defaults.ls_iterations
-        options.timestep = self._robot.timestep
-        options.integrator = mujoco.mjtIntegrator.mjINT_IMPLICITFAST
-
-    def _exclude_overlaps(self) -> None:
-        """Turn off collisions between links that overlap in the standing pose, which would push each other for ever."""
-        mj_model = self._compile()
-        data = mujoco.MjData(mj_model)
-        mujoco.mj_resetDataKeyframe(mj_model, data, 0)
-        mujoco.mj_kinematics(mj_model, data)
-        mujoco.mj_collision(mj_model, data)
-        colliding_links = mj_model.geom_bodyid[data.contact.geom].tolist()
-        pairs = sorted({tuple(sorted(links)) for links in colliding_links if 0 not in links})  # Link 0 is the world.
-        names = self._robot.original.link_names
-        for first, second in pairs:
-            self._spec.bodies[first].name = names[first]  # An exclusion names its bodies, which may be unnamed.
-            self._spec.bodies[second].name = names[second]
-            self._spec.add_exclude(bodyname1=names[first], bodyname2=names[second])
-        if pairs:
-            self.notes.append(f"{len(pairs)} pairs of links overlap in the standing pose, so they never touch.")
 
 
 def _let_touch_ground(geom: mujoco.MjsGeom, pair: mujoco.MjsPair) -> None:
