@@ -13,6 +13,8 @@ from .learn.data.demonstrations import demonstrate as demonstrate
 from .learn.evaluate import evaluate as evaluate
 from .learn.runs.export import export as export
 from .learn.runs.run import Run as Run
+from .learn.runs.sweep_report import Sweep as Sweep
+from .learn.sweeps import sweep as sweep
 from .learn.train import train as train
 from .model.io.load import load as load
 from .model.kinematics.batched import Kinematics as Kinematics

@@ -41,6 +41,15 @@ def updated(settings: SettingsT, changes: SettingsT | Mapping[str, Any] | None, 
     return dataclasses.replace(settings, **values)  # type: ignore[type-var]  # No type stands for "any dataclass".
 
 
+def merged(base: Any, changes: Any) -> Any:
+    """Merge two nested dicts of changes. Where both give a value, the second wins. `base` may hold dataclasses."""
+    if dataclasses.is_dataclass(base) and not isinstance(base, type) and isinstance(changes, Mapping):
+        base = vars(base)
+    if not (isinstance(base, Mapping) and isinstance(changes, Mapping)):
+        return changes
+    return {**base, **{name: merged(base.get(name), value) for name, value in changes.items()}}
+
+
 def added_later(default: Any, *, before: Any) -> Any:
     """Declare a setting that stored runs may lack. `before` is the value that keeps such a run as it was trained."""
     return dataclasses.field(default=default, metadata={"before": before})

@@ -8,15 +8,28 @@ import numpy as np
 import pytest
 
 import abreast as ab
+from abreast import Mirror, RobotMirror, Symmetry
 from abreast.env.adapters.factories import factory_of
 from abreast.learn.runs.columns import critic_frames
-from abreast import Mirror, RobotMirror, Symmetry
 
 DOG = Path(__file__).parents[1] / "stored/1/dog.xml"
-MENAGERIE = (
-    "unitree_go1 unitree_go2 unitree_a1 anybotics_anymal_b anybotics_anymal_c boston_dynamics_spot google_barkour_vb "
-    "unitree_g1 unitree_h1 booster_t1 berkeley_humanoid fourier_n1 robotis_op3 apptronik_apollo agility_cassie"
-).split()
+MENAGERIE = [
+    "unitree_go1",
+    "unitree_go2",
+    "unitree_a1",
+    "anybotics_anymal_b",
+    "anybotics_anymal_c",
+    "boston_dynamics_spot",
+    "google_barkour_vb",
+    "unitree_g1",
+    "unitree_h1",
+    "booster_t1",
+    "berkeley_humanoid",
+    "fourier_n1",
+    "robotis_op3",
+    "apptronik_apollo",
+    "agility_cassie",
+]
 EXACT = dict.fromkeys(("mass_scale", "gain_scale", "damping_scale", "joint_friction_scale", "friction"), (1, 1)) | {
     "push_speed": 0.0,
     "observation_noise": 0.0,

@@ -19,6 +19,7 @@ from abreast.version import __version__
 
 COMMANDS = {
     "train": "Train a policy for a task.",
+    "sweep": "Train over seeds and settings, and compare the results.",
     "eval": "Score a trained policy, in abreast or in MuJoCo.",
     "play": "Watch a trained policy in a browser, or write a video of it.",
     "export": "Write a trained policy as ONNX, with what a robot needs to run it.",

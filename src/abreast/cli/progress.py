@@ -40,9 +40,10 @@ def _line_printer(title: str) -> _Callback:
 
     def print_line(statistics: dict[str, float], iterations: int) -> None:
         nonlocal printed_at
+        always = statistics["iteration"] == iterations or "eval/return" in statistics
         if printed_at is None:
             print(title)
-        elif time.monotonic() - printed_at <= _SECONDS_BETWEEN_LINES and statistics["iteration"] != iterations:
+        elif time.monotonic() - printed_at <= _SECONDS_BETWEEN_LINES and not always:
             return
         printed_at = time.monotonic()
         print(f"{statistics['iteration']:4}/{iterations}  {_format_statistics(statistics)}", flush=True)
@@ -55,7 +56,7 @@ def _format_statistics(statistics: dict[str, float]) -> str:
     scores = [
         f"{name.removeprefix('measure/')} {value:.3f}"
         for name, value in statistics.items()
-        if name == "reward" or name.startswith("measure/")
+        if name in ("reward", "eval/return") or name.startswith("measure/")
     ]
     samples = f"{statistics['samples'] / 1e6:5.2f}M samples"
     rate = f"{statistics['samples_per_second']:7,.0f}/s"

@@ -160,5 +160,35 @@ class BCConfig(LearnerConfig):
         return self.batch * self.updates
 
 
+@dataclass(frozen=True)
+class DistilConfig(LearnerConfig):
+    """The settings of online distillation."""
+
+    teacher: str = ""
+    """The run whose policy the student imitates."""
+    samples: int = 1_000_000
+    """Environment steps in all, over all worlds."""
+    worlds: int = 256
+    steps: int = 32
+    """Steps of each world between updates. A memory is trained through this many steps."""
+    epochs: int = 2
+    minibatches: int = 16
+    hidden: tuple[int, ...] = (128, 128)
+    """The widths of the student's ELU layers. By default, they are those of the task's PPO."""
+    memory: int = 0
+    """The width of a GRU in the student, or 0 for none. By default, it is that of the task's PPO."""
+    noise: float = 0.1
+    """The standard deviation of the student's continuous actions in training. With 0, it does not explore."""
+    learning_rate: float = 3e-3
+    """Adam's rate at the start. It falls to 2% of this along a cosine."""
+
+    def __post_init__(self) -> None:
+        _require_positive(self, besides=("teacher", "memory", "noise"))
+        for name in ("memory", "noise"):
+            require(getattr(self, name) >= 0, name, getattr(self, name), "zero or more")
+        most = self.worlds * (1 if self.memory else self.steps)
+        require(self.minibatches <= most, "minibatches", self.minibatches, f"at most {most} with these worlds")
+
+
 # The groups of settings that `ab.train` takes by keyword, and that the command line offers as flags.
-SETTINGS: dict[str, type[LearnerConfig]] = {"ppo": PPOConfig, "sac": SACConfig, "bc": BCConfig}
+SETTINGS: dict[str, type[LearnerConfig]] = {"ppo": PPOConfig, "sac": SACConfig, "bc": BCConfig, "distil": DistilConfig}

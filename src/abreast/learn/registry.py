@@ -7,9 +7,10 @@ import warnings
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
+from abreast.env.recipe import Recipe
 from abreast.env.spec import EnvSpec
 from abreast.errors import AbreastError, AbreastWarning, unknown_name
-from abreast.learn.config import BCConfig, LearnerConfig, PPOConfig, SACConfig
+from abreast.learn.config import BCConfig, DistilConfig, LearnerConfig, PPOConfig, SACConfig
 from abreast.settings import updated
 
 if TYPE_CHECKING:
@@ -26,6 +27,14 @@ class Algorithm:
     settings_class: type[LearnerConfig]
     load_learner: Callable[[], type["Learner"]]
     can_start_from_run: bool = False
+
+    def default_settings(self, recipe: Recipe) -> Any:
+        """Return the settings that apply to a task with that recipe, unless the caller changes them."""
+        return updated(self.settings_class(), recipe.settings.get(self.settings_group), f"{self.settings_group}.")
+
+    def teacher(self, changes: Any) -> Any:
+        """Return the run that the caller's settings name as a teacher, if the algorithm has one."""
+        return None
 
     def resolve_settings(self, defaults: Any, changes: Any, spec: EnvSpec) -> Any:
         """Return `defaults` with the caller's changes, which are whole settings, a dict or None."""
@@ -90,6 +99,29 @@ class _CloningAlgorithm(Algorithm):
         return settings
 
 
+class _DistillingAlgorithm(Algorithm):
+    def default_settings(self, recipe: Recipe) -> Any:
+        """The network that suits PPO on a task suits a student too."""
+        of_ppo = {name: value for name, value in recipe.settings.get("ppo", {}).items() if name in ("hidden", "memory")}
+        return updated(updated(DistilConfig(), of_ppo, "ppo."), recipe.settings.get("distil"), "distil.")
+
+    def teacher(self, changes: Any) -> Any:
+        teacher = changes.get("teacher") if isinstance(changes, Mapping) else getattr(changes, "teacher", None)
+        folder = getattr(teacher, "folder", teacher)
+        return (
+            os.path.abspath(os.path.expanduser(folder)) if folder and isinstance(folder, (str, os.PathLike)) else None
+        )
+
+    def resolve_settings(self, defaults: Any, changes: Any, spec: EnvSpec) -> Any:
+        """The teacher, which may be given as a `Run`, becomes an absolute path."""
+        if teacher := self.teacher(changes):
+            changes = {**(changes if isinstance(changes, Mapping) else vars(changes)), "teacher": teacher}
+        settings = super().resolve_settings(defaults, changes, spec)
+        if not settings.teacher:
+            raise AbreastError("Distillation needs --distil.teacher: a run, such as one trained with --privileged.")
+        return settings
+
+
 def _importer(module: str, name: str) -> Callable[[], type["Learner"]]:
     return lambda: getattr(importlib.import_module(f"abreast.learn.algorithms.{module}"), name)
 
@@ -100,6 +132,7 @@ _BUILT_IN = {
     "grpo": _GRPOAlgorithm("grpo", "ppo", PPOConfig, _importer("grpo", "GRPO"), can_start_from_run=True),
     "sac": Algorithm("sac", "sac", SACConfig, _importer("sac", "SAC")),
     "bc": _CloningAlgorithm("bc", "bc", BCConfig, _importer("bc", "BehaviourCloning")),
+    "distil": _DistillingAlgorithm("distil", "distil", DistilConfig, _importer("distil", "Distillation")),
 }
 _algorithms = dict(_BUILT_IN)
 

@@ -19,7 +19,7 @@ class SharedTeam:
     """
 
     def __init__(self, env: LearnerEnv, device: torch.device) -> None:
-        self._env = env
+        self.unshared = env
         self._torch_device = device
         self._agents = env.env_spec.team_size
         central_space = flat_space(self._agents * env.env_spec.critic_size)
@@ -30,16 +30,16 @@ class SharedTeam:
         self._cyclic_orders = (agents[:, None] + agents) % self._agents
 
     def reset(self, *, seed: Any = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
-        self._env.reset(seed=seed, options=options)
+        self.unshared.reset(seed=seed, options=options)
         return self.observe()
 
     def observe(self) -> tuple[Any, dict[str, Any]]:
-        observations, info = self._env.observe()
+        observations, info = self.unshared.observe()
         return self._as_worlds(observations), {"critic_obs": self._central(info["critic_obs"])}
 
     def step(self, actions: Any) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
         by_world = as_tensor(actions, self._torch_device).unflatten(0, (self._agents, -1)).transpose(0, 1)
-        observations, rewards, terminated, truncated, info = self._env.step(on_env_device(by_world, self._env))
+        observations, rewards, terminated, truncated, info = self.unshared.step(on_env_device(by_world, self.unshared))
         info = info | {key: self._central(info[key]) for key in ("critic_obs", "final_critic_obs")}
         info["outcomes"] = {name: self._as_worlds(values) for name, values in info.get("outcomes", {}).items()}
         terminated = as_tensor(terminated, self._torch_device).repeat(self._agents)
@@ -47,10 +47,10 @@ class SharedTeam:
         return self._as_worlds(observations), self._as_worlds(rewards), terminated, truncated, info
 
     def get_state(self) -> dict[str, np.ndarray]:
-        return self._env.get_state()
+        return self.unshared.get_state()
 
     def set_state(self, state: Mapping[str, np.ndarray]) -> None:
-        self._env.set_state(state)
+        self.unshared.set_state(state)
 
     def _as_worlds(self, values: Any) -> Tensor:
         """Turn (worlds, agents, ...) into (agents × worlds, ...)."""

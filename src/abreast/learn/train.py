@@ -16,10 +16,11 @@ import abreast.kernel as K
 from abreast.env.adapters.factory import EnvFactory
 from abreast.errors import AbreastError, import_extra
 from abreast.kernel.compiler.compiling import in_background
-from abreast.learn.config import BCConfig, LearnerConfig, PPOConfig, SACConfig
+from abreast.learn.config import BCConfig, DistilConfig, LearnerConfig, PPOConfig, SACConfig
+from abreast.learn.monitors.monitor import Monitor, MonitorSettings, Recorder, is_due
 from abreast.learn.registry import find_algorithm
 from abreast.learn.runs.checkpoints import Checkpoint, History
-from abreast.learn.runs.logs import RunLogger
+from abreast.learn.runs.columns import find_columns, policy_frames
 from abreast.learn.runs.run import PolicyRecord, Run
 from abreast.learn.runs.starting import TrainRequest, check_shares, new_run, refuse_existing, restart_mark, resumed_run
 
@@ -51,12 +52,19 @@ def train(
     ppo: PPOConfig | dict[str, Any] | None = None,
     sac: SACConfig | dict[str, Any] | None = None,
     bc: BCConfig | dict[str, Any] | None = None,
+    distil: DistilConfig | dict[str, Any] | None = None,
     settings: LearnerConfig | dict[str, Any] | None = None,
     start: Run | str | os.PathLike[str] | None = None,
+    history: int | None = None,
+    privileged: bool = False,
     device: str = "cpu",
     learner_device: str | None = None,
     threads: int | None = None,
     progress: Progress | None = None,
+    evaluations: int = 0,
+    videos: int = 0,
+    record: Recorder | None = None,
+    wandb: str | None = None,
 ) -> Run:
     """Train a policy, and keep it in the folder `out`. Ctrl-C saves, then raises `KeyboardInterrupt`.
 
@@ -66,21 +74,33 @@ def train(
         task: a name, a `Task` of your own, or the Python file that defines one. It may also be one of Gymnasium's
             environments: "gymnasium:ID", or a vector environment.
         seed: 0 by default.
-        algo: "ppo", which is the default, "appo", "grpo", "sac", "bc", or one that you have registered.
+        algo: "ppo", which is the default, "appo", "grpo", "sac", "bc", "distil", or one that you have registered.
         resume: continue the run in `out`, with its settings. Only the number of samples may change.
         config: the task's settings, or a dict of those to change.
-        ppo, sac, bc: the learner's settings, or a dict of those to change. "appo" and "grpo" take `ppo`.
+        ppo, sac, bc, distil: the learner's settings, or a dict of those to change. "appo" and "grpo" take `ppo`.
         settings: the same, for whichever algorithm is used.
-        start: a run whose policy to begin with, such as a clone.
+        start: a run whose policy to begin with, such as a clone. Its settings become the defaults. The task may have
+            more observation terms or more history than it had.
+        history: how many steps of each observation the policy sees, in place of the task's number.
+        privileged: train a teacher, which sees the present value of every term, even a privileged one, and no images.
         device: where the physics runs: "cpu" or "cuda".
         learner_device: any PyTorch device. By default, the same as the physics.
         progress: called after each iteration with its statistics and the number of iterations in all.
+        evaluations: how many times to score the policy during the run. The scores then choose the one in `out`/best.
+        videos: how many videos to write into `out`/videos during the run.
+        record: writes each of them, given the run and a path: `ab.record`, or a `functools.partial` of it.
+        wandb: also log to this project of Weights & Biases, as PROJECT or ENTITY/PROJECT.
     """
     first_rank = int(os.environ.get("RANK", 0)) == 0
-    request = TrainRequest(task, Path(out), seed, algo, config, {"ppo": ppo, "sac": sac, "bc": bc}, settings, start)
+    groups = {"ppo": ppo, "sac": sac, "bc": bc, "distil": distil}
+    request = TrainRequest(task, Path(out), seed, algo, config, groups, settings, start, history, privileged)
+    watching = MonitorSettings(evaluations, videos, record, wandb)
     mark = restart_mark(request.out)
     resume = resume or (mark is not None and mark.exists())
+    if not resume:
+        refuse_existing(request.out)
     run, factory = resumed_run(request) if resume else new_run(request)
+    watching.check(factory)
     if first_rank:
         for note in factory.notes:
             logging.getLogger("abreast").info(note)
@@ -90,11 +110,16 @@ def train(
         with run.locked() if first_rank else contextlib.nullcontext(), _deferred_stop() as stop:
             if not resume:
                 refuse_existing(run.folder)  # This is checked again, now that no other trainer can be starting.
-            history = _restore(run, learner)
+            records = _restore(run, factory, learner)
             if mark is not None:
                 mark.touch()
             learner.ranks.barrier()  # No rank writes until all have read.
-            if _iterate(run, learner, history, stop, progress if first_rank else None):
+            learner.check_budget(run.settings.iterations - len(records))
+            watcher = Monitor(run, factory, watching, records, learner.cpu) if first_rank else contextlib.nullcontext()
+            with watcher as monitor:
+                stopped = _iterate(learner, records, stop, monitor, videos, progress)
+            learner.ranks.barrier()  # So the run is whole when any rank returns.
+            if stopped:
                 raise Saved
     return run
 
@@ -155,13 +180,21 @@ def _on_this_rank(device: str) -> str:
     return f"cuda:{os.environ['LOCAL_RANK']}" if device == "cuda" and "LOCAL_RANK" in os.environ else device
 
 
-def _restore(run: Run, learner: "Learner") -> History:
+def _restore(run: Run, factory: EnvFactory, learner: "Learner") -> History:
     """Load the run's latest checkpoint, or else the policy that it starts from. Return the iterations so far."""
     checkpoint = run.latest()
-    if run.start:
-        learner.start_from(None if checkpoint else Run.open(run.start, run.given_task).network())
     if checkpoint is None:
+        if run.start:
+            start = Run.open(run.start, run.given_task)
+            columns = find_columns(policy_frames(start.interface), policy_frames(run.interface), run.start)
+            learner.start_from(start.network(factory.recipe.network), columns)
         return []
+    if all(name.startswith("policy.") for name in checkpoint.tensors):
+        raise AbreastError(
+            f"{run.folder} holds only a policy. Resume the run above it, or begin a new one with --start."
+        )
+    if run.start:
+        learner.start_from(None)
     if len(checkpoint.history) > run.settings.iterations:
         raise AbreastError(
             f"The run in {run.folder} already has {checkpoint.history[-1]['samples']:,} samples. Ask for more."
@@ -173,31 +206,31 @@ def _restore(run: Run, learner: "Learner") -> History:
     return checkpoint.history
 
 
-def _iterate(run: Run, learner: "Learner", history: History, stop: threading.Event, progress: Progress | None) -> bool:
-    """Run the remaining iterations, and return whether `stop` cut them short. Only the first rank writes files."""
-    total = run.settings.iterations
-    learner.check_budget(total - len(history))
-    writes = learner.ranks.number == 0
-    if writes:
-        run.remove_partial_files()
-        run.write_settings()
+def _iterate(
+    learner: "Learner",
+    history: History,
+    stop: threading.Event,
+    monitor: Monitor | None,
+    videos: int,
+    progress: Progress | None,
+) -> bool:
+    """Run the remaining iterations, and return whether `stop` cut them short. Only the first rank has a monitor."""
+    total = learner.config.iterations
     saved_at = time.perf_counter()
     stopping = False
-    with RunLogger(run, history) if writes else contextlib.nullcontext() as logger:
-        while len(history) < total and not stopping:
-            history.append(_timed_iteration(learner, history))
-            if logger:
-                logger.add(history[-1])
-            if progress:
-                progress(history[-1], total)
-            now = time.perf_counter()
-            stopping, save_is_due = learner.ranks.any(stop.is_set(), now - saved_at > _SAVE_SECONDS)
-            if stopping or save_is_due or len(history) == total:
-                state = learner.get_state()  # Every rank takes part.
-                saved_at = now
-                if writes:
-                    run.save(Checkpoint(state, history))
-    learner.ranks.barrier()  # So the run is whole when any rank returns.
+    while len(history) < total and not stopping:
+        history.append(_timed_iteration(learner, history))
+        if monitor:
+            monitor.after_iteration(learner.policy)
+        if monitor and progress:
+            progress(history[-1], total)
+        now = time.perf_counter()
+        stopping, save_is_due = learner.ranks.any(stop.is_set(), now - saved_at > _SAVE_SECONDS)
+        if stopping or save_is_due or len(history) == total or is_due(videos, len(history), total):
+            state = learner.get_state()  # Every rank takes part.
+            if monitor:
+                monitor.save(Checkpoint(state, history))
+            saved_at = time.perf_counter()
     return stopping
 
 

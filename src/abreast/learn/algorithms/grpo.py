@@ -67,7 +67,10 @@ class GRPO(PPO):
             log_probs=policy.distribution(outputs).unnormalised_log_prob(actions),
             advantages=advantages.expand_as(used)[used],
         )
-        if not self._pretrained:
+        if self._pretrained:  # GRPO has no other use for the critic, whose normaliser gives the new inputs' moments.
+            self.critic.normaliser.update(rollout.observations[:-1].flatten(0, 1), self.ranks)
+            policy.normaliser.copy_from(self.critic.normaliser, self._new_inputs)
+        else:
             policy.normaliser.update(observations.flatten(0, 1), self.ranks)
         # If there are too few samples for the minibatches, some are taken twice.
         count = len(actions)

@@ -154,13 +154,18 @@ class Learner(ABC):
     def check_budget(self, iterations: int) -> None:  # noqa: B027  Overriding it is optional.
         """Warn if so many further iterations are too few to be of use."""
 
-    def start_from(self, policy: Policy | None) -> None:
-        """Continue from another run's policy. It is None if a checkpoint is about to bring the weights."""
+    def start_from(self, policy: Policy | None, columns: np.ndarray | None = None) -> None:
+        """Continue from another run's policy. It is None if a checkpoint is about to bring the weights.
+
+        `columns` has the place of each of that policy's inputs in this task's observation.
+        """
         raise NotImplementedError
 
     def episode_statistics(self) -> dict[str, float]:
         """Return the rewards and measures of the latest rollout, in this rank's worlds."""
-        return self._collector.episodes.means
+        factory = self._setup.factory
+        stage = factory.difficulty(getattr(self.env, "unshared", self.env)) if factory else None
+        return self._collector.episodes.means | ({} if stage is None else {"curriculum": stage})
 
     def get_state(self) -> dict[str, Tensor]:
         """Return all that `set_state` needs to go on as if there had been no break. Only the first rank gets it all."""

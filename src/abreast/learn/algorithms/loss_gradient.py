@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 
 import abreast.kernel as K
+from abreast.env.spec import EnvSpec
 from abreast.learn.algorithms.adam import flat_gradient
 from abreast.learn.networks import dense
 from abreast.learn.networks.fused import BACKWARD_GROUP_SAMPLES, GradientBuffers
@@ -24,6 +25,13 @@ from abreast.learn.networks.ops import TENSOR_OPS, TRACED_OPS, LossOps, Operand,
 # sample's data. It returns the loss, followed by statistics.
 LossFunction = Callable[[LossOps, Operand, Sequence[Operand], Sequence[Operand]], Sequence[Operand]]
 SampleData = Sequence[Tensor | float]  # A tensor has a row for each sample, and a float is the same for all.
+
+_MOST_FUSED_LOGITS = 64  # The traced loss is unrolled over the logits, so more would be slow to compile.
+
+
+def is_worth_fusing(spec: EnvSpec) -> bool:
+    """Return whether a policy's loss for these actions should be traced."""
+    return not spec.is_discrete or spec.action_size <= _MOST_FUSED_LOGITS
 
 
 class LossGradient:

@@ -4,23 +4,24 @@ import functools
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from abreast.learn.algorithms.adam import Adam
 from abreast.learn.algorithms.learner import Learner, LearnerSetup, mean_statistics, require_finite
-from abreast.learn.algorithms.loss_gradient import LossGradient, SampleData
+from abreast.learn.algorithms.loss_gradient import LossGradient, SampleData, is_worth_fusing
 from abreast.learn.algorithms.mirroring import Mirroring
 from abreast.learn.config import PPOConfig
 from abreast.learn.data.rollouts import RolloutBatch
 from abreast.learn.networks.distributions import DiagonalGaussian
 from abreast.learn.networks.ops import LossOps, Operand
 from abreast.learn.networks.policy import DistributionConfig, Policy
+from abreast.learn.networks.widening import load_widened
 
 _LEARNING_RATE_BOUNDS = (1e-5, 1e-2)
 _PRETRAINED_LEARNING_RATE = 3e-5  # the actor's first, when it starts from another run's policy
 _CRITIC_WARM_UP = 0.05  # A new critic's advantages would spoil such a policy, so for this share it learns alone.
-_MOST_FUSED_LOGITS = 64  # The traced loss is unrolled over the logits, so more would be slow to compile.
 
 
 class ActorSamples(NamedTuple):
@@ -106,8 +107,8 @@ class PPO(Learner):
         self.critic_optimiser = Adam(self.critic, self.ranks.new_group())
         self._shuffler = self.new_generator()
         self._pretrained = False
+        self._new_inputs = torch.ones(self.env_spec.observation_size, dtype=torch.bool, device=self.device)
         kind = self.policy.distribution_config
-        fuse = not kind.is_discrete or self.env_spec.action_size <= _MOST_FUSED_LOGITS
         self._augments = config.symmetry in ("augment", "both")
         self._has_mirror_loss = config.symmetry in ("loss", "both")
         self._mirroring = None
@@ -117,17 +118,24 @@ class PPO(Learner):
         # What the actor would remember, had it seen each world in a mirror.
         self._image_memories = torch.zeros(self.env.num_envs, config.memory, device=self.device)
         loss = functools.partial(symmetric_actor_loss if self._has_mirror_loss else actor_loss, kind)
-        self._actor_gradient = LossGradient(self.policy, loss, statistics=2, fuse=fuse)
+        self._actor_gradient = LossGradient(self.policy, loss, statistics=2, fuse=is_worth_fusing(self.env_spec))
         self._critic_gradient = LossGradient(self.critic, critic_loss, statistics=1)
 
     @torch.no_grad()
-    def start_from(self, policy: Policy | None) -> None:
-        """Take another policy's weights but not its noise. Its normaliser is then never changed."""
+    def start_from(self, policy: Policy | None, columns: np.ndarray | None = None) -> None:
+        """Take another policy's weights but not its noise. The scaling of the inputs that it had is never changed."""
         self._pretrained = True
         if policy is not None:
-            initial_noise = dict(self.policy.named_parameters(recurse=False))
-            self.policy.load_state_dict(policy.state_dict() | initial_noise)
+            places = torch.arange(policy.config.inputs) if columns is None else torch.from_numpy(columns)
+            load_widened(self.policy, policy, places)
+            self._new_inputs[places] = False
             self.actor_rate.fill_(_PRETRAINED_LEARNING_RATE)
+
+    def set_state(self, state: dict[str, Tensor]) -> None:
+        super().set_state({"new_inputs": torch.zeros_like(self._new_inputs)} | state)  # Format 1 has no such tensor.
+
+    def _replicated_tensors(self) -> dict[str, Tensor]:
+        return super()._replicated_tensors() | ({"new_inputs": self._new_inputs} if self._pretrained else {})
 
     def iterate(self, progress: float) -> dict[str, float]:
         rollout = self.collect(self.policy, self.config.steps)
@@ -192,8 +200,7 @@ class PPO(Learner):
             critic.normaliser.update(images[1:].flatten(0, 1), self.ranks)
             image_inputs = policy.normaliser(images[:-1, :, policy_columns])
         critic_inputs = critic.normaliser(observations)
-        if not self._pretrained:
-            policy.normaliser.copy_from(critic.normaliser)
+        policy.normaliser.copy_from(critic.normaliser, self._new_inputs)
 
         values = critic.outputs(critic_inputs.flatten(0, 1), self.cpu).view(observations.shape[:2])
         # An idle step earns its own value, which makes its advantage zero.

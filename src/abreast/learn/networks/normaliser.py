@@ -28,11 +28,11 @@ class Normaliser(nn.Module):
         """Return the factor for each input, once its mean is subtracted."""
         return 1.0 / (self.variance.sqrt() + _LEAST_DEVIATION)
 
-    def copy_from(self, wider: "Normaliser") -> None:
-        """Take the moments of another normaliser's first columns."""
+    def copy_from(self, wider: "Normaliser", chosen: Tensor | None = None) -> None:
+        """Take the moments of another normaliser's first columns, or of those of them that the mask `chosen` marks."""
         self.count.copy_(wider.count)
-        self.mean.copy_(wider.mean[: len(self.mean)])
-        self.variance.copy_(wider.variance[: len(self.variance)])
+        for own, others in ((self.mean, wider.mean), (self.variance, wider.variance)):
+            own.copy_(others[: len(own)] if chosen is None else others[: len(own)].where(chosen, own))
 
     def update(self, inputs: Tensor, ranks: Ranks | None = None) -> None:
         """Merge the moments of a batch, from every rank, with those so far (Chan, Golub and LeVeque 1979)."""

@@ -58,5 +58,5 @@ def find_columns(wanted: Frames, available: Frames, subject: str) -> np.ndarray:
         else:
             found[columns] = available[name][:steps]
             continue
-        raise AbreastError(f"{subject} does not fit this task: {problem}. Terms and history may only be added.")
+        raise AbreastError(f"{subject} does not fit this task: {problem}. It needs all that it saw in training.")
     return found

@@ -85,6 +85,7 @@ def _learning_curve(title: str, history: list[dict[str, float]]) -> bytes:
 
     panels = {"reward": "reward per step", "episode/return": "episode return"}
     panels |= {name: name.removeprefix("measure/") for name in history[-1] if name.startswith("measure/")}
+    panels |= {name: "return in evaluation" for name in ["eval/return"] if any(name in record for record in history)}
     columns = min(len(panels), _PANEL_COLUMNS)
     rows = -(-len(panels) // columns)
     figure = Figure(figsize=(3.6 * columns, 2.6 * rows + 0.4), layout="constrained")
@@ -92,7 +93,8 @@ def _learning_curve(title: str, history: list[dict[str, float]]) -> bytes:
     for place, (name, heading) in enumerate(panels.items(), 1):
         axes = figure.add_subplot(rows, columns, place)
         records = [record for record in history if name in record]
-        axes.plot([record["samples"] / 1e6 for record in records], [record[name] for record in records], linewidth=1.2)
+        samples = [record["samples"] / 1e6 for record in records]
+        axes.plot(samples, [record[name] for record in records], ".-" if name == "eval/return" else "-", linewidth=1.2)
         axes.set_title(heading, parse_math=False)
         axes.set_xlabel("million samples")
         axes.grid(alpha=0.3)

@@ -13,11 +13,13 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from abreast.env.adapters.factories import factory_of
+from abreast.env.recipe import NetworkFactory
 from abreast.env.task import Task
 from abreast.errors import AbreastError, AbreastWarning, import_extra
 from abreast.files import write_atomically
 from abreast.learn.registry import algorithm_names, find_algorithm
 from abreast.learn.runs.checkpoints import FORMAT_VERSION, Checkpoint, require_known_version
+from abreast.learn.runs.inputs import PolicyInputs
 from abreast.learn.runs.interface import recorded_spec, require_same_interface
 from abreast.settings import completed, updated
 from abreast.tasks import catalogue
@@ -71,6 +73,7 @@ class Run:
     given_task: Any = dataclasses.field(default=None, repr=False, compare=False)  # the user's object or file
     start: str | None = None  # the folder of the run whose policy this one began with
     policy_record: PolicyRecord | None = None  # A new run has none until its learner has been made.
+    inputs: PolicyInputs = dataclasses.field(default_factory=PolicyInputs)
 
     @staticmethod
     def given(run: "Run | str | os.PathLike[str]", task: Task | str | None) -> "Run":
@@ -104,6 +107,7 @@ class Run:
                 given_task=task,
                 start=str(record["start"]) if record.get("start") else None,
                 policy_record=PolicyRecord.from_run_json(record),
+                inputs=PolicyInputs(**record.get("inputs", {})),
             )
         except (OSError, ValueError, KeyError, TypeError) as error:
             raise AbreastError(f"{path} is damaged ({error!r}). Restore it from a copy.") from None
@@ -124,6 +128,7 @@ class Run:
             "start": self.start,
             "settings": dataclasses.asdict(self.settings),
             "policy": self.policy_record._asdict(),
+            "inputs": self.inputs._asdict(),
         }
         self.write("run.json", json.dumps(record, indent=2).encode() + b"\n")
 
@@ -161,10 +166,11 @@ class Run:
         stored = self.task_config if isinstance(source, str) else None
         if isinstance(stored, dict) and (defaults := catalogue.entry(source).config):
             stored = completed(defaults, stored)
-        task = catalogue.build_any(source, stored)
+        task = self.inputs.applied_to(catalogue.build_any(source, stored))
         factory = factory_of(task)
         if config is not None:
             task = catalogue.build_any(source, updated(factory.config, config) if factory.config else config)
+            task = self.inputs.applied_to(task)
             require_same_interface(factory_of(task), self.interface, self.task_config, f"The policy in {self.folder}")
         elif factory.robot_digest() not in ("", self.robot_digest):
             message = f"The robot of {factory.name!r} has changed since {self.folder} was trained on it."
@@ -176,12 +182,13 @@ class Run:
         files = (path for path in self.folder.glob("checkpoints/*.safetensors") if re.fullmatch(r"[0-9]+", path.stem))
         return sorted(files, key=lambda path: -int(path.stem))
 
-    def save(self, checkpoint: Checkpoint) -> None:
-        """Write a checkpoint, and remove all but the latest few before it."""
+    def save(self, checkpoint: Checkpoint, alone: bool = False) -> None:
+        """Write a checkpoint, and remove all but the latest few before it, or with `alone` all the others."""
         iteration = len(checkpoint.history)
         self.write(f"checkpoints/{iteration:06}.safetensors", checkpoint.to_bytes())
-        so_far = [path for path in self.checkpoint_files() if int(path.stem) <= iteration]
-        for path in so_far[_CHECKPOINTS_KEPT:]:
+        others = [path for path in self.checkpoint_files() if int(path.stem) != iteration]
+        earlier = [path for path in others if int(path.stem) < iteration]
+        for path in others if alone else earlier[_CHECKPOINTS_KEPT - 1 :]:
             with contextlib.suppress(OSError):  # Windows removes no file that is being read. A later save will.
                 path.unlink()
 
@@ -211,8 +218,8 @@ class Run:
 
         return NumpyPolicy(network, recorded_spec(self.interface) or factory_of(self.task()).env_spec)
 
-    def network(self) -> "Policy":
-        """Return the latest policy as a PyTorch module."""
+    def network(self, custom: NetworkFactory | None = None) -> "Policy":
+        """Return the latest policy as a PyTorch module. `custom` is the task's `network`, which saves building the task."""
         checkpoint = self.latest()
         if checkpoint is None or self.policy_record is None:
             raise AbreastError(f"{self.folder} has no checkpoint yet. Continue its training with --resume.")
@@ -230,7 +237,7 @@ class Run:
                 hidden=record.hidden,
                 image_shape=self.interface["image_shape"],
                 memory=record.memory,
-                custom=factory_of(self.task()).recipe.network if self.interface["own_network"] else None,
+                custom=(custom or factory_of(self.task()).recipe.network) if self.interface["own_network"] else None,
             )
             distribution = DistributionConfig(record.distribution, record.choices, self.interface["action_limit"])
             policy = Policy(config, torch.Generator(), distribution)

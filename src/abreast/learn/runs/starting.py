@@ -13,12 +13,13 @@ from abreast.env.recipe import Recipe
 from abreast.errors import AbreastError, AbreastWarning, whole_number
 from abreast.learn.config import SETTINGS
 from abreast.learn.registry import Algorithm, find_algorithm
+from abreast.learn.runs.columns import critic_frames, policy_frames
+from abreast.learn.runs.inheritance import inherited_config, inherited_history, inherited_settings, require_fit
+from abreast.learn.runs.inputs import PolicyInputs
 from abreast.learn.runs.interface import require_same_interface
 from abreast.learn.runs.run import LOCK_FILE, Run
 from abreast.settings import as_stored, updated
 from abreast.tasks import catalogue
-
-_FINE_TUNING = {"initial_noise": 0.25, "learning_rate": 1e-3, "entropy": 0.0}  # for a policy that already does well
 
 
 class TrainRequest(NamedTuple):
@@ -29,9 +30,11 @@ class TrainRequest(NamedTuple):
     seed: int | None
     algo: str | None
     config: Any
-    settings_by_group: dict[str, Any]  # `ppo`, `sac` and `bc`
+    settings_by_group: dict[str, Any]  # `ppo`, `sac`, `bc` and `distil`
     settings: Any
     start: Any
+    history: int | None = None
+    privileged: bool = False
 
     def changes_for(self, algorithm: Algorithm) -> Any:
         """Return what the caller gave for that algorithm's settings, and refuse settings for any other."""
@@ -50,30 +53,27 @@ class TrainRequest(NamedTuple):
 def defaults_of(task: Any) -> dict[str, Any]:
     """Return the built-in algorithms' default settings by group, for a task that is built, or for None."""
     recipe = Recipe() if task is None else factory_of(task).recipe
-    return {group: _default_settings(find_algorithm(group), recipe) for group in SETTINGS}
-
-
-def _default_settings(algorithm: Algorithm, recipe: Recipe) -> Any:
-    group = algorithm.settings_group
-    return updated(algorithm.settings_class(), recipe.settings.get(group), f"{group}.")
+    return {group: find_algorithm(group).default_settings(recipe) for group in SETTINGS}
 
 
 def new_run(request: TrainRequest) -> tuple[Run, EnvFactory]:
-    """Return the run that the request describes, and its task's factory. Nothing is written yet."""
-    refuse_existing(request.out)
+    """Return the run that the request describes, and its task's factory. Nothing is written, or read from `out`."""
     task = request.task
-    factory = factory_of(catalogue.build_any(task, request.config))
-    algorithm = find_algorithm(request.algo or "ppo")  # This comes second, since a task's file may register it.
-    seed = whole_number("seed", 0 if request.seed is None else request.seed, 0)
-    start = _starting_run(request.start, algorithm, factory) if request.start else None
+    if catalogue.is_file(task):
+        catalogue.entry(task)  # The file may register the algorithm.
+    algorithm = find_algorithm(request.algo or "ppo")
+    changes = request.changes_for(algorithm)
+    start = _starting_run(request.start, algorithm) if request.start else None
     start_policy = start.policy_record if start else None
+    teacher = Run.open(folder) if (folder := algorithm.teacher(changes)) else None
+    factory, inputs = _built_task(request, start, teacher)
+    seed = whole_number("seed", 0 if request.seed is None else request.seed, 0)
 
-    defaults = _default_settings(algorithm, factory.recipe)
+    defaults = algorithm.default_settings(factory.recipe)
     if factory.fixed_worlds:  # Under torchrun, each rank has made an environment of that size.
         defaults = updated(defaults, {"worlds": factory.fixed_worlds * int(os.environ.get("WORLD_SIZE", 1))})
-    if start_policy:
-        defaults = updated(defaults, _FINE_TUNING | {"hidden": start_policy.hidden, "memory": start_policy.memory})
-    changes = request.changes_for(algorithm)
+    if start:
+        defaults = inherited_settings(start, algorithm, defaults, factory)
     settings = algorithm.resolve_settings(defaults, changes, factory.env_spec)
     algorithm.warn_of_ignored(changes, start is not None)
     if start and (settings.hidden, settings.memory) != (defaults.hidden, defaults.memory):
@@ -92,6 +92,7 @@ def new_run(request: TrainRequest) -> tuple[Run, EnvFactory]:
         given_task=None if catalogue.is_known(task) else task,
         start=os.path.abspath(start.folder) if start else None,
         policy_record=start_policy,
+        inputs=inputs,
     )
     return run, factory
 
@@ -115,6 +116,8 @@ def resumed_run(request: TrainRequest) -> tuple[Run, EnvFactory]:
         "task": (task if run.given_task is None else factory.name) == run.task_name,
         "seed": request.seed in (None, run.seed),
         "start": start is None or os.path.abspath(getattr(start, "folder", start)) == run.start,
+        "history": request.history in (None, run.interface.get("history")),
+        "privileged terms": run.inputs.privileged or not request.privileged,
         "algorithm": request.algo in (None, run.algo),
         "task settings": request.config is None or _same_task_settings(task, factory.config, request.config),
         "learner settings": dataclasses.replace(wanted, samples=stored.samples) == stored,
@@ -133,21 +136,31 @@ def _origin_of(task: Any) -> str:
     return os.path.abspath(task) if isinstance(task, str) else "object"
 
 
-def _starting_run(start: Any, algorithm: Algorithm, factory: EnvFactory) -> Run:
-    """Return the run to start from, once its policy is known to fit the algorithm and the task."""
+def _starting_run(start: Any, algorithm: Algorithm) -> Run:
+    """Return the run to start from, once its policy is known to suit the algorithm."""
     run = Run.given(start, None)
     if not algorithm.can_start_from_run or not run.policy_record or "squashed" in run.policy_record.distribution:
         raise AbreastError("Only ppo, appo and grpo can start from another run, and not from one of sac.")
-    require_same_interface(factory, run.interface, run.task_config, f"The policy in {run.folder}")
-    present = factory.interface()
-    if differing := [key for key, value in run.interface.items() if key != "task" and present.get(key) != value]:
-        warnings.warn(
-            f"The policy in {run.folder} was trained with another {', '.join(differing)}, so it may act differently "
-            "here. --start takes no task settings from it: give the same --config flags.",
-            AbreastWarning,
-            stacklevel=4,
-        )
     return run
+
+
+def _built_task(request: TrainRequest, start: Run | None, teacher: Run | None) -> tuple[EnvFactory, PolicyInputs]:
+    """Build the task with what it inherits from a starting run or a teacher, and check that their policy fits it."""
+    source = start or teacher
+    config = inherited_config(source, request.task, request.config) if source else request.config
+    task = catalogue.build_any(request.task, config)
+    inputs = PolicyInputs(request.history, bool(request.privileged or (start and start.inputs.privileged)))
+    if source and inputs.history is None:
+        inputs = inputs._replace(history=inherited_history(source, inputs.applied_to(task), request.config))
+    factory = factory_of(inputs.applied_to(task))
+    if teacher:
+        require_fit(teacher, factory, critic_frames(factory), f"The teacher in {teacher.folder}")
+    if start:
+        subject = f"The policy in {start.folder}"
+        if start.interface["own_network"] or factory.recipe.network:  # Nothing is known of that module's first layer.
+            require_same_interface(factory, start.interface, start.task_config, subject)
+        require_fit(start, factory, policy_frames(factory.interface()), subject)
+    return factory, inputs
 
 
 def _same_task_settings(task: Any, present: Any, changes: Any) -> bool:
