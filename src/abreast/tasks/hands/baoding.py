@@ -14,7 +14,7 @@ from abreast.kernel import Condition, Scalar
 from abreast.plan.obstacles import Sphere
 from abreast.settings import require
 from abreast.tasks.definition import define_task
-from abreast.tasks.hands.hand import Hand, HandConfig
+from abreast.tasks.hands.hand import KNUCKLES, Hand, HandConfig
 from abreast.tasks.terms import action_change, random_in_cube
 
 _PPO = {"samples": 8_000_000, "discount": 0.97, "initial_noise": 0.6, "entropy": 0.002, "reward_scale": 0.3}
@@ -32,9 +32,10 @@ class BaodingConfig(HandConfig):
     """Each ball's mass, in kg."""
     clockwise: bool = False
     """The way to turn, seen from above."""
-    speed: float = 12.0
+    speed: float = 10.0
     """The rate of turning that earns the full reward, in rad/s. Turning faster earns no more."""
-    tilt: float = 0.2
+    tilt: float = 0.3
+    action_scale: float = 0.25
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -81,6 +82,12 @@ def baoding(name: str, config: BaodingConfig) -> Task:
         world.memory["angle"] = [total_angle(world)]
         remember_line(world)
 
+    def stray(world: World) -> Scalar:
+        """Return how far the balls are from each other and from the knuckles, in radii. It warns of a drop."""
+        first, second = (world.pose(ball).position for ball in _BALLS)
+        middle = ((first + second) * 0.5 - KNUCKLES)._replace(z=0.0)
+        return ((second - first).norm() - 2 * radius + K.clip(middle.norm() - 0.5 * radius, 0.0)) / radius
+
     def dropped(world: World) -> Condition:
         return hand.has_dropped(world, _BALLS[0]) | hand.has_dropped(world, _BALLS[1])
 
@@ -99,9 +106,10 @@ def baoding(name: str, config: BaodingConfig) -> Task:
         events={"count": count},
         privileged={"balls": balls},
         rewards={
-            "turn": Reward(lambda world: K.clip(step_angle(world) / (world.dt * config.speed), -1.0, 1.0), 6.0),
+            "turn": Reward(lambda world: K.clip(step_angle(world) / (world.dt * config.speed), -1.0, 1.0), 2.0),
+            "stray": Reward(stray, -0.3),
             "action_change": Reward(action_change, -0.02),
-            "held": Reward(lambda world: K.where(dropped(world), -50.0, 1.0), 0.1),
+            "held": Reward(lambda world: K.where(dropped(world), -40.0, 1.0), 0.5),
         },
         terminations={"drop": dropped},
         outcomes={"turns": lambda world: total_angle(world) / math.tau},

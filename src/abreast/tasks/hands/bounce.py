@@ -27,7 +27,8 @@ class BounceConfig(HandConfig):
     """The ball's mass, in kg."""
     flight: float = 5 / 60
     """The seconds for which the ball must touch nothing, so that its landing counts as a bounce."""
-    grip: float = 0.15
+    tilt: float = 0.25
+    grip: float = 0.2
     smoothing: float = 0.0
     substeps: int = 2
 
@@ -45,7 +46,7 @@ def bounce(name: str, config: BounceConfig) -> Task:
     """
     hand = Hand(config)
     ball = Sphere(config.radius, name="ball")
-    start_position = hand.laid_on(ball, 0.25 * hand.span, 0.0)
+    start_position = hand.laid_on(ball, 0.4 * hand.span, 0.0)
     model = hand.model.with_object(ball, mass=config.mass, friction=config.friction)
 
     def start(world: World) -> None:
@@ -66,6 +67,11 @@ def bounce(name: str, config: BounceConfig) -> Task:
         (flight,) = world.memory["flight"]
         return K.where(flight <= config.flight, flight / config.flight, 0.0)
 
+    def stray(world: World) -> Scalar:
+        """Return how far the ball is from where it started, and how fast it drifts. It warns of a drop."""
+        offset = world.pose("ball").position - start_position
+        return (offset + world.velocity("ball").linear * 0.1)._replace(z=0.0).norm() / hand.span
+
     def dropped(world: World) -> Condition:
         return hand.has_dropped(world, "ball")
 
@@ -83,8 +89,9 @@ def bounce(name: str, config: BounceConfig) -> Task:
         rewards={
             "bounce": Reward(lambda world: world.memory["bounces"][0] - world.memory["counted"][0], 5.0),
             "flight": Reward(rising_flight, 0.5),
+            "stray": Reward(stray, -0.5),
             "action_change": Reward(action_change, -0.01),
-            "held": Reward(lambda world: K.where(dropped(world), -50.0, 1.0), 0.1),
+            "held": Reward(lambda world: K.where(dropped(world), -30.0, 1.0), 0.4),
         },
         terminations={"drop": dropped},
         outcomes={"bounces": lambda world: world.memory["bounces"][0]},
