@@ -2,9 +2,7 @@
 
 import contextlib
 import itertools
-import os
 import pickle
-from pathlib import Path
 
 import mujoco
 import numpy as np
@@ -24,7 +22,7 @@ pytest.importorskip("pxr")
 pytestmark = pytest.mark.filterwarnings("error::abreast.errors.AbreastWarning")
 
 SHARED_USD = SHARED_MODELS.parent / "usd"
-GO1_MJCF = Path(os.environ.get("MENAGERIE", SHARED_MODELS / "menagerie")) / "unitree_go1/go1.xml"
+GO1_MJCF = SHARED_MODELS / "unitree_go1/go1.xml"
 DRIVE = ["PhysicsDriveAPI:angular"]
 
 
@@ -75,7 +73,7 @@ def test_a_simulation_starts_with_the_drives_targets(file):
     assert_allclose(neutral_controls(two.to_mujoco()), [np.radians(-20), 0.1] * 2, rtol=1e-6)
 
 
-@pytest.mark.skipif(not (SHARED_USD.is_dir() and GO1_MJCF.is_file()), reason="needs ../shared and $MENAGERIE")
+@pytest.mark.skipif(not SHARED_USD.is_dir(), reason="needs ../shared")
 @pytest.mark.parametrize("engine", ["mujoco", pytest.param("abreast", marks=pytest.mark.thorough)])
 def test_the_go1_steps_as_its_mjcf(engine):
     model = ab.load(SHARED_USD / "go1/go1.usda", floor=True)
@@ -100,6 +98,12 @@ def test_robots_from_isaac_sim_have_usds_masses(name, nv):
     assert model.nv == nv
     assert_usds_masses(SHARED_USD / f"{name}.usda", model)
     assert after(model.to_mujoco(), 2).qpos[2] > -1e-3
+
+
+@pytest.mark.skipif(not SHARED_USD.is_dir(), reason="needs ../shared")
+def test_a_drone_that_has_only_looks_is_refused():
+    with pytest.raises(ab.AbreastError, match=r"crazyflie\.usd has no rigid body"):
+        ab.load(SHARED_USD / "crazyflie.usd")
 
 
 def assert_usds_masses(path, model):

@@ -48,7 +48,7 @@ def test_references_payloads_and_instances(file, tmp_path, monkeypatch):
 
 def test_variants(file):
     options = "".join(f'"{name}" {{\n{body(name, inertial())}}}\n' for name in ("claw", "cup"))
-    remote = '"remote" (references = @omniverse://localhost/tool.usd@) {\n}'
+    remote = '"remote" (references = @omniverse://assets.invalid/tool.usd@) {\n}'
     metadata = 'variants = {string Tool = "claw"}\nvariantSets = "Tool"'
     write(file, prim("Xform", "tool", f'variantSet "Tool" = {{\n{options}{remote}\n}}', metadata=metadata))
     assert ab.load(file, variants={"Tool": "cup"}).link_names == ("world", "cup")
@@ -145,7 +145,8 @@ def test_what_is_refused_is_named(file, part, message):
         (b"\xef\xbb\xbf#usda 1.0\n", "byte order mark"),
         (b"version https://git-lfs.github.com/spec/v1", "Git LFS pointer"),
         (b"PXR-USDC" + bytes(20), "cannot be read as USD"),
-        (b'#usda 1.0\ndef Cube "cube" {\n}', "0 prims with a PhysicsRigidBodyAPI"),
+        (b'#usda 1.0\ndef Cube "cube" {\n}', "no rigid body"),
+        (b'#usda 1.0\rdef Cube "cube" {\r}', "CR alone"),
     ],
 )
 def test_a_file_with_no_robot(tmp_path, content, message):

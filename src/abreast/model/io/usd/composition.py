@@ -48,6 +48,8 @@ def _open_layer(path: Path) -> Sdf.Layer:
         raise AbreastError(f"{path} starts with a byte order mark, which USD forbids. Save it as UTF-8 without one.")
     if not content.startswith((b"#usda", b"PXR-USDC", b"PK")):
         raise AbreastError(f"{path} is not a USD file. One in text starts with the line '#usda 1.0'.")
+    if re.match(rb"#usda[^\r\n]*\r[^\n]", content):
+        raise AbreastError(f"{path} ends its lines with CR alone, which USD forbids. Save it with LF or CRLF.")
     layer = Sdf.Layer.FindOrOpen(str(path.absolute()))
     if layer is None:
         raise AbreastError(f"{path} cannot be read as USD. It may be truncated, so copy it again.")
@@ -80,6 +82,18 @@ def _missing_asset(asset: str) -> str:
     return f"it refers to {asset}, which is missing or unreadable. Copy the robot's whole folder, or correct the path."
 
 
+def variant_choices(stage: Usd.Stage) -> str:
+    """Return the variant sets in words, as in "Physics: None (selected), PhysX"."""
+    choices = {}
+    for prim in stage.Traverse():
+        for name in prim.GetVariantSets().GetNames():
+            variant_set = prim.GetVariantSet(name)
+            selected = variant_set.GetVariantSelection()
+            labels = [f"{each} (selected)" if each == selected else each for each in variant_set.GetVariantNames()]
+            choices[name] = f"{name}: {', '.join(labels)}"
+    return "; ".join(choices.values())
+
+
 def _select_variants(stage: Usd.Stage, variants: Mapping[str, str], path: Path) -> None:
     stage.SetEditTarget(stage.GetSessionLayer())
     for name, selection in variants.items():
@@ -101,7 +115,8 @@ def _check_composition(stage: Usd.Stage, path: Path) -> None:
     dangling = []
     for error in stage.GetCompositionErrors():
         message = " ".join(str(error).split())
-        place = f"{path}: {error.rootSite.path}" if hasattr(error.rootSite, "path") else str(path)
+        prim_path = str(getattr(error.rootSite, "path", "/"))
+        place = str(path) if prim_path == "/" else f"{path}: {prim_path}"
         asset = re.search("@(.*?)@", message)
         if asset and error.errorType in (Pcp.ErrorType_InvalidAssetPath, Pcp.ErrorType_InvalidSublayerPath):
             raise AbreastError(f"{place}: {_missing_asset(asset[1])}")

@@ -23,7 +23,7 @@ from abreast.model.io.to_mujoco import actuated_joints, add_actuator, add_shape_
 from abreast.model.io.usd import mjc
 from abreast.model.io.usd.articulation import articulate
 from abreast.model.io.usd.colliders import UsdCollider, add_collider_geom, read_colliders
-from abreast.model.io.usd.composition import open_stage, usd_diagnostics
+from abreast.model.io.usd.composition import open_stage, usd_diagnostics, variant_choices
 from abreast.model.io.usd.dofs import AddedJoint, add_joints, add_mimics, denoised_pose
 from abreast.model.io.usd.drives import add_drives, read_drives
 from abreast.model.io.usd.filters import add_filters
@@ -45,21 +45,27 @@ def read_usd(path: Path, variants: Mapping[str, str], options: LoadOptions) -> U
     """Return the robot in a USD file, with the options of `load` applied."""
     with usd_diagnostics(path):
         stage = Stage(open_stage(path, variants), path)
+        _check_body_count(stage)
         source = _SpecBuilder(stage, options).build()
         stage.warn()
     return source
+
+
+def _check_body_count(stage: Stage) -> None:
+    count = sum(prim.body is prim for prim in stage.prims)
+    if count > MAX_LINKS:
+        raise AbreastError(f"{stage.file} has {count:,} rigid bodies, and the limit is {MAX_LINKS:,}.")
+    if not count:
+        remedy = "Load the file that adds its physics, or apply that schema in a layer over this one."
+        if choices := variant_choices(stage.usd):
+            remedy = f"If a variant has its physics, select that with variants=. They are {choices}."
+        raise AbreastError(f"{stage.file} has no rigid body, since no prim has a PhysicsRigidBodyAPI. {remedy}")
 
 
 class _SpecBuilder:
     """Builds the specification in stages, and remembers what each prim has become."""
 
     def __init__(self, stage: Stage, options: LoadOptions) -> None:
-        count = sum(prim.body is prim for prim in stage.prims)
-        if not 0 < count <= MAX_LINKS:
-            raise AbreastError(
-                f"{stage.file} has {count:,} prims with a PhysicsRigidBodyAPI, and a robot has from 1 to "
-                f"{MAX_LINKS:,}. If its physics is in a variant or in another file, select or load that."
-            )
         self._stage = stage
         self._options = options
         self._label = str(stage.file)
