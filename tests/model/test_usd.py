@@ -17,6 +17,7 @@ from usds import COLLIDER, ball, body, floats, inertial, joint, mesh, placed, pr
 import abreast as ab
 from abreast.cli import main
 from abreast.model.io.controls import neutral_controls
+from abreast.tasks import build
 
 pytest.importorskip("pxr")
 pytestmark = pytest.mark.filterwarnings("error::abreast.errors.AbreastWarning")
@@ -98,6 +99,14 @@ def test_robots_from_isaac_sim_have_usds_masses(name, nv):
     assert model.nv == nv
     assert_usds_masses(SHARED_USD / f"{name}.usda", model)
     assert after(model.to_mujoco(), 2).qpos[2] > -1e-3
+
+
+@pytest.mark.thorough
+@pytest.mark.skipif(not SHARED_USD.is_dir(), reason="needs ../shared")
+def test_the_walk_task_derives_the_same_settings_from_usd_and_mjcf():
+    from_usd = build("walk", {"robot": str(SHARED_USD / "go1/go1.usda")}).config
+    from_mjcf = build("walk", {"robot": str(GO1_MJCF)}).config
+    assert from_usd.feet == from_mjcf.feet and from_usd.kp == pytest.approx(from_mjcf.kp, rel=0.1)
 
 
 @pytest.mark.skipif(not SHARED_USD.is_dir(), reason="needs ../shared")
