@@ -1,5 +1,7 @@
 """Robots laid out as Isaac Sim's URDF importer saves them, and stages as Isaac Lab clones them."""
 
+import re
+
 import mujoco
 import numpy as np
 import pytest
@@ -9,6 +11,7 @@ from scipy.spatial.transform import Rotation
 from usds import BODY, COLLIDER, floats, inertial, joint, mesh, placed, prim, vector
 
 import abreast as ab
+from abreast.tasks.robot_file import RobotFileConfig
 
 pytest.importorskip("pxr")
 pytestmark = pytest.mark.filterwarnings("error::abreast.errors.AbreastWarning")
@@ -150,6 +153,16 @@ def test_an_imported_robot_has_the_dynamics_of_its_urdf(tmp_path, floating, pack
 def test_a_variant_without_physics_is_refused_with_those_that_there_are(tmp_path):
     with pytest.raises(ab.AbreastError, match=r"no rigid body.*variants=.*Physics: None \(selected\), PhysX"):
         ab.load(write_imported(tmp_path), variants={"Physics": "None"})
+
+
+@pytest.mark.parametrize(("stiffness", "nu"), [(None, 4), (1e7, 0)])
+def test_a_task_keeps_real_gains_and_drops_an_importers_rigid_ones(tmp_path, stiffness, nu):
+    file = write_imported(tmp_path)
+    physics = tmp_path / "configuration/physics.usda"
+    if stiffness:
+        physics.write_text(re.sub(r"(?<=stiffness = )\S+", str(stiffness), physics.read_text()))
+    model = RobotFileConfig().load(str(file), floating=True)
+    assert model.nu == nu and [each.joint.max_effort for each in model.tree.joints[1:]] == [20] * 4
 
 
 def write_stage(folder, *robot_lines):

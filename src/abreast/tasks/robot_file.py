@@ -2,15 +2,17 @@
 
 import dataclasses
 import os
+import warnings
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
 import mujoco
 
-from abreast.errors import AbreastError
+from abreast.errors import AbreastError, AbreastWarning
 from abreast.model.io import xml
 from abreast.model.io.load import is_robot_name, is_usd_file, load, name_or_absolute_path
+from abreast.model.io.usd.source import UsdSource
 from abreast.model.model import Model
 from abreast.settings import assignments
 
@@ -41,6 +43,7 @@ class RobotFileConfig:
         options: dict[str, Any] = {"repair_inertia": self.repair_inertia or None, "floor": floor}
         if is_usd_file(robot):
             options["floating"] = floating
+            options["actuators"] = _in_place_of_rigid_drives(robot, options)
         elif not is_robot_name(robot) and xml.parse(Path(os.path.expanduser(robot))).tag != "mujoco":
             options["packages"] = assignments("packages", self.packages)
             options["xacro_args"] = assignments("xacro_args", self.xacro_args)
@@ -62,3 +65,12 @@ def use_training_options(spec: mujoco.MjSpec, timestep: float) -> list[str]:
     options.impratio = 1.0
     options.noslip_iterations = 0
     return ["Friction uses pyramidal cones, in place of the file's elliptic cones or noslip."]
+
+
+def _in_place_of_rigid_drives(file: str, options: dict[str, Any]) -> str | None:
+    """Return the `actuators=` that drops an importer's gains, such as 1e7, which Isaac Lab's tasks replace too."""
+    with warnings.catch_warnings(action="ignore", category=AbreastWarning):  # The second load gives those that apply.
+        source = load(file, **options).source
+    if not (isinstance(source, UsdSource) and source.has_rigid_drives):
+        return None
+    return "torque" if source.linkages else "none"  # Motors tell a linkage's drivers from its passive joints.

@@ -13,6 +13,7 @@ from abreast.model.io.usd.stage import Prim
 # A drive counts as rigid if it reaches its effort within this error of position, or of velocity if it has no spring.
 _RIGID_ERROR = {"hinge": 0.005, "slide": 0.0005}
 _RIGID_VELOCITY_ERROR = {"hinge": 0.1, "slide": 0.01}
+_RIGID_STIFFNESS = 1e5  # in SI units, for a drive whose effort has no limit
 # These are values of stiffness × timestep² / inertia.
 _RIGID_SPRING = 1000.0  # A spring is rigid at this, if its effort has no limit.
 _SOFT_SPRING = 0.01  # Below this, a spring is stable without damping.
@@ -87,6 +88,13 @@ def add_drives(spec: mujoco.MjSpec, drives: list[Drive], model: mujoco.MjModel) 
         actuator.biasprm[:3] = damping * drive.target_velocity if stiffness else 0.0, -stiffness, -damping
         if target := drive.target if stiffness else drive.target_velocity:
             spec.add_numeric(name=name + NEUTRAL_SUFFIX, data=[target], size=1)
+
+
+def is_rigid(drive: Drive) -> bool:
+    """Return whether a drive's stiffness only means "hold the target", as importers write it, and is no real gain."""
+    if math.isfinite(drive.max_effort):
+        return drive.stiffness >= drive.max_effort / _RIGID_ERROR[drive.kind]
+    return drive.stiffness >= _RIGID_STIFFNESS
 
 
 def _stable_gains(drive: Drive, inertia: float, timestep: float) -> tuple[float, float, float]:

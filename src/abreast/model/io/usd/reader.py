@@ -25,7 +25,7 @@ from abreast.model.io.usd.articulation import articulate
 from abreast.model.io.usd.colliders import UsdCollider, add_collider_geom, read_colliders
 from abreast.model.io.usd.composition import open_stage, usd_diagnostics, variant_choices
 from abreast.model.io.usd.dofs import AddedJoint, add_joints, add_mimics, denoised_pose
-from abreast.model.io.usd.drives import add_drives, read_drives
+from abreast.model.io.usd.drives import Drive, add_drives, is_rigid, read_drives
 from abreast.model.io.usd.filters import add_filters
 from abreast.model.io.usd.frames import add_cameras, add_sites
 from abreast.model.io.usd.joints import read_joints
@@ -102,7 +102,7 @@ class _SpecBuilder:
         apply_options_to_spec(spec, LoadOptions(**{name: getattr(options, name) for name in shared}), self._label)
         model = self._stand_on_floor(compile_spec(spec, self._label))
         added = [each for joint in self._joints.values() for each in joint]
-        self._add_actuators(added, followers, model)
+        drives = self._add_actuators(added, followers, model)
         model = compile_spec(spec, self._label)
         efforts = {indexed.joint.name: indexed.joint.max_effort for indexed in tree_of(model).joints}
         if options.actuators is not None:
@@ -118,7 +118,8 @@ class _SpecBuilder:
             )
         )
         concave = [geom.name for geom, collider in zip(geoms, self._colliders, strict=True) if collider.is_concave]
-        return UsdSource(draft, Description(robot.name, tree, self._described_bodies(robot, draft)), options, concave)
+        described = Description(robot.name, tree, self._described_bodies(robot, draft))
+        return UsdSource(draft, described, options, concave, has_rigid_drives=any(map(is_rigid, drives)))
 
     def _add_links(self) -> Description:
         """Add the bodies with their joints and inertias. Return them with the inertias that the file gives."""
@@ -214,8 +215,8 @@ class _SpecBuilder:
         roots[0].pos[2] += depth
         return compile_spec(self._spec, self._label)
 
-    def _add_actuators(self, joints: list[AddedJoint], followers: set[str], model: mujoco.MjModel) -> None:
-        """Add the drives. A joint with an `MjcActuator` too has the two for different engines, and keeps that one."""
+    def _add_actuators(self, joints: list[AddedJoint], followers: set[str], model: mujoco.MjModel) -> list[Drive]:
+        """Add and return the drives. A joint that has an `MjcActuator` too, for that other engine, keeps only that."""
         spec = self._spec
         effort = self._options.effort
         actuators = [actuator for actuator in spec.actuators if actuator.trntype == mujoco.mjtTrn.mjTRN_JOINT]
@@ -226,6 +227,7 @@ class _SpecBuilder:
         if self._options.actuators is not None:  # Only their limits are kept.
             drives = [drive._replace(stiffness=0.0, damping=0.0) for drive in drives]
         add_drives(spec, drives, model)
+        return drives
 
     def _replace_actuators(self, model: mujoco.MjModel) -> None:
         """Replace the file's actuators by those that `actuators=` asks for, but not on a linkage's passive joints."""

@@ -18,9 +18,18 @@ class UsdSource(Source):
         draft: The model with any impossible inertias repaired, and no mesh decomposed.
         robot: The tree with its velocity limits, and the links with their visual shapes and the file's inertias.
         concave: The names of the geoms that the file asks to collide as themselves.
+        has_rigid_drives: Whether some drive's stiffness is so high that it cannot be the real robot's gain.
     """
 
-    def __init__(self, draft: MujocoSource, robot: Description, options: LoadOptions, concave: Collection[str]) -> None:
+    def __init__(
+        self,
+        draft: MujocoSource,
+        robot: Description,
+        options: LoadOptions,
+        concave: Collection[str],
+        has_rigid_drives: bool,
+    ) -> None:
+        self.has_rigid_drives = has_rigid_drives
         self._draft = draft
         self._robot = robot
         self._options = options
