@@ -104,9 +104,10 @@ def test_robots_from_isaac_sim_have_usds_masses(name, nv):
 @pytest.mark.thorough
 @pytest.mark.skipif(not SHARED_USD.is_dir(), reason="needs ../shared")
 def test_the_walk_task_derives_the_same_settings_from_usd_and_mjcf():
-    from_usd = build("walk", {"robot": str(SHARED_USD / "go1/go1.usda")}).config
-    from_mjcf = build("walk", {"robot": str(GO1_MJCF)}).config
-    assert from_usd.feet == from_mjcf.feet and from_usd.kp == pytest.approx(from_mjcf.kp, rel=0.1)
+    from_usd = build("walk", {"robot": str(SHARED_USD / "go1/go1.usda")})
+    from_mjcf = build("walk", {"robot": str(GO1_MJCF)})
+    assert from_usd.config.feet == from_mjcf.config.feet
+    assert_allclose(*(task.model.to_mujoco().actuator_gainprm for task in (from_usd, from_mjcf)), rtol=0.1)
 
 
 @pytest.mark.skipif(not SHARED_USD.is_dir(), reason="needs ../shared")
