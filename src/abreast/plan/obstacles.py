@@ -90,10 +90,20 @@ class Obstacle:
         """The number of calls of `changed` so far."""
         return self._geometry_owner._revision
 
+    def shares_geometry(self, other: "Obstacle") -> bool:
+        """Returns whether two obstacles are one, or are moved copies of one."""
+        return self._geometry_owner is other._geometry_owner
+
     @property
     def collision_bounds(self) -> ObstacleBounds | None:
         """The obstacle as the collision check reads it, or None if it is empty. It is built once for each revision."""
-        return self._geometry_owner._cached_bounds
+        owner = self._geometry_owner
+        revision = owner._revision  # It is read first, because a viewer's thread may build while the geometry changes.
+        cached = vars(owner).get("_cached_bounds")
+        if cached is None or cached[0] != revision:
+            cached = vars(owner)["_cached_bounds"] = revision, owner._build_bounds()
+        bounds: ObstacleBounds | None = cached[1]
+        return bounds
 
     def link_shape(self, pose: Pose) -> LinkShape:
         """Returns the obstacle as a shape of a link, at `pose` in that link's frame."""
@@ -103,10 +113,6 @@ class Obstacle:
     def _geometry_owner(self) -> "Obstacle":
         """The obstacle that this one is a moved copy of, or else itself."""
         return vars(self).get("_original", self)
-
-    @functools.cached_property
-    def _cached_bounds(self) -> ObstacleBounds | None:
-        return self._build_bounds()
 
     def _build_bounds(self) -> ObstacleBounds | None:
         pieces = self.convex_pieces()

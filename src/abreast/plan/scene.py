@@ -79,6 +79,12 @@ class Scene(Mapping[str, Obstacle]):
         """The mass in kg of each attached object that has one."""
         return dict(self._masses)
 
+    @property
+    def fingerprint(self) -> tuple[object, ...]:
+        """A value that differs after any change that matters to a plan, for as long as the old obstacles exist."""
+        obstacles = {name: (id(obstacle), obstacle.geometry_revision) for name, obstacle in self._obstacles.items()}
+        return obstacles, dict(self._allowed), self.attached, self.masses, self._margin, dict(self.joint_positions)
+
     def add(self, shape: Obstacle) -> str:
         """Adds an obstacle and returns its name, which is made up if it has none."""
         if not isinstance(shape, Obstacle):
