@@ -10,7 +10,7 @@ import abreast as ab
 from abreast import kernel as K
 from abreast.geometry.vector import Vec3
 from abreast.plan.collision.signed_distance_field import SignedDistanceField
-from abreast.view.planning_scene import draw_obstacle
+from abreast.view.layers.planning_scene import obstacle_triangles
 
 STRAIGHT = np.zeros(5)
 RING = np.array([0.76, 0.02, 0.24])  # the centre of the arm's last link, when the arm is straight
@@ -146,11 +146,7 @@ def test_it_can_be_attached(arm, states):
 
 
 def test_the_viewer_draws_its_pieces(voxels):
-    class Stage:
-        def add_mesh_simple(self, path, vertices, faces, **_):
-            return trimesh.Trimesh(vertices, faces, process=False)
-
-    assert draw_obstacle(Stage(), "/map", voxels, (0, 0, 0), 1.0).volume == pytest.approx(25 * 0.08**3, rel=0.01)
+    assert trimesh.Trimesh(*obstacle_triangles(voxels), process=False).volume == pytest.approx(25 * 0.08**3, rel=0.01)
 
 
 @pytest.mark.parametrize(

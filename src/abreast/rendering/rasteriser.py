@@ -24,6 +24,9 @@ _CODES_PER_DOUBLING = 2.0**26
 _EDGE_TOLERANCE = 1e-4  # Triangles overlap by this much in barycentric coordinates, so that no cracks open.
 _NEAR_PLANE = 1e-4  # metres
 
+# An albedo is lightened, because a black surface would show no shape.
+ALBEDO_SCALE = 0.88
+ALBEDO_FLOOR = 0.1
 _SKY = Vec3(0.72, 0.82, 0.94)
 _HORIZON = Vec3(0.93, 0.95, 0.97)
 _DARK_TILE = Vec3(0.74, 0.77, 0.8)
@@ -222,8 +225,8 @@ def shade(
     sunlight = _sun_visibility(sun, point + n * (2.5 * sun.position.norm() / sun.focal_length))
     diffuse = 0.42 + 0.1 * n.z + 0.2 * K.clip(n.dot(to_camera), 0.0) + 0.48 * sunlight * K.clip(n.dot(to_sun), 0.0)
     specular = 0.16 * sunlight * K.clip(n.dot((to_sun + to_camera).unit(Z)), 0.0) ** 16
-    # The albedo is lightened, because a black surface would show no shape.
-    colour = (albedo.value * 0.88 + Vec3(0.1, 0.1, 0.1)) * diffuse + Vec3(specular, specular, specular)
+    lightened = albedo.value * ALBEDO_SCALE + Vec3(ALBEDO_FLOOR, ALBEDO_FLOOR, ALBEDO_FLOOR)
+    colour = lightened * diffuse + Vec3(specular, specular, specular)
     sky = _HORIZON + (_SKY - _HORIZON) * K.clip(-3.0 * to_camera.z, 0.0, 1.0)
     for channel, intensity in enumerate(colour + (sky - colour) * haze.value):
         picture[channel, row, column] = K.clip(intensity, 0.0, 1.0)

@@ -15,7 +15,7 @@ from abreast.rendering.visual_model import LinkMesh, VisualModel
 
 _SUPERSAMPLING = 2  # samples along each side of a pixel
 _SHADOW_MAP_SIZE = 1024  # pixels along each side
-_SUN = Camera(azimuth=-0.4, elevation=1.0, vertical_field_of_view=0.2)
+SUN = Camera(azimuth=-0.4, elevation=1.0, vertical_field_of_view=0.2)
 _COS_CREASE_ANGLE = math.cos(math.radians(35))  # Faces that meet more sharply are not shaded as one surface.
 _BACKDROP_DEPTH_IN_SPACE = 20.0  # metres
 
@@ -53,7 +53,7 @@ def draw_picture(
     T_scene_links[:, :3, 3] -= origin
     triangles = soups[shapes][1]._replace(link_poses=T_scene_links.astype(np.float32))
     viewport = _empty_viewport(camera, origin, _SUPERSAMPLING * height, _SUPERSAMPLING * width)
-    sun = _empty_viewport(_SUN.framing(bounds), origin, _SHADOW_MAP_SIZE, _SHADOW_MAP_SIZE)
+    sun = _empty_viewport(SUN.framing(bounds), origin, _SHADOW_MAP_SIZE, _SHADOW_MAP_SIZE)
 
     ground_height = visual_model.ground_height(bounds)
     if visual_model.floor_height is None:

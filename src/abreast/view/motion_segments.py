@@ -13,7 +13,7 @@ from abreast.errors import AbreastError
 from abreast.geometry.rotation import Quat
 from abreast.model.kinematics.joint_set import Hold, JointSet
 from abreast.model.model import Model
-from abreast.plan.scene import Scene
+from abreast.plan.scene import Scene, hold_in
 from abreast.plan.tamp.schedule import Schedule
 from abreast.plan.trajopt.move import Move
 
@@ -49,7 +49,7 @@ def split_into_segments(model: Model, motion: Replayable, scene: Scene, hold: Ho
 def _segment_of_move(model: Model, move: Move, scene: Scene, hold: Hold) -> ReplaySegment:
     """Return a segment that follows the cubic Hermite spline through the move's positions and velocities."""
     joints = JointSet(model, move.joint_names)
-    held_values = joints.held_values(hold)
+    held_values = joints.held_values(hold_in(scene, hold, joints))
     spline = CubicHermiteSpline(move.t, move.q, move.qd)
 
     def qpos_at(seconds: float) -> np.ndarray:

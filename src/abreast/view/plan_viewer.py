@@ -1,4 +1,4 @@
-"""This module defines `ab.PlanViewer`, which plans again whenever its goal or an obstacle is dragged."""
+"""This module defines `ab.PlanViewer`, which plans again whenever its goal or its scene changes."""
 
 import functools
 import threading
@@ -14,27 +14,38 @@ from abreast.geometry.pose import Pose
 from abreast.model.kinematics.batched import Kinematics
 from abreast.model.kinematics.joint_set import Hold, JointSet
 from abreast.plan.goals import ConstrainedGoal, JointGoal, PoseGoal, alternatives, as_goal, target_row
-from abreast.plan.obstacles import PointCloud
 from abreast.plan.plan import Plan
 from abreast.plan.planner import Planner
-from abreast.plan.scene import Scene
-from abreast.view.planning_scene import ATTACHED_COLOUR, OBSTACLE_COLOUR, draw_obstacle, draw_traces, set_pose
-from abreast.view.viewer import FRAME_SECONDS, Viewer, set_value
+from abreast.plan.scene import Scene, checked_scene, hold_in
+from abreast.view.layers.planning_scene import (
+    OBSTACLE_COLOUR,
+    ObstacleLayer,
+    Rgba,
+    draw_traces,
+    snapshot,
+    tolerating_changes,
+)
+from abreast.view.object_handle import HANDLE_PIXELS, ObjectHandle
+from abreast.view.page import set_value
+from abreast.view.timeline import Timeline
+from abreast.view.viewer import FRAME_SECONDS, Viewer
 
 if TYPE_CHECKING:
     import viser
 
 _PLAYBACK_SPEED = 1.5  # the distance in joint space that is played in a second
 _PAUSE_SECONDS = 0.6  # at the end of the path
+_ATTACHED_COLOUR = (0.94, 0.67, 0.24)
 
 
 class PlanViewer(Viewer):
     """This viewer plays `planner.plan(start, goal, scene, hold)` in a loop, and plans again when something is dragged.
 
-    The goal has a gizmo to drag it by. Clicking an obstacle gives it one too, and dragging that changes `scene`.
+    The goal has a handle to drag it by. Clicking an object gives it one too, and dragging that changes `scene`.
+    A change to `scene` from Python is drawn and planned for as well.
 
     Args:
-        plan: an answer that you already have. It is shown, solved or not, until something is dragged.
+        plan: an answer that you already have. It is shown, solved or not, until something changes.
 
     Attributes:
         plan: the latest answer.
@@ -57,44 +68,44 @@ class PlanViewer(Viewer):
             raise AbreastError(f"PlanViewer takes an ab.Planner, not {type(planner).__name__}.")
         if plan is not None and not (isinstance(plan, Plan) and plan.joint_names == planner.joint_names):
             raise AbreastError("plan= takes what this planner's plan() returned.")
-        self._scene = Scene() if scene is None else scene
+        self._scene = Scene() if scene is None else checked_scene(scene)
+        self._shown_scene = snapshot(self._scene)
+        self._fingerprint = self._shown_scene.fingerprint
         self._start = np.array(start, float)
         self._goal = goal
         self._hold = hold
-        self._plan_to = functools.partial(planner.plan, start, scene=self._scene, hold=hold, timeout=timeout)
-        self.plan = self._plan_to(goal) if plan is None else plan
+        self._plan_to = functools.partial(planner.plan, start, hold=hold, timeout=timeout)
+        self.plan = self._plan_to(goal, self._shown_scene) if plan is None else plan
         self._needs_replanning = threading.Event()
         self._joints = JointSet(planner.model, planner.joint_names)
-        self._kinematics = Kinematics(planner.model, planner.joint_names, threads=1, hold=hold)
+        held = hold_in(self._scene, hold, self._joints)
+        self._kinematics = Kinematics(planner.model, planner.joint_names, threads=1, hold=held)
         super().__init__(planner.model, host=host, port=port, sliders=False)
 
-        with self.server.gui.add_folder("Plan", order=-1):
-            self._status = self.server.gui.add_text("Result", "", multiline=True, disabled=True)
-            self._playing = self.server.gui.add_checkbox("Play", True)
-            self._progress = self.server.gui.add_slider("Along the path", 0.0, 1.0, 0.001, 0.0, marks=())
-
-        self._obstacle_nodes = {name: self._add_obstacle(index, name) for index, name in enumerate(self._scene)}
-        self._selected: str | None = None
-        self._obstacle_gizmo = self.server.scene.add_transform_controls(
-            "/selected", scale=0.25, depth_test=False, visible=False
-        )
-        self._obstacle_gizmo.on_update(self._on_obstacle_dragged)
+        gui = self.server.gui
+        self._obstacles = ObstacleLayer(self.server.scene, self.model, _colour_of, clickable=True)
+        with gui.add_folder("Plan", order=-1):
+            self._status = gui.add_text("Result", "", multiline=True, disabled=True)
+            self._timeline = Timeline(gui, "Along the path", 1.0, decimals=3)
+            self._handle = ObjectHandle(self.server, self._scene, self._obstacles, self.lock)
+            shows_goal = gui.add_checkbox("Goal handle", True)
 
         targets = self._tool_targets(goal)
         self._goal_gizmos = {tool: self._add_goal_gizmo(index, targets[tool]) for index, tool in enumerate(targets)}
         self._tools_with_orientation = {tool for tool, target in targets.items() if isinstance(target, Pose)}
+        shows_goal.on_update(lambda _: self._show_goal_gizmos(shows_goal.value))
 
-        self._aim_camera_at_motion()
         self._show_plan()
-        self._playback_seconds = 0.0
+        self._frame_motion(self._qpos, [gizmo.position for gizmo in self._goal_gizmos.values()])
+        self._show_moment()
         self._animate(self._advance)
 
-    def choose(self, name: str) -> None:
-        """Select an obstacle for dragging, as a click on it does."""
-        self._selected = None  # Moving the gizmo must not drag the obstacle that was selected before.
-        set_pose(self._obstacle_gizmo, self._scene[name].pose)
-        self._obstacle_gizmo.visible = True
-        self._selected = name
+    def choose(self, name: str | None) -> None:
+        """Give an object the handle to drag it by, as a click on it does. None puts the handle away."""
+        with self.lock:
+            self._read_scene()
+            self._show_moment()
+            self._handle.choose(name)
 
     def _tool_targets(self, goal: Any) -> Mapping[str, Pose | ArrayLike]:
         """Return a pose or a position for each tool. A goal in joint space gives the poses of the limbs' ends."""
@@ -108,21 +119,13 @@ class PlanViewer(Viewer):
         tools = [self.model.link_names[link] for link in self._joints.limb_ends()]
         return {tool: self._kinematics.pose(first_goal, tool) for tool in tools}
 
-    def _add_obstacle(self, index: int, name: str) -> "viser.SceneNodeHandle":
-        obstacle = self._scene[name]
-        is_attached = name in self._scene.attached
-        colour = ATTACHED_COLOUR if is_attached else OBSTACLE_COLOUR
-        node = draw_obstacle(self.server.scene, index, obstacle, colour, opacity=0.8)
-        if not is_attached and not isinstance(obstacle, PointCloud):
-            node.on_click(lambda _: self.choose(name))  # type: ignore[union-attr]  # Only a point cloud lacks it.
-        return node
-
     def _add_goal_gizmo(self, index: int, target: Pose | ArrayLike) -> "viser.TransformControlsHandle":
         """Add a gizmo for one tool's target. If the target is only a position, the gizmo cannot be rotated."""
         pose = target if isinstance(target, Pose) else Pose(target)
         gizmo = self.server.scene.add_transform_controls(
             f"/goal/{index}",
-            scale=0.2,
+            scale=HANDLE_PIXELS,
+            fixed=True,
             depth_test=False,
             disable_rotations=not isinstance(target, Pose),
             position=pose.position,
@@ -131,22 +134,13 @@ class PlanViewer(Viewer):
         gizmo.on_update(self._on_goal_dragged)
         return gizmo
 
-    def _aim_camera_at_motion(self) -> None:
-        states = self.plan.interpolated(0.2) if self.plan.solved else self._start[None]
-        link_origins = self._kinematics.pose(states, list(self.model.link_names)).position.reshape(-1, 3)
-        self._aim_camera(np.vstack([link_origins, *(gizmo.position for gizmo in self._goal_gizmos.values())]))
+    def _show_goal_gizmos(self, visible: bool) -> None:
+        for gizmo in self._goal_gizmos.values():
+            gizmo.visible = visible
 
-    def _on_obstacle_dragged(self, _: object) -> None:
-        name = self._selected  # It is read once, because another thread may change it.
-        if name is None:
+    def _on_goal_dragged(self, event: "viser.TransformControlsEvent") -> None:
+        if event.phase != "update":  # A mere click must not replace the goal that was given.
             return
-        pose = Pose(self._obstacle_gizmo.position, self._obstacle_gizmo.wxyz)
-        set_pose(self._obstacle_nodes[name], pose)
-        with self.lock:
-            self._scene.move(name, pose)
-        self._needs_replanning.set()
-
-    def _on_goal_dragged(self, _: object) -> None:
         poses = {
             tool: Pose(gizmo.position, gizmo.wxyz) if tool in self._tools_with_orientation else gizmo.position
             for tool, gizmo in self._goal_gizmos.items()
@@ -161,25 +155,48 @@ class PlanViewer(Viewer):
         if plan.solved:
             timing = "" if planning_seconds is None else f", in {1000 * planning_seconds:.1f} ms"
             set_value(self._status, f"{len(plan.path)} waypoints, {plan.length:.2f} long{timing}")
-            self._states = plan.interpolated(_PLAYBACK_SPEED * FRAME_SECONDS / 2)
+            states = plan.interpolated(_PLAYBACK_SPEED * FRAME_SECONDS / 2)
         else:
             set_value(self._status, f"Not solved. {plan.reason}")
-            self._states = self._start[None]
-        draw_traces(self.server.scene, self._kinematics.pose(self._states, list(self._goal_gizmos)).position)
+            states = self._start[None]
+        held_values = self._joints.held_values(hold_in(self._shown_scene, self._hold, self._joints))
+        self._qpos = np.array([self._joints.qpos(q, held_values) for q in states], float)
+        draw_traces(self.server.scene, self._kinematics.pose(states, list(self._goal_gizmos)).position)
+
+    def _read_scene(self) -> None:
+        """Take a copy of the scene to draw and to plan in, if it has changed."""
+        scene = snapshot(self._scene)
+        fingerprint = scene.fingerprint
+        if fingerprint != self._fingerprint:
+            self._shown_scene = scene
+            self._fingerprint = fingerprint
+            self._needs_replanning.set()
+
+    def _show_moment(self) -> None:
+        """Show the robot and the obstacles at the timeline's position."""
+        qpos = self._qpos[round(self._timeline.position * (len(self._qpos) - 1))]
+        with self.server.atomic():
+            self.update(qpos)
+            self._obstacles.draw(self._shown_scene, self._visual_model.link_poses(qpos))
+        self._handle.update(self._shown_scene)
 
     def _advance(self, seconds: float) -> None:
-        # A drag sends many events, so planning waits for the next frame and answers only the latest.
-        if self._needs_replanning.is_set():
-            self._needs_replanning.clear()
-            began = time.perf_counter()
-            self.plan = self._plan_to(self._goal)
-            self._show_plan(time.perf_counter() - began)
-        if self._playing.value:
-            duration = max(self.plan.length / _PLAYBACK_SPEED, FRAME_SECONDS)
-            self._playback_seconds = (self._playback_seconds + seconds) % (duration + _PAUSE_SECONDS)
-            set_value(self._progress, round(min(self._playback_seconds / duration, 1.0), 3))
+        self._read_scene()
+        duration = max(self.plan.length / _PLAYBACK_SPEED, FRAME_SECONDS)
+        self._timeline.advance(seconds / duration, _PAUSE_SECONDS / duration)
+        try:
+            with tolerating_changes(self._shown_scene):
+                self._show_moment()
+                # A drag sends many events, so planning waits for the next frame and answers only the latest.
+                if self._needs_replanning.is_set():
+                    self._needs_replanning.clear()
+                    began = time.perf_counter()
+                    self.plan = self._plan_to(self._goal, self._shown_scene)
+                    self._show_plan(time.perf_counter() - began)
+        except AbreastError as error:  # The next change to the scene may well put it right.
+            self.plan = Plan(False, np.zeros((0, len(self._start))), str(error), self.plan.joint_names, None)
+            self._show_plan()
 
-        q = self._states[round(self._progress.value * (len(self._states) - 1))]
-        self.update(np.array(self._joints.qpos(q, self._joints.held_values(self._hold))))
-        for name, link in self._scene.attached.items():
-            set_pose(self._obstacle_nodes[name], self._kinematics.pose(q, link) @ self._scene[name].pose)
+
+def _colour_of(_name: str, is_attached: bool) -> Rgba:
+    return *(_ATTACHED_COLOUR if is_attached else OBSTACLE_COLOUR), 0.8

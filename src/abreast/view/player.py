@@ -9,8 +9,9 @@ from numpy.typing import ArrayLike
 
 from abreast.env.task import Task
 from abreast.learn.runs.run import Run
+from abreast.view.page import set_value
 from abreast.view.policy_runner import PolicyRunner
-from abreast.view.viewer import Viewer, set_value
+from abreast.view.viewer import Viewer
 
 if TYPE_CHECKING:
     import viser
@@ -40,6 +41,8 @@ def play(
 
 class Player(Viewer):
     """This viewer steps its worlds under a policy, in real time, until it is closed."""
+
+    _follows_at_first = True
 
     def __init__(self, runner: PolicyRunner, host: str, port: int) -> None:
         super().__init__(runner.env, worlds=runner.env.num_envs, host=host, port=port)

@@ -12,18 +12,16 @@ from abreast.arrays import positive_number
 from abreast.env.task import Task
 from abreast.errors import AbreastError, whole_number
 from abreast.learn.runs.run import Run
-from abreast.model.model import Model
-from abreast.model.robots.extensions import extended_kinds
 from abreast.rendering.camera import Camera
 from abreast.rendering.video import write_video
 from abreast.rendering.visual_model import VisualModel
 from abreast.view.picture import MAX_PICTURE_SIZE, render
 from abreast.view.policy_runner import PolicyRunner
+from abreast.view.tracking import RobotTracker
 
 _FRAME_SECONDS = 0.04
 _MAX_SECONDS = 3600
 _MIN_VIEW_OF_FLIER = 1.4  # metres across. A small drone that filled the picture would dart out of it.
-_FOLLOW_GAIN = 0.3  # the share of the way to the robot that the camera's target moves in each frame
 
 
 def record(
@@ -54,40 +52,17 @@ def record(
     def frames() -> Iterator[np.ndarray]:
         # This runs only once `write_video` has checked the path, so a mistyped path costs no compiling.
         runner = PolicyRunner(Run.given(run, task), 1, command, seed)
-        tracker = _TrackingCamera(runner.model, runner.env.qpos[0], camera or Camera(), width / height)
+        tracker = RobotTracker(runner.model, runner.env.qpos, _MIN_VIEW_OF_FLIER)
+        given = camera or Camera()
+        framed = given.framing(tracker.bounds, width / height)
         steps = 0
         for frame in range(max(1, round(seconds / _FRAME_SECONDS))):
             while (steps + 0.5) * runner.task.dt < frame * _FRAME_SECONDS:  # A frame shows the nearest control step.
                 runner.step()
                 steps += 1
-            yield render(runner.env, width=width, height=height, camera=tracker.follow(runner.env.qpos[0]))
+            if given.target is None:
+                tracker.advance(VisualModel.of(runner.model).link_poses(runner.env.qpos).position)
+                framed = dataclasses.replace(framed, target=tuple(tracker.targets[0]))
+            yield render(runner.env, width=width, height=height, camera=framed)
 
     write_video(Path(out), frames(), 1 / _FRAME_SECONDS)
-
-
-class _TrackingCamera:
-    """This camera frames the robot at its first `qpos`, and then follows it smoothly at a fixed distance."""
-
-    def __init__(self, model: Model, qpos: np.ndarray, camera: Camera, aspect: float) -> None:
-        self._visual_model = VisualModel.of(model)
-        mj_model = model.source.compiled
-        flies = "airframe" in extended_kinds(mj_model) or not mj_model.opt.gravity.any()
-        bounds = self._visual_model.bounding_box(qpos, moving_only=True)
-        if flies:
-            padding = max(0.0, (_MIN_VIEW_OF_FLIER - np.ptp(bounds, axis=0).max()) / 2)
-            bounds = bounds + np.array([[-padding], [padding]])
-        self._camera = camera.framing(bounds, aspect)
-        self._target = np.array(self._camera.target, float)
-        if camera.target is not None:
-            self._followed_axes = []
-        elif flies or mj_model.nhfield:
-            self._followed_axes = [0, 1, 2]
-        else:
-            self._followed_axes = [0, 1]  # On flat ground, following z would make the picture bob with the gait.
-
-    def follow(self, qpos: np.ndarray) -> Camera:
-        """Move toward the robot at `qpos`, and return the camera for this frame."""
-        centre = self._visual_model.link_poses(qpos).position[self._visual_model.moving_links].mean(axis=0)
-        axes = self._followed_axes
-        self._target[axes] += _FOLLOW_GAIN * (centre - self._target)[axes]
-        return dataclasses.replace(self._camera, target=tuple(self._target))

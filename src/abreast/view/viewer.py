@@ -16,21 +16,26 @@ from abreast.arrays import finite_array
 from abreast.env.vector_env import TaskEnv
 from abreast.errors import AbreastError, whole_number
 from abreast.model.model import Model
-from abreast.rendering.camera import Camera
 from abreast.rendering.visual_model import VisualModel, box_around, check_shape_kind
 from abreast.sim.sim import Sim
-from abreast.view.contacts import ContactOverlay
-from abreast.view.links import LinkLayers
-from abreast.view.sensors import RaySensorOverlay, ray_sensors
+from abreast.view.layers.contacts import ContactOverlay
+from abreast.view.layers.floor import Floor
+from abreast.view.layers.lighting import add_lights
+from abreast.view.layers.links import LinkLayers
+from abreast.view.layers.names import LinkNames
+from abreast.view.layers.sensors import RaySensorOverlay, ray_sensors
+from abreast.view.layout import WorldLayout
+from abreast.view.page import aim_camera, set_up_page, set_value
 from abreast.view.server import page_url, start_server
 from abreast.view.sources import Viewable, model_of, read_mocap_poses, read_object_choices, read_qpos, world_count
+from abreast.view.tracking import roams
 
 if TYPE_CHECKING:
     import viser
 
 FRAME_SECONDS = 0.04
 _DEFAULT_WORLDS = 16
-_WORLD_SPACING = 1.6  # in diagonals of the model's bounding box
+_FRAMED_ROWS = 12  # The camera is aimed at this many moments of a motion.
 
 
 class Viewer:
@@ -48,7 +53,10 @@ class Viewer:
     Attributes:
         url: the page's address.
         server: the `viser.ViserServer`, for adding your own shapes and controls.
+        lock: is held while a frame is drawn.
     """
+
+    _follows_at_first = False
 
     def __init__(
         self,
@@ -70,11 +78,17 @@ class Viewer:
         )
         self._read_source()
 
-        bounds = self._world_bounds()
-        self._model_size = max(_diagonal(bounds), 0.05)
+        boxes = self._world_boxes()
+        bounds = box_around(np.concatenate(boxes))
+        self._model_size = max(*map(_diagonal, boxes), 0.05)
         # A task spreads its robots over a terrain, so its worlds can be drawn in one place, on one copy of the terrain.
         shared_terrain = isinstance(source, TaskEnv) and bool(self.model.source.compiled.nhfield)
-        self._offsets = _grid_offsets(self.worlds, 0.0 if shared_terrain else _WORLD_SPACING * self._model_size)
+        self._layout = WorldLayout(self.worlds, bounds, 0.0 if shared_terrain else self._model_size)
+        can_follow = not isinstance(source, Model) and roams(self.model)
+        if can_follow:
+            self._layout.allow_following(self.model, self._finite_qpos())
+            if self._follows_at_first or shared_terrain:
+                self._layout.followed = self._layout.choices[0]
 
         # viser calls back from its threads, so the lock guards every change to what is shown.
         self.lock = threading.RLock()
@@ -84,12 +98,17 @@ class Viewer:
         if isinstance(source, Sim):
             source._add_viewer()
 
-        self._set_up_page(bounds)
-        self._links = LinkLayers(self.server.scene, self.model, self._model_size, shared_terrain)
-        if shared_terrain:
-            self._floor.visible = False
-            around_first_robot = self.qpos[0, :3] + np.array([[-1.0, -1.0, -0.5], [1.0, 1.0, 0.5]])
-            self._model_size = self._aim_camera(around_first_robot) / 3
+        set_up_page(self.server, self.model.name)
+        aim_camera(self.server, self._layout.view_bounds())
+        page = self.server.scene
+        add_lights(page)
+        self._floor = (
+            None if shared_terrain else Floor(page, self._visual_model.ground_height(bounds), self._model_size)
+        )
+        self._links = LinkLayers(page, self.model, self._model_size, shared_terrain)
+        self._names = LinkNames(self.server, self.model.link_names)
+        if can_follow:
+            self._add_follow_list()
         self._overlays = self._make_overlays()
         self._checkboxes = self._add_checkboxes(shapes)
         self._joint_sliders: dict[int, viser.GuiSliderHandle[float]] = {}  # by column of qpos
@@ -151,40 +170,33 @@ class Viewer:
         for column, slider in self._joint_sliders.items():
             set_value(slider, round(float(self.qpos[0, column]), 3))
 
-    def _world_bounds(self) -> np.ndarray:
-        """Return (2, 3), the corners of a box that holds any one of the worlds."""
-        if not isinstance(self._source, TaskEnv):
-            return self._visual_model.bounding_box(self._visual_model.default_qpos)
-        # A task's resets may put things far from where the model's file has them.
-        boxes = [
+    def _finite_qpos(self) -> np.ndarray:
+        """Return `self.qpos` without NaN and infinity, since one diverged world must not stop the viewer."""
+        return np.nan_to_num(self.qpos, posinf=0.0, neginf=0.0)
+
+    def _world_boxes(self) -> list[np.ndarray]:
+        """Return the corners (2, 3) of a box around each of the first worlds, as they are now."""
+        return [
             self._visual_model.bounding_box(qpos, read_mocap_poses(self._source, world))
-            for world, qpos in enumerate(np.nan_to_num(self.qpos))
+            for world, qpos in enumerate(self._finite_qpos()[:_DEFAULT_WORLDS])
         ]
-        return box_around(np.concatenate(boxes))
 
-    def _set_up_page(self, bounds: np.ndarray) -> None:
-        """Set the page's theme, aim its camera at all the worlds, and add the floor's grid."""
-        self.server.gui.configure_theme(show_logo=False, show_share_button=False, control_width="large")
-        self.server.gui.set_panel_label(self.model.name)
-        camera = Camera(elevation=0.45, vertical_field_of_view=0.8).framing(bounds + box_around(self._offsets))
-        self.server.initial_camera.position = camera.position()
-        self.server.initial_camera.look_at = np.array(camera.target)
-        self.server.initial_camera.fov = camera.vertical_field_of_view
-        floor_position = 0.0, 0.0, self._visual_model.ground_height(bounds)
-        self._floor = self.server.scene.add_grid(
-            "/floor", infinite_grid=True, fade_distance=60 * self._model_size, position=floor_position
-        )
+    def _frame_motion(self, qpos: np.ndarray, points: list[np.ndarray]) -> None:
+        """Aim the camera at the robot in all rows of `qpos`, and at other points of the world, each (3,)."""
+        rows = qpos[np.linspace(0, len(qpos) - 1, _FRAMED_ROWS).astype(int)]
+        boxes = [self._visual_model.bounding_box(row) for row in rows]
+        aim_camera(self.server, box_around(np.vstack([*boxes, *points])), azimuth=0.5)
 
-    def _aim_camera(self, points: np.ndarray) -> float:
-        """Aim the page's first view at `points`, which is (n, 3). Return the diagonal of the box around them."""
-        bounds = box_around(points)
-        camera = Camera(azimuth=0.5, elevation=0.45, vertical_field_of_view=0.8).framing(bounds)
-        target = np.array(camera.target)
-        to_camera = camera.position() - target
-        sideways = 0.3 * np.cross([0, 0, 1], to_camera)  # The control panel covers the right of the page.
-        self.server.initial_camera.position = target + 1.3 * to_camera + sideways
-        self.server.initial_camera.look_at = target + sideways
-        return _diagonal(bounds)
+    def _add_follow_list(self) -> None:
+        follow = self.server.gui.add_dropdown("Follow", self._layout.choices, self._layout.followed, order=-10)
+
+        def on_update(_: object) -> None:
+            with self.lock:
+                self._layout.followed = follow.value
+                self._draw()
+                aim_camera(self.server, self._layout.view_bounds())
+
+        follow.on_update(on_update)
 
     def _make_overlays(self) -> dict[str, ContactOverlay | RaySensorOverlay]:
         """Return the overlays that apply to the source, by the key of their checkbox."""
@@ -218,11 +230,12 @@ class Viewer:
 
     def _add_joint_sliders(self) -> None:
         """Add a slider for each hinge and slide joint that does not mimic another."""
+        joints = [placed for placed in self.model.tree.joints if placed.joint.nq == 1 and placed.joint.mimic is None]
+        if not joints:
+            return
         with self.server.gui.add_folder("Joints", order=100):
-            for placed in self.model.tree.joints:
+            for placed in joints:
                 joint = placed.joint
-                if joint.nq != 1 or joint.mimic is not None:
-                    continue
                 column = placed.positions.start
                 value = float(self.qpos[0, column])
                 half_range = math.pi if joint.kind == "hinge" else 1.0
@@ -246,13 +259,15 @@ class Viewer:
     def _draw(self) -> None:
         """Send `self.qpos` to the page, in one batch so that all links move together."""
         with self.lock, self.server.atomic():
-            qpos = np.nan_to_num(self.qpos, posinf=0.0, neginf=0.0)  # One diverged world must not stop the viewer.
-            poses = self._visual_model.link_poses(qpos, self._mocap_poses)
-            positions = (poses.position + self._offsets[:, None]).astype(np.float32)
+            poses = self._visual_model.link_poses(self._finite_qpos(), self._mocap_poses)
+            self._layout.advance(poses.position, self._floor)
+            offsets = self._layout.offsets
+            positions = (poses.position + offsets[:, None]).astype(np.float32)
             visible = {key: checkbox.value for key, checkbox in self._checkboxes.items()}
             self._links.draw(visible, positions, np.array(poses.wxyz), self._choices)
+            self._names.draw(positions[self._layout.main_world] if visible["names"] else None)
             for key, overlay in self._overlays.items():
-                overlay.draw(visible[key], self._offsets)
+                overlay.draw(visible[key], offsets)
 
     def _animate(self, advance: Callable[[float], None]) -> None:
         """Start a thread that calls `advance` for each frame, until the viewer is closed.
@@ -277,16 +292,5 @@ class Viewer:
         threading.Thread(target=run, name=f"abreast {type(self).__name__}", daemon=True).start()
 
 
-def set_value(control: "viser.GuiInputHandle", value: float | str) -> None:
-    """Change what a control of the page shows."""
-    control.value = value  # type: ignore[misc]  # viser defines the setter in a way that mypy cannot follow.
-
-
 def _diagonal(bounds: np.ndarray) -> float:
     return float(np.linalg.norm(bounds[1] - bounds[0]))
-
-
-def _grid_offsets(count: int, spacing: float) -> np.ndarray:
-    """Return (count, 3), the points of a square grid on the floor that is centred on the origin."""
-    rows, columns = np.divmod(np.arange(count), math.ceil(math.sqrt(count)))
-    return spacing * np.c_[rows - rows.mean(), columns - columns.mean(), np.zeros(count)]

@@ -1,4 +1,4 @@
-"""The viewer draws a model's links in layers: visual shapes, collision shapes, planning bounds, frames and names."""
+"""The viewer draws a model's links in layers: visual shapes, collision shapes, planning bounds and frames."""
 
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
@@ -7,7 +7,8 @@ import numpy as np
 
 from abreast.model.model import Model
 from abreast.rendering.visual_model import SHAPE_KINDS, LinkMesh, VisualModel
-from abreast.view.planning_bounds import planning_bound_meshes
+from abreast.view.layers.lighting import batched_mesh_colour
+from abreast.view.layers.planning_bounds import planning_bound_meshes
 
 if TYPE_CHECKING:
     import viser
@@ -35,7 +36,6 @@ class LinkLayers:
         self._frames = scene.add_batched_axes(
             "/frames", np.eye(4)[:1], np.zeros((1, 3)), axes_length=model_size / 10, axes_radius=model_size / 300
         )
-        self._labels: list[viser.LabelHandle] = []
         self.meshes: dict[str, list[tuple[LinkMesh, viser.BatchedMeshHandle]]] = {}
 
     def draw(
@@ -51,7 +51,6 @@ class LinkLayers:
         if visible["frames"]:
             self._frames.batched_positions = positions.reshape(-1, 3)
             self._frames.batched_wxyzs = wxyzs.reshape(-1, 4)
-        self._draw_names(visible["names"], positions[0])
 
     def _draw_meshes(
         self, layer: str, visible: bool, positions: np.ndarray, wxyzs: np.ndarray, choices: Mapping[int, np.ndarray]
@@ -75,7 +74,6 @@ class LinkLayers:
     def _add_mesh(
         self, layer: str, index: int, mesh: LinkMesh, positions: np.ndarray, wxyzs: np.ndarray
     ) -> "viser.BatchedMeshHandle":
-        red, green, blue = (int(255 * min(max(channel, 0.0), 1.0)) for channel in mesh.colour[:3])
         opacity = _COLLISION_OPACITY if layer == "collision" else mesh.colour[3]
         instance_positions = self._instances(positions, mesh.link)
         return self._scene.add_batched_meshes_simple(
@@ -84,21 +82,16 @@ class LinkLayers:
             mesh.faces,
             self._instances(wxyzs, mesh.link),
             instance_positions,
-            batched_colors=(red, green, blue),
+            batched_colors=batched_mesh_colour(mesh.colour[:3]),
             opacity=opacity if opacity < 1 else None,
             flat_shading=True,
             side="double",
+            # A two-sided mesh that did both would shadow its own lit faces, and so lose its colour.
+            cast_shadow=mesh.link != 0,
+            receive_shadow=mesh.link == 0,
             lod="auto" if len(instance_positions) > 1 else "off",
         )
 
     def _instances(self, values: np.ndarray, link: int) -> np.ndarray:
         """Return a link's rows of a (worlds, links, ...) array, with one row for each copy that is drawn."""
         return values[:1, link] if self._shared_terrain and link == 0 else values[:, link]
-
-    def _draw_names(self, visible: bool, positions: np.ndarray) -> None:
-        if visible and not self._labels:
-            names = self._model.link_names
-            self._labels = [self._scene.add_label(f"/names/{link}", name) for link, name in enumerate(names)]
-        for link, label in enumerate(self._labels):
-            label.position = positions[link]
-            label.visible = visible

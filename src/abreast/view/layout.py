@@ -1,0 +1,82 @@
+"""A `WorldLayout` decides where on the page each world is drawn."""
+
+import math
+
+import numpy as np
+
+from abreast.model.model import Model
+from abreast.rendering.visual_model import VisualModel, box_around
+from abreast.view.layers.floor import Floor
+from abreast.view.tracking import RobotTracker
+
+NO_ROBOT = "Nothing"
+ALL_ROBOTS = "All robots"
+_SPACING = 1.6  # in diagonals of a world's bounding box
+_MIN_VIEW_OF_FLIER = 0.3  # metres across
+_SURROUNDINGS = 2.0  # The view of one robot is this many times as wide as the robot.
+
+
+class WorldLayout:
+    """This class puts the worlds on a square grid, and slides them so that the robots being followed stay in place.
+
+    The worlds move instead of the camera, because a camera that the server moved would fight with the user's mouse.
+
+    Args:
+        bounds: (2, 3), a box that holds any one of the worlds.
+        world_size: the diagonal of the largest world in metres, or 0 to draw all worlds in one place.
+
+    Attributes:
+        offsets: (worlds, 3), where each world's origin is on the page.
+        choices: what can be followed, by its label on the page.
+        followed: one of `choices`.
+    """
+
+    def __init__(self, worlds: int, bounds: np.ndarray, world_size: float) -> None:
+        self._bounds = bounds
+        self._spacing = _SPACING * world_size
+        rows, columns = np.divmod(np.arange(worlds), math.ceil(math.sqrt(worlds)))
+        self._grid = self._spacing * np.c_[rows - rows.mean(), columns - columns.mean(), np.zeros(worlds)]
+        self._tracker: RobotTracker | None = None
+        self.offsets = self._grid
+        self.choices = [NO_ROBOT]
+        self.followed = NO_ROBOT
+
+    def allow_following(self, model: Model, qpos: np.ndarray) -> None:
+        """Start to track the robots, which are at `qpos` (worlds, nq), and add the ways to follow them to `choices`."""
+        self._tracker = RobotTracker(model, qpos, _MIN_VIEW_OF_FLIER)
+        visual_model = VisualModel.of(model)
+        # Scenery would slide into the neighbouring worlds.
+        has_scenery = any(mesh.link not in visual_model.moving_links for mesh in visual_model.meshes("visual"))
+        all_robots = [ALL_ROBOTS] if len(qpos) > 1 and self._tracker.axes == [0, 1] and not has_scenery else []
+        self.choices = [*all_robots, *(f"Robot {world}" for world in range(len(qpos))), NO_ROBOT]
+
+    @property
+    def main_world(self) -> int:
+        """The world that is followed alone, or else the first."""
+        return 0 if self.followed in (NO_ROBOT, ALL_ROBOTS) else int(self.followed.split()[-1])
+
+    def view_bounds(self) -> np.ndarray:
+        """Return (2, 3), the box on the page that the camera should frame."""
+        if self._tracker is None or self.followed == NO_ROBOT:
+            return self._bounds + box_around(self._grid)
+        centre = self._tracker.bounds.mean(axis=0)
+        half_size = self._tracker.bounds - centre
+        if self.followed == ALL_ROBOTS:
+            return centre * [0, 0, 1] + half_size + box_around(self._grid)
+        return centre + _SURROUNDINGS * half_size
+
+    def advance(self, link_positions: np.ndarray, floor: Floor | None) -> None:
+        """Move the worlds and the floor for one frame, given the links' origins (worlds, links, 3) in their worlds."""
+        shift = np.zeros(3)
+        if self._tracker is not None:
+            self._tracker.advance(link_positions)
+            targets = self._tracker.targets
+            if self.followed == ALL_ROBOTS:
+                shift = -targets * [1, 1, 0]
+            elif self.followed != NO_ROBOT:
+                shift = self._tracker.bounds.mean(axis=0) - targets[self.main_world] - self._grid[self.main_world]
+        self.offsets = self._grid + shift
+        if floor is not None and self.followed == ALL_ROBOTS:
+            floor.draw_patches(self.offsets, self._grid, self._spacing)
+        elif floor is not None:
+            floor.draw(shift)

@@ -1,0 +1,53 @@
+"""This module sets up what every viewer's page has: the control panel's place, and the camera."""
+
+import math
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from abreast.rendering.camera import Camera
+
+if TYPE_CHECKING:
+    import viser
+
+FIELD_OF_VIEW = 0.8  # in radians, across the shorter side of the view
+_PANEL_WIDTH = 340  # CSS pixels
+_MAX_FIELD_OF_VIEW = 2.0
+
+
+def set_up_page(server: "viser.ViserServer", title: str) -> None:
+    """Dock the control panel beside the view, where it covers nothing, and fit the camera to the space that is left."""
+    server.gui.configure_theme(show_logo=False, show_share_button=False)
+    server.gui.set_panel_label(title)
+    server.gui.main_panel.dock_right()
+    server.gui.main_panel.set_width(_PANEL_WIDTH)
+    server.initial_camera.fov = FIELD_OF_VIEW
+    server.on_client_connect(_widen_narrow_views)
+
+
+def aim_camera(server: "viser.ViserServer", bounds: np.ndarray, azimuth: float = Camera.azimuth) -> None:
+    """Frame a box, whose corners are (2, 3), in the browsers that are open and in those that connect later."""
+    camera = Camera(azimuth, elevation=0.45, vertical_field_of_view=FIELD_OF_VIEW).framing(bounds)
+    for view in server.initial_camera, *(client.camera for client in server.get_clients().values()):
+        view.position = camera.position()
+        view.look_at = np.array(camera.target)
+
+
+def _widen_narrow_views(client: "viser.ClientHandle") -> None:
+    """A browser's field of view is vertical, so a view that is taller than it is wide would cut off the sides."""
+    fitted_aspect = 1.0
+
+    def fit(camera: "viser.CameraHandle") -> None:
+        nonlocal fitted_aspect
+        aspect = min(max(camera.image_width, 1) / max(camera.image_height, 1), 1.0)
+        if abs(aspect - fitted_aspect) > 0.01:
+            fitted_aspect = aspect
+            camera.fov = min(2 * math.atan(math.tan(FIELD_OF_VIEW / 2) / aspect), _MAX_FIELD_OF_VIEW)
+
+    client.camera.on_update(fit)
+    fit(client.camera)
+
+
+def set_value(control: "viser.GuiInputHandle", value: float | str) -> None:
+    """Change what a control of the page shows."""
+    control.value = value  # type: ignore[misc]  # viser defines the setter in a way that mypy cannot follow.
