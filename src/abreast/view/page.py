@@ -10,7 +10,8 @@ from abreast.rendering.camera import Camera
 if TYPE_CHECKING:
     import viser
 
-FIELD_OF_VIEW = 0.8  # in radians, across the shorter side of the view
+_FIELD_OF_VIEW = 0.8  # in radians, across the shorter side of the view
+MOTION_AZIMUTH = 0.5  # An arm works along x, so its motions are seen from the front.
 _PANEL_WIDTH = 340  # CSS pixels
 _MAX_FIELD_OF_VIEW = 2.0
 
@@ -21,13 +22,13 @@ def set_up_page(server: "viser.ViserServer", title: str) -> None:
     server.gui.set_panel_label(title)
     server.gui.main_panel.dock_right()
     server.gui.main_panel.set_width(_PANEL_WIDTH)
-    server.initial_camera.fov = FIELD_OF_VIEW
+    server.initial_camera.fov = _FIELD_OF_VIEW
     server.on_client_connect(_widen_narrow_views)
 
 
 def aim_camera(server: "viser.ViserServer", bounds: np.ndarray, azimuth: float = Camera.azimuth) -> None:
     """Frame a box, whose corners are (2, 3), in the browsers that are open and in those that connect later."""
-    camera = Camera(azimuth, elevation=0.45, vertical_field_of_view=FIELD_OF_VIEW).framing(bounds)
+    camera = Camera(azimuth, elevation=0.45, vertical_field_of_view=_FIELD_OF_VIEW).framing(bounds)
     for view in server.initial_camera, *(client.camera for client in server.get_clients().values()):
         view.position = camera.position()
         view.look_at = np.array(camera.target)
@@ -42,7 +43,7 @@ def _widen_narrow_views(client: "viser.ClientHandle") -> None:
         aspect = min(max(camera.image_width, 1) / max(camera.image_height, 1), 1.0)
         if abs(aspect - fitted_aspect) > 0.01:
             fitted_aspect = aspect
-            camera.fov = min(2 * math.atan(math.tan(FIELD_OF_VIEW / 2) / aspect), _MAX_FIELD_OF_VIEW)
+            camera.fov = min(2 * math.atan(math.tan(_FIELD_OF_VIEW / 2) / aspect), _MAX_FIELD_OF_VIEW)
 
     client.camera.on_update(fit)
     fit(client.camera)

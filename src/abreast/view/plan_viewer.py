@@ -17,6 +17,7 @@ from abreast.plan.goals import ConstrainedGoal, JointGoal, PoseGoal, alternative
 from abreast.plan.plan import Plan
 from abreast.plan.planner import Planner
 from abreast.plan.scene import Scene, checked_scene, hold_in
+from abreast.rendering.visual_model import box_around
 from abreast.view.layers.planning_scene import (
     OBSTACLE_COLOUR,
     ObstacleLayer,
@@ -26,7 +27,7 @@ from abreast.view.layers.planning_scene import (
     tolerating_changes,
 )
 from abreast.view.object_handle import HANDLE_PIXELS, ObjectHandle
-from abreast.view.page import set_value
+from abreast.view.page import MOTION_AZIMUTH, aim_camera, set_value
 from abreast.view.timeline import Timeline
 from abreast.view.viewer import FRAME_SECONDS, Viewer
 
@@ -96,8 +97,8 @@ class PlanViewer(Viewer):
         shows_goal.on_update(lambda _: self._show_goal_gizmos(shows_goal.value))
 
         self._show_plan()
-        self._frame_motion(self._qpos, [gizmo.position for gizmo in self._goal_gizmos.values()])
         self._show_moment()
+        self._aim_camera()
         self._animate(self._advance)
 
     def choose(self, name: str | None) -> None:
@@ -133,6 +134,15 @@ class PlanViewer(Viewer):
         )
         gizmo.on_update(self._on_goal_dragged)
         return gizmo
+
+    def _aim_camera(self) -> None:
+        """Frame the motion, the goal and the obstacles near them. The rest of a large scene would dwarf the robot."""
+        goals = (gizmo.position for gizmo in self._goal_gizmos.values())
+        motion = box_around(np.vstack([self._swept_box(self._qpos), *goals]))
+        reach = np.linalg.norm(motion[1] - motion[0])
+        centres = self._obstacles.centres(self._shown_scene)
+        nearby = [centre for centre in centres if np.linalg.norm(centre - motion.mean(axis=0)) < reach]
+        aim_camera(self.server, box_around(np.vstack([motion, *nearby])), MOTION_AZIMUTH)
 
     def _show_goal_gizmos(self, visible: bool) -> None:
         for gizmo in self._goal_gizmos.values():

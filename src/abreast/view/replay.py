@@ -8,6 +8,7 @@ from abreast.arrays import finite_number
 from abreast.model.kinematics.joint_set import Hold
 from abreast.model.model import Model, require_model
 from abreast.plan.scene import Scene, checked_scene
+from abreast.rendering.visual_model import box_around
 from abreast.view.layers.planning_scene import (
     OBSTACLE_COLOUR,
     ObstacleLayer,
@@ -18,6 +19,7 @@ from abreast.view.layers.planning_scene import (
     tolerating_changes,
 )
 from abreast.view.motion_segments import Replayable, split_into_segments
+from abreast.view.page import MOTION_AZIMUTH, aim_camera
 from abreast.view.timeline import Timeline
 from abreast.view.viewer import Viewer
 
@@ -62,13 +64,8 @@ class Replay(Viewer):
             self._timeline = Timeline(self.server.gui, "Seconds", float(self._end_times[-1]), decimals=2)
         self._show_moment()
 
-        first_scene = self._segments[0].scene
-        centres = [
-            self._obstacles.corners(name, obstacle.pose).mean(axis=0)
-            for name, obstacle in first_scene.items()
-            if name not in first_scene.attached
-        ]
-        self._frame_motion(qpos, centres)
+        centres = self._obstacles.centres(self._segments[0].scene)
+        aim_camera(self.server, box_around(np.vstack([self._swept_box(qpos), *centres])), MOTION_AZIMUTH)
         lowest_centre = min((z for _, _, z in centres), default=0.0)
         if self._floor and lowest_centre < 0:  # A table whose top is at z = 0 would flicker against the grid.
             self._floor.height = 2 * lowest_centre

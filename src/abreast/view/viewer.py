@@ -181,14 +181,15 @@ class Viewer:
             for world, qpos in enumerate(self._finite_qpos()[:_DEFAULT_WORLDS])
         ]
 
-    def _frame_motion(self, qpos: np.ndarray, points: list[np.ndarray]) -> None:
-        """Aim the camera at the robot in all rows of `qpos`, and at other points of the world, each (3,)."""
+    def _swept_box(self, qpos: np.ndarray) -> np.ndarray:
+        """Return the corners (2, 3) of a box around the robot along a motion, which is (points, nq)."""
         rows = qpos[np.linspace(0, len(qpos) - 1, _FRAMED_ROWS).astype(int)]
-        boxes = [self._visual_model.bounding_box(row) for row in rows]
-        aim_camera(self.server, box_around(np.vstack([*boxes, *points])), azimuth=0.5)
+        return box_around(np.concatenate([self._visual_model.bounding_box(row) for row in rows]))
 
     def _add_follow_list(self) -> None:
-        follow = self.server.gui.add_dropdown("Follow", self._layout.choices, self._layout.followed, order=-10)
+        follow = self.server.gui.add_dropdown(
+            "Follow", self._layout.choices, initial_value=self._layout.followed, order=-10
+        )
 
         def on_update(_: object) -> None:
             with self.lock:

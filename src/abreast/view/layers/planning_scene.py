@@ -97,6 +97,14 @@ class ObstacleLayer:
         matrix = pose.matrix()
         return corners @ matrix[:3, :3].T + matrix[:3, 3]
 
+    def centres(self, scene: Scene) -> list[np.ndarray]:
+        """Return the middle in the world of each obstacle that is drawn and is not attached."""
+        return [
+            self.corners(name, obstacle.pose).mean(axis=0)
+            for name, obstacle in scene.items()
+            if name not in scene.attached and name in self.drawn and self.drawn[name].node is not None
+        ]
+
     def _remove(self, name: str) -> None:
         drawn = self.drawn.pop(name, None)
         if drawn is not None and drawn.node is not None:
@@ -116,7 +124,13 @@ class ObstacleLayer:
                 # Through a translucent map, the faces between its voxels would show.
                 opacity = None if is_map or colour[3] == 1 else colour[3]
                 node = self._page.add_mesh_simple(
-                    next(self._paths), points, faces, color=mesh_colour(colour[:3]), flat_shading=True, opacity=opacity
+                    next(self._paths),
+                    points,
+                    faces,
+                    color=mesh_colour(colour[:3]),
+                    flat_shading=True,
+                    opacity=opacity,
+                    receive_shadow=False,
                 )
                 if self._clickable and not is_map:
                     self._record_clicks(node, name)
