@@ -1,28 +1,21 @@
 """The page, in headless Chromium."""
 
-import io
 import shutil
 import time
 
 import mujoco
 import numpy as np
 import pytest
-from PIL import Image
+from chromium import Tab, eventually
+from scipy import ndimage
 
 import abreast as ab
 
 MARKUP = "<img src=x onerror=window.injected=1>**j**"
 TOP = """<mujoco><option gravity="0 0 0"/><worldbody><body><freejoint name="j"/><geom size="0.2"/></body></worldbody>
 <actuator><motor joint="j" gear="0 0 0 0 0 1"/></actuator></mujoco>"""
-# Software WebGL takes every core that it can get. A test that reads no pixels has it draw nothing.
-NO_DRAWING = """
-for (const name of ["clear", "blitFramebuffer", "drawArrays", "drawElements", "drawArraysInstanced", "drawElementsInstanced"])
-    WebGL2RenderingContext.prototype[name] = () => {};
-"""
-FEW_FRAMES = """
-window.requestAnimationFrame = callback => setTimeout(() => callback(performance.now()), 250);
-window.cancelAnimationFrame = clearTimeout;
-"""
+BAR = '<collision><origin xyz="0 -.5 0"/><geometry><box size=".1 1 .1"/></geometry></collision>'
+GREEN = 1
 
 
 @pytest.fixture(scope="module")
@@ -38,47 +31,32 @@ def browser():
 
 
 @pytest.fixture
-def page(browser):
-    page = browser.new_page(viewport={"width": 900, "height": 700}, device_scale_factor=0.5)
-    page.add_init_script(FEW_FRAMES)
-    page.set_default_timeout(60_000)
-    page.route(lambda url: not url.startswith(("http://127.0.0.1", "blob:", "data:")), lambda route: route.abort())
-    yield page
-    page.close()
+def tab(browser):
+    tab = Tab(browser)
+    yield tab
+    tab.page.close()
 
 
-@pytest.fixture
-def panel(page):
-    """A page of which only the controls are used."""
-    page.add_init_script(NO_DRAWING)
-    return page
+def coloured(picture, channel, margin=40):
+    """The rows and columns (n, 2) of the pixels that have mostly that colour."""
+    return np.argwhere(picture[..., channel] - np.delete(picture, channel, axis=2).max(axis=2) > margin)
 
 
-def eventually(condition):
-    deadline = time.monotonic() + 60
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.1)
-
-
-def coloured(page, channel, margin=40):
-    """The rows of the scene's pixels that have mostly that colour."""
-    picture = np.asarray(Image.open(io.BytesIO(page.screenshot())).convert("RGB"), int)[:, :240]
-    return np.nonzero(picture[..., channel] - np.delete(picture, channel, axis=2).max(axis=2) > margin)[0]
-
-
-def enter(page, label, text):
-    box = (
-        page.get_by_text(label, exact=True)
-        .locator("xpath=ancestor::div[.//input][1]")
-        .locator("input:not([type=hidden])")
-        .last
+def drifting(tmp_path, gravity, size):
+    """A run whose green ball has no friction, and whose policy can only spin it."""
+    xml = f"""<mujoco><option gravity="0 0 {gravity}"/><worldbody><geom type="plane" size="0 0 1" condim="1"/>
+    <body pos="0 0 {size if gravity else 2}"><freejoint name="j"/><geom size="{size}" condim="1" rgba="0 1 0 1"/></body>
+    </worldbody><actuator><motor joint="j" gear="0 0 0 0 0 1e-6"/></actuator></mujoco>"""
+    task = ab.tasks.Task(
+        name="drift",
+        model=ab.load(mujoco.MjModel.from_xml_string(xml)),
+        observations={"state": lambda w: w.qvel},
+        rewards={"alive": ab.tasks.Reward(lambda w: 1.0)},
     )
-    box.fill(text)
-    box.press("Enter")
+    return ab.train(task, tmp_path, ppo={"samples": 64, "worlds": 2})
 
 
-def test_a_slider_moves_the_robot_and_names_stay_text(page, urdfs):
+def test_a_slider_moves_the_robot_and_names_stay_text(tab, urdfs):
     box = '<origin xyz="0 -.5 0"/><geometry><box size=".2 1 .2"/></geometry>'
     link = f'<visual>{box}<material name="m"><color rgba="0 1 0 1"/></material></visual><collision>{box}</collision>'
     path = urdfs.arm(link=link)
@@ -91,18 +69,98 @@ def test_a_slider_moves_the_robot_and_names_stay_text(page, urdfs):
     )
     with ab.Viewer(ab.load(path), port=0) as viewer:
         assert viewer.url.startswith("http://127.0.0.1:") and viewer.url in viewer._repr_html_()
-        page.goto(viewer.url)
-        eventually(lambda: len(coloured(page, 1)) > 500)
-        level = coloured(page, 1).mean()
-        enter(page, MARKUP, "-0.4")
-        eventually(lambda: viewer.qpos[0, 0] == -0.4 and len(rows := coloured(page, 1)) and rows.mean() < level - 15)
+        tab.open(viewer)
+        page, view = tab.page, tab.view_box()
+        assert view["x"] + view["width"] <= page.get_by_text("Show", exact=True).bounding_box()["x"]
+        level = coloured(picture := tab.picture(), GREEN)
+        assert len(level) > 500 and level.min() > 0 and (level.max(axis=0) < np.array(picture.shape[:2]) - 1).all()
+        tab.drag_slider(MARKUP, 0.5, 0.3)
+        eventually(lambda: viewer.qpos[0, 0] == float(tab.number(MARKUP).input_value()) < -0.3)
+        eventually(lambda: coloured(tab.picture(), GREEN)[:, 0].mean() < level[:, 0].mean() - 10)
         for label in ("Visual shapes", "Collision shapes", "Link names"):
             page.get_by_label(label).click()
-        eventually(lambda: len(coloured(page, 1)) == 0 and len(coloured(page, 0, 15)) > 1000)
+        eventually(lambda: not len(coloured(picture := tab.picture(), GREEN)) and len(coloured(picture, 0, 15)) > 500)
         assert page.get_by_text(f"{MARKUP}!", exact=True).count() and page.evaluate("window.injected") is None
 
 
-def test_the_player_pauses_resets_pushes_and_steers(panel, tmp_path):
+@pytest.mark.thorough
+def test_colours_are_those_of_a_picture(tab):
+    colours = [(0.5, 0.5, 0.5), (0.1, 0.1, 0.1), (0.9, 0.9, 0.9), (0.2, 0.4, 0.7), (0.8, 0.5, 0.2), (0.6, 0.1, 0.1)]
+    centres = np.array([[0.5 * (index % 3), 0.6 * (index // 3), 0.1] for index in range(6)])
+    model = ab.empty_model()
+    for index, colour in enumerate(colours):
+        model = model.with_object(ab.Box([0.2] * 3, ab.Pose(centres[index]), f"b{index}"), "fixed", rgba=(*colour, 1))
+    with ab.Viewer(model, port=0) as viewer:
+        tab.open(viewer)
+        shown, camera = tab.picture(), tab.camera
+        distance = np.linalg.norm(camera.position - camera.look_at)
+        same_view = ab.Camera(-0.9, 0.45, distance, tuple(camera.look_at), camera.fov)
+        rendered = ab.render(model, height=shown.shape[0], width=shown.shape[1], camera=same_view)
+        faces = centres[:, None] + 0.1 * np.array([[1, 0, 0], [0, -1, 0], [0, 0, 1]])
+        columns, rows = (tab.pixel_of(faces) * len(shown) / tab.view_box()["height"]).astype(int).T
+    errors = abs(shown[rows, columns] - rendered[rows, columns])
+    print("COLOUR", errors.mean(), errors.max())
+    assert errors.mean() < 10 and errors.max() < 30
+
+
+@pytest.mark.thorough
+def test_a_narrow_window_shows_the_whole_robot(tab, urdfs):
+    tab.page.set_viewport_size({"width": 620, "height": 700})
+    with ab.Viewer(ab.load(urdfs.arm(link=BAR)), port=0) as viewer:
+        tab.open(viewer)
+        eventually(lambda: tab.camera.fov > 1.2)
+        columns = tab.pixel_of([[0, 0, 0], [0, -1, 0]])[:, 0]
+        assert (columns > 0).all() and (columns < tab.view_box()["width"]).all()
+
+
+@pytest.mark.thorough
+def test_names_stay_apart_while_the_camera_is_dragged(tab):
+    with ab.Viewer(ab.load("humanoid"), port=0) as viewer:
+        tab.open(viewer)
+        tab.page.get_by_label("Link names").click()
+        eventually(lambda: viewer._names._nodes)
+        ((labels, _),) = viewer._names._nodes.values()
+        for _ in range(2):
+            before = tab.camera.position
+            tab.drag((30, 400), (130, 420))
+            tab.settle(10)
+            assert np.linalg.norm(tab.camera.position - before) > 1 and all(label.visible for label in labels)
+            em = np.ptp(tab.pixel_of(tab.camera.look_at + np.outer([0, labels[0].font_scene_height], [0, 0, 1]))[:, 1])
+            pixels = tab.pixel_of([label.position for label in labels])
+            sizes = em * np.array([[0.55 * len(label.text), 1] for label in labels])
+            overlaps = (abs(pixels[:, None] - pixels) < (sizes[:, None] + sizes) / 2).all(axis=2)
+            assert em > 7 and overlaps.sum() == len(labels)
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize(("gravity", "size", "followed"), [(-9.81, 0.2, 4), (0, 0.02, 1)])
+def test_the_player_follows_robots_and_frames_small_fliers(tab, tmp_path, gravity, size, followed):
+    with ab.play(drifting(tmp_path, gravity, size), worlds=4, port=0) as player:
+        env = player.runner.env
+        tab.open(player)
+        with player.lock:
+            env.qvel[:, :2] = [[8, 0], [0, 8], [-8, 0], [0, -8]]
+        eventually(lambda: abs(env.qpos[:, :2]).max() > 3)
+        tab.page.get_by_label("Pause").click()
+        eventually(lambda: player._paused.value)
+
+        def balls():
+            picture = tab.picture()
+            is_green = np.zeros(picture.shape[:2], bool)
+            is_green[tuple(coloured(picture, GREEN).T)] = True
+            return (np.bincount(ndimage.label(is_green)[0].ravel())[1:] > 150).sum()
+
+        assert balls() == followed
+        tab.select("Follow", "Robot 2")
+        eventually(lambda: player._layout.main_world == 2 and balls() == 1)
+        position = tab.camera.position
+        tab.page.get_by_label("Pause").click()
+        tab.drag((30, 400), (130, 400))  # The user can still turn the camera while the robot moves.
+        eventually(lambda: np.linalg.norm(tab.camera.position - position) > 5 * size and balls() >= 1)
+
+
+@pytest.mark.thorough
+def test_the_player_pauses_resets_pushes_and_steers(tab, tmp_path):
     task = ab.tasks.Task(
         name="spin",
         model=ab.load(mujoco.MjModel.from_xml_string(TOP)),
@@ -113,8 +171,9 @@ def test_the_player_pauses_resets_pushes_and_steers(panel, tmp_path):
     )
     with ab.play(ab.train(task, tmp_path, ppo={"samples": 64, "worlds": 2}), worlds=1, port=0) as player:
         env = player.runner.env
-        panel.goto(player.url)
-        enter(panel, "yaw", "0.01")
+        tab.open(player)
+        panel = tab.page
+        tab.enter("yaw", "0.01")
         eventually(lambda: env.memory["command"][0, 0] == np.float32(0.01))
         assert panel.get_by_text("track_velocity").count() and player.runner.rewards["total"] != 0
         panel.get_by_label("Pause").click()
@@ -128,43 +187,100 @@ def test_the_player_pauses_resets_pushes_and_steers(panel, tmp_path):
         eventually(lambda: not env.qvel.any())
 
 
-def test_dragging_an_obstacle_or_the_goal_plans_again(panel, urdfs):
-    box = '<collision><origin xyz="0 -.5 0"/><geometry><box size=".1 1 .1"/></geometry></collision>'
-    planner, scene = ab.Planner(ab.load(urdfs.arm(link=box))), ab.Scene([ab.Sphere(0.1, ab.Pose([2, 0, 0]), MARKUP)])
+def test_objects_the_goal_and_the_time_can_be_dragged(tab, urdfs):
+    planner = ab.Planner(ab.load(urdfs.arm(link=BAR)))
+    places = np.array([[0.0, -0.5, 0.5], [0.0, -0.8, 0.5]])
+    scene = ab.Scene([ab.Sphere(0.1, ab.Pose(place), f"{MARKUP}/{k}") for k, place in enumerate(places)])
     with ab.PlanViewer(planner, [0.0], [0.5], scene, timeout=0.05, port=0) as viewer:
-        panel.goto(viewer.url)
-        result = panel.locator("textarea").first
-        eventually(lambda: "2 waypoints" in result.input_value() and viewer.qpos[0, 0] > 0)
-        viewer.choose(MARKUP)
-        viewer._obstacle_gizmo.position = (
-            ab.Kinematics(planner.model).pose([0.5], "arm") @ ab.Pose([0, -0.9, 0])
-        ).position
-        viewer._on_obstacle_dragged(None)
-        eventually(lambda: f"touches {MARKUP!r}" in result.input_value())
-        viewer._goal_gizmos["arm"].wxyz = ab.Kinematics(planner.model).pose([-0.3], "arm").wxyz
-        viewer._on_goal_dragged(None)
+        tab.open(viewer)
+        result, handle = tab.page.locator("textarea").first, viewer._handle._gizmo
+        assert "2 waypoints" in result.input_value()
+
+        tab.drag_slider("Along the path", 0.2, 0.6)
+        eventually(lambda: not tab.page.get_by_label("Play").is_checked())
+        eventually(lambda: float(tab.number("Along the path").input_value()) == pytest.approx(0.6, abs=0.03))
+        assert viewer.wait(0.2) and viewer.qpos[0, 0] == pytest.approx(0.3, abs=0.03)
+
+        tab.click(tab.pixel_of(places[1]))
+        eventually(lambda: handle.visible)
+        tab.drag_handle(handle, axis=2, metres=-0.5)
+        eventually(lambda: f"touches '{MARKUP}/" in result.input_value())
+        eventually(lambda: handle.position[2] < 0.05 and viewer.wait(0.2))
+        moves = [shape.pose.position for shape in scene.values()] - places
+        np.testing.assert_allclose(moves, [[0, 0, -0.5]] * 2, atol=0.02)
+        np.testing.assert_allclose(*moves, atol=1e-9)
+        tab.click((20, 20))
+        eventually(lambda: not handle.visible)
+
+        for name in list(scene):
+            scene.remove(name)
         eventually(lambda: viewer.plan.solved)
-        assert viewer.plan.path[-1] == pytest.approx(-0.3, abs=0.01) and panel.evaluate("window.injected") is None
+        tab.drag_handle(viewer._goal_gizmos["arm"], axis=1, metres=0.2)  # The hinge cannot go there.
+        eventually(lambda: "Not solved" in result.input_value())
+        tab.page.get_by_label("Goal handle").click()
+        eventually(lambda: not viewer._goal_gizmos["arm"].visible)
+        assert tab.page.evaluate("window.injected") is None
 
 
-def test_contacts_are_drawn_with_their_forces(page):
+@pytest.mark.thorough
+def test_a_replay_pauses_where_it_is_dragged_to_and_plays_on_from_there(tab):
+    model = ab.load("hopper")
+    with ab.Replay(model, ([0.0, 1000.0], np.outer([0.0, 1.0], np.ones(model.nq))), port=0) as replay:
+        tab.open(replay)
+        play = tab.page.get_by_label("Play")
+        for start, end in (0.1, 0.7), (0.4, 0.4):  # a drag, and a click
+            tab.drag_slider("Seconds", start, end)
+            eventually(lambda: not play.is_checked())
+            eventually(lambda: float(tab.number("Seconds").input_value()) == pytest.approx(1000 * replay.qpos[0, 0]))
+            paused_at = replay.qpos[0, 0]
+            assert paused_at == pytest.approx(end, abs=0.03) and replay.wait(0.3) and replay.qpos[0, 0] == paused_at
+            play.click()
+            eventually(lambda: paused_at < replay.qpos[0, 0] < paused_at + 0.1)
+
+
+@pytest.mark.thorough
+def test_maps_and_clouds_appear_and_go_when_python_changes_them(tab, urdfs, rng):
+    grid, points = ab.VoxelMap(0.05), rng.uniform(-0.1, 0.1, (2000, 3))
+    scene = ab.Scene([grid])
+    with ab.Replay(ab.load(urdfs.arm(link=BAR)), ([0.0], [[0.0]]), scene, port=0) as replay:
+        tab.open(replay)
+
+        def is_blue_at(point):
+            column, row = (tab.pixel_of(point) / 2).astype(int)
+            red, _, blue = tab.picture()[row, column]
+            return blue > red + 20
+
+        first, second = [0, -0.2, 0.25], [0, -0.8, 0.25]
+        assert not is_blue_at(first) and not is_blue_at(second)
+        grid.occupy(points + first)
+        scene.add(ab.PointCloud(points + second, name="cloud"))
+        eventually(lambda: is_blue_at(first) and is_blue_at(second))
+        grid.clear()
+        scene.remove("cloud")
+        eventually(lambda: not is_blue_at(first) and not is_blue_at(second))
+
+
+@pytest.mark.thorough
+def test_contacts_are_drawn_with_their_forces(tab):
     model = ab.empty_model().with_object(ab.Sphere(0.1, ab.Pose([0, 0, 0.1])), rgba=(0, 0, 1, 0.2))
     sim = ab.Sim(model)
     sim.step(200)
     with ab.Viewer(sim, port=0) as viewer:
-        page.goto(viewer.url)
-        page.get_by_label("Contacts and forces").click()
-        eventually(lambda: len(coloured(page, 0)) > 5)
+        tab.open(viewer)
+        tab.page.get_by_label("Contacts and forces").click()
+        eventually(lambda: len(coloured(tab.picture(), 0)) > 5)
         np.testing.assert_allclose(
             viewer._overlays["contacts"].segments, [[[0, 0, 0], [0, 0, viewer._model_size / 2]]], atol=1e-3
         )
 
 
-def test_what_a_camera_sees_is_drawn(panel):
+@pytest.mark.thorough
+def test_what_a_camera_sees_is_drawn(tab):
     camera = ab.RayCamera("base", ab.Pose(wxyz=[1, 0, 1, 0]), width=16, height=16, field_of_view=0.6, colour=True)
     sim = ab.Sim(ab.load("hexarotor"), sensors={"down": camera})
     with ab.Viewer(sim, port=0) as viewer:
-        panel.goto(viewer.url)
+        tab.open(viewer)
+        panel = tab.page
         eventually(lambda: panel.get_by_text("down: depth").count() and panel.get_by_text("down: colour").count())
         assert (
             viewer._overlays["sensors"].points["down"].shape == (256, 3)

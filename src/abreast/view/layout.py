@@ -12,8 +12,9 @@ from abreast.view.tracking import RobotTracker
 NO_ROBOT = "Nothing"
 ALL_ROBOTS = "All robots"
 _SPACING = 1.6  # in diagonals of a world's bounding box
-_MIN_VIEW_OF_FLIER = 0.3  # metres across
-_SURROUNDINGS = 2.0  # The view of one robot is this many times as wide as the robot.
+# The view of one robot holds its world, but is no narrower and no wider than this many times the robot.
+_MIN_SURROUNDINGS = 2.0
+_MAX_SURROUNDINGS = 6.0
 
 
 class WorldLayout:
@@ -23,7 +24,8 @@ class WorldLayout:
 
     Args:
         bounds: (2, 3), a box that holds any one of the worlds.
-        world_size: the diagonal of the largest world in metres, or 0 to draw all worlds in one place.
+        world_size: the diagonal of the largest world, in metres.
+        in_one_place: whether the worlds are drawn on top of each other, instead of on a grid.
 
     Attributes:
         offsets: (worlds, 3), where each world's origin is on the page.
@@ -31,9 +33,10 @@ class WorldLayout:
         followed: one of `choices`.
     """
 
-    def __init__(self, worlds: int, bounds: np.ndarray, world_size: float) -> None:
+    def __init__(self, worlds: int, bounds: np.ndarray, world_size: float, in_one_place: bool) -> None:
         self._bounds = bounds
-        self._spacing = _SPACING * world_size
+        self._world_size = world_size
+        self._spacing = 0.0 if in_one_place else _SPACING * world_size
         rows, columns = np.divmod(np.arange(worlds), math.ceil(math.sqrt(worlds)))
         self._grid = self._spacing * np.c_[rows - rows.mean(), columns - columns.mean(), np.zeros(worlds)]
         self._tracker: RobotTracker | None = None
@@ -43,7 +46,7 @@ class WorldLayout:
 
     def allow_following(self, model: Model, qpos: np.ndarray) -> None:
         """Start to track the robots, which are at `qpos` (worlds, nq), and add the ways to follow them to `choices`."""
-        self._tracker = RobotTracker(model, qpos, _MIN_VIEW_OF_FLIER)
+        self._tracker = RobotTracker(model, qpos)
         visual_model = VisualModel.of(model)
         # Scenery would slide into the neighbouring worlds.
         has_scenery = any(mesh.link not in visual_model.moving_links for mesh in visual_model.meshes("visual"))
@@ -63,7 +66,8 @@ class WorldLayout:
         half_size = self._tracker.bounds - centre
         if self.followed == ALL_ROBOTS:
             return centre * [0, 0, 1] + half_size + box_around(self._grid)
-        return centre + _SURROUNDINGS * half_size
+        world_in_robots = self._world_size / max(2 * float(np.linalg.norm(half_size[1])), 1e-3)
+        return centre + np.clip(world_in_robots, _MIN_SURROUNDINGS, _MAX_SURROUNDINGS) * half_size
 
     def advance(self, link_positions: np.ndarray, floor: Floor | None) -> None:
         """Move the worlds and the floor for one frame, given the links' origins (worlds, links, 3) in their worlds."""

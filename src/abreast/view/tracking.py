@@ -12,7 +12,7 @@ _GAIN = 0.3  # the share of the way to the robot that a target moves in each fra
 _MAX_LAG = 0.2  # in diagonals of the view. It keeps up with a fast drone, and with a reset far away.
 
 
-def flies(model: Model) -> bool:
+def _flies(model: Model) -> bool:
     """Return whether the model is an aircraft, or floats without gravity."""
     mj_model = model.source.compiled
     return "airframe" in extended_kinds(mj_model) or not mj_model.opt.gravity.any()
@@ -39,14 +39,14 @@ class RobotTracker:
         axes: the axes along which the targets move.
     """
 
-    def __init__(self, model: Model, qpos: np.ndarray, min_view_of_flier: float) -> None:
+    def __init__(self, model: Model, qpos: np.ndarray, min_view_of_flier: float = 0.0) -> None:
         self._visual_model = VisualModel.of(model)
         self.bounds = self._visual_model.bounding_box(qpos[0], moving_only=True)
-        if flies(model):
+        if _flies(model):
             padding = max(0.0, (min_view_of_flier - np.ptp(self.bounds, axis=0).max()) / 2)
             self.bounds = self.bounds + np.array([[-padding], [padding]])
         # On flat ground, following z would make the picture bob with the gait.
-        self.axes = [0, 1, 2] if flies(model) or model.source.compiled.nhfield else [0, 1]
+        self.axes = [0, 1, 2] if _flies(model) or model.source.compiled.nhfield else [0, 1]
         self._max_lag = _MAX_LAG * float(np.linalg.norm(self.bounds[1] - self.bounds[0]))
         self.targets = np.tile(self.bounds.mean(axis=0), (len(qpos), 1))
         self.targets[:, self.axes] = self._centres(self._visual_model.link_poses(qpos).position)

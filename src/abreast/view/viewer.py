@@ -83,7 +83,7 @@ class Viewer:
         self._model_size = max(*map(_diagonal, boxes), 0.05)
         # A task spreads its robots over a terrain, so its worlds can be drawn in one place, on one copy of the terrain.
         shared_terrain = isinstance(source, TaskEnv) and bool(self.model.source.compiled.nhfield)
-        self._layout = WorldLayout(self.worlds, bounds, 0.0 if shared_terrain else self._model_size)
+        self._layout = WorldLayout(self.worlds, bounds, self._model_size, shared_terrain)
         can_follow = not isinstance(source, Model) and roams(self.model)
         if can_follow:
             self._layout.allow_following(self.model, self._finite_qpos())
