@@ -41,6 +41,7 @@ class Tab:
     """One browser tab. `page` is Playwright's, and positions on it are in CSS pixels."""
 
     def __init__(self, browser, width=800, height=480, scale=0.5):
+        self._scale = scale
         self.page = browser.new_page(viewport={"width": width, "height": height}, device_scale_factor=scale)
         self.page.add_init_script(FRUGAL_DRAWING)
         self.page.set_default_timeout(90_000)
@@ -50,7 +51,7 @@ class Tab:
 
     def open(self, viewer):
         self.viewer = viewer
-        self.page.goto(viewer.url)
+        self.page.goto(f"{viewer.url}/?fixedDpr={self._scale}")
         # The notice about software rendering would cover the view.
         self.page.add_style_tag(content=".mantine-Notifications-root { display: none }")
         self.page.get_by_label("Link names").wait_for()
@@ -124,5 +125,7 @@ class Tab:
 
     def drag_slider(self, label, start, end):
         """Drags a slider between two fractions of its length."""
-        box = self.row(label).locator(".mantine-Slider-track").bounding_box()
+        track = self.row(label).locator(".mantine-Slider-track")
+        track.scroll_into_view_if_needed()
+        box = track.bounding_box()
         self.drag(*((box["x"] + fraction * box["width"], box["y"] + box["height"] / 2) for fraction in (start, end)))
