@@ -47,13 +47,14 @@ def put_cube_in_hand(sim, mpc):
     mpc.reset()
 
 
-def turn(seconds, seed=0, contact="soft"):
-    """Turn the cube to goals that are each a quarter turn from the last. A dropped cube is put back.
+def turn(seconds, seed=0, contact="soft", sim_contact="soft"):
+    """Turn the cube to goals that are each a quarter turn from the last. A dropped cube starts anew.
 
+    `contact` is the contact model of the controller's rollouts, and `sim_contact` is that of the hand it controls.
     Return the model, qpos after each plan, the last goal, the counts of goals and drops, and the seconds per plan.
     """
     rng = np.random.default_rng(seed)
-    sim = ab.Sim(hand_with_cube(0.004))
+    sim = ab.Sim(hand_with_cube(0.004), contact=sim_contact)
     mpc = ab.MPC(
         hand_with_cube(0.01),
         cost,
@@ -77,6 +78,7 @@ def turn(seconds, seed=0, contact="soft"):
         if sim.qpos[0, CUBE_HEIGHT] < -0.1:
             drops += 1
             put_cube_in_hand(sim, mpc)
+            goal = quarter_turn(rng)  # The reset also restarts the noise, so the same goal could repeat the same drop.
         cube = Rotation.from_quat(sim.qpos[0, CUBE_WXYZ], scalar_first=True)
         if (cube * goal.inv()).magnitude() < TOLERANCE:
             goals_reached += 1

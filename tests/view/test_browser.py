@@ -268,7 +268,7 @@ def test_contacts_are_drawn_with_their_forces(tab):
     with ab.Viewer(sim, port=0) as viewer:
         tab.open(viewer)
         tab.page.get_by_label("Contacts and forces").click()
-        eventually(lambda: len(coloured(tab.picture(), 0)) > 5)
+        eventually(lambda: len(viewer._overlays["contacts"].segments) and len(coloured(tab.picture(), 0)) > 5)
         np.testing.assert_allclose(
             viewer._overlays["contacts"].segments, [[[0, 0, 0], [0, 0, viewer._model_size / 2]]], atol=1e-3
         )

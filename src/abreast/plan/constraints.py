@@ -10,14 +10,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 import abreast.kernel as K
-from abreast.arrays import finite_array, finite_number, finite_vector, positive_number
+from abreast.arrays import at_most_pi, finite_array, finite_number, finite_vector, positive_number
 from abreast.errors import AbreastError
 from abreast.geometry.spatial import Transform
 from abreast.model.kinematics.forward_kinematics import Frames
 from abreast.model.kinematics.joint_set import JointSet
 
 
-class Parameters(Protocol):
+class ConstraintParameters(Protocol):
     """The numbers that were given to a constraint at run time."""
 
     def __getitem__(self, k: int, /) -> K.Scalar: ...
@@ -32,7 +32,7 @@ class TracedConfiguration:
     """
 
     def __init__(
-        self, joints: JointSet, held: Sequence[K.Scalar], q: Sequence[K.Scalar], parameters: Parameters = ()
+        self, joints: JointSet, held: Sequence[K.Scalar], q: Sequence[K.Scalar], parameters: ConstraintParameters = ()
     ) -> None:
         self.parameters = parameters
         self.q = K.Vector(q)
@@ -110,7 +110,7 @@ class Upright(Constraint):
     tool: str | None = None
 
     def __post_init__(self) -> None:
-        positive_number("upright", self.max_tilt)
+        at_most_pi("upright", positive_number("upright", self.max_tilt))
 
 
 @dataclass(frozen=True, eq=False)

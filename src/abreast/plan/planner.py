@@ -37,7 +37,7 @@ from abreast.plan.plan import Plan
 from abreast.plan.pose_constraints import AnchoredConstraint, upright_constraint, with_state_constraints
 from abreast.plan.query import PlanningQuery
 from abreast.plan.roadmap.roadmap import Roadmap, RoadmapPlanner
-from abreast.plan.sampling.buffers import INVALID_ENDS, LIMIT_TOLERANCE
+from abreast.plan.sampling.buffers import LIMIT_TOLERANCE
 from abreast.plan.sampling.constrained.path_finder import ConstrainedPaths
 from abreast.plan.sampling.path_finder import Queries
 from abreast.plan.scene import Scene, hold_in
@@ -164,7 +164,7 @@ class Planner:
         return self._kinematics(query.hold).pose(self._checked_states("start", query.start, single=True), link)
 
     def _with_constraints(self, query: PlanningQuery, constraints: Sequence[Constraint]) -> PlanningQuery:
-        added = with_state_constraints(constraints, functools.partial(self._start_pose, query))
+        added = with_state_constraints(constraints, functools.partial(self._start_pose, query), query.scene)
         return query._replace(constraints=query.constraints + added)
 
     def _with_path_constraints(self, query: PlanningQuery, constraints: Sequence[Constraint]) -> PlanningQuery:
@@ -185,14 +185,8 @@ class Planner:
     def _plan_with_contacts(self, query: PlanningQuery) -> Plan:
         """Plans a query in which links may touch at the start, and a held object may rest at either end."""
         paths = self._paths
-        # Mostly nothing touches, and checking first would slow a quick plan.
-        if type(query.goal) is JointGoal and not self._wheels:
-            self._collisions.excuse(_NO_PAIRS)
-            rows = paths.goals.ends(query)
-            assert not isinstance(rows, str)
-            status, rows = paths.run_search(query, rows, time.perf_counter() + query.timeout)
-            if status != INVALID_ENDS:
-                return paths.outcome(paths.single, 0, rows, status, query.timeout)
+        if type(query.goal) is JointGoal and not self._wheels and (plan := paths.search_excusing(query)) is not None:
+            return plan
         ends = paths.lifted_ends(query, self._lift_off(query), start_may_rest=True)
         if isinstance(ends, str):
             return paths.failed(ends)
@@ -320,7 +314,7 @@ class Planner:
             upright, retreat, approach: each adds the constraint of that name.
             tool: the link that those three are about, unless they name one. By default it is the goal's.
             costs: traced functions of one moment. Their means are added to the logarithm of the duration.
-            seeds: how many routes are optimised. With none, the trajectory stops at each waypoint.
+            seeds: how many first guesses are optimised. With none, the trajectory stops at each waypoint.
         """
         limits = limits_with(limits, max_velocity, max_acceleration, max_jerk, max_torque, speed_scale)
 
@@ -554,12 +548,9 @@ class Planner:
         points = finite_array("points", points)
         if points.shape[1:] != (3,):
             raise AbreastError(f"near_robot() takes points of shape (n, 3), not {points.shape}.")
-        probe = Scene([Sphere(finite_number("padding", padding, 0) + getattr(scene, "margin", 0.0))])
-        if isinstance(scene, Scene):
-            for name, link in scene.attached.items():
-                probe.attach(scene[name], link)
+        probe = Sphere(finite_number("padding", padding, 0))
         with self._lock:
-            self._collisions.load(probe, hold_in(scene, hold, self._joints))
+            self._collisions.load_probe(probe, scene, hold_in(scene, hold, self._joints))
             state = self._checked_states("q", q, single=True).astype(np.float32)
             return self._collisions.ask("points_on_robot", points, state)[:, 0] >= 0
 

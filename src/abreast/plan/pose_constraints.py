@@ -7,11 +7,12 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
-from abreast.arrays import finite_array, finite_vector, positive_number
+from abreast.arrays import at_most_pi, finite_array, finite_vector, positive_number
 from abreast.errors import AbreastError
 from abreast.geometry.pose import Pose
 from abreast.plan.constraints import Constraint, StateConstraint
 from abreast.plan.pose_regions import Axis, ball_extents, box_extent, pose_region, rotation_extents, unit_axis, z_along
+from abreast.plan.scene import Scene
 
 StartPose = Callable[[str], Pose]  # It gives the pose of a link or site at the start of the motion.
 
@@ -19,8 +20,8 @@ StartPose = Callable[[str], Pose]  # It gives the pose of a link or site at the 
 class AnchoredConstraint(Constraint):
     """A constraint that may take its target from where the robot starts."""
 
-    def as_state_constraints(self, start_pose: StartPose) -> list[StateConstraint]:
-        """Returns the same constraint as functions, with whatever was left out taken from the start."""
+    def as_state_constraints(self, start_pose: StartPose, scene: Scene | None = None) -> list[StateConstraint]:
+        """Returns the same constraint as functions, with whatever was left out taken from the start and the scene."""
         raise NotImplementedError
 
 
@@ -36,7 +37,7 @@ class PoseConstraint(AnchoredConstraint):
     def __str__(self) -> str:
         return f"{type(self).__name__}({self.tool})"
 
-    def as_state_constraints(self, start_pose: StartPose) -> list[StateConstraint]:
+    def as_state_constraints(self, start_pose: StartPose, scene: Scene | None = None) -> list[StateConstraint]:
         return [self.as_state_constraint(start_pose)]
 
     def as_state_constraint(self, start_pose: StartPose) -> StateConstraint:
@@ -102,7 +103,8 @@ class FixedOrientation(PoseConstraint):
     tolerance: float = 1e-2
 
     def as_state_constraint(self, start_pose: StartPose) -> StateConstraint:
-        extents = rotation_extents(positive_number("tolerance", self.tolerance), self.free_axis is not None)
+        radians = at_most_pi("tolerance", positive_number("tolerance", self.tolerance))
+        extents = rotation_extents(radians, self.free_axis is not None)
         wxyz = start_pose(self.tool).wxyz if self.wxyz is None else finite_vector("wxyz", self.wxyz, 4)
         offset = free_axis_frame(self.free_axis)
         return pose_region(str(self), self.tool, extents, Pose(wxyz=wxyz) @ offset, offset)
@@ -129,6 +131,7 @@ class RelativePose(PoseConstraint):
         if tolerance.shape != (2,) or tolerance.min() <= 0:
             raise AbreastError(f"tolerance is metres and radians, each above zero, not {self.tolerance!r}.")
         metres, radians = tolerance.tolist()
+        at_most_pi("tolerance[1]", radians)
         extents = ball_extents("position", "distance", metres) + rotation_extents(radians, self.free_axis is not None)
         pose = start_pose(self.reference).inverse() @ start_pose(self.tool) if self.pose is None else self.pose
         offset = free_axis_frame(self.free_axis)
@@ -146,12 +149,14 @@ def upright_constraint(tool: str, max_tilt: float, start_pose: Pose) -> StateCon
     return pose_region(f"Upright({tool})", tool, rotation_extents(max_tilt, True), start_pose @ offset, offset)
 
 
-def with_state_constraints(constraints: Sequence[Constraint], start_pose: StartPose) -> tuple[Constraint, ...]:
+def with_state_constraints(
+    constraints: Sequence[Constraint], start_pose: StartPose, scene: Scene | None
+) -> tuple[Constraint, ...]:
     """Returns the constraints, with each `AnchoredConstraint` replaced by the state constraints that it stands for."""
     for each in constraints:
         if isinstance(each, StateConstraint) and np.ndim(each.parameters) != 1:
             raise AbreastError(f"The parameters of {each} must be a flat list of numbers.")
     converted: list[Constraint] = []
     for each in constraints:
-        converted += each.as_state_constraints(start_pose) if isinstance(each, AnchoredConstraint) else [each]
+        converted += each.as_state_constraints(start_pose, scene) if isinstance(each, AnchoredConstraint) else [each]
     return tuple(converted)

@@ -14,11 +14,12 @@ from abreast.geometry.manifold.features import Feature, supporting_feature, with
 from abreast.geometry.manifold.penetration import deepest_contact
 from abreast.geometry.manifold.primitives import ContactPoint, PlacedPrimitive, any_tangent
 from abreast.geometry.vector import Mat3, Vec3, Z, choose, chosen
-from abreast.kernel import Condition, Scalar
+from abreast.kernel import Condition, Integer, Scalar
 
 _SNAP_COSINE = 0.9995  # An exact normal is tried only if it is this near to the one that the search found.
 _SNAP_DISTANCE = 0.01  # The same holds for a point, with this share of the smaller shape's radius.
 _MISSED_SHARE = 0.25  # The deepest point joins a patch whose corners all miss this share of its depth.
+_LIFTED_SHARE = 0.5  # A corner keeps its place in a patch until it is clear by this share of the depth.
 
 
 def convex_convex(a: PlacedConvex, b: PlacedConvex, margin: Scalar, patches: bool) -> list[ContactPoint]:
@@ -67,12 +68,12 @@ def plane_convex(plane: PlacedPrimitive, shape: PlacedConvex, margin: Scalar, pa
             with K.when(feature.is_flat(-normal)):
                 frame = _frame_at(deepest.on_a, normal, shape)
                 outline = Outline(centred, feature, frame, -1.0)
-                patch = Patch(far)
+                patch = _patch_around(deepest, far)
                 for k in K.loop(K.lane_max(outline.count)):
                     patch.offer(outline.corner(k), outline.height(outline.corner(k)), k < outline.count)
                 corners = _corners(patch, deepest, far, rounding(shape.radius))
                 flat = [CoreContact(gap, frame.axes.apply(position, frame.origin), normal) for position, gap in corners]
-                manifold.value = chosen(corners[1].gap < math.inf, flat, manifold.value)
+                manifold.value = chosen(_touching(corners, far) > 1, flat, manifold.value)
     contacts = [_contact(core._replace(normal=normal), 0.0, shape.ball, far) for core in manifold.value]
     return [contact._replace(point=contact.point + shape.centre) for contact in contacts]
 
@@ -122,11 +123,18 @@ def _snapped(a: PlacedConvex, b: PlacedConvex, features: tuple[Feature, Feature]
             crossing = on_a + u * to_crossing.dot(on_b - on_a)
             at_crossing = do_cross & ((crossing - found.on_a).norm() < _SNAP_DISTANCE * b.radius)
             point = choose(at_crossing, crossing, found.on_a)
-            point = choose(at_point_of_a, on_a, choose(at_point_of_b, on_b - normal * gap, point))
+            # A wide, gently curved shape hides in its rounding whether its support point is over the face at all.
+            is_over_face = _is_in_box(b, on_a + normal * gap, _SNAP_DISTANCE * b.radius)
+            point = choose(at_point_of_a & is_over_face, on_a, choose(at_point_of_b, on_b - normal * gap, point))
             is_good = gap >= found.distance - rounding(a.radius + b.radius)
             contact.value = chosen(is_good, CoreContact(gap, point, normal), found)
             is_rough.value = K.logical_not(is_good)
     return contact.value
+
+
+def _is_in_box(shape: PlacedConvex, point: Vec3, slack: Scalar) -> Condition:
+    x, y, z = Vec3(*map(K.absolute, shape.axes.apply_transposed(point - shape.centre))) - shape.half
+    return (x <= slack) & (y <= slack) & (z <= slack)
 
 
 def _frame_at(origin: Vec3, normal: Vec3, shape: PlacedConvex) -> ContactFrame:
@@ -154,20 +162,31 @@ def _clipped(
     are_parallel = K.absolute(along.cross(above.u.unit(Z)).z) < FLAT_SINE
     curvature = K.where(are_segments, 0.5 / (of_a.edge.radius + of_b.edge.radius + error), 0.0)
 
-    patch = Patch(far)
+    patch = _patch_around(deepest, far)
     has_inside = K.logical_not(below.is_segment) | (are_segments & are_parallel)
     for outline, other, wanted in ((above, below, has_inside), (below, above, K.logical_not(above.is_segment))):
         for point, exists in outline.edges_within(other, wanted, 2.0 * error):
             aside = along.cross(point - below.centre).z
             patch.offer(point, above.height(point) - below.height(point) + curvature * aside * aside, exists)
     corners = _corners(patch, deepest, far, error)
+    touching = _touching(corners, far)
     # Two faces that meet only along a line are not flush, so neither has a claim to the normal.
-    normal = choose(face_a & face_b & (corners[2].gap == math.inf), deepest.normal, normal)
-    contacts = [
-        CoreContact(gap, frame.axes.apply(position._replace(z=below.height(position)), frame.origin), normal)
-        for position, gap in corners
-    ]
-    return chosen(corners[1].gap < math.inf, contacts, _alone(deepest, PATCH_CORNERS))
+    normal = choose(face_a & face_b & (touching < 3), deepest.normal, normal)
+    contacts = []
+    for position, gap in corners:
+        # The smaller shape places the point, since a wide face may be uneven by more than that shape's size.
+        on_a = position._replace(z=above.height(position) - K.clip(gap, high=far))
+        contacts.append(CoreContact(gap, frame.axes.apply(on_a, frame.origin), normal))
+    return chosen(touching > 1, contacts, _alone(deepest, PATCH_CORNERS))
+
+
+def _patch_around(deepest: CoreContact, far: Scalar) -> Patch:
+    """Returns an empty patch. Were a corner replaced as soon as it lifts, a body with a light corner would rattle."""
+    return Patch(far + _LIFTED_SHARE * (far - deepest.distance))
+
+
+def _touching(corners: list[PatchPoint], far: Scalar) -> Integer:
+    return sum(K.where(corner.gap <= far, 1, 0) for corner in corners)
 
 
 def _corners(patch: Patch, deepest: CoreContact, far: Scalar, error: Scalar) -> list[PatchPoint]:
@@ -175,7 +194,8 @@ def _corners(patch: Patch, deepest: CoreContact, far: Scalar, error: Scalar) -> 
     is_missed = patch.least_gap.value - deepest.distance > _MISSED_SHARE * (far - deepest.distance) + error
     patch.offer(Vec3(), deepest.distance, is_missed)
     corners = patch.corners(8.0 * error)
-    # The deepest point need not be a corner. Moving all the gaps alike makes up for that without a jump in the forces.
+    # The deepest point need not be a corner, and a face may be uneven. Moving all the gaps alike makes up for both
+    # without a jump in the forces.
     excess = functools.reduce(K.minimum, (corner.gap for corner in corners)) - deepest.distance
     shift = K.where(excess < math.inf, excess - K.clip(excess, -error, error), 0.0)
     return [corner._replace(gap=corner.gap - shift) for corner in corners]

@@ -1,6 +1,7 @@
 """A robot and a scene on a device, and the queries that can be made of many states at once."""
 
 import contextlib
+import copy
 import math
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
@@ -32,6 +33,7 @@ from abreast.plan.collision.tables import (
     CollisionTables,
     MirroredArray,
 )
+from abreast.plan.obstacles import Obstacle
 from abreast.plan.scene import Scene, checked_scene
 
 _ROUNDING = 3e-6  # the error of a distance, for each metre that the robot and the scene reach from the origin
@@ -76,6 +78,7 @@ class CollisionWorld:
         self._robot_changes: RobotChanges | None = None
         self._spheres: SphereApproximation | None = None
         self._pair_maps: dict[frozenset[int], PairMap | None] = {}
+        self._kept_tables: dict[bool, tuple[tuple[AttachedObject, ...], RobotTables]] = {}
         self._hold: Hold = {}
         queries = {
             "colliding_pairs": self._colliding_pairs,
@@ -160,10 +163,30 @@ class CollisionWorld:
 
     def load(self, scene: Scene | None, hold: Hold) -> None:
         """Brings the tables up to date with a scene and the held joints. It copies only what has changed."""
-        scene = checked_scene(scene)
+        self._load_packed(checked_scene(scene).packed(), hold)
+
+    def load_probe(self, probe: Obstacle, scene: Scene | None, hold: Hold) -> None:
+        """Loads a scene's attached objects and margin, with one obstacle in place of all the others.
+
+        The robot's tables are kept if they have those objects, since a camera alternates with queries in the scene.
+        """
+        alone = copy.copy(checked_scene(scene))
+        attached = alone.attached
+        for name in list(alone):
+            if name in attached:
+                alone.allow(name, [])
+            else:
+                alone.remove(name)
+        alone.add(probe)
+        packed = alone.packed()
+        loaded = self._robot_changes
+        if loaded and loaded.held_shapes == packed.robot_changes.held_shapes:
+            packed = packed._replace(robot_changes=loaded)
+        self._load_packed(packed, hold)
+
+    def _load_packed(self, packed: PackedScene, hold: Hold) -> None:
         if hold is not None or self._hold is not None:
             self._load_hold(hold)
-        packed = scene.packed()
         if packed is not self._scene:
             self._scene = None
             if packed.robot_changes != self._robot_changes:
@@ -194,29 +217,21 @@ class CollisionWorld:
         """Rebuilds the robot's tables, for the scene's attached objects and allowances."""
         attachments, allowances = packed.robot_changes
         tree = self._model.tree
-        parts = list(parts_of(self._model))
         touching = {attachment.name: attachment.touching for attachment in attachments}
-        for attachment in attachments:
-            parts += attached_parts(tree, attachment.name, attachment.link, attachment.obstacle)
         known = [*self._model.link_names, *touching]
         for name in sorted(frozenset().union(*allowances, *touching.values())):
             if name not in known and name not in packed.names:
                 raise unknown_name("link or attached object", name, known)
 
-        def tested(a: RobotPart, b: RobotPart) -> bool:
-            if a.attached or b.attached:
-                return not any(x.attached and y.name in touching[x.name] for x, y in ((a, b), (b, a)))
-            return frozenset((a.name, b.name)) not in self._exemptions.always
-
         self._robot_changes = None
-        robot = RobotTables(self.joints, parts, tested, self._pair_maps)
+        robot = self._robot_tables(attachments)
         if robot.counts["clusters"] > MAX_CLUSTERS:
             raise AbreastError(
                 f"Planning takes {MAX_CLUSTERS} moving links and fixed shapes at most. Merge some shapes."
             )
         # Each allowance comes a second time, for an obstacle that the attached objects may touch too.
         # A fixed link's visual shapes are in the arm's way, but may stand on anything.
-        standing = {part.name for part in parts if part.visual and not tree.weld_roots[part.link]}
+        standing = {part.name for part in robot.parts if part.visual and not tree.weld_roots[part.link]}
         allowed = [
             [part.name in links or part.name in standing or (part.attached and relaxed) for part in robot.parts]
             for relaxed in (False, True)
@@ -235,6 +250,25 @@ class CollisionWorld:
             self._header.host[0, getattr(HEADER, name)] = value
         self._allocate(packed)
         self._robot_changes = packed.robot_changes
+
+    def _robot_tables(self, attachments: tuple[AttachedObject, ...]) -> RobotTables:
+        """Returns the tables. Picking alternates between an empty hand and a full one, so one of each is kept."""
+        kept = self._kept_tables.get(bool(attachments))
+        if kept and kept[0] == attachments:
+            return kept[1]
+        parts = list(parts_of(self._model))
+        touching = {attachment.name: attachment.touching for attachment in attachments}
+        for attachment in attachments:
+            parts += attached_parts(self._model.tree, attachment.name, attachment.link, attachment.obstacle)
+
+        def tested(a: RobotPart, b: RobotPart) -> bool:
+            if a.attached or b.attached:
+                return not any(x.attached and y.name in touching[x.name] for x, y in ((a, b), (b, a)))
+            return frozenset((a.name, b.name)) not in self._exemptions.always
+
+        tables = RobotTables(self.joints, parts, tested, self._pair_maps)
+        self._kept_tables[bool(attachments)] = attachments, tables
+        return tables
 
     def _load_pairs(self) -> None:
         """Loads the pairs of parts, and notes the rows that a query can excuse."""

@@ -26,6 +26,7 @@ _BATCH_WORK = 100_000
 # The optimiser's seeds need not be certified, so their searches are coarse and short.
 _SEED_WORK = 15_000
 _SEED_RESOLUTION = 0.3
+_SEED_PASSES = 3  # of the simplifier: one of each kind. The optimiser does the rest.
 _SEED_STRIDES = 1_000_003, 8191  # between the random seeds of two queries, and of two attempts
 
 
@@ -54,7 +55,7 @@ class Queries:
     @functools.cached_property
     def seed_searches(self) -> SearchLauncher:
         """The launcher for the coarse searches that seed the trajectory optimiser."""
-        return SearchLauncher(self._collisions, _SEED_RESOLUTION, _BATCH_SLOTS, _BATCH_NODES)
+        return SearchLauncher(self._collisions, _SEED_RESOLUTION, _BATCH_SLOTS, _BATCH_NODES, _SEED_PASSES)
 
     def excuse_at(self, start: np.ndarray) -> frozenset[LinkPair]:
         """Leaves out of this query the excusable pairs of links that touch at its start, and returns them."""
@@ -63,13 +64,34 @@ class Queries:
         with collisions.relaxed(None):  # A held object's contact with its support must not hide those pairs.
             while collisions.excusable:
                 collisions.excuse(excused)
-                part, other = self.single.faults_of(start[None])[0].tolist()
-                is_self_collision = part >= 0 > other
-                pair = frozenset(collisions.names(part, other) or ()) if is_self_collision else frozenset()
-                if pair not in collisions.excusable:
+                if not (pair := self._excusable_pair(*self.single.faults_of(start[None])[0].tolist())):
                     break
                 excused |= {pair}
         return excused
+
+    def _excusable_pair(self, part: int, other: int) -> LinkPair | None:
+        """Returns the links of a colliding pair, if a query that starts with them touching may ignore them."""
+        is_self_collision = part >= 0 > other
+        pair = frozenset(self._collisions.names(part, other) or ()) if is_self_collision else None
+        return pair if pair in self._collisions.excusable else None
+
+    def search_excusing(self, query: PlanningQuery) -> Plan | None:
+        """Searches for a path to a joint goal, without the excusable pairs that touch at the start.
+
+        The search itself finds those pairs, since checking first would slow a quick plan. The result is None if the
+        ends have any other fault.
+        """
+        ends = self.goals.ends(query)
+        assert not isinstance(ends, str)
+        excused = frozenset[LinkPair]()
+        while True:
+            self._collisions.excuse(excused)
+            status, searched = self.run_search(query, ends, time.perf_counter() + query.timeout)
+            if status != INVALID_ENDS:
+                return self.outcome(self.single, 0, searched, status, query.timeout)
+            if not (pair := self._excusable_pair(*self.single.faults(0)[0].tolist())):
+                return None
+            excused |= {pair}
 
     def lifted_ends(self, query: PlanningQuery, lift_off: LiftOff, start_may_rest: bool) -> LiftedEnds | str:
         """Returns the ends of a query, or why it has none, allowing for contacts there.
