@@ -99,15 +99,38 @@ class Tab:
         self.settle(2)
         mouse.up()
 
-    def drag_handle(self, gizmo, axis, metres):
-        """Drags a handle by the tip of its arrow along one of its own axes."""
+    def turn_camera(self, pixels):
+        """Drags the background, and waits for the camera to come to rest."""
+        positions = [self.camera.position]
+        self.drag((40, 40), (40 + pixels[0], 40 + pixels[1]))
+
+        def has_stopped():
+            self.settle(5)
+            positions.append(self.camera.position)
+            return not np.allclose(positions[-1], positions[0]) and np.allclose(*positions[-2:], atol=1e-3)
+
+        eventually(has_stopped)
+
+    def handle_frame(self, gizmo):
+        """A handle's origin, and its three arrows as rows."""
         self.settle()
         origin = np.array(gizmo.position)
-        direction = Rotation.from_quat(np.roll(gizmo.wxyz, -1)).as_matrix()[:, axis]
         forward = Rotation.from_quat(np.roll(self.camera.wxyz, -1)).as_matrix()[:, 2]
         view_height = 2 * np.tan(self.camera.fov / 2) * (origin - self.camera.position) @ forward
-        tip = origin + 0.9 * direction * gizmo.scale * view_height / self.view_box()["height"]
-        self.drag(self.pixel_of(tip), self.pixel_of(tip + metres * direction))
+        length = gizmo.scale * view_height / self.view_box()["height"]
+        return origin, length * Rotation.from_quat(np.roll(gizmo.wxyz, -1)).as_matrix().T
+
+    def drag_handle(self, gizmo, axis, metres):
+        """Drags a handle by the tip of its arrow along one of its own axes."""
+        origin, arrows = self.handle_frame(gizmo)
+        tip = origin + 0.9 * arrows[axis]
+        self.drag(self.pixel_of(tip), self.pixel_of(tip + metres * arrows[axis] / np.linalg.norm(arrows[axis])))
+
+    def turn_handle(self, gizmo, angle):
+        """Drags a handle by the middle of its arc about its own z axis."""
+        origin, (x, y, _) = self.handle_frame(gizmo)
+        ends = [origin + 0.65 * (np.cos(each) * x + np.sin(each) * y) for each in (np.pi / 4, np.pi / 4 + angle)]
+        self.drag(*self.pixel_of(ends))
 
     def row(self, label):
         return self.page.get_by_text(label, exact=True).locator("xpath=ancestor::div[.//input][1]")

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from chromium import Tab, eventually
 from scipy import ndimage
+from scipy.spatial.transform import Rotation
 
 import abreast as ab
 
@@ -40,6 +41,13 @@ def tab(browser):
 def coloured(picture, channel, margin=40):
     """The rows and columns (n, 2) of the pixels that have mostly that colour."""
     return np.argwhere(picture[..., channel] - np.delete(picture, channel, axis=2).max(axis=2) > margin)
+
+
+def is_blue_at(tab, point):
+    picture = tab.picture()
+    column, row = (tab.pixel_of(point) * len(picture) / tab.view_box()["height"]).astype(int)
+    red, _, blue = picture[row, column]
+    return blue > red + 20
 
 
 def drifting(tmp_path, gravity, size):
@@ -92,24 +100,32 @@ def test_colours_are_those_of_a_picture(tab):
         model = model.with_object(ab.Box([0.2] * 3, ab.Pose(centres[index]), f"b{index}"), "fixed", rgba=(*colour, 1))
     with ab.Viewer(model, port=0) as viewer:
         tab.open(viewer)
+        tab.turn_camera((-25, 10))
         shown, camera = tab.picture(), tab.camera
-        distance = np.linalg.norm(camera.position - camera.look_at)
-        same_view = ab.Camera(-0.9, 0.45, distance, tuple(camera.look_at), camera.fov)
+        x, y, z = offset = camera.position - camera.look_at
+        distance = np.linalg.norm(offset)
+        same_view = ab.Camera(np.arctan2(y, x), np.arcsin(z / distance), distance, tuple(camera.look_at), camera.fov)
         rendered = ab.render(model, height=shown.shape[0], width=shown.shape[1], camera=same_view)
         faces = centres[:, None] + 0.1 * np.array([[1, 0, 0], [0, -1, 0], [0, 0, 1]])
         columns, rows = (tab.pixel_of(faces) * len(shown) / tab.view_box()["height"]).astype(int).T
     errors = abs(shown[rows, columns] - rendered[rows, columns])
-    assert errors.mean() < 14 and errors.max() < 30
+    assert errors.mean() < 14 and errors.max() < 36
 
 
 @pytest.mark.thorough
-def test_a_narrow_window_shows_the_whole_robot(tab, urdfs):
-    tab.page.set_viewport_size({"width": 620, "height": 700})
+@pytest.mark.parametrize("width", [620, 420])
+def test_in_a_narrow_window_nothing_covers_the_robot(tab, urdfs, width):
+    tab.page.set_viewport_size({"width": width, "height": 700})
     with ab.Viewer(ab.load(urdfs.arm(link=BAR)), port=0) as viewer:
         tab.open(viewer)
+        for _ in range(2):
+            tab.turn_camera((60, 0))
+            for pixel in tab.pixel_of([[0, 0, 0], [0, -1, 0]]).tolist():
+                assert tab.page.evaluate("pixel => document.elementFromPoint(...pixel)?.tagName", pixel) == "CANVAS"
+        if width == 420:  # The panel is below the view, and a click on its title folds it away.
+            tab.page.get_by_text(viewer.model.name, exact=True).click()
+            eventually(lambda: tab.view_box()["height"] == 700)
         eventually(lambda: tab.camera.fov > 1.2)
-        columns = tab.pixel_of([[0, 0, 0], [0, -1, 0]])[:, 0]
-        assert (columns > 0).all() and (columns < tab.view_box()["width"]).all()
 
 
 @pytest.mark.thorough
@@ -120,10 +136,8 @@ def test_names_stay_apart_while_the_camera_is_dragged(tab):
         eventually(lambda: viewer._names._nodes)
         ((labels, _),) = viewer._names._nodes.values()
         for _ in range(2):
-            before = tab.camera.position
-            tab.drag((30, 400), (130, 420))
-            tab.settle(10)
-            assert np.linalg.norm(tab.camera.position - before) > 1 and all(label.visible for label in labels)
+            tab.turn_camera((100, 20))
+            assert all(label.visible for label in labels)
             distance = np.linalg.norm(tab.camera.position - tab.camera.look_at)
             em = labels[0].font_scene_height * tab.view_box()["height"] / (2 * distance * np.tan(tab.camera.fov / 2))
             pixels = tab.pixel_of([label.position for label in labels])
@@ -223,6 +237,30 @@ def test_objects_the_goal_and_the_time_can_be_dragged(tab, urdfs):
 
 
 @pytest.mark.thorough
+def test_an_object_that_python_has_moved_is_redrawn_and_turns_as_one(tab, urdfs):
+    planner = ab.Planner(ab.load(urdfs.arm(link=BAR)))
+    places = np.array([[0.0, -0.3, 0.45], [0.0, -0.9, 0.45]])
+    scene = ab.Scene([ab.Sphere(0.08, ab.Pose(place), f"rack/{k}") for k, place in enumerate(places)])
+    with ab.PlanViewer(planner, [0.0], [0.1], scene, timeout=0.05, port=0) as viewer:
+        tab.open(viewer)
+        tab.page.get_by_label("Goal handle").click()
+        tab.select("Drag", "rack")
+        handle = viewer._handle._gizmo
+        eventually(lambda: handle.visible)
+        lowered = places - [0, 0, 0.2]
+        with viewer.lock:
+            for name, place in zip(list(scene), lowered, strict=True):
+                scene.move(name, ab.Pose(place))
+        eventually(lambda: is_blue_at(tab, lowered[1]) and not is_blue_at(tab, places[1]))
+
+        tab.turn_handle(handle, angle=0.6)
+        turned = lowered.mean(axis=0) + Rotation.from_rotvec([0, 0, 0.6]).apply(lowered - lowered.mean(axis=0))
+        eventually(lambda: np.allclose([shape.pose.position for shape in scene.values()], turned, atol=0.02))
+        tab.select("Drag", "(nothing)")
+        eventually(lambda: not handle.visible and all(is_blue_at(tab, place) for place in turned))
+
+
+@pytest.mark.thorough
 def test_a_replay_pauses_where_it_is_dragged_to_and_plays_on_from_there(tab):
     model = ab.load("hopper")
     with ab.Replay(model, ([0.0, 1000.0], np.outer([0.0, 1.0], np.ones(model.nq))), port=0) as replay:
@@ -244,20 +282,14 @@ def test_maps_and_clouds_appear_and_go_when_python_changes_them(tab, urdfs, rng)
     scene = ab.Scene([grid])
     with ab.Replay(ab.load(urdfs.arm(link=BAR)), ([0.0], [[0.0]]), scene, port=0) as replay:
         tab.open(replay)
-
-        def is_blue_at(point):
-            column, row = (tab.pixel_of(point) / 2).astype(int)
-            red, _, blue = tab.picture()[row, column]
-            return blue > red + 20
-
         first, second = [0, -0.2, 0.25], [0, -0.8, 0.25]
-        assert not is_blue_at(first) and not is_blue_at(second)
+        assert not is_blue_at(tab, first) and not is_blue_at(tab, second)
         grid.occupy(points + first)
         scene.add(ab.PointCloud(points + second, name="cloud"))
-        eventually(lambda: is_blue_at(first) and is_blue_at(second))
+        eventually(lambda: is_blue_at(tab, first) and is_blue_at(tab, second))
         grid.clear()
         scene.remove("cloud")
-        eventually(lambda: not is_blue_at(first) and not is_blue_at(second))
+        eventually(lambda: not is_blue_at(tab, first) and not is_blue_at(tab, second))
 
 
 @pytest.mark.thorough

@@ -110,6 +110,18 @@ def test_followed_robots_stay_in_place_while_their_floors_slide(rng):
             np.testing.assert_allclose(2 * in_world, np.round(2 * in_world), atol=1e-3)
 
 
+def test_a_team_is_framed_with_the_margin_of_one_member():
+    balls = "".join(f'<body pos="{x} 0 1"><freejoint/><geom type="box" size=".05 .05 .05"/></body>' for x in (-1, 1))
+    xml = f'<mujoco><option gravity="0 0 0"/><worldbody>{balls}</worldbody></mujoco>'
+    with ab.Viewer(ab.Sim(ab.load(mujoco.MjModel.from_xml_string(xml)), 2), port=0) as viewer:
+        assert viewer._layout.choices == ["World 0", "World 1", "Nothing"]
+        viewer._layout.followed = "World 1"
+        viewer.update()
+        low, high = viewer._layout.view_bounds()
+        members = np.array([mesh.batched_positions[1] for _, mesh in viewer._links.meshes["visual"]])
+        assert (low + 0.1 < members).all() and (members < high - 0.1).all() and high[0] - low[0] < 3
+
+
 def test_joints_that_a_scene_holds_are_shown_there():
     model, scene = ab.load("hopper"), ab.Scene()
     scene.joint_positions = {"foot_joint": 0.3}

@@ -135,18 +135,20 @@ class VisualModel:
         return moving or list(range(len(self._link_names)))
 
     def bounding_box(
-        self, qpos: np.ndarray, mocap_poses: Mapping[str, Pose] | None = None, moving_only: bool = False
+        self, qpos: np.ndarray, mocap_poses: Mapping[str, Pose] | None = None, moving_only: bool = False, root: int = 0
     ) -> np.ndarray:
         """Return (2, 3), the lowest and the highest corner of the links' visual shapes in the world's frame.
 
         The shapes of the world link, such as a terrain, are left out. A model without shapes is bounded by the origins
-        of its links.
+        of its links. Only the link `root` and its descendants count.
         """
         T_world_links = self.link_poses(qpos, mocap_poses).matrix()
         points = [
             mesh.vertices @ T_world_links[mesh.link, :3, :3].T + T_world_links[mesh.link, :3, 3]
             for mesh in self.meshes("visual")
-            if mesh.link and (not moving_only or mesh.link in self.moving_links)
+            if mesh.link
+            and (not moving_only or mesh.link in self.moving_links)
+            and self._tree.is_within(mesh.link, root)
         ]
         if not points:
             points = [T_world_links[1:, :3, 3] if len(T_world_links) > 1 else np.zeros((1, 3))]

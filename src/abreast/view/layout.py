@@ -40,6 +40,7 @@ class WorldLayout:
         rows, columns = np.divmod(np.arange(worlds), math.ceil(math.sqrt(worlds)))
         self._grid = self._spacing * np.c_[rows - rows.mean(), columns - columns.mean(), np.zeros(worlds)]
         self._tracker: RobotTracker | None = None
+        self._robot_size = np.zeros(3)
         self.offsets = self._grid
         self.choices = [NO_ROBOT]
         self.followed = NO_ROBOT
@@ -51,7 +52,11 @@ class WorldLayout:
         # Scenery would slide into the neighbouring worlds.
         has_scenery = any(mesh.link not in visual_model.moving_links for mesh in visual_model.meshes("visual"))
         all_robots = [ALL_ROBOTS] if len(qpos) > 1 and self._tracker.axes == [0, 1] and not has_scenery else []
-        self.choices = [*all_robots, *(f"Robot {world}" for world in range(len(qpos))), NO_ROBOT]
+        first_robot = model.tree.joints[0].link
+        self._robot_size = np.ptp(visual_model.bounding_box(qpos[0], root=first_robot), axis=0)
+        is_alone = all(model.tree.is_within(link, first_robot) for link in visual_model.moving_links)
+        labels = [f"{'Robot' if is_alone else 'World'} {world}" for world in range(len(qpos))]
+        self.choices = [*all_robots, *labels, NO_ROBOT]
 
     @property
     def main_world(self) -> int:
@@ -62,12 +67,12 @@ class WorldLayout:
         """Return (2, 3), the box on the page that the camera should frame."""
         if self._tracker is None or self.followed == NO_ROBOT:
             return self._bounds + box_around(self._grid)
-        centre = self._tracker.bounds.mean(axis=0)
-        half_size = self._tracker.bounds - centre
         if self.followed == ALL_ROBOTS:
-            return centre * [0, 0, 1] + half_size + box_around(self._grid)
-        world_in_robots = self._world_size / max(2 * float(np.linalg.norm(half_size[1])), 1e-3)
-        return centre + np.clip(world_in_robots, _MIN_SURROUNDINGS, _MAX_SURROUNDINGS) * half_size
+            return self._tracker.bounds - self._tracker.bounds.mean(axis=0) * [1, 1, 0] + box_around(self._grid)
+        # The margin suits one robot. A margin that grew with a team's spread would shrink its members to dots.
+        world_in_robots = self._world_size / max(float(np.linalg.norm(self._robot_size)), 1e-3)
+        margin = (np.clip(world_in_robots, _MIN_SURROUNDINGS, _MAX_SURROUNDINGS) - 1) * self._robot_size / 2
+        return self._tracker.bounds + np.array([-margin, margin])
 
     def advance(self, link_positions: np.ndarray, floor: Floor | None) -> None:
         """Move the worlds and the floor for one frame, given the links' origins (worlds, links, 3) in their worlds."""

@@ -14,6 +14,10 @@ _FIELD_OF_VIEW = 0.8  # in radians, across the shorter side of the view
 MOTION_AZIMUTH = 0.5  # An arm works along x, so its motions are seen from the front.
 _PANEL_WIDTH = 340  # CSS pixels
 _MAX_FIELD_OF_VIEW = 2.0
+# In a narrow window, viser lays the panel over the lower 60% of the view. So the view shrinks while the panel is open.
+_NARROW_WINDOW_STYLE = """<style id="in-panel">@media (max-width: 36em) {
+    body:not(:has([aria-hidden="true"] #in-panel)) div:has(> div > canvas[data-engine]) { height: 40% !important }
+}</style>"""
 
 
 def set_up_page(server: "viser.ViserServer", title: str) -> None:
@@ -22,6 +26,7 @@ def set_up_page(server: "viser.ViserServer", title: str) -> None:
     server.gui.set_panel_label(title)
     server.gui.main_panel.dock_right()
     server.gui.main_panel.set_width(_PANEL_WIDTH)
+    server.gui.add_html(_NARROW_WINDOW_STYLE)
     server.initial_camera.fov = _FIELD_OF_VIEW
     server.on_client_connect(_widen_narrow_views)
 

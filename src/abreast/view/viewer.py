@@ -239,8 +239,8 @@ class Viewer:
                 joint = placed.joint
                 column = placed.positions.start
                 value = float(self.qpos[0, column])
-                half_range = math.pi if joint.kind == "hinge" else 1.0
-                low, high = joint.limits if math.isfinite(joint.limits[0]) else (-half_range, half_range)
+                unlimited = (-math.pi, math.pi) if joint.kind == "hinge" else (value - 1.0, value + 1.0)
+                low, high = joint.limits if math.isfinite(joint.limits[0]) else unlimited
                 # viser needs a range that is not empty and that holds the value. Its ends are rounded out to a step.
                 low = math.floor(1000 * min(low, value)) / 1000
                 high = math.ceil(1000 * max(high, value) + 1e-6) / 1000
