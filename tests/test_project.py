@@ -189,6 +189,7 @@ THOROUGH_PAGES = {
     "docs/task-planning.md",
     "docs/tasks.md",
     "docs/training.md",
+    "docs/viewer.md",
     "docs/whole-body.md",
 }
 

@@ -46,7 +46,7 @@ class ObjectHandle:
         )
         self._gizmo.on_update(self._on_drag)
         self._requests: queue.SimpleQueue[str | None] = queue.SimpleQueue()  # the objects that the user has chosen
-        server.scene.on_click()(self._on_click)
+        server.scene.on_click()(self._on_click)  # type: ignore[arg-type]  # viser awaits coroutines here too.
 
     def choose(self, name: str | None) -> None:
         """Put the handle on an object, or on the object that an obstacle is part of. None puts the handle away."""

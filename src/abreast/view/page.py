@@ -34,7 +34,9 @@ def set_up_page(server: "viser.ViserServer", title: str) -> None:
 def aim_camera(server: "viser.ViserServer", bounds: np.ndarray, azimuth: float = Camera.azimuth) -> None:
     """Frame a box, whose corners are (2, 3), in the browsers that are open and in those that connect later."""
     camera = Camera(azimuth, elevation=0.45, vertical_field_of_view=_FIELD_OF_VIEW).framing(bounds)
-    for view in server.initial_camera, *(client.camera for client in server.get_clients().values()):
+    views: list[viser.InitialCameraConfig | viser.CameraHandle] = [server.initial_camera]
+    views += [client.camera for client in server.get_clients().values()]
+    for view in views:
         view.position = camera.position()
         view.look_at = np.array(camera.target)
 
