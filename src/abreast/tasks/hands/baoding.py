@@ -106,10 +106,10 @@ def baoding(name: str, config: BaodingConfig) -> Task:
         events={"count": count},
         privileged={"balls": balls},
         rewards={
-            "turn": Reward(lambda world: K.clip(step_angle(world) / (world.dt * config.speed), -1.0, 1.0), 2.0),
-            "stray": Reward(stray, -0.3),
+            "turn": Reward(lambda world: K.clip(step_angle(world) / (world.dt * config.speed), -1.0, 1.0), 4.0),
+            "stray": Reward(stray, -0.15),
             "action_change": Reward(action_change, -0.02),
-            "held": Reward(lambda world: K.where(dropped(world), -40.0, 1.0), 0.5),
+            "held": Reward(lambda world: K.where(dropped(world), -75.0, 1.0), 0.2),
         },
         terminations={"drop": dropped},
         outcomes={"turns": lambda world: total_angle(world) / math.tau},
