@@ -43,8 +43,8 @@ class Task:
     Attributes:
         system: model, vary, contact, max_contacts, control, sensors, components and keyframe.
         timing: substeps and episode_seconds.
-        terms: action, drives, probes, rewards, terminations, measures, outcomes, events, observations, privileged
-            and resets.
+        terms: action, drives, probes, rewards, terminations, measures, outcomes, events, observations, privileged,
+            endings and resets.
         storage: memory, curriculum, commands and data.
         team: agents.
         action_settings: action_size, action_limit and action_space.

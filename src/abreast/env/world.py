@@ -7,7 +7,7 @@ import abreast.kernel as K
 from abreast.env.episode import EpisodeState
 from abreast.env.traced_arrays import TracedArray, per_world
 from abreast.errors import AbreastError, unknown_name
-from abreast.kernel import Integer
+from abreast.kernel import Condition, Integer
 from abreast.kernel.lang.vector import read_only
 from abreast.sim.sensors.mounted import TracedReading
 from abreast.sim.sensors.ray_sensors import RaySensor
@@ -150,3 +150,17 @@ class ProbedWorld(World):
     """The argument of a probe: the world as the last physics step evaluated it. For a model, see `SolvedRigidWorld`."""
 
     __slots__ = ()
+
+
+class EndedWorld(World):
+    """The argument of an ending: the world after its episode's last step.
+
+    Attributes:
+        truncated: whether the episode ran out of time. If not, a termination ended it.
+        terminations: whether each termination holds, by name.
+    """
+
+    __slots__ = ("terminations", "truncated")
+
+    terminations: Mapping[str, Condition]
+    truncated: Condition

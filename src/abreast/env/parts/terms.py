@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
-from abreast.env.world import ProbedWorld, World
+from abreast.env.world import EndedWorld, ProbedWorld, World
 from abreast.errors import AbreastError
 
 Term = Callable[[World], Any]
@@ -36,6 +36,7 @@ class TaskTerms:
         events: may change the world or its memory, for example with a push or a new command.
         observations: each returns numbers that the policy and the critic see.
         privileged: each returns numbers that only the critic sees.
+        endings: run once where an episode has ended, and see its last state and memory. They suit a curriculum.
         resets: start an episode, from the keyframe and cleared memory. The observations then run again.
     """
 
@@ -49,6 +50,7 @@ class TaskTerms:
     events: Mapping[str, Term] = field(default_factory=dict)
     observations: Mapping[str, Term] = field(default_factory=dict)
     privileged: Mapping[str, Term] = field(default_factory=dict)
+    endings: Mapping[str, Callable[[EndedWorld], None]] = field(default_factory=dict)
     resets: Mapping[str, Term] = field(default_factory=dict)
 
     def __post_init__(self) -> None:

@@ -143,6 +143,10 @@ class ControlStep:
         store_images(self.observation_layout, episode, failed, at_reset=False)
         copy_images(self.observation_layout, episode, outputs.numbers, self.observation_layout.critic_width)
 
+        if self.runner.terms.endings:
+            # A world that is not finite would spoil a curriculum for good. One that is not reset ends only once.
+            with K.when(done & ~failed & ~episode.ended[i]):
+                self.runner.run(self.runner.ended_world(arrays, ~terminated, terminations), episode, "endings")
         episode.ended[i] = done
         episode.restarted[i] = done if self.autoreset_mode is AutoresetMode.SAME_STEP else is_idle
         with K.when(episode.restarted[i]):

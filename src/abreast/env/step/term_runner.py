@@ -1,7 +1,8 @@
 """Calling a task's terms inside a kernel, each with its own random numbers, and checking what they return."""
 
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 import abreast.kernel as K
 from abreast.env.data import EnvData
@@ -9,14 +10,14 @@ from abreast.env.episode import EnvArrays, EpisodeState
 from abreast.env.parts.agents import AgentTeam
 from abreast.env.parts.terms import TaskTerms, Term
 from abreast.env.traced_arrays import TermValues
-from abreast.env.world import ProbedWorld, World
+from abreast.env.world import EndedWorld, ProbedWorld, World
 from abreast.errors import AbreastError
-from abreast.kernel import Integer, Scalar
+from abreast.kernel import Condition, Integer, Scalar
 from abreast.sim.physics import Physics
 from abreast.sim.sensors.sampler import WorldSeeds
 from abreast.sim.world import TracedWorld
 
-_SECTIONS_WITHOUT_VALUES = ("drives", "probes", "events", "resets")
+_SECTIONS_WITHOUT_VALUES = ("drives", "probes", "events", "endings", "resets")
 _DRAWS_PER_SUBSTEP = 4096  # the distance between a drive's streams in consecutive physics steps
 _TRACED_AGENT_HINT = " (With a number for agents=, world.agent is traced. For a Python int, give the agents names.)"
 
@@ -33,10 +34,19 @@ class TermRunner:
 
     def world(self, arrays: EnvArrays, probed: TracedWorld | None = None) -> World:
         """Return the argument for terms, or for probes if the physics has passed the world that is `probed`."""
-        context = self._physics.sensors, arrays.episode, self._data.traced(arrays.data), self._dt
         if probed is not None:
-            return ProbedWorld(probed, *context)
-        return World(self._physics.traced_world(arrays.state), *context)
+            return ProbedWorld(probed, *self._context(arrays))
+        return World(self._physics.traced_world(arrays.state), *self._context(arrays))
+
+    def ended_world(self, arrays: EnvArrays, truncated: Condition, terminations: Sequence[Condition]) -> EndedWorld:
+        """Return the argument for endings."""
+        world = EndedWorld(self._physics.traced_world(arrays.state), *self._context(arrays))
+        world.truncated = truncated
+        world.terminations = dict(zip(self.terms.terminations, terminations, strict=True))
+        return world
+
+    def _context(self, arrays: EnvArrays) -> tuple[Any, ...]:
+        return self._physics.sensors, arrays.episode, self._data.traced(arrays.data), self._dt
 
     def run(self, world: World, episode: EpisodeState, section: str) -> None:
         """Trace the terms of a section that only changes the world, such as "events"."""
