@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import abreast.kernel as K
-from abreast.errors import unknown_name
+from abreast.errors import AbreastError, unknown_name
 from abreast.geometry.pose import Pose
 from abreast.geometry.rotation import Quat
 from abreast.geometry.spatial import MassProperties, Spatial, Transform
@@ -64,12 +64,20 @@ class RigidWorld(TracedWorld):
         self._cached_motion = None
 
     def move(self, name: str, position: Sequence[Scalar], wxyz: Sequence[Scalar] = (1.0, 0.0, 0.0, 0.0)) -> None:
-        """Put a mocap body at that pose."""
-        if name not in self._model.mocap_names:
-            raise unknown_name("mocap body", name, self._model.mocap_names)
-        body = self._model.mocap_names.index(name)
-        self.array("mocap_pos")[body] = position
-        self.array("mocap_quat")[body] = wxyz
+        """Put a mocap body or a free body at that pose. A free body keeps its velocity."""
+        model = self._model
+        if name in model.mocap_names:
+            body = model.mocap_names.index(name)
+            self.array("mocap_pos")[body] = position
+            self.array("mocap_quat")[body] = wxyz
+            return
+        free = {model.tree.links[placed.link].name: placed for placed in model.tree.joints if placed.joint.nq == 7}
+        if name not in free:
+            raise unknown_name("mocap body or free body", name, [*model.mocap_names, *free])
+        if (len(position), len(wxyz)) != (3, 4):
+            raise AbreastError(f"move() takes a position of 3 numbers and a wxyz of 4, not {len(position)} and {len(wxyz)}.")
+        for k, value in enumerate([*position, *wxyz], free[name].positions.start):
+            self.array("qpos")[k] = value
 
     def choose_object(self, name: str, index: K.Integer) -> None:
         """Give this world the object with that index from a set. The choice lasts across resets."""
