@@ -22,7 +22,7 @@ class TaskWorlds:
         spec: what a learner knows of the environment.
     """
 
-    def __init__(self, task: Task, worlds: int, device: K.Device) -> None:
+    def __init__(self, task: Task, worlds: int, device: K.Device, debug: bool = False) -> None:
         self.batch = WorldBatch(task.physics, worlds, device, K.float32, task.system.vary, "environment", _ADVICE)
         self.weights = RewardWeights(task.terms.rewards, device)
         self.data = EnvData(task.storage.data, device)
@@ -31,7 +31,7 @@ class TaskWorlds:
         action_shape = task.team.size, task.action_layout.size
         episode = allocate_episodes(self.batch, action_shape, task.action_layout.dtype, task.storage.memory_fields)
         arrays = EnvArrays(self.batch.state, episode, self.weights.array, self.data.arrays)
-        self.layout = trace_observation_layout(self.runner, arrays, task.observation_settings, task.image_shape)
+        self.layout = trace_observation_layout(self.runner, arrays, task.observation_settings, task.image_shape, debug)
         episode = episode._replace(observation=self.batch.new_array((task.team.size, self.layout.critic_width)))
         self.arrays = arrays._replace(episode=episode)
         self.batch.attach({name: array for name, array in episode._asdict().items() if isinstance(array, K.Batch)})

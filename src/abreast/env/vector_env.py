@@ -26,6 +26,7 @@ from abreast.sim.snapshot import Snapshot
 from abreast.sim.views import NamedArrays, assign, assign_mask, shape_of
 
 ENGINES = ("abreast", "mujoco")
+_MOST_DEBUGGED_WORLDS = 64
 _INT32_RANGE = (-(2.0**31), 2.0**31 - 1)
 
 
@@ -54,6 +55,7 @@ class TaskEnv(VectorEnv):
         engine: str = "abreast",
         copy: bool = True,
         autoreset_mode: AutoresetMode | str = "SameStep",
+        debug: bool = False,
     ) -> None:
         mode = _checked_mode(autoreset_mode)
         _check_engine(engine, task, device)
@@ -63,8 +65,13 @@ class TaskEnv(VectorEnv):
         self.num_envs = whole_number("worlds", worlds, 1, 2**30)
         self._copy = copy
         self._started = False
+        if debug and (device.name != "cpu" or self.num_envs > _MOST_DEBUGGED_WORLDS):
+            raise AbreastError(
+                f"debug=True runs the terms in Python, on the CPU, for up to {_MOST_DEBUGGED_WORLDS} worlds in turn. "
+                "Pass worlds=1, and leave device= out."
+            )
 
-        allocated = TaskWorlds(task, self.num_envs, device)
+        allocated = TaskWorlds(task, self.num_envs, device, debug)
         self._worlds = allocated.batch
         self._episode = allocated.arrays.episode
         self._layout = allocated.layout
@@ -85,7 +92,7 @@ class TaskEnv(VectorEnv):
         )
         mujoco_engine = MujocoEngine(task.physics, self._worlds.state) if engine == "mujoco" else None
         self._launches = EnvLaunches(
-            control, self._worlds, allocated.arrays, self._actions, self._outputs, self._chosen, mujoco_engine
+            control, self._worlds, allocated.arrays, self._actions, self._outputs, self._chosen, mujoco_engine, debug
         )
         self.data.on_replace = self._launches.bind
         vars(self).update(self._worlds.members(taken=dir(self)))

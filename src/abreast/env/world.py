@@ -12,7 +12,7 @@ from abreast.kernel.lang.vector import read_only
 from abreast.sim.sensors.mounted import TracedReading
 from abreast.sim.sensors.ray_sensors import RaySensor
 from abreast.sim.sensors.sensor import Sensor
-from abreast.sim.world import TracedWorld, WorldWrapper
+from abreast.sim.world import TracedWorld, UnknownAttribute, WorldWrapper
 
 
 class TracedMemory:
@@ -138,6 +138,11 @@ class World(WorldWrapper):
         """Return a field of the physics, to read and write by element or to return whole."""
         elements = self._world.array(name)
         return TracedArray(elements, self._world.state.arrays[name].shape[1:])
+
+    def __getattr__(self, name: str) -> Any:
+        if name in EndedWorld.__slots__:
+            raise UnknownAttribute(f"world.{name} exists only in a task's endings.")
+        return super().__getattr__(name)
 
     def read(self, name: str) -> TaskReading:
         """Return a mounted sensor's latest reading, as in `Sim.read`. Each part is a flat vector."""

@@ -80,6 +80,7 @@ def make(
     engine: str = "abreast",
     copy: bool = True,
     autoreset_mode: AutoresetMode | str = "SameStep",
+    debug: bool = False,
 ) -> TaskEnv:
     """Return a `gymnasium.vector.VectorEnv` that runs a task in many worlds at once.
 
@@ -89,8 +90,9 @@ def make(
         engine: "mujoco" has MuJoCo do the physics, with the same terms and random draws.
         copy: False returns views that the next step overwrites.
         autoreset_mode: a `gymnasium.vector.AutoresetMode`, or "SameStep", "NextStep" or "Disabled".
+        debug: True runs the terms in Python at every step, so that `print` and a debugger see numbers.
     """
     built = build(task, config)
     if not isinstance(built, Task):  # A user's file may hold a GymnasiumTask.
         raise AbreastError(f"{built.name} does its own physics. Use gymnasium.make_vec().")
-    return TaskEnv(built, worlds, K.get_device(device, threads), engine, copy, autoreset_mode)
+    return TaskEnv(built, worlds, K.get_device(device, threads), engine, copy, autoreset_mode, debug)

@@ -21,8 +21,9 @@ from abreast.env.traced_arrays import per_world
 from abreast.env.world import World
 from abreast.errors import AbreastError
 from abreast.kernel import Condition, Integer, Scalar
+from abreast.kernel.lang.flow import only_when
 from abreast.sim.state import Field
-from abreast.sim.stepping import advance_world, flag_failure, reset_world
+from abreast.sim.stepping import advance_world, flag_failure, reset_world, step_world
 from abreast.sim.world import TracedWorld
 
 _MOST_UNROLLED_ZEROS = 160  # A memory with more elements than this is cleared in loops.
@@ -30,9 +31,10 @@ _MOST_UNROLLED_ZEROS = 160  # A memory with more elements than this is cleared i
 
 @dataclass(frozen=True, eq=False)
 class ControlStep:
-    """The public methods of this class are kernels. `step` is a whole control step, and the others are parts of it.
+    """The public methods that return nothing are kernels. `step` is a whole control step, and the others are parts of it.
 
-    The parts are launched one by one where something must run between them: the kernels of mounted sensors, or MuJoCo.
+    The parts are launched one by one where something must run between them: the kernels of mounted sensors, MuJoCo,
+    or terms that are interpreted.
 
     Attributes:
         final_obs_before_events: whether a world whose episode ends is observed before that step's events.
@@ -66,7 +68,7 @@ class ControlStep:
     def simulate(self, arrays: EnvArrays, actions: K.Array) -> None:
         """Apply the actions, and take the physics steps with their drives and probes."""
         self.apply_actions(arrays, actions)
-        run_drives = functools.partial(self._run_drives, arrays)
+        run_drives = functools.partial(self.run_drives, arrays)
         run_probes = functools.partial(self._run_probes, arrays)
         advance_world(self.system.physics, arrays.state, self.timing.substeps, run_drives, run_probes)
 
@@ -92,9 +94,17 @@ class ControlStep:
 
     def drive(self, arrays: EnvArrays, substep: Integer) -> None:
         """Run the drives, before a physics step that another engine takes."""
-        self._run_drives(arrays, substep)
+        self.run_drives(arrays, substep)
 
-    def _run_drives(self, arrays: EnvArrays, substep: Integer) -> bool:
+    def prepare_physics(self, arrays: EnvArrays) -> None:
+        """Do what precedes a control step's physics steps, when `step_physics` takes those."""
+        self.system.physics.prepare(self.system.physics.traced_world(arrays.state))
+
+    def step_physics(self, arrays: EnvArrays, observed: Condition) -> None:
+        """Take one physics step with its probes, between terms that are interpreted."""
+        step_world(self.system.physics, arrays.state, observed, functools.partial(self._run_probes, arrays))
+
+    def run_drives(self, arrays: EnvArrays, substep: Integer) -> bool:
         """Trace the drives, and return whether they read an output of the last physics step."""
         world = self.runner.world(arrays)
         world.substep = substep
@@ -105,7 +115,7 @@ class ControlStep:
         self.runner.run(self.runner.world(arrays, probed), arrays.episode, "probes")
 
     def finish_after_engine(self, arrays: EnvArrays, outputs: StepOutputs) -> None:
-        """Do what `finish` does, after physics steps that another engine took."""
+        """Do what `finish` does, after physics steps that were launched by themselves, or that another engine took."""
         flag_failure(self.system.physics, arrays.state)
         self.finish(arrays, outputs)
 
@@ -123,11 +133,11 @@ class ControlStep:
 
         # Events still run where an episode ends, since a curriculum may learn from them how the episode went.
         postpones_events = (timed_out | terminated) if self.final_obs_before_events else np.False_
-        with K.when(~postpones_events):
+        for _ in only_when(~postpones_events):
             self.runner.run(world, episode, "events")
         self._observe(world, episode, results, at_reset=False)
         if self.final_obs_before_events:
-            with K.when(postpones_events):
+            for _ in only_when(postpones_events):
                 self.runner.run(world, episode, "events")
         results.load_history()
 
@@ -145,11 +155,11 @@ class ControlStep:
 
         if self.runner.terms.endings:
             # A world that is not finite would spoil a curriculum for good. One that is not reset ends only once.
-            with K.when(done & ~failed & ~episode.ended[i]):
+            for _ in only_when(done & ~failed & ~episode.ended[i]):
                 self.runner.run(self.runner.ended_world(arrays, ~terminated, terminations), episode, "endings")
         episode.ended[i] = done
         episode.restarted[i] = done if self.autoreset_mode is AutoresetMode.SAME_STEP else is_idle
-        with K.when(episode.restarted[i]):
+        for _ in only_when(episode.restarted[i]):
             self._begin_episode(arrays)
         flags[FAILED] = flags[FAILED] | state.failed[i]  # The new episode's first observation can fail too.
         outputs.flags[i] = flags
@@ -190,7 +200,7 @@ class ControlStep:
         episode = arrays.episode
         i = K.index()
         episode.restarted[i] = chosen[i]
-        with K.when(chosen[i]):
+        for _ in only_when(chosen[i]):
             episode.tick[i] += 1
             self._begin_episode(arrays)
             with K.when(stagger):
@@ -198,7 +208,7 @@ class ControlStep:
 
     def observe_resets(self, arrays: EnvArrays) -> None:
         """Take the first observation of each new episode, once the mounted sensors have seen it."""
-        with K.when(arrays.episode.restarted[K.index()]):
+        for _ in only_when(arrays.episode.restarted[K.index()]):
             self._observe_first(arrays)
 
     def _begin_episode(self, arrays: EnvArrays) -> None:

@@ -17,6 +17,7 @@ class EnvLaunches:
         actions, outputs: arrays of the kinds that `step` will be given.
         chosen: a bool for each world, which says whether `reset` resets it.
         engine: takes the physics steps in place of the task's physics, if it is given.
+        debug: whether the terms are interpreted in Python. The physics and the sensors are still compiled.
 
     Attributes:
         step: takes a control step, given the actions and the outputs to fill.
@@ -33,6 +34,7 @@ class EnvLaunches:
         outputs: StepOutputs,
         chosen: K.Batch,
         engine: MujocoEngine | None,
+        debug: bool,
     ) -> None:
         self.control = control
         self._worlds = worlds
@@ -41,6 +43,7 @@ class EnvLaunches:
         self._outputs = outputs
         self._chosen = chosen
         self._engine = engine
+        self._debug = debug
         self._kernels: dict[Callable[..., None], K.Kernel] = {}
         self.bind()
 
@@ -50,21 +53,28 @@ class EnvLaunches:
         has_sensors = bool(self._worlds.physics.sensors)
         reset = self._bound(control.reset, self._chosen, False)
         observe_resets = self._bound(control.observe_resets) if has_sensors else None
-        if self._engine or has_sensors:
+        if self._engine or has_sensors or self._debug:
             self.step = self._step_in_parts(has_sensors)
         else:
             self.step = self._bound(control.step, self._actions, self._outputs)
         self._reset = reset
         self._observe_resets = observe_resets
 
-    def _bound(self, function: Callable[..., None], *arguments: Any) -> K.Launch:
+    def _bound(self, function: Callable[..., None], *arguments: Any) -> Callable[..., None]:
+        """Return a launch of a kernel that runs terms. Its own arguments replace all of `arguments`."""
+        if not self._debug:
+            return self._compiled(function, *arguments)
+        kernel = K.Kernel(function)
+        return lambda *given: kernel.interpret(self._worlds.worlds, self._arrays, *(given or arguments))
+
+    def _compiled(self, function: Callable[..., None], *arguments: Any) -> K.Launch:
         kernel = self._kernels.setdefault(function, K.Kernel(function))
         return kernel.bind(self._worlds.worlds, self._arrays, *arguments, device=self._worlds.device)
 
     def _step_in_parts(self, has_sensors: bool) -> Callable[[Any, StepOutputs], None]:
         control = self.control
-        if self._engine:
-            simulate = self._simulate_with(self._engine)
+        if self._engine or self._debug:
+            simulate = self._simulate_with(self._engine) if self._engine else self._simulate_in_debug()
             finish = self._bound(control.finish_after_engine, self._outputs)
         else:
             simulate = self._bound(control.simulate, self._actions)
@@ -95,9 +105,27 @@ class EnvLaunches:
 
         return simulate
 
+    def _simulate_in_debug(self) -> Callable[[Any], None]:
+        """Return what `ControlStep.simulate` does, with the action term and the drives interpreted."""
+        control = self.control
+        reads_outputs: set[bool] = set()
+        apply_actions = self._bound(control.apply_actions, self._actions)
+        drive = self._bound(lambda arrays, substep: reads_outputs.add(control.run_drives(arrays, substep)), 0)
+        prepare = self._compiled(control.prepare_physics)
+        step_physics = self._compiled(control.step_physics, True)
+
+        def simulate(actions: Any) -> None:
+            apply_actions(actions)
+            prepare()
+            for substep in range(control.timing.substeps):
+                drive(substep)
+                step_physics(any(reads_outputs) or substep == control.timing.substeps - 1)
+
+        return simulate
+
     def reset(self, stagger: bool) -> None:
         """Begin an episode in the chosen worlds, and take their first observations."""
-        self._reset(stagger)
+        self._reset(self._chosen, stagger)
         if self._observe_resets:
             self._refresh_sensors()
             self._observe_resets()

@@ -65,9 +65,9 @@ class ObservationLayout:
 
 
 def trace_observation_layout(
-    runner: TermRunner, arrays: EnvArrays, settings: ObservationSettings, image_shape: tuple[int, ...]
+    runner: TermRunner, arrays: EnvArrays, settings: ObservationSettings, image_shape: tuple[int, ...], debug: bool
 ) -> ObservationLayout:
-    """Return the layout, for which the terms are traced to see how many numbers each returns."""
+    """Return the layout, for which the terms are traced, or with `debug` run once, to see how many numbers each returns."""
     terms = runner.terms
     if shared := set(terms.observations) & set(terms.privileged):
         raise AbreastError(f"{sorted(shared)} are both observations and privileged. The critic sees both: keep one.")
@@ -83,7 +83,10 @@ def trace_observation_layout(
             large_arrays.extend(values.has_large_array for values in observed.values())
 
     ticks = arrays.episode.tick
-    K.Kernel(measure).trace(ticks.worlds, arrays, device=ticks.device)
+    if debug:
+        K.Kernel(measure).interpret(1, arrays)
+    else:
+        K.Kernel(measure).trace(ticks.worlds, arrays, device=ticks.device)
     sizes = sizes_by_agent[0]
     for other in sizes_by_agent:
         if other != sizes:

@@ -1,8 +1,13 @@
 """Calling a task's terms inside a kernel, each with its own random numbers, and checking what they return."""
 
+import pickle
+import random
+import warnings
 import zlib
 from collections.abc import Iterator, Sequence
 from typing import Any
+
+import numpy as np
 
 import abreast.kernel as K
 from abreast.env.data import EnvData
@@ -11,8 +16,9 @@ from abreast.env.parts.agents import AgentTeam
 from abreast.env.parts.terms import TaskTerms, Term
 from abreast.env.traced_arrays import TermValues
 from abreast.env.world import EndedWorld, ProbedWorld, World
-from abreast.errors import AbreastError
+from abreast.errors import AbreastError, AbreastWarning
 from abreast.kernel import Condition, Integer, Scalar
+from abreast.kernel.lang.mistakes import explanation, users_line
 from abreast.sim.physics import Physics
 from abreast.sim.sensors.sampler import WorldSeeds
 from abreast.sim.world import TracedWorld
@@ -64,7 +70,8 @@ class TermRunner:
             values = self._call(world, episode, section, name, term, agent)
             if len(values) != 1:
                 raise AbreastError(
-                    f"{section}[{name!r}] returns {len(values)} values. It must return one: add them up."
+                    f"{section}[{name!r}] returns {len(values)} values. It must return one. Python's sum() of "
+                    "vectors is a vector: add up all the numbers with np.sum(vectors), or take a length with .norm()."
                 )
             scalars += values.unrolled()
         return scalars
@@ -93,6 +100,7 @@ class TermRunner:
     ) -> TermValues:
         world.agent = agent
         world.random = self.stream(episode, f"{section} {name} {occasion}", agent, world.substep)
+        draws_before = _global_random_states()
         try:
             result = term(world)
             values = TermValues(result)
@@ -101,9 +109,19 @@ class TermRunner:
                     raise AbreastError("it returns a value, which would be lost. Assign it: world.qpos = ...")
             elif not values.pieces or not values.are_numbers:
                 raise AbreastError(f"it must return numbers, not {result!r}.")
-        except AbreastError as error:
+        except Exception as error:
+            if not (meaning := explanation(error)):
+                error.add_note(f"It was raised in the task's {section}[{name!r}].")
+                raise
             hint = _TRACED_AGENT_HINT if isinstance(agent, K.Value) else ""
-            raise AbreastError(f"{section}[{name!r}]: {error}{hint}") from error
+            raise AbreastError(f"{section}[{name!r}]: {meaning}{hint}{users_line(error)}") from error
+        if _global_random_states() != draws_before:  # Another thread may have drawn, so this is only a warning.
+            warnings.warn(
+                f"{section}[{name!r}] draws from np.random or random. That number is drawn as the term is compiled, "
+                "and is then the same in every world and step. Draw from world.random instead.",
+                AbreastWarning,
+                stacklevel=1,
+            )
         return values
 
     def stream(self, episode: EpisodeState, label: str, agent: Integer | None = None, substep: Integer = 0) -> K.Random:
@@ -117,6 +135,11 @@ class TermRunner:
         else:
             first_draw = _first_draw(label, agent or 0)
         return K.Random(*key, tick, start=first_draw + _DRAWS_PER_SUBSTEP * substep)
+
+
+def _global_random_states() -> tuple[object, ...]:
+    """Return what changes when anything draws from the global generators of Python or NumPy."""
+    return random.getstate(), pickle.dumps(np.random.get_state(legacy=False))
 
 
 def _first_draw(label: str, agent: int) -> int:

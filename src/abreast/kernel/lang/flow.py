@@ -5,6 +5,7 @@ what they assign or store has no effect. So a lane's result does not depend on i
 """
 
 import contextlib
+import itertools
 import sys
 from collections.abc import Callable, Iterator
 from typing import Any, Generic, TypeVar, overload
@@ -116,11 +117,18 @@ def when(condition: Condition) -> Iterator[None]:
     else:
         mask = graph.region.mask
         taken = graph.as_value(condition)
-    region = graph.enter("if", mask)
+    region = graph.enter("if", mask, taken)
     side_effects = SideEffects()
     yield
     graph.leave(region, taken)
     side_effects.refuse()
+
+
+def only_when(condition: Condition) -> Iterator[None]:
+    """Do what `when` does, as a `for` of at most one pass. Unlike a `with`, the interpreter can skip its body."""
+    if not current().skips(as_condition(condition)):
+        with when(condition):
+            yield
 
 
 @contextlib.contextmanager
@@ -172,28 +180,34 @@ def while_any(condition: Callable[[], Any], limit: Integer | None = None) -> Ite
         raise AbreastError("K.while_any needs a function, to ask on every pass: K.while_any(lambda: x.value > 0).")
     if isinstance(limit, int) and limit <= 1:
         if limit == 1:
-            with when(condition()):
+            for _ in only_when(condition()):
                 yield 0  # type: ignore[misc]
         return
     graph = current()
     passes: Var[Any] = Var(0, uniform=True)
     running: Var[Any] = Var(graph.active)
-    region = graph.enter("loop", graph.region.mask)
-    number = passes.value
-    proceeds = as_condition(condition())
-    if limit is not None:
-        proceeds = proceeds & (number < limit)
-    if isinstance(proceeds, Value) and not proceeds.uniform:
-        running.value = region.mask = running.value & proceeds
-        proceeds = any_lane(region.mask)
-    graph.ordered("stay", dtypes.bool_, (graph.as_value(proceeds),))
-    if isinstance(limit, int):
-        assume(number, 0, limit - 1)
-    side_effects = SideEffects(condition)
-    yield number
-    passes.value = number + 1
-    graph.leave(region)
-    side_effects.refuse()
+    # Tracing records one pass. The interpreter takes them all.
+    for repeats in itertools.count() if graph.numbers is not None else (0,):
+        region = graph.enter("loop", graph.region.mask)
+        number = passes.value
+        proceeds = as_condition(condition())
+        if limit is not None:
+            proceeds = proceeds & (number < limit)
+        if isinstance(proceeds, Value) and not proceeds.uniform:
+            running.value = region.mask = running.value & proceeds
+            proceeds = any_lane(region.mask)
+        graph.ordered("stay", dtypes.bool_, (graph.as_value(proceeds),))
+        if graph.skips(proceeds):
+            graph.leave(region)
+            return
+        if isinstance(limit, int):
+            assume(number, 0, limit - 1)
+        side_effects = None if repeats else SideEffects(condition)
+        yield number
+        passes.value = number + 1
+        graph.leave(region)
+        if side_effects:
+            side_effects.refuse()
 
 
 def each_lane(condition: Condition, going: Callable[[], Condition] = lambda: True) -> Iterator[Value]:

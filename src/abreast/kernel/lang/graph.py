@@ -146,6 +146,8 @@ class Graph(Generic[N]):
         whole_groups: whether every launch fills its last group, so that no lane needs masking.
     """
 
+    numbers: dict[int, Any] | None = None  # each node's value, by its number, if the kernel is being interpreted
+
     def __init__(self, node_type: type[N], real: DType, lanes: int, debug: bool, whole_groups: bool = False) -> None:
         self.real = real
         self.lanes = lanes
@@ -244,8 +246,12 @@ class Graph(Generic[N]):
         self.custom_partials[copy.number] = partials
         return copy
 
-    def enter(self, kind: Literal["if", "loop"], mask: N | np.bool_) -> Region[N]:
-        """Open a nested region, in which the lanes of `mask` are switched on."""
+    def skips(self, condition: N | np.bool_) -> bool:
+        """Return whether code under this condition is known not to run. Only an interpreter says so."""
+        return False
+
+    def enter(self, kind: Literal["if", "loop"], mask: N | np.bool_, taken: N | None = None) -> Region[N]:
+        """Open a nested region, in which the lanes of `mask` are switched on. An `if` runs only if it is `taken`."""
         outer = self.region
         # On a loop's second pass, a variable may hold anything.
         known = {} if kind == "loop" else dict(outer.known)
@@ -283,6 +289,12 @@ class Graph(Generic[N]):
         for arg in args:
             region = arg.region
             if not (region.open and self.root.open) or region.graph is not self:
+                if not (self.root.open and region.graph is self):
+                    raise AbreastError(
+                        "A traced value or a K.Table is used outside the kernel that made it. A task's terms are traced "
+                        "several times, so make it anew in each call, and keep it in no cache or global variable. "
+                        "To keep a value between steps, use the task's memory."
+                    )
                 raise AbreastError(
                     "A traced value is used outside the K.when block, loop or kernel that made it. "
                     "Make a K.Var before the block, and assign its .value inside."

@@ -158,6 +158,11 @@ def _interp(x: Any, xp: Any, fp: Any) -> Any:
     return result
 
 
+def _is_close(a: Vector, b: Vector, rtol: float, atol: float) -> Any:
+    """Implement `np.isclose`, whose own code cannot take a single traced value."""
+    return ((abs(a - b) <= atol + rtol * abs(b)) & np.isfinite(b)) | (a == b)
+
+
 def _select(condlist: Any, choicelist: Any, default: Any = 0) -> Any:
     for condition, choice in zip(condlist[::-1], choicelist[::-1], strict=True):
         default = where(condition, choice, default)
@@ -180,6 +185,7 @@ FUNCTIONS.update(
         np.argmax: lambda x, axis=None: _argmin(-Vector(x), axis),
         np.interp: _interp,
         np.select: _select,
+        np.isclose: lambda a, b, rtol=1e-5, atol=1e-8: _is_close(Vector(a), Vector(b), rtol, atol),
         np.allclose: lambda *args, **options: np.all(np.isclose(*args, **options)),
         np.take: _take,
     }

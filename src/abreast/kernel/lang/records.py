@@ -19,7 +19,7 @@ from abreast.kernel.lang.index_ranges import assume, clamped
 from abreast.kernel.lang.memory import Scratch, load_private
 from abreast.kernel.lang.pytree import leaves, rebuild
 from abreast.kernel.lang.rows import ConstantRows, Rows
-from abreast.kernel.lang.tracing import current
+from abreast.kernel.lang.tracing import current, is_tracing
 from abreast.kernel.lang.value import Integer, Scalar, Value, astype, same
 
 T = TypeVar("T")
@@ -49,6 +49,11 @@ class Table(Generic[T]):
     """
 
     def __init__(self, rows: Iterable[T], dtype: DTypeLike | None = None, *, gathered: bool = False) -> None:
+        if not is_tracing():
+            raise AbreastError(
+                "A K.Table exists only while a kernel is traced. Keep the rows in a list or an array, and write "
+                "K.Table(rows)[i] inside the term or the kernel. A task can also take a large array in data=."
+            )
         self._graph = current()
         self._rows: list[Any] = rows.tolist() if isinstance(rows, np.ndarray) and rows.ndim > 1 else list(rows)
         self._dtype = None if dtype is None else as_dtype(dtype)

@@ -195,11 +195,11 @@ class _WatchedFrame:
     def _is_users(self, module: str | None) -> bool:
         """Return whether a module is the user's. A library may fill its caches, so its objects are not looked into."""
         package = str(module).partition(".")[0]
-        return package == self._package or not _is_library(package)
+        return package == self._package or not is_library(package)
 
 
 @functools.cache
-def _is_library(package: str) -> bool:
+def is_library(package: str) -> bool:
     """Return whether a package is abreast, a part of Python, or installed with pip."""
     if package == "abreast" or package in sys.stdlib_module_names:
         return True

@@ -23,9 +23,16 @@ def recording(graph: Graph[Value]) -> Iterator[None]:
         _current.reset(token)
 
 
+def is_tracing() -> bool:
+    """Return whether this thread is recording a graph."""
+    return _current.get() is not None
+
+
 def current() -> Graph[Value]:
     """Return the graph that this thread is recording."""
     graph = _current.get()
     if graph is None:
-        raise AbreastError("This works only while a kernel is traced. Call it from a function under @K.kernel.")
+        raise AbreastError(
+            "This works only while a kernel is traced. Call it from a task's term, or from a function under @K.kernel."
+        )
     return graph

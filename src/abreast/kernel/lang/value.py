@@ -7,8 +7,9 @@ Constants stay Python numbers, so a robot's zeros and ones vanish before they re
 from __future__ import annotations
 
 import functools
+import operator
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias, overload
+from typing import TYPE_CHECKING, Any, TypeAlias, overload
 
 import numpy as np
 
@@ -30,7 +31,20 @@ class Value(Node):
     __slots__ = ()
 
     def __repr__(self) -> str:
+        if (numbers := self.region.graph.numbers) is not None:
+            return str(numbers[self.number])
         return f"<traced {'uniform' if self.uniform else 'varying'} {self.dtype}>"
+
+    def __format__(self, spec: str) -> str:
+        numbers = self.region.graph.numbers
+        return repr(self) if numbers is None or not spec else format(numbers[self.number], spec)
+
+    def _plain(self, otherwise: str) -> Any:
+        """Return this value as a Python number if the kernel is being interpreted, and raise that error if not."""
+        numbers = self.region.graph.numbers
+        if numbers is None:
+            raise AbreastError(otherwise)
+        return numbers[self.number].item()
 
     def __add__(self, other: Scalar) -> Value:
         return _add(self, other) if _is_scalar(other) else NotImplemented
@@ -137,18 +151,26 @@ class Value(Node):
 
     __hash__ = Node.__hash__
 
-    def __bool__(self) -> NoReturn:
-        raise AbreastError(
+    def __bool__(self) -> bool:
+        number = self._plain(
             "Python cannot branch on a traced value, which has no number until the kernel runs. "
             "For `if`, write K.where(condition, a, b) or `with K.when(condition):`; for `while`, K.while_any; "
             "for and, or, not: & | ~; for min and max: K.minimum and K.maximum."
         )
+        return bool(number)
 
-    def __index__(self) -> NoReturn:
-        raise AbreastError(
+    def __index__(self) -> int:
+        number = self._plain(
             "Python cannot count or index with a traced value. For range(n), write K.loop(n); "
             "for a list, K.Table(rows)[i]; for int(x), x.astype(K.int32)."
         )
+        return operator.index(number)
+
+    def __int__(self) -> int:
+        return int(self._plain("Python's int() cannot take a traced value. Write x.astype(K.int32)."))
+
+    def __round__(self, digits: int | None = None) -> Any:
+        return round(self._plain("Python's round() cannot take a traced value. Write np.round(x) or K.rint(x)."), digits)
 
     def __array_ufunc__(self, function: Any, method: str, *inputs: Any, **options: Any) -> Scalar:
         """NumPy's functions arrive here, and so does a NumPy number or array on the left of an operator."""
@@ -166,11 +188,12 @@ class Value(Node):
                 raise AttributeError(f"A traced value has no attribute {name!r}.")
             return functools.partial(UFUNCS[name], self)
 
-    def __float__(self) -> NoReturn:
-        raise AbreastError(
+    def __float__(self) -> float:
+        number = self._plain(
             "A traced value has no number until the kernel runs. In place of math's functions, use NumPy's, or K.sin, "
             "K.sqrt and the others of abreast.kernel. In place of an array of floats, use a K.Vector."
         )
+        return float(number)
 
 
 # Constant folding may turn any traced value into a Python number, so each of these types allows for both.

@@ -43,6 +43,10 @@ class Kernel:
         """Compile and check now, and return a cheap call that launches on these arguments."""
         return self._variants.bind(count, args, get_device(device))
 
+    def interpret(self, count: int, *args: Any) -> None:
+        """Do what `launch` does on a CPU, but in Python and lane by lane, so that `print` and a debugger see numbers."""
+        self._variants.interpret(count, args, get_device("cpu"))
+
     def trace(self, count: int, *args: Any, device: str | Device = "cpu", lanes: int | None = None) -> Graph[Value]:
         """Run the Python function on symbolic arguments, and return its graph without compiling it."""
         return self._variants.trace(count, args, get_device(device), lanes)

@@ -10,11 +10,13 @@ from abreast.kernel.lang import dtypes
 from abreast.kernel.lang.dtypes import DType
 from abreast.kernel.lang.graph import Graph
 from abreast.kernel.lang.memory import Array, ArrayLayout
+from abreast.kernel.lang.mistakes import explanation, users_line
 from abreast.kernel.lang.pytree import leaves, rebuild
 from abreast.kernel.lang.tracing import recording
 from abreast.kernel.lang.value import Value
 from abreast.kernel.runtime.arguments import ArgumentKind, KernelParameter, describe
 from abreast.kernel.runtime.device import CompiledProgram, Device
+from abreast.kernel.runtime.interpreter import InterpretedGraph
 
 _COUNT = KernelParameter("count", dtypes.int32, None)
 _FAILURES = KernelParameter("failures", ArrayLayout(dtypes.int32, (None,), 0), None)  # where debug mode's checks report
@@ -54,7 +56,8 @@ class KernelVariants:
         key = (device.compiles_like, kinds, nesting)
         if key not in self._variants:
             with announced(), collector_paused():
-                graph, parameters = self._trace(args, kinds, device.lanes(self._real))
+                graph = self._new_graph(device.lanes(self._real))
+                parameters = self._trace(graph, args, kinds)
                 program = device.compile(graph)
             checks = graph.checks if graph.debug else None
             self._variants[key] = _CompiledVariant(program, self._real, parameters, checks)
@@ -63,16 +66,29 @@ class KernelVariants:
     def trace(self, count: int, args: tuple[Any, ...], device: Device, lanes: int | None) -> Graph[Value]:
         """Return the function's graph for these arguments, with the device's number of lanes unless one is given."""
         kinds = [describe(leaf, count, self._real, device)[1] for leaf in leaves(args)]
-        return self._trace(args, kinds, lanes or device.lanes(self._real))[0]
+        graph = self._new_graph(lanes or device.lanes(self._real))
+        self._trace(graph, args, kinds)
+        return graph
 
-    def _trace(
-        self, args: tuple[Any, ...], kinds: Sequence[ArgumentKind], lanes: int
-    ) -> tuple[Graph[Value], list[KernelParameter]]:
+    def interpret(self, count: int, args: tuple[Any, ...], device: Device) -> None:
+        """Run the function in Python for each lane in turn. The arrays must be in the host's memory."""
+        count = whole_number("A launch's count", count, 0, 2**30)
+        described = [describe(leaf, count, self._real, device) for leaf in leaves(args)]
+        values = [value for value, _ in described]
+        for index in range(count):
+            graph = InterpretedGraph(self._real, self._groups, [count, *values], index)
+            parameters = self._trace(graph, args, [kind for _, kind in described])
+            for parameter, value in zip(parameters, values, strict=True):
+                parameter.packed(value, count)  # It makes the checks of a launch.
+
+    def _new_graph(self, lanes: int) -> Graph[Value]:
+        return Graph(Value, self._real, lanes, self._debug, self._groups)
+
+    def _trace(self, graph: Graph[Value], args: tuple[Any, ...], kinds: Sequence[ArgumentKind]) -> list[KernelParameter]:
         try:
             named = inspect.signature(self._function).bind(*args).arguments
         except TypeError as error:
             raise AbreastError(f"{self._name}: {error}. Pass the count first, then the kernel's arguments.") from None
-        graph = Graph(Value, self._real, lanes, self._debug, self._groups)
 
         def symbolic(kind: ArgumentKind) -> Array | Value:
             return Array(kind) if isinstance(kind, ArrayLayout) else graph.argument(kind)
@@ -80,11 +96,17 @@ class KernelVariants:
         with recording(graph):
             symbols = [symbolic(kind) for kind in kinds]
             graph.failures = symbolic(_FAILURES.kind) if graph.debug else None
-            if self._function(*rebuild(args, symbols)) is not None:
+            try:
+                result = self._function(*rebuild(args, symbols))
+            except (IndexError, KeyError, TypeError) as error:
+                if isinstance(error, AbreastError) or not (meaning := explanation(error)):
+                    raise
+                raise AbreastError(f"{self._name}: {meaning}{users_line(error)}") from error
+            if result is not None:
                 raise AbreastError(f"{self._name} returns a value. A kernel stores its results in an array argument.")
         names = [f"{self._name}: {name}" for name, arg in named.items() for _ in leaves(arg)]
         requirements = [symbol.requirements if isinstance(symbol, Array) else None for symbol in symbols]
-        return graph, [KernelParameter(*fields) for fields in zip(names, kinds, requirements, strict=True)]
+        return [KernelParameter(*fields) for fields in zip(names, kinds, requirements, strict=True)]
 
 
 class Launch:
