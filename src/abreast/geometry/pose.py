@@ -72,6 +72,15 @@ class Pose:
         immutable = type(pose.position) is np.ndarray and not pose.position.flags.writeable
         return pose if immutable else Pose(pose.position, pose.wxyz)
 
+    @staticmethod
+    def looking_at(position: Any, target: Any) -> Pose:
+        """Returns the pose at `position` whose x axis points at `target` and whose y axis is level, as for a camera."""
+        direction = _finite("target", target, 3) - _finite("position", position, 3)
+        if direction.shape != (3,) or not direction.any():
+            raise AbreastError("looking_at() takes one position, and one target that is somewhere else.")
+        x, y, z = direction.tolist()
+        return Pose(position, Quat.from_rpy(0.0, math.atan2(-z, math.hypot(x, y)), math.atan2(y, x)))
+
     def __getitem__(self, index: Any) -> Pose:
         return Pose.computed(self.position[index], self.wxyz[index])
 
