@@ -7,11 +7,13 @@ from typing import Any
 import numpy as np
 
 import abreast.kernel as K
+from abreast.errors import AbreastError
 from abreast.kernel import Scalar
 from abreast.sim.actuators.commands import VehicleCommands
 from abreast.sim.actuators.delays import ControlDelays
 from abreast.sim.actuators.joint_loops import JointActuation, JointActuatorLoops
 from abreast.sim.actuators.laws import ActuatorLaw, ActuatorLaws, ActuatorResponse, ActuatorState, ReadParameter
+from abreast.sim.actuators.replaced import ReplacedLaw
 from abreast.sim.actuators.transmissions import actuators_on
 from abreast.sim.rigid.components.base import Actuator, ComponentView
 from abreast.sim.rigid.components.loads import Actuation, AppliedLoads, Transmissions
@@ -33,14 +35,25 @@ class ModelActuators(Actuator):
         self._joint_loops = JointActuatorLoops(model, laws)
         self._commands = commands
         self._delays = ControlDelays(model.mujoco) if delayed else None
+        self._replaced_laws = [law for law in laws if isinstance(law, ReplacedLaw)]
+        if self._replaced_laws and not commands.is_direct:
+            raise AbreastError("A component cannot replace actuators that a controller commands. Leave control= out.")
         self.ctrl_names = commands.names
         self.parameters = laws.parameters
         self.fields = {"ctrl_history": Field((self._delays.length,))} if self._delays else {}
 
+    @property
+    def replaced_controls(self) -> dict[str, tuple[int, list[float]]]:
+        """The column of `ctrl`, and its range, for each actuator whose force a component gives."""
+        return {law.name: (law.inputs.start, law.ctrl_ranges()[0]) for law in self._replaced_laws}
+
     def apply(self, view: ComponentView, loads: AppliedLoads) -> None:
         gravity_compensation = loads.actuation.joint_forces  # It counts toward the joints' force ranges.
         if self._model.enabled("actuation"):
-            loads.actuation = self._actuate(view, self._controls(view), gravity_compensation)
+            controls = self._controls(view)
+            if forces := {law.inputs.start: loads.actuator_forces[law.name] for law in self._replaced_laws}:
+                controls = [forces.get(k, control) for k, control in enumerate(controls)]
+            loads.actuation = self._actuate(view, controls, gravity_compensation)
         else:
             idle = [ScalarForce(along, 0.0, 0.0) for law in self._laws for along in law.coordinates(view)]
             zeros = [0.0] * len(idle)

@@ -20,7 +20,7 @@ from abreast.sim.rigid.collision.collision_model import CollisionModel
 from abreast.sim.rigid.compensated_sum import compensate, compensated_coordinates
 from abreast.sim.rigid.components.base import Component, ComponentView
 from abreast.sim.rigid.components.builtin import builtin_components
-from abreast.sim.rigid.components.component_list import ComponentList
+from abreast.sim.rigid.components.component_list import ComponentList, replaced_actuators
 from abreast.sim.rigid.components.fleet import Fleet
 from abreast.sim.rigid.constraints.invweight import (
     INERTIAL_PARAMETERS,
@@ -92,8 +92,10 @@ class RigidPhysics(Physics):
         self.fleet = Fleet(rigid)
         self.sensors = checked_sensors(sensors)
         self._commands = VehicleCommands(rigid, self.fleet, control, model.source.ctrl_names)
-        self._actuators = ModelActuators(rigid, actuator_laws(rigid, self.fleet), self._commands)
-        self._components = ComponentList(builtin_components(rigid, self.fleet, self._actuators), components)
+        laws = actuator_laws(rigid, self.fleet, replaced_actuators(components, model.actuator_names))
+        self._actuators = ModelActuators(rigid, laws, self._commands)
+        builtin = builtin_components(rigid, self.fleet, self._actuators)
+        self._components = ComponentList(builtin, components, self._actuators.replaced_controls)
         self.components = dict(components or {})
         self._dynamics = ForwardDynamics(rigid, self.collision, self._components)
         self._sleep = InitialSleep(rigid)

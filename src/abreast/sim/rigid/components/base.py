@@ -26,7 +26,7 @@ from abreast.sim.rigid.kinematics.coordinates import Coordinate, Wrenches, rate_
 from abreast.sim.rigid.kinematics.motion import Motion, Velocity
 from abreast.sim.rigid.model import RigidModel
 from abreast.sim.state import Field, Parameters, State, constant_part
-from abreast.sim.world import TracedFields, as_traced
+from abreast.sim.world import TracedFields, WorldArray, as_traced
 
 
 class Component:
@@ -112,6 +112,11 @@ class ComponentView:
         array = self._batch.arrays[name]
         return LazySequence(int(array.shape[1]), lambda k: array[K.index(), k])
 
+    def output(self, name: str) -> WorldArray:
+        """Return one of the component's fields for `apply` to write. What is written must not depend on that field."""
+        assert self._batch is not None
+        return TracedFields(self._batch.arrays).array(self._prefix + name)
+
     def spring_rest(self, address: int, nominal: Sequence[Scalar]) -> list[Scalar]:
         """Return a spring's rest position. It is at `address` in the field `plastic`, or at −1 if it cannot yield."""
         if address < 0 or self._batch is None:
@@ -181,10 +186,13 @@ class Actuator(Component, ABC):
     Attributes:
         ctrl_names: the names of its controls. They are added to the columns of `ctrl`, as "COMPONENT/NAME".
         ctrl_range: the least and the greatest value of its controls, to which they are clipped; or None.
+        replaces: the names of the model's actuators whose forces it gives, with `loads.set_actuator_force`. Their
+            controls follow its own in `view.ctrl`.
     """
 
     ctrl_names: Sequence[str] = ("ctrl",)
     ctrl_range: tuple[float, float] | None = None
+    replaces: Sequence[str] = ()
 
     @abstractmethod
     def apply(self, view: ComponentView, loads: AppliedLoads) -> None:

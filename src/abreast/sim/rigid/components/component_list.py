@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 import abreast.kernel as K
-from abreast.errors import AbreastError
+from abreast.errors import AbreastError, unknown_name
 from abreast.kernel import Scalar
 from abreast.sim.rigid.components.base import Actuator, Component, ComponentView, Force, JointConstraint
 from abreast.sim.rigid.components.loads import AppliedLoads
@@ -21,7 +21,14 @@ class ComponentList:
         fields, parameters, ctrl_names: those of all the components, under their full names.
     """
 
-    def __init__(self, builtin: Iterable[Component], added: Mapping[str, Component] | None = None) -> None:
+    def __init__(
+        self,
+        builtin: Iterable[Component],
+        added: Mapping[str, Component] | None = None,
+        replaced: Mapping[str, tuple[int, Sequence[float]]] | None = None,
+    ) -> None:
+        """`replaced` has the column of `ctrl`, and its range, for each of the model's actuators that is replaced."""
+        self._replaced = replaced or {}
         self._components = [("", component) for component in builtin]
         self._components += [(f"{name}/", component) for name, component in _checked(added).items()]
         self.fields: dict[str, Field] = {}
@@ -56,12 +63,24 @@ class ComponentList:
         }
 
     def apply(self, view: ComponentView, ctrl: Sequence[Scalar], loads: AppliedLoads) -> None:
-        """Trace the actuators and the forces, in their order."""
-        for (prefix, component), columns in zip(self._components, self._columns, strict=True):
+        """Trace the actuators and the forces, in their order. Those that give the model's actuators their forces lead."""
+        entries = zip(self._components, self._columns, strict=True)
+        for (prefix, component), columns in sorted(entries, key=lambda entry: not _replaced_by(entry[0][1])):
             if isinstance(component, (Actuator, Force)):
-                scoped = view.scoped(prefix, component, _clipped(component, ctrl[columns]))
+                scoped = view.scoped(prefix, component, self._controls(component, ctrl, columns))
+                set_before = set(loads.actuator_forces)
                 if component.apply(scoped, loads) is not None:
                     raise AbreastError(f"{type(component).__name__}.apply returns a value. Add it to `loads` instead.")
+                if set(loads.actuator_forces) - set_before != set(_replaced_by(component)):
+                    raise AbreastError(
+                        f"{type(component).__name__}.apply must call loads.set_actuator_force for each of the actuators "
+                        f"that it replaces, {list(_replaced_by(component))}, and for no others."
+                    )
+
+    def _controls(self, component: Component, ctrl: Sequence[Scalar], columns: slice) -> list[Scalar]:
+        """Return a component's own controls, and then those of the actuators that it replaces."""
+        replaced = [self._replaced[name] for name in _replaced_by(component)]
+        return _clipped(component, ctrl[columns]) + [K.clip(ctrl[column], *limits) for column, limits in replaced]
 
     def row_sets(self, view: ComponentView, velocity: MotionTables) -> list[RowSet]:
         """Trace the constraints, and return their rows."""
@@ -75,7 +94,26 @@ class ComponentList:
     def update(self, view: ComponentView, ctrl: Sequence[Scalar]) -> None:
         """Trace the update of every component's state."""
         for (prefix, component), columns in zip(self._components, self._columns, strict=True):
-            component.update(view.scoped(prefix, component, _clipped(component, ctrl[columns]), writable=True))
+            component.update(view.scoped(prefix, component, self._controls(component, ctrl, columns), writable=True))
+
+
+def replaced_actuators(components: Mapping[str, Component] | None, actuator_names: Sequence[str]) -> dict[int, str]:
+    """Return the names of the model's actuators that a user's components replace, by their indices."""
+    names = [name for component in _checked(components).values() for name in _replaced_by(component)]
+    if repeated := sorted({name for name in names if names.count(name) > 1}):
+        raise AbreastError(f"The actuators {repeated} are replaced twice. Give each to one component.")
+    for name in names:
+        if name not in actuator_names:
+            raise unknown_name("actuator to replace", name, actuator_names)
+    return {actuator_names.index(name): name for name in names}
+
+
+def _replaced_by(component: Component) -> Sequence[str]:
+    if not isinstance(component, Actuator):
+        return ()
+    if isinstance(component.replaces, str):
+        raise AbreastError(f"{type(component).__name__}.replaces takes a list of names, not a bare string.")
+    return component.replaces
 
 
 def _checked_controls(actuator: Actuator) -> tuple[str, ...]:

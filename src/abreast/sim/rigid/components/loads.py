@@ -45,7 +45,7 @@ class Actuation(NamedTuple):
 
 
 class AppliedLoads:
-    """Collects the forces of the components. Users call `add_joint_force` and `add_force`."""
+    """Collects the forces of the components. Users call `add_joint_force`, `add_force` and `set_actuator_force`."""
 
     def __init__(self, model: RigidModel, motion: Motion, gravity_compensation: JointVector) -> None:
         self._model = model
@@ -53,6 +53,7 @@ class AppliedLoads:
         self._drag_jacobians: dict[int, np.ndarray] = {}
         # The model's actuators run first. They replace this, and add their forces to the gravity compensation.
         self.actuation = Actuation([], [], [], [], gravity_compensation, {})
+        self.actuator_forces: dict[str, Scalar] = {}  # for the model's actuators that components replace
         self.joint_forces: list[ScalarForce] = []
         self.wrenches: list[tuple[int, Spatial]] = []  # on links, about their origins, in the world's axes
         self.local_wrenches: dict[int, Spatial] = {}  # on links, in their own frames
@@ -72,6 +73,10 @@ class AppliedLoads:
                 raise AbreastError(f"add_force takes a {what} of three numbers, along x, y and z, not {vector!r:.80}.")
         marker = self._model.named_marker(name)
         self.wrenches.append((marker.link, self._motion.wrench_at(marker, Vec3(*force)) + Spatial(Vec3(*torque))))
+
+    def set_actuator_force(self, actuator: str, force: Scalar) -> None:
+        """Give the force of one of the model's actuators that this component `replaces`, before its force range."""
+        self.actuator_forces[actuator] = force
 
     def add_drag(self, link: int, wrench: Spatial, jacobian: list[list[Scalar]]) -> None:
         """Apply a wrench that depends on a link's spatial velocity, with its 6×6 Jacobian by that velocity."""
