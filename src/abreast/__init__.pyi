@@ -82,6 +82,7 @@ from .sim.rigid.components.base import (
     Force as Force,
     JointConstraint as JointConstraint,
 )
+from .sim.rigid.components.networks.actuator_network import ActuatorNetwork as ActuatorNetwork
 from .sim.rigid.differentiable import Dynamics as Dynamics
 from .sim.rigid.physics import RigidPhysics as RigidPhysics
 from .sim.sensors.imu import Imu as Imu

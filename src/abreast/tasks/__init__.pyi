@@ -11,3 +11,4 @@ from .catalogue import (
 from .legged.walk_config import WalkConfig as WalkConfig
 from .petting_zoo import parallel_env as parallel_env
 from .terms import Reward as Reward, World as World
+from .actuator_networks import with_actuator_network as with_actuator_network

@@ -1,0 +1,1 @@
+"""Neural networks that are traced into the rigid-body step."""
