@@ -67,16 +67,14 @@ task = Task(
     curriculum={"level": (0.2, 1.0)},
     endings={"level": adjust_level},
     measures={"level": lambda world: world.memory["level"]},
-    ppo={"samples": 5_000_000, "worlds": 512, "hidden": (128, 64), "discount": 0.96, "entropy": 0.0},
+    ppo={"samples": 3_000_000, "worlds": 512, "hidden": (128, 64), "discount": 0.96, "entropy": 0.0},
 )
 
 view = ab.Pose.looking_at([0.42, 0.0, 0.3], target=[0.24, 0.0, 0.0])
-seeing = task.with_terms(
-    observations={"item": None, "shape": None},
+camera = ab.RayCamera("world", view, width=16, height=16, field_of_view=0.6, far=1.0)
+seeing = task.with_arguments(sensors={"eye": camera}).with_terms(
+    observations={"item": None, "shape": None, "depth": lambda world: world.read("eye").array("depth")},
     privileged={"item": task.observations["item"], "shape": task.observations["shape"]},
-).with_arguments(
-    sensors={"eye": ab.RayCamera("world", view, width=24, height=24, field_of_view=0.7, far=1.0)},
-    images={"eye": "depth"},
 )
 
 if __name__ == "__main__":
