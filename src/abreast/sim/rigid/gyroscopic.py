@@ -5,17 +5,19 @@ They are the derivatives of the gyroscopic force and of fluid drag. Left explici
 
 from collections.abc import Callable, Sequence
 
+import abreast.kernel as K
 from abreast.geometry.spatial import Inertia, Spatial
-from abreast.geometry.vector import Mat3, Vec3, X, Y, Z
-from abreast.kernel import Scalar
+from abreast.geometry.vector import Mat3, Vec3, X, Y, Z, dot
+from abreast.kernel import Integer, Scalar
+from abreast.sim.rigid.constraints.rows import LOWER_TRIANGLE, SymmetricSpatialMatrix
 from abreast.sim.rigid.forward import ForwardResult
 from abreast.sim.rigid.inertia import local_inertias
-from abreast.sim.rigid.joint_vectors import JointVector, element, indexable, plus_scaled, rows_of, writable_copy
-from abreast.sim.rigid.looped.articulated_matrix import ArticulatedMatrix
+from abreast.sim.rigid.joint_vectors import JointVector, element, indexable, plus_scaled, writable_copy
+from abreast.sim.rigid.looped.articulated_matrix import ZERO_MATRIX, ArticulatedMatrix
 from abreast.sim.rigid.looped.dynamics import LoopedBodies
 from abreast.sim.rigid.looped.nodes import lone_bodies
 from abreast.sim.rigid.model import RigidModel
-from abreast.sim.rigid.tree_matrix import JointMatrix, TreeMatrix
+from abreast.sim.rigid.tree_matrix import Entries, JointMatrix, TreeMatrix
 from abreast.sim.state import Parameters
 
 Block = list[list[Scalar]]  # 6×6, by rows
@@ -31,8 +33,7 @@ def with_lone_bodies_solved(
 ) -> JointVector:
     """Return `correction`, with each lone body's part solved again with these terms added to `matrix`."""
     solved = writable_copy(correction)
-    lone = lone_bodies(model.tree)
-    loads = result.smooth.loads
+    drag = result.smooth.loads.drag
 
     def solve(dofs: Sequence[Scalar], entry: Callable[[int, int], Scalar], columns: Block) -> None:
         block = [[entry(max(i, j), min(i, j)) + model.timestep * columns[j][i] for j in range(6)] for i in range(6)]
@@ -42,18 +43,17 @@ def with_lone_bodies_solved(
         for dof, value in zip(dofs, _solve_unsymmetric(block, side), strict=True):
             solved[dof] = value
 
-    def columns(inertia: Inertia, spin: Vec3, to_world: Mat3, link: int | None, axes: Sequence[Spatial]) -> Block:
+    def columns(inertia: Inertia, spin: Vec3, to_world: Mat3, carrier: Integer, axes: Sequence[Spatial]) -> Block:
         derivatives: Block = [[0.0] * 6] * 3
         derivatives += _gyroscopic_columns(inertia, spin, to_world)
-        if link is None:
-            return derivatives
-        skew = [[loads.drag_skew(link, row, column) for row in axes] for column in axes]
+        wrenches = map(drag[carrier].skew_times, axes)
+        skew = [[dot(row.flat, wrench.flat) for row in axes] for wrench in wrenches]
         return [list(plus_scaled(a, 1.0, b)) for a, b in zip(derivatives, skew, strict=True)]
 
     if isinstance(matrix, TreeMatrix):
         bodies = local_inertias(model, parameters)
         frames = result.motion.frames
-        for link, dofs in lone.items():
+        for link, dofs in lone_bodies(model.tree).items():
             spin = Vec3(*(result.motion.qvel[dof] for dof in dofs[3:]))
             axes = frames.axes[dofs.start : dofs.stop]
             terms = columns(bodies[link].about_origin(), spin, frames.poses[link].rotation, link, axes)
@@ -63,19 +63,31 @@ def with_lone_bodies_solved(
     looped_bodies = result.smooth.bodies
     assert isinstance(matrix, ArticulatedMatrix) and isinstance(looped_bodies, LoopedBodies)
     qvel = indexable(result.motion.qvel)
-    # Drag is traced for each link anyway, so a body that has it is unrolled here too.
-    nodes = model.nodes.link_nodes
-    groups = [([nodes[link]], link) for link in lone if link in loads.drag_wrenches]
-    for rows, dragged in [*groups, ([nodes[link] for link in lone if link not in loads.drag_wrenches], None)]:
-        for row in rows_of(rows, looped=len(rows) > 1):
-            node = matrix.frames.free_node(row)
-            to_world = matrix.frames.node_frames[row].pose.rotation
-            mass, moment, rotational = looped_bodies.inertias[row]
-            inertia = Inertia(mass, to_world.apply_transposed(moment), to_world.T @ rotational @ to_world)
-            spin = Vec3(*(qvel[dof] for dof in node.dofs[3:]))
-            block = matrix.block(node, matrix.on_node(row))
-            solve(node.dofs, lambda i, j: block.rows[i][j], columns(inertia, spin, to_world, dragged, node.axes))
+    off_diagonal = _entries_within_lone_bodies(model, matrix)
+    for row in K.loop(model.nodes.lone_count):
+        node = matrix.frames.free_node(row)
+        to_world = matrix.frames.node_frames[row].pose.rotation
+        mass, moment, rotational = looped_bodies.inertias[row]
+        inertia = Inertia(mass, to_world.apply_transposed(moment), to_world.T @ rotational @ to_world)
+        spin = Vec3(*(qvel[dof] for dof in node.dofs[3:]))
+        block = matrix.block(node, matrix.on_node(row)).plus(off_diagonal(row))
+        solve(node.dofs, lambda i, j: block.rows[i][j], columns(inertia, spin, to_world, row, node.axes))
     return solved
+
+
+def _entries_within_lone_bodies(model: RigidModel, matrix: ArticulatedMatrix) -> Callable[[Integer], Entries]:
+    """Return a function from a lone body's node to the entries that tendons and actuators put in its 6×6 block."""
+    blocks = {
+        model.nodes.link_nodes[link]: [matrix.entries.get((dofs[i], dofs[j]), 0.0) for i, j in LOWER_TRIANGLE]
+        for link, dofs in lone_bodies(model.tree).items()
+        if any((dofs[i], dofs[j]) in matrix.entries for i, j in LOWER_TRIANGLE)
+    }
+    if not blocks:
+        return lambda row: {}
+    table = matrix.frames.table(ZERO_MATRIX, lambda _: ZERO_MATRIX)
+    for row, entries in blocks.items():
+        table[row] = SymmetricSpatialMatrix(entries)
+    return lambda row: dict(zip(LOWER_TRIANGLE, table[row].entries, strict=True))
 
 
 def _gyroscopic_columns(inertia: Inertia, spin: Vec3, to_world: Mat3) -> Block:
