@@ -140,9 +140,10 @@ def page():
         "`from abreast.plan import kinodynamic, tamp`": [*names(kinodynamic, "kinodynamic"), *names(tamp, "tamp")],
         "Tasks": names(ab.tasks, "ab.tasks"),
         "`from abreast.tasks import terms, transfer` and `from abreast.tasks.arms import arm`": [
-            *names(terms, "terms", ["with_crashes", "with_marker"]),
+            *names(terms, "terms", ["proximity", "with_crashes", "with_marker"]),
             *names(transfer, "transfer", [name for name in vars(transfer) if name.startswith("with_")]),
             *names(arm, "arm", ["Arm"]),
+            *names(ab.tasks.arms, "ab.tasks.arms", ["slide_tool"]),
         ],
         "Learning": names(ab.learn, "ab.learn"),
         "`from abreast.learn.adapters import rsl_rl, sb3`": [

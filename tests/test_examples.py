@@ -39,6 +39,7 @@ THOROUGH = (
     "26_weld",
     "28_bin_picking",
     "29_whole_body",
+    "30_push",
 )
 CHECKS = {}
 
@@ -235,3 +236,17 @@ def every_piece_ends_in_the_tray_and_nothing_collides_under_coal(example):
     pytest.importorskip("pinocchio")
     assert example.schedule.solved
     assert tabletops.faults(example.planner, example.problem, example.schedule, step=0.02) == []
+
+
+@check_of("30_push")
+def the_tool_slides_level_and_pushes_every_shape(example):
+    env = example.env
+    assert set(env.object_choice[:, 0]) == {0, 1, 2} and np.ptp(example.start[:, 1]) > 0.04
+    assert (env.qpos[:, 6] > example.start[:, 0] + 0.05).all()
+    model = example.model.to_mujoco()
+    data = mujoco.MjData(model)
+    for qpos in env.qpos:
+        data.qpos = qpos
+        mujoco.mj_kinematics(model, data)
+        tool = data.body(example.TOOL)
+        assert abs(tool.xpos[2] - 0.015) < 0.005 and tool.xmat[8] < -0.98

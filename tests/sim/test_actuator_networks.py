@@ -142,21 +142,28 @@ def test_a_gru_from_a_file_follows_onnx_runtime_under_rk4(tmp_path):
 class Assorted(nn.Module):
     def __init__(self):
         super().__init__()
-        activations = nn.ELU(0.5), nn.LeakyReLU(0.2), nn.ReLU(), nn.Softplus(), nn.SiLU(), nn.Tanh()
-        self.layers = nn.Sequential(*(layer for kind in activations for layer in (nn.Linear(10, 10), kind)))
+        activations = nn.ELU(0.5), nn.LeakyReLU(0.2), nn.ReLU(), nn.Softplus(), nn.SiLU(), nn.Tanh(), nn.PReLU()
+        activations += nn.GELU(), nn.GELU("tanh"), nn.LayerNorm(10), nn.Sequential(nn.Tanh(), nn.BatchNorm1d(10))
+        self.layers = nn.ModuleList(nn.Sequential(nn.Linear(10, 10), kind) for kind in activations)
+        for values in (*self.layers[-2][1].parameters(), *self.layers[-1].parameters()):
+            nn.init.uniform_(values, -1.0, 1.0)
+        self.layers[-1](torch.randn(5, 10))  # The batch norm gets statistics.
         self.over_time = nn.LSTM(2, 4)
 
     def forward(self, x):
         low, high = (x / 2 - 0.1).chunk(2, dim=1)
         summary = self.over_time(x.view(2, 3, 1).permute(1, 2, 0))[0][-1]
         joined = torch.cat([low.clamp(-0.3, 0.4), -high.abs().sqrt().exp(), summary], 1)
-        return torch.maximum(self.layers(joined), joined[:, 1:2]).flatten()
+        total = sum(layer(joined) for layer in self.layers) + joined.sign() * joined**2 + joined.mean()
+        return torch.maximum(total, joined[:, 1:2]).flatten()
 
 
-@pytest.mark.parametrize("dynamo", [False, pytest.param(True, marks=pytest.mark.thorough)])
-def test_assorted_layers_agree_with_onnx_runtime(dynamo, tmp_path, rng):
+@pytest.mark.parametrize(
+    "options", [{"opset_version": 13}, {}, pytest.param({"dynamo": True}, marks=pytest.mark.thorough)], ids=str
+)
+def test_assorted_layers_agree_with_onnx_runtime(options, tmp_path, rng):
     torch.manual_seed(0)
-    path = export(Assorted(), (torch.zeros(1, 6),), tmp_path / "net.onnx", dynamo=dynamo, input_names=["x"])
+    path = export(Assorted(), (torch.zeros(1, 6),), tmp_path / "net.onnx", input_names=["x"], **options)
     network, session = OnnxNetwork.read(path), onnxruntime.InferenceSession(path)
 
     def evaluate(x, out):
@@ -168,6 +175,19 @@ def test_assorted_layers_agree_with_onnx_runtime(dynamo, tmp_path, rng):
     assert_allclose(out, [session.run(None, {"x": row[None]})[0] for row in x], atol=1e-5)
 
 
+def test_snapshots_hold_a_networks_memory():
+    sim = ab.Sim(leg(), 2, components={"motors": ab.ActuatorNetwork(leg(), mlp(4), history=(0, 3), period=0.01)})
+    sim.ctrl = 0.5
+    sim.step(7)
+    saved = sim.snapshot()
+    sim.step(9)
+    expected = sim.qpos.copy()
+    sim.restore(saved)
+    sim.step(9)
+    assert_array_equal(sim.qpos, expected)
+
+
+@pytest.mark.thorough
 def test_scripted_modules_and_cells_are_taken():
     class Cell(nn.Module):
         def __init__(self):
@@ -232,7 +252,7 @@ class Branching(nn.Module):
     [
         (mlp(6), {}, "does not take 2 features"),
         (nn.Linear(2, 3), {}, "maps 2 to 3"),
-        (mlp(2, nn.GELU), {}, "operator Erf"),
+        (mlp(2, lambda: nn.Softmax(1)), {}, "operator Softmax"),
         (Branching(), {}, "other results"),
         (lambda x: x, {}, "torch.nn.Module or"),
         ("weights.pt", {}, "can run code"),
@@ -275,6 +295,7 @@ def test_weights_are_read_from_beside_the_file_and_from_nowhere_else(tmp_path):
         OnnxNetwork.read(tmp_path / "inner/net.onnx")
 
 
+@pytest.mark.thorough
 def test_damaged_files_are_refused_or_still_work(tmp_path, rng):
     content = export(Recurrent(nn.GRU), (torch.zeros(1, 1, 2), torch.zeros(2, 1, 8)), tmp_path / "a.onnx").read_bytes()
     refused = 0

@@ -1,7 +1,11 @@
 """What helps in writing a task: terms that run in Python, endings, and errors that name the term and the remedy."""
 
 import functools
+import io
+import pdb
+import re
 import runpy
+import sys
 from pathlib import Path
 
 import mujoco
@@ -126,6 +130,13 @@ def cached_table():
         (lambda world: {0: 1.0}[world.random.integer(1)], r"K\.Table\(values\)"),
         (lambda world: sum([[world.x, 1.0], [2.0, 3.0]]), r"K\.Vector\(rows\)\.sum\(axis=0\)"),
         (lambda world: sum(K.sincos(x) for x in world.ctrl), r"K\.Vector\(rows\)\.sum\(axis=0\)"),
+        (lambda world: np.take(ROWS, world.random.integer(3)), r"K\.Vector\(array\)\[i\]"),
+        (lambda world: K.Table([1.0, 2.0])[world.ctrl], r"Take an element"),
+        (lambda world: K.Table(["left", "right"])[world.random.integer(2)], "for every name"),
+        (lambda world: world.data[f"map{world.random.integer(2)}"], "for every name"),
+        (lambda world: np.exp(np.array([world.x, 1.0])), r"K\.Vector\(values\)"),
+        (lambda world: world.random.randint(2), "Choose from .*'integer'"),
+        (lambda world: world.x.item(), "single traced number"),
         (lambda world: world.x[0], "single number"),
         (lambda world: round(world.x), r"np\.round"),
         (lambda world: np.linalg.inv(K.Vector([[world.x]])), "needs plain numbers"),
@@ -155,10 +166,70 @@ def test_other_mistakes_are_named(capsys):
         ab.make(point_task(observations={"odd": lambda world: 1 / 0}), 1)
     with pytest.warns(ab.AbreastWarning, match=r"observations\['odd'\].*world\.random"):
         ab.make(point_task(observations={"odd": lambda world: np.random.uniform()}), 1)  # noqa: NPY002
+    generator = np.random.default_rng(0)
+    with pytest.warns(ab.AbreastWarning, match=r"observations\['odd'\].*world\.random"):
+        ab.make(point_task(observations={"odd": lambda world: generator.normal()}), 1, debug=True)
+    with pytest.raises(ab.AbreastError, match=r"events\['odd'\] must take one argument"):
+        point_task(events={"odd": lambda world, scale: None})
     with pytest.raises(ab.AbreastError, match=r"K\.Vector\(array\)"):
         K.Kernel(lambda: ROWS[K.index()]).trace(1)
     ab.make(point_task(events={"print": lambda world: print(f"{world.x:.2f}")}), 1)
     assert "<traced" in capsys.readouterr().out
+
+
+def test_a_task_files_error_names_its_line(tmp_path):
+    file = tmp_path / "mine.py"
+    file.write_text("from abreast import kernel as K\nGOALS = K.Table([1.0, 2.0])\n")
+    with pytest.raises(ab.AbreastError, match=r"(?s)inside the term.*mine.py:2: GOALS = K.Table"):
+        ab.tasks.build(str(file))
+
+
+def test_pdb_stops_in_a_term_and_computes_with_its_values(capsys):
+    def reward(world):
+        debugger = pdb.Pdb(stdin=io.StringIO("p 4 * world.x\np world.ctrl[0] > 0\nc\n"), stdout=sys.stdout, nosigint=True)
+        debugger.use_rawinput = False
+        debugger.set_trace()
+        return world.x
+
+    env = ab.make(point_task(rewards={"x": Reward(reward)}), 1, debug=True)
+    env.reset(seed=0)
+    tracer = sys.gettrace()  # pdb removes that of a coverage tool.
+    try:
+        env.step([[0.625]])
+    finally:
+        sys.settrace(tracer)
+    assert "(Pdb) 0.25\n(Pdb) True\n" in capsys.readouterr().out
+
+
+def test_parameters_are_indexed_by_name_and_vectors_are_summed():
+    xml = """<mujoco><worldbody><geom size="1" contype="0" conaffinity="0"/><body pos="0 0 2"><freejoint/><geom size=".1"/>
+    <body name="arm"><joint name="elbow"/><geom name="rod" size=".1"/></body></body></worldbody>
+    <actuator><motor joint="elbow"/><motor name="second" joint="elbow"/></actuator></mujoco>"""
+    mj = mujoco.MjModel.from_xml_string(xml)
+    places = {
+        "body_mass": (("arm",), (mj.body("arm").id,)),
+        "geom_friction": (("rod", 1), (mj.geom("rod").id, 1)),
+        "dof_damping": (("elbow",), (6,)),
+        "jnt_stiffness": (("elbow",), (1,)),
+        "actuator_gainprm": (("second", 0), (1, 0)),
+    }
+
+    def vary(world):
+        for parameter, (named, _) in places.items():
+            world.set_param(parameter, named if named[1:] else named[0], 0.75)
+
+    observations = {
+        "set": lambda world: [world.param(parameter, *named) for parameter, (named, _) in places.items()],
+        "sum": lambda world: sum(world.pose(name).position for name in ("arm", "rod")),
+    }
+    task = point_task(model=ab.load(mj), vary=list(places), resets={"vary": vary}, observations=observations)
+    env = ab.make(task.with_arguments(rewards={"none": Reward(lambda world: 0.0)}, terminations={}), 1, debug=True)
+    assert env.reset(seed=0)[0].tolist() == [[0.75] * 5 + [0, 0, 4]]
+    for parameter, (_, numbered) in places.items():
+        assert np.argwhere(env.params[parameter][0] == 0.75).tolist() == [list(numbered)]
+    for parameter, message in (("geom_friction", "Did you mean 'rod'"), ("gravity", "Give a number")):
+        with pytest.raises(ab.AbreastError, match=message):
+            ab.make(task.with_terms(observations={"set": lambda world, name=parameter: world.param(name, "road")}), 1)
 
 
 def test_a_camera_looks_at_its_target_and_stays_level():
@@ -175,20 +246,23 @@ def test_sliding_a_tool_needs_servos():
 
 
 @pytest.mark.thorough
-def test_the_tutorials_tool_slides_level_and_pushes_every_shape():
+def test_the_tutorial_runs_and_builds_the_examples_tasks(tmp_path, monkeypatch, rng):
+    monkeypatch.chdir(tmp_path)
+    page = {}
+    exec("\n".join(re.findall(r"```python\n(.*?)```", (ROOT / "docs/writing-a-task.md").read_text(), re.DOTALL)), page)
     example = runpy.run_path(str(ROOT / "examples/30_push.py"))
-    env = ab.make(example["task"], 19)
-    env.reset(seed=0)
-    start = env.qpos[:, 6:9].copy()
-    assert set(env.object_choice[:, 0]) == {0, 1, 2} and np.ptp(start[:, 1]) > 0.04
-    for _ in range(14):
-        offset = env.step(np.zeros((19, 2)))[0][:, env.observation_layout["item"]][:, :2]
-        env.step(0.7 * offset / np.linalg.norm(offset, axis=1, keepdims=True))
-    assert (env.qpos[:, 6] > start[:, 0] + 0.02).all()
-    model = example["model"].to_mujoco()
-    data = mujoco.MjData(model)
-    for qpos in env.qpos:
-        data.qpos = qpos
-        mujoco.mj_kinematics(model, data)
-        tool = data.body(example["TOOL"])
-        assert abs(tool.xpos[2] - 0.015) < 0.005 and tool.xmat[8] < -0.98
+    for name in ("task", "seeing"):
+        assert page[name].ppo == example[name].ppo
+        envs = [ab.make(source[name], 4) for source in (page, example)]
+        assert_array_equal(*(env.reset(seed=0, options={"curriculum": True})[0] for env in envs))
+        for actions in rng.uniform(-0.5, 1.0, (90, 4, 2)):  # An episode has 80 steps.
+            for from_page, from_example in zip(*(leaves(env.step(actions)) for env in envs), strict=True):
+                assert_array_equal(from_page, from_example)
+
+
+@pytest.mark.thorough
+def test_the_tutorials_task_is_learnt(tmp_path):
+    task = f"{ROOT}/examples/30_push.py"
+    run = ab.train(task, tmp_path / "run", ppo={"samples": 500_000})
+    scores = ab.evaluate(run, task=task, episodes=128)
+    assert scores["success"] > 0.2 and scores["level"] == 1  # Standing still never succeeds.

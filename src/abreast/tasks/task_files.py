@@ -1,12 +1,13 @@
 """Loads a task from a user's Python file, which is named as FILE.py or FILE.py:NAME."""
 
+import contextlib
 import dataclasses
 import functools
 import inspect
 import sys
 import typing
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path
 from types import ModuleType
@@ -15,6 +16,7 @@ from typing import Any
 from abreast.env.adapters.gymnasium_task import GymnasiumTask
 from abreast.env.task import Task
 from abreast.errors import AbreastError
+from abreast.kernel.lang.mistakes import users_line
 from abreast.tasks.definition import TaskDefinition
 
 
@@ -38,7 +40,8 @@ def definition_in_file(name: str) -> TaskDefinition:
     def build(_name: str, config: Any) -> Task:
         if isinstance(source, (Task, GymnasiumTask)):
             return typing.cast(Task, source)  # The callers that cannot take a GymnasiumTask check for one.
-        task = source() if config is None else source(config)
+        with _naming_the_line():
+            task = source() if config is None else source(config)
         if not isinstance(task, Task):
             raise AbreastError(not_a_task)
         # A run stores the task's settings, so they are attached here if the function has not done so.
@@ -61,10 +64,21 @@ def _run_file(path: Path, contents: bytes) -> ModuleType:
     sys.path.insert(0, str(path.parent))
     try:
         # The loader's cached bytecode would miss an edit made within a second of the last run.
-        exec(compile(contents, path, "exec"), vars(module))
+        with _naming_the_line():
+            exec(compile(contents, path, "exec"), vars(module))
     finally:
         sys.path.remove(str(path.parent))
     return module
+
+
+@contextlib.contextmanager
+def _naming_the_line() -> Iterator[None]:
+    """Add the line of the user's file to an error's message, since the command line shows no traceback."""
+    try:
+        yield
+    except AbreastError as error:
+        error.args = (f"{error}{users_line(error)}",)
+        raise
 
 
 def _default_config(function: Callable[..., Any], description: str) -> Any:

@@ -1,6 +1,7 @@
 """A task's terms: the named, traced functions that make a physics a learning problem."""
 
 import dataclasses
+import inspect
 import math
 import numbers
 from collections.abc import Callable, Mapping
@@ -91,3 +92,11 @@ def _check_term(section: str, name: str, term: object) -> None:
         term = term.term
     if not callable(term):
         raise AbreastError(f"{section}[{name!r}] must be a function of a World.")
+    try:
+        inspect.signature(term, follow_wrapped=False).bind(None)
+    except TypeError:
+        raise AbreastError(
+            f"{section}[{name!r}] must take one argument, the world. Fix any others: lambda world: term(world, 0.5)."
+        ) from None
+    except ValueError:  # A function that is written in C may have no signature.
+        pass

@@ -1,22 +1,18 @@
 """Calling a task's terms inside a kernel, each with its own random numbers, and checking what they return."""
 
-import pickle
-import random
-import warnings
 import zlib
 from collections.abc import Iterator, Sequence
 from typing import Any
-
-import numpy as np
 
 import abreast.kernel as K
 from abreast.env.data import EnvData
 from abreast.env.episode import EnvArrays, EpisodeState
 from abreast.env.parts.agents import AgentTeam
 from abreast.env.parts.terms import TaskTerms, Term
+from abreast.env.step.host_randomness import warning_of_draws
 from abreast.env.traced_arrays import TermValues
 from abreast.env.world import EndedWorld, ProbedWorld, World
-from abreast.errors import AbreastError, AbreastWarning
+from abreast.errors import AbreastError
 from abreast.kernel import Condition, Integer, Scalar
 from abreast.kernel.lang.mistakes import explanation, users_line
 from abreast.sim.physics import Physics
@@ -100,9 +96,10 @@ class TermRunner:
     ) -> TermValues:
         world.agent = agent
         world.random = self.stream(episode, f"{section} {name} {occasion}", agent, world.substep)
-        draws_before = _global_random_states()
+        label = f"{section}[{name!r}]"
         try:
-            result = term(world)
+            with warning_of_draws(term, label):
+                result = term(world)
             values = TermValues(result)
             if section in _SECTIONS_WITHOUT_VALUES:
                 if values.pieces:
@@ -111,17 +108,10 @@ class TermRunner:
                 raise AbreastError(f"it must return numbers, not {result!r}.")
         except Exception as error:
             if not (meaning := explanation(error)):
-                error.add_note(f"It was raised in the task's {section}[{name!r}].")
+                error.add_note(f"It was raised in the task's {label}.")
                 raise
             hint = _TRACED_AGENT_HINT if isinstance(agent, K.Value) else ""
-            raise AbreastError(f"{section}[{name!r}]: {meaning}{hint}{users_line(error)}") from error
-        if _global_random_states() != draws_before:  # Another thread may have drawn, so this is only a warning.
-            warnings.warn(
-                f"{section}[{name!r}] draws from np.random or random. That number is drawn as the term is compiled, "
-                "and is then the same in every world and step. Draw from world.random instead.",
-                AbreastWarning,
-                stacklevel=1,
-            )
+            raise AbreastError(f"{label}: {meaning}{hint}{users_line(error)}") from error
         return values
 
     def stream(self, episode: EpisodeState, label: str, agent: Integer | None = None, substep: Integer = 0) -> K.Random:
@@ -135,11 +125,6 @@ class TermRunner:
         else:
             first_draw = _first_draw(label, agent or 0)
         return K.Random(*key, tick, start=first_draw + _DRAWS_PER_SUBSTEP * substep)
-
-
-def _global_random_states() -> tuple[object, ...]:
-    """Return what changes when anything draws from the global generators of Python or NumPy."""
-    return random.getstate(), pickle.dumps(np.random.get_state(legacy=False))
 
 
 def _first_draw(label: str, agent: int) -> int:

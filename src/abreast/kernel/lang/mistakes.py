@@ -4,7 +4,8 @@ import linecache
 import re
 import traceback
 
-from abreast.errors import AbreastError
+from abreast.errors import AbreastError, unknown_name
+from abreast.kernel.lang.graph import Node
 from abreast.kernel.lang.side_effects import is_library
 
 # Each is the type of an error, a pattern in its text, and what it means in traced code.
@@ -14,7 +15,28 @@ _MISTAKES: tuple[tuple[type[Exception], str, str], ...] = (
         r"are valid indices|arrays used as indices must be of integer",
         "A NumPy array takes neither a float nor a traced value as an index. To read at a traced index, write "
         "K.Vector(array)[i], or for a large array in a task, pass it in data= and read world.data[name][i]. "
-        "To write at one, use K.where, a K.Scratch, or world.memory.array(name)[i].",
+        "To write at one, use K.where, a K.Scratch, or world.memory.array(name)[i]. For a mask, use K.where.",
+    ),
+    (
+        TypeError,
+        r"only (integer scalar|0-dimensional|length-1|size-1) arrays can be converted",
+        "This is a vector, and is used as one number. Take an element, as in world.memory[name][0], and to index "
+        "with a float, convert it with .astype(K.int32). Python's math takes no vectors: use NumPy's functions.",
+    ),
+    (
+        TypeError,
+        r"loop of ufunc does not support argument",
+        "A NumPy array cannot mix traced values and plain numbers. Write K.Vector(values) in place of np.array(values).",
+    ),
+    (
+        TypeError,
+        r"unsupported operand.*'(Velocity|Transform)'",
+        "Poses and velocities have no arithmetic, but their parts do: .position, .linear and .angular.",
+    ),
+    (
+        Exception,
+        r"convert np.ndarray of type numpy.object_|Could not infer dtype of Value",
+        "PyTorch cannot take traced values. Write this with NumPy's functions, or compute it outside the step.",
     ),
     (
         KeyError,
@@ -49,8 +71,19 @@ _MISTAKES: tuple[tuple[type[Exception], str, str], ...] = (
 
 def explanation(error: Exception) -> str | None:
     """Return the cause and the remedy of an error that was raised in traced code, or None if they are not known."""
+    if isinstance(error, AbreastError) and re.search(r"named '[^']*<traced ", str(error)):
+        return (
+            "A name cannot depend on a traced value. Compute the result for every name, and pick one: "
+            "K.Table([world.pose(name).position for name in names])[i]."
+        )
     if isinstance(error, AbreastError):
         return str(error)
+    if isinstance(error, AttributeError) and error.name and type(error.obj).__module__.startswith("abreast."):
+        if isinstance(error.obj, Node):
+            return f"This is a single traced number, which has no .{error.name}. Use it as it is, or with NumPy's functions."
+        members = [member for member in dir(error.obj) if not member.startswith("_") and not hasattr((), member)]
+        if error.name not in members:  # Otherwise, it exists and cannot be assigned.
+            return str(unknown_name(f"member of a {type(error.obj).__name__}", error.name, members))
     for kind, pattern, meaning in _MISTAKES:
         if isinstance(error, kind) and re.search(pattern, str(error)):
             return meaning

@@ -62,6 +62,11 @@ class Table(Generic[T]):
         flat_rows = [leaves(row) for row in self._rows]
         if len({len(row) for row in flat_rows}) != 1:
             raise AbreastError("A K.Table needs at least one row, and the same number of values in every row.")
+        if len(self._rows) > 1 and isinstance(self._rows[0], str):
+            raise AbreastError(
+                "A K.Table holds numbers, and not names. Compute the result for every name, and pick one: "
+                "K.Table([world.pose(name).position for name in names])[i]."
+            )
         self._first_row = flat_rows[0]
         columns = enumerate(zip(*flat_rows, strict=True))
         differing = {k: column for k, column in columns if not all(same(leaf, column[0]) for leaf in column)}

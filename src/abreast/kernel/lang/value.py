@@ -24,6 +24,11 @@ _NUMBERS = (float, int, np.floating, np.integer, np.bool_)
 # declare `Value`, because a number supports the same arithmetic and a union would need narrowing at every use.
 _Folded: TypeAlias = Any
 
+_NOT_AN_INT = (
+    "A traced value cannot become a Python int. For int(x), write x.astype(K.int32); "
+    "for np.take(array, i), K.Vector(array)[i]."
+)
+
 
 class Value(Node):
     """A traced number: one for each lane, or one for the whole group if `uniform`. It is a node of the graph."""
@@ -167,7 +172,7 @@ class Value(Node):
         return operator.index(number)
 
     def __int__(self) -> int:
-        return int(self._plain("Python's int() cannot take a traced value. Write x.astype(K.int32)."))
+        return int(self._plain(_NOT_AN_INT))
 
     def __round__(self, digits: int | None = None) -> Any:
         return round(self._plain("Python's round() cannot take a traced value. Write np.round(x) or K.rint(x)."), digits)

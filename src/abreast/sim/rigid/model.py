@@ -154,7 +154,7 @@ class RigidModel:
         return link, offset
 
     def names(self, kind: str) -> dict[str, int]:
-        """Return the index of each named "link", "joint", "site", "geom", "sensor" or "key"."""
+        """Return the index of each named "link", or each named element of a kind that MuJoCo has, such as "geom"."""
         if kind == "link":
             return {link.name: index for index, link in enumerate(self.tree.links)}
         count = self.mujoco.njnt if kind == "joint" else getattr(self.mujoco, f"n{kind}")

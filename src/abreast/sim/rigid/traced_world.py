@@ -21,10 +21,14 @@ from abreast.sim.rigid.inertia import principal_frame
 from abreast.sim.rigid.kinematics.motion import Motion, Velocity, present_motion
 from abreast.sim.rigid.model import RigidModel
 from abreast.sim.rigid.object_sets import CHOICES
-from abreast.sim.state import Parameters, State
+from abreast.sim.state import Parameters, State, parameter_not_varied
 from abreast.sim.world import DeclaresParameters, TracedWorld
 
 _STEP_OUTPUTS = ("actuator_force", "sensordata", "geom_force")  # the fields that only an observed step writes
+# What a parameter has a row for, by the first word of its name.
+_ROW_KINDS = {"body": "link", "xfrc": "link", "jnt": "joint", "dof": "dof", "qfrc": "dof"} | {
+    kind: kind for kind in ("geom", "actuator", "tendon", "pair", "eq")
+}
 
 
 def net_contact_force(state: State, rows: Sequence[int]) -> Vec3:
@@ -58,10 +62,25 @@ class RigidWorld(TracedWorld):
             self._cached_motion = None
         return self._array(name)
 
-    def set_param(self, name: str, index: int | tuple[int, ...], value: Any) -> None:
-        """Set a part of a parameter that varies; the index `()` is the whole. The value lasts across resets."""
-        super().set_param(name, index, value)
+    def param(self, name: str, *index: int | str) -> Any:
+        """Return this world's value of a parameter, or of a part of it. The first index may be an element's name."""
+        return super().param(name, *self._numbered(name, index))
+
+    def set_param(self, name: str, index: int | str | tuple[int | str, ...], value: Any) -> None:
+        """Set a part of a parameter that varies, for this and later episodes. The index is as in `param`."""
+        super().set_param(name, self._numbered(name, index if isinstance(index, tuple) else (index,)), value)
         self._cached_motion = None
+
+    def _numbered(self, parameter: str, index: tuple[Any, ...]) -> tuple[int, ...]:
+        """Return an index into a parameter, with a number in place of the name of a link, geom, joint or the like."""
+        if not index or not isinstance(index[0], str):
+            return index
+        if parameter not in self._physics.parameters:
+            raise parameter_not_varied(parameter, self._physics.parameters)
+        kind = _ROW_KINDS.get(parameter.partition("_")[0])
+        if kind is None:
+            raise AbreastError(f"The rows of {parameter} have no names. Give a number in place of {index[0]!r}.")
+        return self._model.dof(index[0]) if kind == "dof" else self._model.find(index[0], kind)[1], *index[1:]
 
     def move(self, name: str, position: Sequence[Scalar], wxyz: Sequence[Scalar] = (1.0, 0.0, 0.0, 0.0)) -> None:
         """Put a mocap body or a free body at that pose. A free body keeps its velocity."""

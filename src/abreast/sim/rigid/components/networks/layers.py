@@ -3,6 +3,7 @@
 Traced products and costly activations run in loops, so the code grows with a layer's width and not with its weights.
 """
 
+import math
 from collections.abc import Callable
 
 import numpy as np
@@ -58,6 +59,19 @@ def activate(function: Callable[[Scalar], Scalar], x: np.ndarray) -> np.ndarray:
 
 def sigmoid(x: Scalar) -> Scalar:
     return 1.0 / (1.0 + K.exp(-x))
+
+
+def erf(x: Scalar) -> Scalar:
+    """Return the error function, to within 1.5e-7 (Abramowitz and Stegun, formula 7.1.26)."""
+    t = 1.0 / (1.0 + 0.3275911 * K.absolute(x))
+    series = t * (0.254829592 + t * (-0.284496736 + t * (1.421413741 + t * (-1.453152027 + t * 1.061405429))))
+    return K.copysign(1.0 - series * K.exp(-x * x), x)
+
+
+def gelu(x: Scalar, approximate: str = "none") -> Scalar:
+    if approximate == "tanh":
+        return 0.5 * x * (1.0 + K.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x)))
+    return 0.5 * x * (1.0 + erf(x * math.sqrt(0.5)))
 
 
 def lstm_cell(gates: np.ndarray, cell: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -152,8 +152,8 @@ class OnnxNetwork:
                 attributes[attribute.name] = attribute.s.decode(errors="replace")
             elif attribute.type in (attribute.INT, attribute.FLOAT):
                 attributes[attribute.name] = attribute.i if attribute.type == attribute.INT else attribute.f
-            elif attribute.type == attribute.INTS:
-                attributes[attribute.name] = list(attribute.ints)
+            elif attribute.type in (attribute.INTS, attribute.FLOATS):
+                attributes[attribute.name] = [*attribute.ints, *attribute.floats]
             else:
                 raise self._error(f"its {node.op_type} has the attribute {attribute.name}. Use the default instead.")
         return _Operation(node.op_type, list(node.input), list(node.output), attributes)

@@ -14,10 +14,11 @@ import numpy as np
 
 import abreast.kernel as K
 from abreast.kernel import Scalar
-from abreast.sim.rigid.components.networks.layers import activate, dense, gru_cell, is_symbolic, lstm_cell, sigmoid
+from abreast.sim.rigid.components.networks.layers import activate, dense, erf, gelu, gru_cell, is_symbolic, lstm_cell, sigmoid
 
 MOST_CONSTANTS = 2**20  # in one tensor
 _MOST_VARIABLES = 2**12
+_MOST_EXPONENT = 64
 _FLOAT_TYPES = (1, 11)  # ONNX's codes for float32 and float64
 _INTEGER_TYPES = (6, 7)
 
@@ -45,6 +46,7 @@ def _activation(function: Callable[..., Scalar]) -> Callable[..., np.ndarray]:
 
 
 _add = _broadcasting(operator.add)
+_multiply = _broadcasting(operator.mul)
 _maximum = _broadcasting(K.maximum)
 _minimum = _broadcasting(K.minimum)
 
@@ -64,6 +66,37 @@ def _gemm(
 ) -> np.ndarray:
     product = _matmul(a.T if transA else a, alpha * (b.T if transB else b))
     return product if c is None else _add(product, np.asarray(beta * c))
+
+
+def _power(base: np.ndarray, exponent: np.ndarray) -> np.ndarray:
+    if is_symbolic(exponent) or exponent.size != 1 or not abs(exponent.item()) <= _MOST_EXPONENT:
+        raise ValueError(f"the exponent must be one constant, of up to {_MOST_EXPONENT}")
+    return activate(lambda x: np.power(x, exponent.item()), base)
+
+
+def _mean(x: np.ndarray, axes: Any = None, keepdims: int = 1, noop_with_empty_axes: int = 0) -> np.ndarray:
+    if axes is None or not len(axes):
+        axes = () if noop_with_empty_axes else range(x.ndim)
+    total = np.asarray(x.sum(tuple(axes), keepdims=bool(keepdims)), x.dtype)
+    return np.asarray(total * (total.size / x.size), x.dtype)
+
+
+def _layer_norm(
+    x: np.ndarray, scale: np.ndarray, bias: Any = 0.0, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
+) -> np.ndarray:
+    axes = range(axis % x.ndim, x.ndim)
+    centred = x - _mean(x, axes)
+    gain = activate(lambda variance: 1.0 / K.sqrt(variance + epsilon), _mean(centred * centred, axes))
+    return _add(_multiply(centred * gain, scale), np.asarray(bias))
+
+
+def _batch_norm(
+    x: np.ndarray, *constants: np.ndarray, epsilon: float = 1e-5, momentum: float = 0.9, training_mode: int = 0
+) -> np.ndarray:
+    if training_mode:
+        raise ValueError("it must be exported in eval mode")
+    scale, bias, mean, variance = (each.reshape(x.shape[1], *[1] * (x.ndim - 2)) for each in constants)
+    return (x - mean) * (scale / np.sqrt(variance + epsilon)) + bias
 
 
 def _cast(x: np.ndarray, to: int, saturate: int = 1) -> np.ndarray:
@@ -147,8 +180,12 @@ OPERATORS: dict[str, Callable[..., Any]] = {
     "GRU": functools.partial(_recurrent, "GRU"),
     "Add": _add,
     "Sub": _broadcasting(operator.sub),
-    "Mul": _broadcasting(operator.mul),
+    "Mul": _multiply,
     "Div": _broadcasting(operator.truediv),
+    "Pow": _power,
+    "ReduceMean": _mean,
+    "LayerNormalization": _layer_norm,
+    "BatchNormalization": _batch_norm,
     "Max": _maximum,
     "Min": _minimum,
     "Clip": _clip,
@@ -156,6 +193,10 @@ OPERATORS: dict[str, Callable[..., Any]] = {
     "Abs": lambda x: np.asarray(abs(x), x.dtype),
     "Relu": lambda x: _maximum(x, np.zeros(())),
     "LeakyRelu": _activation(lambda x, alpha=0.01: K.where(x < 0, alpha * x, x)),
+    "PRelu": _broadcasting(lambda x, slope: K.where(x < 0, slope * x, x)),
+    "Gelu": _activation(gelu),
+    "Erf": _activation(erf),
+    "Sign": _activation(K.sign),
     "Elu": _activation(lambda x, alpha=1.0: K.where(x < 0, alpha * K.expm1(x), x)),
     "Softsign": _activation(lambda x: x / (1.0 + abs(x))),
     "Softplus": _activation(lambda x: K.maximum(x, 0.0) + K.log(1.0 + K.exp(-abs(x)))),
@@ -165,7 +206,7 @@ OPERATORS: dict[str, Callable[..., Any]] = {
     "Sqrt": _activation(K.sqrt),
     "Identity": lambda x: x,
     "Cast": _cast,
-    "Constant": lambda value: value,
+    "Constant": lambda **value: np.asarray(*value.values()),
     "ConstantOfShape": lambda shape, value=(0.0,): _expand(np.asarray(value[0]), shape),
     "Shape": lambda x, start=0, end=None: np.array(x.shape[start:end], int),
     "Expand": _expand,
