@@ -22,7 +22,7 @@ class Lstm(torch.nn.Module):
 
 
 class AroundServo(torch.nn.Module):
-    """Adds a little of an untrained network to a servo's torque, so that every row of the table has the same contacts."""
+    """Adds a little of an untrained network to a servo's torque, so that the robots stand alike in every row."""
 
     def __init__(self, network, history):
         super().__init__()
@@ -55,7 +55,9 @@ def main(worlds: int = 512) -> None:
     task = ab.tasks.build("go1-walk")
     tasks = {
         "The model's servos": task,
-        "An MLP with two hidden layers of 32": ab.tasks.with_actuator_network(task, AroundServo(mlp, 3), history=(0, 1, 2)),
+        "An MLP with two hidden layers of 32": ab.tasks.with_actuator_network(
+            task, AroundServo(mlp, 3), history=(0, 1, 2)
+        ),
         "An LSTM with two layers of 8": ab.tasks.with_actuator_network(task, AroundServo(Lstm(), 1)),
     }
     envs = [ab.make(each, worlds, threads=1) for each in tasks.values()]

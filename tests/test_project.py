@@ -182,6 +182,7 @@ def test_the_manuals_links_lead_somewhere():
 
 # The code on these pages compiles for ten seconds or more, and other tests make the same calls.
 THOROUGH_PAGES = {
+    "docs/actuator-networks.md",
     "docs/cells.md",
     "docs/extending/goals-and-constraints.md",
     "docs/gymnasium.md",
@@ -190,6 +191,7 @@ THOROUGH_PAGES = {
     "docs/tasks.md",
     "docs/training.md",
     "docs/whole-body.md",
+    "docs/writing-a-task.md",
 }
 
 

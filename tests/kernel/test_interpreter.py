@@ -68,6 +68,16 @@ def test_values_print_and_convert_as_numbers(capsys):
     assert capsys.readouterr().out == "2.75 0.92 [2.75 0] 3 2 a 2.75\n2.75 0.92 [2.75 1] 3 2 b 2.75\n"
 
 
+def test_a_lane_is_a_group_by_itself():
+    def across(x, out):
+        value = x[K.index()]
+        out[K.index()] = K.lane_sum(value) + K.lane_max(value) + K.count_lanes(value > 1) + K.from_lane(value, 0)
+
+    out = np.zeros(2, np.float32)
+    K.Kernel(across).interpret(2, np.array([0.5, 2.0], np.float32), out)
+    assert out.tolist() == [1.5, 7.0]
+
+
 def test_a_launchs_checks_still_hold():
     def fill(x):
         x[K.index()] = 1.0

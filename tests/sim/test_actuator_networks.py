@@ -131,7 +131,9 @@ def test_a_gru_from_a_file_follows_onnx_runtime_under_rk4(tmp_path):
         states = collections.defaultdict(lambda: np.zeros((2, 1, 8), np.float32))
 
         def torque_of(joint, features):
-            torque, states[joint] = session.run(None, dict(zip(names, (features[None, None], states[joint]), strict=True)))
+            torque, states[joint] = session.run(
+                None, dict(zip(names, (features[None, None], states[joint]), strict=True))
+            )
             return torque.item()
 
         return torque_of
@@ -277,7 +279,7 @@ def test_an_actuator_is_replaced_once_and_must_be_given_its_force():
 
     with pytest.raises(ab.AbreastError, match="replaced twice"):
         ab.Sim(leg(), components={"a": Forgetful(), "b": Forgetful()})
-    with pytest.raises(ab.AbreastError, match="must call loads.set_actuator_force"):
+    with pytest.raises(ab.AbreastError, match=r"must call loads\.set_actuator_force"):
         ab.Sim(leg(), components={"a": Forgetful()}).step()
 
 

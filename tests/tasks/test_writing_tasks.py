@@ -165,7 +165,7 @@ def test_other_mistakes_are_named(capsys):
     with pytest.raises(ZeroDivisionError, match=r"observations\['odd'\]"):
         ab.make(point_task(observations={"odd": lambda world: 1 / 0}), 1)
     with pytest.warns(ab.AbreastWarning, match=r"observations\['odd'\].*world\.random"):
-        ab.make(point_task(observations={"odd": lambda world: np.random.uniform()}), 1)  # noqa: NPY002
+        ab.make(point_task(observations={"odd": lambda world: np.random.uniform()}), 1)
     generator = np.random.default_rng(0)
     with pytest.warns(ab.AbreastWarning, match=r"observations\['odd'\].*world\.random"):
         ab.make(point_task(observations={"odd": lambda world: generator.normal()}), 1, debug=True)
@@ -186,7 +186,9 @@ def test_a_task_files_error_names_its_line(tmp_path):
 
 def test_pdb_stops_in_a_term_and_computes_with_its_values(capsys):
     def reward(world):
-        debugger = pdb.Pdb(stdin=io.StringIO("p 4 * world.x\np world.ctrl[0] > 0\nc\n"), stdout=sys.stdout, nosigint=True)
+        debugger = pdb.Pdb(
+            stdin=io.StringIO("p 4 * world.x\np world.ctrl[0] > 0\nc\n"), stdout=sys.stdout, nosigint=True
+        )
         debugger.use_rawinput = False
         debugger.set_trace()
         return world.x

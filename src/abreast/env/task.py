@@ -36,7 +36,7 @@ _NAMED_SECTIONS = (*TERM_SECTIONS, "memory", "data")  # the arguments that `with
 class Task:
     """A physics, and the terms that make it a learning problem. Each term is a traced function of one `World`.
 
-    A task needs a `name`, a `model`, `rewards` and `observations`. docs/tasks.md describes all the arguments.
+    A task needs a `name`, a `model`, `rewards` and `observations`. docs/task-reference.md describes all the arguments.
     Each argument is kept in one of the parts below, and can be read as an attribute: `task.substeps` is
     `task.timing.substeps`. `dataclasses.replace(task, substeps=2)` returns a copy with other arguments.
 

@@ -31,7 +31,7 @@ _MOST_UNROLLED_ZEROS = 160  # A memory with more elements than this is cleared i
 
 @dataclass(frozen=True, eq=False)
 class ControlStep:
-    """The public methods that return nothing are kernels. `step` is a whole control step, and the others are parts of it.
+    """The public methods that return nothing are kernels. `step` is a whole control step, and the rest are parts.
 
     The parts are launched one by one where something must run between them: the kernels of mounted sensors, MuJoCo,
     or terms that are interpreted.

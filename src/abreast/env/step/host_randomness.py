@@ -15,7 +15,10 @@ from abreast.kernel.lang.pytree import leaves
 
 @contextlib.contextmanager
 def warning_of_draws(term: Callable[..., Any], label: str) -> Iterator[None]:
-    """Warn if the block draws from a global generator, or from one that the term names. Another thread may be the cause."""
+    """Warn if the block draws from a global generator, or from one that the term names.
+
+    It is not an error, because another thread may have drawn.
+    """
     generators = [value for value in _named_values(term) if isinstance(value, np.random.Generator)]
     before = _states(generators)
     yield
@@ -38,5 +41,5 @@ def _named_values(term: Callable[..., Any]) -> Iterator[object]:
 
 
 def _states(generators: list[np.random.Generator]) -> list[object]:
-    states = leaves([np.random.get_state(legacy=False), *(each.bit_generator.state for each in generators)])  # noqa: NPY002
+    states = leaves([np.random.get_state(legacy=False), *(each.bit_generator.state for each in generators)])
     return [random.getstate(), *(part.tobytes() if isinstance(part, np.ndarray) else part for part in states)]

@@ -67,7 +67,7 @@ class ObservationLayout:
 def trace_observation_layout(
     runner: TermRunner, arrays: EnvArrays, settings: ObservationSettings, image_shape: tuple[int, ...], debug: bool
 ) -> ObservationLayout:
-    """Return the layout, for which the terms are traced, or with `debug` run once, to see how many numbers each returns."""
+    """Return the layout. To see how many numbers each term returns, it is traced, or with `debug` run once."""
     terms = runner.terms
     if shared := set(terms.observations) & set(terms.privileged):
         raise AbreastError(f"{sorted(shared)} are both observations and privileged. The critic sees both: keep one.")

@@ -291,8 +291,8 @@ class Graph(Generic[N]):
             if not (region.open and self.root.open) or region.graph is not self:
                 if not (self.root.open and region.graph is self):
                     raise AbreastError(
-                        "A traced value or a K.Table is used outside the kernel that made it. A task's terms are traced "
-                        "several times, so make it anew in each call, and keep it in no cache or global variable. "
+                        "A traced value or a K.Table is used outside the kernel that made it. A task's terms are "
+                        "traced several times, so make it anew in each call, and keep it in no cache or global. "
                         "To keep a value between steps, use the task's memory."
                     )
                 raise AbreastError(

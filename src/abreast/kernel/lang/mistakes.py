@@ -26,7 +26,7 @@ _MISTAKES: tuple[tuple[type[Exception], str, str], ...] = (
     (
         TypeError,
         r"loop of ufunc does not support argument",
-        "A NumPy array cannot mix traced values and plain numbers. Write K.Vector(values) in place of np.array(values).",
+        "A NumPy array cannot mix traced values and plain numbers. Write K.Vector(values) in place of np.array.",
     ),
     (
         TypeError,
@@ -80,7 +80,7 @@ def explanation(error: Exception) -> str | None:
         return str(error)
     if isinstance(error, AttributeError) and error.name and type(error.obj).__module__.startswith("abreast."):
         if isinstance(error.obj, Node):
-            return f"This is a single traced number, which has no .{error.name}. Use it as it is, or with NumPy's functions."
+            return f"This is a single traced number, which has no .{error.name}. Use NumPy's functions on it."
         members = [member for member in dir(error.obj) if not member.startswith("_") and not hasattr((), member)]
         if error.name not in members:  # Otherwise, it exists and cannot be assigned.
             return str(unknown_name(f"member of a {type(error.obj).__name__}", error.name, members))

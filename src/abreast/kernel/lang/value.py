@@ -175,7 +175,9 @@ class Value(Node):
         return int(self._plain(_NOT_AN_INT))
 
     def __round__(self, digits: int | None = None) -> Any:
-        return round(self._plain("Python's round() cannot take a traced value. Write np.round(x) or K.rint(x)."), digits)
+        return round(
+            self._plain("Python's round() cannot take a traced value. Write np.round(x) or K.rint(x)."), digits
+        )
 
     def __array_ufunc__(self, function: Any, method: str, *inputs: Any, **options: Any) -> Scalar:
         """NumPy's functions arrive here, and so does a NumPy number or array on the left of an operator."""

@@ -72,7 +72,15 @@ _ATOMICS: dict[str, Callable[..., Any]] = {
 }
 _NUMPY_TYPES = {
     dtype: np.dtype(dtype.name).type
-    for dtype in (dtypes.float32, dtypes.float64, dtypes.int32, dtypes.uint32, dtypes.offset, dtypes.bool_, *dtypes.BYTES)
+    for dtype in (
+        dtypes.float32,
+        dtypes.float64,
+        dtypes.int32,
+        dtypes.uint32,
+        dtypes.offset,
+        dtypes.bool_,
+        *dtypes.BYTES,
+    )
 }
 
 

@@ -44,7 +44,7 @@ class Kernel:
         return self._variants.bind(count, args, get_device(device))
 
     def interpret(self, count: int, *args: Any) -> None:
-        """Do what `launch` does on a CPU, but in Python and lane by lane, so that `print` and a debugger see numbers."""
+        """Do what `launch` does on a CPU, but in Python, so that `print` and a debugger see numbers."""
         self._variants.interpret(count, args, get_device("cpu"))
 
     def trace(self, count: int, *args: Any, device: str | Device = "cpu", lanes: int | None = None) -> Graph[Value]:

@@ -84,7 +84,9 @@ class KernelVariants:
     def _new_graph(self, lanes: int) -> Graph[Value]:
         return Graph(Value, self._real, lanes, self._debug, self._groups)
 
-    def _trace(self, graph: Graph[Value], args: tuple[Any, ...], kinds: Sequence[ArgumentKind]) -> list[KernelParameter]:
+    def _trace(
+        self, graph: Graph[Value], args: tuple[Any, ...], kinds: Sequence[ArgumentKind]
+    ) -> list[KernelParameter]:
         try:
             named = inspect.signature(self._function).bind(*args).arguments
         except TypeError as error:

@@ -94,7 +94,9 @@ class RigidWorld(TracedWorld):
         if name not in free:
             raise unknown_name("mocap body or free body", name, [*model.mocap_names, *free])
         if (len(position), len(wxyz)) != (3, 4):
-            raise AbreastError(f"move() takes a position of 3 numbers and a wxyz of 4, not {len(position)} and {len(wxyz)}.")
+            raise AbreastError(
+                f"move() takes a position of 3 numbers and a wxyz of 4, not {len(position)} and {len(wxyz)}."
+            )
         for k, value in enumerate([*position, *wxyz], free[name].positions.start):
             self.array("qpos")[k] = value
 

@@ -63,7 +63,7 @@ class ComponentList:
         }
 
     def apply(self, view: ComponentView, ctrl: Sequence[Scalar], loads: AppliedLoads) -> None:
-        """Trace the actuators and the forces, in their order. Those that give the model's actuators their forces lead."""
+        """Trace the actuators and the forces, in their order. Those that replace the model's actuators go first."""
         entries = zip(self._components, self._columns, strict=True)
         for (prefix, component), columns in sorted(entries, key=lambda entry: not _replaced_by(entry[0][1])):
             if isinstance(component, (Actuator, Force)):
@@ -73,7 +73,7 @@ class ComponentList:
                     raise AbreastError(f"{type(component).__name__}.apply returns a value. Add it to `loads` instead.")
                 if set(loads.actuator_forces) - set_before != set(_replaced_by(component)):
                     raise AbreastError(
-                        f"{type(component).__name__}.apply must call loads.set_actuator_force for each of the actuators "
+                        f"{type(component).__name__}.apply must call loads.set_actuator_force for each actuator "
                         f"that it replaces, {list(_replaced_by(component))}, and for no others."
                     )
 

@@ -24,8 +24,8 @@ _MOST_AGE = 255
 class ActuatorNetwork(Actuator):
     """A network that gives the torque of each of a model's position servos, in place of their gains.
 
-    `ctrl` still holds the targets, the force ranges still apply, and `actuator_force` reports the result. All the joints
-    share the weights, and each has its own history and recurrent state, which are zeros after a reset.
+    `ctrl` still holds the targets, the force ranges still apply, and `actuator_force` reports the result. All the
+    joints share the weights, and each has its own history and recurrent state, which are zeros after a reset.
 
     Args:
         network: a `torch.nn.Module`, or the path of an ONNX file. It maps one joint's features to its torque.
@@ -54,8 +54,8 @@ class ActuatorNetwork(Actuator):
         model = require_model("ActuatorNetwork", model)
         if isinstance(actuators, str) or not isinstance(inputs, Mapping) or not isinstance(history, Sequence):
             raise AbreastError(
-                'ActuatorNetwork takes lists for actuators and history, and a dict for inputs, as in actuators=["knee"], '
-                'history=(0, 1, 2), inputs={"error": 2.0, "velocity": 0.25}.'
+                "ActuatorNetwork takes lists for actuators and history, and a dict for inputs, as in "
+                'actuators=["knee"], history=(0, 1, 2), inputs={"error": 2.0, "velocity": 0.25}.'
             )
         for signal in inputs:
             if signal not in _SIGNALS:
@@ -87,7 +87,9 @@ class ActuatorNetwork(Actuator):
         """Return the number of physics steps in a period."""
         steps = 1.0 if self._period is None else positive_number("period", self._period) / timestep
         if not 0.5 < steps < 2**30 or abs(steps - round(steps)) > 1e-6 * steps:
-            raise AbreastError(f"period must be a whole multiple of the model's timestep, {timestep} s, not {self._period}.")
+            raise AbreastError(
+                f"period must be a whole multiple of the model's timestep, {timestep} s, not {self._period}."
+            )
         return round(steps)
 
     def apply(self, view: ComponentView, loads: AppliedLoads) -> None:

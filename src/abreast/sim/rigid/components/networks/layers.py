@@ -23,7 +23,9 @@ def is_symbolic(array: np.ndarray) -> bool:
 def dense(x: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """Return `x @ weights`, for constant weights of shape (inputs, outputs)."""
     if weights.ndim != 2 or is_symbolic(weights) or x.shape[-1:] != weights.shape[:1]:
-        raise ValueError(f"it must multiply by a constant matrix that fits, but has shapes {x.shape} and {weights.shape}")
+        raise ValueError(
+            f"it must multiply by a constant matrix that fits, but has shapes {x.shape} and {weights.shape}"
+        )
     if not is_symbolic(x) or weights.size <= _MOST_UNROLLED_WEIGHTS:
         return x @ weights.astype(x.dtype)
     rows = [_row_times(row.tolist(), weights) for row in x.reshape(-1, len(weights))]

@@ -34,7 +34,7 @@ class _Operation(NamedTuple):
 class OnnxNetwork:
     """Maps one row of features, and a state if it is recurrent, to its outputs and its next state.
 
-    The graph's first input is the features. Any others are the state, which its outputs after the first replace in order.
+    The graph's first input is the features. Any others are the state, which its later outputs replace in order.
 
     Args:
         model: an `onnx.ModelProto`.
@@ -67,7 +67,9 @@ class OnnxNetwork:
             )
         first_shape = next(iter(self._shapes.values()))
         if math.prod(first_shape[:-1]) != 1:
-            raise self._error(f"its input has shape {first_shape}. Export it for a batch of 1, with one axis of features.")
+            raise self._error(
+                f"its input has shape {first_shape}. Export it for a batch of 1, with one axis of features."
+            )
         if sum(sizes) > _MOST_STATE:
             raise self._error(f"its inputs have {sum(sizes):,} numbers, and the limit is {_MOST_STATE:,}.")
         self.features = sizes[0]
@@ -90,7 +92,9 @@ class OnnxNetwork:
         try:
             model = onnx.load_model_from_string(path.read_bytes())
             elsewhere = [tensor for tensor in model.graph.initializer if tensor.external_data]
-            sources = [path.parent / entry.value for t in elsewhere for entry in t.external_data if entry.key == "location"]
+            sources = [
+                path.parent / entry.value for t in elsewhere for entry in t.external_data if entry.key == "location"
+            ]
             if len(sources) > _MOST_OPERATORS or any(source.stat().st_size > _MOST_BYTES for source in sources):
                 raise ValueError(f"its weights take over {_MOST_BYTES >> 20} MB")
             for tensor in elsewhere:

@@ -14,7 +14,16 @@ import numpy as np
 
 import abreast.kernel as K
 from abreast.kernel import Scalar
-from abreast.sim.rigid.components.networks.layers import activate, dense, erf, gelu, gru_cell, is_symbolic, lstm_cell, sigmoid
+from abreast.sim.rigid.components.networks.layers import (
+    activate,
+    dense,
+    erf,
+    gelu,
+    gru_cell,
+    is_symbolic,
+    lstm_cell,
+    sigmoid,
+)
 
 MOST_CONSTANTS = 2**20  # in one tensor
 _MOST_VARIABLES = 2**12

@@ -59,8 +59,8 @@ def _example_arguments(module: Any, features: int, name: str) -> tuple[Any, ...]
         else:
             return arguments
     raise AbreastError(
-        f"{name}: it does not take {features} features, one for each of `inputs` at each age in `history` ({errors[0]}). "
-        "A recurrent module is called as module(x, state), and returns (torque, state)."
+        f"{name}: it does not take {features} features, one for each of `inputs` at each age in `history` "
+        f"({errors[0]}). A recurrent module is called as module(x, state), and returns (torque, state)."
     )
 
 
