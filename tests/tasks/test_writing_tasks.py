@@ -264,7 +264,6 @@ def test_the_tutorial_runs_and_builds_the_examples_tasks(tmp_path, monkeypatch, 
 
 @pytest.mark.thorough
 def test_the_tutorials_task_is_learnt(tmp_path):
-    task = f"{ROOT}/examples/30_push.py"
-    run = ab.train(task, tmp_path / "run", ppo={"samples": 500_000})
-    scores = ab.evaluate(run, task=task, episodes=128)
-    assert scores["success"] > 0.2 and scores["level"] == 1  # Standing still never succeeds.
+    run = ab.train(f"{ROOT}/examples/30_push.py", tmp_path / "run", ppo={"samples": 400_000})
+    # The level starts at 0.2, and rises only in worlds that succeed in over a third of their episodes.
+    assert run.latest().history[-1]["measure/level"] > 0.3

@@ -108,7 +108,8 @@ class _ArgumentElements:
         if 0 not in memory.shape:
             size = memory.dtype.size
             span = ctypes.c_char * ((1 + sum(map(abs, reaches))) * size)
-            self._elements = np.frombuffer(span.from_address(memory.address + self._first * size), memory.dtype.name)
+            buffer: Any = span.from_address(memory.address + self._first * size)
+            self._elements = np.frombuffer(buffer, memory.dtype.name)
 
     def __getitem__(self, offset: int) -> Any:
         return self._elements[offset - self._first] if 0 <= offset - self._first < len(self._elements) else 0

@@ -102,8 +102,8 @@ class ActuatorNetwork(Actuator):
             signals = K.Table([self._signals(ctrl / s.gear, qpos[s.position], qvel[s.dof]) for s, ctrl in servos])
             for joint in K.loop(len(self._servos)):
                 torques[joint] = self._torque(view, joint, signals[joint])
-        for joint, (name, servo) in enumerate(zip(self.replaces, self._servos, strict=True)):
-            loads.set_actuator_force(name, torques[joint] / servo.gear)
+        for k, (name, servo) in enumerate(zip(self.replaces, self._servos, strict=True)):
+            loads.set_actuator_force(name, torques[k] / servo.gear)
 
     def _signals(self, target: Scalar, position: Scalar, velocity: Scalar) -> list[Scalar]:
         values = dict(zip(_SIGNALS, (target - position, velocity, position, target), strict=True))

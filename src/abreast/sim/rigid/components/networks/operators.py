@@ -80,7 +80,8 @@ def _gemm(
 def _power(base: np.ndarray, exponent: np.ndarray) -> np.ndarray:
     if is_symbolic(exponent) or exponent.size != 1 or not abs(exponent.item()) <= _MOST_EXPONENT:
         raise ValueError(f"the exponent must be one constant, of up to {_MOST_EXPONENT}")
-    return activate(lambda x: np.power(x, exponent.item()), base)
+    power: Callable[..., Scalar] = np.power
+    return activate(lambda x: power(x, exponent.item()), base)
 
 
 def _mean(x: np.ndarray, axes: Any = None, keepdims: int = 1, noop_with_empty_axes: int = 0) -> np.ndarray:
