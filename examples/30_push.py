@@ -13,7 +13,7 @@ from abreast.tasks.arms import slide_tool
 from abreast.tasks.terms import proximity, with_marker
 
 TOOL = "gripper_frame_link"
-HOME = [0.0, -0.56, 1.0, 1.13, 0.0, 0.0]  # The closed gripper points down, 15 cm in front of the base.
+HOME = [0.0, -0.56, 1.0, 1.13, 0.0, 0.0]  # The gripper points down, 15 cm in front of the base.
 SHAPES = [ab.Box((0.04, 0.04, 0.03)), ab.Box((0.06, 0.03, 0.03)), ab.Cylinder(0.025, 0.03)]
 
 motors = {"actuators": ab.Servo(kp=18.0, kd=0.6), "effort": 2.9, "armature": 0.028, "gravity_compensation": True}
