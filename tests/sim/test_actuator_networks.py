@@ -157,6 +157,7 @@ class Assorted(nn.Module):
         summary = self.over_time(x.view(2, 3, 1).permute(1, 2, 0))[0][-1]
         joined = torch.cat([low.clamp(-0.3, 0.4), -high.abs().sqrt().exp(), summary], 1)
         total = sum(layer(joined) for layer in self.layers) + joined.sign() * joined**2 + joined.mean()
+        total = torch.where(joined < 0.1, total, 2 * total) + (joined >= 0.2).float()
         return torch.maximum(total, joined[:, 1:2]).flatten()
 
 

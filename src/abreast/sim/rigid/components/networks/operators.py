@@ -65,6 +65,17 @@ def _clip(x: np.ndarray, min: Any = None, max: Any = None) -> np.ndarray:
     return x if max is None else _minimum(x, np.asarray(max))
 
 
+def _comparison(compare: Callable[[Any, Any], Any]) -> Callable[..., np.ndarray]:
+    """Return an operator that gives 1 or 0, so that every tensor holds numbers."""
+    return _broadcasting(lambda a, b: K.where(compare(a, b), 1.0, 0.0))
+
+
+def _where(condition: np.ndarray, a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    _require_small(np.broadcast_shapes(condition.shape, a.shape, b.shape), condition, a, b)
+    result = np.frompyfunc(lambda holds, x, y: K.where(holds > 0, x, y), 3, 1)(condition, a, b)
+    return np.asarray(result, object if is_symbolic(condition) else np.result_type(a, b))
+
+
 def _matmul(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     _require_small((*a.shape[:-1], *b.shape[1:]), a)
     return dense(a, b)
@@ -198,6 +209,11 @@ OPERATORS: dict[str, Callable[..., Any]] = {
     "BatchNormalization": _batch_norm,
     "Max": _maximum,
     "Min": _minimum,
+    "Greater": _comparison(operator.gt),
+    "GreaterOrEqual": _comparison(operator.ge),
+    "Less": _comparison(operator.lt),
+    "LessOrEqual": _comparison(operator.le),
+    "Where": _where,
     "Clip": _clip,
     "Neg": lambda x: np.asarray(-x, x.dtype),
     "Abs": lambda x: np.asarray(abs(x), x.dtype),
