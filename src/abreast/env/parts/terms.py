@@ -1,6 +1,7 @@
 """A task's terms: the named, traced functions that make a physics a learning problem."""
 
 import dataclasses
+import inspect
 import math
 import numbers
 from collections.abc import Callable, Mapping
@@ -8,7 +9,7 @@ from dataclasses import dataclass, field
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
-from abreast.env.world import ProbedWorld, World
+from abreast.env.world import EndedWorld, ProbedWorld, World
 from abreast.errors import AbreastError
 
 Term = Callable[[World], Any]
@@ -36,6 +37,7 @@ class TaskTerms:
         events: may change the world or its memory, for example with a push or a new command.
         observations: each returns numbers that the policy and the critic see.
         privileged: each returns numbers that only the critic sees.
+        endings: run once where an episode has ended, and see its last state and memory. They suit a curriculum.
         resets: start an episode, from the keyframe and cleared memory. The observations then run again.
     """
 
@@ -49,6 +51,7 @@ class TaskTerms:
     events: Mapping[str, Term] = field(default_factory=dict)
     observations: Mapping[str, Term] = field(default_factory=dict)
     privileged: Mapping[str, Term] = field(default_factory=dict)
+    endings: Mapping[str, Callable[[EndedWorld], None]] = field(default_factory=dict)
     resets: Mapping[str, Term] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
@@ -89,3 +92,11 @@ def _check_term(section: str, name: str, term: object) -> None:
         term = term.term
     if not callable(term):
         raise AbreastError(f"{section}[{name!r}] must be a function of a World.")
+    try:
+        inspect.signature(term, follow_wrapped=False).bind(None)
+    except TypeError:
+        raise AbreastError(
+            f"{section}[{name!r}] must take one argument, the world. Fix any others: lambda world: term(world, 0.5)."
+        ) from None
+    except ValueError:  # A function that is written in C may have no signature.
+        pass
