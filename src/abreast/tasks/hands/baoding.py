@@ -14,11 +14,12 @@ from abreast.kernel import Condition, Scalar
 from abreast.plan.obstacles import Sphere
 from abreast.settings import require
 from abreast.tasks.definition import define_task
-from abreast.tasks.hands.hand import KNUCKLES, Hand, HandConfig
+from abreast.tasks.hands.hand import HAND_PPO, KNUCKLES, Hand, HandConfig
 from abreast.tasks.terms import action_change, random_in_cube
 
-_PPO = {"samples": 8_000_000, "discount": 0.97, "initial_noise": 0.6, "entropy": 0.002, "reward_scale": 0.3}
+_PPO = HAND_PPO | {"samples": 8_000_000}
 _BALLS = ("first_ball", "second_ball")
+_FIRST_SPEED = 2.5  # rad/s. A learner that is paid for speed from the start flings the balls, and never holds them.
 _RADIUS_PER_SPAN = 0.019 / 0.066  # roto's balls of 1.5 inches, in a Shadow hand
 
 
@@ -32,10 +33,11 @@ class BaodingConfig(HandConfig):
     """Each ball's mass, in kg."""
     clockwise: bool = False
     """The way to turn, seen from above."""
-    speed: float = 10.0
-    """The rate of turning that earns the full reward, in rad/s. Turning faster earns no more."""
+    speed: float = 15.0
+    """The rate of turning beyond which no more is earned, in rad/s. In training it rises to this by a curriculum."""
     tilt: float = 0.3
     action_scale: float = 0.25
+    history: int = 3
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -82,6 +84,13 @@ def baoding(name: str, config: BaodingConfig) -> Task:
         world.memory["angle"] = [total_angle(world)]
         remember_line(world)
 
+    def paid_rate(world: World) -> Scalar:
+        return K.clip(step_angle(world) / world.dt, -world.memory["speed"][0], world.memory["speed"][0])
+
+    def update_speed(world: World) -> None:
+        speed = world.memory["speed"][0] * K.where(dropped(world), 0.93, 1.3)
+        world.memory["speed"] = [K.clip(speed, min(_FIRST_SPEED, config.speed), config.speed)]
+
     def stray(world: World) -> Scalar:
         """Return how far the balls are from each other and from the knuckles, in radii. It warns of a drop."""
         first, second = (world.pose(ball).position for ball in _BALLS)
@@ -101,12 +110,14 @@ def baoding(name: str, config: BaodingConfig) -> Task:
     return hand.task(
         name,
         model,
-        memory={"angle": 1, "line": 3},
+        memory={"angle": 1, "line": 3, "speed": 1},
+        curriculum={"speed": (min(_FIRST_SPEED, config.speed), config.speed)},
+        endings={"speed": update_speed},
         resets={"hand": start, "line": remember_line},
         events={"count": count},
-        privileged={"balls": balls},
+        privileged={"balls": balls, "speed": lambda world: world.memory["speed"]},
         rewards={
-            "turn": Reward(lambda world: K.clip(step_angle(world) / (world.dt * config.speed), -1.0, 1.0), 4.0),
+            "turn": Reward(paid_rate, 0.4),
             "stray": Reward(stray, -0.15),
             "action_change": Reward(action_change, -0.02),
             "held": Reward(lambda world: K.where(dropped(world), -75.0, 1.0), 0.2),

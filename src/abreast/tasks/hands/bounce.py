@@ -11,10 +11,10 @@ from abreast.kernel import Condition, Scalar
 from abreast.plan.obstacles import Sphere
 from abreast.settings import require
 from abreast.tasks.definition import define_task
-from abreast.tasks.hands.hand import KNUCKLES, Hand, HandConfig
+from abreast.tasks.hands.hand import HAND_PPO, KNUCKLES, Hand, HandConfig
 from abreast.tasks.terms import action_change, indicator, random_in_cube
 
-_PPO = {"samples": 6_000_000, "discount": 0.98, "initial_noise": 0.8, "entropy": 0.002, "reward_scale": 0.3}
+_PPO = HAND_PPO | {"samples": 6_000_000, "discount": 0.98}
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,9 @@ class BounceConfig(HandConfig):
     """The seconds for which the ball must touch nothing, so that its landing counts as a bounce."""
     tilt: float = 0.25
     grip: float = 0.2
-    smoothing: float = 0.0
+    smoothing: float = 0.015
+    action_scale: float = 0.25
+    history: int = 3
     substeps: int = 2
 
     def __post_init__(self) -> None:
@@ -68,9 +70,10 @@ def bounce(name: str, config: BounceConfig) -> Task:
         return K.where(flight <= config.flight, flight / config.flight, 0.0)
 
     def stray(world: World) -> Scalar:
-        """Return how far the ball is from where it started, and how fast it drifts. It warns of a drop."""
+        """Return how far the ball will soon be from where it started, a low flight aside. It warns of a drop."""
         offset = world.pose("ball").position - start_position
-        return (offset + world.velocity("ball").linear * 0.1)._replace(z=0.0).norm() / hand.span
+        soon = offset + world.velocity("ball").linear * 0.1
+        return soon._replace(z=K.clip(soon.z - hand.span, 0.0)).norm() / hand.span
 
     def dropped(world: World) -> Condition:
         return hand.has_dropped(world, "ball")

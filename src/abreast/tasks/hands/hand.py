@@ -23,6 +23,15 @@ from abreast.settings import require
 from abreast.tasks.hands.anatomy import Anatomy, find_anatomy
 from abreast.tasks.robot_file import RobotFileConfig, use_training_options
 
+HAND_PPO = {
+    "worlds": 512,
+    "minibatches": 4,
+    "epochs": 3,
+    "hidden": (128, 64),
+    "initial_noise": 0.45,
+    "entropy": 0.004,
+    "reward_scale": 0.2,
+}
 KNUCKLES = Vec3(0.0, 0.0, 0.3)  # where the middle of the row of knuckles is mounted
 _TOUCH_FORCE = 0.01  # newtons, above which a link feels a touch
 _ACTION_LIMIT = 2.5  # With the default `action_scale`, this reaches the whole of each control range.

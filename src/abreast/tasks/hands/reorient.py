@@ -12,17 +12,10 @@ from abreast.kernel import Condition, Scalar
 from abreast.plan.obstacles import Box
 from abreast.settings import require
 from abreast.tasks.definition import define_task
-from abreast.tasks.hands.hand import KNUCKLES, Hand, HandConfig
+from abreast.tasks.hands.hand import HAND_PPO, KNUCKLES, Hand, HandConfig
 from abreast.tasks.terms import action_change, indicator, random_in_cube, with_marker
 
-_PPO = {
-    "samples": 12_000_000,
-    "hidden": (256, 128),
-    "discount": 0.98,
-    "initial_noise": 0.6,
-    "entropy": 0.001,
-    "reward_scale": 0.3,
-}
+_PPO = HAND_PPO | {"samples": 12_000_000, "hidden": (128, 128), "discount": 0.98, "initial_noise": 0.6}
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import glob
 import math
+import os
 import warnings
 from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
@@ -180,6 +181,7 @@ class LeggedRobot:
         others = tuple(glob.escape(self.joints[k].name) for k in self.driven if k not in in_legs)
         return dataclasses.replace(
             config.with_absolute_paths(),
+            actuator_network=config.actuator_network and os.path.abspath(os.path.expanduser(config.actuator_network)),
             feet=feet,
             pose=self.pose,
             still=self._given_or("still", config.still, others),

@@ -2,12 +2,14 @@
 
 import functools
 import math
+import statistics
 from typing import Any
 
 import abreast.kernel as K
 from abreast.env.parts.terms import Reward, Term
 from abreast.env.task import Task
 from abreast.env.world import World
+from abreast.tasks.actuator_networks import with_actuator_network
 from abreast.tasks.legged.robot import LeggedRobot
 from abreast.tasks.legged.terrain import TiledTerrain
 from abreast.tasks.legged.walk_config import WalkConfig
@@ -21,8 +23,10 @@ from abreast.tasks.transfer import (
     with_torque_speed_limits,
 )
 
-_PPO = {"samples": 5_000_000}
-_BIPED_PPO = {"samples": 15_000_000, "discount": 0.98}
+_PPO = {"samples": 3_000_000, "worlds": 512, "minibatches": 4, "epochs": 3, "hidden": (128, 64), "reward_scale": 0.1}
+_BIPED_PPO = _PPO | {"samples": 10_000_000, "discount": 0.98}
+_INITIAL_NOISE = 0.7
+_NOISE_EFFORT = 0.35  # The first exploration noise asks a typical servo for at most this share of its effort.
 _TERRAIN_FACTOR = 2  # on the samples
 
 
@@ -89,12 +93,21 @@ def walk(name: str, config: WalkConfig) -> Task:
         },
     )
     task = with_symmetry(task, robot)
-    ppo = dict(_BIPED_PPO if len(robot.feet) == 2 else _PPO)
     if terrain:
         task = _with_curriculum(task, terms, terrain)
-        ppo["samples"] *= _TERRAIN_FACTOR
-    task = task.with_arguments(ppo=ppo)
+    task = task.with_arguments(ppo=_ppo_settings(robot))
     return _with_hardware_effects(task, robot)
+
+
+def _ppo_settings(robot: LeggedRobot) -> dict[str, Any]:
+    settings: dict[str, Any] = dict(_BIPED_PPO if len(robot.feet) == 2 else _PPO)
+    if robot.config.terrain:
+        settings["samples"] *= _TERRAIN_FACTOR
+    # Stiff servos turn noise into shaking, in which no reward tells a good step from a bad one.
+    servos = dict(zip(robot.driven, robot.servos, strict=True))
+    full_effort = statistics.median(robot.joints[k].max_effort / servos[k].kp for k in robot.moved)  # in radians
+    noise = min(_INITIAL_NOISE, _NOISE_EFFORT * full_effort / robot.config.action_scale)
+    return settings | {"initial_noise": float(f"{noise:.2g}")}
 
 
 def _rewards(terms: WalkTerms) -> dict[str, Reward]:
@@ -112,6 +125,9 @@ def _rewards(terms: WalkTerms) -> dict[str, Reward]:
         "posture": lambda world: sum_of_squares(terms.joint_offsets(world)),
         "action_rate": terms.action_rate,
         "fall": terms.fallen,
+        # These two still teach where the errors are too large for the tracking terms to have a slope.
+        "velocity_miss": terms.velocity_error,
+        "yaw_miss": terms.yaw_error,
         "splay": terms.splay,
         "foot_tilt": terms.foot_tilt,
         "effort": terms.effort,
@@ -137,7 +153,7 @@ def _with_curriculum(task: Task, terms: WalkTerms, terrain: TiledTerrain) -> Tas
 
 
 def _with_hardware_effects(task: Task, robot: LeggedRobot) -> Task:
-    """Return the task with the latencies, noise and torque-speed limits that the settings ask for."""
+    """Return the task with the latencies, noise and motor models that the settings ask for."""
     config = robot.config
     if config.action_latency[1]:
         task = with_action_latency(task, config.action_latency)
@@ -149,6 +165,8 @@ def _with_hardware_effects(task: Task, robot: LeggedRobot) -> Task:
         task = with_observation_noise(task, amplitudes)
     if config.torque_speed:
         task = with_torque_speed_limits(task, list(map(robot.no_load_speed, robot.servo_joints)), config.stall_torque)
+    if config.actuator_network:
+        task = with_actuator_network(task, config.actuator_network, history=config.actuator_history)
     return task
 
 

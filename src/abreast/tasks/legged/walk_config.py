@@ -26,18 +26,20 @@ _MAX_LATENCY_STEPS = 16  # Each control step of latency costs memory and code.
 class WalkWeights:
     """The weight of each reward term."""
 
-    track_velocity: float = 1.5
-    track_yaw: float = 0.8
-    gait: float = 1.0
-    swing_height: float = -2.0
+    track_velocity: float = 4.0
+    track_yaw: float = 1.5
+    gait: float = 3.0
+    swing_height: float = -4.0
     slip: float = -0.1
     bounce: float = -1.0
     wobble: float = -0.03
-    tilt: float = -4.0
+    tilt: float = -8.0
     height: float = -1.7
     posture: float = -0.1
     action_rate: float = -0.02
-    fall: float = -10.0
+    fall: float = -30.0
+    velocity_miss: float = added_later(-2.0, before=0.0)
+    yaw_miss: float = added_later(-0.7, before=0.0)
     splay: float = added_later(-1.0, before=0.0)
     foot_tilt: float = added_later(-1.0, before=0.0)
     effort: float = added_later(-0.3, before=0.0)
@@ -140,7 +142,7 @@ class WalkConfig(RobotFileConfig):
     """The range of the age in seconds of the IMU's and the joints' readings, which is drawn for each episode."""
     observation_noise: float = 1.0
     """A factor on `noise`, of which 1 is typical of a real robot."""
-    history: int = 1
+    history: int = 2
     """How many steps' observations the policy sees."""
     torque_speed: bool = True
     """Whether a motor's torque falls in a straight line with its speed, to zero at its no-load speed."""
@@ -148,6 +150,10 @@ class WalkConfig(RobotFileConfig):
     """The motors' no-load speed, in rad/s. By default it is a joint's velocity limit, or else 30 for a Go1's size."""
     stall_torque: float = 1.5
     """A motor's torque at rest on that line, as a multiple of the joint's effort limit, which still holds."""
+    actuator_network: str = ""
+    """An ONNX file whose network gives each servo's torque, in place of its gains."""
+    actuator_history: tuple[int, ...] = (0,)
+    """The ages, in physics steps, at which that network sees the position error and the velocity."""
     noise: WalkNoise = field(default_factory=WalkNoise)
     weights: WalkWeights = field(default_factory=WalkWeights)
 
