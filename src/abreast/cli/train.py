@@ -98,9 +98,7 @@ def train_command(
         raise
     if is_first_rank:
         task_flag = f" --task {_quote(task)}" if catalogue.is_file(task) else ""
-        print(
-            f"Done. The learning curve is {folder / 'learning_curve.png'}, and the best policy is in {folder / 'best'}."
-        )
+        print(f"Done. The learning curve is {folder / 'learning_curve.png'}. The best policy is in {folder / 'best'}.")
         print(f"Next: abreast eval {_quote(folder)}{task_flag}. The same goes for play and export.")
 
 

@@ -108,9 +108,8 @@ class _DistillingAlgorithm(Algorithm):
     def teacher(self, changes: Any) -> Any:
         teacher = changes.get("teacher") if isinstance(changes, Mapping) else getattr(changes, "teacher", None)
         folder = getattr(teacher, "folder", teacher)
-        return (
-            os.path.abspath(os.path.expanduser(folder)) if folder and isinstance(folder, (str, os.PathLike)) else None
-        )
+        is_path = folder and isinstance(folder, (str, os.PathLike))
+        return os.path.abspath(os.path.expanduser(str(folder))) if is_path else None
 
     def resolve_settings(self, defaults: Any, changes: Any, spec: EnvSpec) -> Any:
         """The teacher, which may be given as a `Run`, becomes an absolute path."""

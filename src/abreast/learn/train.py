@@ -190,9 +190,7 @@ def _restore(run: Run, factory: EnvFactory, learner: "Learner") -> History:
             learner.start_from(start.network(factory.recipe.network), columns)
         return []
     if all(name.startswith("policy.") for name in checkpoint.tensors):
-        raise AbreastError(
-            f"{run.folder} holds only a policy. Resume the run above it, or begin a new one with --start."
-        )
+        raise AbreastError(f"{run.folder} holds only a policy. Resume the run above it, or --start from it.")
     if run.start:
         learner.start_from(None)
     if len(checkpoint.history) > run.settings.iterations:

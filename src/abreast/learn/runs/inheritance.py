@@ -38,11 +38,13 @@ def inherited_config(source: Run, task: Any, changes: Any) -> Any:
     return changes
 
 
-def inherited_history(source: Run, task: Any, config_changes: Any) -> int | None:
-    """Return the source's history if the task keeps less, and the caller has not asked for that."""
+def inherited_history(source: Run, task: Any, config_changes: Any, is_start: bool) -> int | None:
+    """Return the source's history if the task keeps less, or if a starting run chose it. The caller's choice wins."""
+    if isinstance(config_changes, Mapping) and "history" in config_changes:
+        return None
     history = source.interface.get("history", 1)
-    is_chosen = isinstance(config_changes, Mapping) and "history" in config_changes
-    return history if history > getattr(task, "history", history) and not is_chosen else None
+    was_chosen = is_start and source.inputs.history and source.task_name == task.name
+    return history if was_chosen or history > getattr(task, "history", history) else None
 
 
 def inherited_settings(start: Run, algorithm: Algorithm, defaults: Any, factory: EnvFactory) -> Any:
@@ -59,13 +61,14 @@ def inherited_settings(start: Run, algorithm: Algorithm, defaults: Any, factory:
 
 
 def require_fit(source: Run, factory: EnvFactory, available: Frames, subject: str) -> None:
-    """Check that the source's policy finds its inputs among the `available` ones, and that its actions suit the task."""
+    """Check that the source's policy finds its inputs among the `available` ones, and has the task's actions."""
     present = factory.interface()
     earlier = source.interface
     for key in ("action_size", "action_space"):
         if present.get(key) != earlier.get(key):
             raise AbreastError(
-                f"{subject} does not fit this task: its {key} is {earlier.get(key)!s:.80}, not {present.get(key)!s:.80}."
+                f"{subject} does not fit this task: its {key} is {earlier.get(key)!s:.80}, not "
+                f"{present.get(key)!s:.80}."
             )
     if earlier["image_shape"] and list(earlier["image_shape"][1:]) != list(present["image_shape"][1:]):
         raise AbreastError(

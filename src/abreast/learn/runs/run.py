@@ -219,7 +219,7 @@ class Run:
         return NumpyPolicy(network, recorded_spec(self.interface) or factory_of(self.task()).env_spec)
 
     def network(self, custom: NetworkFactory | None = None) -> "Policy":
-        """Return the latest policy as a PyTorch module. `custom` is the task's `network`, which saves building the task."""
+        """Return the latest policy as a PyTorch module. Giving the task's `custom` network saves building it."""
         checkpoint = self.latest()
         if checkpoint is None or self.policy_record is None:
             raise AbreastError(f"{self.folder} has no checkpoint yet. Continue its training with --resume.")

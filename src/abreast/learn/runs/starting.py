@@ -12,7 +12,7 @@ from abreast.env.adapters.factory import EnvFactory
 from abreast.env.recipe import Recipe
 from abreast.errors import AbreastError, AbreastWarning, whole_number
 from abreast.learn.config import SETTINGS
-from abreast.learn.registry import Algorithm, find_algorithm
+from abreast.learn.registry import Algorithm, algorithm_names, find_algorithm
 from abreast.learn.runs.columns import critic_frames, policy_frames
 from abreast.learn.runs.inheritance import inherited_config, inherited_history, inherited_settings, require_fit
 from abreast.learn.runs.inputs import PolicyInputs
@@ -59,8 +59,10 @@ def defaults_of(task: Any) -> dict[str, Any]:
 def new_run(request: TrainRequest) -> tuple[Run, EnvFactory]:
     """Return the run that the request describes, and its task's factory. Nothing is written, or read from `out`."""
     task = request.task
-    if catalogue.is_file(task):
-        catalogue.entry(task)  # The file may register the algorithm.
+    if catalogue.is_file(task):  # The file may register the algorithm, even while it builds the task.
+        catalogue.entry(task)
+        if request.algo not in (None, *algorithm_names()):
+            catalogue.build_any(task, request.config)
     algorithm = find_algorithm(request.algo or "ppo")
     changes = request.changes_for(algorithm)
     start = _starting_run(request.start, algorithm) if request.start else None
@@ -151,7 +153,8 @@ def _built_task(request: TrainRequest, start: Run | None, teacher: Run | None) -
     task = catalogue.build_any(request.task, config)
     inputs = PolicyInputs(request.history, bool(request.privileged or (start and start.inputs.privileged)))
     if source and inputs.history is None:
-        inputs = inputs._replace(history=inherited_history(source, inputs.applied_to(task), request.config))
+        history = inherited_history(source, inputs.applied_to(task), request.config, is_start=source is start)
+        inputs = inputs._replace(history=history)
     factory = factory_of(inputs.applied_to(task))
     if teacher:
         require_fit(teacher, factory, critic_frames(factory), f"The teacher in {teacher.folder}")
