@@ -41,6 +41,7 @@ RETURNED = {
     **dict.fromkeys(["Array", "Device", "DType", "Launch", "Model", "Snapshot", "TaskEnv", "Value", "World"], ()),
     **{kind.__name__: kind._fields for kind in (ab.Move, ab.Plan, kinodynamic.Course, tamp.Tabletop)},
     **dict.fromkeys(["Distribution", "LearnerSetup", "Network", "Policy", "RolloutBatch"], ()),
+    "Sweep": ("folder", "trials"),
     "Run": ("algo", "folder", "seed", "settings", "task_config", "task_name"),
 }
 # Classes whose members are public through another class.

@@ -11,6 +11,7 @@ import abreast as ab
 from abreast import Mirror, RobotMirror, Symmetry
 from abreast.env.adapters.factories import factory_of
 from abreast.learn.runs.columns import critic_frames
+from abreast.tasks.legged.walk_terms import SCAN_GRID
 
 DOG = Path(__file__).parents[1] / "stored/1/dog.xml"
 MENAGERIE = [
@@ -120,6 +121,7 @@ def mirror_errors(config, engine, steps, rng):
     return by_term | {"reward": np.median(abs(rewards[:, :pairs] - rewards[:, pairs:])) / rewards.std()}
 
 
+@pytest.mark.thorough
 def test_the_walking_task_is_the_same_in_a_mirror(rng):
     errors = mirror_errors({"robot": "go1"}, "mujoco", 15, rng)
     assert max(errors.values()) < 0.2, errors
@@ -131,13 +133,10 @@ def test_menageries_robots_walk_the_same_in_a_mirror(robot, rng):
     if "MENAGERIE" not in os.environ:
         pytest.skip("The variable MENAGERIE names no copy of MuJoCo Menagerie.")
     errors = mirror_errors({"robot": str(Path(os.environ["MENAGERIE"], robot, "scene.xml"))}, "mujoco", 15, rng)
-    print(robot, {k: round(float(v), 3) for k, v in errors.items()})
     assert max(errors.values()) < 0.3, errors
 
 
 def test_the_height_scan_is_mirrored_with_the_ground():
-    from abreast.tasks.legged.walk_terms import SCAN_GRID
-
     x, y = np.transpose(SCAN_GRID)
     mirror = ab.tasks.build("walk", {"robot": str(DOG)}).symmetry.terms["height_scan"]
     np.testing.assert_allclose(mirror(np.sin(x + 2 * y)), np.sin(x - 2 * y))

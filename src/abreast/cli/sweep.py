@@ -31,6 +31,7 @@ def sweep_command(
     settings: Path | None = None,
     evaluations: int = 0,
     videos: int = 0,
+    video_seconds: float = 4.0,
     wandb: str | None = None,
     **flag_changes: Changes | None,
 ) -> None:
@@ -63,7 +64,7 @@ def sweep_command(
             progress=progress,
             evaluations=evaluations,
             videos=videos,
-            record=recorder(videos),
+            record=recorder(videos, video_seconds),
             wandb=wandb,
             **setting_changes(task, settings, flag_changes),
         )

@@ -1,6 +1,7 @@
 """`abreast train` trains a policy, with settings from flags and from a TOML file."""
 
 import contextlib
+import functools
 import os
 import shlex
 import subprocess
@@ -10,6 +11,7 @@ from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Any
 
+from abreast.arrays import positive_number
 from abreast.cli.flags import Changes, Switch, preview, run_command
 from abreast.cli.progress import progress_display
 from abreast.env.adapters.gymnasium_task import PREFIX
@@ -37,6 +39,7 @@ def train_command(
     settings: Path | None = None,
     evaluations: int = 0,
     videos: int = 0,
+    video_seconds: float = 4.0,
     wandb: str | None = None,
     **flag_changes: Changes | None,
 ) -> None:
@@ -60,6 +63,7 @@ def train_command(
         settings: A TOML file with [config], [ppo], [sac], [bc] and [distil] tables. Flags override it.
         evaluations: How many times to score the policy during the run. The scores then choose the one in OUT/best.
         videos: How many videos to write into OUT/videos during the run.
+        video_seconds: The length of each video.
         wandb: Also log to this project of Weights & Biases, as PROJECT or ENTITY/PROJECT.
     """
     if out is None and resume:
@@ -87,7 +91,7 @@ def train_command(
                 progress=progress,
                 evaluations=evaluations,
                 videos=videos,
-                record=recorder(videos),
+                record=recorder(videos, video_seconds),
                 wandb=wandb,
                 **changes,
             )
@@ -110,13 +114,14 @@ def setting_changes(task: str, file: Path | None, flag_changes: dict[str, Change
     return {name: merged(tables.get(name, {}), flags or {}) or None for name, flags in flag_changes.items()}
 
 
-def recorder(videos: int) -> Recorder | None:
+def recorder(videos: int, seconds: float) -> Recorder | None:
     """Return `ab.record` if there are videos to write. Otherwise the renderer is not imported."""
     if not videos:
         return None
     from abreast.view.recording import record
 
-    return record
+    # Training waits while a video is drawn, so the picture is small.
+    return functools.partial(record, seconds=positive_number("--video-seconds", seconds), width=480, height=270)
 
 
 def _quote(word: str | Path) -> str:

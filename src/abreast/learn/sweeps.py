@@ -15,6 +15,7 @@ from typing import Any
 from abreast.errors import AbreastError, AbreastWarning, unknown_name, whole_number
 from abreast.learn.config import SETTINGS
 from abreast.learn.evaluate import evaluate
+from abreast.learn.monitors.monitor import MonitorSettings
 from abreast.learn.registry import find_algorithm
 from abreast.learn.runs.run import Run
 from abreast.learn.runs.starting import TrainRequest, new_run, refuse_existing
@@ -25,7 +26,8 @@ from abreast.settings import merged
 _MOST_RUNS = 1000
 _TABLES = ("config", "settings", *SETTINGS)
 _SINGLE = ("algo", "history", "privileged", "start")
-_PASSED_ON = ("device", "learner_device", "threads", "progress", "evaluations", "videos", "record", "wandb")
+_MONITORS = ("evaluations", "videos", "record", "wandb")
+_PASSED_ON = ("device", "learner_device", "threads", "progress", *_MONITORS)
 
 
 def sweep(
@@ -118,9 +120,10 @@ def _planned(task: Any, out: Path, values: dict[str, Any], arguments: dict[str, 
     groups = {group: get(group) for group in SETTINGS}
     request = TrainRequest(task, out, None, get("algo"), get("config"), groups, get("settings"), get("start"))
     try:
-        run, _ = new_run(request._replace(history=get("history"), privileged=get("privileged", False)))
+        run, factory = new_run(request._replace(history=get("history"), privileged=get("privileged", False)))
     except AbreastError as error:
         raise AbreastError(f"With {described(values)}: {error}") from None
+    MonitorSettings(**{name: arguments[name] for name in _MONITORS if name in arguments}).check(factory)
     runs = [dataclasses.replace(run, folder=out / _folder_name(values) / f"seed-{seed}", seed=seed) for seed in seeds]
     for wanted in runs:
         if not (wanted.folder / "run.json").exists():

@@ -115,7 +115,7 @@ def train(
                 mark.touch()
             learner.ranks.barrier()  # No rank writes until all have read.
             learner.check_budget(run.settings.iterations - len(records))
-            watcher = Monitor(run, factory, watching, records, learner.cpu) if first_rank else contextlib.nullcontext()
+            watcher = Monitor(run, factory, watching, records, learner) if first_rank else contextlib.nullcontext()
             with watcher as monitor:
                 stopped = _iterate(learner, records, stop, monitor, videos, progress)
             learner.ranks.barrier()  # So the run is whole when any rank returns.
@@ -219,7 +219,7 @@ def _iterate(
     while len(history) < total and not stopping:
         history.append(_timed_iteration(learner, history))
         if monitor:
-            monitor.after_iteration(learner.policy)
+            monitor.after_iteration()
         if monitor and progress:
             progress(history[-1], total)
         now = time.perf_counter()

@@ -11,6 +11,8 @@ from abreast.learn.runs.checkpoints import Checkpoint, History
 from abreast.learn.runs.run import Run
 
 if TYPE_CHECKING:
+    from torch import Tensor
+
     from abreast.learn.networks.policy import Policy
 
 Merit = tuple[float, float]  # the curriculum's stage, and then the return
@@ -41,8 +43,10 @@ def evaluated_merit(history: History) -> Merit:
 class BestPolicy:
     """Holds the best policy in memory until `save`. Of two that are equally good, it keeps the later."""
 
-    def __init__(self, run: Run, settling: int, evaluated: bool) -> None:
+    def __init__(self, run: Run, policy: "Policy", settling: int, evaluated: bool) -> None:
         self._run = dataclasses.replace(run, folder=run.folder / "best")
+        self._policy = policy
+        self._earlier_weights = self._weights()
         self._settling = settling
         self._evaluated = evaluated
         self._unsaved: Checkpoint | None = None
@@ -53,12 +57,16 @@ class BestPolicy:
             saved = None
         self._merit = self._merit_of(saved.history) if saved else _UNKNOWN
 
-    def consider(self, policy: "Policy", history: History) -> None:
+    def consider(self, history: History) -> None:
+        """Keep the policy that the last record describes, if it is the best so far."""
         merit = self._merit_of(history)
+        weights = self._weights()
         if merit >= self._merit:
             self._merit = merit
-            tensors = {f"policy.{name}": tensor.clone() for name, tensor in policy.state_dict().items()}
-            self._unsaved = Checkpoint(tensors, list(history))
+            # An iteration's episodes were run before its update, which may have ruined the policy.
+            is_judged_before_update = not self._evaluated and merit != _UNKNOWN
+            self._unsaved = Checkpoint(self._earlier_weights if is_judged_before_update else weights, list(history))
+        self._earlier_weights = weights
 
     def save(self) -> None:
         if self._unsaved is None:
@@ -67,6 +75,9 @@ class BestPolicy:
         self._run.write_settings()
         self._run.save(self._unsaved, alone=True)
         self._unsaved = None
+
+    def _weights(self) -> dict[str, "Tensor"]:
+        return {f"policy.{name}": tensor.clone() for name, tensor in self._policy.state_dict().items()}
 
     def _merit_of(self, history: History) -> Merit:
         if self._evaluated:

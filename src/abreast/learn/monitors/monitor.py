@@ -3,13 +3,13 @@
 import contextlib
 import copy
 import dataclasses
+import logging
 import math
 import warnings
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-import abreast.kernel as K
 from abreast.env.adapters.factory import EnvFactory
 from abreast.errors import AbreastError, AbreastWarning, import_extra, whole_number
 from abreast.learn.evaluate import score
@@ -20,7 +20,7 @@ from abreast.learn.runs.logs import RunLogger
 from abreast.learn.runs.run import Run
 
 if TYPE_CHECKING:
-    from abreast.learn.networks.policy import Policy
+    from abreast.learn.algorithms.learner import Learner
 
 Recorder = Callable[[Run, Path], None]  # It writes a video of a run's latest policy.
 
@@ -61,29 +61,33 @@ def is_due(count: int, iteration: int, iterations: int) -> bool:
 class Monitor:
     """A context manager for one sitting of a run. `history` is the list to which the trainer appends."""
 
-    def __init__(self, run: Run, factory: EnvFactory, settings: MonitorSettings, history: History, cpu: K.Cpu) -> None:
+    def __init__(
+        self, run: Run, factory: EnvFactory, settings: MonitorSettings, history: History, learner: "Learner"
+    ) -> None:
         self._run = run
         self._settings = settings
         self._history = history
+        self._policy = learner.policy
         run.remove_partial_files()
         run.write_settings()
         settling = math.ceil((factory.env_spec.episode_steps or 0) / run.settings.steps)
-        self._best = BestPolicy(run, settling, evaluated=settings.evaluations > 0)
-        self._evaluation_env = factory.make(_EVALUATION_EPISODES, cpu) if settings.evaluations else None
+        self._best = BestPolicy(run, learner.policy, settling, evaluated=settings.evaluations > 0)
+        self._evaluation_env = factory.make(_EVALUATION_EPISODES, learner.cpu) if settings.evaluations else None
         self._wandb = None if settings.wandb is None else WandbLogger(run, settings.wandb)
         self._logger = RunLogger(run, history)
 
-    def after_iteration(self, policy: "Policy") -> None:
+    def after_iteration(self) -> None:
         """Add an evaluation to the latest record if one is due, and log the record."""
         record = self._history[-1]
         if self._evaluation_env is not None and self._is_due(self._settings.evaluations):
             from abreast.learn.networks.numpy_policy import NumpyPolicy  # It imports PyTorch.
 
+            policy = self._policy
             on_cpu = policy if policy.normaliser.mean.is_cpu else copy.deepcopy(policy).cpu()
             env = self._evaluation_env
             scores = score(env, NumpyPolicy(on_cpu, env.env_spec), _EVALUATION_SEED)
             record |= {f"eval/{name}": value for name, value in scores.items()}
-        self._best.consider(policy, self._history)
+        self._best.consider(self._history)
         self._logger.add(record)
         if self._wandb:
             self._wandb.add(record)
@@ -102,6 +106,7 @@ class Monitor:
         assert self._settings.record
         samples = self._history[-1]["samples"]
         path = self._run.folder / "videos" / f"{samples:011}.mp4"
+        logging.getLogger("abreast").info(f"Recording {path}")
         try:
             path.parent.mkdir(exist_ok=True)
             self._settings.record(self._run, path)
