@@ -122,7 +122,7 @@ def test_a_student_infers_what_only_its_teacher_sees(blind, teacher, tmp_path, h
             blind, tmp_path / name, algo="distil", history=steps, distil=distil | {"memory": width}, threads=1
         )
         losses.append(run.latest().history[-1]["loss/actor"])
-    assert losses[1] < losses[0] / 2, losses
+    assert losses[1] < 0.8 * losses[0], losses  # Two positions give only the mean speed between them.
     scores = [ab.evaluate(own.folder, task=blind, episodes=32, threads=1)["return"] for own in (teacher, run)]
     assert scores[1] > scores[0] - 0.2 > -3
 

@@ -168,8 +168,8 @@ def _plot(variants: list[list[Trial]]) -> bytes:
         curves.fill_between(samples / 1e6, by_seed.min(0), by_seed.max(0), color=colour, alpha=0.15, linewidth=0)
         finals.plot(returns, [place] * len(returns), "o", color=colour, alpha=0.6)
         finals.plot(np.mean(returns), place, "|", color=colour, markersize=18, markeredgewidth=2.5)
-    curves.set(title="return in training: the seeds' mean and range", xlabel="million samples")
-    finals.set(title="return in evaluation: each seed, and the mean", ylim=(len(variants) - 0.5, -0.5))
+    curves.set(title="training: mean and range of the seeds", xlabel="million samples", ylabel="return")
+    finals.set(title="evaluation: seeds and mean", xlabel="return", ylim=(len(variants) - 0.5, -0.5))
     finals.set_yticks(range(len(variants)), labels, parse_math=False)
     for axes in (curves, finals):
         axes.grid(alpha=0.3)
