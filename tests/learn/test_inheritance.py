@@ -11,6 +11,9 @@ from gymnasium import spaces
 
 import abreast as ab
 from abreast.cli import main
+from abreast.env.adapters.factories import factory_of
+from abreast.learn.algorithms.teacher import Teacher
+from abreast.learn.data.rollouts import RolloutCollector
 from abreast.learn.networks.network import NetworkConfig
 from abreast.learn.networks.policy import Policy
 from abreast.learn.networks.widening import load_widened
@@ -164,6 +167,21 @@ def test_a_recurrent_teacher_remembers_and_its_student_resumes_exactly(reach, tm
     parts = ab.train(reach, tmp_path / "parts", resume=True, threads=1)
     assert whole.latest().tensors["rank0.teacher_memories"].abs().max() > 0
     assert torch.equal(whole.network().flat_weights(), parts.network().flat_weights())
+
+
+def test_a_teacher_keeps_the_history_that_its_own_task_would(blind, tmp_path):
+    run = ab.train(blind, tmp_path, privileged=True, history=3, ppo=TINY | {"memory": 4}, threads=1)
+    teacher = Teacher(run, factory_of(blind), 8, torch.device("cpu"))
+    # Two environments get the same actions, and differ only in what they show.
+    own, students = (RolloutCollector(ab.make(task, 8), 0, torch.device("cpu")) for task in (run.task(), blind))
+    policy, restarted = run.policy(), True
+    for _ in range(2):
+        seen, watched = (worlds.collect(lambda _, memory: (0.3, 0.0, memory), 20, 1) for worlds in (own, students))
+        labels = teacher.actions(watched, ab.kernel.Cpu(1))
+        for observations, ended, label in zip(seen.observations, seen.ended, labels, strict=False):
+            np.testing.assert_allclose(label, policy(observations.numpy(), restarted), atol=1e-6)
+            restarted = ended.numpy()
+        assert seen.ended.any()
 
 
 def test_misfits_are_named(reach, blind, teacher, tmp_path):

@@ -14,11 +14,11 @@ from abreast.errors import AbreastError
 from abreast.learn.algorithms.adam import Adam
 from abreast.learn.algorithms.learner import Learner, LearnerSetup, mean_statistics, require_finite
 from abreast.learn.algorithms.loss_gradient import LossGradient, is_worth_fusing
+from abreast.learn.algorithms.teacher import Teacher
 from abreast.learn.config import DistilConfig
 from abreast.learn.data.rollouts import RolloutBatch
 from abreast.learn.networks.ops import LossOps, Operand
 from abreast.learn.networks.policy import DistributionConfig
-from abreast.learn.runs.columns import critic_frames, find_columns, policy_frames
 from abreast.learn.runs.run import Run
 
 _MAX_GRAD_NORM = 1.0
@@ -38,10 +38,10 @@ def imitation_loss(
 
 
 class Distillation(Learner):
-    """The teacher finds its inputs by name among the critic's observations, which include the privileged terms."""
+    """An iteration runs the student, has the teacher label its steps, and fits the student to the labels."""
 
     config: DistilConfig
-    checkpointed = ("policy", "teacher", "actor_optimiser")
+    checkpointed = ("policy", "teacher_policy", "actor_optimiser")
 
     def __init__(self, setup: LearnerSetup) -> None:
         super().__init__(setup)
@@ -49,11 +49,8 @@ class Distillation(Learner):
         factory = setup.factory
         if factory is None:
             raise AbreastError("Distillation needs the names of the task's terms. Run it with ab.train.")
-        run = Run.open(config.teacher)
-        self.teacher = run.network(factory.recipe.network).to(self.device)
-        columns = find_columns(policy_frames(run.interface), critic_frames(factory), f"The teacher in {run.folder}")
-        self._teacher_columns = torch.from_numpy(columns).to(self.device)
-        self._teacher_memories = torch.zeros(self.env.num_envs, self.teacher.config.memory, device=self.device)
+        self._teacher = Teacher(Run.open(config.teacher), factory, self.env.num_envs, self.device)
+        self.teacher_policy = self._teacher.policy  # It is saved, since the teacher's own run may train on.
 
         # The loss does not depend on the noise, which therefore stays as it is.
         self.policy = self.new_policy(config.hidden, memory=config.memory, initial_noise=config.noise or 1.0)
@@ -66,7 +63,7 @@ class Distillation(Learner):
         config = self.config
         policy = self.policy
         rollout = self.collect(policy, config.steps, explore=config.noise > 0)
-        actions = self.teachers_actions(rollout)
+        actions = self._targets(rollout)
         observations = rollout.observations[:-1, :, : self.env_spec.observation_size]
         policy.normaliser.update(observations.flatten(0, 1), self.ranks)
         inputs = policy.normaliser(observations)
@@ -92,18 +89,12 @@ class Distillation(Learner):
         require_finite(statistics, rollout, actor=self.actor_optimiser)
         return statistics
 
-    @torch.no_grad()
-    def teachers_actions(self, rollout: RolloutBatch) -> Tensor:
-        """Return the flat action that the teacher would have taken at each step. Its memory follows the worlds."""
-        steps = []
-        for observations, ended in zip(rollout.observations[:-1], rollout.ended, strict=True):
-            outputs, memories = self.teacher(observations[:, self._teacher_columns], self._teacher_memories, self.cpu)
-            self._teacher_memories = memories * ~ended[:, None]
-            steps.append(self.teacher.distribution(outputs).mode())
-        actions = torch.stack(steps)
+    def _targets(self, rollout: RolloutBatch) -> Tensor:
+        """Return the teacher's actions as the task would have taken them."""
+        actions = self._teacher.actions(rollout, self.cpu)
         if self.env_spec.is_discrete:  # A teacher from SAC gives a score for each option.
             return self.policy.distribution(actions).mode()
         return actions.clamp(-self.env_spec.action_limit, self.env_spec.action_limit)
 
     def _per_world_tensors(self) -> dict[str, Tensor]:
-        return super()._per_world_tensors() | {"teacher_memories": self._teacher_memories}
+        return super()._per_world_tensors() | self._teacher.state

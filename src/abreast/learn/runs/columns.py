@@ -26,6 +26,11 @@ def critic_frames(factory: EnvFactory) -> Frames:
     return policy_frames(factory.interface()) | privileged
 
 
+def repeated_present(frames: Frames, steps: int) -> Frames:
+    """Return frames in which each of so many steps of history is the newest one."""
+    return {name: columns[:1].repeat(steps, 0) for name, columns in frames.items()}
+
+
 def task_mirrors(factory: EnvFactory) -> tuple[Mirror, Mirror]:
     """Return what reflects the critic's observation, and what reflects the action. A team's are for all its agents."""
     symmetry = factory.symmetry

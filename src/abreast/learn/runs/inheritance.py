@@ -38,12 +38,12 @@ def inherited_config(source: Run, task: Any, changes: Any) -> Any:
     return changes
 
 
-def inherited_history(source: Run, task: Any, config_changes: Any, is_start: bool) -> int | None:
-    """Return the source's history if the task keeps less, or if a starting run chose it. The caller's choice wins."""
+def inherited_history(start: Run, task: Any, config_changes: Any) -> int | None:
+    """Return the history of `start` if the task keeps less, or if that run chose it. The caller's choice wins."""
     if isinstance(config_changes, Mapping) and "history" in config_changes:
         return None
-    history = source.interface.get("history", 1)
-    was_chosen = is_start and source.inputs.history and source.task_name == task.name
+    history = start.interface.get("history", 1)
+    was_chosen = start.inputs.history and start.task_name == task.name
     return history if was_chosen or history > getattr(task, "history", history) else None
 
 

@@ -13,7 +13,7 @@ from abreast.env.recipe import Recipe
 from abreast.errors import AbreastError, AbreastWarning, whole_number
 from abreast.learn.config import SETTINGS
 from abreast.learn.registry import Algorithm, algorithm_names, find_algorithm
-from abreast.learn.runs.columns import critic_frames, policy_frames
+from abreast.learn.runs.columns import critic_frames, policy_frames, repeated_present
 from abreast.learn.runs.inheritance import inherited_config, inherited_history, inherited_settings, require_fit
 from abreast.learn.runs.inputs import PolicyInputs
 from abreast.learn.runs.interface import require_same_interface
@@ -152,12 +152,12 @@ def _built_task(request: TrainRequest, start: Run | None, teacher: Run | None) -
     config = inherited_config(source, request.task, request.config) if source else request.config
     task = catalogue.build_any(request.task, config)
     inputs = PolicyInputs(request.history, bool(request.privileged or (start and start.inputs.privileged)))
-    if source and inputs.history is None:
-        history = inherited_history(source, inputs.applied_to(task), request.config, is_start=source is start)
-        inputs = inputs._replace(history=history)
+    if start and inputs.history is None:
+        inputs = inputs._replace(history=inherited_history(start, inputs.applied_to(task), request.config))
     factory = factory_of(inputs.applied_to(task))
     if teacher:
-        require_fit(teacher, factory, critic_frames(factory), f"The teacher in {teacher.folder}")
+        available = repeated_present(critic_frames(factory), teacher.interface.get("history", 1))
+        require_fit(teacher, factory, available, f"The teacher in {teacher.folder}")
     if start:
         subject = f"The policy in {start.folder}"
         if start.interface["own_network"] or factory.recipe.network:  # Nothing is known of that module's first layer.
