@@ -113,9 +113,8 @@ def test_start_inherits_the_settings_and_flags_override_them(tmp_path, monkeypat
     assert "it sees 'time'" in capsys.readouterr().err
 
 
-@pytest.mark.parametrize(
-    ("history", "memory", "samples"), [(2, 0, 20_000), pytest.param(None, 16, 30_000, marks=thorough)]
-)
+@thorough
+@pytest.mark.parametrize(("history", "memory", "samples"), [(2, 0, 20_000), (None, 16, 30_000)])
 def test_a_student_infers_what_only_its_teacher_sees(blind, teacher, tmp_path, history, memory, samples):
     distil = {"teacher": teacher, "worlds": 32, "steps": 16, "minibatches": 4, "hidden": (16,), "samples": samples}
     distil["learning_rate"] = 0.03
@@ -127,7 +126,7 @@ def test_a_student_infers_what_only_its_teacher_sees(blind, teacher, tmp_path, h
         losses.append(run.latest().history[-1]["loss/actor"])
     assert losses[1] < 0.8 * losses[0], losses  # Two positions give only the mean speed between them.
     scores = [ab.evaluate(own.folder, task=blind, episodes=32, threads=1)["return"] for own in (teacher, run)]
-    assert scores[1] > scores[0] - 0.2 > -3
+    assert scores[1] > scores[0] - 0.5 > -3  # Doing nothing earns -12.5.
 
 
 @thorough

@@ -63,7 +63,7 @@ def sweep(
 
     # A mistake in the last variant must not wait for the others to train.
     planned = [_planned(task, folder, values, own, seed_list) for values, own in variants]
-    trials = []
+    trials: list[Trial] = []
     # Every variant gets its first seed before any gets a second, so that a sweep that is cut short still compares.
     for number, seed in enumerate(seed_list):
         for (values, own), runs in zip(variants, planned, strict=True):

@@ -144,7 +144,7 @@ def _curve(history: History, samples: np.ndarray) -> np.ndarray:
     bins = np.searchsorted(samples, records[:, 0])
     filled = np.unique(bins)
     means = np.array([records[bins == k].mean(0) for k in filled])
-    return np.interp(samples, *means.T, left=np.nan)
+    return np.interp(samples, means[:, 0], means[:, 1], left=np.nan)
 
 
 def _plot(variants: list[list[Trial]]) -> bytes:
