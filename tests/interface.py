@@ -34,7 +34,7 @@ lengths shape spec described grid pattern pictures shape_names shapes_at mesh bo
 keeping computed quat single transform packed gains point stepped wrapped compile compiles_like
 keep_alive peek when_done emitter holds framing axes frame trace cast machine object_code assembly
 Learner.check_complete Learner.check_budget Learner.start_from Learner.episode_statistics Learner.get_state Learner.set_state
-action_layout with_arguments all_fields allocate clear samplers row_sets scoped step_start RigidWorld.state
+of_columns Sweep.write action_layout with_arguments all_fields allocate clear samplers row_sets scoped step_start RigidWorld.state
 Batch.empty_like Camera.position Cpu.memory Cuda.memory Device.memory Mat3.tidied Vec3.plus_cross Vec3.scaled Move.failed System.size""".split()  # noqa: SIM905
 # Classes that other calls return, so that their constructors are no promise. Each is listed with these attributes.
 RETURNED = {
