@@ -23,9 +23,9 @@ from abreast.model.io.to_mujoco import actuated_joints, add_actuator, add_shape_
 from abreast.model.io.usd import mjc
 from abreast.model.io.usd.articulation import articulate
 from abreast.model.io.usd.colliders import UsdCollider, add_collider_geom, read_colliders
-from abreast.model.io.usd.composition import open_stage, usd_diagnostics
+from abreast.model.io.usd.composition import open_stage, usd_diagnostics, variant_choices
 from abreast.model.io.usd.dofs import AddedJoint, add_joints, add_mimics, denoised_pose
-from abreast.model.io.usd.drives import add_drives, read_drives
+from abreast.model.io.usd.drives import Drive, add_drives, is_rigid, read_drives
 from abreast.model.io.usd.filters import add_filters
 from abreast.model.io.usd.frames import add_cameras, add_sites
 from abreast.model.io.usd.joints import read_joints
@@ -45,21 +45,27 @@ def read_usd(path: Path, variants: Mapping[str, str], options: LoadOptions) -> U
     """Return the robot in a USD file, with the options of `load` applied."""
     with usd_diagnostics(path):
         stage = Stage(open_stage(path, variants), path)
+        _check_body_count(stage)
         source = _SpecBuilder(stage, options).build()
         stage.warn()
     return source
+
+
+def _check_body_count(stage: Stage) -> None:
+    count = sum(prim.body is prim for prim in stage.prims)
+    if count > MAX_LINKS:
+        raise AbreastError(f"{stage.file} has {count:,} rigid bodies, and the limit is {MAX_LINKS:,}.")
+    if not count:
+        remedy = "Load the file that adds its physics, or apply that schema in a layer over this one."
+        if choices := variant_choices(stage.usd):
+            remedy = f"If a variant has its physics, select that with variants=. They are {choices}."
+        raise AbreastError(f"{stage.file} has no rigid body, since no prim has a PhysicsRigidBodyAPI. {remedy}")
 
 
 class _SpecBuilder:
     """Builds the specification in stages, and remembers what each prim has become."""
 
     def __init__(self, stage: Stage, options: LoadOptions) -> None:
-        count = sum(prim.body is prim for prim in stage.prims)
-        if not 0 < count <= MAX_LINKS:
-            raise AbreastError(
-                f"{stage.file} has {count:,} prims with a PhysicsRigidBodyAPI, and a robot has from 1 to "
-                f"{MAX_LINKS:,}. If its physics is in a variant or in another file, select or load that."
-            )
         self._stage = stage
         self._options = options
         self._label = str(stage.file)
@@ -96,7 +102,7 @@ class _SpecBuilder:
         apply_options_to_spec(spec, LoadOptions(**{name: getattr(options, name) for name in shared}), self._label)
         model = self._stand_on_floor(compile_spec(spec, self._label))
         added = [each for joint in self._joints.values() for each in joint]
-        self._add_actuators(added, followers, model)
+        drives = self._add_actuators(added, followers, model)
         model = compile_spec(spec, self._label)
         efforts = {indexed.joint.name: indexed.joint.max_effort for indexed in tree_of(model).joints}
         if options.actuators is not None:
@@ -112,7 +118,8 @@ class _SpecBuilder:
             )
         )
         concave = [geom.name for geom, collider in zip(geoms, self._colliders, strict=True) if collider.is_concave]
-        return UsdSource(draft, Description(robot.name, tree, self._described_bodies(robot, draft)), options, concave)
+        described = Description(robot.name, tree, self._described_bodies(robot, draft))
+        return UsdSource(draft, described, options, concave, has_rigid_drives=any(map(is_rigid, drives)))
 
     def _add_links(self) -> Description:
         """Add the bodies with their joints and inertias. Return them with the inertias that the file gives."""
@@ -208,8 +215,8 @@ class _SpecBuilder:
         roots[0].pos[2] += depth
         return compile_spec(self._spec, self._label)
 
-    def _add_actuators(self, joints: list[AddedJoint], followers: set[str], model: mujoco.MjModel) -> None:
-        """Add the drives. A joint with an `MjcActuator` too has the two for different engines, and keeps that one."""
+    def _add_actuators(self, joints: list[AddedJoint], followers: set[str], model: mujoco.MjModel) -> list[Drive]:
+        """Add and return the drives. A joint that has an `MjcActuator` too, for that other engine, keeps only that."""
         spec = self._spec
         effort = self._options.effort
         actuators = [actuator for actuator in spec.actuators if actuator.trntype == mujoco.mjtTrn.mjTRN_JOINT]
@@ -220,6 +227,7 @@ class _SpecBuilder:
         if self._options.actuators is not None:  # Only their limits are kept.
             drives = [drive._replace(stiffness=0.0, damping=0.0) for drive in drives]
         add_drives(spec, drives, model)
+        return drives
 
     def _replace_actuators(self, model: mujoco.MjModel) -> None:
         """Replace the file's actuators by those that `actuators=` asks for, but not on a linkage's passive joints."""
