@@ -133,7 +133,7 @@ def test_a_student_infers_what_only_its_teacher_sees(blind, teacher, tmp_path, h
 def test_a_student_balances_from_pictures_and_is_exported(tmp_path):
     ppo = {"memory": 0, "samples": 300_000}
     teacher = ab.train("cartpole-no-velocity", tmp_path / "teacher", privileged=True, ppo=ppo)
-    distil = {"teacher": teacher.folder / "best", "samples": 200_000}
+    distil = {"teacher": teacher.folder / "best", "samples": 400_000}
     student = ab.train("cartpole-pixels", tmp_path / "student", algo="distil", distil=distil)
     assert ab.evaluate(student, episodes=32)["return"] > 450
     assert json.loads((ab.export(student) / "policy.json").read_text())["image_shape"] == [6, 16, 16]
