@@ -7,12 +7,12 @@ import abreast.kernel as K
 from abreast.env.episode import EpisodeState
 from abreast.env.traced_arrays import TracedArray, per_world
 from abreast.errors import AbreastError, unknown_name
-from abreast.kernel import Integer
+from abreast.kernel import Condition, Integer
 from abreast.kernel.lang.vector import read_only
 from abreast.sim.sensors.mounted import TracedReading
 from abreast.sim.sensors.ray_sensors import RaySensor
 from abreast.sim.sensors.sensor import Sensor
-from abreast.sim.world import TracedWorld, WorldWrapper
+from abreast.sim.world import TracedWorld, UnknownAttribute, WorldWrapper
 
 
 class TracedMemory:
@@ -139,6 +139,11 @@ class World(WorldWrapper):
         elements = self._world.array(name)
         return TracedArray(elements, self._world.state.arrays[name].shape[1:])
 
+    def __getattr__(self, name: str) -> Any:
+        if name in EndedWorld.__slots__:
+            raise UnknownAttribute(f"world.{name} exists only in a task's endings.")
+        return super().__getattr__(name)
+
     def read(self, name: str) -> TaskReading:
         """Return a mounted sensor's latest reading, as in `Sim.read`. Each part is a flat vector."""
         if name not in self._episode.readings:
@@ -150,3 +155,17 @@ class ProbedWorld(World):
     """The argument of a probe: the world as the last physics step evaluated it. For a model, see `SolvedRigidWorld`."""
 
     __slots__ = ()
+
+
+class EndedWorld(World):
+    """The argument of an ending: the world after its episode's last step.
+
+    Attributes:
+        truncated: whether the episode ran out of time. If not, a termination ended it.
+        terminations: whether each termination holds, by name.
+    """
+
+    __slots__ = ("terminations", "truncated")
+
+    terminations: Mapping[str, Condition]
+    truncated: Condition

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import abreast.kernel as K
-from abreast.errors import unknown_name
+from abreast.errors import AbreastError, unknown_name
 from abreast.geometry.pose import Pose
 from abreast.geometry.rotation import Quat
 from abreast.geometry.spatial import MassProperties, Spatial, Transform
@@ -21,10 +21,14 @@ from abreast.sim.rigid.inertia import principal_frame
 from abreast.sim.rigid.kinematics.motion import Motion, Velocity, present_motion
 from abreast.sim.rigid.model import RigidModel
 from abreast.sim.rigid.object_sets import CHOICES
-from abreast.sim.state import Parameters, State
+from abreast.sim.state import Parameters, State, parameter_not_varied
 from abreast.sim.world import DeclaresParameters, TracedWorld
 
 _STEP_OUTPUTS = ("actuator_force", "sensordata", "geom_force")  # the fields that only an observed step writes
+# What a parameter has a row for, by the first word of its name.
+_ROW_KINDS = {"body": "link", "xfrc": "link", "jnt": "joint", "dof": "dof", "qfrc": "dof"} | {
+    kind: kind for kind in ("geom", "actuator", "tendon", "pair", "eq")
+}
 
 
 def net_contact_force(state: State, rows: Sequence[int]) -> Vec3:
@@ -58,18 +62,43 @@ class RigidWorld(TracedWorld):
             self._cached_motion = None
         return self._array(name)
 
-    def set_param(self, name: str, index: int | tuple[int, ...], value: Any) -> None:
-        """Set a part of a parameter that varies; the index `()` is the whole. The value lasts across resets."""
-        super().set_param(name, index, value)
+    def param(self, name: str, *index: int | str) -> Any:
+        """Return this world's value of a parameter, or of a part of it. The first index may be an element's name."""
+        return super().param(name, *self._numbered(name, index))
+
+    def set_param(self, name: str, index: int | str | tuple[int | str, ...], value: Any) -> None:
+        """Set a part of a parameter that varies, for this and later episodes. The index is as in `param`."""
+        super().set_param(name, self._numbered(name, index if isinstance(index, tuple) else (index,)), value)
         self._cached_motion = None
 
+    def _numbered(self, parameter: str, index: tuple[Any, ...]) -> tuple[int, ...]:
+        """Return an index into a parameter, with a number in place of the name of a link, geom, joint or the like."""
+        if not index or not isinstance(index[0], str):
+            return index
+        if parameter not in self._physics.parameters:
+            raise parameter_not_varied(parameter, self._physics.parameters)
+        kind = _ROW_KINDS.get(parameter.partition("_")[0])
+        if kind is None:
+            raise AbreastError(f"The rows of {parameter} have no names. Give a number in place of {index[0]!r}.")
+        return self._model.dof(index[0]) if kind == "dof" else self._model.find(index[0], kind)[1], *index[1:]
+
     def move(self, name: str, position: Sequence[Scalar], wxyz: Sequence[Scalar] = (1.0, 0.0, 0.0, 0.0)) -> None:
-        """Put a mocap body at that pose."""
-        if name not in self._model.mocap_names:
-            raise unknown_name("mocap body", name, self._model.mocap_names)
-        body = self._model.mocap_names.index(name)
-        self.array("mocap_pos")[body] = position
-        self.array("mocap_quat")[body] = wxyz
+        """Put a mocap body or a free body at that pose. A free body keeps its velocity."""
+        model = self._model
+        if name in model.mocap_names:
+            body = model.mocap_names.index(name)
+            self.array("mocap_pos")[body] = position
+            self.array("mocap_quat")[body] = wxyz
+            return
+        free = {model.tree.links[placed.link].name: placed for placed in model.tree.joints if placed.joint.nq == 7}
+        if name not in free:
+            raise unknown_name("mocap body or free body", name, [*model.mocap_names, *free])
+        if (len(position), len(wxyz)) != (3, 4):
+            raise AbreastError(
+                f"move() takes a position of 3 numbers and a wxyz of 4, not {len(position)} and {len(wxyz)}."
+            )
+        for k, value in enumerate([*position, *wxyz], free[name].positions.start):
+            self.array("qpos")[k] = value
 
     def choose_object(self, name: str, index: K.Integer) -> None:
         """Give this world the object with that index from a set. The choice lasts across resets."""
