@@ -115,7 +115,7 @@ def train(
                 mark.touch()
             learner.ranks.barrier()  # No rank writes until all have read.
             learner.check_budget(run.settings.iterations - len(records))
-            watcher = Monitor(run, factory, watching, records, learner.cpu) if first_rank else contextlib.nullcontext()
+            watcher = Monitor(run, factory, watching, records, learner) if first_rank else contextlib.nullcontext()
             with watcher as monitor:
                 stopped = _iterate(learner, records, stop, monitor, videos, progress)
             learner.ranks.barrier()  # So the run is whole when any rank returns.
@@ -190,9 +190,7 @@ def _restore(run: Run, factory: EnvFactory, learner: "Learner") -> History:
             learner.start_from(start.network(factory.recipe.network), columns)
         return []
     if all(name.startswith("policy.") for name in checkpoint.tensors):
-        raise AbreastError(
-            f"{run.folder} holds only a policy. Resume the run above it, or begin a new one with --start."
-        )
+        raise AbreastError(f"{run.folder} holds only a policy. Resume the run above it, or --start from it.")
     if run.start:
         learner.start_from(None)
     if len(checkpoint.history) > run.settings.iterations:
@@ -221,7 +219,7 @@ def _iterate(
     while len(history) < total and not stopping:
         history.append(_timed_iteration(learner, history))
         if monitor:
-            monitor.after_iteration(learner.policy)
+            monitor.after_iteration()
         if monitor and progress:
             progress(history[-1], total)
         now = time.perf_counter()
