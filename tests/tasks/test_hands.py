@@ -71,7 +71,8 @@ def test_turns_are_the_angle_of_the_line_between_the_balls_and_the_policy_is_bli
 
     def carry(angles):
         offsets = 0.03 * np.c_[np.cos(angles), np.sin(angles), np.zeros(3)]
-        env.qpos[:, 8:11], env.qpos[:, 15:18] = [0, 0, 0.45] - offsets, [0, 0, 0.45] + offsets
+        middle = np.array([0, 0, 0.45])
+        env.qpos[:, 8:11], env.qpos[:, 15:18] = middle - offsets, middle + offsets
         env.qvel[:, 8:] = 0
         return env.step(np.zeros((3, 4)))[-1]["outcomes"]["turns"]
 

@@ -18,10 +18,13 @@ class Recipe:
         settings: the settings that differ from an algorithm's defaults, as in {"ppo": {"discount": 0.99}}.
             Asynchronous PPO and GRPO read those of "ppo". An algorithm of your own reads those under its name.
         network: makes each of the learner's networks, in place of the image encoder and the hidden layers.
+        unless_changed: more settings like `settings`, which a copy of the task with other terms, actions or physics
+            loses. Using a symmetry is one, since a new term may break it.
     """
 
     settings: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     network: NetworkFactory | None = None
+    unless_changed: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         if not isinstance(self.settings, Mapping):

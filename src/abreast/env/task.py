@@ -28,6 +28,7 @@ _PARTS: dict[str, Any] = {
     "metadata": TaskMetadata,
 }
 _PART_OF_ARGUMENT = {field.name: part for part, cls in _PARTS.items() for field in dataclasses.fields(cls)}
+_DEFINING_PARTS = {"system", "terms", "action_settings", "observation_settings"}
 _RECIPE_ARGUMENTS = ("ppo", "sac", "network")
 _NAMED_SECTIONS = (*TERM_SECTIONS, "memory", "data")  # the arguments that `with_terms` changes by name
 
@@ -187,7 +188,9 @@ def _recipe(recipe: Recipe | None, arguments: Mapping[str, Any]) -> Recipe:
     if not isinstance(recipe, Recipe):
         raise AbreastError(f'A task\'s recipe is an ab.Recipe({{"ppo": {{...}}}}), not {type(recipe).__name__}.')
     settings = {algorithm: arguments[algorithm] for algorithm in ("ppo", "sac") if algorithm in arguments}
-    return Recipe({**recipe.settings, **settings}, arguments.get("network", recipe.network))
+    is_changed_copy = any(_PART_OF_ARGUMENT.get(name) in _DEFINING_PARTS & arguments.keys() for name in arguments)
+    unless_changed = {} if is_changed_copy else recipe.unless_changed
+    return Recipe({**recipe.settings, **settings}, arguments.get("network", recipe.network), unless_changed)
 
 
 def _public_signature() -> inspect.Signature:

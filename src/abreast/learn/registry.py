@@ -30,7 +30,9 @@ class Algorithm:
 
     def default_settings(self, recipe: Recipe) -> Any:
         """Return the settings that apply to a task with that recipe, unless the caller changes them."""
-        return updated(self.settings_class(), recipe.settings.get(self.settings_group), f"{self.settings_group}.")
+        group = self.settings_group
+        settings = updated(self.settings_class(), recipe.settings.get(group), f"{group}.")
+        return updated(settings, recipe.unless_changed.get(group), f"{group}.")
 
     def teacher(self, changes: Any) -> Any:
         """Return the run that the caller's settings name as a teacher, if the algorithm has one."""

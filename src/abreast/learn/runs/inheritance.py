@@ -54,6 +54,8 @@ def inherited_settings(start: Run, algorithm: Algorithm, defaults: Any, factory:
     earlier = find_algorithm(start.algo) if start.algo in algorithm_names() else None
     if earlier and earlier.settings_group == algorithm.settings_group and start.task_name == factory.name:
         skipped = earlier.ignored_settings(start.start is not None) | ({"worlds"} if factory.fixed_worlds else set())
+        if policy_frames(start.interface).keys() != policy_frames(factory.interface()).keys():
+            skipped |= {"symmetry"}  # A new term may have no mirror.
         values = dataclasses.asdict(start.settings).items()
         chosen = {name: value for name, value in values if name not in skipped and value != getattr(defaults, name)}
     network = {"hidden": start.policy_record.hidden, "memory": start.policy_record.memory}

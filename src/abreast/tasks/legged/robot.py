@@ -23,7 +23,7 @@ from abreast.settings import assignments, require
 from abreast.tasks.legged.crouch import fit_crouch, has_straight_legs, joints_in_linkages
 from abreast.tasks.legged.leg_geometry import LegGeometry
 from abreast.tasks.legged.motors import driven_joints
-from abreast.tasks.legged.servos import Servo, derived_kd, derived_kp, servo_in_file
+from abreast.tasks.legged.servos import PositionServo, derived_kd, derived_kp, servo_in_file
 from abreast.tasks.legged.walk_config import WalkConfig
 
 T = TypeVar("T")
@@ -54,7 +54,8 @@ class LeggedRobot:
             their gains.
         linked: the indices in `joints` of those in closed linkages, mimic joints aside.
         qpos: of the robot as it stands.
-        moved: the indices in `joints` of those that have an action.
+        moved: the indices in `joints` of those that have an action. `efforts_per_radian` has the share of its effort
+            limit that each one's servo uses for an error of one radian.
         feet: the names of the feet's links. `soles` has each one's lowest point, `contact_links` the link whose geom
             touches the floor there, and `phase_shifts` its place in the gait cycle, as a fraction of a stride.
         root_height: the height of the base link's origin in the standing pose, in metres.
@@ -96,6 +97,8 @@ class LeggedRobot:
         self.config = config = self._with_gains(self._with_timing(self._with_posture(config)))
         self.servos = self._servos()
         self.moved = _moved_joints(config.still or (), self.joints, self.driven)
+        kps = {k: servo.kp for k, servo in zip(self.driven, self.servos, strict=True)}
+        self.efforts_per_radian = [kps[k] / self.joints[k].max_effort for k in self.moved]
 
     def no_load_speed(self, joint: Joint) -> float:
         """Return the speed at which a joint's motor has no torque left: as given, as in the file, or by its size."""
@@ -248,7 +251,7 @@ class LeggedRobot:
             raise AbreastError(f"The setting {name} needs a number for each of {names}.")
         return for_each
 
-    def _servos(self) -> list[Servo]:
+    def _servos(self) -> list[PositionServo]:
         config = self.config
         scales = _gain_scales(config, self.joints)
         kps = self._for_each_servo("joint_kp", config.kp, config.joint_kp)
@@ -257,7 +260,7 @@ class LeggedRobot:
         for k, kp, kd in zip(self.driven, kps, kds, strict=True):
             in_file = servo_in_file(self.original.source.compiled, self.geometry.joint_ids[k])
             limits = in_file.target_limits if in_file and config.target_limits else UNBOUNDED
-            servos.append(Servo(kp * scales[k], kd * scales[k], limits))
+            servos.append(PositionServo(kp * scales[k], kd * scales[k], limits))
         return servos
 
 

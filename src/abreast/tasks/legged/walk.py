@@ -7,6 +7,7 @@ from typing import Any
 
 import abreast.kernel as K
 from abreast.env.parts.terms import Reward, Term
+from abreast.env.recipe import Recipe
 from abreast.env.task import Task
 from abreast.env.world import World
 from abreast.tasks.actuator_networks import with_actuator_network
@@ -25,8 +26,9 @@ from abreast.tasks.transfer import (
 
 _PPO = {"samples": 3_000_000, "worlds": 512, "minibatches": 4, "epochs": 3, "hidden": (128, 64), "reward_scale": 0.1}
 _BIPED_PPO = _PPO | {"samples": 10_000_000, "discount": 0.98}
+_SYMMETRIC_PPO = {"symmetry": "augment", "epochs": 2}
 _INITIAL_NOISE = 0.7
-_NOISE_EFFORT = 0.35  # The first exploration noise asks a typical servo for at most this share of its effort.
+_NOISE_EFFORT = 0.5  # The first exploration noise asks a typical servo for at most this share of its effort.
 _TERRAIN_FACTOR = 2  # on the samples
 
 
@@ -92,11 +94,11 @@ def walk(name: str, config: WalkConfig) -> Task:
             "foot_lift": terms.foot_lift,
         },
     )
-    task = with_symmetry(task, robot)
     if terrain:
         task = _with_curriculum(task, terms, terrain)
-    task = task.with_arguments(ppo=_ppo_settings(robot))
-    return _with_hardware_effects(task, robot)
+    task = with_symmetry(_with_hardware_effects(task, robot), robot)
+    recipe = Recipe({"ppo": _ppo_settings(robot)}, unless_changed={"ppo": _SYMMETRIC_PPO} if task.symmetry else {})
+    return task.with_arguments(recipe=recipe)
 
 
 def _ppo_settings(robot: LeggedRobot) -> dict[str, Any]:
@@ -104,9 +106,8 @@ def _ppo_settings(robot: LeggedRobot) -> dict[str, Any]:
     if robot.config.terrain:
         settings["samples"] *= _TERRAIN_FACTOR
     # Stiff servos turn noise into shaking, in which no reward tells a good step from a bad one.
-    servos = dict(zip(robot.driven, robot.servos, strict=True))
-    full_effort = statistics.median(robot.joints[k].max_effort / servos[k].kp for k in robot.moved)  # in radians
-    noise = min(_INITIAL_NOISE, _NOISE_EFFORT * full_effort / robot.config.action_scale)
+    effort_of_action = robot.config.action_scale * statistics.median(robot.efforts_per_radian)
+    noise = _NOISE_EFFORT / max(effort_of_action, _NOISE_EFFORT / _INITIAL_NOISE)
     return settings | {"initial_noise": float(f"{noise:.2g}")}
 
 
@@ -131,6 +132,7 @@ def _rewards(terms: WalkTerms) -> dict[str, Reward]:
         "splay": terms.splay,
         "foot_tilt": terms.foot_tilt,
         "effort": terms.effort,
+        "effort_rate": terms.effort_rate,
     }
     return {name: Reward(function, getattr(terms.config.weights, name)) for name, function in functions.items()}
 

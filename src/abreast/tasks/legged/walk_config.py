@@ -36,13 +36,14 @@ class WalkWeights:
     tilt: float = -8.0
     height: float = -1.7
     posture: float = -0.1
-    action_rate: float = -0.02
-    fall: float = -30.0
+    action_rate: float = -0.03
+    fall: float = -80.0
     velocity_miss: float = added_later(-2.0, before=0.0)
     yaw_miss: float = added_later(-0.7, before=0.0)
     splay: float = added_later(-1.0, before=0.0)
     foot_tilt: float = added_later(-1.0, before=0.0)
-    effort: float = added_later(-0.3, before=0.0)
+    effort: float = added_later(-0.5, before=0.0)
+    effort_rate: float = added_later(-3.0, before=0.0)
 
 
 @dataclass(frozen=True)

@@ -199,15 +199,15 @@ class WalkTerms:
 
     def effort(self, world: World) -> Scalar:
         """Return the mean squared share of its effort limit that each moving servo's stiffness asks for, up to 1."""
-        robot = self.robot
-        servos = dict(zip(robot.driven, robot.servos, strict=True))
-        errors = (
-            self.config.action_scale * a - x for a, x in zip(world.action, self.joint_offsets(world), strict=True)
-        )
-        shares = (
-            error * (servos[k].kp / robot.joints[k].max_effort) for k, error in zip(robot.moved, errors, strict=True)
-        )
-        return sum(K.minimum(share * share, 1.0) for share in shares) / len(robot.moved)
+        joints = zip(world.action, self.joint_offsets(world), self.robot.efforts_per_radian, strict=True)
+        shares = [(self.config.action_scale * action - offset) * effort for action, offset, effort in joints]
+        return sum(K.minimum(share * share, 1.0) for share in shares) / len(shares)
+
+    def effort_rate(self, world: World) -> Scalar:
+        """Return the mean squared change of those shares that the new action asks for. It calms stiff servos."""
+        joints = zip(world.action, world.previous_action, self.robot.efforts_per_radian, strict=True)
+        changes = [(new - old) * (self.config.action_scale * effort) for new, old, effort in joints]
+        return sum(K.minimum(change * change, 1.0) for change in changes) / len(changes)
 
     def action_rate(self, world: World) -> Scalar:
         return sum_of_squares(new - old for new, old in zip(world.action, world.previous_action, strict=True))
