@@ -24,11 +24,20 @@ from abreast.tasks.transfer import (
     with_torque_speed_limits,
 )
 
-_PPO = {"samples": 3_000_000, "worlds": 512, "minibatches": 4, "epochs": 3, "hidden": (128, 64), "reward_scale": 0.1}
-_BIPED_PPO = _PPO | {"samples": 10_000_000, "discount": 0.98}
+_PPO = {
+    "samples": 2_500_000,
+    "worlds": 256,
+    "steps": 24,
+    "minibatches": 4,
+    "epochs": 3,
+    "entropy": 0.008,
+    "reward_scale": 0.1,
+}
+_BIPED_PPO = _PPO | {"samples": 8_000_000}
 _SYMMETRIC_PPO = {"symmetry": "augment", "epochs": 2}
 _INITIAL_NOISE = 0.7
 _NOISE_EFFORT = 0.5  # The first exploration noise asks a typical servo for at most this share of its effort.
+_TURN_SMOOTHING = 0.2  # seconds
 _TERRAIN_FACTOR = 2  # on the samples
 
 
@@ -94,6 +103,8 @@ def walk(name: str, config: WalkConfig) -> Task:
             "foot_lift": terms.foot_lift,
         },
     )
+    if config.weights.track_turn:
+        task = _with_turn_tracking(task, terms)
     if terrain:
         task = _with_curriculum(task, terms, terrain)
     task = with_symmetry(_with_hardware_effects(task, robot), robot)
@@ -126,15 +137,29 @@ def _rewards(terms: WalkTerms) -> dict[str, Reward]:
         "posture": lambda world: sum_of_squares(terms.joint_offsets(world)),
         "action_rate": terms.action_rate,
         "fall": terms.fallen,
-        # These two still teach where the errors are too large for the tracking terms to have a slope.
-        "velocity_miss": terms.velocity_error,
-        "yaw_miss": terms.yaw_error,
         "splay": terms.splay,
         "foot_tilt": terms.foot_tilt,
         "effort": terms.effort,
         "effort_rate": terms.effort_rate,
     }
     return {name: Reward(function, getattr(terms.config.weights, name)) for name, function in functions.items()}
+
+
+def _with_turn_tracking(task: Task, terms: WalkTerms) -> Task:
+    """Return the task with a reward for the smoothed yaw rate. A biped's hips twist too much to learn from the raw."""
+
+    def turn_rate(world: World) -> K.Scalar:
+        (before,) = world.memory["turn_rate"]
+        return before + (terms.gyro(world).z - before) * (1 - math.exp(-world.dt / _TURN_SMOOTHING))
+
+    def remember(world: World) -> None:
+        world.memory["turn_rate"] = [turn_rate(world)]
+
+    def track_turn(world: World) -> K.Scalar:
+        return K.exp(-(((turn_rate(world) - world.memory["command"][2]) / 0.4) ** 2))
+
+    reward = Reward(track_turn, terms.config.weights.track_turn)
+    return task.with_terms(memory={"turn_rate": 1}, rewards={"track_turn": reward}, events={"turn_rate": remember})
 
 
 def _with_curriculum(task: Task, terms: WalkTerms, terrain: TiledTerrain) -> Task:

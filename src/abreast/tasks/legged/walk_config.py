@@ -27,23 +27,22 @@ class WalkWeights:
     """The weight of each reward term."""
 
     track_velocity: float = 4.0
-    track_yaw: float = 1.5
+    track_yaw: float = 1.0
     gait: float = 3.0
     swing_height: float = -4.0
     slip: float = -0.1
     bounce: float = -1.0
     wobble: float = -0.03
-    tilt: float = -8.0
+    tilt: float = -5.0
     height: float = -1.7
     posture: float = -0.1
     action_rate: float = -0.03
-    fall: float = -80.0
-    velocity_miss: float = added_later(-2.0, before=0.0)
-    yaw_miss: float = added_later(-0.7, before=0.0)
+    fall: float = -15.0
+    track_turn: float = added_later(1.2, before=0.0)
     splay: float = added_later(-1.0, before=0.0)
     foot_tilt: float = added_later(-1.0, before=0.0)
     effort: float = added_later(-0.5, before=0.0)
-    effort_rate: float = added_later(-3.0, before=0.0)
+    effort_rate: float = added_later(-1.5, before=0.0)
 
 
 @dataclass(frozen=True)
@@ -143,7 +142,7 @@ class WalkConfig(RobotFileConfig):
     """The range of the age in seconds of the IMU's and the joints' readings, which is drawn for each episode."""
     observation_noise: float = 1.0
     """A factor on `noise`, of which 1 is typical of a real robot."""
-    history: int = 2
+    history: int = 3
     """How many steps' observations the policy sees."""
     torque_speed: bool = True
     """Whether a motor's torque falls in a straight line with its speed, to zero at its no-load speed."""
