@@ -62,6 +62,10 @@ class PPOConfig(LearnerConfig):
     """The actor's learning rate is steered toward this KL divergence of the policy in each iteration."""
     final_scale: float = 0.1
     """Over the last half of training, target_kl and the critic's rate shrink to this share."""
+    final_entropy: float = 1.0
+    """Over the same half, the weight of the entropy bonus shrinks to this share."""
+    final_horizon: float = 1.0
+    """Over all of training, the horizon 1 / (1 − discount) grows by this factor."""
     max_grad_norm: float = 1.0
     group: int = 8
     """For GRPO: how many worlds start from one state."""
@@ -71,10 +75,11 @@ class PPOConfig(LearnerConfig):
     """The weight of that penalty, which is the mean squared difference between an action and its mirrored twin."""
 
     def __post_init__(self) -> None:
-        fractions = ("discount", "gae_lambda", "entropy")
+        fractions = ("discount", "gae_lambda", "entropy", "final_entropy")
         _require_positive(self, besides=(*fractions, "memory", "symmetry"))
         for name in fractions:
             require(0 <= getattr(self, name) <= 1, name, getattr(self, name), "from 0 to 1")
+        require(self.final_horizon >= 1, "final_horizon", self.final_horizon, "1 or more")
         require(
             self.memory == 0 or (self.memory > 0 and self.minibatches <= self.worlds),
             "memory",

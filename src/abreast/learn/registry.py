@@ -80,7 +80,7 @@ class _GRPOAlgorithm(Algorithm):
         return dataclasses.replace(settings, steps=spec.episode_steps, symmetry="none")
 
     def ignored_settings(self, starts_from_run: bool) -> set[str]:
-        unused = {"steps", "discount", "gae_lambda", "reward_scale", "symmetry", "symmetry_weight"}
+        unused = {"steps", "discount", "final_horizon", "gae_lambda", "reward_scale", "symmetry", "symmetry_weight"}
         return unused | {"learning_rate"} if starts_from_run else unused
 
     def indivisible_worlds(self, settings: Any) -> int:

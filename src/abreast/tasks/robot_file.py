@@ -51,15 +51,16 @@ class RobotFileConfig:
         return load(robot, **options)
 
 
-def use_training_options(spec: mujoco.MjSpec, timestep: float) -> list[str]:
-    """Use pyramidal cones, the implicitfast integrator, and a solver that runs to convergence. Return any notes."""
+def use_training_options(spec: mujoco.MjSpec, timestep: float, *, pyramidal: bool) -> list[str]:
+    """Use the implicitfast integrator, a solver that converges, and maybe `pyramidal` cones. Return any notes."""
     options, defaults = spec.option, mujoco.MjOption()
     options.solver = defaults.solver
     options.iterations = defaults.iterations
     options.ls_iterations = defaults.ls_iterations
     options.timestep = timestep
     options.integrator = mujoco.mjtIntegrator.mjINT_IMPLICITFAST
-    if int(options.cone) == int(mujoco.mjtCone.mjCONE_PYRAMIDAL) and not options.noslip_iterations:
+    is_elliptic = int(options.cone) == int(mujoco.mjtCone.mjCONE_ELLIPTIC)
+    if not pyramidal or not (is_elliptic or options.noslip_iterations):
         return []
     options.cone = mujoco.mjtCone.mjCONE_PYRAMIDAL
     options.impratio = 1.0

@@ -38,7 +38,7 @@ class GRPO(PPO):
         statistics = {}
         if has_signal:
             self._had_signal = True
-            statistics = self._update_actor(self._minibatches(rollout, advantages), self._annealing(progress))
+            statistics = self._update_actor(self._minibatches(rollout, advantages), progress)
         elif not self._had_signal:  # Later on, equal returns are what a solved task looks like.
             warnings.warn(_NO_SIGNAL, AbreastWarning, stacklevel=2)
         return self._checked(statistics | {"policy/informative": (advantages != 0).float().mean().item()}, rollout)

@@ -148,7 +148,7 @@ class PPO(Learner):
         if self._mirroring:
             first_memories = torch.cat([first_memories, self._image_memories])
             ended = ended.repeat(1, 2)
-        actor_samples, critic_samples = self.samples(rollout)
+        actor_samples, critic_samples = self.samples(rollout, progress)
         steps, worlds = rollout.rewards.shape
         row_sets = self._shuffled_minibatches(steps * worlds)
         if self.config.memory:  # A recurrent actor learns from each world's steps in their order.
@@ -167,9 +167,8 @@ class PPO(Learner):
         # These are gathered lazily, so that the critic's thread does that work.
         critic_minibatches = (CriticSamples(*_select(critic_samples, rows)) for rows in row_sets)
 
-        annealing = self._annealing(progress)
-        update_actor = functools.partial(self._update_actor, actor_minibatches, annealing)
-        update_critic = functools.partial(self._update_critic, critic_minibatches, annealing)
+        update_actor = functools.partial(self._update_actor, actor_minibatches, progress)
+        update_critic = functools.partial(self._update_critic, critic_minibatches, progress)
         if self._pretrained and progress < _CRITIC_WARM_UP:
             return update_critic()
         # With half of the cores each, neither network waits on the other's small operations.
@@ -181,7 +180,7 @@ class PPO(Learner):
         return actor_statistics | critic_statistics
 
     @torch.no_grad()
-    def samples(self, rollout: RolloutBatch) -> tuple[ActorSamples, CriticSamples]:
+    def samples(self, rollout: RolloutBatch, progress: float = 0.0) -> tuple[ActorSamples, CriticSamples]:
         """Update the normalisers, and return each step's inputs, normalised advantage and return.
 
         With symmetry, the actor's samples are doubled as `Mirroring` says. With augmentation, so are the critic's.
@@ -207,10 +206,11 @@ class PPO(Learner):
         rewards = torch.where(rollout.idle, values[:-1], config.reward_scale * rollout.rewards)
         # A truncated episode would have gone on, so it is credited with what the critic expects of the rest.
         final_inputs = critic.normaliser(rollout.final_observations[rollout.truncated])
-        rewards[rollout.truncated] += config.discount * critic.outputs(final_inputs)[:, 0]
+        discount = 1 - (1 - config.discount) / config.final_horizon**progress
+        rewards[rollout.truncated] += discount * critic.outputs(final_inputs)[:, 0]
 
         outputs, weights = self._outputs_and_importance(rollout, inputs)
-        advantages = generalised_advantages(rewards, values, rollout.ended, config.discount, config.gae_lambda, weights)
+        advantages = generalised_advantages(rewards, values, rollout.ended, discount, config.gae_lambda, weights)
         returns = advantages + values[:-1]
         advantages = advantages - self.ranks.mean(advantages.mean())
         advantages /= self.ranks.mean(advantages.square().mean()).sqrt() + 1e-8
@@ -258,15 +258,17 @@ class PPO(Learner):
         """Return the present policy's outputs, and the samples' importance weights if an older policy acted."""
         return rollout.outputs, None
 
-    def _update_actor(self, minibatches: list[ActorMinibatch], annealing: float) -> dict[str, float]:
+    def _update_actor(self, minibatches: list[ActorMinibatch], progress: float) -> dict[str, float]:
         config = self.config
+        target_kl = config.target_kl * _annealing(progress, config.final_scale)
+        entropy_weight = config.entropy * _annealing(progress, config.final_entropy)
         log_std = None if self.policy.log_std is None else self.policy.log_std.detach()  # a view, which is updated
         old_log_std = None if log_std is None else log_std.clone()
         losses = []
         divergences = []
         for samples, recurrence in [_with_samples_innermost(minibatch) for minibatch in minibatches] * config.epochs:
             inputs = samples.inputs
-            data: SampleData = [*samples[1:], float(config.clip), float(config.entropy)]
+            data: SampleData = [*samples[1:], float(config.clip), float(entropy_weight)]
             if recurrence is None:
                 if self._has_mirror_loss:
                     with torch.no_grad():
@@ -280,7 +282,7 @@ class PPO(Learner):
             if log_std is not None and old_log_std is not None:
                 kl = kl + DiagonalGaussian.kl_of_rescaling(log_std, old_log_std)
             kl = self.ranks.mean(kl)
-            self._steer_actor_rate(kl / (config.target_kl * annealing))
+            self._steer_actor_rate(kl / target_kl)
             self.actor_optimiser.apply_gradient(gradient, self.actor_rate, config.max_grad_norm)
             losses.append(loss)
             divergences.append(kl)
@@ -306,18 +308,15 @@ class PPO(Learner):
         self.actor_rate *= 1.5 ** ((kl_over_target < 0.5).float() - (kl_over_target > 2.0).float())
         self.actor_rate.clamp_(*_LEARNING_RATE_BOUNDS)
 
-    def _update_critic(self, minibatches: Iterable[CriticSamples], annealing: float) -> dict[str, float]:
+    def _update_critic(self, minibatches: Iterable[CriticSamples], progress: float) -> dict[str, float]:
         config = self.config
+        learning_rate = config.learning_rate * _annealing(progress, config.final_scale)
         losses = []
         for inputs, returns in list(minibatches) * config.epochs:
             gradient, loss = self._critic_gradient(inputs, [returns], self._half_cpu)
-            self.critic_optimiser.apply_gradient(gradient, config.learning_rate * annealing, config.max_grad_norm)
+            self.critic_optimiser.apply_gradient(gradient, learning_rate, config.max_grad_norm)
             losses.append(loss)
         return mean_statistics({"loss/critic": losses})
-
-    def _annealing(self, progress: float) -> float:
-        """Return a factor that is 1 for the first half of the training, and then falls linearly to `final_scale`."""
-        return min(1.0, 1.0 + (2.0 * progress - 1.0) * (self.config.final_scale - 1.0))
 
     def _shuffled_minibatches(self, count: int) -> tuple[Tensor, ...]:
         """Deal the indices below `count` into minibatches at random."""
@@ -326,6 +325,11 @@ class PPO(Learner):
     def _checked(self, statistics: dict[str, float], rollout: RolloutBatch) -> dict[str, float]:
         require_finite(statistics, rollout, critic=self.critic_optimiser, actor=self.actor_optimiser)
         return statistics
+
+
+def _annealing(progress: float, final: float) -> float:
+    """Return a factor that is 1 for the first half of the training, and then falls linearly to `final`."""
+    return min(1.0, 1.0 + (2.0 * progress - 1.0) * (final - 1.0))
 
 
 def _with_samples_innermost(minibatch: ActorMinibatch) -> ActorMinibatch:

@@ -189,7 +189,7 @@ class Hand:
         root.pos = np.add(KNUCKLES, R_world_file.apply(model.body_pos[1] - anatomy.knuckles))
         root.quat = (R_world_file * Rotation.from_quat(model.body_quat[1][[1, 2, 3, 0]])).as_quat()[[3, 0, 1, 2]]
         root.alt.type = mujoco.mjtOrientation.mjORIENTATION_QUAT
-        self.notes += use_training_options(spec, config.timestep)
+        self.notes += use_training_options(spec, config.timestep, pyramidal=True)
         if not config.self_collision:
             exclude_self_collisions(spec)
         if count := exclude_overlaps(spec, compile_spec(spec, file.name), anatomy.open_qpos.tolist(), file.link_names):

@@ -31,6 +31,8 @@ _PPO = {
     "minibatches": 4,
     "epochs": 3,
     "entropy": 0.008,
+    "final_entropy": 0.1,
+    "final_horizon": 2.5,
     "reward_scale": 0.1,
 }
 _BIPED_PPO = _PPO | {"samples": 8_000_000}

@@ -62,7 +62,8 @@ class WalkConfig(RobotFileConfig):
     self_collision: bool = True
     """Whether the robot's links touch each other, where its file lets them."""
     simple_shapes: bool = added_later(False, before=True)
-    """Replace collision meshes by boxes and spheres, which touch only the floor. That is faster, and less true."""
+    """Use pyramidal friction cones, and replace collision meshes by boxes and spheres that touch only the floor.
+    That is faster, and less true."""
     feet: tuple[str, ...] | None = None
     """The links that stand on the floor."""
     pose: tuple[float, ...] | None = None
@@ -136,7 +137,7 @@ class WalkConfig(RobotFileConfig):
     """The mean time between pushes."""
     push_speed: float = 0.4
     """The most that a push adds to the velocity along x and along y, in m/s."""
-    action_latency: Range = (0.0, 0.025)
+    action_latency: Range = (0.0, 0.03)
     """The range of the seconds until a servo gets its target, which is drawn for each episode."""
     observation_latency: Range = (0.0, 0.005)
     """The range of the age in seconds of the IMU's and the joints' readings, which is drawn for each episode."""

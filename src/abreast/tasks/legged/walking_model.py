@@ -67,7 +67,7 @@ class WalkingModel:
         self.riser_geoms = self._add_risers(terrain.risers if terrain else np.zeros((0, 2, 3)))
         self._add_servos()
         self._add_sites()
-        self.notes += use_training_options(spec, robot.timestep)
+        self.notes += use_training_options(spec, robot.timestep, pyramidal=robot.config.simple_shapes)
         spec.add_key(name="standing", qpos=robot.qpos, ctrl=[robot.pose[k] for k in robot.driven])
         if count := exclude_overlaps(spec, self._compile(), robot.qpos, robot.original.link_names):
             self.notes.append(f"{count} pairs of links overlap in the standing pose, so they never touch.")
