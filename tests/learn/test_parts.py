@@ -133,3 +133,12 @@ def test_a_time_out_is_worth_the_critics_estimate_and_a_failure_nothing(reach, f
     learner = PPO(LearnerSetup(ab.make(task, 8), PPOConfig(worlds=8, steps=4, hidden=(), discount=0.5)))
     learner.critic.head.layers[0].data[:] = torch.tensor([[0.0], [0.0], [8.0]])
     assert learner.samples(learner.collect(learner.policy, 4))[1].returns.flatten().tolist() == [worth] * 32
+
+
+def test_the_horizon_grows_by_its_final_factor(reach):
+    task = dataclasses.replace(reach, episode_seconds=0.08, rewards={"alive": ab.tasks.Reward(lambda w: 1.0)})
+    config = PPOConfig(worlds=8, steps=4, hidden=(), discount=0.5, final_horizon=4.0)
+    learner = PPO(LearnerSetup(ab.make(task.with_arguments(terminations={"end": lambda w: False}), 8), config))
+    learner.critic.head.layers[0].data[:] = torch.tensor([[0.0], [0.0], [8.0]])
+    rollout = learner.collect(learner.policy, 4)
+    assert [learner.samples(rollout, progress)[1].returns[0, 0] for progress in (0, 0.5, 1)] == [5, 7, 8]

@@ -8,6 +8,7 @@ import pytest
 
 import abreast as ab
 from abreast.env.adapters.factories import factory_of
+from abreast.learn.registry import find_algorithm
 from abreast.tasks import build
 from abreast.tasks.legged.on_file import score_on_file
 
@@ -59,6 +60,19 @@ def test_the_files_servos_are_kept_and_motors_get_gains_by_their_inertia(tmp_pat
     assert deployment["effort_limits"] == [20] * 8 and "target_limits" not in deployment
     hip, knee = deployment["kp"][:2]
     assert 0 < knee <= hip <= 20 / 0.3 and deployment["kd"][0] > deployment["kd"][1]
+
+
+def test_servos_that_cannot_hold_the_robot_up_are_replaced(tmp_path):
+    task = build("walk", {"robot": edited(tmp_path, ('kp="60" kv="1"', 'kp="0.2"'))})
+    assert min(task.deployment["kp"]) > 10 and "target_limits" not in task.deployment
+    assert any("whose kp is only 0.2" in note for note in task.notes)
+
+
+def test_a_changed_copy_of_the_task_is_not_taken_to_be_symmetric():
+    task = build("walk", {"robot": str(DOG)})
+    veering = task.with_terms(rewards={"left": ab.tasks.Reward(lambda world: world.qvel[5])})
+    symmetries = [find_algorithm("ppo").default_settings(each.recipe).symmetry for each in (task, veering)]
+    assert symmetries == ["augment", "none"]
 
 
 def test_knees_that_could_bend_either_way_make_an_x():

@@ -32,13 +32,13 @@ def define_task(
     Args:
         function: builds the task. It takes the task's name, and then the settings if there are any.
         config: the default settings.
-        ppo: PPO's settings for this task. They replace any that `function` gives.
+        ppo: PPO's settings for this task. Each replaces the one of that name that `function` gives.
         summary: by default, the first line of the function's docstring.
     """
 
     def build(name: str, settings: Any) -> Task:
         task = function(name) if config is None else function(name, settings)
-        return task if ppo is None else task.with_arguments(ppo=ppo)
+        return task if ppo is None else task.with_arguments(ppo={**task.ppo, **ppo})
 
     first_line = (inspect.getdoc(function) or "").partition("\n")[0]
     return TaskDefinition(summary or first_line, config, build)

@@ -74,6 +74,15 @@ class LegGeometry:
         mass[dofs, dofs] += armatures
         return 1 / np.linalg.inv(mass).diagonal()[dofs]
 
+    def standing_torques(self, soles: list[Sole], pose: Sequence[float], weight: float) -> np.ndarray:
+        """Return the size of the torque in each joint when the soles share a weight equally."""
+        torques = np.zeros(len(self.joints))
+        for sole, point in zip(soles, self.contact_points(soles, pose), strict=True):
+            leg = self.leg_joints(sole.link)
+            axes, anchors = self._data.xaxis[self.joint_ids[leg]], self._data.xanchor[self.joint_ids[leg]]
+            torques[leg] += np.cross(axes, point - anchors)[:, 2] * weight / len(soles)
+        return abs(torques)
+
     def leg_joints(self, link: int) -> np.ndarray:
         """Return the indices in a pose of the joints between the base and a link, from the base outward."""
         chain = self._tree.chains[link]

@@ -23,7 +23,7 @@ _GO1_ROUGH = dataclasses.replace(
     pose=(0.0, 0.8, -1.6) * 4,
     swing_height=0.11,
     action_scale=0.3,
-    weights=WalkWeights(swing_height=-1.5, bounce=-0.5, tilt=-1.0, posture=-0.05),
+    weights=WalkWeights(swing_height=-3.0, bounce=-0.5, tilt=-1.5, posture=-0.05),
 )
 
 _G1_LEG = (-0.25, 0.0, 0.0, 0.5, -0.25, 0.0)
@@ -37,7 +37,7 @@ _G1 = WalkConfig(
 )
 
 GO1_WALK = define_task(
-    walk, _GO1, {"samples": 3_000_000}, summary="A Unitree Go1 trots at the commanded velocity on flat ground."
+    walk, _GO1, {"samples": 2_500_000}, summary="A Unitree Go1 trots at the commanded velocity on flat ground."
 )
 WALK = define_task(walk, WalkConfig(), summary="The same for any legged robot: --robot FILE.")
 GO1_ROUGH = define_task(walk, _GO1_ROUGH, summary="The Go1 crosses slopes, steps and rough ground.")

@@ -38,6 +38,7 @@ _GO1_ROTOR_TIME = 0.012  # √(armature / kp), in seconds
 _GO1_NO_LOAD_SPEED = 30.0  # rad/s
 _BIPED_CADENCE = 1.3  # A biped must step sooner than that, to catch itself.
 _BIPED_STANCE_SHARE = 0.6
+_MOST_SAG = 1.0  # radians. No action could make up for a servo that gives way by more under the robot's weight.
 _CONTROL_PERIOD = 0.02
 _LEAST_SUBSTEPS = 4
 
@@ -94,6 +95,7 @@ class LeggedRobot:
         self.leg_joints = sorted({k for foot in feet for k in geometry.leg_joints(foot).tolist()})
         self.scale = self.standing_height / _GO1_HEIGHT
 
+        self._in_file = self._servos_in_file()
         self.config = config = self._with_gains(self._with_timing(self._with_posture(config)))
         self.servos = self._servos()
         self.moved = _moved_joints(config.still or (), self.joints, self.driven)
@@ -216,12 +218,24 @@ class LeggedRobot:
             substeps=self.substeps,
         )
 
+    def _servos_in_file(self) -> list[PositionServo | None]:
+        """Return each driven joint's servo in the file, or none at all if they cannot hold the robot up."""
+        servos = [servo_in_file(self.original.source.compiled, self.geometry.joint_ids[k]) for k in self.driven]
+        torques = self.geometry.standing_torques(self.soles, self.pose, self.weight)[self.driven]
+        for joint, servo, torque in zip(self.servo_joints, servos, torques, strict=True):
+            if servo and torque > _MOST_SAG * servo.kp:
+                self.notes.append(
+                    f"The file's servos are not used: standing takes {torque:.2g} N m of {joint.name!r}, "
+                    f"whose kp is only {servo.kp:g}."
+                )
+                return [None] * len(servos)
+        return servos
+
     def _with_gains(self, config: WalkConfig) -> WalkConfig:
         """Fill in the armature, and each servo's gains unless `kp` and `kd` give them all."""
         model = self.original.source.compiled
         kp_for_weight = 4 * self.weight * self.standing_height / len(self.feet)
         kp_of = functools.partial(derived_kp, kp_for_weight=kp_for_weight, feet=len(self.feet))
-        in_file = [servo_in_file(model, self.geometry.joint_ids[k]) for k in self.driven]
         armature = config.armature
         if not model.dof_armature[6:].any() and not model.nu:
             kp = config.kp or np.median([kp_of(joint, math.inf) for joint in self.servo_joints])
@@ -230,7 +244,7 @@ class LeggedRobot:
         if armature is not None:
             added[self.driven] = [armature - joint.armature for joint in self.servo_joints]
         inertias = self.geometry.apparent_inertias(self.pose, added)[self.driven].tolist()
-        rows = list(zip(self.servo_joints, inertias, in_file, strict=True))
+        rows = list(zip(self.servo_joints, inertias, self._in_file, strict=True))
         joint_kp, joint_kd = config.joint_kp, config.joint_kd
         if config.kp is None:
             derived = [servo.kp if servo else _two_digits(kp_of(j, i)) for j, i, servo in rows]
@@ -257,8 +271,7 @@ class LeggedRobot:
         kps = self._for_each_servo("joint_kp", config.kp, config.joint_kp)
         kds = self._for_each_servo("joint_kd", config.kd, config.joint_kd)
         servos = []
-        for k, kp, kd in zip(self.driven, kps, kds, strict=True):
-            in_file = servo_in_file(self.original.source.compiled, self.geometry.joint_ids[k])
+        for k, kp, kd, in_file in zip(self.driven, kps, kds, self._in_file, strict=True):
             limits = in_file.target_limits if in_file and config.target_limits else UNBOUNDED
             servos.append(PositionServo(kp * scales[k], kd * scales[k], limits))
         return servos

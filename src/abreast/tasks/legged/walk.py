@@ -25,7 +25,7 @@ from abreast.tasks.transfer import (
 )
 
 _PPO = {
-    "samples": 2_500_000,
+    "samples": 4_000_000,
     "worlds": 256,
     "steps": 24,
     "minibatches": 4,
@@ -35,7 +35,7 @@ _PPO = {
     "final_horizon": 2.5,
     "reward_scale": 0.1,
 }
-_BIPED_PPO = _PPO | {"samples": 8_000_000}
+_BIPED_PPO = _PPO | {"samples": 12_000_000}
 _SYMMETRIC_PPO = {"symmetry": "augment", "epochs": 2}
 _INITIAL_NOISE = 0.7
 _NOISE_EFFORT = 0.5  # The first exploration noise asks a typical servo for at most this share of its effort.
