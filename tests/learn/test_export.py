@@ -50,7 +50,9 @@ def test_the_example_sees_what_the_policy_saw_in_training(short_run, monkeypatch
     ]
     monkeypatch.setattr(sys, "argv", ["", str(ab.export(short_run))])
     example = runpy.run_path(str(EXAMPLE))
-    env, policy = ab.make(short_run.task().with_terms(resets={"stand": None}), 1), short_run.policy()
+    flawless = {"action_latency": (0, 0), "observation_latency": (0, 0), "observation_noise": 0, "torque_speed": False}
+    task = short_run.task(flawless | {"damping_scale": (1, 1), "joint_friction_scale": (1, 1)})
+    env, policy = ab.make(task.with_terms(resets={"stand": None}), 1), short_run.policy()
     observation, _ = env.reset(seed=0)
     for _ in example["speeds"][1:]:
         observation = env.step(policy(observation))[0]

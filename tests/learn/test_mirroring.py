@@ -32,7 +32,7 @@ def test_the_gradient_is_that_of_the_textbooks_loss(mirrored, symmetry, memory, 
     monkeypatch.setattr(learner.actor_optimiser, "apply_gradient", lambda gradient, *_: gradients.append(gradient))
     monkeypatch.setattr(policy.normaliser, "copy_from", lambda *_: None)
     samples = learner.samples
-    monkeypatch.setattr(learner, "samples", lambda rollout: recorded.append(samples(rollout)) or recorded[-1])
+    monkeypatch.setattr(learner, "samples", lambda *given: recorded.append(samples(*given)) or recorded[-1])
     earlier = learner.collect(policy, 30)
     learner.learn(earlier, 0.0)
     rollout = learner.collect(policy, 30)

@@ -62,11 +62,8 @@ def test_the_humanoid_moves_its_legs_alone_with_their_own_gains():
     task = ab.tasks.build("g1-walk")
     mj, keys = task.model.to_mujoco(), task.deployment
     assert task.actions == 12 and mj.nu == 29 and keys["moved_joints"] == list(range(12))
-    assert [mj.actuator(f"left_{name}_joint").gainprm[0] for name in ("hip_yaw", "knee", "ankle_roll")] == [
-        100,
-        150,
-        40,
-    ]
+    hip, knee, ankle = (mj.actuator(f"left_{name}_joint").gainprm[0] for name in ("hip_yaw", "knee", "ankle_roll"))
+    assert ankle < hip < knee <= 139 / 0.8  # The knee's effort limit is 139 N m.
     np.testing.assert_allclose(keys["kd"], -mj.actuator_biasprm[:, 2])
     for config, message in (({"still": ["tail*"]}, "no joint named"), ({"stiffness": ["FR*=soft"]}, "SHARE")):
         with pytest.raises(ab.AbreastError, match=message):

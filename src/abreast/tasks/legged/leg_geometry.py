@@ -63,8 +63,11 @@ class LegGeometry:
         mujoco.mj_kinematics(model, data)
         return data
 
-    def apparent_inertias(self, pose: Sequence[float], armatures: np.ndarray) -> np.ndarray:
-        """Return the inertia that a torque on each joint meets while the robot floats, with those rotors added."""
+    def apparent_inertias(self, pose: Sequence[float], armatures: np.ndarray, driven: list[int]) -> np.ndarray:
+        """Return the inertia that a torque on each driven joint meets while the robot floats, with those rotors added.
+
+        The other joints are locked, as the linkages and the springs that hold them nearly do.
+        """
         model, data = self._model, self.set_pose(pose)
         mujoco.mj_fwdPosition(model, data)
         mass = np.empty((model.nv, model.nv))
@@ -72,7 +75,8 @@ class LegGeometry:
             mujoco.mj_mulM(model, data, mass[dof], unit)
         dofs = model.jnt_dofadr[self.joint_ids]
         mass[dofs, dofs] += armatures
-        return 1 / np.linalg.inv(mass).diagonal()[dofs]
+        free = np.r_[:6, dofs[driven]]
+        return 1 / np.linalg.inv(mass[np.ix_(free, free)]).diagonal()[6:]
 
     def standing_torques(self, soles: list[Sole], pose: Sequence[float], weight: float) -> np.ndarray:
         """Return the size of the torque in each joint when the soles share a weight equally."""

@@ -15,6 +15,7 @@ _GO1 = WalkConfig(
     armature=0.005,
     gait_frequency=2.0,
     swing_height=0.07,
+    history=1,
 )
 _GO1_ROUGH = dataclasses.replace(
     _GO1,

@@ -243,7 +243,7 @@ class LeggedRobot:
         added = np.zeros(len(self.joints))
         if armature is not None:
             added[self.driven] = [armature - joint.armature for joint in self.servo_joints]
-        inertias = self.geometry.apparent_inertias(self.pose, added)[self.driven].tolist()
+        inertias = self.geometry.apparent_inertias(self.pose, added, self.driven).tolist()
         rows = list(zip(self.servo_joints, inertias, self._in_file, strict=True))
         joint_kp, joint_kd = config.joint_kp, config.joint_kd
         if config.kp is None:

@@ -139,6 +139,8 @@ def _rewards(terms: WalkTerms) -> dict[str, Reward]:
         "posture": lambda world: sum_of_squares(terms.joint_offsets(world)),
         "action_rate": terms.action_rate,
         "fall": terms.fallen,
+        # This has a slope where the velocity's error is too large for track_velocity to have one.
+        "drift": lambda world: K.clip(terms.velocity_error(world) - 0.35, 0.0, 1.0),
         "splay": terms.splay,
         "foot_tilt": terms.foot_tilt,
         "effort": terms.effort,

@@ -39,6 +39,7 @@ class WalkWeights:
     action_rate: float = -0.03
     fall: float = -15.0
     track_turn: float = added_later(1.2, before=0.0)
+    drift: float = added_later(-2.0, before=0.0)
     splay: float = added_later(-1.0, before=0.0)
     foot_tilt: float = added_later(-1.0, before=0.0)
     effort: float = added_later(-0.5, before=0.0)
