@@ -32,7 +32,8 @@ HAND_PPO = {
     "entropy": 0.004,
     "reward_scale": 0.2,
 }
-KNUCKLES = Vec3(0.0, 0.0, 0.3)  # where the middle of the row of knuckles is mounted
+_HEIGHT = 0.3  # metres
+KNUCKLES = Vec3(0.0, 0.0, _HEIGHT)  # where the middle of the row of knuckles is mounted
 _TOUCH_FORCE = 0.01  # newtons, above which a link feels a touch
 _ACTION_LIMIT = 2.5  # With the default `action_scale`, this reaches the whole of each control range.
 _START_FLEXION = 0.1  # The hand starts nearly open, so that the objects can be laid on it.
@@ -107,7 +108,7 @@ class Hand:
         model = self.model.with_object(shape).source.compiled
         data = mujoco.MjData(model)
         data.qpos[: self.model.nq] = self._start_qpos + self._start_noise * np.sign(self._start_qpos)
-        for z in np.arange(KNUCKLES.z + 2 * self.span, KNUCKLES.z - self.span, -_PLACING_STEP).tolist():
+        for z in np.arange(_HEIGHT + 2 * self.span, _HEIGHT - self.span, -_PLACING_STEP).tolist():
             data.qpos[self.model.nq : self.model.nq + 3] = x, y, z - _PLACING_STEP
             mujoco.mj_kinematics(model, data)
             mujoco.mj_collision(model, data)
@@ -186,7 +187,7 @@ class Hand:
         config, spec, model = self.config, file.source.spec(), file.source.compiled
         R_world_file = Rotation.from_euler("y", config.tilt) * Rotation.from_matrix(anatomy.axes.T)
         root = spec.worldbody.first_body()
-        root.pos = np.add(KNUCKLES, R_world_file.apply(model.body_pos[1] - anatomy.knuckles))
+        root.pos = np.add([0, 0, _HEIGHT], R_world_file.apply(model.body_pos[1] - anatomy.knuckles))
         root.quat = (R_world_file * Rotation.from_quat(model.body_quat[1][[1, 2, 3, 0]])).as_quat()[[3, 0, 1, 2]]
         root.alt.type = mujoco.mjtOrientation.mjORIENTATION_QUAT
         self.notes += use_training_options(spec, config.timestep, pyramidal=True)

@@ -145,7 +145,8 @@ def score_on_file(
         return np.c_[gyro, gravity, (q - pose)[:, moved], qd[:, moved]]
 
     def new_commands() -> np.ndarray:
-        return rng.uniform(*np.transpose([config.forward, config.sideways, config.yaw]), (episodes, 3))
+        lows, highs = np.transpose([config.forward, config.sideways, config.yaw])
+        return rng.uniform(lows, highs, (episodes, 3))
 
     noises = {name: config.observation_noise * amplitude for name, amplitude in vars(config.noise).items()}
     readings = sensed()

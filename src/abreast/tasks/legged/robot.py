@@ -23,7 +23,7 @@ from abreast.settings import assignments, require
 from abreast.tasks.legged.crouch import fit_crouch, has_straight_legs, joints_in_linkages
 from abreast.tasks.legged.leg_geometry import LegGeometry
 from abreast.tasks.legged.motors import driven_joints
-from abreast.tasks.legged.servos import PositionServo, derived_kd, derived_kp, servo_in_file
+from abreast.tasks.legged.servos import LegServo, derived_kd, derived_kp, servo_in_file
 from abreast.tasks.legged.walk_config import WalkConfig
 
 T = TypeVar("T")
@@ -218,7 +218,7 @@ class LeggedRobot:
             substeps=self.substeps,
         )
 
-    def _servos_in_file(self) -> list[PositionServo | None]:
+    def _servos_in_file(self) -> list[LegServo | None]:
         """Return each driven joint's servo in the file, or none at all if they cannot hold the robot up."""
         servos = [servo_in_file(self.original.source.compiled, self.geometry.joint_ids[k]) for k in self.driven]
         torques = self.geometry.standing_torques(self.soles, self.pose, self.weight)[self.driven]
@@ -265,7 +265,7 @@ class LeggedRobot:
             raise AbreastError(f"The setting {name} needs a number for each of {names}.")
         return for_each
 
-    def _servos(self) -> list[PositionServo]:
+    def _servos(self) -> list[LegServo]:
         config = self.config
         scales = _gain_scales(config, self.joints)
         kps = self._for_each_servo("joint_kp", config.kp, config.joint_kp)
@@ -273,7 +273,7 @@ class LeggedRobot:
         servos = []
         for k, kp, kd, in_file in zip(self.driven, kps, kds, self._in_file, strict=True):
             limits = in_file.target_limits if in_file and config.target_limits else UNBOUNDED
-            servos.append(PositionServo(kp * scales[k], kd * scales[k], limits))
+            servos.append(LegServo(kp * scales[k], kd * scales[k], limits))
         return servos
 
 

@@ -16,7 +16,7 @@ _DAMPING_RATIO = 0.45
 _LEAST_OWN_DAMPING = 0.3  # the share of the wanted damping that a servo adds, however much the joint has
 
 
-class PositionServo(NamedTuple):
+class LegServo(NamedTuple):
     """torque = kp (target − position) − kd velocity, with the target clipped to `target_limits`."""
 
     kp: float
@@ -24,7 +24,7 @@ class PositionServo(NamedTuple):
     target_limits: tuple[float, float] = UNBOUNDED
 
 
-def servo_in_file(model: mujoco.MjModel, joint_id: int) -> PositionServo | None:
+def servo_in_file(model: mujoco.MjModel, joint_id: int) -> LegServo | None:
     """Return the position servo that the file puts on a joint, if it has one."""
     on_joint = (model.actuator_trntype == int(mujoco.mjtTrn.mjTRN_JOINT)) & (model.actuator_trnid[:, 0] == joint_id)
     for actuator in np.flatnonzero(on_joint).tolist():
@@ -35,7 +35,7 @@ def servo_in_file(model: mujoco.MjModel, joint_id: int) -> PositionServo | None:
             control = model.actuator_ctrladr[actuator]
             low, high = sorted((model.actuator_ctrlrange[control] / gear).tolist())
             limits = (low, high) if model.actuator_ctrllimited[control] else UNBOUNDED
-            return PositionServo(-by_length * gear**2, abs(by_speed) * gear**2, limits)
+            return LegServo(-by_length * gear**2, abs(by_speed) * gear**2, limits)
     return None
 
 
