@@ -118,6 +118,7 @@ def test_the_emulator_catches_a_missing_barrier(emulated_gpu, monkeypatch):
     assert heard() == {0, 7}
 
 
+@pytest.mark.thorough
 def test_physics_on_the_gpu_trains_a_learner_on_the_cpu(emulated_gpu, tmp_path):
     ppo = {"samples": 96, "worlds": 8, "steps": 4, "minibatches": 2}
     runs = [
@@ -166,6 +167,7 @@ def test_a_kernel_is_loaded_when_it_is_bound(emulated_gpu):
     assert emulated_gpu.calls() == ["launch 1"] and int(runs[0]) == 0
 
 
+@pytest.mark.thorough
 def test_nothing_is_compiled_within_a_plans_timeout(emulated_gpu, urdfs, monkeypatch):
     arm = ab.load(urdfs.arm(link='<collision><geometry><box size=".2 1 .2"/></geometry></collision>'))
     planner, search = ab.Planner(arm, device="cuda"), Queries.search

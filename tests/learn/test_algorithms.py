@@ -8,11 +8,13 @@ from gymnasium import spaces
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
 
 import abreast as ab
+from abreast.learn.algorithms.adam import flat_gradient
+from abreast.learn.algorithms.loss_gradient import LossGradient
 from abreast.learn.algorithms.ppo import generalised_advantages
 from abreast.learn.algorithms.sac import quantile_loss
 from abreast.learn.data.replay_buffer import ReplayBuffer, Transitions, n_step_transitions
 from abreast.learn.data.rollouts import RolloutBatch
-from abreast.learn.networks.network import NetworkConfig
+from abreast.learn.networks.network import Network, NetworkConfig
 from abreast.learn.networks.policy import Policy
 from abreast.learn.runs.checkpoints import Checkpoint
 from abreast.learn.runs.run import Run
@@ -93,18 +95,19 @@ def test_replay_keeps_the_newest():
     assert set(replay.sample(500, torch.Generator()).returns.tolist()) == set(range(11, 21))
 
 
-def test_the_quantile_loss_has_the_slope_of_the_published_one():
+@pytest.mark.parametrize("fuse", [False, True])
+def test_the_quantile_loss_has_the_slope_of_the_published_one(fuse):
     generator = torch.Generator().manual_seed(0)
-    quantiles, targets = (
-        2 * torch.randn(5, 4, generator=generator).requires_grad_(),
-        torch.randn(5, 7, generator=generator),
-    )
-    errors = targets[:, None, :] - quantiles[:, :, None]
-    weights = (torch.tensor([1, 3, 5, 7])[:, None] / 8 - (errors < 0).float()).abs()
+    critic = Network(NetworkConfig(3, 4, (8,)), generator, output_gain=2.0)
+    inputs, targets = torch.randn(37, 3, generator=generator), torch.randn(37, 7, generator=generator)
+    levels = torch.tensor([1, 3, 5, 7]) / 8
+    errors = targets[:, None, :] - critic.outputs(inputs)[:, :, None]
+    weights = (levels[:, None] - (errors < 0).float()).abs()
     published = (weights * torch.nn.functional.huber_loss(errors, torch.zeros_like(errors), reduction="none")).mean()
-    torch.testing.assert_close(
-        *(torch.autograd.grad(own, quantiles) for own in (quantile_loss(quantiles, targets), published))
+    gradient, _ = LossGradient(critic, quantile_loss, 1, fuse)(
+        inputs, [targets, levels.repeat(37, 1)], ab.kernel.Cpu(1)
     )
+    torch.testing.assert_close(gradient, flat_gradient(published, critic))
 
 
 def test_unrolling_a_recurrent_policy_gives_what_it_did_step_by_step():

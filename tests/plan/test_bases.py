@@ -25,6 +25,7 @@ def room(rng):
     return ab.Scene(walls + pillars)
 
 
+@pytest.mark.thorough
 def test_a_differential_drive_goes_through_doors_without_sliding(wheeled, rng):
     planner, coal = wheeled
     for seed in range(6):

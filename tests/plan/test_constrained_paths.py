@@ -42,6 +42,7 @@ def tilts_from_first(poses):
     return np.arccos((poses[:, :3, 2] @ poses[0, :3, 2]).clip(-1, 1))
 
 
+@pytest.mark.thorough
 def test_a_tool_slides_level_on_a_plane_round_a_post(panda, oracle):
     level = [ab.OnPlane(TOOL, "z"), ab.FixedOrientation(TOOL, free_axis="z")]
     assert np.ptp(checked_poses(oracle, panda.plan(START, GOAL, POST))[:, 2, 3]) > 0.02

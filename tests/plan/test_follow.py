@@ -81,6 +81,7 @@ def test_a_start_on_the_path_stays_on_it(cell, miss):
     assert "not at the path's first pose" in cell.follow(line(), move_to_start=False).reason
 
 
+@pytest.mark.thorough
 def test_a_start_elsewhere_goes_around_what_is_in_the_way(franka):
     path = line(start=(0.45, -0.35, 0.3), end=(0.55, -0.3, 0.3))
     start = np.array([0.9, 0.1, 0, -2.0, 0, 2.1, 0.8])

@@ -134,6 +134,7 @@ def test_a_stroke_that_fails_says_where_and_why(panda, at):
     assert 0.25 < float(re.search(r"cannot approach .*: (\S+) m from the goal, .* reach", reason)[1]) < 0.35
 
 
+@pytest.mark.thorough
 def test_a_joint_that_lacks_torque_is_named_with_how_much():
     link = '<body><joint name="hip" axis="0 1 0" range="-170 170"/><geom size="0.05" pos="0 0 0.5" mass="2"/></body>'
     planner = ab.Planner(ab.load(mujoco.MjSpec.from_string(f"<mujoco><worldbody>{link}</worldbody></mujoco>")))

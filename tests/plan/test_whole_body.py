@@ -110,6 +110,7 @@ def test_a_hand_goes_under_a_shelf_with_the_feet_still(biped, shelf):
         np.testing.assert_allclose(biped.hand(states[-1:])[0], goal["hand"], atol=1e-3)
 
 
+@pytest.mark.thorough
 def test_differential_steps_track_and_stop_at_a_shelf_and_at_the_edge_of_balance(biped, shelf):
     servo = ab.DifferentialIK(biped.model, "hand", start=biped.home, constraints=[biped.stance])
     start = biped.hand([biped.home])[0]

@@ -96,6 +96,7 @@ def test_only_a_flight_that_is_long_enough_is_a_bounce(tmp_path):
     assert (after - before).tolist() == [0, 0, 2]
 
 
+@pytest.mark.thorough
 def test_a_cube_within_the_tolerance_counts_once_and_gets_a_new_goal(tmp_path):
     env = ab.make("hand-reorient", 2, config={"robot": hand_file(tmp_path), "edge": 0.04})
     env.reset(seed=0)

@@ -50,6 +50,7 @@ def test_episodes_are_randomised_within_their_ranges(busy):
     assert "linear_velocity" in busy.critic_layout and "linear_velocity" not in busy.observation_layout
 
 
+@pytest.mark.thorough
 def test_a_term_of_the_users_reads_foot_forces_and_keeps_memory():
     def weigh(world):
         world.memory["impulse"] = [world.memory["impulse"][0] + world.dt * -world.contact_force("floor").z]

@@ -7,6 +7,7 @@ they can run at the same time. The critics learn quantiles (Dabney et al. 2018),
 import copy
 import math
 import warnings
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
@@ -14,30 +15,36 @@ from torch import Tensor, nn
 from abreast.errors import AbreastWarning
 from abreast.learn.algorithms.adam import Adam
 from abreast.learn.algorithms.learner import Learner, LearnerSetup, mean_statistics, require_finite
+from abreast.learn.algorithms.loss_gradient import LossGradient
 from abreast.learn.config import SACConfig
 from abreast.learn.data.replay_buffer import ReplayBuffer, Transitions, n_step_transitions
 from abreast.learn.data.rollouts import RolloutBatch
 from abreast.learn.networks.distributions import SquashedGaussian
 from abreast.learn.networks.normaliser import Normaliser
+from abreast.learn.networks.ops import LossOps, Operand
 from abreast.learn.networks.policy import Policy
 
 _INITIAL_TEMPERATURE = 0.02
 _TEMPERATURE_RATE = 0.01  # the most that the temperature's logarithm changes in an update
+_MOST_FUSED_QUANTILES = 24  # The traced loss is unrolled over the pairs of quantiles.
 _LOG_TEMPERATURE_BOUNDS = (-12.0, 6.0)
 
 
-def quantile_loss(quantiles: Tensor, targets: Tensor) -> Tensor:
-    """Return a loss with the gradient of the quantile Huber loss, and the value of the means' absolute error.
+def quantile_loss(
+    ops: LossOps, quantiles: Operand, parameters: Sequence[Operand], data: Sequence[Operand]
+) -> tuple[Operand, Operand]:
+    """Return the quantile Huber loss, and the squared error of the mean. `data` has draws of the return, and levels."""
+    targets, levels = data
+    errors = targets[..., None, :] - quantiles[..., :, None]
 
-    `quantiles` has the shape (batch, n), and `targets` has (batch, m) draws of the return. Writing the gradient out
-    spares autograd a graph of n × m terms.
-    """
-    levels = (torch.arange(quantiles.shape[1], device=quantiles.device) + 0.5) / quantiles.shape[1]
-    with torch.no_grad():
-        errors = (quantiles[:, :, None] - targets[:, None, :]).clamp_(-1.0, 1.0)
-        gradient = errors.clamp(min=0.0).mean(2) * (1.0 - 2.0 * levels) + errors.mean(2) * levels
-        mean_error = (quantiles.mean(1) - targets.mean(1)).abs().mean()
-    return mean_error + ((quantiles - quantiles.detach()) * gradient).mean()
+    def huber(low: float) -> Operand:
+        clipped = ops.clip(errors, low, 1.0)
+        return (clipped * (errors - 0.5 * clipped)).sum(-1)
+
+    # An error above zero has the weight of its quantile's level, and one below zero has 1 − that level.
+    loss = ((1.0 - levels) * huber(-1.0) + (2.0 * levels - 1.0) * huber(0.0)).sum(-1)
+    mean_error = targets.sum(-1) / targets.shape[-1] - quantiles.sum(-1) / quantiles.shape[-1]
+    return loss / (targets.shape[-1] * quantiles.shape[-1]), mean_error * mean_error
 
 
 class SAC(Learner):
@@ -63,7 +70,8 @@ class SAC(Learner):
         spec = self.env_spec
         self.policy = self.new_policy(config.hidden, distribution="squashed_gaussian")
         critic_inputs = spec.critic_size + spec.action_size
-        self.critics = nn.ModuleList(self.new_network(critic_inputs, config.quantiles, config.hidden) for _ in range(2))
+        critics = [self.new_network(critic_inputs, config.quantiles, config.hidden) for _ in range(2)]
+        self.critics = nn.ModuleList(critics)
         with self.device:
             self.normaliser = Normaliser(spec.critic_size)
             self.log_temperature = torch.tensor(math.log(_INITIAL_TEMPERATURE))
@@ -80,6 +88,10 @@ class SAC(Learner):
         self._policy_ranks = self.ranks.new_group()
         self.actor_optimiser = Adam(self.policy, self._policy_ranks)
         self.critic_optimiser = Adam(self.critics, self.ranks)
+        fuse = config.quantiles <= _MOST_FUSED_QUANTILES
+        self._gradients = [LossGradient(critic, quantile_loss, statistics=1, fuse=fuse) for critic in critics]
+        levels = (torch.arange(config.quantiles, device=self.device) + 0.5) / config.quantiles
+        self._levels = levels[:, None].repeat(1, self._batch).mT
 
     def check_budget(self, iterations: int) -> None:
         if 0 < iterations <= self.config.warm_up:
@@ -121,21 +133,20 @@ class SAC(Learner):
 
     def _update_critics(self, temperature: Tensor) -> dict[str, float]:
         config = self.config
-        losses = []
-        values = []
-        for _ in range(config.value_updates):
-            batch = self._replay.sample(self._batch, self._critic_generator)
-            targets = self._soft_targets(batch, temperature)
-            unit_actions = batch.actions / self._action_limit
-            quantiles = self._quantiles(self.critics, self.normaliser(batch.observations), unit_actions)
-            loss = quantile_loss(quantiles.flatten(0, 1), targets.repeat(2, 1))
-            self.critic_optimiser.step(loss, config.learning_rate, config.max_grad_norm)
-            with torch.no_grad():
-                for target, parameter in zip(self.targets.parameters(), self.critics.parameters(), strict=True):
-                    target.lerp_(parameter, config.target_rate)
-            losses.append(loss.detach())
-            values.append(targets.mean())
-        return mean_statistics({"loss/critic": losses, "critic/value": values})
+        # The target networks move once in an iteration, so that all of its targets can be computed in one pass.
+        batch = self._replay.sample(config.value_updates * self._batch, self._critic_generator)
+        targets = self._soft_targets(batch, temperature)
+        inputs = torch.cat([self.normaliser(batch.observations), batch.actions / self._action_limit], 1)
+        errors = []
+        for own_inputs, own_targets in zip(inputs.split(self._batch), targets.split(self._batch), strict=True):
+            data = [own_targets.mT.contiguous().mT, self._levels]  # The fused loss reads by column.
+            gradients, own_errors = zip(*(of(own_inputs, data, self._half_cpu) for of in self._gradients), strict=True)
+            self.critic_optimiser.apply_gradient(0.5 * torch.cat(gradients), config.learning_rate, config.max_grad_norm)
+            errors += own_errors
+        with torch.no_grad():
+            for target, parameter in zip(self.targets.parameters(), self.critics.parameters(), strict=True):
+                target.lerp_(parameter, 1 - (1 - config.target_rate) ** config.value_updates)
+        return mean_statistics({"loss/critic": errors, "critic/value": [targets]})
 
     @torch.no_grad()
     def _soft_targets(self, batch: Transitions, temperature: Tensor) -> Tensor:
@@ -150,8 +161,8 @@ class SAC(Learner):
         config = self.config
         losses = []
         entropies = []
-        for _ in range(config.policy_updates):
-            inputs = self.normaliser(self._replay.sample(self._batch, self._policy_generator).observations)
+        batch = self._replay.sample(config.policy_updates * self._batch, self._policy_generator)
+        for inputs in self.normaliser(batch.observations).split(self._batch):
             actions, log_probs = self._draw(self.policy, inputs, self._policy_generator)
             values = self._quantiles(self._frozen_critics, inputs, actions).mean(2).amin(0)
             loss = (self.log_temperature.exp() * log_probs - values).mean()

@@ -37,6 +37,12 @@ def _log_sum_exp(values: Iterable[K.Scalar]) -> K.Scalar:
     return greatest + K.log(sum(K.exp(term - greatest) for term in terms))
 
 
+def _clip(x: Operand, low: Operand, high: Operand) -> Operand:
+    if isinstance(x, np.ndarray):
+        return traced_vector(K.clip(element, low, high) for element in x.flat).reshape(x.shape)
+    return K.clip(x, low, high)
+
+
 TENSOR_OPS = LossOps(
     exp=torch.exp,
     clip=torch.clip,
@@ -46,7 +52,7 @@ TENSOR_OPS = LossOps(
 )
 TRACED_OPS = LossOps(
     exp=lambda x: traced_vector(map(K.exp, x)) if isinstance(x, np.ndarray) else K.exp(x),
-    clip=K.clip,
+    clip=_clip,
     minimum=K.minimum,
     softplus=lambda x: traced_vector(_log_sum_exp([0.0, element]) for element in x),
     log_softmax=lambda x: _shifted(x, _log_sum_exp(x)),
