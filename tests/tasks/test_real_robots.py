@@ -68,6 +68,19 @@ def test_servos_that_cannot_hold_the_robot_up_are_replaced(tmp_path):
     assert any("whose kp is only 0.2" in note for note in task.notes)
 
 
+def test_a_stiff_spring_on_a_light_link_stays_stable(tmp_path):
+    tail = (
+        '<body pos="-0.4 0 0.1"><joint name="tail" stiffness="500" armature="0" damping="0"/><geom size="0.02"/></body>'
+    )
+    model = build("walk", {"robot": edited(tmp_path, ("<freejoint/>", "<freejoint/>" + tail))}).model.to_mujoco()
+    data = mujoco.MjData(model)
+    mujoco.mj_resetDataKeyframe(model, data, 0)
+    data.joint("tail").qpos = 0.01
+    for _ in range(200):
+        mujoco.mj_step(model, data)
+        assert abs(data.joint("tail").qpos) < 0.02
+
+
 def test_a_changed_copy_of_the_task_is_not_taken_to_be_symmetric():
     task = build("walk", {"robot": str(DOG)})
     veering = task.with_terms(rewards={"left": ab.tasks.Reward(lambda world: world.qvel[5])})

@@ -39,6 +39,8 @@ _BIPED_PPO = _PPO | {"samples": 12_000_000}
 _SYMMETRIC_PPO = {"symmetry": "augment", "epochs": 2}
 _INITIAL_NOISE = 0.7
 _NOISE_EFFORT = 0.5  # The first exploration noise asks a typical servo for at most this share of its effort.
+_UNBOUNDED_PENALTIES = ("swing_height", "slip", "bounce", "wobble", "height", "posture", "splay")
+_MOST_PENALTY = 1e3  # before its weight. Only diverged physics reaches it, and a greater one would ruin the critic.
 _TURN_SMOOTHING = 0.2  # seconds
 _TERRAIN_FACTOR = 2  # on the samples
 
@@ -146,6 +148,11 @@ def _rewards(terms: WalkTerms) -> dict[str, Reward]:
         "effort": terms.effort,
         "effort_rate": terms.effort_rate,
     }
+
+    def bounded(term: Term) -> Term:
+        return lambda world: K.minimum(term(world), _MOST_PENALTY)
+
+    functions |= {name: bounded(functions[name]) for name in _UNBOUNDED_PENALTIES}
     return {name: Reward(function, getattr(terms.config.weights, name)) for name, function in functions.items()}
 
 

@@ -16,6 +16,7 @@ from abreast.tasks.legged.walking_model import WalkingModel
 
 # The height scan's points, forward and to the left of the body, in units of `scan_spacing(robot)`.
 SCAN_GRID = [(float(x), 1.1 * y) for x in range(-3, 5) for y in (-1, 0, 1)]
+_DIVERGED_SPEED = 1e4  # rad/s or m/s
 _CONTACT_THRESHOLD = 0.01  # A foot is down if it carries this fraction of the robot's weight.
 
 
@@ -213,8 +214,12 @@ class WalkTerms:
         return sum_of_squares(new - old for new, old in zip(world.action, world.previous_action, strict=True))
 
     def fallen(self, world: World) -> Condition:
-        """Return whether the body is tilted by more than 60°, or has sunk to half of its standing height."""
-        return (self.gravity(world).z > -0.5) | (self.height(world) < 0.5 * self.robot.standing_height)
+        """Return whether the body is tilted by more than 60°, or has sunk to half of its standing height.
+
+        Physics that has diverged counts too, so that its huge observations never reach the learner.
+        """
+        is_down = (self.gravity(world).z > -0.5) | (self.height(world) < 0.5 * self.robot.standing_height)
+        return is_down | (sum_of_squares(world.qvel) > _DIVERGED_SPEED**2)
 
     def _swing_signals(self, world: World) -> list[Scalar]:
         """Return half a sine for each foot while it should be in the air, and zero while it should be down."""

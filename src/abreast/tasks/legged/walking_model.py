@@ -67,6 +67,8 @@ class WalkingModel:
         self.riser_geoms = self._add_risers(terrain.risers if terrain else np.zeros((0, 2, 3)))
         self._add_servos()
         self._add_sites()
+        if not robot.config.simple_shapes:
+            self._steady_stiff_springs()
         self.notes += use_training_options(spec, robot.timestep, pyramidal=robot.config.simple_shapes)
         spec.add_key(name="standing", qpos=robot.qpos, ctrl=[robot.pose[k] for k in robot.driven])
         if count := exclude_overlaps(spec, self._compile(), robot.qpos, robot.original.link_names):
@@ -190,6 +192,18 @@ class WalkingModel:
             servo.forcerange = (-joint.max_effort, joint.max_effort) if servo.forcelimited else (0, 0)
         if passive := [joint.name for k, joint in enumerate(robot.joints) if k not in robot.driven]:
             self.notes.append(f"These joints are passive, and get no servo: {', '.join(passive)}.")
+
+    def _steady_stiff_springs(self) -> None:
+        """Add inertia to joints whose springs need a shorter step. A spring is stable only if k h² / 4 < inertia."""
+        model, robot = self._file_model, self._robot
+        needed = model.jnt_stiffness * robot.timestep**2 / 2
+        missing = needed - 1 / model.dof_invweight0[model.jnt_dofadr]
+        springs = [k for k in robot.geometry.joint_ids if missing[k] > 0]
+        for k in springs:
+            self._spec.joints[k].armature += missing[k]
+        if springs:
+            names = ", ".join(self._spec.joints[k].name for k in springs)
+            self.notes.append(f"These joints get more armature, or their springs would be unstable: {names}.")
 
     def _add_sites(self) -> None:
         robot = self._robot
