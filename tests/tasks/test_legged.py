@@ -157,7 +157,8 @@ def test_passive_joints_get_no_servos(tmp_path):
     model, driven = task.model.to_mujoco(), ["tail", "hip0", "crank0", "hip1", "crank1"]
     assert [model.joint(k).name for k in model.actuator_trnid[:, 0]] == driven == task.deployment["joint_names"]
     assert task.actions == 4 and task.deployment["moved_joints"] == [1, 2, 3, 4]
-    assert not model.dof_armature.any()
+    with_armature = {model.joint(k).name for k in model.dof_jntid[model.dof_armature > 0]}
+    assert with_armature == {"toe0", "toe1"}  # Their springs are too stiff for such light links.
     data = mujoco.MjData(model)
     mujoco.mj_resetDataKeyframe(model, data, 0)
     mujoco.mj_forward(model, data)

@@ -137,7 +137,7 @@ class SAC(Learner):
         batch = self._replay.sample(config.value_updates * self._batch, self._critic_generator)
         targets = self._soft_targets(batch, temperature)
         inputs = torch.cat([self.normaliser(batch.observations), batch.actions / self._action_limit], 1)
-        errors = []
+        errors: list[Tensor] = []
         for own_inputs, own_targets in zip(inputs.split(self._batch), targets.split(self._batch), strict=True):
             data = [own_targets.mT.contiguous().mT, self._levels]  # The fused loss reads by column.
             gradients, own_errors = zip(*(of(own_inputs, data, self._half_cpu) for of in self._gradients), strict=True)
